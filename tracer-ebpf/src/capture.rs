@@ -1,0 +1,125 @@
+//! Carries out a [`Plan`](crate::plan::Plan). Both backends run this code, so they capture the same bytes.
+//!
+//! The result is a run of snippets, each a [`SnippetHeader`] and its bytes, with no padding.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use crate::plan::{Shape, Step};
+
+/// The most bytes in one snippet.
+pub const MAX_SNIPPET: u32 = 8192;
+/// No snippet is begun once this many bytes are captured at one entry or exit.
+pub const MAX_CAPTURE: u32 = 32 * 1024;
+/// The longest `argv` or `envp` that is followed to its end.
+pub const MAX_POINTERS: u32 = MAX_SNIPPET / 8;
+
+#[repr(C, packed)]
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned)]
+pub struct SnippetHeader {
+    /// An address in the program, or [`descriptor_key`] for the text that names a descriptor.
+    pub key: u64,
+    pub len: u16,
+}
+
+/// A key that no readable address can have.
+pub const fn descriptor_key(fd: i32) -> u64 {
+    1 << 63 | fd as u32 as u64
+}
+
+/// A backend's access to the thread that is making a call.
+pub trait Tracee: Sized {
+    /// Arguments 0 to 5, then [`RETURN_VALUE`](crate::plan::RETURN_VALUE).
+    fn arg(&self, index: u8) -> u64;
+    /// Reads a `T` without capturing it.
+    fn peek<T: FromBytes>(&mut self, addr: u64) -> Option<T>;
+    /// Captures all of `len` bytes (at most [`MAX_SNIPPET`]) or none.
+    fn copy(&mut self, addr: u64, len: u32);
+    /// Captures a string with its NUL, or `limit` bytes with none.
+    fn copy_string(&mut self, addr: u64, limit: u32);
+    fn name_descriptor(&mut self, fd: i32);
+    fn want_stack(&mut self, bytes: u32);
+    /// Calls `body` with 0, 1, 2 ... until it returns false. The verifier wants loops made by a helper.
+    fn repeat(&mut self, times: u32, body: impl FnMut(&mut Self, u32) -> bool);
+}
+
+#[inline(always)]
+pub fn run(tracee: &mut impl Tracee, step: &Step) {
+    if tracee.arg(step.when_arg) as u32 & step.when_mask != step.when_value {
+        return;
+    }
+    let addr = tracee.arg(step.arg);
+    let (size, limit) = (u32::from(step.size), u32::from(step.limit));
+    // Counts are ints. A negative one, such as a failed call's result, counts nothing.
+    let count = (tracee.arg(step.count_arg) as i32).max(0) as u64;
+    match step.shape {
+        Shape::Descriptor => tracee.name_descriptor(addr as i32),
+        Shape::Stack => tracee.want_stack(limit),
+        _ if addr == 0 => {}
+        Shape::Fixed => tracee.copy(addr, size),
+        Shape::String => tracee.copy_string(addr, limit),
+        Shape::Array => copy_some(tracee, addr, count * u64::from(size), limit),
+        Shape::Bits => copy_some(tracee, addr, count.div_ceil(64) * 8, limit),
+        Shape::Socklen => {
+            let len_addr = tracee.arg(step.count_arg);
+            if let Some(len) = tracee.peek::<u32>(len_addr) {
+                tracee.copy(len_addr, 4);
+                copy_some(tracee, addr, len.into(), limit);
+            }
+        }
+        Shape::Indirect => {
+            if let Some(inner) = tracee.peek(addr.wrapping_add(limit.into())) {
+                copy_some(tracee, inner, size.into(), size);
+            }
+        }
+        Shape::Strings => strings(tracee, addr, step),
+        Shape::Iovecs => iovecs(tracee, addr, count, step),
+        Shape::Message => message(tracee, addr, step),
+    }
+}
+
+#[inline(always)]
+fn copy_some(tracee: &mut impl Tracee, addr: u64, len: u64, limit: u32) {
+    if addr != 0 && len != 0 {
+        tracee.copy(addr, len.min(limit.into()) as u32);
+    }
+}
+
+#[inline(always)]
+fn strings(tracee: &mut impl Tracee, list: u64, step: &Step) {
+    tracee.repeat(MAX_POINTERS, move |tracee, index| {
+        let string = tracee.peek::<u64>(list.wrapping_add(u64::from(index) * 8));
+        match string {
+            Some(0) => tracee.copy(list, (index + 1) * 8),
+            None => copy_some(tracee, list, u64::from(index) * 8, MAX_SNIPPET),
+            Some(string) if index < step.size.into() => {
+                tracee.copy_string(string, step.limit.into())
+            }
+            Some(_) => {}
+        }
+        string.is_some_and(|string| string != 0)
+    });
+}
+
+#[inline(always)]
+fn iovecs(tracee: &mut impl Tracee, list: u64, count: u64, step: &Step) {
+    let count = count.min(step.size.into());
+    copy_some(tracee, list, count * 16, MAX_SNIPPET);
+    tracee.repeat(count as u32, move |tracee, index| {
+        let iovec = tracee.peek::<[u64; 2]>(list.wrapping_add(u64::from(index) * 16));
+        iovec.inspect(|&[base, len]| copy_some(tracee, base, len, step.limit.into())).is_some()
+    });
+}
+
+#[inline(always)]
+fn message(tracee: &mut impl Tracee, addr: u64, step: &Step) {
+    const MAX_NAME: u32 = 128;
+    const MAX_CONTROL: u32 = 1024;
+    let Some([name, name_len, list, count, control, control_len]) = tracee.peek::<[u64; 6]>(addr)
+    else {
+        return;
+    };
+    tracee.copy(addr, 56);
+    copy_some(tracee, name, (name_len as u32).into(), MAX_NAME);
+    copy_some(tracee, control, control_len, MAX_CONTROL);
+    iovecs(tracee, list, count, step);
+}

@@ -1,0 +1,10 @@
+//! What the probes and the tracer share. The probes themselves are the `probes` binary.
+//!
+//! None of this is a stable interface: the tracer embeds the probes that were built with it.
+#![no_std]
+#![doc(hidden)]
+
+pub mod capture;
+pub mod config;
+pub mod plan;
+pub mod wire;

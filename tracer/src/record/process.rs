@@ -1,0 +1,105 @@
+//! The state of a process, as it was found rather than seen to come about.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Name, Sysno};
+
+/// One of the kernel's virtual memory areas.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Area<'a> {
+    pub range: Range<u64>,
+    pub prot: Prot,
+    #[serde(borrow)]
+    pub backing: Backing<'a>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Backing<'a> {
+    Anon,
+    /// Anonymous memory that was named through `PR_SET_VMA`.
+    Named(&'a [u8]),
+    File {
+        path: &'a [u8],
+        offset: u64,
+    },
+    Heap,
+    /// The stack that the kernel made for the main thread.
+    Stack,
+    /// The vDSO and its data pages.
+    Vdso,
+}
+
+/// `PROT_READ`, `PROT_WRITE` and `PROT_EXEC`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Prot(u8);
+
+impl Prot {
+    pub const NONE: Self = Self(0);
+    pub const READ_WRITE: Self = Self(3);
+
+    pub fn from_bits(bits: u64) -> Self {
+        Self(bits as u8 & 7)
+    }
+
+    pub fn writable(self) -> bool {
+        self.0 & 2 != 0
+    }
+
+    pub fn executable(self) -> bool {
+        self.0 & 4 != 0
+    }
+}
+
+/// A thread that was there before we looked.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FoundThread {
+    pub name: Name,
+    pub state: FoundState,
+    pub sp: Option<u64>,
+    /// The thread pointer.
+    pub tls: Option<u64>,
+    /// The word that the kernel clears and wakes when the thread ends.
+    pub exit_word: Option<u64>,
+    /// The call that it is in. A `Stack` Record may come just before, as for `Enter`.
+    pub call: Option<(Sysno, [u64; 6])>,
+    /// Snippets for that call's arguments.
+    pub memory: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FoundState {
+    Running {
+        cpu: u16,
+    },
+    /// Running or waiting for a CPU.
+    Runnable,
+    Blocked,
+}
+
+/// What bounds a process's threads. `None` is unlimited or unknown.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    pub stack_bytes: Option<u64>,
+    pub address_space_bytes: Option<u64>,
+    /// `RLIMIT_NPROC`, unless the process is exempt.
+    pub user_tasks: Option<u64>,
+    pub cgroup_tasks: Option<u64>,
+    pub threads_max: Option<u64>,
+    pub pid_max: Option<u64>,
+    pub max_map_count: Option<u64>,
+    /// What could still be committed, under strict overcommit only.
+    pub commit_bytes: Option<u64>,
+    /// Tasks on the whole machine.
+    pub system_tasks: Option<u64>,
+    /// CPUs that the process may run on.
+    pub cpus: Option<u32>,
+}
+
+/// One look at a process's resident memory.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Resident {
+    /// `(start, length, resident bytes)` for each area.
+    pub areas: Vec<(u64, u64, u64)>,
+}

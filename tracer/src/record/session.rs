@@ -1,0 +1,50 @@
+//! How a trace began and ended.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Nanos, Pid};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Session {
+    pub backend: Backend,
+    /// The launched command, or that of the first attached process.
+    pub command: Vec<Vec<u8>>,
+    /// Empty for a launch.
+    pub attached: Vec<Pid>,
+    /// The wall clock at time zero, since the Unix epoch.
+    pub started: Nanos,
+    /// Seconds east of UTC where it was traced.
+    pub utc_offset: i32,
+    pub kernel: String,
+    pub cpus: u32,
+    pub sees_switches: bool,
+    pub sees_wakes: bool,
+    pub sees_faults: bool,
+    /// The most bytes that were captured of a string or buffer.
+    pub string_limit: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Backend {
+    Ebpf,
+    Ptrace,
+}
+
+impl Backend {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ebpf => "ebpf",
+            Self::Ptrace => "ptrace",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    /// Nothing is left to trace.
+    Exited,
+    /// We stopped watching a program that was still there.
+    Stopped,
+    /// The trace broke off.
+    Cut,
+}
