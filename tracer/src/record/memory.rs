@@ -54,7 +54,7 @@ impl<'a> Memory<'a> {
 
 /// An owned [`Memory`]. Most calls' snippets fit without an allocation.
 #[derive(Clone, Debug, Default)]
-pub struct MemoryBuf(SmallVec<[u8; 48]>);
+pub struct MemoryBuf(SmallVec<[u8; 64]>);
 
 impl MemoryBuf {
     pub fn push(&mut self, key: u64, bytes: &[u8]) {

@@ -1,1 +1,25 @@
 //! The one table of system calls: it drives capture in both backends, and decoding.
+//!
+//! A call's [`signature`] lists an [`arg`] kind for each register. A kind says both what to copy
+//! out of the program and how to write it, so the two cannot drift apart.
+
+mod arg;
+mod decode;
+mod errno;
+mod names;
+mod plan;
+mod printer;
+mod selection;
+mod siginfo;
+mod signal;
+mod signature;
+mod table;
+mod x86_64;
+
+pub use decode::{Call, Decoded, Style};
+pub use errno::{Outcome, errno_name, outcome};
+pub use plan::{Capture, MAX_STRING_LIMIT};
+pub use selection::Selection;
+pub use siginfo::{signal_code_name, write_siginfo};
+pub use signal::{parse_signal, signal_name};
+pub use x86_64::{name, nr};

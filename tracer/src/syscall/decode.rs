@@ -1,0 +1,89 @@
+//! Turns a call into text, as strace writes it.
+
+use super::arg::{Flow, HEX};
+use super::errno::{Outcome, outcome, write_failure};
+use super::printer::{Layout, Printer, Text};
+use super::signature::Form;
+use super::{name, table};
+use crate::record::{Memory, Sysno};
+
+pub struct Call<'a> {
+    pub nr: Sysno,
+    pub args: [u64; 6],
+    pub entry: Memory<'a>,
+    pub exit: Option<(i64, Memory<'a>)>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Style {
+    pub string_limit: u32,
+    pub descriptors: bool,
+}
+
+/// The text of one call. Filling it again reuses its buffers.
+#[derive(Default)]
+pub struct Decoded {
+    args: String,
+    layout: Layout,
+    result: String,
+}
+
+const UNKNOWN: Form = Form { args: &[HEX; 6], result: HEX };
+
+impl Decoded {
+    pub fn fill(&mut self, call: &Call, style: Style) {
+        let form = table::find(call.nr).map_or(&UNKNOWN, |row| row.form_for(&call.args));
+        self.args.clear();
+        self.layout.arg_starts.clear();
+        self.layout.split = None;
+        let mut printer = Printer::new(&mut self.args, &mut self.layout, call, style);
+        for (kind, &value) in form.args.iter().zip(&call.args) {
+            printer.next_arg().write(kind, value);
+        }
+
+        self.result.clear();
+        match call.exit.map(|(ret, _)| outcome(ret)) {
+            None => self.result.push('?'),
+            Some(Outcome::Value(value)) => {
+                Printer::new(&mut self.result, &mut Layout::default(), call, style)
+                    .write(&form.result.flow(Flow::Out), value as u64);
+            }
+            Some(Outcome::Error(errno)) => write_failure(self.result.text("-1 "), errno),
+            Some(Outcome::Restart(errno)) => write_failure(self.result.text("? "), errno),
+        }
+    }
+
+    /// After filling in a `restart_syscall`, names the call that it takes up again.
+    pub fn resuming(&mut self, interrupted: Sysno) {
+        self.args.clear();
+        self.args.text("<... resuming interrupted ").text(&name(interrupted)).text(" ...>");
+    }
+
+    pub fn args(&self) -> impl Iterator<Item = &str> {
+        self.layout.args(&self.args)
+    }
+
+    /// All between the parentheses. Without an exit, outputs are shown as addresses.
+    pub fn arg_text(&self) -> &str {
+        &self.args
+    }
+
+    /// What stands before `<unfinished ...>`.
+    pub fn entry_text(&self) -> &str {
+        &self.args[..self.split()]
+    }
+
+    /// What stands after `resumed>`.
+    pub fn exit_text(&self) -> &str {
+        &self.args[self.split()..]
+    }
+
+    /// All after `= `.
+    pub fn result(&self) -> &str {
+        &self.result
+    }
+
+    fn split(&self) -> usize {
+        self.layout.split.unwrap_or(usize::MAX).min(self.args.len())
+    }
+}

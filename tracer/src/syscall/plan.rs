@@ -1,0 +1,211 @@
+//! Makes each call's capture plan from its row of the table, and from what the model needs.
+
+use linux_raw_sys::general::*;
+use tracer_ebpf::capture::MAX_SNIPPET;
+use tracer_ebpf::plan::{MAX_STEPS, Plan, RETURN_VALUE, Shape, Step};
+
+use super::arg::{Amount, Arg, Flow, Format, Need};
+use super::signature::{Form, Signature};
+use super::{Selection, nr, table};
+use crate::record::Sysno;
+
+/// One byte more than the limit is captured, to tell whether a string ends there.
+pub const MAX_STRING_LIMIT: u32 = MAX_SNIPPET - 1;
+
+/// How much of the stack it takes to name an allocator, to name a lock's caller, and for `-k`.
+const MMAP_STACK: u16 = 768;
+const FUTEX_STACK: u16 = 2048;
+const FULL_STACK: u16 = 16384;
+/// A pthread mutex's lock word, count and owner.
+const MUTEX_HEAD: u16 = 12;
+
+#[derive(Clone, Debug)]
+pub struct Capture {
+    pub calls: Selection,
+    /// `-s`, at most [`MAX_STRING_LIMIT`].
+    pub string_limit: u32,
+    /// `-y`
+    pub descriptors: bool,
+    /// `-k`
+    pub stacks: bool,
+}
+
+/// A step's condition: the bits of `arg` under `mask` equal `value`.
+#[derive(Clone, Copy, Default)]
+struct When {
+    arg: u8,
+    mask: u32,
+    value: u32,
+}
+
+impl When {
+    const ALWAYS: Self = Self { arg: 0, mask: 0, value: 0 };
+    const SUCCEEDED: Self = Self { arg: RETURN_VALUE, mask: 1 << 31, value: 0 };
+
+    fn then(self, step: Step) -> Step {
+        Step { when_arg: self.arg, when_mask: self.mask, when_value: self.value, ..step }
+    }
+}
+
+#[derive(Default)]
+struct Steps {
+    entry: Vec<Step>,
+    exit: Vec<Step>,
+}
+
+impl Capture {
+    pub fn plan(&self, nr: Sysno) -> Plan {
+        let selected = self.calls.has(nr);
+        let row = table::find(nr);
+        let mut plan = Plan { arg_count: row.map_or(6, arg_count), ..Plan::default() };
+        if is_vital(nr) {
+            plan.flags |= Plan::VITAL;
+        } else if !selected && !informs_model(nr) {
+            plan.flags |= Plan::SKIP;
+            return plan;
+        }
+
+        let mut steps = Steps::default();
+        add_model_steps(nr, &mut steps.entry);
+        if let Some(row) = row {
+            self.add_row(row, &mut steps);
+        }
+        if self.stacks && selected {
+            steps.entry.retain(|step| step.shape != Shape::Stack);
+            steps.entry.push(stack(FULL_STACK));
+        } else if is_getter(nr) {
+            plan.flags |= Plan::GETTER;
+        }
+        plan.entry_steps = store(&steps.entry, &mut plan.entry);
+        plan.exit_steps = store(&steps.exit, &mut plan.exit);
+        plan
+    }
+
+    fn add_row(&self, row: &Signature, steps: &mut Steps) {
+        self.add_form(&row.form, When::ALWAYS, steps);
+        for (values, form) in row.cases.forms {
+            for &value in *values {
+                self.add_form(
+                    form,
+                    When { arg: row.cases.arg, mask: row.cases.mask, value },
+                    steps,
+                );
+            }
+        }
+    }
+
+    fn add_form(&self, form: &Form, when: When, steps: &mut Steps) {
+        let result = form.result.flow(Flow::Out);
+        for (index, kind) in (0..).zip(form.args).chain([(RETURN_VALUE, &result)]) {
+            for step in self.steps_for(kind, index) {
+                if matches!(kind.flow, Flow::In | Flow::InOut) {
+                    add(&mut steps.entry, when.then(step));
+                }
+                match kind.flow {
+                    Flow::In => {}
+                    Flow::Out if when.mask == 0 => add(&mut steps.exit, When::SUCCEEDED.then(step)),
+                    _ => add(&mut steps.exit, when.then(step)),
+                }
+            }
+        }
+    }
+
+    fn steps_for(&self, kind: &Arg, index: u8) -> impl Iterator<Item = Step> {
+        let pointee = match kind.format {
+            Format::Struct(size, _) => Some(Need::fixed(size)),
+            _ => None,
+        };
+        let needs = pointee.into_iter().chain(kind.needs.iter().copied());
+        needs.filter(|need| self.descriptors || need.shape != Shape::Descriptor).map(move |need| {
+            Step {
+                shape: need.shape,
+                arg: need.arg.unwrap_or(index),
+                count_arg: need.count_arg,
+                size: self.amount(need.size),
+                limit: self.amount(need.limit),
+                ..Step::default()
+            }
+        })
+    }
+
+    fn amount(&self, amount: Amount) -> u16 {
+        let limit = self.string_limit.min(MAX_STRING_LIMIT);
+        match amount {
+            Amount::Exactly(bytes) => bytes,
+            Amount::PerLimit(each) => (limit * u32::from(each)).min(MAX_SNIPPET) as u16,
+            Amount::PastLimit => limit as u16 + 1,
+        }
+    }
+}
+
+fn arg_count(row: &Signature) -> u8 {
+    let forms = row.cases.forms.iter().map(|(_, form)| form);
+    forms.fold(row.form.args.len(), |most, form| most.max(form.args.len())) as u8
+}
+
+/// Adds a step unless another covers it. Two whose conditions differ in one bit become one.
+fn add(steps: &mut Vec<Step>, step: Step) {
+    let same_copy = |other: &Step| When::ALWAYS.then(*other) == When::ALWAYS.then(step);
+    if steps.iter().any(|other| *other == step || (same_copy(other) && other.when_mask == 0)) {
+        return;
+    }
+    let twin = steps.iter().position(|other| {
+        Step { when_value: step.when_value, ..*other } == step
+            && (other.when_value ^ step.when_value).is_power_of_two()
+    });
+    match twin {
+        Some(index) => {
+            let bit = steps.remove(index).when_value ^ step.when_value;
+            let (when_mask, when_value) = (step.when_mask & !bit, step.when_value & !bit);
+            add(steps, Step { when_mask, when_value, ..step });
+        }
+        None => steps.push(step),
+    }
+}
+
+fn store(steps: &[Step], slots: &mut [Step; MAX_STEPS]) -> u8 {
+    slots[..steps.len()].copy_from_slice(steps);
+    steps.len() as u8
+}
+
+fn stack(limit: u16) -> Step {
+    Step { shape: Shape::Stack, limit, ..Step::default() }
+}
+
+fn add_model_steps(nr: Sysno, entry: &mut Vec<Step>) {
+    match nr {
+        nr::MMAP => {
+            let flags = |mask, value| When { arg: 3, mask, value };
+            let file = Step { shape: Shape::Descriptor, arg: 4, ..Step::default() };
+            let plain = flags(MAP_ANONYMOUS | MAP_STACK | MAP_FIXED, MAP_ANONYMOUS);
+            entry.extend([flags(MAP_ANONYMOUS, 0).then(file), plain.then(stack(MMAP_STACK))]);
+        }
+        nr::FUTEX => {
+            let operation = |value| When { arg: 1, mask: FUTEX_CMD_MASK as u32, value };
+            for lock in [FUTEX_WAIT, FUTEX_LOCK_PI, FUTEX_LOCK_PI2] {
+                add(entry, operation(lock).then(Step { size: MUTEX_HEAD, ..Step::default() }));
+                add(entry, operation(lock).then(stack(FUTEX_STACK)));
+            }
+            for wait in [FUTEX_WAIT_BITSET, FUTEX_WAIT_REQUEUE_PI] {
+                add(entry, operation(wait).then(stack(FUTEX_STACK)));
+            }
+        }
+        _ => {}
+    }
+}
+
+fn is_vital(nr: Sysno) -> bool {
+    use nr::*;
+    matches!(nr, MMAP | MUNMAP | MPROTECT | PKEY_MPROTECT | MREMAP | MADVISE | BRK | SHMAT | SHMDT)
+        || matches!(nr, CLONE | CLONE3 | FORK | VFORK | EXECVE | EXECVEAT | EXIT | EXIT_GROUP)
+        || matches!(nr, SIGALTSTACK | PRCTL | ARCH_PRCTL | SET_TID_ADDRESS)
+}
+
+fn informs_model(nr: Sysno) -> bool {
+    matches!(nr, nr::FUTEX | nr::PRLIMIT64 | nr::SETRLIMIT | nr::RT_SIGRETURN)
+}
+
+fn is_getter(nr: Sysno) -> bool {
+    use nr::*;
+    matches!(nr, GETPID | GETPPID | GETTID | GETPGRP | GETUID | GETEUID | GETGID | GETEGID)
+}

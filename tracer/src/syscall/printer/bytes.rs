@@ -1,0 +1,51 @@
+//! The fields of a captured struct.
+
+use zerocopy::FromBytes;
+
+/// A field past the end reads as zero, as it does for the kernel when a struct is short.
+#[derive(Clone, Copy)]
+pub struct Bytes<'a>(pub &'a [u8]);
+
+impl<'a> Bytes<'a> {
+    pub fn skip(self, offset: usize) -> Self {
+        Self(self.0.get(offset..).unwrap_or_default())
+    }
+
+    pub fn take(self, len: usize) -> Self {
+        Self(&self.0[..len.min(self.0.len())])
+    }
+
+    pub fn at<T: FromBytes>(self, offset: usize) -> T {
+        T::read_from_prefix(self.skip(offset).0)
+            .map_or_else(|_| T::new_zeroed(), |(field, _)| field)
+    }
+
+    /// The leading 64-bit fields.
+    pub fn words<const N: usize>(self) -> [u64; N] {
+        std::array::from_fn(|index| self.u64(index * 8))
+    }
+
+    pub fn u16(self, offset: usize) -> u16 {
+        self.at(offset)
+    }
+
+    pub fn u32(self, offset: usize) -> u32 {
+        self.at(offset)
+    }
+
+    pub fn i32(self, offset: usize) -> i32 {
+        self.at(offset)
+    }
+
+    pub fn u64(self, offset: usize) -> u64 {
+        self.at(offset)
+    }
+
+    pub fn i64(self, offset: usize) -> i64 {
+        self.at(offset)
+    }
+
+    pub fn until_nul(self) -> &'a [u8] {
+        self.0.split(|&byte| byte == 0).next().unwrap_or_default()
+    }
+}

@@ -1,0 +1,239 @@
+//! Writes the arguments of one call, from its registers and the memory that was captured.
+
+mod bytes;
+mod text;
+
+pub use bytes::Bytes;
+pub use text::Text;
+
+use super::arg::{Arg, Flow, Format};
+use super::decode::{Call, Style};
+use super::errno::{Outcome, outcome};
+use super::names::Names;
+use crate::record::Memory;
+
+const SEPARATOR: &str = ", ";
+
+/// Where the parts of a call's text begin and end.
+#[derive(Default)]
+pub struct Layout {
+    pub arg_starts: Vec<usize>,
+    /// The start of what only the exit can tell.
+    pub split: Option<usize>,
+}
+
+impl Layout {
+    pub fn args<'a>(&'a self, text: &'a str) -> impl Iterator<Item = &'a str> {
+        let ends = self.arg_starts.iter().skip(1).map(|next| next - SEPARATOR.len());
+        self.arg_starts.iter().zip(ends.chain([text.len()])).map(|(&start, end)| &text[start..end])
+    }
+}
+
+pub struct Printer<'a> {
+    out: &'a mut String,
+    layout: &'a mut Layout,
+    call: &'a Call<'a>,
+    style: Style,
+    /// Whether memory is read as it was at the exit.
+    at_exit: bool,
+}
+
+impl Text for Printer<'_> {
+    fn buffer(&mut self) -> &mut String {
+        self.out
+    }
+}
+
+impl<'a> Printer<'a> {
+    pub fn new(out: &'a mut String, layout: &'a mut Layout, call: &'a Call, style: Style) -> Self {
+        Self { out, layout, call, style, at_exit: false }
+    }
+
+    /// Writes `value` as an argument of this kind, after [`Self::next_arg`].
+    pub fn write(&mut self, kind: &Arg, value: u64) {
+        self.at_exit = false;
+        if matches!(kind.flow, Flow::Out | Flow::OutAlways) {
+            self.turn_to_exit();
+        }
+        if kind.flow == Flow::Out && !self.succeeded() {
+            self.address(value);
+        } else {
+            self.format(kind, value);
+        }
+    }
+
+    /// Writes `value` in the format of this kind, whichever way its data flows.
+    pub fn format(&mut self, kind: &Arg, value: u64) -> &mut Self {
+        match kind.format {
+            Format::Value(write) => write(self, value),
+            Format::Choice(names) => _ = self.choice(names, value as u32),
+            Format::Flags(names) => _ = self.flags(names, value as u32),
+            Format::LongFlags(names) => _ = self.flags(names, value),
+            Format::Struct(size, write) => {
+                if let Some(bytes) = self.fetch(value, size.into()) {
+                    write(self, bytes);
+                }
+            }
+        }
+        self
+    }
+
+    pub fn next_arg(&mut self) -> &mut Self {
+        if !self.layout.arg_starts.is_empty() {
+            self.text(SEPARATOR);
+        }
+        self.layout.arg_starts.push(self.out.len());
+        self
+    }
+
+    /// Takes back the argument that was just begun.
+    pub fn omit(&mut self) {
+        if let Some(start) = self.layout.arg_starts.pop() {
+            self.out.truncate(start.saturating_sub(SEPARATOR.len()));
+        }
+    }
+
+    /// What follows is known only once the call returns, and reads memory as it was then.
+    pub fn turn_to_exit(&mut self) -> &mut Self {
+        self.layout.split.get_or_insert(self.out.len());
+        self.at_exit = true;
+        self
+    }
+
+    pub fn arg(&self, index: usize) -> u64 {
+        self.call.args[index]
+    }
+
+    /// The most bytes of a string, and elements of an array, to show.
+    pub fn limit(&self) -> usize {
+        self.style.string_limit as usize
+    }
+
+    pub fn outcome(&self) -> Option<Outcome> {
+        self.call.exit.map(|(ret, _)| outcome(ret))
+    }
+
+    pub fn succeeded(&self) -> bool {
+        matches!(self.outcome(), Some(Outcome::Value(_)))
+    }
+
+    pub fn returned(&self) -> u64 {
+        self.call.exit.map_or(0, |(ret, _)| ret as u64)
+    }
+
+    /// An input that could not be read at the entry is looked for at the exit.
+    fn find<T>(&self, look: impl Fn(Memory<'a>) -> Option<T>) -> Option<T> {
+        let at_entry = if self.at_exit { None } else { look(self.call.entry) };
+        at_entry.or_else(|| look(self.call.exit?.1))
+    }
+
+    /// Exactly `len` bytes, if they were captured.
+    pub fn peek(&self, addr: u64, len: usize) -> Option<Bytes<'a>> {
+        match len {
+            _ if addr == 0 => None,
+            0 => Some(Bytes(&[])),
+            _ => self.find(|memory| memory.from(addr)?.get(..len)).map(Bytes),
+        }
+    }
+
+    /// As [`Self::peek`], but as they were at the entry.
+    pub fn peek_entry(&self, addr: u64, len: usize) -> Option<Bytes<'a>> {
+        self.call.entry.from(addr)?.get(..len).map(Bytes)
+    }
+
+    /// All that was captured from `addr` on.
+    pub fn peek_rest(&self, addr: u64) -> Option<&'a [u8]> {
+        self.find(|memory| memory.from(addr))
+    }
+
+    /// As [`Self::peek`], and writes the address in place of what is missing.
+    pub fn fetch(&mut self, addr: u64, len: usize) -> Option<Bytes<'a>> {
+        let bytes = self.peek(addr, len);
+        if bytes.is_none() {
+            self.address(addr);
+        }
+        bytes
+    }
+
+    /// A NUL-terminated string, cut after `limit` bytes.
+    pub fn string(&mut self, addr: u64, limit: usize) -> &mut Self {
+        let whole = self.find(|memory| memory.string(addr));
+        match whole.or_else(|| self.peek_rest(addr)) {
+            Some(bytes) => {
+                let cut = whole.is_none() || bytes.len() > limit;
+                self.quoted(&bytes[..bytes.len().min(limit)]).text_if(cut, "...")
+            }
+            None => self.address(addr),
+        }
+    }
+
+    /// A buffer of `len` bytes, cut at the string limit.
+    pub fn data(&mut self, addr: u64, len: u64) -> &mut Self {
+        self.data_as(addr, len, Self::quoted)
+    }
+
+    pub fn data_as(
+        &mut self,
+        addr: u64,
+        len: u64,
+        quote: impl for<'p> FnOnce(&'p mut Self, &[u8]) -> &'p mut Self,
+    ) -> &mut Self {
+        let wanted = len.min(self.limit() as u64) as usize;
+        // A recording may hold less than this view was asked to show.
+        let bytes = self.peek(addr, wanted).map(|bytes| bytes.0).or_else(|| self.peek_rest(addr));
+        match bytes {
+            Some(bytes) => quote(self, bytes).text_if((bytes.len() as u64) < len, "..."),
+            None => self.address(addr),
+        }
+    }
+
+    /// `[a, b, ...]` of `count` elements of `size` bytes, cut at the string limit.
+    pub fn array(
+        &mut self,
+        (addr, count, size): (u64, u64, usize),
+        mut element: impl FnMut(&mut Self, Bytes<'a>),
+    ) -> &mut Self {
+        let wanted = count.min(self.limit() as u64) as usize;
+        let captured = if wanted == 0 { Some(&[][..]) } else { self.peek_rest(addr) };
+        let Some(captured) = captured.filter(|_| addr != 0) else { return self.address(addr) };
+        let elements = captured.chunks_exact(size).take(wanted);
+        let shown = elements.len();
+        self.text("[").join(", ", elements, |p, bytes| element(p, Bytes(bytes)));
+        if (shown as u64) < count {
+            self.text_if(shown > 0, ", ").text("...");
+        }
+        self.text("]")
+    }
+
+    pub fn descriptor(&mut self, fd: i32) -> &mut Self {
+        self.number(fd);
+        if fd >= 0 { self.descriptor_path(fd) } else { self }
+    }
+
+    /// The descriptor that a relative path starts from.
+    pub fn directory(&mut self, fd: i32) -> &mut Self {
+        match fd {
+            libc::AT_FDCWD => self.text("AT_FDCWD").descriptor_path(fd),
+            _ => self.descriptor(fd),
+        }
+    }
+
+    fn descriptor_path(&mut self, fd: i32) -> &mut Self {
+        if self.style.descriptors
+            && let Some(path) = self.find(|memory| memory.descriptor(fd))
+        {
+            let live = path.strip_suffix(b" (deleted)");
+            self.text("<").escaped(live.unwrap_or(path), b"<>").text(">");
+            self.text_if(live.is_some(), "(deleted)");
+        }
+        self
+    }
+
+    /// A value by its name, or else in decimal.
+    pub fn name_or_number(&mut self, names: &Names, value: i32) -> &mut Self {
+        match names.get(value as u64) {
+            Some(name) => self.text(name),
+            None => self.number(value),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! What `-e trace=` selects.
+
+use std::fmt;
+use std::str::FromStr;
+
+use tracer_ebpf::plan::PLANNED_CALLS;
+
+use super::signature::class;
+use super::table;
+use super::x86_64::compat_name;
+use crate::record::Sysno;
+
+/// The classes by their names. All but our own may also be written without the `%`.
+const CLASSES: [(&str, u8); 10] = [
+    ("%desc", class::DESC),
+    ("%file", class::FILE),
+    ("%memory", class::MEMORY),
+    ("%net", class::NETWORK),
+    ("%network", class::NETWORK),
+    ("%process", class::PROCESS),
+    ("%signal", class::SIGNAL),
+    ("%futex", class::FUTEX),
+    ("%sched", class::SCHED),
+    ("%fault", 0),
+];
+
+#[derive(Clone, Debug)]
+pub struct Selection {
+    calls: [bool; PLANNED_CALLS as usize],
+    /// Numbers that are in no table.
+    unknown: bool,
+    switches: bool,
+    faults: bool,
+}
+
+impl Selection {
+    /// Every call and the context switches, but not page faults.
+    pub fn all() -> Self {
+        Self { calls: [true; _], unknown: true, switches: true, faults: false }
+    }
+
+    fn none() -> Self {
+        Self { calls: [false; _], unknown: false, switches: false, faults: false }
+    }
+
+    /// A 32-bit call goes with the 64-bit call of its name.
+    pub fn has(&self, nr: Sysno) -> bool {
+        let number = match nr {
+            Sysno::Native(number) => Some(number as usize),
+            Sysno::Compat(number) => compat_name(number).and_then(number_of),
+        };
+        number.and_then(|number| self.calls.get(number).copied()).unwrap_or(self.unknown)
+    }
+
+    pub fn switches(&self) -> bool {
+        self.switches
+    }
+
+    pub fn faults(&self) -> bool {
+        self.faults
+    }
+
+    fn add(&mut self, word: &str) -> Result<(), UnknownName> {
+        let named = |name: &str| name == word || (&name[1..] == word && word != "futex");
+        if let Some(&(name, class)) = CLASSES.iter().find(|(name, _)| named(name)) {
+            for row in table::rows().filter(|row| row.classes & class != 0) {
+                self.calls[row.call as usize] = true;
+            }
+            self.switches |= name == "%sched";
+            self.faults |= name == "%fault";
+        } else if word == "all" {
+            *self = Self { faults: self.faults, ..Self::all() };
+        } else if word != "none" {
+            let number = number_of(word).or_else(|| word.parse().ok());
+            let call = number.and_then(|number| self.calls.get_mut(number));
+            *call.ok_or_else(|| UnknownName(word.into()))? = true;
+        }
+        Ok(())
+    }
+
+    /// Faults are costly, so only naming them turns them on.
+    fn inverted(self) -> Self {
+        let calls = self.calls.map(|selected| !selected);
+        Self { calls, unknown: !self.unknown, switches: !self.switches, faults: false }
+    }
+}
+
+fn number_of(name: &str) -> Option<usize> {
+    table::rows().find(|row| row.call.name() == name).map(|row| row.call as usize)
+}
+
+impl FromStr for Selection {
+    type Err = UnknownName;
+
+    fn from_str(text: &str) -> Result<Self, UnknownName> {
+        let list = text.trim_start_matches('!');
+        let mut selection = Self::none();
+        for word in list.split(',') {
+            match word.strip_prefix('?') {
+                Some(optional) => _ = selection.add(optional),
+                None if word.is_empty() && !list.trim_matches(',').is_empty() => {}
+                None => selection.add(word)?,
+            }
+        }
+        let negations = text.len() - list.len();
+        Ok(if negations % 2 == 1 { selection.inverted() } else { selection })
+    }
+}
+
+#[derive(Debug)]
+pub struct UnknownName(String);
+
+impl UnknownName {
+    fn nearest(&self) -> Option<&'static str> {
+        let word: String = self.0.chars().take(64).flat_map(char::to_lowercase).collect();
+        let names = table::rows().map(|row| row.call.name()).chain(CLASSES.map(|(name, _)| name));
+        let scored = names.map(|name| (strsim::normalized_damerau_levenshtein(&word, name), name));
+        // Of equally near names, the one that starts alike is the likelier.
+        let rank = |&(score, name): &(f64, &str)| score + strsim::jaro_winkler(&word, name) / 100.0;
+        let best = scored.max_by(|a, b| rank(a).total_cmp(&rank(b)));
+        best.filter(|&(score, _)| score >= 0.5).map(|(_, name)| name)
+    }
+}
+
+impl fmt::Display for UnknownName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let what = if self.0.starts_with('%') { "class" } else { "system call" };
+        write!(f, "unknown {what} '{}'; ", self.0.escape_default())?;
+        match self.nearest() {
+            Some(name) => write!(f, "did you mean '{name}'?"),
+            None => write!(f, "give names such as mmap, or {}", CLASSES.map(|c| c.0).join(" ")),
+        }
+    }
+}
+
+impl std::error::Error for UnknownName {}

@@ -1,0 +1,82 @@
+//! One row of the table, and the notation that rows are written in.
+
+use super::arg::Arg;
+use super::x86_64::Native;
+
+pub struct Signature {
+    pub call: Native,
+    /// Bits from [`class`].
+    pub classes: u8,
+    /// The form when no case applies. What it captures is captured in every case.
+    pub form: Form,
+    pub cases: Cases,
+}
+
+/// A kind for each register in turn, and one for the result.
+#[derive(Clone, Copy)]
+pub struct Form {
+    pub args: &'static [Arg],
+    pub result: Arg,
+}
+
+/// The forms of a call such as `fcntl`, where the bits of `arg` under `mask` choose the operation.
+pub struct Cases {
+    pub arg: u8,
+    pub mask: u32,
+    pub forms: &'static [(&'static [u32], Form)],
+}
+
+impl Cases {
+    pub const NONE: Self = Self { arg: 0, mask: 0, forms: &[] };
+}
+
+impl Signature {
+    pub fn form_for(&self, args: &[u64; 6]) -> &Form {
+        let operation = args[usize::from(self.cases.arg)] as u32 & self.cases.mask;
+        let case = self.cases.forms.iter().find(|(values, _)| values.contains(&operation));
+        case.map_or(&self.form, |(_, form)| form)
+    }
+}
+
+pub mod class {
+    pub const DESC: u8 = 1 << 0;
+    pub const FILE: u8 = 1 << 1;
+    pub const MEMORY: u8 = 1 << 2;
+    pub const NETWORK: u8 = 1 << 3;
+    pub const PROCESS: u8 = 1 << 4;
+    pub const SIGNAL: u8 = 1 << 5;
+    pub const FUTEX: u8 = 1 << 6;
+    pub const SCHED: u8 = 1 << 7;
+}
+
+/// Each row reads `name(KIND, ...) -> RESULT [CLASS ...] or CASES;`, and may stop after any part.
+macro_rules! calls {
+    ($($name:ident $args:tt $(-> $result:ident)? $([$($class:ident)+])? $(or $cases:ident)?;)*) => {
+        pub const CALLS: &[$crate::syscall::signature::Signature] = &[$(
+            $crate::syscall::signature::Signature {
+                call: $crate::syscall::x86_64::Native::$name,
+                classes: 0 $($(| $crate::syscall::signature::class::$class)+)?,
+                form: calls!(@form $args $($result)?),
+                cases: calls!(@cases $($cases)?),
+            }
+        ),*];
+    };
+    (@form $args:tt) => { calls!(@form $args ULONG) };
+    (@form ($($arg:expr),*) $result:ident) => {
+        $crate::syscall::signature::Form { args: &[$($arg),*], result: $result }
+    };
+    (@cases) => { $crate::syscall::signature::Cases::NONE };
+    (@cases $cases:ident) => { $cases };
+}
+
+/// `cases! { arg 1 & MASK; A | B => (KIND, ...) -> RESULT; ... }`
+macro_rules! cases {
+    (arg $arg:literal & $mask:expr; $($($value:tt)|+ => ($($kind:expr),*) $(-> $result:ident)?;)*) => {
+        $crate::syscall::signature::Cases {
+            arg: $arg,
+            mask: $mask,
+            forms: &[$((&[$($value),+], calls!(@form ($($kind),*) $($result)?))),*],
+        }
+    };
+}
+pub(super) use {calls, cases};

@@ -1,0 +1,39 @@
+//! Every call, a file to a subject. Each file has its rows first, then the kinds that they use.
+
+mod raw;
+
+use std::sync::LazyLock;
+
+use tracer_ebpf::plan::PLANNED_CALLS;
+
+use super::signature::Signature;
+use crate::record::Sysno;
+
+const SUBJECTS: &[&[Signature]] = &[raw::CALLS];
+
+pub fn rows() -> impl Iterator<Item = &'static Signature> {
+    SUBJECTS.iter().copied().flatten()
+}
+
+pub fn find(nr: Sysno) -> Option<&'static Signature> {
+    static BY_NUMBER: LazyLock<[Option<&Signature>; PLANNED_CALLS as usize]> =
+        LazyLock::new(|| {
+            let mut index = [None; _];
+            rows().for_each(|row| index[row.call as usize] = Some(row));
+            index
+        });
+    match nr {
+        Sysno::Native(number) => *BY_NUMBER.get(number as usize)?,
+        Sysno::Compat(_) => None,
+    }
+}
+
+/// What the files of the table are written with.
+mod prelude {
+    pub(super) use tracer_ebpf::plan::{RETURN_VALUE, Shape};
+
+    pub(super) use crate::syscall::arg::*;
+    pub(super) use crate::syscall::names::{Names, names};
+    pub(super) use crate::syscall::printer::{Bytes, Printer, Text};
+    pub(super) use crate::syscall::signature::{Cases, calls, cases};
+}

@@ -1,0 +1,78 @@
+//! What is specific to x86-64: the numbers of the calls, and their 32-bit twins.
+
+use std::borrow::Cow;
+
+use syscalls::x86::Sysno as Compat;
+pub(super) use syscalls::x86_64::Sysno as Native;
+
+use crate::record::Sysno;
+
+/// The call's name. A 32-bit call has its i386 name and is marked, as in `getpid@32`.
+pub fn name(nr: Sysno) -> Cow<'static, str> {
+    // The kernel takes the number as an int, so -1 is shown as the program wrote it.
+    let unknown = |number: u32| format!("syscall_{:#x}", i64::from(number as i32));
+    match nr {
+        Sysno::Native(number) => Native::new(number as usize)
+            .map_or_else(|| unknown(number).into(), |call| call.name().into()),
+        Sysno::Compat(number) => {
+            format!("{}@32", compat_name(number).map_or_else(|| unknown(number), String::from))
+                .into()
+        }
+    }
+}
+
+pub(super) fn compat_name(number: u32) -> Option<&'static str> {
+    Compat::new(number as usize).map(|call| call.name())
+}
+
+/// The calls that code elsewhere asks for by name.
+pub mod nr {
+    use super::{Native, Sysno};
+
+    pub const ARCH_PRCTL: Sysno = Sysno::Native(Native::arch_prctl as u32);
+    pub const BRK: Sysno = Sysno::Native(Native::brk as u32);
+    pub const CLOCK_NANOSLEEP: Sysno = Sysno::Native(Native::clock_nanosleep as u32);
+    pub const CLONE: Sysno = Sysno::Native(Native::clone as u32);
+    pub const CLONE3: Sysno = Sysno::Native(Native::clone3 as u32);
+    pub const EPOLL_PWAIT: Sysno = Sysno::Native(Native::epoll_pwait as u32);
+    pub const EPOLL_PWAIT2: Sysno = Sysno::Native(Native::epoll_pwait2 as u32);
+    pub const EPOLL_WAIT: Sysno = Sysno::Native(Native::epoll_wait as u32);
+    pub const EXECVE: Sysno = Sysno::Native(Native::execve as u32);
+    pub const EXECVEAT: Sysno = Sysno::Native(Native::execveat as u32);
+    pub const EXIT: Sysno = Sysno::Native(Native::exit as u32);
+    pub const EXIT_GROUP: Sysno = Sysno::Native(Native::exit_group as u32);
+    pub const FORK: Sysno = Sysno::Native(Native::fork as u32);
+    pub const FUTEX: Sysno = Sysno::Native(Native::futex as u32);
+    pub const GETEGID: Sysno = Sysno::Native(Native::getegid as u32);
+    pub const GETEUID: Sysno = Sysno::Native(Native::geteuid as u32);
+    pub const GETGID: Sysno = Sysno::Native(Native::getgid as u32);
+    pub const GETPGRP: Sysno = Sysno::Native(Native::getpgrp as u32);
+    pub const GETPID: Sysno = Sysno::Native(Native::getpid as u32);
+    pub const GETPPID: Sysno = Sysno::Native(Native::getppid as u32);
+    pub const GETTID: Sysno = Sysno::Native(Native::gettid as u32);
+    pub const GETUID: Sysno = Sysno::Native(Native::getuid as u32);
+    pub const MADVISE: Sysno = Sysno::Native(Native::madvise as u32);
+    pub const MMAP: Sysno = Sysno::Native(Native::mmap as u32);
+    pub const MPROTECT: Sysno = Sysno::Native(Native::mprotect as u32);
+    pub const MREMAP: Sysno = Sysno::Native(Native::mremap as u32);
+    pub const MUNMAP: Sysno = Sysno::Native(Native::munmap as u32);
+    pub const NANOSLEEP: Sysno = Sysno::Native(Native::nanosleep as u32);
+    pub const PKEY_MPROTECT: Sysno = Sysno::Native(Native::pkey_mprotect as u32);
+    pub const PRCTL: Sysno = Sysno::Native(Native::prctl as u32);
+    pub const PRLIMIT64: Sysno = Sysno::Native(Native::prlimit64 as u32);
+    pub const RESTART_SYSCALL: Sysno = Sysno::Native(Native::restart_syscall as u32);
+    pub const RSEQ: Sysno = Sysno::Native(Native::rseq as u32);
+    pub const RT_SIGACTION: Sysno = Sysno::Native(Native::rt_sigaction as u32);
+    pub const RT_SIGPROCMASK: Sysno = Sysno::Native(Native::rt_sigprocmask as u32);
+    pub const RT_SIGRETURN: Sysno = Sysno::Native(Native::rt_sigreturn as u32);
+    pub const SCHED_GETAFFINITY: Sysno = Sysno::Native(Native::sched_getaffinity as u32);
+    pub const SCHED_SETAFFINITY: Sysno = Sysno::Native(Native::sched_setaffinity as u32);
+    pub const SCHED_YIELD: Sysno = Sysno::Native(Native::sched_yield as u32);
+    pub const SETRLIMIT: Sysno = Sysno::Native(Native::setrlimit as u32);
+    pub const SET_ROBUST_LIST: Sysno = Sysno::Native(Native::set_robust_list as u32);
+    pub const SET_TID_ADDRESS: Sysno = Sysno::Native(Native::set_tid_address as u32);
+    pub const SHMAT: Sysno = Sysno::Native(Native::shmat as u32);
+    pub const SHMDT: Sysno = Sysno::Native(Native::shmdt as u32);
+    pub const SIGALTSTACK: Sysno = Sysno::Native(Native::sigaltstack as u32);
+    pub const VFORK: Sysno = Sysno::Native(Native::vfork as u32);
+}
