@@ -1,7 +1,9 @@
 //! What the targets share: arguments, small tools, and the truth that they report of themselves.
 
 pub mod args;
+pub mod blocked;
 pub mod crowd;
+pub mod mapping;
 pub mod measure;
 pub mod os;
 pub mod threads;

@@ -12,6 +12,19 @@ pub fn nanos_each(elapsed: Duration, count: usize) -> f64 {
     elapsed.as_nanos() as f64 / count as f64
 }
 
+/// Times `run` once for each mode, where it does `count` operations. Returns the total time.
+pub fn time_loops(modes: &[&str], count: usize, mut run: impl FnMut(&str)) -> Duration {
+    let time = |&mode: &&str| {
+        let ((), elapsed) = timed(|| run(mode));
+        crate::truth!("loop", { "name": mode, "count": count, "elapsed_ns": elapsed.as_nanos() });
+        if modes.len() > 1 {
+            println!("{mode:<13} {count} times, {:.1} ns each", nanos_each(elapsed, count));
+        }
+        elapsed
+    };
+    modes.iter().map(time).sum()
+}
+
 /// Prints the last line of a target that serves as a benchmark.
 pub fn print_nanos_per_op(elapsed: Duration, count: usize) {
     println!("{:.1} ns/op", nanos_each(elapsed, count));

@@ -32,6 +32,20 @@ pub fn thread_name() -> String {
     CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned()
 }
 
+/// Installs a signal handler that runs on the alt-stack and restarts the call that it interrupts.
+///
+/// # Safety
+/// `handler` must be async-signal-safe.
+pub unsafe fn handle_signal(signal: libc::c_int, handler: extern "C" fn(libc::c_int)) {
+    // SAFETY: all zeros is a valid `sigaction` with an empty mask, and the caller vouches for the handler.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        action.sa_sigaction = handler as usize;
+        action.sa_flags = libc::SA_ONSTACK | libc::SA_RESTART;
+        check(libc::sigaction(signal, &action, ptr::null_mut()) == 0, "sigaction");
+    }
+}
+
 pub fn clock_ns(clock: libc::clockid_t) -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is valid for the write.

@@ -3,6 +3,8 @@
 //! With `TRUTH=1` in the environment each function here prints one JSON object on a line of standard output.
 //! Otherwise it does nothing and makes no syscall.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::panic::Location;
 use std::{env, hint, process, ptr};
@@ -25,10 +27,9 @@ pub fn enabled() -> bool {
     env::var_os("TRUTH").is_some_and(|value| value == "1")
 }
 
-/// Prints the object `fields` with `truth` and `pid` added, whatever the environment says.
+/// Prints the object `fields` with its `truth` key added, whatever the environment says.
 pub fn emit(kind: &str, mut fields: Value) {
     fields["truth"] = kind.into();
-    fields["pid"] = process::id().into();
     let line = format!("{fields}\n");
     // One write keeps lines whole, and going round `Stdout` keeps its lock out of the trace.
     // SAFETY: the pointer and the length are those of `line`.
@@ -58,7 +59,7 @@ pub fn thread() {
     // An unusual size: malloc's per-thread cache may hold small blocks that came from the spawner's arena.
     let allocation = hint::black_box(Box::new([0u8; 1500]));
     truth!("thread", {
-        "tid": os::tid(), "name": os::thread_name(),
+        "pid": process::id(), "tid": os::tid(), "name": os::thread_name(),
         "stack_start": stack.start, "stack_end": stack.end,
         "guard_start": guard_start, "guard_end": guard_end,
         "alt_stack_start": alt_stack_start, "alt_stack_end": alt_stack_end,
@@ -71,11 +72,11 @@ pub fn sched() {
     if !enabled() {
         return;
     }
-    let (tid, name) = (os::tid(), os::thread_name());
+    let (pid, tid, name) = (process::id(), os::tid(), os::thread_name());
     let (running_ns, runnable_ns) = os::schedstat().unzip();
     let usage = os::usage(libc::RUSAGE_THREAD);
     truth!("sched", {
-        "tid": tid, "name": name,
+        "pid": pid, "tid": tid, "name": name,
         "voluntary": usage.ru_nvcsw, "involuntary": usage.ru_nivcsw,
         "running_ns": running_ns, "runnable_ns": runnable_ns,
     });
@@ -83,7 +84,7 @@ pub fn sched() {
 
 pub fn memory(memory: &Memory) {
     truth!("memory", {
-        "vm_size": memory.vm_size, "vm_peak": memory.vm_peak, "vm_rss": memory.vm_rss,
+        "pid": process::id(), "vm_size": memory.vm_size, "vm_peak": memory.vm_peak, "vm_rss": memory.vm_rss,
         "mappings": memory.mappings, "threads": memory.threads,
     });
 }
@@ -92,20 +93,25 @@ pub fn memory(memory: &Memory) {
 pub fn faults() {
     if enabled() {
         let usage = os::usage(libc::RUSAGE_SELF);
-        truth!("faults", { "minor": usage.ru_minflt, "major": usage.ru_majflt });
+        truth!("faults", { "pid": process::id(), "minor": usage.ru_minflt, "major": usage.ru_majflt });
     }
 }
 
-/// Announces that the calling thread waits on the **next line** of the caller's source.
+/// Announces that the calling thread waits on the **next line** of the caller's source, once for each
+/// thread and line.
 ///
 /// `object` is the memory that holds the futex word, where the program can know it.
 #[track_caller]
 pub fn lock(name: &str, role: &str, object: Option<Range<usize>>) {
+    thread_local!(static ANNOUNCED: RefCell<BTreeSet<&'static Location<'static>>> = RefCell::default());
     let caller = Location::caller();
+    if !enabled() || !ANNOUNCED.with_borrow_mut(|announced| announced.insert(caller)) {
+        return;
+    }
     let (start, end) = bounds(object);
     truth!("lock", {
         "name": name, "role": role, "start": start, "end": end,
-        "waiter": os::thread_name(), "tid": os::tid(),
+        "pid": process::id(), "tid": os::tid(), "waiter": os::thread_name(),
         "file": caller.file(), "line": caller.line() + 1,
     });
 }

@@ -4,9 +4,8 @@
 //! Only the first spawn maps a stack; the others take it from glibc's cache.
 
 use std::sync::mpsc;
-use std::time::Duration;
 
-use targets::measure::{nanos_each, print_nanos_per_op, timed};
+use targets::measure::{print_nanos_per_op, time_loops};
 use targets::{args::Args, threads, truth};
 
 fn thread_per_item(count: usize) {
@@ -44,16 +43,10 @@ fn main() {
     let count = args.number("COUNT", 5000, 1..=1_000_000_000);
     args.finish();
 
-    let mut total = Duration::ZERO;
-    for &mode in &modes {
-        let run = if mode == "spawn" { thread_per_item } else { channel_round_trips };
-        let ((), elapsed) = timed(|| run(count));
-        total += elapsed;
-        truth!("loop", { "name": mode, "count": count, "elapsed_ns": elapsed.as_nanos() });
-        if modes.len() > 1 {
-            println!("{mode:<7} {count} items, {:.0} ns each", nanos_each(elapsed, count));
-        }
-    }
+    let total = time_loops(&modes, count, |mode| match mode {
+        "spawn" => thread_per_item(count),
+        _ => channel_round_trips(count),
+    });
     truth::sched();
     print_nanos_per_op(total, count * modes.len());
 }
