@@ -23,12 +23,14 @@ fn sum_along(table: &[usize], next: impl Fn(usize) -> usize) -> usize {
 }
 
 fn measure(order: &str, len: usize) {
-    let table: Vec<_> = black_box((0..len).map(|index| successor(index, len)).collect());
+    // Leaked, or malloc could hand the next thread pages that this one has already faulted in.
+    let table: &[usize] =
+        black_box(Vec::from_iter((0..len).map(|index| successor(index, len))).leak());
     let (sum, elapsed) = timed(|| match order {
         "in-order" => table.iter().sum(),
-        "scattered" => sum_along(&table, |index| successor(index, len)),
+        "scattered" => sum_along(table, |index| successor(index, len)),
         // The same order, but the CPU cannot start a read until the one before has finished.
-        _ => sum_along(&table, |index| table[index]),
+        _ => sum_along(table, |index| table[index]),
     });
     assert_eq!(sum, len * (len - 1) / 2);
 
@@ -42,7 +44,7 @@ fn measure(order: &str, len: usize) {
 
 fn main() {
     let mut args = Args::new("locality [MIB]  (rounded up to a power of two)");
-    let len = args.number("MIB", 32, 1..=4096).next_power_of_two() * MIB / size_of::<usize>();
+    let len = args.number("MIB", 32, 1..=1024).next_power_of_two() * MIB / size_of::<usize>();
     args.finish();
 
     for order in ["in-order", "scattered", "chase"] {

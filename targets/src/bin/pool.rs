@@ -31,7 +31,7 @@ fn next_request(waited: &mut Duration) -> Option<usize> {
     *waited += asked.elapsed();
 
     let request = queue.next()?;
-    work::compute(500);
+    work::spin_for(Duration::from_micros(1));
     if request.is_multiple_of(BATCH) {
         thread::sleep(REFILL);
     }
@@ -57,7 +57,7 @@ fn serve() -> [Duration; 2] {
     let [mut for_queue, mut for_cache] = [Duration::ZERO; 2];
     while let Some(request) = next_request(&mut for_queue) {
         look_up(request, &mut for_cache);
-        work::compute(1000);
+        work::spin_for(Duration::from_micros(2));
     }
     truth::sched();
     [for_queue, for_cache]

@@ -46,15 +46,16 @@ fn spin(me: usize, deadline: u64) -> Vec<Range<u64>> {
     static LAST_TO_RUN: AtomicUsize = AtomicUsize::new(usize::MAX);
     let mut turns: Vec<Range<u64>> = Vec::new();
     loop {
-        let now = monotonic_ns();
-        if now >= deadline {
+        // One reading on each side of the test, so that neither can date from the wrong side of a switch.
+        let before = monotonic_ns();
+        let uninterrupted = LAST_TO_RUN.swap(me, Relaxed) == me;
+        let after = monotonic_ns();
+        if after >= deadline {
             return turns;
         }
-        let uninterrupted = LAST_TO_RUN.swap(me, Relaxed) == me;
         match turns.last_mut() {
-            Some(turn) if uninterrupted => turn.end = now,
-            // `now` may date from before the switch.
-            _ => turns.push(monotonic_ns()..monotonic_ns()),
+            Some(turn) if uninterrupted => turn.end = before,
+            _ => turns.push(after..after),
         }
     }
 }
