@@ -17,7 +17,7 @@ const BATCH: usize = 200;
 const REFILL: Duration = Duration::from_micros(50);
 /// The cache misses, and fetches under its lock, once in this many requests.
 const REQUESTS_PER_MISS: usize = 800;
-const FETCH: Duration = Duration::from_millis(25);
+const FETCH: Duration = Duration::from_millis(60);
 
 static QUEUE: Mutex<Range<usize>> = Mutex::new(0..0);
 /// The newest page of requests that has been fetched.
