@@ -9,21 +9,26 @@ use crate::plan::{Shape, Step};
 /// The most bytes in one snippet.
 pub const MAX_SNIPPET: u32 = 8192;
 /// No snippet is begun once this many bytes are captured at one entry or exit.
-pub const MAX_CAPTURE: u32 = 32 * 1024;
+pub const MAX_CAPTURE: u32 = 16 * 1024;
 /// The longest `argv` or `envp` that is followed to its end.
 pub const MAX_POINTERS: u32 = MAX_SNIPPET / 8;
 
 #[repr(C, packed)]
 #[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned)]
 pub struct SnippetHeader {
-    /// An address in the program, or [`descriptor_key`] for the text that names a descriptor.
+    /// An address in the program, a [`descriptor_key`] or an [`inode_key`].
     pub key: u64,
     pub len: u16,
 }
 
-/// A key that no readable address can have.
+/// The key of the text that names a descriptor. No readable address has the top bit.
 pub const fn descriptor_key(fd: i32) -> u64 {
     1 << 63 | fd as u32 as u64
+}
+
+/// The key of a descriptor's inode number, which tells later whether a path is still that file.
+pub const fn inode_key(fd: i32) -> u64 {
+    1 << 62 | descriptor_key(fd)
 }
 
 /// A backend's access to the thread that is making a call.

@@ -1,1 +1,121 @@
-//! Settings.
+//! What the tracer tells the probes.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// The kernel's `PID_MAX_LIMIT`. The probes keep a byte for every possible pid.
+pub const PID_LIMIT: u32 = 4 << 20;
+pub const PIDS_PER_ENTRY: u32 = 4096;
+
+/// The offset of a member that this kernel does not have.
+pub const ABSENT: u32 = u32::MAX;
+
+/// Finds the offset of `struct.member.member`, or with no member the size of the struct.
+pub type Resolver<'a> = &'a mut dyn FnMut(&'static str) -> u32;
+
+macro_rules! layout {
+    ($($field:ident: $path:literal,)*) => {
+        /// Where this kernel keeps what the probes read. Rust emits no CO-RE relocations, so the
+        /// tracer takes these from BTF. A path that ends in `?` may be [`ABSENT`].
+        #[repr(C)]
+        #[derive(Clone, Copy, Debug, Immutable, IntoBytes)]
+        pub struct Layout { $(pub $field: u32,)* }
+
+        impl Layout {
+            pub const UNSET: Self = Self { $($field: ABSENT,)* };
+
+            pub fn resolve(offset_of: Resolver<'_>) -> Self {
+                Self { $($field: offset_of($path),)* }
+            }
+        }
+    };
+}
+
+layout! {
+    task_pid: "task_struct.pid",
+    task_tgid: "task_struct.tgid",
+    task_flags: "task_struct.flags",
+    task_state: "task_struct.__state",
+    task_on_cpu: "task_struct.on_cpu",
+    task_cpu: "task_struct.thread_info.cpu",
+    task_status: "task_struct.thread_info.status",
+    task_stack: "task_struct.stack",
+    task_comm: "task_struct.comm",
+    task_exit_code: "task_struct.exit_code",
+    task_exit_word: "task_struct.clear_child_tid",
+    task_tls: "task_struct.thread.fsbase",
+    task_running: "task_struct.se.sum_exec_runtime",
+    task_runnable: "task_struct.sched_info.run_delay?",
+    task_minor_faults: "task_struct.min_flt",
+    task_major_faults: "task_struct.maj_flt",
+    task_thread_pid: "task_struct.thread_pid",
+    task_leader: "task_struct.group_leader",
+    task_mm: "task_struct.mm",
+    task_files: "task_struct.files",
+    task_cred: "task_struct.cred",
+    pid_level: "pid.level",
+    pid_numbers: "pid.numbers",
+    upid_size: "upid",
+    upid_nr: "upid.nr",
+    upid_ns: "upid.ns",
+    cred_uid: "cred.uid",
+    cred_permitted: "cred.cap_permitted",
+    mm_start_code: "mm_struct.start_code",
+    mm_start_data: "mm_struct.start_data",
+    mm_brk: "mm_struct.brk",
+    mm_vdso: "mm_struct.context.vdso",
+    mm_exe_file: "mm_struct.exe_file",
+    vma_start: "vm_area_struct.vm_start",
+    vma_end: "vm_area_struct.vm_end",
+    vma_flags: "vm_area_struct.vm_flags",
+    vma_ops: "vm_area_struct.vm_ops",
+    vma_file: "vm_area_struct.vm_file",
+    vma_pgoff: "vm_area_struct.vm_pgoff",
+    binprm_interp_flags: "linux_binprm.interp_flags",
+    files_table: "files_struct.fdt",
+    table_len: "fdtable.max_fds",
+    table_files: "fdtable.fd",
+    file_mount: "file.f_path.mnt",
+    file_dentry: "file.f_path.dentry",
+    file_inode: "file.f_inode",
+    inode_number: "inode.i_ino",
+    inode_sb: "inode.i_sb",
+    sb_magic: "super_block.s_magic",
+    dentry_parent: "dentry.d_parent",
+    dentry_name: "dentry.d_name.name",
+    dentry_name_len: "dentry.d_name.len",
+    mount_vfsmount: "mount.mnt",
+    mount_root: "mount.mnt.mnt_root",
+    mount_parent: "mount.mnt_parent",
+    mount_point: "mount.mnt_mountpoint",
+}
+
+/// Settings for one trace.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes)]
+pub struct Control {
+    /// The process that the next run of `adopt` is to mark as traced.
+    pub adopt: u32,
+    pub flags: u32,
+    /// Under [`Control::CONFINED`], the credentials that a process must keep to stay traced.
+    pub uid: u32,
+    pub gid: u32,
+}
+
+impl Control {
+    /// The reader has no privileges: it learns nothing of other tasks or of a setuid program.
+    pub const CONFINED: u32 = 1 << 0;
+    pub const FAULTS: u32 = 1 << 1;
+}
+
+/// What the probes keep for themselves, and the tracer may read.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes)]
+pub struct State {
+    /// Messages that the ring had no room for.
+    pub dropped: u64,
+    /// Those of them that the model cannot do without.
+    pub vital_dropped: u64,
+    /// The tracer's pid namespace, and how deep it is nested.
+    pub namespace: u64,
+    pub level: u64,
+}

@@ -1,1 +1,123 @@
-//! Wire.
+//! The messages in the ring buffer: a [`Header`], the body that its kind names, and for some a tail.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
+
+#[repr(u16)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Immutable, KnownLayout, TryFromBytes)]
+pub enum Kind {
+    Enter,
+    Exit,
+    Getter,
+    Stack,
+    Switch,
+    Wake,
+    Fork,
+    Exec,
+    Area,
+    Rename,
+    End,
+    Released,
+    SignalSent,
+    Signal,
+    Fault,
+    FaultTotals,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Immutable, KnownLayout, TryFromBytes)]
+pub struct Header {
+    /// `CLOCK_MONOTONIC`.
+    pub ts: u64,
+    pub ids: Ids,
+    /// The low bits of the drop counters, which place a loss in the stream.
+    pub dropped: u32,
+    pub vital_dropped: u16,
+    pub kind: Kind,
+}
+
+pub trait Body {
+    const KIND: Kind;
+}
+
+macro_rules! plain {
+    ($($(#[$doc:meta])* $name:ident { $($(#[$note:meta])* $field:ident: $type:ty,)* })*) => {$(
+        $(#[$doc])*
+        #[repr(C)]
+        #[derive(Clone, Copy, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
+        pub struct $name { $($(#[$note])* pub $field: $type,)* }
+    )*};
+}
+
+macro_rules! bodies {
+    ($($(#[$doc:meta])* $name:ident $fields:tt)*) => {$(
+        plain! { $(#[$doc])* $name $fields }
+        impl Body for $name {
+            const KIND: Kind = Kind::$name;
+        }
+    )*};
+}
+
+plain! {
+    /// As the tracer's pid namespace numbers them. Zero for a task that it cannot see.
+    Ids { tid: u32, pid: u32, }
+
+    Number { nr: u32, compat: u32, }
+
+    /// What `adopt` writes for each thread that it finds. It does not pass through the ring.
+    Found {
+        ids: Ids,
+        name: [u8; 16],
+        state: u32,
+        /// The CPU that it is running on, or `u32::MAX`.
+        cpu: u32,
+        /// `nr` is `u32::MAX` outside a call.
+        number: Number,
+        args: [u64; 6],
+        ip: u64,
+        sp: u64,
+        fp: u64,
+        tls: u64,
+        exit_word: u64,
+    }
+}
+
+bodies! {
+    /// The tail is captured memory.
+    Enter { number: Number, args: [u64; 6], sp: u64, }
+    /// The tail is captured memory.
+    Exit { number: Number, ret: i64, }
+    /// A whole call. The header has the time of its exit.
+    Getter { nr: u32, duration: u32, ret: i64, sp: u64, }
+    /// The first `len` bytes of the tail are the stack.
+    Stack { ip: u64, sp: u64, fp: u64, len: u64, }
+
+    /// The header names the task that leaves the CPU.
+    Switch {
+        next: Ids,
+        running: u64,
+        /// `u64::MAX` where the kernel does not count it.
+        runnable: u64,
+        /// Only for a task that is not traced.
+        next_name: [u8; 16],
+        cpu: u16,
+        prev_traced: u8,
+        next_traced: u8,
+        /// Zero for a preemption.
+        prev_state: u32,
+    }
+    Wake { by: u32, cpu: u32, }
+
+    Fork { child: Ids, }
+    /// The tail is the path. `old_tid` is zero where it has no number in our namespace any more.
+    Exec { brk: u64, old_tid: u64, }
+    /// The tail is the path of the file, if there is one.
+    Area { start: u64, end: u64, flags: u64, offset: u64, inode: u64, special: u64, }
+    Rename { name: [u8; 16], }
+    End { status: i64, }
+    Released {}
+
+    SignalSent { info: [u64; 6], by: u32, ignored: u32, }
+    Signal { info: [u64; 6], sp: u64, handler: u64, }
+    Fault { addr: u64, error_code: u64, minor: u64, major: u64, }
+    FaultTotals { minor: u64, major: u64, }
+}

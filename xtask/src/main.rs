@@ -1,1 +1,35 @@
-fn main() {}
+//! `cargo xtask`: the project's build, test and release tasks.
+
+mod cargo;
+mod probes;
+mod run;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about)]
+enum Task {
+    /// Build the tracer and the targets, and trace one of them
+    Run(run::Run),
+    /// Run every test
+    Test {
+        /// Passed on to `cargo test`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<OsString>,
+    },
+    /// Rebuild the probes that the tracer embeds
+    Ebpf(probes::Probes),
+}
+
+fn main() -> Result<ExitCode> {
+    match Task::parse() {
+        Task::Run(task) => return task.run(),
+        Task::Test { args } => cargo::run(cargo::command().args(["test", "--workspace", "--locked"]).args(args))?,
+        Task::Ebpf(task) => task.run()?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

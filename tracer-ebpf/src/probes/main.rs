@@ -1,1 +1,32 @@
+//! The eBPF programs. They copy facts into a ring buffer and leave all meaning to the tracer.
+#![no_std]
+#![no_main]
+#![feature(asm_experimental_arch)]
 
+mod adopt;
+mod capture;
+mod exec;
+mod faults;
+mod kernel;
+mod lifecycle;
+mod notes;
+mod path;
+mod ring;
+mod sched;
+mod scratch;
+mod signals;
+mod stack;
+mod syscalls;
+mod task;
+mod traced;
+mod x86_64;
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses a program that can get here.
+    loop {}
+}

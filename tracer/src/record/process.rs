@@ -21,7 +21,7 @@ pub enum Backing<'a> {
     /// Anonymous memory that was named through `PR_SET_VMA`.
     Named(&'a [u8]),
     File {
-        path: &'a [u8],
+        path: &'a [u8], inode: u64,
         offset: u64,
     },
     Heap,

@@ -1,0 +1,109 @@
+//! Capture from inside the calling thread.
+
+use core::ffi::c_void;
+use core::mem::MaybeUninit;
+
+use aya_ebpf::helpers::generated::{bpf_probe_read_user, bpf_probe_read_user_str};
+use tracer_ebpf::capture::{self, MAX_SNIPPET, SnippetHeader, Tracee, descriptor_key, inode_key};
+use tracer_ebpf::plan::{MAX_STEPS, Step};
+use zerocopy::FromBytes;
+
+use crate::kernel::{self, offset, opaque, read};
+use crate::path;
+use crate::scratch::Scratch;
+use crate::task::Task;
+
+const HEADER: usize = size_of::<SnippetHeader>();
+
+/// Appends to the message in `scratch` what the first `count` of `steps` ask for.
+#[inline(always)]
+pub fn follow(scratch: &mut Scratch, steps: &[Step; MAX_STEPS], count: u8) {
+    scratch.repeat(count.into(), move |scratch, index| {
+        capture::run(scratch, &steps[index as usize % MAX_STEPS]);
+        true
+    });
+}
+
+impl Scratch {
+    /// Completes the snippet whose `len` bytes were written after a header's room at `at`.
+    #[inline(always)]
+    fn commit(&mut self, at: *mut u8, key: u64, len: u64) {
+        // SAFETY: `at` came from `end`, which leaves room. The header is packed, so any address will do.
+        unsafe { at.cast::<SnippetHeader>().write(SnippetHeader { key, len: len as u16 }) };
+        self.grow(HEADER as u64 + len);
+    }
+}
+
+impl Tracee for Scratch {
+    #[inline(always)]
+    fn arg(&self, index: u8) -> u64 {
+        self.args[usize::from(index) % self.args.len()]
+    }
+
+    #[inline(always)]
+    fn peek<T: FromBytes>(&mut self, addr: u64) -> Option<T> {
+        let mut value = MaybeUninit::<T>::uninit();
+        // SAFETY: the helper fills all of `value`, with zeros on a fault, and any bytes are a `T`.
+        unsafe {
+            if bpf_probe_read_user(value.as_mut_ptr().cast(), size_of::<T>() as u32, addr as *const c_void) != 0 {
+                self.read_failed = 1;
+                return None;
+            }
+            Some(value.assume_init())
+        }
+    }
+
+    #[inline(never)]
+    fn copy(&mut self, addr: u64, len: u32) {
+        let len = opaque(len.into());
+        let Some(at) = self.end().filter(|_| len <= MAX_SNIPPET.into()) else { return };
+        // SAFETY: `end` leaves room for a header and the longest snippet.
+        match unsafe { bpf_probe_read_user(at.add(HEADER).cast(), len as u32, addr as *const c_void) } {
+            0 => self.commit(at, addr, len),
+            _ => self.read_failed = 1,
+        }
+    }
+
+    #[inline(never)]
+    fn copy_string(&mut self, addr: u64, limit: u32) {
+        let limit = opaque(limit.into());
+        let Some(at) = self.end().filter(|_| limit <= MAX_SNIPPET.into()) else { return };
+        // The helper always ends with a NUL. One byte more keeps a false one out of a longer string.
+        // SAFETY: `end` leaves room for a header and more than the longest snippet.
+        match unsafe { bpf_probe_read_user_str(at.add(HEADER).cast(), limit as u32 + 1, addr as *const c_void) } {
+            len @ 1.. => self.commit(at, addr, limit.min(len as u64)),
+            _ => self.read_failed = 1,
+        }
+    }
+
+    #[inline(always)]
+    fn name_descriptor(&mut self, fd: i32) {
+        let files: u64 = read(Task::current().0 + offset!(task_files));
+        let table: u64 = read(files + offset!(files_table));
+        if fd as u32 >= read::<u32>(table + offset!(table_len)) {
+            return;
+        }
+        let file: u64 = read(read::<u64>(table + offset!(table_files)) + u64::from(fd as u32) * 8);
+        let Some(at) = self.end().filter(|_| file != 0) else { return };
+        // SAFETY: `end` leaves room for two headers, a word and a path.
+        let path_at = unsafe {
+            at.add(HEADER).cast::<u64>().write_unaligned(path::inode_number(file));
+            at.add(HEADER + 8)
+        };
+        self.commit(at, inode_key(fd), 8);
+        let len = self.walk.name(file, path_at.wrapping_add(HEADER));
+        if len != 0 {
+            self.commit(path_at, descriptor_key(fd), len);
+        }
+    }
+
+    #[inline(always)]
+    fn want_stack(&mut self, bytes: u32) {
+        self.stack_wanted = self.stack_wanted.max(bytes);
+    }
+
+    #[inline(always)]
+    fn repeat(&mut self, times: u32, mut body: impl FnMut(&mut Self, u32) -> bool) {
+        kernel::repeat(times, move |index| body(self, index));
+    }
+}

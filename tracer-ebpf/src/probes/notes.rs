@@ -1,0 +1,40 @@
+//! What a thread's entry probe leaves for its exit probe.
+//!
+//! Threads whose tids collide share a note. Each note names its owner, so the loser finds none.
+
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::Array;
+
+const SLOTS: u32 = 4096;
+
+#[map]
+static NOTES: Array<Note> = Array::with_max_entries(SLOTS, 0);
+
+#[repr(C)]
+pub struct Note {
+    /// The thread that entered a getter at `entered`.
+    pub in_getter: u32,
+    /// The thread whose arguments were not in memory yet when it entered its call.
+    pub must_reread: u32,
+    pub entered: u64,
+    /// The thread that has faulted since its totals were last sent.
+    pub faulted: u32,
+    /// A cache line each, since neighbouring tids run side by side.
+    _padding: [u32; 11],
+}
+
+#[inline(always)]
+pub fn of(tid: u32) -> Option<&'static mut Note> {
+    // SAFETY: map values live as long as the program, and any bytes are a `Note`.
+    NOTES.get_ptr_mut(tid % SLOTS).map(|note| unsafe { &mut *note })
+}
+
+/// Clears `field` if it is `tid`'s, and says whether it was.
+#[inline(always)]
+pub fn take(field: &mut u32, tid: u32) -> bool {
+    let owned = *field == tid;
+    if owned {
+        *field = 0;
+    }
+    owned
+}

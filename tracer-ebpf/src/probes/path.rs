@@ -1,0 +1,124 @@
+//! The name of an open file. `bpf_d_path` is not allowed in a tracepoint, so this walks the dentries.
+
+use core::ffi::c_void;
+
+use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_snprintf};
+
+use crate::kernel::{offset, opaque, read, repeat, volatile};
+
+const PATH_MAX: u64 = 4096;
+const NAME_MAX: u64 = 255;
+const MAX_DEPTH: u32 = 256;
+const MAX_PSEUDO_NAME: u32 = 288;
+
+const PIPEFS_MAGIC: u64 = 0x5049_5045;
+const SOCKFS_MAGIC: u64 = 0x534f_434b;
+const ANON_INODE_FS_MAGIC: u64 = 0x0904_1934;
+const PID_FS_MAGIC: u64 = 0x5049_4446;
+
+/// A path is found leaf first, so it grows towards the front of `text[..PATH_MAX]`.
+#[repr(C)]
+pub struct PathWalk {
+    dentry: u64,
+    mount: u64,
+    start: u64,
+    reached_root: u64,
+    text: [u8; (PATH_MAX + NAME_MAX + 1) as usize],
+}
+
+#[inline(always)]
+pub fn inode_number(file: u64) -> u64 {
+    read(read::<u64>(file + offset!(file_inode)) + offset!(inode_number))
+}
+
+impl PathWalk {
+    /// Writes the name of `file` to `out`, which has room for a path. Returns its length, or zero.
+    #[inline(always)]
+    pub fn name(&mut self, file: u64, out: *mut u8) -> u64 {
+        self.dentry = read(file + offset!(file_dentry));
+        self.mount = read::<u64>(file + offset!(file_mount)) - offset!(mount_vfsmount);
+        if self.dentry == self.parent() && !self.at_mount_root() {
+            return self.pseudo_name(file, out);
+        }
+        (self.start, self.reached_root) = (PATH_MAX, 0);
+        repeat(MAX_DEPTH, |_| self.climb());
+        if volatile(&self.start) == PATH_MAX {
+            self.prepend(0, 0);
+        }
+        let start = opaque(volatile(&self.start)) % PATH_MAX;
+        let len = opaque(PATH_MAX - start) % PATH_MAX;
+        if volatile(&self.reached_root) == 0 {
+            return 0;
+        }
+        // SAFETY: the source is within `text`, and the caller has room for `PATH_MAX` bytes.
+        unsafe { bpf_probe_read_kernel(out.cast(), len as u32, self.text.as_ptr().add(start as usize).cast()) };
+        len
+    }
+
+    #[inline(always)]
+    fn parent(&self) -> u64 {
+        read(self.dentry + offset!(dentry_parent))
+    }
+
+    #[inline(always)]
+    fn at_mount_root(&self) -> bool {
+        self.dentry == read::<u64>(self.mount + offset!(mount_root))
+    }
+
+    #[inline(always)]
+    fn climb(&mut self) -> bool {
+        if self.at_mount_root() {
+            let parent: u64 = read(self.mount + offset!(mount_parent));
+            if parent == self.mount {
+                self.reached_root = 1;
+                return false;
+            }
+            (self.dentry, self.mount) = (read(self.mount + offset!(mount_point)), parent);
+            return true;
+        }
+        let len: u32 = read(self.dentry + offset!(dentry_name_len));
+        let fits = self.prepend(read(self.dentry + offset!(dentry_name)), len.into());
+        self.dentry = self.parent();
+        fits
+    }
+
+    #[inline(always)]
+    fn prepend(&mut self, name: u64, len: u64) -> bool {
+        let len = opaque(len) & NAME_MAX;
+        let start = opaque(volatile(&self.start).wrapping_sub(len + 1));
+        if start >= PATH_MAX {
+            return false;
+        }
+        self.start = start;
+        // SAFETY: `text` has room for a slash and `NAME_MAX` bytes after any `start` below `PATH_MAX`.
+        unsafe {
+            let slash = self.text.as_mut_ptr().add(start as usize);
+            *slash = b'/';
+            bpf_probe_read_kernel(slash.add(1).cast(), len as u32, name as *const c_void);
+        }
+        true
+    }
+
+    /// Pipes, sockets and the like are in no directory. These are the names that `/proc` gives them.
+    #[inline(always)]
+    fn pseudo_name(&self, file: u64, out: *mut u8) -> u64 {
+        static PIPE: [u8; 12] = *b"pipe:[%llu]\0";
+        static SOCKET: [u8; 14] = *b"socket:[%llu]\0";
+        static ANON: [u8; 14] = *b"anon_inode:%s\0";
+        static PIDFD: [u8; 19] = *b"anon_inode:[pidfd]\0";
+        static MEMFD: [u8; 14] = *b"/%s (deleted)\0";
+        let sb: u64 = read(read::<u64>(file + offset!(file_inode)) + offset!(inode_sb));
+        let name: u64 = read(self.dentry + offset!(dentry_name));
+        let (format, value) = match read::<u64>(sb + offset!(sb_magic)) {
+            PIPEFS_MAGIC => (PIPE.as_ptr(), inode_number(file)),
+            SOCKFS_MAGIC => (SOCKET.as_ptr(), inode_number(file)),
+            ANON_INODE_FS_MAGIC => (ANON.as_ptr(), name),
+            PID_FS_MAGIC => (PIDFD.as_ptr(), 0),
+            _ => (MEMFD.as_ptr(), name),
+        };
+        let mut values = [value];
+        // SAFETY: each format takes at most the one value, and `out` has room for more than this.
+        let with_nul = unsafe { bpf_snprintf(out.cast(), MAX_PSEUDO_NAME, format.cast(), values.as_mut_ptr(), 8) };
+        (with_nul - 1).clamp(0, i64::from(MAX_PSEUDO_NAME) - 1) as u64
+    }
+}

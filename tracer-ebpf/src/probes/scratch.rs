@@ -1,0 +1,75 @@
+//! Room to put together a message whose length is not known beforehand.
+
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::PerCpuArray;
+use tracer_ebpf::capture::{MAX_CAPTURE, MAX_SNIPPET};
+use tracer_ebpf::wire::{Body, Ids};
+
+use crate::kernel::{opaque, volatile};
+use crate::path::PathWalk;
+use crate::ring::{self, EVENTS, Message, QUIETLY, Worth};
+
+/// Past the last place where a snippet may begin there is room for two headers and the longest one.
+const CAPACITY: usize = (MAX_CAPTURE + MAX_SNIPPET) as usize + 64;
+
+/// The kernel never runs one program twice at once on a CPU, even where it preempts programs. So
+/// with a scratch space for each program and CPU, no thread's data can land in another's message.
+#[derive(Clone, Copy)]
+pub enum Owner {
+    Enter,
+    Exit,
+    Exec,
+}
+
+#[map]
+static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(Owner::Exec as u32 + 1, 0);
+
+#[repr(C)]
+pub struct Scratch {
+    /// The call's arguments and result. The eighth word lets an index be masked.
+    pub args: [u64; 8],
+    pub stack_wanted: u32,
+    pub read_failed: u32,
+    /// The run of adjacent areas that `exec` is walking.
+    pub run: core::ops::Range<u64>,
+    pub walk: PathWalk,
+    len: u64,
+    bytes: [u8; CAPACITY],
+}
+
+impl Scratch {
+    #[inline(always)]
+    pub fn of(owner: Owner) -> Option<&'static mut Self> {
+        // SAFETY: see `Owner` for why the reference is unique. Any bytes are a `Scratch`.
+        SCRATCH.get_ptr_mut(owner as u32).map(|scratch| unsafe { &mut *scratch })
+    }
+
+    /// Starts a message, whose tail is empty so far.
+    #[inline(always)]
+    pub fn begin<B: Body>(&mut self, ids: Ids, body: B) {
+        let message = Message { header: ring::header(B::KIND, ids, ring::now()), body };
+        // SAFETY: `bytes` follows a `u64`, so it is aligned, and it is larger than any message.
+        unsafe { self.bytes.as_mut_ptr().cast::<Message<B>>().write(message) };
+        self.len = size_of::<Message<B>>() as u64;
+    }
+
+    /// Where the next snippet goes, unless the message is full.
+    #[inline(always)]
+    pub fn end(&mut self) -> Option<*mut u8> {
+        let len = opaque(volatile(&self.len));
+        (len < MAX_CAPTURE.into()).then(|| self.bytes.as_mut_ptr().wrapping_add(len as usize))
+    }
+
+    #[inline(always)]
+    pub fn grow(&mut self, bytes: u64) {
+        self.len = volatile(&self.len) + bytes;
+    }
+
+    #[inline(always)]
+    pub fn send(&self, worth: Worth) {
+        let message = self.bytes.get(..opaque(volatile(&self.len)) as usize);
+        if message.is_none_or(|message| EVENTS.output::<[u8]>(message, QUIETLY).is_err()) {
+            ring::count_drop(worth);
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Copies the top of the user stack, for the tracer to unwind.
+
+use core::ffi::c_void;
+
+use aya_ebpf::helpers::generated::bpf_probe_read_user;
+use tracer_ebpf::wire::{Ids, Kind, Stack};
+
+use crate::kernel::opaque;
+use crate::ring::{self, EVENTS, Message, QUIETLY, Worth};
+use crate::x86_64::Regs;
+
+const PAGE: u64 = 4096;
+pub const DEEPEST: u32 = 16384;
+
+/// The ring reserves only sizes that are known when the program loads.
+#[inline(always)]
+pub fn send(ids: Ids, regs: Regs, wanted: u32) {
+    match wanted {
+        0 => {}
+        1..=768 => send_sized::<768>(ids, regs),
+        769..=2048 => send_sized::<2048>(ids, regs),
+        _ => send_sized::<{ DEEPEST as usize }>(ids, regs),
+    }
+}
+
+#[repr(C)]
+struct Sample<const N: usize> {
+    message: Message<Stack>,
+    bytes: [u8; N],
+}
+
+#[inline(always)]
+fn send_sized<const N: usize>(ids: Ids, regs: Regs) {
+    let Some(mut entry) = EVENTS.reserve::<Sample<N>>(0) else { return ring::count_drop(Worth::Plain) };
+    let sample = entry.as_mut_ptr();
+    let sp = regs.sp();
+    // SAFETY: `sample` points into the reserved entry, and no read is longer than `bytes`.
+    unsafe {
+        let bytes = (&raw mut (*sample).bytes).cast::<c_void>();
+        let mut len = N as u64;
+        // A read is all or nothing, and the stack may end sooner: give up a page at a time.
+        for _ in 0..=N.div_ceil(PAGE as usize) {
+            len = opaque(len);
+            if len > N as u64 || bpf_probe_read_user(bytes, len as u32, sp as *const c_void) == 0 {
+                break;
+            }
+            len = ((sp + len - 1) & !(PAGE - 1)).saturating_sub(sp);
+        }
+        let body = Stack { ip: regs.ip(), sp, fp: regs.fp(), len };
+        (&raw mut (*sample).message).write(Message { header: ring::header(Kind::Stack, ids, ring::now()), body });
+    }
+    entry.submit(QUIETLY);
+}
