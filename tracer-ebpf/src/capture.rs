@@ -33,7 +33,7 @@ pub const fn inode_key(fd: i32) -> u64 {
 
 /// A backend's access to the thread that is making a call.
 pub trait Tracee: Sized {
-    /// Arguments 0 to 5, then [`RETURN_VALUE`](crate::plan::RETURN_VALUE).
+    /// Arguments 0 to 5, then the return value and the stack pointer.
     fn arg(&self, index: u8) -> u64;
     /// Reads a `T` without capturing it.
     fn peek<T: FromBytes>(&mut self, addr: u64) -> Option<T>;
@@ -57,7 +57,12 @@ pub fn run(tracee: &mut impl Tracee, step: &Step) {
     // Counts are ints. A negative one, such as a failed call's result, counts nothing.
     let count = (tracee.arg(step.count_arg) as i32).max(0) as u64;
     match step.shape {
-        Shape::Descriptor => tracee.name_descriptor(addr as i32),
+        Shape::Descriptor => {
+            let stored_at = addr.wrapping_add(limit.into());
+            if let Some(fd) = if size == 0 { Some(addr as i32) } else { tracee.peek(stored_at) } {
+                tracee.name_descriptor(fd);
+            }
+        }
         Shape::Stack => tracee.want_stack(limit),
         _ if addr == 0 => {}
         Shape::Fixed => tracee.copy(addr, size),

@@ -8,6 +8,8 @@ pub const PLANNED_CALLS: u32 = 512;
 pub const MAX_STEPS: usize = 16;
 /// In [`Step::arg`], stands for the call's return value.
 pub const RETURN_VALUE: u8 = 6;
+/// In [`Step::arg`], stands for the stack pointer.
+pub const STACK_POINTER: u8 = 7;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Immutable, IntoBytes)]
@@ -72,7 +74,7 @@ pub enum Shape {
     Iovecs,
     /// A `msghdr` with its name and control data, and its iovecs as for [`Shape::Iovecs`].
     Message,
-    /// What the descriptor in `arg` refers to.
+    /// What a descriptor refers to: the one in `arg`, or with a `size`, the one `limit` bytes into a struct.
     Descriptor,
     /// `limit` bytes of the caller's stack. Of several such steps, the largest counts.
     Stack,

@@ -26,7 +26,7 @@ static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(Owner::Exec
 
 #[repr(C)]
 pub struct Scratch {
-    /// The call's arguments and result. The eighth word lets an index be masked.
+    /// The call's arguments, its result and the stack pointer.
     pub args: [u64; 8],
     pub stack_wanted: u32,
     pub read_failed: u32,

@@ -61,7 +61,7 @@ fn enter(regs: Regs) -> Option<()> {
     }
     let scratch = Scratch::of(Owner::Enter)?;
     scratch.begin(ids, body);
-    set_args(scratch, body.args, 0);
+    set_args(scratch, body.args, 0, body.sp);
     capture::follow(scratch, &plan.entry, plan.entry_steps);
     if volatile(&scratch.read_failed) != 0 {
         note.must_reread = tid;
@@ -98,7 +98,7 @@ fn exit(regs: Regs, ret: i64) -> Option<()> {
     }
     let scratch = Scratch::of(Owner::Exit)?;
     scratch.begin(ids, Exit { number, ret });
-    set_args(scratch, regs.args(number), ret);
+    set_args(scratch, regs.args(number), ret, regs.sp());
     capture::follow(scratch, &plan.exit, plan.exit_steps);
     capture::follow(scratch, &plan.entry, rereads);
     scratch.send(worth(plan));
@@ -106,7 +106,7 @@ fn exit(regs: Regs, ret: i64) -> Option<()> {
 }
 
 #[inline(always)]
-fn set_args(scratch: &mut Scratch, [a, b, c, d, e, f]: [u64; 6], ret: i64) {
-    scratch.args = [a, b, c, d, e, f, ret as u64, 0];
+fn set_args(scratch: &mut Scratch, [a, b, c, d, e, f]: [u64; 6], ret: i64, sp: u64) {
+    scratch.args = [a, b, c, d, e, f, ret as u64, sp];
     (scratch.stack_wanted, scratch.read_failed) = (0, 0);
 }

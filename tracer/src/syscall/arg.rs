@@ -35,8 +35,6 @@ pub enum Flow {
     Out,
     /// The kernel, in cases that the kind's own code tells apart.
     OutAlways,
-    /// Both. The kind's own code turns to the exit.
-    InOut,
 }
 
 /// A [`Step`](tracer_ebpf::plan::Step) before its argument and the user's string limit are known.
@@ -48,6 +46,8 @@ pub struct Need {
     pub count_arg: u8,
     pub size: Amount,
     pub limit: Amount,
+    /// Captured at the entry, although the argument is an output.
+    pub early: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -61,7 +61,7 @@ pub enum Amount {
 
 impl Need {
     pub const fn new(shape: Shape, size: Amount, limit: Amount) -> Self {
-        Self { shape, arg: None, count_arg: 0, size, limit }
+        Self { shape, arg: None, count_arg: 0, size, limit, early: false }
     }
 
     pub const fn fixed(size: u16) -> Self {
@@ -82,8 +82,27 @@ impl Need {
         Self::new(Shape::Array, Amount::Exactly(1), Amount::Exactly(limit)).counted_by(count_arg)
     }
 
+    /// `size` bytes from the pointer that lies `offset` bytes into a struct.
+    pub const fn indirect(offset: u16, size: u16) -> Self {
+        Self::new(Shape::Indirect, Amount::Exactly(size), Amount::Exactly(offset))
+    }
+
+    /// As many bytes as the `socklen_t` that `count_arg` points to says.
+    pub const fn socklen(count_arg: u8, limit: Amount) -> Self {
+        Self::new(Shape::Socklen, Amount::Exactly(0), limit).counted_by(count_arg)
+    }
+
+    /// What the descriptor refers to that is stored `offset` bytes into a struct or an array.
+    pub const fn stored_descriptor(offset: u16) -> Self {
+        Self::new(Shape::Descriptor, Amount::Exactly(4), Amount::Exactly(offset))
+    }
+
     pub const fn counted_by(self, count_arg: u8) -> Self {
         Self { count_arg, ..self }
+    }
+
+    pub const fn early(self) -> Self {
+        Self { early: true, ..self }
     }
 
     pub const fn of_arg(self, arg: u8) -> Self {
@@ -130,6 +149,11 @@ pub const fn out(arg: Arg) -> Arg {
     arg.flow(Flow::Out)
 }
 
+/// The same kind, whose own code tells when the kernel has filled it in.
+pub const fn out_always(arg: Arg) -> Arg {
+    arg.flow(Flow::OutAlways)
+}
+
 /// Makes a closure's last call, which hands back the printer for chaining, its whole body.
 macro_rules! show {
     (|$p:ident, $value:pat_param| $body:expr) => {
@@ -154,6 +178,7 @@ pub const ULONG: Arg = value(show!(|p, v| p.number(v)));
 pub const PTR: Arg = value(show!(|p, v| p.address(v)));
 pub const UID: Arg = value(show!(|p, v| p.id(v as u32)));
 pub const SIGNAL: Arg = value(show!(|p, v| p.signal(v as i32)));
+pub const MODE: Arg = value(show!(|p, v| p.octal(v as u16)));
 pub const FD: Arg = value(show!(|p, v| p.descriptor(v as i32))).needs(&[DESCRIPTOR]);
 pub const DIRFD: Arg = value(show!(|p, v| p.directory(v as i32))).needs(&[DESCRIPTOR]);
 
@@ -168,6 +193,7 @@ pub const DATA_OUT: Arg =
     out(value(show!(|p, v| p.data(v, p.returned()))).needs(&[Need::array(RETURN_VALUE, 1)]));
 
 pub const INT_PTR: Arg = pointer_to(4, show!(|p, s| p.text("[").number(s.i32(0)).text("]")));
+pub const LONG_PTR: Arg = pointer_to(8, show!(|p, s| p.text("[").number(s.i64(0)).text("]")));
 pub const UINT_PTR: Arg = pointer_to(4, show!(|p, s| p.text("[").number(s.u32(0)).text("]")));
 pub const ULONG_PTR: Arg = pointer_to(8, show!(|p, s| p.text("[").number(s.u64(0)).text("]")));
 pub const PTR_PTR: Arg = pointer_to(8, show!(|p, s| p.text("[").address(s.u64(0)).text("]")));

@@ -14,6 +14,8 @@ mod siginfo;
 mod signal;
 mod signature;
 mod table;
+#[cfg(test)]
+mod tests;
 mod x86_64;
 
 pub use decode::{Call, Decoded, Style};

@@ -4,7 +4,7 @@ use linux_raw_sys::general::*;
 use tracer_ebpf::capture::MAX_SNIPPET;
 use tracer_ebpf::plan::{MAX_STEPS, Plan, RETURN_VALUE, Shape, Step};
 
-use super::arg::{Amount, Arg, Flow, Format, Need};
+use super::arg::{Amount, Flow, Format, Need};
 use super::signature::{Form, Signature};
 use super::{Selection, nr, table};
 use crate::record::Sysno;
@@ -40,6 +40,7 @@ struct When {
 
 impl When {
     const ALWAYS: Self = Self { arg: 0, mask: 0, value: 0 };
+    /// Right only for calls whose results fit an int.
     const SUCCEEDED: Self = Self { arg: RETURN_VALUE, mask: 1 << 31, value: 0 };
 
     fn then(self, step: Step) -> Step {
@@ -97,35 +98,32 @@ impl Capture {
     fn add_form(&self, form: &Form, when: When, steps: &mut Steps) {
         let result = form.result.flow(Flow::Out);
         for (index, kind) in (0..).zip(form.args).chain([(RETURN_VALUE, &result)]) {
-            for step in self.steps_for(kind, index) {
-                if matches!(kind.flow, Flow::In | Flow::InOut) {
-                    add(&mut steps.entry, when.then(step));
-                }
-                match kind.flow {
-                    Flow::In => {}
-                    Flow::Out if when.mask == 0 => add(&mut steps.exit, When::SUCCEEDED.then(step)),
-                    _ => add(&mut steps.exit, when.then(step)),
-                }
+            let pointee = match kind.format {
+                Format::Struct(size, _) => Some(Need::fixed(size)),
+                _ => None,
+            };
+            for need in pointee.iter().chain(kind.needs) {
+                let (list, when) = match kind.flow {
+                    _ if need.shape == Shape::Descriptor && !self.descriptors => continue,
+                    _ if need.early => (&mut steps.entry, when),
+                    Flow::In => (&mut steps.entry, when),
+                    Flow::Out if when.mask == 0 => (&mut steps.exit, When::SUCCEEDED),
+                    Flow::Out | Flow::OutAlways => (&mut steps.exit, when),
+                };
+                add(list, when.then(self.step(need, index)));
             }
         }
     }
 
-    fn steps_for(&self, kind: &Arg, index: u8) -> impl Iterator<Item = Step> {
-        let pointee = match kind.format {
-            Format::Struct(size, _) => Some(Need::fixed(size)),
-            _ => None,
-        };
-        let needs = pointee.into_iter().chain(kind.needs.iter().copied());
-        needs.filter(|need| self.descriptors || need.shape != Shape::Descriptor).map(move |need| {
-            Step {
-                shape: need.shape,
-                arg: need.arg.unwrap_or(index),
-                count_arg: need.count_arg,
-                size: self.amount(need.size),
-                limit: self.amount(need.limit),
-                ..Step::default()
-            }
-        })
+    fn step(&self, need: &Need, index: u8) -> Step {
+        Step {
+            shape: need.shape,
+            arg: need.arg.unwrap_or(index),
+            count_arg: need.count_arg,
+            size: self.amount(need.size),
+            limit: self.amount(need.limit),
+            ..Step::default()
+        }
     }
 
     fn amount(&self, amount: Amount) -> u16 {

@@ -60,8 +60,8 @@ pub fn write_siginfo(out: &mut String, info: &SigInfo) {
     };
     match (fields.i32(4), known_errno_name(fields.i32(4))) {
         (0, _) => {}
-        (_, Some(name)) => _ = out.text(", si_errno=").text(name),
-        (errno, None) => _ = out.text(", si_errno=").number(errno as u32),
+        (_, Some(name)) => out.text(", si_errno=").text(name).end(),
+        (errno, None) => out.text(", si_errno=").number(errno as u32).end(),
     }
     if info.code() <= 0 {
         from_program(out, info.code(), fields.skip(16));
@@ -73,13 +73,13 @@ pub fn write_siginfo(out: &mut String, info: &SigInfo) {
 
 fn from_program(out: &mut String, code: i32, fields: Bytes) {
     match code {
-        libc::SI_USER | libc::SI_TKILL => _ = sender(out, fields),
+        libc::SI_USER | libc::SI_TKILL => sender(out, fields).end(),
         libc::SI_TIMER => {
             out.text(", si_timerid=").hex(fields.u32(0));
             payload(out.text(", si_overrun=").number(fields.i32(4)), fields);
         }
         libc::SI_SIGIO => readiness(out, fields),
-        _ if fields.u64(8) == 0 => _ = sender(out, fields),
+        _ if fields.u64(8) == 0 => sender(out, fields).end(),
         _ => payload(sender(out, fields), fields),
     }
 }
@@ -103,7 +103,7 @@ fn from_kernel(out: &mut String, info: &SigInfo, fields: Bytes) {
                     out.text(", si_lower=").address(fields.u64(16));
                     out.text(", si_upper=").address(fields.u64(24));
                 }
-                (SIGSEGV, SEGV_PKUERR) => _ = out.text(", si_pkey=").number(fields.u32(16)),
+                (SIGSEGV, SEGV_PKUERR) => out.text(", si_pkey=").number(fields.u32(16)).end(),
                 (SIGBUS, BUS_MCEERR_AR | BUS_MCEERR_AO) => {
                     out.text(", si_addr_lsb=").hex(fields.at::<i16>(8) as u32);
                 }

@@ -45,6 +45,15 @@ impl<'a> Bytes<'a> {
         self.at(offset)
     }
 
+    /// The positions of the bits that are set.
+    pub fn ones(self) -> impl Iterator<Item = usize> + use<'a> {
+        (0..self.0.len() * 8).filter(move |bit| self.0[bit / 8] >> (bit % 8) & 1 != 0)
+    }
+
+    pub fn is_zero(self) -> bool {
+        self.0.iter().all(|&byte| byte == 0)
+    }
+
     pub fn until_nul(self) -> &'a [u8] {
         self.0.split(|&byte| byte == 0).next().unwrap_or_default()
     }

@@ -52,7 +52,7 @@ impl<'a> Printer<'a> {
     /// Writes `value` as an argument of this kind, after [`Self::next_arg`].
     pub fn write(&mut self, kind: &Arg, value: u64) {
         self.at_exit = false;
-        if matches!(kind.flow, Flow::Out | Flow::OutAlways) {
+        if kind.flow != Flow::In {
             self.turn_to_exit();
         }
         if kind.flow == Flow::Out && !self.succeeded() {
@@ -66,9 +66,9 @@ impl<'a> Printer<'a> {
     pub fn format(&mut self, kind: &Arg, value: u64) -> &mut Self {
         match kind.format {
             Format::Value(write) => write(self, value),
-            Format::Choice(names) => _ = self.choice(names, value as u32),
-            Format::Flags(names) => _ = self.flags(names, value as u32),
-            Format::LongFlags(names) => _ = self.flags(names, value),
+            Format::Choice(names) => self.choice(names, value as u32).end(),
+            Format::Flags(names) => self.flags(names, value as u32).end(),
+            Format::LongFlags(names) => self.flags(names, value).end(),
             Format::Struct(size, write) => {
                 if let Some(bytes) = self.fetch(value, size.into()) {
                     write(self, bytes);
@@ -76,6 +76,27 @@ impl<'a> Printer<'a> {
             }
         }
         self
+    }
+
+    /// Writes an output that only some outcomes of the call fill in.
+    pub fn format_if(&mut self, filled: bool, kind: &Arg, addr: u64) -> &mut Self {
+        if filled { self.format(kind, addr) } else { self.address(addr) }
+    }
+
+    /// ` (...)` after a result.
+    pub fn aside(&mut self, write: impl FnOnce(&mut Self) -> &mut Self) -> &mut Self {
+        write(self.text(" (")).text(")")
+    }
+
+    /// The tail of an extensible struct, past the `known` bytes that we can name, unless it is zero.
+    pub fn unknown_tail(&mut self, separator: &str, whole: Bytes, known: usize) -> &mut Self {
+        let tail = whole.skip(known);
+        if tail.is_zero() {
+            return self;
+        }
+        self.text(separator).text("/* bytes ").number(known).text("..").number(whole.0.len() - 1);
+        let shown = tail.take(self.limit()).0;
+        self.text(" */ ").quoted_hex(shown).text_if(shown.len() < tail.0.len(), "...")
     }
 
     pub fn next_arg(&mut self) -> &mut Self {
@@ -139,6 +160,11 @@ impl<'a> Printer<'a> {
     /// As [`Self::peek`], but as they were at the entry.
     pub fn peek_entry(&self, addr: u64, len: usize) -> Option<Bytes<'a>> {
         self.call.entry.from(addr)?.get(..len).map(Bytes)
+    }
+
+    /// What was captured at the entry of a call that has one input, at an address that we lack.
+    pub fn only_snippet(&self) -> Option<Bytes<'a>> {
+        self.call.entry.snippets().next().map(|(_, bytes)| Bytes(bytes))
     }
 
     /// All that was captured from `addr` on.
@@ -229,11 +255,26 @@ impl<'a> Printer<'a> {
         self
     }
 
-    /// A value by its name, or else in decimal.
-    pub fn name_or_number(&mut self, names: &Names, value: i32) -> &mut Self {
-        match names.get(value as u64) {
-            Some(name) => self.text(name),
-            None => self.number(value),
+    /// `, a=1, b=2` for the unsigned 64-bit fields that `fields` begins with.
+    pub fn counts(&mut self, fields: Bytes, labels: &[&str]) -> &mut Self {
+        for (index, label) in labels.iter().enumerate() {
+            self.text(", ").text(label).text("=").number(fields.u64(index * 8));
         }
+        self
+    }
+
+    /// `0 (SCHED_OTHER)`
+    pub fn named_result(&mut self, names: &Names, value: u64) -> &mut Self {
+        self.number(value);
+        match names.get(value) {
+            Some(name) => self.aside(|p| p.text(name)),
+            None => self,
+        }
+    }
+
+    /// `0x1 (flags FD_CLOEXEC)`
+    pub fn flags_result(&mut self, label: &str, names: &Names, value: u64) -> &mut Self {
+        self.hex(value);
+        if value == 0 { self } else { self.aside(|p| p.text(label).flags(names, value)) }
     }
 }

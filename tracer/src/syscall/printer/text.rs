@@ -14,6 +14,9 @@ pub trait Text: Sized {
         self
     }
 
+    /// Ends a chain where a value is not wanted.
+    fn end(&mut self) {}
+
     fn text_if(&mut self, condition: bool, text: &str) -> &mut Self {
         if condition { self.text(text) } else { self }
     }
@@ -135,13 +138,13 @@ pub trait Text: Sized {
     fn escaped(&mut self, bytes: &[u8], also: &[u8]) -> &mut Self {
         for (index, &byte) in bytes.iter().enumerate() {
             match byte {
-                b'"' => _ = self.text("\\\""),
-                b'\\' => _ = self.text("\\\\"),
-                b'\t' => _ = self.text("\\t"),
-                b'\n' => _ = self.text("\\n"),
-                0x0b => _ = self.text("\\v"),
-                0x0c => _ = self.text("\\f"),
-                b'\r' => _ = self.text("\\r"),
+                b'"' => self.text("\\\"").end(),
+                b'\\' => self.text("\\\\").end(),
+                b'\t' => self.text("\\t").end(),
+                b'\n' => self.text("\\n").end(),
+                0x0b => self.text("\\v").end(),
+                0x0c => self.text("\\f").end(),
+                b'\r' => self.text("\\r").end(),
                 b' '..=b'~' if !also.contains(&byte) => self.buffer().push(byte.into()),
                 _ => {
                     let digit_follows = matches!(bytes.get(index + 1), Some(b'0'..=b'7'));

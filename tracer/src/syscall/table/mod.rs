@@ -1,6 +1,24 @@
 //! Every call, a file to a subject. Each file has its rows first, then the kinds that they use.
 
+mod descriptor;
+mod file;
+mod futex;
+mod identity;
+mod io;
+mod ioctl;
+mod memory;
+mod message;
+mod poll;
+mod prctl;
+mod process;
 mod raw;
+mod sched;
+mod signal;
+mod sockaddr;
+mod socket;
+mod sockopt;
+mod stat;
+mod time;
 
 use std::sync::LazyLock;
 
@@ -9,7 +27,26 @@ use tracer_ebpf::plan::PLANNED_CALLS;
 use super::signature::Signature;
 use crate::record::Sysno;
 
-const SUBJECTS: &[&[Signature]] = &[raw::CALLS];
+const SUBJECTS: &[&[Signature]] = &[
+    descriptor::CALLS,
+    file::CALLS,
+    futex::CALLS,
+    identity::CALLS,
+    io::CALLS,
+    ioctl::CALLS,
+    memory::CALLS,
+    message::CALLS,
+    poll::CALLS,
+    prctl::CALLS,
+    process::CALLS,
+    raw::CALLS,
+    sched::CALLS,
+    signal::CALLS,
+    socket::CALLS,
+    sockopt::CALLS,
+    stat::CALLS,
+    time::CALLS,
+];
 
 pub fn rows() -> impl Iterator<Item = &'static Signature> {
     SUBJECTS.iter().copied().flatten()
@@ -30,7 +67,7 @@ pub fn find(nr: Sysno) -> Option<&'static Signature> {
 
 /// What the files of the table are written with.
 mod prelude {
-    pub(super) use tracer_ebpf::plan::{RETURN_VALUE, Shape};
+    pub(super) use tracer_ebpf::plan::{RETURN_VALUE, STACK_POINTER, Shape};
 
     pub(super) use crate::syscall::arg::*;
     pub(super) use crate::syscall::names::{Names, names};

@@ -1,0 +1,75 @@
+//! Who a process is, and what machine it runs on.
+
+use linux_raw_sys::general::*;
+
+use super::prelude::*;
+
+calls! {
+    getpid();
+    getppid();
+    gettid();
+    getpgrp();
+    getpgid(INT);
+    setpgid(INT, INT);
+    getsid(INT);
+    setsid();
+    getuid();
+    geteuid();
+    getgid();
+    getegid();
+    setuid(UID);
+    setgid(UID);
+    setfsuid(UID);
+    setfsgid(UID);
+    setreuid(UID, UID);
+    setregid(UID, UID);
+    setresuid(UID, UID, UID);
+    setresgid(UID, UID, UID);
+    getresuid(ID_OUT, ID_OUT, ID_OUT);
+    getresgid(ID_OUT, ID_OUT, ID_OUT);
+    getgroups(INT, GROUPS_OUT);
+    setgroups(INT, GROUPS);
+    uname(out(SYSTEM_NAMES));
+    sysinfo(out(SYSTEM_FIGURES));
+    getrandom(RANDOM_BYTES, ULONG, flags(&RANDOM));
+}
+
+const RANDOM: Names = names!("GRND_???": GRND_NONBLOCK GRND_RANDOM GRND_INSECURE);
+
+const ID_OUT: Arg = out(pointer_to(4, show!(|p, s| p.text("[").id(s.u32(0)).text("]"))));
+
+fn groups(p: &mut Printer, addr: u64, count: u64) {
+    match (p.arg(0) as u32, count) {
+        (1..=NGROUPS_MAX, _) | (0, 0) => p.array((addr, count, 4), show!(|p, id| p.id(id.u32(0)))),
+        _ => p.address(addr),
+    };
+}
+
+const GROUPS: Arg =
+    value(|p, addr| groups(p, addr, (p.arg(0) as u32).into())).needs(&[Need::array(0, 4)]);
+const GROUPS_OUT: Arg =
+    out(value(|p, addr| groups(p, addr, p.returned()))).needs(&[Need::array(RETURN_VALUE, 4)]);
+
+const SYSTEM_NAMES: Arg = pointer_to(130, |p, s| {
+    for (label, offset) in [("{sysname=", 0), (", nodename=", 65)] {
+        let name = s.skip(offset).take(65).until_nul();
+        p.text(label).quoted(&name[..name.len().min(64)]).text_if(name.len() > 64, "...");
+    }
+    p.text(", ...}");
+});
+
+const SYSTEM_FIGURES: Arg = pointer_to(112, |p, s| {
+    let [uptime, one, five, fifteen] = s.words();
+    p.text("{uptime=").number(uptime).text(", loads=[");
+    p.join(", ", [one, five, fifteen], show!(|p, load| p.number(load))).text("]");
+    p.counts(
+        s.skip(32),
+        &["totalram", "freeram", "sharedram", "bufferram", "totalswap", "freeswap"],
+    );
+    p.text(", procs=").number(s.u16(80)).counts(s.skip(88), &["totalhigh", "freehigh"]);
+    p.text(", mem_unit=").number(s.u32(104)).text("}");
+});
+
+const RANDOM_BYTES: Arg =
+    out(value(show!(|p, addr| p.data_as(addr, p.returned(), Text::quoted_hex))))
+        .needs(DATA_OUT.needs);

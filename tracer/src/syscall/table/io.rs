@@ -1,0 +1,74 @@
+//! Reading, writing and moving bytes through descriptors.
+
+use linux_raw_sys::general::*;
+
+use super::prelude::*;
+
+calls! {
+    read(FD, DATA_OUT, ULONG) [DESC];
+    write(FD, DATA, ULONG) [DESC];
+    pread64(FD, DATA_OUT, ULONG, LONG) [DESC];
+    pwrite64(FD, DATA, ULONG, LONG) [DESC];
+    readv(FD, BUFFERS_OUT, ULONG) [DESC];
+    writev(FD, BUFFERS, ULONG) [DESC];
+    preadv(FD, BUFFERS_OUT, ULONG, LONG) [DESC];
+    pwritev(FD, BUFFERS, ULONG, LONG) [DESC];
+    preadv2(FD, BUFFERS_OUT, ULONG, LONG, UNUSED, flags(&PER_CALL)) [DESC];
+    pwritev2(FD, BUFFERS, ULONG, LONG, UNUSED, flags(&PER_CALL)) [DESC];
+    lseek(FD, LONG, choice(&WHENCE)) [DESC];
+    sendfile(FD, FD, MOVING_OFFSET, ULONG) -> SENT [DESC NETWORK];
+    copy_file_range(FD, LONG_PTR, FD, LONG_PTR, ULONG, UINT) [DESC];
+    splice(FD, LONG_PTR, FD, LONG_PTR, ULONG, flags(&SPLICE)) [DESC];
+    tee(FD, FD, ULONG, flags(&SPLICE)) [DESC];
+    vmsplice(FD, BUFFERS, ULONG, flags(&SPLICE)) [DESC];
+    fallocate(FD, flags(&ALLOCATE), LONG, LONG) [DESC];
+    fadvise64(FD, LONG, ULONG, choice(&ADVICE)) [DESC];
+    readahead(FD, LONG, ULONG) [DESC];
+    sync();
+    syncfs(FD) [DESC];
+    fsync(FD) [DESC];
+    fdatasync(FD) [DESC];
+    sync_file_range(FD, LONG, LONG, flags(&SYNC_RANGE)) [DESC];
+}
+
+pub const WHENCE: Names = names!("SEEK_???": SEEK_SET SEEK_CUR SEEK_END SEEK_DATA SEEK_HOLE);
+const PER_CALL: Names = names!("RWF_???": RWF_HIPRI RWF_DSYNC RWF_SYNC RWF_NOWAIT RWF_APPEND);
+const SPLICE: Names = names!("SPLICE_F_???": SPLICE_F_MOVE SPLICE_F_NONBLOCK SPLICE_F_MORE
+    SPLICE_F_GIFT);
+const ALLOCATE: Names = names!("FALLOC_FL_???": FALLOC_FL_KEEP_SIZE FALLOC_FL_PUNCH_HOLE
+    FALLOC_FL_NO_HIDE_STALE FALLOC_FL_COLLAPSE_RANGE FALLOC_FL_ZERO_RANGE FALLOC_FL_INSERT_RANGE
+    FALLOC_FL_UNSHARE_RANGE);
+const ADVICE: Names = names!("POSIX_FADV_???": POSIX_FADV_NORMAL POSIX_FADV_RANDOM
+    POSIX_FADV_SEQUENTIAL POSIX_FADV_WILLNEED POSIX_FADV_DONTNEED POSIX_FADV_NOREUSE);
+const SYNC_RANGE: Names = names!("SYNC_FILE_RANGE_???": SYNC_FILE_RANGE_WAIT_BEFORE=1
+    SYNC_FILE_RANGE_WRITE=2 SYNC_FILE_RANGE_WAIT_AFTER=4);
+
+const BUFFERS: Arg = value(|p, addr| buffers(p, addr, p.arg(2), u64::MAX)).needs(&[Need::new(
+    Shape::Iovecs,
+    Amount::PerLimit(1),
+    Amount::PerLimit(1),
+)
+.counted_by(2)]);
+const BUFFERS_OUT: Arg =
+    out(value(|p, addr| buffers(p, addr, p.arg(2), p.returned()))).needs(BUFFERS.needs);
+
+/// An array of iovecs, of which only the first `filled` bytes hold data.
+pub fn buffers(p: &mut Printer, addr: u64, count: u64, mut filled: u64) {
+    p.array((addr, count, 16), |p, iovec| {
+        let [base, len] = iovec.words();
+        p.text("{iov_base=").data(base, len.min(filled)).text(", iov_len=").number(len).text("}");
+        if filled != u64::MAX {
+            filled = filled.saturating_sub(len);
+        }
+    });
+}
+
+/// `[0] => [4096]`
+const MOVING_OFFSET: Arg = value(|p, addr| {
+    p.format(&ULONG_PTR, addr);
+    if p.peek(addr, 8).is_some() && p.turn_to_exit().succeeded() && p.returned() != 0 {
+        p.text(" => ").format(&ULONG_PTR, addr);
+    }
+})
+.needs(&[Need::fixed(8)]);
+const SENT: Arg = ULONG.needs(&[Need::fixed(8).of_arg(2)]);

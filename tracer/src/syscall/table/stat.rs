@@ -1,0 +1,94 @@
+//! The status of files and file systems, cut to the fields that strace shows.
+
+use linux_raw_sys::general::*;
+
+use super::file::{AT, AT_FLAGS};
+use super::prelude::*;
+
+calls! {
+    stat(PATH, STAT) [FILE];
+    lstat(PATH, STAT) [FILE];
+    fstat(FD, STAT) [DESC];
+    newfstatat(DIRFD, PATH, STAT, AT_FLAGS) [DESC FILE];
+    statx(DIRFD, PATH, STATX_FLAGS, flags(&FIELDS), STATX) [DESC FILE];
+    statfs(PATH, STATFS) [FILE];
+    fstatfs(FD, STATFS) [DESC];
+}
+
+const FILE_TYPES: Names = names!("": S_IFREG S_IFSOCK S_IFIFO S_IFLNK S_IFDIR S_IFBLK S_IFCHR);
+const MODE_BITS: Names = names!("": S_ISUID S_ISGID S_ISVTX);
+const SYNC: Names = names!("": AT_STATX_SYNC_AS_STAT AT_STATX_FORCE_SYNC AT_STATX_DONT_SYNC);
+const FIELDS: Names = names!("STATX_???": STATX_ALL STATX_BASIC_STATS STATX_TYPE STATX_MODE
+    STATX_NLINK STATX_UID STATX_GID STATX_ATIME STATX_MTIME STATX_CTIME STATX_INO STATX_SIZE
+    STATX_BLOCKS STATX_BTIME STATX_MNT_ID STATX_DIOALIGN);
+const ATTRIBUTES: Names = names!("STATX_ATTR_???": STATX_ATTR_COMPRESSED STATX_ATTR_IMMUTABLE
+    STATX_ATTR_APPEND STATX_ATTR_NODUMP STATX_ATTR_ENCRYPTED STATX_ATTR_AUTOMOUNT
+    STATX_ATTR_MOUNT_ROOT STATX_ATTR_VERITY STATX_ATTR_DAX);
+const MOUNT_FLAGS: Names = names!("ST_???": ST_VALID=0x20 ST_RDONLY=1 ST_NOSUID=2 ST_NODEV=4
+    ST_NOEXEC=8 ST_SYNCHRONOUS=0x10 ST_MANDLOCK=0x40 ST_NOATIME=0x400 ST_NODIRATIME=0x800
+    ST_RELATIME=0x1000 ST_NOSYMFOLLOW=0x2000);
+const FILE_SYSTEMS: Names = names!("": EXT2_SUPER_MAGIC XFS_SUPER_MAGIC BTRFS_SUPER_MAGIC
+    F2FS_SUPER_MAGIC TMPFS_MAGIC RAMFS_MAGIC HUGETLBFS_MAGIC OVERLAYFS_SUPER_MAGIC SQUASHFS_MAGIC
+    NFS_SUPER_MAGIC FUSE_SUPER_MAGIC V9FS_MAGIC MSDOS_SUPER_MAGIC ISOFS_SUPER_MAGIC PROC_SUPER_MAGIC
+    SYSFS_MAGIC CGROUP_SUPER_MAGIC CGROUP2_SUPER_MAGIC DEVPTS_SUPER_MAGIC DEBUGFS_MAGIC
+    TRACEFS_MAGIC SECURITYFS_MAGIC SELINUX_MAGIC BPF_FS_MAGIC NSFS_MAGIC PIPEFS_MAGIC SOCKFS_MAGIC
+    ANON_INODE_FS_MAGIC);
+
+/// `S_IFREG|S_ISUID|0755`
+pub fn file_mode(p: &mut Printer, mode: u32) {
+    let file_type = FILE_TYPES.get((mode & S_IFMT).into());
+    if file_type.is_none() && mode & S_IFMT != 0 {
+        return p.octal(mode).end();
+    }
+    let set_bits = MODE_BITS.entries.iter().filter(|(bit, _)| u64::from(mode) & bit != 0);
+    for name in file_type.into_iter().chain(set_bits.map(|&(_, name)| name)) {
+        p.text(name).text("|");
+    }
+    p.octal(mode & !(S_IFMT | S_ISUID | S_ISGID | S_ISVTX));
+}
+
+pub fn device(p: &mut Printer, number: u64) {
+    p.text("makedev(").hex(libc::major(number)).text(", ").hex(libc::minor(number)).text(")");
+}
+
+const STAT: Arg = out(pointer_to(56, |p, s| {
+    let mode = s.u32(24);
+    file_mode(p.text("{st_mode="), mode);
+    match mode & S_IFMT {
+        S_IFCHR | S_IFBLK => device(p.text(", st_rdev="), s.u64(40)),
+        _ => p.text(", st_size=").number(s.u64(48)).end(),
+    }
+    p.text(", ...}");
+}));
+
+const STATX_FLAGS: Arg = value(|p, value| {
+    let flags = value as u32;
+    p.flags(&SYNC, flags & AT_STATX_SYNC_TYPE).more_flags(&AT, flags & !AT_STATX_SYNC_TYPE);
+});
+
+const STATX: Arg = out(pointer_to(48, |p, s| {
+    let filled = s.u32(0);
+    p.text("{stx_mask=")
+        .flags(&FIELDS, filled)
+        .text(", stx_attributes=")
+        .flags(&ATTRIBUTES, s.u64(8));
+    if filled & (STATX_TYPE | STATX_MODE) != 0 {
+        file_mode(p.text(", stx_mode="), s.u16(28).into());
+    }
+    if filled & STATX_SIZE != 0 {
+        p.text(", stx_size=").number(s.u64(40));
+    }
+    p.text(", ...}");
+}));
+
+const STATFS: Arg = out(pointer_to(88, |p, s| {
+    const VALID: u64 = 0x20;
+    p.text("{f_type=").choice(&FILE_SYSTEMS, s.u64(0));
+    p.counts(s.skip(8), &["f_bsize", "f_blocks", "f_bfree", "f_bavail", "f_files", "f_ffree"]);
+    p.text(", f_fsid={val=[").hex(s.u32(56)).text(", ").hex(s.u32(60)).text("]}");
+    p.counts(s.skip(64), &["f_namelen", "f_frsize"]);
+    if s.u64(80) & VALID != 0 {
+        p.text(", f_flags=").flags(&MOUNT_FLAGS, s.u64(80));
+    }
+    p.text("}");
+}));
