@@ -4,7 +4,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::plan::{Shape, Step};
+use crate::plan::{RETURN_VALUE, Shape, Step};
 
 /// The most bytes in one snippet.
 pub const MAX_SNIPPET: u32 = 8192;
@@ -54,8 +54,9 @@ pub fn run(tracee: &mut impl Tracee, step: &Step) {
     }
     let addr = tracee.arg(step.arg);
     let (size, limit) = (u32::from(step.size), u32::from(step.limit));
-    // Counts are ints. A negative one, such as a failed call's result, counts nothing.
-    let count = (tracee.arg(step.count_arg) as i32).max(0) as u64;
+    let count = tracee.arg(step.count_arg);
+    let has_failed = step.count_arg == RETURN_VALUE && (count as i64) < 0;
+    let count = if has_failed { 0 } else { count.min(u32::MAX.into()) };
     match step.shape {
         Shape::Descriptor => {
             let stored_at = addr.wrapping_add(limit.into());

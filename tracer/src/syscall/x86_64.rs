@@ -73,6 +73,8 @@ pub mod nr {
     pub const MREMAP: Sysno = Sysno::Native(Native::mremap as u32);
     pub const MUNMAP: Sysno = Sysno::Native(Native::munmap as u32);
     pub const NANOSLEEP: Sysno = Sysno::Native(Native::nanosleep as u32);
+    pub const OPEN: Sysno = Sysno::Native(Native::open as u32);
+    pub const OPENAT: Sysno = Sysno::Native(Native::openat as u32);
     pub const PKEY_MPROTECT: Sysno = Sysno::Native(Native::pkey_mprotect as u32);
     pub const PRCTL: Sysno = Sysno::Native(Native::prctl as u32);
     pub const PRLIMIT64: Sysno = Sysno::Native(Native::prlimit64 as u32);
@@ -81,6 +83,7 @@ pub mod nr {
     pub const RT_SIGACTION: Sysno = Sysno::Native(Native::rt_sigaction as u32);
     pub const RT_SIGPROCMASK: Sysno = Sysno::Native(Native::rt_sigprocmask as u32);
     pub const RT_SIGRETURN: Sysno = Sysno::Native(Native::rt_sigreturn as u32);
+    pub const RT_SIGTIMEDWAIT: Sysno = Sysno::Native(Native::rt_sigtimedwait as u32);
     pub const SCHED_GETAFFINITY: Sysno = Sysno::Native(Native::sched_getaffinity as u32);
     pub const SCHED_SETAFFINITY: Sysno = Sysno::Native(Native::sched_setaffinity as u32);
     pub const SCHED_YIELD: Sysno = Sysno::Native(Native::sched_yield as u32);

@@ -219,6 +219,9 @@ impl<'a> Printer<'a> {
         (addr, count, size): (u64, u64, usize),
         mut element: impl FnMut(&mut Self, Bytes<'a>),
     ) -> &mut Self {
+        if count.checked_mul(size as u64).and_then(|len| addr.checked_add(len)).is_none() {
+            return self.address(addr);
+        }
         let wanted = count.min(self.limit() as u64) as usize;
         let captured = if wanted == 0 { Some(&[][..]) } else { self.peek_rest(addr) };
         let Some(captured) = captured.filter(|_| addr != 0) else { return self.address(addr) };

@@ -129,7 +129,8 @@ const DIRECTORY_OUT: Arg = out(PATH);
 /// The entries are counted only if all of them fit one snippet.
 const ENTRIES: Arg = out(value(|p, addr| {
     p.address(addr);
-    if let Some(entries) = p.peek(addr, p.returned() as usize) {
+    let len = p.returned() as usize;
+    if let Some(entries) = if len == 0 { Some(Bytes(&[])) } else { p.peek(addr, len) } {
         let next = |rest: &Bytes<'_>| usize::from(rest.u16(16)).max(1);
         let all = std::iter::successors(Some(entries), |rest| Some(rest.skip(next(rest))));
         let count = all.take_while(|rest| !rest.0.is_empty()).count();
@@ -140,8 +141,12 @@ const ENTRIES: Arg = out(value(|p, addr| {
 
 /// A value that is text has a NUL at its end, which is left out.
 fn attribute(p: &mut Printer, addr: u64, len: u64) {
-    let ends_in_nul = p.peek(addr, len as usize).is_some_and(|value| value.0.last() == Some(&0));
-    p.data(addr, len - u64::from(ends_in_nul));
+    let shown = p.peek(addr, len.min(p.limit() as u64) as usize);
+    match shown.map(|value| value.0) {
+        _ if len > XATTR_SIZE_MAX.into() => p.address(addr),
+        Some([text @ .., 0]) => p.quoted(text),
+        _ => p.data(addr, len),
+    };
 }
 
 const ATTRIBUTE: Arg = value(|p, addr| attribute(p, addr, p.arg(3))).needs(&[Need::array(3, 1)]);

@@ -49,8 +49,19 @@ const BUFFERS: Arg = value(|p, addr| buffers(p, addr, p.arg(2), u64::MAX)).needs
     Amount::PerLimit(1),
 )
 .counted_by(2)]);
-const BUFFERS_OUT: Arg =
-    out(value(|p, addr| buffers(p, addr, p.arg(2), p.returned()))).needs(BUFFERS.needs);
+const BUFFERS_OUT: Arg = out_always(value(|p, addr| {
+    if p.succeeded() {
+        return buffers(p, addr, p.arg(2), p.returned());
+    }
+    p.array((addr, p.arg(2), 16), |p, iovec| {
+        p.text("{iov_base=")
+            .address(iovec.u64(0))
+            .text(", iov_len=")
+            .number(iovec.u64(8))
+            .text("}");
+    });
+}))
+.needs(BUFFERS.needs);
 
 /// An array of iovecs, of which only the first `filled` bytes hold data.
 pub fn buffers(p: &mut Printer, addr: u64, count: u64, mut filled: u64) {

@@ -108,8 +108,11 @@ const REMAP_TARGET: Arg = value(|p, addr| {
 const BARRIER_CPU: Arg =
     value(|p, cpu| if p.arg(1) & 1 != 0 { p.number(cpu as i32).end() } else { p.omit() });
 
-const RESIDENCY: Arg = out(value(|p, addr| {
+const RESIDENCY: Arg = out_always(value(|p, addr| {
     let pages = p.arg(1).div_ceil(crate::record::PAGE);
+    if pages > 0 && !p.succeeded() {
+        return p.address(addr).end();
+    }
     p.array((addr, pages, 1), show!(|p, page| p.number(page.at::<u8>(0) & 1)));
 }))
 .needs(&[Need::array(1, 1)]);

@@ -5,7 +5,7 @@ use linux_raw_sys::net::*;
 use super::io::buffers;
 use super::prelude::*;
 use super::sockaddr::{LENGTH, address, address_out, change, socket_address};
-use super::sockopt::{LEVELS, credentials};
+use super::sockopt::{IP, LEVELS, credentials};
 
 calls! {
     sendto(FD, DATA, ULONG, flags(&MESSAGE), address::<5>(), INT) [NETWORK];
@@ -65,11 +65,10 @@ fn header(p: &mut Printer, s: Bytes, name_room: i32, filled: u64) {
 
 fn control_messages(p: &mut Printer, addr: u64, len: u64) {
     const HEAD: usize = 16;
-    let captured = p.peek_rest(addr).map(|all| Bytes(all).take(len as usize));
-    let Some(mut rest) = captured.filter(|all| all.0.len() >= HEAD) else {
+    let Some(mut rest) = p.peek(addr, len as usize).filter(|all| all.0.len() >= HEAD) else {
         return p.address(addr).end();
     };
-    let cut = (rest.0.len() as u64) < len;
+
     let messages = std::iter::from_fn(|| {
         let message = Some(rest).filter(|rest| rest.0.len() >= HEAD)?;
         let len = message.u64(0).min(message.0.len() as u64) as usize;
@@ -81,11 +80,12 @@ fn control_messages(p: &mut Printer, addr: u64, len: u64) {
         p.choice(&Names { unknown: "SOL_???", ..LEVELS }, head.u32(8)).text(", cmsg_type=");
         match head.u32(8) {
             SOL_SOCKET => socket_control(p, head.u32(12), data),
+            SOL_IP => p.choice(&IP, head.u32(12)).end(),
             _ => p.hex(head.u32(12)).end(),
         }
         p.text("}");
     });
-    p.text_if(cut, ", ...").text("]");
+    p.text("]");
 }
 
 fn socket_control(p: &mut Printer, kind: u32, data: Bytes) {

@@ -16,7 +16,7 @@ calls! {
     epoll_ctl(FD, choice(&CHANGES), FD, INTEREST) [DESC];
     epoll_wait(FD, READY, INT, INT) [DESC];
     epoll_pwait(FD, READY, INT, INT, sigset::<5>(), ULONG) [DESC];
-    epoll_pwait2(FD, READY, INT, TIMESPEC, sigset::<5>(), ULONG) [DESC];
+    epoll_pwait2(FD, READY, INT, out(TIMESPEC), out(sigset::<5>()), ULONG) [DESC];
 }
 
 const POLL: Names = names!("POLL???": POLLIN POLLPRI POLLOUT POLLERR POLLHUP POLLNVAL POLLRDNORM
@@ -79,13 +79,14 @@ fn time_left(p: &mut Printer, kind: &Arg, timeout: u64) {
     p.text(")");
 }
 
-const LARGEST_SET: u16 = 8192;
+/// Three such sets and a timeout fit one capture.
+const LARGEST_SET: u16 = 4096;
 const SET: Need = Need::new(Shape::Bits, Amount::Exactly(0), Amount::Exactly(LARGEST_SET));
 
 /// The descriptors in a set that are below the call's first argument.
 fn members<'a>(p: &Printer<'a>, addr: u64) -> Option<impl Iterator<Item = usize> + use<'a>> {
     let count = usize::try_from(p.arg(0) as i32).ok().filter(|&count| count > 0)?;
-    let set = p.peek(addr, (count.div_ceil(64) * 8).min(LARGEST_SET.into()))?;
+    let set = p.peek(addr, count.div_ceil(64) * 8)?;
     Some(set.ones().take_while(move |&fd| fd < count))
 }
 

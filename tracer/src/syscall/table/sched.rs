@@ -27,8 +27,8 @@ const TARGETS: Names = names!("PRIO_???": PRIO_PROCESS PRIO_PGRP PRIO_USER);
 
 const POLICY_RESULT: Arg = value(show!(|p, policy| p.named_result(&POLICIES, policy)));
 
-/// Enough for the most CPUs that a kernel can be built for.
-const LARGEST_SET: u16 = 1024;
+/// The size of libc's `cpu_set_t`.
+const LARGEST_SET: u16 = 128;
 
 const CPUS: Arg =
     value(|p, addr| cpus(p, addr, p.arg(1) as u32)).needs(&[Need::sized(1, LARGEST_SET)]);

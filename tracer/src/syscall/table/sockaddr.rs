@@ -75,14 +75,16 @@ pub fn socket_address(p: &mut Printer, addr: u64, len: i32) {
         (AF_INET6, 24..) => {
             p.text(", sin6_port=htons(").number(port);
             p.text("), sin6_flowinfo=htonl(").number(u32::from_be(s.u32(4)));
-            let ip = Ipv6Addr::from(s.at::<[u8; 16]>(8));
-            _ = write!(p.buffer(), "), inet_pton(AF_INET6, \"{ip}\", &sin6_addr)");
+            ipv6(p.text("), "), s.skip(8), "sin6_addr");
             if len > 24 {
                 p.text(", sin6_scope_id=").number(s.u32(24));
             }
         }
         (AF_NETLINK, 12..) => {
             let groups = s.u32(8);
+            if s.u16(2) != 0 {
+                p.text(", nl_pad=").hex(s.u16(2));
+            }
             p.text(", nl_pid=").number(s.i32(4)).text(", nl_groups=");
             if groups == 0 {
                 p.text("00000000")
@@ -97,4 +99,9 @@ pub fn socket_address(p: &mut Printer, addr: u64, len: i32) {
 
 pub fn ipv4(p: &mut Printer, s: Bytes) {
     _ = write!(p.buffer(), "inet_addr(\"{}\")", Ipv4Addr::from(s.at::<[u8; 4]>(0)));
+}
+
+pub fn ipv6(p: &mut Printer, s: Bytes, field: &str) {
+    let ip = Ipv6Addr::from(s.at::<[u8; 16]>(0));
+    _ = write!(p.buffer(), "inet_pton(AF_INET6, \"{ip}\", &{field})");
 }

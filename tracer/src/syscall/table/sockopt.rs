@@ -4,7 +4,7 @@ use linux_raw_sys::net::*;
 
 use super::prctl::FILTER_PROGRAM;
 use super::prelude::*;
-use super::sockaddr::{LENGTH, ipv4, lengths};
+use super::sockaddr::{LENGTH, ipv4, ipv6, lengths};
 use crate::syscall::errno::known_errno_name;
 
 calls! {
@@ -27,14 +27,16 @@ const SOCKET: Names = names!("SO_???": SO_DEBUG SO_REUSEADDR SO_TYPE SO_ERROR SO
     SO_ZEROCOPY SO_TXTIME SO_BINDTOIFINDEX SO_TIMESTAMP_NEW SO_TIMESTAMPNS_NEW SO_TIMESTAMPING_NEW
     SO_RCVTIMEO_NEW SO_SNDTIMEO_NEW SO_DETACH_REUSEPORT_BPF SO_PREFER_BUSY_POLL SO_BUSY_POLL_BUDGET
     SO_NETNS_COOKIE SO_BUF_LOCK SO_RESERVE_MEM SO_TXREHASH SO_RCVMARK SO_PASSPIDFD SO_PEERPIDFD);
-const IP: Names = names!("IP_???": IP_TOS IP_TTL IP_HDRINCL IP_OPTIONS IP_ROUTER_ALERT IP_RECVOPTS
+pub const IP: Names = names!("IP_???": IP_TOS IP_TTL IP_HDRINCL IP_OPTIONS IP_ROUTER_ALERT IP_RECVOPTS
     IP_RETOPTS IP_PKTINFO IP_PKTOPTIONS IP_MTU_DISCOVER IP_RECVERR IP_RECVTTL IP_RECVTOS IP_MTU
     IP_FREEBIND IP_IPSEC_POLICY IP_XFRM_POLICY IP_PASSSEC IP_TRANSPARENT IP_ORIGDSTADDR IP_MINTTL
     IP_NODEFRAG IP_CHECKSUM IP_BIND_ADDRESS_NO_PORT IP_RECVFRAGSIZE IP_RECVERR_RFC4884
     IP_MULTICAST_IF IP_MULTICAST_TTL IP_MULTICAST_LOOP IP_ADD_MEMBERSHIP IP_DROP_MEMBERSHIP
     IP_UNBLOCK_SOURCE IP_BLOCK_SOURCE IP_ADD_SOURCE_MEMBERSHIP IP_DROP_SOURCE_MEMBERSHIP IP_MSFILTER
     IP_MULTICAST_ALL IP_UNICAST_IF);
-const IPV6: Names = names!("IPV6_???": IPV6_ADDRFORM IPV6_CHECKSUM IPV6_NEXTHOP IPV6_FLOWINFO
+const IPV6: Names = names!("IPV6_???": IPV6_ADDRFORM IPV6_2292PKTINFO IPV6_2292HOPOPTS
+    IPV6_2292DSTOPTS IPV6_2292RTHDR IPV6_2292PKTOPTIONS IPV6_2292HOPLIMIT IPV6_CHECKSUM
+    IPV6_NEXTHOP IPV6_FLOWINFO
     IPV6_UNICAST_HOPS IPV6_MULTICAST_IF IPV6_MULTICAST_HOPS IPV6_MULTICAST_LOOP IPV6_ADD_MEMBERSHIP
     IPV6_DROP_MEMBERSHIP IPV6_ROUTER_ALERT IPV6_MTU_DISCOVER IPV6_MTU IPV6_RECVERR IPV6_V6ONLY
     IPV6_JOIN_ANYCAST IPV6_LEAVE_ANYCAST IPV6_MULTICAST_ALL IPV6_HDRINCL IPV6_RECVPKTINFO
@@ -74,7 +76,7 @@ fn is_int(option: u32) -> bool {
 }
 
 /// Enough for any struct that is decoded here, whatever the string limit.
-const STRUCTS: u16 = 16;
+const STRUCTS: u16 = 20;
 
 const SETTING: Arg = value(|p, addr| {
     let len = p.arg(4) as i32;
@@ -85,6 +87,7 @@ const SETTING: Arg = value(|p, addr| {
         }
         (SOL_SOCKET, option) if is_int(option) => (4, INT_PTR),
         (SOL_IP, IP_ADD_MEMBERSHIP | IP_DROP_MEMBERSHIP) => (8, pointer_to(8, membership)),
+        (SOL_IPV6, IPV6_ADD_MEMBERSHIP | IPV6_DROP_MEMBERSHIP) => (20, pointer_to(20, membership6)),
         _ => return untyped(p, addr, len),
     };
     p.format_if(len >= size, &kind, addr);
@@ -95,6 +98,7 @@ const SETTING_OUT: Arg = out(value(|p, addr| {
     let Some((room, len)) = lengths(p, p.arg(4)) else { return p.address(addr).end() };
     let len = room.min(len);
     let kind = match (p.arg(1) as u32, p.arg(2) as u32, len) {
+        (.., ..=0) => PTR,
         (SOL_SOCKET, SO_LINGER, 8..) => pointer_to(8, linger),
         (SOL_SOCKET, SO_PEERCRED, 12..) => pointer_to(12, credentials),
         (SOL_SOCKET, SO_ERROR, 4..) => pointer_to(4, error),
@@ -124,6 +128,11 @@ fn membership(p: &mut Printer, s: Bytes) {
     ipv4(p.text("{imr_multiaddr="), s);
     ipv4(p.text(", imr_interface="), s.skip(4));
     p.text("}");
+}
+
+fn membership6(p: &mut Printer, s: Bytes) {
+    ipv6(p.text("{"), s, "ipv6mr_multiaddr");
+    p.text(", ipv6mr_interface=").number(s.u32(16)).text("}");
 }
 
 fn error(p: &mut Printer, s: Bytes) {
