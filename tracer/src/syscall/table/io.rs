@@ -50,18 +50,17 @@ const BUFFERS: Arg = value(|p, addr| buffers(p, addr, p.arg(2), u64::MAX)).needs
 )
 .counted_by(2)]);
 const BUFFERS_OUT: Arg = out_always(value(|p, addr| {
-    if p.succeeded() {
-        return buffers(p, addr, p.arg(2), p.returned());
-    }
-    p.array((addr, p.arg(2), 16), |p, iovec| {
-        p.text("{iov_base=")
-            .address(iovec.u64(0))
-            .text(", iov_len=")
-            .number(iovec.u64(8))
-            .text("}");
-    });
+    if p.succeeded() { buffers(p, addr, p.arg(2), p.returned()) } else { ranges(p, addr, p.arg(2)) }
 }))
 .needs(BUFFERS.needs);
+
+/// An array of iovecs without their data.
+pub fn ranges(p: &mut Printer, addr: u64, count: u64) {
+    p.array((addr, count, 16), |p, iovec| {
+        let [base, len] = iovec.words();
+        p.text("{iov_base=").address(base).text(", iov_len=").number(len).text("}");
+    });
+}
 
 /// An array of iovecs, of which only the first `filled` bytes hold data.
 pub fn buffers(p: &mut Printer, addr: u64, count: u64, mut filled: u64) {

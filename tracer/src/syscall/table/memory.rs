@@ -15,6 +15,8 @@ calls! {
     remap_file_pages(PTR, ULONG, PROT, ULONG, MAP_FLAGS) [MEMORY];
     brk(PTR) -> HEX [MEMORY];
     madvise(PTR, ULONG, choice(&ADVICE)) [MEMORY];
+    process_madvise(FD, RANGES, ULONG, choice(&ADVICE), HEX32) [DESC];
+    process_mrelease(FD, HEX32) [DESC];
     msync(PTR, ULONG, flags(&SYNC)) [MEMORY];
     mincore(PTR, ULONG, RESIDENCY) [MEMORY];
     mseal(PTR, ULONG, HEX) [MEMORY];
@@ -26,6 +28,7 @@ calls! {
     shmget(IPC_KEY, ULONG, SEGMENT_FLAGS);
     shmat(INT, PTR, flags(&ATTACH)) -> HEX [MEMORY];
     shmdt(PTR) [MEMORY];
+    memfd_secret(flags(&SECRET)) -> FD [DESC];
     memfd_create(STRING, MEMFD_FLAGS) -> FD [DESC];
     membarrier(choice(&BARRIER), flags(&BARRIER_FLAGS), BARRIER_CPU) -> BARRIERS;
     userfaultfd(flags(&USERFAULT)) -> FD [DESC];
@@ -55,6 +58,7 @@ const ATTACH: Names = names!("SHM_???": SHM_RDONLY=0o10000 SHM_RND=0o20000 SHM_R
     SHM_EXEC=0o100000);
 const MEMFD: Names = names!("MFD_???": MFD_CLOEXEC MFD_ALLOW_SEALING MFD_HUGETLB MFD_NOEXEC_SEAL
     MFD_EXEC);
+const SECRET: Names = names!("": O_CLOEXEC);
 const BARRIER: Names = names!("MEMBARRIER_CMD_???": MEMBARRIER_CMD_QUERY=0 MEMBARRIER_CMD_GLOBAL=1
     MEMBARRIER_CMD_GLOBAL_EXPEDITED=2 MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED=4
     MEMBARRIER_CMD_PRIVATE_EXPEDITED=8 MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED=16
@@ -97,6 +101,9 @@ const SEGMENT_FLAGS: Arg = value(|p, value| {
     }
     p.octal(bits & 0o777);
 });
+
+const RANGES: Arg =
+    value(|p, addr| super::io::ranges(p, addr, p.arg(2))).needs(&[Need::array(2, 16)]);
 
 const IPC_KEY: Arg = choice(&names!("": IPC_PRIVATE=0));
 

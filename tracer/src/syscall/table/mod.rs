@@ -8,6 +8,7 @@ mod io;
 mod ioctl;
 mod memory;
 mod message;
+mod numa;
 mod poll;
 mod prctl;
 mod process;
@@ -36,6 +37,7 @@ const SUBJECTS: &[&[Signature]] = &[
     ioctl::CALLS,
     memory::CALLS,
     message::CALLS,
+    numa::CALLS,
     poll::CALLS,
     prctl::CALLS,
     process::CALLS,

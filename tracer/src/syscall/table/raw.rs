@@ -58,9 +58,6 @@ calls! {
     epoll_wait_old(HEX, HEX, HEX, HEX) -> HEX;
     semtimedop(HEX, HEX, HEX, HEX) -> HEX;
     vserver(HEX, HEX, HEX, HEX, HEX) -> HEX;
-    mbind(HEX, HEX, HEX, HEX, HEX, HEX) -> HEX [MEMORY];
-    set_mempolicy(HEX, HEX, HEX) -> HEX [MEMORY];
-    get_mempolicy(HEX, HEX, HEX, HEX, HEX) -> HEX [MEMORY];
     mq_open(HEX, HEX, HEX, HEX) -> HEX [DESC];
     mq_unlink(HEX) -> HEX;
     mq_timedsend(HEX, HEX, HEX, HEX, HEX) -> HEX [DESC];
@@ -73,7 +70,6 @@ calls! {
     keyctl(HEX, HEX, HEX, HEX, HEX) -> HEX;
     ioprio_set(HEX, HEX, HEX) -> HEX;
     ioprio_get(HEX, HEX) -> HEX;
-    migrate_pages(HEX, HEX, HEX, HEX) -> HEX [MEMORY];
     move_pages(HEX, HEX, HEX, HEX, HEX, HEX) -> HEX [MEMORY];
     perf_event_open(HEX, HEX, HEX, HEX, HEX) -> HEX [DESC];
     recvmmsg(HEX, HEX, HEX, HEX, HEX) -> HEX [NETWORK];
@@ -102,15 +98,11 @@ calls! {
     fsconfig(HEX, HEX, HEX, HEX, HEX) -> HEX [DESC FILE];
     fsmount(HEX, HEX, HEX) -> HEX [DESC];
     fspick(HEX, HEX, HEX) -> HEX [DESC FILE];
-    process_madvise(HEX, HEX, HEX, HEX, HEX) -> HEX [DESC];
     mount_setattr(HEX, HEX, HEX, HEX, HEX) -> HEX [DESC FILE];
     quotactl_fd(HEX, HEX, HEX, HEX) -> HEX [DESC];
     landlock_create_ruleset(HEX, HEX, HEX) -> HEX [DESC];
     landlock_add_rule(HEX, HEX, HEX, HEX) -> HEX [DESC];
     landlock_restrict_self(HEX, HEX) -> HEX [DESC];
-    memfd_secret(HEX) -> HEX [DESC];
-    process_mrelease(HEX, HEX) -> HEX [DESC];
-    set_mempolicy_home_node(HEX, HEX, HEX, HEX) -> HEX [MEMORY];
     uretprobe() -> HEX;
     uprobe() -> HEX;
     cachestat(HEX, HEX, HEX, HEX) -> HEX [DESC];

@@ -1,0 +1,46 @@
+//! Which NUMA nodes memory comes from.
+
+use super::prelude::*;
+
+calls! {
+    mbind(PTR, ULONG, POLICY, nodes::<4>(), ULONG, flags(&MOVE)) [MEMORY];
+    set_mempolicy(INT_POLICY, nodes::<2>(), ULONG) [MEMORY];
+    get_mempolicy(POLICY_OUT, out(nodes::<2>()), ULONG, PTR, long_flags(&QUERY)) [MEMORY];
+    set_mempolicy_home_node(PTR, ULONG, ULONG, HEX) [MEMORY];
+    migrate_pages(INT, ULONG, nodes::<1>(), nodes::<1>()) [MEMORY];
+}
+
+const MODES: Names = names!("MPOL_???": MPOL_DEFAULT=0 MPOL_PREFERRED=1 MPOL_BIND=2
+    MPOL_INTERLEAVE=3 MPOL_LOCAL=4 MPOL_PREFERRED_MANY=5 MPOL_WEIGHTED_INTERLEAVE=6);
+const MODE_FLAGS: Names = names!("": MPOL_F_STATIC_NODES=0x8000 MPOL_F_RELATIVE_NODES=0x4000
+    MPOL_F_NUMA_BALANCING=0x2000);
+const MOVE: Names = names!("MPOL_???": MPOL_MF_STRICT=1 MPOL_MF_MOVE=2 MPOL_MF_MOVE_ALL=4);
+const QUERY: Names = names!("MPOL_???": MPOL_F_NODE=1 MPOL_F_ADDR=2 MPOL_F_MEMS_ALLOWED=4);
+
+const POLICY: Arg = value(|p, policy| {
+    let (mode, flags) = (policy & !0xe000, policy & 0xe000);
+    match MODES.get(mode) {
+        Some(name) => p.text(name).more_flags(&MODE_FLAGS, flags),
+        None if flags != 0 => p.flags(&MODE_FLAGS, policy),
+        None => p.unnamed(&MODES, policy),
+    };
+});
+const INT_POLICY: Arg = value(show!(|p, policy| p.format(&POLICY, (policy as u32).into())));
+const POLICY_OUT: Arg =
+    out(pointer_to(4, show!(|p, s| p.text("[").choice(&MODES, s.u32(0)).text("]"))));
+
+/// A set of nodes. Argument `COUNT` is one more than the number of its bits.
+const fn nodes<const COUNT: u8>() -> Arg {
+    value(|p, addr| match p.arg(COUNT.into()).checked_add(62).filter(|&bits| bits != 63) {
+        Some(bits) => p.array((addr, bits / 64, 8), node_word).end(),
+        None => p.address(addr).end(),
+    })
+    .needs(const { &[Need::new(Shape::Bits, Amount::Exactly(0), Amount::PerLimit(8)).counted_by(COUNT)] })
+}
+
+fn node_word(p: &mut Printer, word: Bytes) {
+    match word.u64(0) {
+        0 => p.digits(0, 4, 16),
+        nodes => p.text("0x").digits(nodes, 4, 14),
+    };
+}
