@@ -42,6 +42,8 @@ layout! {
     task_comm: "task_struct.comm",
     task_exit_code: "task_struct.exit_code",
     task_exit_word: "task_struct.clear_child_tid",
+    task_alt_stack: "task_struct.sas_ss_sp",
+    task_alt_stack_size: "task_struct.sas_ss_size",
     task_tls: "task_struct.thread.fsbase",
     task_running: "task_struct.se.sum_exec_runtime",
     task_runnable: "task_struct.sched_info.run_delay?",

@@ -70,6 +70,7 @@ plain! {
         state: u32,
         /// The CPU that it is running on, or `u32::MAX`.
         cpu: u32,
+        exiting: u64,
         /// `nr` is `u32::MAX` outside a call.
         number: Number,
         args: [u64; 6],
@@ -78,6 +79,8 @@ plain! {
         fp: u64,
         tls: u64,
         exit_word: u64,
+        alt_stack: u64,
+        alt_stack_size: u64,
     }
 }
 

@@ -30,6 +30,14 @@ pub fn run(command: &mut Command) -> Result<()> {
 
 /// Builds the tracer and the targets, and returns the folder that holds them.
 pub fn build_release() -> Result<PathBuf> {
-    run(command().args(["build", "--release", "--locked", "--package", "tracer", "--package", "targets"]))?;
+    run(command().args([
+        "build",
+        "--release",
+        "--locked",
+        "--package",
+        "tracer",
+        "--package",
+        "targets",
+    ]))?;
     Ok(target_dir().join("release"))
 }

@@ -28,7 +28,9 @@ enum Task {
 fn main() -> Result<ExitCode> {
     match Task::parse() {
         Task::Run(task) => return task.run(),
-        Task::Test { args } => cargo::run(cargo::command().args(["test", "--workspace", "--locked"]).args(args))?,
+        Task::Test { args } => {
+            cargo::run(cargo::command().args(["test", "--workspace", "--locked"]).args(args))?
+        }
         Task::Ebpf(task) => task.run()?,
     }
     Ok(ExitCode::SUCCESS)

@@ -23,10 +23,16 @@ pub struct Run {
 impl Run {
     pub fn run(self) -> Result<ExitCode> {
         let names = target_names()?;
-        ensure!(names.contains(&self.name), "there is no target `{}`; choose one of: {}", self.name, names.join(", "));
+        ensure!(
+            names.contains(&self.name),
+            "there is no target `{}`; choose one of: {}",
+            self.name,
+            names.join(", ")
+        );
         let built = cargo::build_release()?;
         let mut tracer = Command::new(built.join("tracer"));
-        Err(tracer.arg("--").arg(built.join(&self.name)).args(&self.args).exec()).context("cannot run the tracer")
+        Err(tracer.arg("--").arg(built.join(&self.name)).args(&self.args).exec())
+            .context("cannot run the tracer")
     }
 }
 

@@ -1,4 +1,4 @@
-//! A task iterator that marks one process as traced and describes its threads.
+//! A task iterator that can mark one process as traced, and describes every traced thread.
 //!
 //! The tracer cannot mark a process itself: inside a pid namespace it does not know the global pid.
 
@@ -32,14 +32,22 @@ extern "C" fn adopt(context: *mut c_void) -> u32 {
     }
     learn_namespace(tracer);
     let ids = task.ids();
-    if ids.pid != control().adopt {
+    if ids.pid != 0 && ids.pid == control().adopt {
+        traced::set(task.global_ids().pid, true);
+        debug!(&context, "tracing thread {} of process {}", ids.tid, ids.pid);
+    }
+    if !task.is_traced() {
         return 0;
     }
-    traced::set(task.global_ids().pid, true);
     let found = describe(task);
     // SAFETY: `found` is plain bytes, and the state's first member is the iterator's `seq_file`.
-    unsafe { bpf_seq_write(load::<u64>(context.arg(0), 0) as *mut _, (&raw const found).cast(), size_of::<Found>() as u32) };
-    debug!(&context, "tracing thread {} of process {}", ids.tid, ids.pid);
+    unsafe {
+        bpf_seq_write(
+            load::<u64>(context.arg(0), 0) as *mut _,
+            (&raw const found).cast(),
+            size_of::<Found>() as u32,
+        )
+    };
     0
 }
 
@@ -62,8 +70,8 @@ fn describe(task: Task) -> Found {
     Found {
         ids: task.ids(),
         name: task.name(),
-        // An exiting thread has left its user state behind.
-        state: if task.is_exiting() { u32::MAX } else { read(task.0 + offset!(task_state)) },
+        state: read(task.0 + offset!(task_state)),
+        exiting: task.is_exiting().into(),
         cpu: if read::<u8>(task.0 + offset!(task_on_cpu)) != 0 { task.cpu() } else { u32::MAX },
         number,
         args: regs.args(number),
@@ -72,5 +80,7 @@ fn describe(task: Task) -> Found {
         fp: regs.fp(),
         tls: read(task.0 + offset!(task_tls)),
         exit_word: read(task.0 + offset!(task_exit_word)),
+        alt_stack: read(task.0 + offset!(task_alt_stack)),
+        alt_stack_size: read(task.0 + offset!(task_alt_stack_size)),
     }
 }

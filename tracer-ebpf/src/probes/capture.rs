@@ -45,7 +45,12 @@ impl Tracee for Scratch {
         let mut value = MaybeUninit::<T>::uninit();
         // SAFETY: the helper fills all of `value`, with zeros on a fault, and any bytes are a `T`.
         unsafe {
-            if bpf_probe_read_user(value.as_mut_ptr().cast(), size_of::<T>() as u32, addr as *const c_void) != 0 {
+            if bpf_probe_read_user(
+                value.as_mut_ptr().cast(),
+                size_of::<T>() as u32,
+                addr as *const c_void,
+            ) != 0
+            {
                 self.read_failed = 1;
                 return None;
             }
@@ -58,7 +63,9 @@ impl Tracee for Scratch {
         let len = opaque(len.into());
         let Some(at) = self.end().filter(|_| len <= MAX_SNIPPET.into()) else { return };
         // SAFETY: `end` leaves room for a header and the longest snippet.
-        match unsafe { bpf_probe_read_user(at.add(HEADER).cast(), len as u32, addr as *const c_void) } {
+        match unsafe {
+            bpf_probe_read_user(at.add(HEADER).cast(), len as u32, addr as *const c_void)
+        } {
             0 => self.commit(at, addr, len),
             _ => self.read_failed = 1,
         }
@@ -70,7 +77,9 @@ impl Tracee for Scratch {
         let Some(at) = self.end().filter(|_| limit <= MAX_SNIPPET.into()) else { return };
         // The helper always ends with a NUL. One byte more keeps a false one out of a longer string.
         // SAFETY: `end` leaves room for a header and more than the longest snippet.
-        match unsafe { bpf_probe_read_user_str(at.add(HEADER).cast(), limit as u32 + 1, addr as *const c_void) } {
+        match unsafe {
+            bpf_probe_read_user_str(at.add(HEADER).cast(), limit as u32 + 1, addr as *const c_void)
+        } {
             len @ 1.. => self.commit(at, addr, limit.min(len as u64)),
             _ => self.read_failed = 1,
         }

@@ -84,7 +84,8 @@ type Visitor = extern "C" fn(task: u64, vma: u64, scratch: &mut &mut Scratch) ->
 fn visit(addr: u64, visitor: Visitor, mut scratch: &mut Scratch) -> bool {
     let task = Task::current().0 as *mut _;
     // SAFETY: the kernel calls `visitor` at most once, before it returns, with the pointer to `scratch`.
-    let outcome = unsafe { bpf_find_vma(task, addr, visitor as *mut c_void, (&raw mut scratch).cast(), 0) };
+    let outcome =
+        unsafe { bpf_find_vma(task, addr, visitor as *mut c_void, (&raw mut scratch).cast(), 0) };
     const NO_AREA: i64 = -2;
     if outcome != 0 && outcome != NO_AREA {
         ring::count_drop(Worth::Vital);

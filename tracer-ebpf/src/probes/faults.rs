@@ -13,7 +13,11 @@ use crate::task::Task;
 fn page_fault_user(context: BtfTracePointContext) -> u32 {
     if let Some(task) = Task::current_if_traced() {
         let FaultTotals { minor, major } = task.fault_totals();
-        ring::send(task.ids(), Worth::Plain, Fault { addr: context.arg(0), error_code: context.arg(2), minor, major });
+        ring::send(
+            task.ids(),
+            Worth::Plain,
+            Fault { addr: context.arg(0), error_code: context.arg(2), minor, major },
+        );
         let tid = task.global_ids().tid;
         if let Some(note) = notes::of(tid) {
             note.faulted = tid;

@@ -53,7 +53,11 @@ pub fn read<T: FromBytes>(addr: u64) -> T {
     let mut value = MaybeUninit::<T>::uninit();
     // SAFETY: the helper fills all of `value`, with zeros on a fault, and any bytes are a `T`.
     unsafe {
-        bpf_probe_read_kernel(value.as_mut_ptr().cast(), size_of::<T>() as u32, addr as *const c_void);
+        bpf_probe_read_kernel(
+            value.as_mut_ptr().cast(),
+            size_of::<T>() as u32,
+            addr as *const c_void,
+        );
         value.assume_init()
     }
 }
@@ -82,7 +86,9 @@ pub fn opaque(mut value: u64) -> u64 {
 #[inline(always)]
 pub fn increment(counter: *mut u64) {
     // SAFETY: the verifier checks that `counter` is an aligned word in a map.
-    unsafe { asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) counter, in(reg) 1u64, options(nostack)) };
+    unsafe {
+        asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) counter, in(reg) 1u64, options(nostack))
+    };
 }
 
 /// Calls `body` with 0, 1, 2 ... until it returns false. The verifier walks the body once, not

@@ -32,7 +32,13 @@ fn task_rename(context: BtfTracePointContext) -> u32 {
     if task.is_traced() {
         let mut name = [0; 16];
         // SAFETY: the helper writes at most 16 bytes.
-        unsafe { bpf_probe_read_kernel_str(name.as_mut_ptr().cast(), 16, context.arg::<u64>(1) as *const _) };
+        unsafe {
+            bpf_probe_read_kernel_str(
+                name.as_mut_ptr().cast(),
+                16,
+                context.arg::<u64>(1) as *const _,
+            )
+        };
         ring::send(task.ids(), Worth::Vital, Rename { name });
     }
     0
@@ -47,7 +53,11 @@ fn sched_process_exit(context: BtfTracePointContext) -> u32 {
         if control().flags & Control::FAULTS != 0 {
             ring::send(ids, Worth::Plain, task.fault_totals());
         }
-        ring::send(ids, Worth::Vital, End { status: load::<i32>(task.0, offset!(task_exit_code)).into() });
+        ring::send(
+            ids,
+            Worth::Vital,
+            End { status: load::<i32>(task.0, offset!(task_exit_code)).into() },
+        );
     }
     0
 }

@@ -51,7 +51,13 @@ impl PathWalk {
             return 0;
         }
         // SAFETY: the source is within `text`, and the caller has room for `PATH_MAX` bytes.
-        unsafe { bpf_probe_read_kernel(out.cast(), len as u32, self.text.as_ptr().add(start as usize).cast()) };
+        unsafe {
+            bpf_probe_read_kernel(
+                out.cast(),
+                len as u32,
+                self.text.as_ptr().add(start as usize).cast(),
+            )
+        };
         len
     }
 
@@ -118,7 +124,9 @@ impl PathWalk {
         };
         let mut values = [value];
         // SAFETY: each format takes at most the one value, and `out` has room for more than this.
-        let with_nul = unsafe { bpf_snprintf(out.cast(), MAX_PSEUDO_NAME, format.cast(), values.as_mut_ptr(), 8) };
+        let with_nul = unsafe {
+            bpf_snprintf(out.cast(), MAX_PSEUDO_NAME, format.cast(), values.as_mut_ptr(), 8)
+        };
         (with_nul - 1).clamp(0, i64::from(MAX_PSEUDO_NAME) - 1) as u64
     }
 }

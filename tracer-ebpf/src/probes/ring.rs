@@ -35,7 +35,13 @@ pub fn now() -> u64 {
 
 #[inline(always)]
 pub fn header(kind: Kind, ids: Ids, ts: u64) -> Header {
-    Header { ts, ids, dropped: state!(dropped) as u32, vital_dropped: state!(vital_dropped) as u16, kind }
+    Header {
+        ts,
+        ids,
+        dropped: state!(dropped) as u32,
+        vital_dropped: state!(vital_dropped) as u16,
+        kind,
+    }
 }
 
 #[inline(always)]

@@ -59,6 +59,7 @@ fn woken(context: &BtfTracePointContext) -> u32 {
 /// The traced thread on whose behalf this tracepoint fired, or zero.
 #[inline(always)]
 pub fn cause(context: &BtfTracePointContext) -> u32 {
-    let current = Task::current_if_traced().filter(|&task| x86_64::acts_for(task, context.as_ptr() as u64));
+    let current =
+        Task::current_if_traced().filter(|&task| x86_64::acts_for(task, context.as_ptr() as u64));
     current.map_or(0, |task| task.ids().tid)
 }

@@ -23,7 +23,11 @@ fn signal_generate(context: BtfTracePointContext) -> u32 {
     let task = Task(context.arg(2));
     let result = context.arg::<u64>(4) as u32;
     if task.is_traced() && result != ALREADY_PENDING {
-        let sent = SignalSent { info: info(&context), by: sched::cause(&context), ignored: (result == IGNORED).into() };
+        let sent = SignalSent {
+            info: info(&context),
+            by: sched::cause(&context),
+            ignored: (result == IGNORED).into(),
+        };
         ring::send(task.ids(), Worth::Plain, sent);
     }
     0
@@ -38,7 +42,11 @@ fn signal_deliver(context: BtfTracePointContext) -> u32 {
     if matches!(signo, SIGSEGV | SIGBUS | SIGABRT) {
         stack::send(ids, regs, stack::DEEPEST);
     }
-    ring::send(ids, Worth::Plain, Signal { info: info(&context), sp: regs.sp(), handler: read(context.arg(2)) });
+    ring::send(
+        ids,
+        Worth::Plain,
+        Signal { info: info(&context), sp: regs.sp(), handler: read(context.arg(2)) },
+    );
     0
 }
 

@@ -31,7 +31,9 @@ struct Sample<const N: usize> {
 
 #[inline(always)]
 fn send_sized<const N: usize>(ids: Ids, regs: Regs) {
-    let Some(mut entry) = EVENTS.reserve::<Sample<N>>(0) else { return ring::count_drop(Worth::Plain) };
+    let Some(mut entry) = EVENTS.reserve::<Sample<N>>(0) else {
+        return ring::count_drop(Worth::Plain);
+    };
     let sample = entry.as_mut_ptr();
     let sp = regs.sp();
     // SAFETY: `sample` points into the reserved entry, and no read is longer than `bytes`.
@@ -47,7 +49,8 @@ fn send_sized<const N: usize>(ids: Ids, regs: Regs) {
             len = ((sp + len - 1) & !(PAGE - 1)).saturating_sub(sp);
         }
         let body = Stack { ip: regs.ip(), sp, fp: regs.fp(), len };
-        (&raw mut (*sample).message).write(Message { header: ring::header(Kind::Stack, ids, ring::now()), body });
+        (&raw mut (*sample).message)
+            .write(Message { header: ring::header(Kind::Stack, ids, ring::now()), body });
     }
     entry.submit(QUIETLY);
 }

@@ -83,7 +83,12 @@ fn exit(regs: Regs, ret: i64) -> Option<()> {
         let entered = note.entered;
         if notes::take(&mut note.in_getter, tid) {
             let duration = |now: u64| now.saturating_sub(entered).min(u32::MAX.into()) as u32;
-            ring::send_timed(ids, Worth::Plain, |now| Getter { nr: number.nr, duration: duration(now), ret, sp: regs.sp() });
+            ring::send_timed(ids, Worth::Plain, |now| Getter {
+                nr: number.nr,
+                duration: duration(now),
+                ret,
+                sp: regs.sp(),
+            });
         } else {
             ring::count_drop(Worth::Plain);
         }

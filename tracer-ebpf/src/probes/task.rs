@@ -59,7 +59,10 @@ impl Task {
 
     #[inline(always)]
     pub fn fault_totals(self) -> FaultTotals {
-        FaultTotals { minor: load(self.0, offset!(task_minor_faults)), major: load(self.0, offset!(task_major_faults)) }
+        FaultTotals {
+            minor: load(self.0, offset!(task_minor_faults)),
+            major: load(self.0, offset!(task_major_faults)),
+        }
     }
 
     #[inline(always)]

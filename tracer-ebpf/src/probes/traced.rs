@@ -8,11 +8,14 @@ use aya_ebpf::maps::Array;
 use tracer_ebpf::config::{PID_LIMIT, PIDS_PER_ENTRY};
 
 #[map]
-static TRACED: Array<[u8; PIDS_PER_ENTRY as usize]> = Array::with_max_entries(PID_LIMIT / PIDS_PER_ENTRY, 0);
+static TRACED: Array<[u8; PIDS_PER_ENTRY as usize]> =
+    Array::with_max_entries(PID_LIMIT / PIDS_PER_ENTRY, 0);
 
 #[inline(always)]
 pub fn contains(pid: u32) -> bool {
-    TRACED.get(pid / PIDS_PER_ENTRY).is_some_and(|entry| entry[(pid % PIDS_PER_ENTRY) as usize] != 0)
+    TRACED
+        .get(pid / PIDS_PER_ENTRY)
+        .is_some_and(|entry| entry[(pid % PIDS_PER_ENTRY) as usize] != 0)
 }
 
 #[inline(always)]

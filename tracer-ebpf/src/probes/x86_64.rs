@@ -54,7 +54,10 @@ impl Regs {
     #[inline(always)]
     pub fn number(self, task: Task) -> Number {
         const TS_COMPAT: u32 = 2;
-        Number { nr: self.get(ORIG_AX) as u32, compat: load::<u32>(task.0, offset!(task_status)) & TS_COMPAT }
+        Number {
+            nr: self.get(ORIG_AX) as u32,
+            compat: load::<u32>(task.0, offset!(task_status)) & TS_COMPAT,
+        }
     }
 
     #[inline(always)]

@@ -1,19 +1,13 @@
 //! The pieces of a program's memory that were captured at one entry or exit.
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
-use tracer_ebpf::capture::{SnippetHeader, descriptor_key};
+use tracer_ebpf::capture::{SnippetHeader, descriptor_key, inode_key};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// Snippets in the layout of [`tracer_ebpf::capture`]. A malformed tail reads as not captured.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-pub struct Memory<'a>(pub &'a [u8]);
-
-impl Serialize for Memory<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(self.0)
-    }
-}
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Memory<'a>(#[serde(serialize_with = "super::as_bytes")] pub &'a [u8]);
 
 impl<'a> Memory<'a> {
     pub fn snippets(self) -> impl Iterator<Item = (u64, &'a [u8])> {
@@ -48,7 +42,15 @@ impl<'a> Memory<'a> {
 
     /// What `fd` refers to, as its link in `/proc/PID/fd` would say.
     pub fn descriptor(self, fd: i32) -> Option<&'a [u8]> {
-        self.snippets().find(|&(key, _)| key == descriptor_key(fd)).map(|(_, text)| text)
+        self.keyed(descriptor_key(fd))
+    }
+
+    pub fn inode(self, fd: i32) -> Option<u64> {
+        u64::read_from_bytes(self.keyed(inode_key(fd))?).ok()
+    }
+
+    fn keyed(self, wanted: u64) -> Option<&'a [u8]> {
+        self.snippets().find(|&(key, _)| key == wanted).map(|(_, bytes)| bytes)
     }
 }
 

@@ -8,15 +8,17 @@ mod name;
 mod process;
 mod session;
 mod signal;
+mod sink;
 mod stack;
 
 use serde::{Deserialize, Serialize};
 
 pub use memory::{Memory, MemoryBuf};
 pub use name::Name;
-pub use process::{Area, Backing, FoundState, FoundThread, Limits, Prot, Resident};
+pub use process::{Area, Backing, FoundStack, FoundState, FoundThread, Limits, Prot, Resident};
 pub use session::{Backend, Ending, Session};
 pub use signal::{Disposition, SigInfo};
+pub use sink::{RecordBuf, Sink};
 pub use stack::{Frame, StackSample};
 
 /// Nanoseconds since the trace began, or a span of them.
@@ -26,6 +28,8 @@ pub type Pid = u32;
 pub type Tid = u32;
 
 pub const PAGE: u64 = 4096;
+/// The size and alignment of each heap of a glibc malloc arena.
+pub const MALLOC_HEAP: u64 = 64 << 20;
 
 /// One fact about one thread. Facts about the whole trace have `pid` and `tid` zero.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,11 +93,16 @@ pub enum Fact<'a> {
         status: i32,
     },
 
-    /// A process was looked at as it ran. Its `Mapped` and then its `Found` Records follow.
+    /// A process was looked at as it ran. Its `Mapped`, `Peeked` and `Found` Records follow, in that order.
     Survey {
         brk: Option<u64>,
     },
     Mapped(#[serde(borrow)] Area<'a>),
+    /// The first word of a surveyed block that is aligned like a malloc heap.
+    Peeked {
+        addr: u64,
+        word: u64,
+    },
     Found(Box<FoundThread>),
     /// The process is no longer traced, because it gained privileges.
     Released,
@@ -159,6 +168,26 @@ pub enum Fact<'a> {
     Resident(Box<Resident>),
 }
 
+impl Fact<'_> {
+    /// Whether a user would count it as something that happened: a call counts once.
+    pub fn is_event(&self) -> bool {
+        use Fact::*;
+        matches!(
+            self,
+            Enter { .. }
+                | Fork { .. }
+                | Exec { .. }
+                | Rename(_)
+                | End { .. }
+                | SwitchOut { .. }
+                | SwitchIn { .. }
+                | Wake { .. }
+                | Signal { .. }
+                | Fault { .. }
+        )
+    }
+}
+
 /// A system call's number, and the table that it belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Sysno {
@@ -197,4 +226,9 @@ pub enum Access {
     Read,
     Write,
     Execute,
+}
+
+/// The same encoding as serde gives a slice, but in one copy rather than byte by byte.
+fn as_bytes<S: serde::Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytes)
 }

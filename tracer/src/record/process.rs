@@ -21,7 +21,8 @@ pub enum Backing<'a> {
     /// Anonymous memory that was named through `PR_SET_VMA`.
     Named(&'a [u8]),
     File {
-        path: &'a [u8], inode: u64,
+        path: &'a [u8],
+        inode: u64,
         offset: u64,
     },
     Heap,
@@ -43,6 +44,10 @@ impl Prot {
         Self(bits as u8 & 7)
     }
 
+    pub fn readable(self) -> bool {
+        self != Self::NONE
+    }
+
     pub fn writable(self) -> bool {
         self.0 & 2 != 0
     }
@@ -62,10 +67,20 @@ pub struct FoundThread {
     pub tls: Option<u64>,
     /// The word that the kernel clears and wakes when the thread ends.
     pub exit_word: Option<u64>,
+    pub stack: Option<FoundStack>,
+    pub alt_stack: Option<Range<u64>>,
     /// The call that it is in. A `Stack` Record may come just before, as for `Enter`.
     pub call: Option<(Sysno, [u64; 6])>,
     /// Snippets for that call's arguments.
     pub memory: Vec<u8>,
+}
+
+/// What libc has noted in a thread's descriptor.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FoundStack {
+    /// With the guard and the descriptor.
+    pub block: Range<u64>,
+    pub guard_bytes: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,6 +9,7 @@ pub struct StackSample<'a> {
     /// The frame pointer register, whatever the code uses it for.
     pub fp: u64,
     /// Memory from `sp` up.
+    #[serde(serialize_with = "super::as_bytes")]
     pub bytes: &'a [u8],
 }
 
@@ -17,10 +18,11 @@ pub struct StackSample<'a> {
 pub struct Frame {
     /// The path of the binary or library.
     pub module: Option<String>,
-    /// Into the module's file, or the address itself if there is no module.
+    /// The address as the module's own symbols count it, or the plain address if there is no module.
     pub offset: u64,
     /// Demangled, without a hash.
     pub function: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
+    pub inlined: bool,
 }

@@ -20,8 +20,8 @@ mod x86_64;
 
 pub use decode::{Call, Decoded, Style};
 pub use errno::{Outcome, errno_name, outcome};
-pub use plan::{Capture, MAX_STRING_LIMIT};
+pub use plan::{Capture, MAX_STRING_LIMIT, is_vital};
 pub use selection::Selection;
 pub use siginfo::{signal_code_name, write_siginfo};
 pub use signal::{parse_signal, signal_name};
-pub use x86_64::{name, nr};
+pub use x86_64::{name, nr, page_fault_cause};

@@ -192,7 +192,7 @@ fn add_model_steps(nr: Sysno, entry: &mut Vec<Step>) {
     }
 }
 
-fn is_vital(nr: Sysno) -> bool {
+pub fn is_vital(nr: Sysno) -> bool {
     use nr::*;
     matches!(nr, MMAP | MUNMAP | MPROTECT | PKEY_MPROTECT | MREMAP | MADVISE | BRK | SHMAT | SHMDT)
         || matches!(nr, CLONE | CLONE3 | FORK | VFORK | EXECVE | EXECVEAT | EXIT | EXIT_GROUP)

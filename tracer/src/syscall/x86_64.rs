@@ -6,7 +6,7 @@ use syscalls::x86::Sysno as Compat;
 pub(super) use syscalls::x86_64::Sysno as Native;
 
 use super::names::{Names, names};
-use crate::record::Sysno;
+use crate::record::{Access, Sysno};
 
 /// Which of `clone`'s arguments are the stack, the parent's tid, the child's tid and the TLS.
 pub(super) const CLONE_ORDER: [usize; 4] = [1, 2, 3, 4];
@@ -22,6 +22,21 @@ pub(super) const ARCH: Names = names!("ARCH_???": ARCH_SET_GS=0x1001 ARCH_SET_FS
     ARCH_REQ_XCOMP_GUEST_PERM=0x1025 ARCH_MAP_VDSO_X32=0x2001 ARCH_MAP_VDSO_32=0x2002
     ARCH_MAP_VDSO_64=0x2003 ARCH_SHSTK_ENABLE=0x5001 ARCH_SHSTK_DISABLE=0x5002
     ARCH_SHSTK_LOCK=0x5003 ARCH_SHSTK_UNLOCK=0x5004 ARCH_SHSTK_STATUS=0x5005);
+
+/// From a page fault's error code: whether the page was present, and what was done to it.
+pub fn page_fault_cause(error_code: u64) -> (bool, Access) {
+    let [present, write, execute] = [0, 1, 4].map(|bit| error_code >> bit & 1 == 1);
+    (
+        present,
+        if execute {
+            Access::Execute
+        } else if write {
+            Access::Write
+        } else {
+            Access::Read
+        },
+    )
+}
 
 /// The call's name. A 32-bit call has its i386 name and is marked, as in `getpid@32`.
 pub fn name(nr: Sysno) -> Cow<'static, str> {

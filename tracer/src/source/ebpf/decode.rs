@@ -1,0 +1,207 @@
+//! From the probes' messages to Records.
+
+use anyhow::{Context, Result};
+use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
+use tracer_ebpf::wire::{self, Header, Ids, Kind, Number};
+use zerocopy::{FromBytes, TryFromBytes};
+
+use super::probes::Losses;
+use crate::record::{
+    Area, Backing, Clocks, Disposition, Fact, Memory, Name, Nanos, Prot, Record, SigInfo, Sink,
+    StackSample, SwitchReason, Sysno, Task,
+};
+use crate::source::Clock;
+use crate::syscall::{self, Capture};
+
+pub struct Decoder {
+    clock: Clock,
+    capture: Capture,
+    arg_counts: Vec<u8>,
+    reported: Losses,
+}
+
+pub fn sysno(number: Number) -> Sysno {
+    if number.compat == 0 { Sysno::Native(number.nr) } else { Sysno::Compat(number.nr) }
+}
+
+fn split<B: FromBytes>(bytes: &[u8]) -> Result<(B, &[u8])> {
+    B::read_from_prefix(bytes).ok().context("a message from the probes is too short")
+}
+
+impl Decoder {
+    pub fn new(clock: Clock, capture: &Capture, so_far: Losses) -> Self {
+        let arg_counts =
+            (0..PLANNED_CALLS).map(|nr| capture.plan(Sysno::Native(nr)).arg_count).collect();
+        Self { clock, capture: capture.clone(), arg_counts, reported: so_far }
+    }
+
+    pub fn caught_up(&mut self, ts: Nanos, losses: Losses, sink: &mut dyn Sink) -> Result<()> {
+        self.report_drops(ts, losses.dropped as u32, losses.vital_dropped as u16, sink)?;
+        if losses.missed > self.reported.missed {
+            // Which probe was missed, and for which task, is not known.
+            let count = losses.missed - std::mem::replace(&mut self.reported.missed, losses.missed);
+            sink.record(&Record::global(ts, Fact::Lost { count, vital: true }))?;
+        }
+        sink.record(&Record::global(ts, Fact::Tick))
+    }
+
+    /// The counters are truncated, and one message's may be a little behind the previous one's.
+    #[inline]
+    fn report_drops(
+        &mut self,
+        ts: Nanos,
+        dropped: u32,
+        vital_dropped: u16,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        let count = dropped.wrapping_sub(self.reported.dropped as u32) as i32;
+        if count <= 0 {
+            return Ok(());
+        }
+        // So many drops can take the short counter all the way round.
+        let vital = vital_dropped != self.reported.vital_dropped as u16
+            || (vital_dropped != 0 && count > 0xffff);
+        (self.reported.dropped, self.reported.vital_dropped) =
+            (dropped.into(), vital_dropped.into());
+        sink.record(&Record::global(ts, Fact::Lost { count: count as u64, vital }))
+    }
+
+    pub fn decode(&mut self, message: &[u8], sink: &mut dyn Sink) -> Result<()> {
+        let (header, body) = Header::try_read_from_prefix(message)
+            .ok()
+            .context("the probes sent an unknown message")?;
+        let ts = self.clock.since_start(header.ts);
+        self.report_drops(ts, header.dropped, header.vital_dropped, sink)?;
+        let mut emit =
+            |ts, Ids { pid, tid }, fact: Fact<'_>| sink.record(&Record { ts, pid, tid, fact });
+        let known = |tid| Some(tid).filter(|&tid| tid != 0);
+        let fact = match header.kind {
+            Kind::Enter => {
+                let (wire::Enter { number, mut args, sp }, memory) = split(body)?;
+                let Some(count) = self.arg_count(number) else { return Ok(()) };
+                args.iter_mut().skip(count.into()).for_each(|leftover| *leftover = 0);
+                Fact::Enter { nr: sysno(number), args, sp, memory: Memory(memory) }
+            }
+            Kind::Exit => {
+                let (wire::Exit { number, ret }, memory) = split(body)?;
+                Fact::Exit { nr: sysno(number), ret, memory: Memory(memory) }
+            }
+            Kind::Getter => {
+                let (wire::Getter { nr, duration, ret, sp }, _) = split(body)?;
+                let (nr, memory) = (Sysno::Native(nr), Memory::default());
+                emit(
+                    ts.saturating_sub(duration.into()),
+                    header.ids,
+                    Fact::Enter { nr, args: [0; 6], sp, memory },
+                )?;
+                Fact::Exit { nr, ret, memory }
+            }
+            Kind::Stack => {
+                let (wire::Stack { ip, sp, fp, len }, bytes) = split(body)?;
+                Fact::Stack(StackSample {
+                    ip,
+                    sp,
+                    fp,
+                    bytes: bytes.get(..len as usize).unwrap_or_default(),
+                })
+            }
+            Kind::Switch => {
+                let (switch, _) = split::<wire::Switch>(body)?;
+                if switch.prev_traced != 0 {
+                    emit(ts, header.ids, switch_out(&switch))?;
+                }
+                if switch.next_traced != 0 {
+                    emit(ts, switch.next, Fact::SwitchIn { cpu: switch.cpu })?;
+                }
+                return Ok(());
+            }
+            Kind::Wake => split(body)
+                .map(|(wire::Wake { by, cpu }, _)| Fact::Wake { by: known(by), cpu: cpu as u16 })?,
+            Kind::Fork => {
+                let (wire::Fork { child }, _) = split(body)?;
+                Fact::Fork { child_pid: child.pid, child_tid: child.tid }
+            }
+            Kind::Exec => {
+                let (wire::Exec { brk, old_tid }, path) = split(body)?;
+                Fact::Exec { old_tid: old_tid as u32, path, brk }
+            }
+            Kind::Area => split(body).map(|(found, path)| Fact::Mapped(area(found, path)))?,
+            Kind::Rename => {
+                split(body).map(|(wire::Rename { name }, _)| Fact::Rename(Name::new(&name)))?
+            }
+            Kind::End => {
+                split(body).map(|(wire::End { status }, _)| Fact::End { status: status as i32 })?
+            }
+            Kind::Released => Fact::Released,
+            Kind::SignalSent => {
+                let (wire::SignalSent { info, by, ignored }, _) = split(body)?;
+                Fact::SignalSent { info: SigInfo(info), by: known(by), ignored: ignored != 0 }
+            }
+            Kind::Signal => {
+                let (wire::Signal { info, sp, handler }, _) = split(body)?;
+                Fact::Signal { info: SigInfo(info), sp, disposition: disposition(handler) }
+            }
+            Kind::Fault => {
+                let (wire::Fault { addr, error_code, minor, major }, _) = split(body)?;
+                emit(ts, header.ids, Fact::FaultTotals { minor, major })?;
+                fault(addr, error_code)
+            }
+            Kind::FaultTotals => split(body).map(|(wire::FaultTotals { minor, major }, _)| {
+                Fact::FaultTotals { minor, major }
+            })?,
+        };
+        emit(ts, header.ids, fact)
+    }
+
+    /// `None` for a call that nobody asked for.
+    fn arg_count(&self, number: Number) -> Option<u8> {
+        let planned =
+            self.arg_counts.get(number.nr as usize).filter(|_| number.compat == 0).copied();
+        planned.or_else(|| {
+            Some(self.capture.plan(sysno(number)))
+                .filter(|plan| !plan.has(Plan::SKIP))
+                .map(|plan| plan.arg_count)
+        })
+    }
+}
+
+fn switch_out(switch: &wire::Switch) -> Fact<'static> {
+    const TASK_DEAD: u32 = 0x80;
+    let reason = match switch.prev_state {
+        0 => SwitchReason::Preempted,
+        TASK_DEAD => SwitchReason::Exited,
+        _ => SwitchReason::Blocked,
+    };
+    // Only a preemption makes the next task of interest, and never the idle task, which is number 0.
+    let next = (reason == SwitchReason::Preempted && switch.next.tid != 0).then(|| Task {
+        tid: switch.next.tid,
+        name: (switch.next_traced == 0).then(|| Name::new(&switch.next_name)),
+    });
+    let clocks = (switch.runnable != u64::MAX)
+        .then_some(Clocks { running: switch.running, runnable: switch.runnable });
+    Fact::SwitchOut { cpu: switch.cpu, reason, next, clocks }
+}
+
+fn area(area: wire::Area, path: &[u8]) -> Area<'_> {
+    const VM_GROWSDOWN: u64 = 0x100;
+    let backing = match area {
+        wire::Area { inode, offset, .. } if inode != 0 => Backing::File { path, inode, offset },
+        _ if area.flags & VM_GROWSDOWN != 0 => Backing::Stack,
+        _ if area.special != 0 => Backing::Vdso,
+        _ => Backing::Anon,
+    };
+    Area { range: area.start..area.end, prot: Prot::from_bits(area.flags), backing }
+}
+
+fn disposition(handler: u64) -> Disposition {
+    match handler as usize {
+        libc::SIG_DFL => Disposition::Default,
+        libc::SIG_IGN => Disposition::Ignored,
+        _ => Disposition::Handled,
+    }
+}
+
+fn fault(addr: u64, error_code: u64) -> Fact<'static> {
+    let (present, access) = syscall::page_fault_cause(error_code);
+    Fact::Fault { addr, access: Some(access), present: Some(present), major: None }
+}

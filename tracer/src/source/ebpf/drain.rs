@@ -1,0 +1,191 @@
+//! The thread that empties the ring, surveys after a loss, and notices the end.
+
+use std::collections::BTreeMap;
+use std::sync::mpsc::SyncSender;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tracer_ebpf::wire::Found;
+
+use super::decode::sysno;
+use super::probes::{Losses, Probes};
+use crate::record::{Ending, FoundState, FoundThread, Name, Nanos, Pid, RecordBuf};
+use crate::source::process::Process;
+use crate::source::survey::{Sighting, survey};
+use crate::source::{Request, Subject, TICK};
+
+/// Small enough to stay in the cache between the copy and the decoding.
+const BATCH_BYTES: usize = 256 * 1024;
+const LONGEST_NAP: Duration = Duration::from_millis(10);
+const SHORTEST_NAP: Duration = Duration::from_millis(1);
+const TASK_DEAD: u32 = 0x80;
+
+pub enum Batch {
+    Messages(Vec<u8>),
+    Records(RecordBuf),
+    /// Everything from before `ts` has been sent.
+    CaughtUp {
+        ts: Nanos,
+        losses: Losses,
+    },
+    Ended(Result<Ending>),
+}
+
+/// The queue holds twice what the ring does.
+pub fn queue_length(ring_bytes: usize) -> usize {
+    (2 * ring_bytes / BATCH_BYTES).max(2)
+}
+
+pub struct Drain {
+    probes: Probes,
+    request: Request,
+    batches: SyncSender<Batch>,
+    /// The processes that were asked for and have not exited. Their children may outlive them.
+    roots: Vec<Process>,
+    /// The losses at the last tick, and at the last survey.
+    ticked: Losses,
+    surveyed: Losses,
+}
+
+impl Drain {
+    pub fn begin(mut probes: Probes, request: Request, batches: SyncSender<Batch>) -> Result<Self> {
+        let losses = probes.losses()?;
+        probes.attach()?;
+        let mut roots = Vec::new();
+        for &pid in request.subject.pids() {
+            roots.push(Process::open(pid).with_context(|| format!("cannot watch process {pid}"))?);
+            ensure!(
+                probes.census(Some(pid))?.iter().any(|found| found.ids.pid == pid),
+                "the probes cannot find process {pid}; check that /proc belongs to this pid namespace"
+            );
+        }
+        let mut drain = Self { probes, request, batches, roots, ticked: losses, surveyed: losses };
+        if let Subject::Attached(_) = drain.request.subject {
+            // Every thread that is born from now on is seen, so this second look misses none.
+            drain.survey(0)?;
+        }
+        Ok(drain)
+    }
+
+    pub fn run(mut self) -> Probes {
+        // Where we may, run before the program does: it can fill the ring in a few time slices.
+        // SAFETY: takes no pointers. On Linux it affects this thread alone.
+        unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -10) };
+        let ending = self.watch();
+        self.probes.detach();
+        let ending = ending.and_then(|ending| self.tick().map(|()| ending));
+        // Nobody may be listening any more.
+        let _ = self.batches.send(Batch::Ended(ending));
+        self.probes
+    }
+
+    fn watch(&mut self) -> Result<Ending> {
+        let (mut next_tick, mut nap) = (TICK, SHORTEST_NAP);
+        let mut next_census = 0;
+        while !self.request.stop.is_requested() {
+            match self.roots.last() {
+                Some(root) if root.wait_for_exit(nap) => drop(self.roots.pop()),
+                Some(_) => {}
+                None => std::thread::sleep(nap),
+            }
+            let now = self.request.clock.now();
+            if self.roots.is_empty() && now >= next_census {
+                let threads = self.probes.census(None)?;
+                if threads.iter().all(|found| found.exiting != 0) {
+                    // A thread leaves the kernel's lists a moment before its last switch.
+                    std::thread::sleep(SHORTEST_NAP);
+                    if threads.iter().all(|found| found.state == TASK_DEAD) {
+                        return Ok(Ending::Exited);
+                    }
+                } else {
+                    next_census = now + TICK;
+                }
+            }
+            let is_filling = self.probes.ring.backlog() > self.probes.ring.capacity() / 16;
+            nap = if is_filling { nap / 4 } else { nap + SHORTEST_NAP }
+                .clamp(SHORTEST_NAP, LONGEST_NAP);
+            if now >= next_tick {
+                next_tick = now + TICK;
+                self.tick()?;
+                self.survey_after_loss()?;
+            } else {
+                self.empty_ring()?;
+            }
+        }
+        Ok(Ending::Stopped)
+    }
+
+    /// Sends what the ring holds now. Under a flood there is always more.
+    fn empty_ring(&mut self) -> Result<()> {
+        let mut owed = self.probes.ring.backlog();
+        while owed > 0 {
+            let bytes = self.probes.ring.take(BATCH_BYTES.min(owed));
+            owed = owed.saturating_sub(bytes.len());
+            if bytes.is_empty() {
+                // A probe is still writing, which takes it less time than any sleep would.
+                std::thread::yield_now();
+            } else {
+                self.send(Batch::Messages(bytes))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn tick(&mut self) -> Result<()> {
+        let (ts, losses) = (self.request.clock.now(), self.probes.losses()?);
+        self.empty_ring()?;
+        self.probes.flush_log();
+        self.ticked = losses;
+        self.send(Batch::CaughtUp { ts, losses })
+    }
+
+    /// A survey is of no use while the loss goes on, so wait for a calm moment.
+    fn survey_after_loss(&mut self) -> Result<()> {
+        let vital = |losses: Losses| losses.vital_dropped + losses.missed;
+        if vital(self.ticked) != vital(self.surveyed) && self.probes.losses()? == self.ticked {
+            self.surveyed = self.ticked;
+            self.survey(self.request.clock.now())?;
+        }
+        Ok(())
+    }
+
+    fn survey(&mut self, ts: Nanos) -> Result<()> {
+        let mut processes: BTreeMap<Pid, Vec<Sighting>> = BTreeMap::new();
+        for found in self.probes.census(None)?.iter().filter(|found| found.exiting == 0) {
+            processes.entry(found.ids.pid).or_default().push(sighting(found));
+        }
+        let mut records = RecordBuf::default();
+        for (pid, sightings) in processes {
+            survey(ts, pid, sightings, &self.request.capture, &mut records);
+        }
+        self.send(Batch::Records(records))
+    }
+
+    fn send(&self, batch: Batch) -> Result<()> {
+        self.batches.send(batch).ok().context("the trace has no reader")
+    }
+}
+
+fn sighting(found: &Found) -> Sighting {
+    let state = match (u16::try_from(found.cpu), found.state) {
+        (Ok(cpu), _) => FoundState::Running { cpu },
+        (_, 0) => FoundState::Runnable,
+        _ => FoundState::Blocked,
+    };
+    // The registers of a thread that is not asleep are those of some earlier call.
+    let is_in_call = state == FoundState::Blocked && found.number.nr != u32::MAX;
+    let known = |addr| Some(addr).filter(|&addr| addr != 0);
+    let thread = FoundThread {
+        name: Name::new(&found.name),
+        state,
+        sp: known(found.sp),
+        tls: known(found.tls),
+        exit_word: known(found.exit_word),
+        stack: None,
+        alt_stack: known(found.alt_stack_size)
+            .map(|size| found.alt_stack..found.alt_stack.saturating_add(size)),
+        call: is_in_call.then(|| (sysno(found.number), found.args)),
+        memory: Vec::new(),
+    };
+    Sighting { tid: found.ids.tid, thread, ip: found.ip, fp: found.fp }
+}

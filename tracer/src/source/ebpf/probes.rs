@@ -1,0 +1,250 @@
+//! The probes in the kernel: loading them, setting them up for a trace, and asking them things.
+
+use std::io::Read;
+use std::os::fd::{AsFd, AsRawFd};
+
+use anyhow::{Context, Result, bail};
+use aya::maps::{Array, Map, MapData};
+use aya::programs::tp_btf::BtfTracePointLink;
+use aya::programs::{BtfTracePoint, Iter, ProgramError};
+use aya::{Btf, EbpfLoader, Endianness, Pod, VerifierLogLevel};
+use aya_log::EbpfLogger;
+use aya_obj::generated::{bpf_attr, bpf_cmd, bpf_prog_info};
+use tracer_ebpf::config::{Control, PID_LIMIT, PIDS_PER_ENTRY, State};
+use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
+use tracer_ebpf::wire::Found;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::ring::Ring;
+use super::{btf, support};
+use crate::record::{Pid, Sysno};
+use crate::syscall::Capture;
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.o");
+
+/// Each program is named after its tracepoint. Forks come first, so that no child is missed.
+const TRACEPOINTS: [&str; 11] = [
+    "sched_process_fork",
+    "sched_process_exec",
+    "sched_process_exit",
+    "task_rename",
+    "sched_switch",
+    "sched_waking",
+    "sched_wakeup_new",
+    "signal_generate",
+    "signal_deliver",
+    "sys_exit",
+    "sys_enter",
+];
+const FAULTS: &str = "page_fault_user";
+
+/// The credentials of a reader without privileges. See [`Control::CONFINED`].
+#[derive(Clone, Copy, Debug)]
+pub struct Confinement {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+/// Totals since the probes were loaded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Losses {
+    pub dropped: u64,
+    pub vital_dropped: u64,
+    /// Times that the kernel did not run a probe because it was already running on that CPU.
+    pub missed: u64,
+}
+
+pub struct Probes {
+    links: Vec<BtfTracePointLink>,
+    pub(super) ring: Ring,
+    ebpf: aya::Ebpf,
+    logger: Option<EbpfLogger<&'static dyn log::Log>>,
+    control: Control,
+    sees_faults: bool,
+}
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Value<T>(T);
+
+// SAFETY: `IntoBytes` rules out padding, and only `State`, for which any bytes will do, is read back.
+unsafe impl<T: Copy + IntoBytes + Immutable + 'static> Pod for Value<T> {}
+
+impl Probes {
+    /// Loads the programs without attaching them. `ring_bytes` is a power of two.
+    pub fn load(ring_bytes: u32, faults: bool) -> Result<Self> {
+        support::check()?;
+        let (loader, kernel) = std::thread::scope(|scope| {
+            // aya parses the kernel's BTF here whether it is wanted or not, so do ours meanwhile.
+            let kernel = scope.spawn(read_kernel_btf);
+            (EbpfLoader::new(), kernel.join())
+        });
+        let (mut loader, Ok(kernel)) = (loader, kernel) else {
+            bail!("cannot read the kernel's BTF")
+        };
+        let (btf, layout) = kernel?;
+        let verbose = log::log_enabled!(log::Level::Debug);
+        let log_level = if verbose { aya_log::Level::Debug } else { aya_log::Level::Error } as u8;
+        let mut ebpf = loader
+            .btf(None)
+            .verifier_log_level(VerifierLogLevel::DEBUG)
+            .override_global("LAYOUT", layout.as_bytes(), true)
+            .override_global(aya_log::LEVEL, &log_level, false)
+            .map_max_entries("EVENTS", ring_bytes)
+            .load(OBJECT)
+            .context(
+                "cannot load the probes; try a smaller --buffer-size, or see `tracer doctor`",
+            )?;
+        drop(loader);
+        for name in TRACEPOINTS.into_iter().chain(faults.then_some(FAULTS)) {
+            program::<BtfTracePoint>(&mut ebpf, name)?
+                .load(name, &btf)
+                .with_context(|| refused(name))?;
+        }
+        program::<Iter>(&mut ebpf, "adopt")?
+            .load("task", &btf)
+            .with_context(|| refused("adopt"))?;
+        let Some(Map::RingBuf(events)) = ebpf.map("EVENTS") else {
+            bail!("the probes have no ring buffer")
+        };
+        let ring = Ring::map(events.fd().as_fd(), ring_bytes as usize)?;
+        let logger = EbpfLogger::init(&mut ebpf).ok();
+        Ok(Self {
+            links: Vec::new(),
+            ring,
+            ebpf,
+            logger,
+            control: Control::default(),
+            sees_faults: false,
+        })
+    }
+
+    pub(super) fn configure(
+        &mut self,
+        capture: &Capture,
+        faults: bool,
+        confinement: Option<Confinement>,
+    ) -> Result<()> {
+        let mut plans = self.array::<Plan>("PLANS")?;
+        for nr in 0..PLANNED_CALLS {
+            plans.set(nr, Value(capture.plan(Sysno::Native(nr))), 0)?;
+        }
+        // Calls that share the last plan may be selected one by one, so the decoder drops the rest.
+        plans.set(PLANNED_CALLS, Value(Plan::default()), 0)?;
+        let Confinement { uid, gid } = confinement.unwrap_or(Confinement { uid: 0, gid: 0 });
+        let flags =
+            confinement.map_or(0, |_| Control::CONFINED) | if faults { Control::FAULTS } else { 0 };
+        (self.control, self.sees_faults) = (Control { adopt: 0, flags, uid, gid }, faults);
+        Ok(())
+    }
+
+    pub(super) fn attach(&mut self) -> Result<()> {
+        for name in TRACEPOINTS.into_iter().chain(self.sees_faults.then_some(FAULTS)) {
+            let program = program::<BtfTracePoint>(&mut self.ebpf, name)?;
+            let link = program
+                .attach()
+                .with_context(|| format!("cannot attach to the tracepoint {name}"))?;
+            self.links.push(program.take_link(link)?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn detach(&mut self) {
+        self.links.clear();
+    }
+
+    /// Forgets the processes and messages of the last trace, so that another can begin.
+    pub fn reset(&mut self) -> Result<()> {
+        let mut traced = self.array::<[u8; PIDS_PER_ENTRY as usize]>("TRACED")?;
+        for entry in 0..PID_LIMIT / PIDS_PER_ENTRY {
+            traced.set(entry, Value([0; _]), 0)?;
+        }
+        while self.ring.backlog() > 0 {
+            self.ring.take(1 << 20);
+        }
+        Ok(())
+    }
+
+    /// Starts to trace `pid`, if one is given, and lists every thread that is traced.
+    pub(super) fn census(&mut self, pid: Option<Pid>) -> Result<Vec<Found>> {
+        let control = Control { adopt: pid.unwrap_or(0), ..self.control };
+        self.array("CONTROL")?.set(0, Value(control), 0)?;
+        let iterator = program::<Iter>(&mut self.ebpf, "adopt")?;
+        let link = iterator.attach()?;
+        let (mut file, mut bytes) = (iterator.take_link(link)?.into_file()?, Vec::new());
+        // The kernel breaks off a read that has passed over a million tasks with nothing to say.
+        while let Err(error) = file.read_to_end(&mut bytes) {
+            if error.kind() != std::io::ErrorKind::WouldBlock {
+                return Err(error).context("cannot list the traced threads");
+            }
+        }
+        self.flush_log();
+        Ok(bytes
+            .chunks(size_of::<Found>())
+            .filter_map(|bytes| Found::read_from_bytes(bytes).ok())
+            .collect())
+    }
+
+    pub(super) fn losses(&mut self) -> Result<Losses> {
+        let Value(State { dropped, vital_dropped, .. }) = self.array(".bss")?.get(&0, 0)?;
+        let loaded = self.ebpf.programs().filter_map(|(_, program)| program.fd().ok());
+        Ok(Losses {
+            dropped,
+            vital_dropped,
+            missed: loaded.map(|fd| recursion_misses(fd.as_fd().as_raw_fd())).sum(),
+        })
+    }
+
+    pub(super) fn flush_log(&mut self) {
+        if let Some(logger) = &mut self.logger {
+            logger.flush();
+        }
+    }
+
+    fn array<T>(&mut self, name: &str) -> Result<Array<&mut MapData, Value<T>>>
+    where
+        Value<T>: Pod,
+    {
+        Ok(self
+            .ebpf
+            .map_mut(name)
+            .with_context(|| format!("the probes have no map {name}"))?
+            .try_into()?)
+    }
+}
+
+fn read_kernel_btf() -> Result<(Btf, tracer_ebpf::config::Layout)> {
+    let bytes = std::fs::read(support::KERNEL_BTF)
+        .with_context(|| format!("cannot read {}", support::KERNEL_BTF))?;
+    let layout = btf::layout(&bytes)?;
+    Ok((Btf::parse(&bytes, Endianness::default())?, layout))
+}
+
+fn program<'a, P>(ebpf: &'a mut aya::Ebpf, name: &str) -> Result<&'a mut P>
+where
+    &'a mut P: TryFrom<&'a mut aya::programs::Program, Error = ProgramError>,
+{
+    Ok(ebpf.program_mut(name).with_context(|| format!("there is no probe {name}"))?.try_into()?)
+}
+
+fn refused(name: &str) -> String {
+    format!("the kernel refused the probe {name}; use --backend ptrace, and report this")
+}
+
+/// aya's `ProgramInfo` leaves this counter out.
+fn recursion_misses(program: i32) -> u64 {
+    // SAFETY: zeros are valid for both structs, and the kernel writes at most `info_len` bytes to `info`.
+    unsafe {
+        let (mut attr, mut info): (bpf_attr, bpf_prog_info) = std::mem::zeroed();
+        attr.info.bpf_fd = program as u32;
+        attr.info.info = &raw mut info as u64;
+        attr.info.info_len = size_of_val(&info) as u32;
+        libc::syscall(
+            libc::SYS_bpf,
+            bpf_cmd::BPF_OBJ_GET_INFO_BY_FD as u32,
+            &raw mut attr,
+            size_of_val(&attr),
+        );
+        info.recursion_misses
+    }
+}

@@ -1,0 +1,171 @@
+//! Starts a command as it would start untraced, but held before its `execve` until we are watching.
+
+mod identity;
+mod inherited;
+mod resolve;
+
+use std::ffi::{CString, OsString};
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use nix::unistd::{ForkResult, fork, pipe2};
+
+pub use identity::Identity;
+pub use inherited::Inherited;
+pub use resolve::CannotRun;
+
+use super::process::Process;
+use super::procfs;
+
+pub struct Command {
+    pub argv: Vec<OsString>,
+    /// `NAME=VALUE` sets a variable, and `NAME` removes it.
+    pub env_changes: Vec<OsString>,
+    pub identity: Option<Identity>,
+    /// Where its standard input, output and error go, if not where ours do.
+    pub stdio: Option<[RawFd; 3]>,
+}
+
+/// Dropped before it is released, the child exits without having run anything.
+pub struct Child {
+    pub process: Arc<Process>,
+    name: OsString,
+    gate: File,
+    failure: File,
+}
+
+impl Command {
+    pub fn spawn_held(&self) -> Result<Child> {
+        let name = self.argv.first().context("there is no command to run")?;
+        let env = self.environment();
+        let search_path = env.iter().find_map(|entry| entry.as_bytes().strip_prefix(b"PATH="));
+        let path = CString::new(resolve::resolve(name, search_path)?.as_os_str().as_bytes())?;
+        let (argv, envp) = (CStrings::new(&self.argv)?, CStrings::new(&env)?);
+        let (gate_out, gate_in) = pipe2(OFlag::O_CLOEXEC)?;
+        let (failure_out, failure_in) = pipe2(OFlag::O_CLOEXEC)?;
+        // SAFETY: the child only makes system calls, with no allocation and no lock.
+        match unsafe { fork() }.context("cannot start the command")? {
+            ForkResult::Child => {
+                drop(gate_in);
+                let errno = self.become_command(&path, &argv, &envp, gate_out.into()) as i32;
+                // If nobody is left to read this, nobody needs it.
+                let _ = File::from(failure_in).write(&errno.to_ne_bytes());
+                // SAFETY: ends the process at once, without running the parent's exit handlers.
+                unsafe { libc::_exit(126) }
+            }
+            ForkResult::Parent { child } => Ok(Child {
+                process: Arc::new(
+                    Process::open(child.as_raw() as u32).context("cannot watch the command")?,
+                ),
+                name: name.clone(),
+                gate: gate_in.into(),
+                failure: failure_out.into(),
+            }),
+        }
+    }
+
+    /// Returns only on failure. Everything is done before the wait, so that none of it is traced.
+    fn become_command(
+        &self,
+        path: &CString,
+        argv: &CStrings,
+        envp: &CStrings,
+        mut gate: File,
+    ) -> Errno {
+        Inherited::get().restore();
+        for (to, from) in (0..).zip(self.stdio.into_iter().flatten()) {
+            // SAFETY: only replaces a standard descriptor of this child.
+            unsafe { libc::dup2(from, to) };
+        }
+        if let Some(Err(errno)) = self.identity.as_ref().map(Identity::assume) {
+            return errno;
+        }
+        if gate.read_exact(&mut [0]).is_err() {
+            return Errno::ECANCELED;
+        }
+        // SAFETY: all three are terminated, and outlive the call.
+        unsafe { libc::execve(path.as_ptr(), argv.pointers.as_ptr(), envp.pointers.as_ptr()) };
+        Errno::last()
+    }
+
+    fn environment(&self) -> Vec<OsString> {
+        let name_of = |entry: &OsString| {
+            entry.as_bytes().split(|&byte| byte == b'=').next().map(<[u8]>::to_vec)
+        };
+        let mut env: Vec<OsString> =
+            std::env::vars_os().map(|(name, value)| [name, value].join("=".as_ref())).collect();
+        for change in &self.env_changes {
+            env.retain(|entry| name_of(entry) != name_of(change));
+            env.extend(change.as_bytes().contains(&b'=').then(|| change.clone()));
+        }
+        env
+    }
+}
+
+impl Child {
+    /// Lets it run, and returns once its `execve` has succeeded.
+    pub fn release(&mut self) -> Result<()> {
+        // A child that has already failed has left its reason in the other pipe.
+        let _ = self.gate.write_all(&[0]);
+        let mut errno = [0; 4];
+        match self.failure.read_exact(&mut errno) {
+            Ok(()) => {
+                Err(CannotRun::new(&self.name, Errno::from_raw(i32::from_ne_bytes(errno))).into())
+            }
+            Err(_) => Ok(()),
+        }
+    }
+
+    /// Its wait status, if it has exited and has not been reaped before.
+    pub fn reap(&self) -> Option<i32> {
+        let mut status = 0;
+        // SAFETY: the pointer is to a live local. nix cannot represent death by a real-time signal.
+        let reaped = unsafe { libc::waitpid(self.process.pid as i32, &mut status, libc::WNOHANG) };
+        (reaped > 0).then_some(status)
+    }
+
+    /// Ends it and its descendants: politely, and then not.
+    pub fn terminate(&self) {
+        const PATIENCE: Duration = Duration::from_millis(500);
+        if self.process.has_exited() {
+            return;
+        }
+        let descendants: Vec<_> = procfs::descendants(self.process.pid)
+            .into_iter()
+            .filter_map(|pid| Process::open(pid).ok())
+            .collect();
+        let family = || std::iter::once(&*self.process).chain(&descendants);
+        family().for_each(|process| process.signal(libc::SIGTERM));
+        let deadline = Instant::now() + PATIENCE;
+        for process in family() {
+            if !process.wait_for_exit(deadline.saturating_duration_since(Instant::now())) {
+                process.signal(libc::SIGKILL);
+            }
+        }
+    }
+}
+
+/// A null-terminated array of C strings, made before the fork.
+struct CStrings {
+    _strings: Vec<CString>,
+    pointers: Vec<*const libc::c_char>,
+}
+
+impl CStrings {
+    fn new(items: &[OsString]) -> Result<Self> {
+        let strings = items
+            .iter()
+            .map(|item| CString::new(item.as_bytes()))
+            .collect::<Result<Vec<_>, _>>()?;
+        let pointers =
+            strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect();
+        Ok(Self { _strings: strings, pointers })
+    }
+}

@@ -1,0 +1,236 @@
+//! A trace of running processes, whichever backend takes it.
+
+use std::os::unix::ffi::OsStrExt;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::interrupt::{Cause, Interrupt, Signals};
+use super::launch::{Child, Command};
+use super::process::Process;
+use super::sampler::Sampler;
+use super::{Clock, Flow, Request, Source, Subject, Tap, procfs};
+use crate::record::{Ending, Fact, Nanos, Pid, Record, Session, Sink};
+use crate::symbols::Symbolizer;
+use crate::syscall::{Capture, nr};
+
+/// After a stop, Records that are still queued this much later are counted as lost.
+const LAST_CALL: Duration = Duration::from_millis(450);
+
+pub enum Target {
+    Launch(Command),
+    Attach(Vec<Pid>),
+}
+
+pub struct Options {
+    pub capture: Capture,
+    pub faults: bool,
+    pub buffer_bytes: u32,
+    pub duration: Option<Duration>,
+    /// Whether to look at resident memory, which makes the program's own mmap calls wait.
+    pub samples_memory: bool,
+}
+
+/// How the tracer is to exit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Status(u8),
+    Signal(i32),
+}
+
+pub struct Live {
+    tap: Box<dyn Tap>,
+    session: Option<Box<Session>>,
+    child: Option<Child>,
+    interrupt: Interrupt,
+    refinery: Refinery,
+}
+
+impl Live {
+    /// Returns with the processes watched, and a launched command running.
+    pub fn start(
+        target: Target,
+        options: Options,
+        tap: impl FnOnce(Request) -> Result<Box<dyn Tap>>,
+    ) -> Result<Self> {
+        let (mut child, subject, command) = match target {
+            Target::Launch(command) => {
+                let child = command.spawn_held()?;
+                let subject = Subject::Launched(child.process.pid);
+                (
+                    Some(child),
+                    subject,
+                    command.argv.iter().map(|arg| arg.as_bytes().to_vec()).collect(),
+                )
+            }
+            Target::Attach(ids) => {
+                let mut pids = ids
+                    .iter()
+                    .map(|&id| Ok(Process::to_attach(id)?.pid))
+                    .collect::<Result<Vec<_>>>()?;
+                let command =
+                    pids.first().map(|&pid| procfs::command_line(pid)).unwrap_or_default();
+                pids.sort_unstable();
+                pids.dedup();
+                (None, Subject::Attached(pids), command)
+            }
+        };
+        let signals = Signals::block()?;
+        let (interrupt, clock) = (Interrupt::default(), Clock::start());
+        let Options { capture, faults, buffer_bytes, duration, samples_memory } = options;
+        let (string_limit, symbolizer) = (capture.string_limit, Symbolizer::new(capture.stacks));
+        let attached = if child.is_some() { Vec::new() } else { subject.pids().to_vec() };
+        let tap = tap(Request {
+            subject,
+            capture,
+            faults,
+            buffer_bytes,
+            clock,
+            stop: interrupt.stop.clone(),
+        })?;
+        let zero = if child.is_some() { clock.now() } else { 0 };
+        let sight = tap.sight();
+        let session = Session {
+            backend: sight.backend,
+            command,
+            attached,
+            started: clock.started + zero,
+            utc_offset: clock.utc_offset(),
+            kernel: procfs::kernel_release(),
+            cpus: procfs::online_cpus(),
+            sees_switches: sight.switches,
+            sees_wakes: sight.wakes,
+            sees_faults: sight.faults,
+            string_limit,
+        };
+        let refinery = Refinery {
+            before_exec: child.is_some(),
+            zero,
+            latest: 0,
+            stopped: None,
+            abandoned: 0,
+            symbolizer,
+            sampler: Sampler::new(
+                clock,
+                samples_memory,
+                child.as_ref().map(|child| child.process.pid),
+            ),
+        };
+        interrupt.watch(signals, duration, child.as_ref().map(|child| child.process.clone()))?;
+        child.as_mut().map(Child::release).transpose()?;
+        Ok(Self { tap, session: Some(Box::new(session)), child, interrupt, refinery })
+    }
+
+    pub fn interrupt(&self) -> Interrupt {
+        self.interrupt.clone()
+    }
+
+    /// Call once the trace has ended, or its output has failed.
+    pub fn conclude(self) -> Verdict {
+        let Self { tap, child, interrupt, .. } = self;
+        interrupt.stop.request();
+        let reaped = tap.reaped();
+        drop(tap);
+        let Some(child) = child else { return Verdict::Status(0) };
+        match (reaped.or_else(|| child.reap()), interrupt.cause()) {
+            (Some(status), _) if libc::WIFSIGNALED(status) => {
+                Verdict::Signal(libc::WTERMSIG(status))
+            }
+            (Some(status), _) => Verdict::Status(libc::WEXITSTATUS(status) as u8),
+            (None, Some(Cause::Signal(signo))) => {
+                log::warn!(
+                    "process {} outlived the signal, and runs on untraced",
+                    child.process.pid
+                );
+                Verdict::Signal(signo)
+            }
+            (None, _) => {
+                child.terminate();
+                Verdict::Status(0)
+            }
+        }
+    }
+}
+
+impl Source for Live {
+    fn pump(&mut self, sink: &mut dyn Sink) -> Result<Flow> {
+        if let Some(session) = self.session.take() {
+            sink.record(&Record::global(0, Fact::Begin(session)))?;
+        }
+        let refinery = &mut self.refinery;
+        if matches!(self.interrupt.cause(), Some(Cause::Signal(_))) {
+            refinery.stopped.get_or_insert_with(Instant::now);
+        }
+        let is_late = refinery.stopped.is_some_and(|since| since.elapsed() > LAST_CALL);
+        let flow = if is_late {
+            self.tap.pump(&mut Count(&mut refinery.abandoned))
+        } else {
+            self.tap.pump(&mut Refining { refinery, sink })
+        };
+        let flow = flow?;
+        if let Flow::Ended(ending) = flow {
+            refinery.finish(ending, sink)?;
+        }
+        Ok(flow)
+    }
+}
+
+/// Makes a backend's Records fit to keep: from the command's `execve` on, with symbols and samples.
+struct Refinery {
+    before_exec: bool,
+    /// The backend's time at which the trace begins. Loading the probes is no part of it.
+    zero: Nanos,
+    latest: Nanos,
+    stopped: Option<Instant>,
+    abandoned: u64,
+    symbolizer: Symbolizer,
+    sampler: Sampler,
+}
+
+impl Refinery {
+    fn finish(&mut self, ending: Ending, sink: &mut dyn Sink) -> Result<()> {
+        if self.abandoned > 0 {
+            sink.record(&Record::global(
+                self.latest,
+                Fact::Lost { count: self.abandoned, vital: false },
+            ))?;
+        }
+        sink.record(&Record::global(self.latest, Fact::Finish(ending)))
+    }
+}
+
+struct Refining<'a> {
+    refinery: &'a mut Refinery,
+    sink: &'a mut dyn Sink,
+}
+
+impl Sink for Refining<'_> {
+    fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        let refinery = &mut *self.refinery;
+        if refinery.before_exec {
+            match record.fact {
+                Fact::Enter { nr: nr::EXECVE, .. } | Fact::Lost { .. } => {
+                    refinery.before_exec = false
+                }
+                _ => return Ok(()),
+            }
+        }
+        let ts = record.ts.saturating_sub(refinery.zero);
+        refinery.latest = refinery.latest.max(ts);
+        let shifted = Record { ts, ..record.clone() };
+        refinery.symbolizer.pass(&shifted, self.sink)?;
+        refinery.sampler.observe(record, ts, self.sink)
+    }
+}
+
+struct Count<'a>(&'a mut u64);
+
+impl Sink for Count<'_> {
+    fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        *self.0 += match record.fact {
+            Fact::Lost { count, .. } => count,
+            ref fact => fact.is_event().into(),
+        };
+        Ok(())
+    }
+}

@@ -1,0 +1,106 @@
+//! Where Records come from. A source yields them in order, and says what it cannot see.
+
+mod clock;
+pub mod ebpf;
+pub mod interrupt;
+pub mod launch;
+pub mod live;
+pub mod process;
+mod procfs;
+mod remote;
+mod sampler;
+mod survey;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::Result;
+
+pub use clock::Clock;
+
+use crate::record::{Backend, Ending, Nanos, Pid, Sink};
+use crate::syscall::Capture;
+
+/// A live source sends a `Tick` this often, so that held events come out when the program is idle.
+pub const TICK: Nanos = 50_000_000;
+
+pub trait Source {
+    /// Passes on the next batch of Records, and says whether more may follow. A live source waits
+    /// for about a [`TICK`] at most.
+    fn pump(&mut self, sink: &mut dyn Sink) -> Result<Flow>;
+
+    fn run(&mut self, sink: &mut dyn Sink) -> Result<Ending> {
+        loop {
+            let flow = self.pump(sink)?;
+            sink.flush()?;
+            if let Flow::Ended(ending) = flow {
+                return Ok(ending);
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    More,
+    Ended(Ending),
+}
+
+/// A backend at work on running processes. [`live::Live`] adds `Begin`, `Finish` and symbols.
+pub trait Tap: Source {
+    fn sight(&self) -> Sight;
+
+    /// The wait status of the launched command, if it was this backend that reaped it.
+    fn reaped(&self) -> Option<i32> {
+        None
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sight {
+    pub backend: Backend,
+    pub switches: bool,
+    pub wakes: bool,
+    pub faults: bool,
+}
+
+/// What a backend is asked to do.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub subject: Subject,
+    pub capture: Capture,
+    pub faults: bool,
+    pub buffer_bytes: u32,
+    pub clock: Clock,
+    pub stop: Stop,
+}
+
+#[derive(Clone, Debug)]
+pub enum Subject {
+    /// Our child, held before its `execve`.
+    Launched(Pid),
+    Attached(Vec<Pid>),
+}
+
+impl Subject {
+    pub fn pids(&self) -> &[Pid] {
+        match self {
+            Self::Launched(pid) => std::slice::from_ref(pid),
+            Self::Attached(pids) => pids,
+        }
+    }
+}
+
+/// Tells a backend, from any thread, to stop watching. It then yields what it has, and ends.
+#[derive(Clone, Debug, Default)]
+pub struct Stop(Arc<AtomicBool>);
+
+impl Stop {
+    pub fn request(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_requested(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}

@@ -1,0 +1,69 @@
+//! A handle on a process that stays true when its pid is reused.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use super::procfs;
+use crate::record::Pid;
+
+#[derive(Debug)]
+pub struct Process {
+    pub pid: Pid,
+    fd: OwnedFd,
+}
+
+impl Process {
+    pub fn open(pid: Pid) -> io::Result<Self> {
+        // SAFETY: the call takes no pointers, and a result that is not negative is a new descriptor.
+        unsafe {
+            match libc::syscall(libc::SYS_pidfd_open, pid, 0) {
+                fd @ 0.. => Ok(Self { pid, fd: OwnedFd::from_raw_fd(fd as i32) }),
+                _ => Err(io::Error::last_os_error()),
+            }
+        }
+    }
+
+    /// The process that a user means by `id`, which may be that of one of its threads.
+    pub fn to_attach(id: Pid) -> Result<Self> {
+        let process = procfs::process_of(id).and_then(|pid| Self::open(pid).ok());
+        match process {
+            None => {
+                bail!("cannot attach to {id}: there is no such process; check the pid with `ps`")
+            }
+            Some(process) if process.has_exited() => {
+                bail!("cannot attach to {id}: it has already exited")
+            }
+            Some(process) if process.pid == std::process::id() => {
+                bail!("cannot attach to {id}: that is the tracer")
+            }
+            Some(process) => Ok(process),
+        }
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.wait_for_exit(Duration::ZERO)
+    }
+
+    pub fn wait_for_exit(&self, patience: Duration) -> bool {
+        let timeout = PollTimeout::try_from(patience).unwrap_or(PollTimeout::MAX);
+        poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], timeout) == Ok(1)
+    }
+
+    /// A process that is gone needs no signal, so failure is not reported.
+    pub fn signal(&self, signo: i32) {
+        // SAFETY: a null `siginfo` is allowed.
+        unsafe {
+            libc::syscall(libc::SYS_pidfd_send_signal, self.fd.as_raw_fd(), signo, 0usize, 0)
+        };
+    }
+}
+
+impl AsFd for Process {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}

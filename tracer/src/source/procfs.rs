@@ -1,0 +1,231 @@
+//! What `/proc` says. A process may be gone at any moment, so nothing here is an error.
+//!
+//! The lines are parsed as bytes: a thread's name or a mapped path need not be UTF-8.
+
+use std::fs;
+use std::ops::Range;
+use std::str::FromStr;
+
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::unistd::{SysconfVar, sysconf};
+
+use crate::record::{Area, Backing, Limits, Name, Pid, Prot, Resident, Tid};
+
+fn read(pid: Pid, file: &str) -> Vec<u8> {
+    fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default()
+}
+
+fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|&byte| byte == b'\n')
+}
+
+fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
+}
+
+fn parse<T: FromStr>(word: &[u8]) -> Option<T> {
+    str::from_utf8(word).ok()?.parse().ok()
+}
+
+fn hex(word: &[u8]) -> Option<u64> {
+    u64::from_str_radix(str::from_utf8(word).ok()?, 16).ok()
+}
+
+/// The first word after `key` on the line that starts with it.
+fn value<'a>(text: &'a [u8], key: &str) -> Option<&'a [u8]> {
+    words(lines(text).find_map(|line| line.strip_prefix(key.as_bytes()))?).next()
+}
+
+pub fn sysctl<T: FromStr>(name: &str) -> Option<T> {
+    fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/"))).ok()?.trim().parse().ok()
+}
+
+pub fn kernel_release() -> String {
+    nix::sys::utsname::uname()
+        .map(|names| names.release().display().to_string())
+        .unwrap_or_default()
+}
+
+pub fn online_cpus() -> u32 {
+    sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten().map_or(1, |cpus| cpus as u32)
+}
+
+/// The text after `key` in the process's `status`, such as `"TracerPid:"`.
+pub fn status<T: FromStr>(id: Tid, key: &str) -> Option<T> {
+    parse(value(&read(id, "status"), key)?)
+}
+
+pub fn process_of(id: Tid) -> Option<Pid> {
+    status(id, "Tgid:")
+}
+
+pub fn thread_name(tid: Tid) -> Option<Name> {
+    read(tid, "comm").strip_suffix(b"\n").map(Name::new)
+}
+
+pub fn command_line(pid: Pid) -> Vec<Vec<u8>> {
+    let text = read(pid, "cmdline");
+    text.strip_suffix(&[0]).unwrap_or(&text).split(|&byte| byte == 0).map(<[u8]>::to_vec).collect()
+}
+
+/// The field of `stat` that `man proc_pid_stat` gives this number, from 3 up.
+pub fn stat<T: FromStr>(id: Tid, field: usize) -> Option<T> {
+    let text = read(id, "stat");
+    parse(words(text.rsplit(|&byte| byte == b')').next()?).nth(field - 3)?)
+}
+
+/// Where the heap would begin if it is empty.
+pub fn heap_start(pid: Pid) -> Option<u64> {
+    stat(pid, 47).filter(|&start| start != 0)
+}
+
+/// The numbered entries of a folder in `/proc`.
+pub fn ids_in(dir: &str) -> Vec<Tid> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+pub fn descendants(root: Pid) -> Vec<Pid> {
+    let parents: Vec<(Pid, Pid)> =
+        ids_in("/proc").into_iter().filter_map(|pid| Some((pid, stat(pid, 4)?))).collect();
+    let (mut family, mut next) = (vec![root], 0);
+    while let Some(&ancestor) = family.get(next) {
+        family.extend(
+            parents
+                .iter()
+                .filter(|&&(pid, parent)| parent == ancestor && pid != root)
+                .map(|&(pid, _)| pid),
+        );
+        next += 1;
+    }
+    family.split_off(1)
+}
+
+/// The text of a `maps` file.
+pub struct Maps(Vec<u8>);
+
+impl Maps {
+    /// Any live thread will do, and one is needed once the leader has exited.
+    pub fn read(tid: Tid) -> Self {
+        Self(read(tid, "maps"))
+    }
+
+    pub fn areas(&self) -> impl Iterator<Item = Area<'_>> {
+        lines(&self.0).filter_map(area)
+    }
+}
+
+fn address_range(word: &[u8]) -> Option<Range<u64>> {
+    let mut ends = word.splitn(2, |&byte| byte == b'-').map(hex);
+    Some(ends.next()??..ends.next()??)
+}
+
+fn area(line: &[u8]) -> Option<Area<'_>> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let range = address_range(fields.next()?)?;
+    let bits = fields
+        .next()?
+        .iter()
+        .zip([1, 2, 4])
+        .filter(|&(&flag, _)| flag != b'-')
+        .map(|(_, bit)| bit)
+        .sum();
+    let (offset, inode) = (hex(fields.next()?)?, parse(fields.nth(1)?)?);
+    let backing = match fields.next().unwrap_or_default().trim_ascii_start() {
+        b"[vsyscall]" => return None,
+        b"[heap]" => Backing::Heap,
+        b"[stack]" => Backing::Stack,
+        b"[vdso]" | b"[vvar]" | b"[vvar_vclock]" => Backing::Vdso,
+        b"/dev/zero (deleted)" | b"/anon_hugepage (deleted)" => Backing::Anon,
+        [b'[', b'a', b'n', b'o', b'n', b':', name @ .., b']'] => Backing::Named(name),
+        [] | [b'[', ..] => Backing::Anon,
+        path => Backing::File { path, inode, offset },
+    };
+    Some(Area { range, prot: Prot::from_bits(bits), backing })
+}
+
+pub fn resident(pid: Pid) -> Option<Resident> {
+    let mut areas: Vec<(u64, u64, u64)> = Vec::new();
+    for line in lines(&read(pid, "smaps")) {
+        if let Some(kib) = line.strip_prefix(b"Rss:") {
+            areas.last_mut()?.2 = parse::<u64>(words(kib).next()?)? * 1024;
+        } else if !line.first().is_some_and(u8::is_ascii_uppercase) {
+            areas.extend(
+                words(line)
+                    .next()
+                    .and_then(address_range)
+                    .map(|range| (range.start, range.end - range.start, 0)),
+            );
+        }
+    }
+    areas.retain(|&(_, _, resident)| resident > 0);
+    (!areas.is_empty()).then_some(Resident { areas })
+}
+
+pub fn limits(pid: Pid) -> Option<Limits> {
+    let rlimits = Some(read(pid, "limits")).filter(|text| !text.is_empty())?;
+    let rlimit = |name| value(&rlimits, name).and_then(parse);
+    let affinity = sched_getaffinity(nix::unistd::Pid::from_raw(pid as i32)).ok();
+    let load = fs::read("/proc/loadavg").unwrap_or_default();
+    Some(Limits {
+        stack_bytes: rlimit("Max stack size"),
+        address_space_bytes: rlimit("Max address space"),
+        user_tasks: rlimit("Max processes").filter(|_| status(pid, "Uid:") != Some(0)),
+        cgroup_tasks: cgroup_tasks(pid),
+        threads_max: sysctl("kernel.threads-max"),
+        pid_max: sysctl("kernel.pid_max"),
+        max_map_count: sysctl("vm.max_map_count"),
+        commit_bytes: uncommitted(),
+        system_tasks: words(&load)
+            .nth(3)
+            .and_then(|tasks| parse(tasks.rsplit(|&byte| byte == b'/').next()?)),
+        cpus: affinity.map(|set| {
+            (0..CpuSet::count()).filter(|&cpu| set.is_set(cpu) == Ok(true)).count() as u32
+        }),
+    })
+}
+
+/// The tightest `pids.max` over the process's cgroup and those above it.
+fn cgroup_tasks(pid: Pid) -> Option<u64> {
+    let text = String::from_utf8(read(pid, "cgroup")).ok()?;
+    let group = std::path::Path::new(text.lines().find_map(|line| line.strip_prefix("0::/"))?);
+    let limit = |dir| {
+        fs::read_to_string(std::path::Path::new("/sys/fs/cgroup").join(dir).join("pids.max")).ok()
+    };
+    group.ancestors().filter_map(|dir| limit(dir)?.trim().parse().ok()).min()
+}
+
+fn uncommitted() -> Option<u64> {
+    const STRICT: u8 = 2;
+    sysctl::<u8>("vm.overcommit_memory").filter(|&mode| mode == STRICT)?;
+    let memory = fs::read("/proc/meminfo").ok()?;
+    let kib = |key| parse::<u64>(value(&memory, key)?);
+    Some(kib("CommitLimit:")?.saturating_sub(kib("Committed_AS:")?) * 1024)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_keeps_its_spaces_and_bytes() {
+        let found = area(b"7f00-8f00 r-xp 00002000 fe:00 42          /a b/\xff.so").unwrap();
+        let backing = Backing::File { path: b"/a b/\xff.so", inode: 42, offset: 0x2000 };
+        assert_eq!(found, Area { range: 0x7f00..0x8f00, prot: Prot::from_bits(5), backing });
+        assert_eq!(area(b"1000-2000 rw-p 00000000 00:00 0 ").unwrap().backing, Backing::Anon);
+        assert_eq!(
+            area(b"1000-2000 rw-p 00000000 00:00 0   [anon:gc]").unwrap().backing,
+            Backing::Named(b"gc")
+        );
+    }
+
+    #[test]
+    fn finds_this_process() {
+        let (pid, local) = (std::process::id(), Box::new(0));
+        assert_eq!(process_of(nix::unistd::gettid().as_raw() as Tid), Some(pid));
+        assert!(
+            Maps::read(pid).areas().any(|area| area.range.contains(&(&raw const *local as u64)))
+        );
+        assert!(resident(pid).unwrap().areas.iter().all(|&(_, len, resident)| resident <= len));
+    }
+}

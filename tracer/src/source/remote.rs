@@ -1,0 +1,94 @@
+//! Capture from outside the thread, through `process_vm_readv` and `/proc`.
+
+use std::io::IoSliceMut;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use tracer_ebpf::capture::{self, MAX_CAPTURE, Tracee, descriptor_key, inode_key};
+use tracer_ebpf::plan::Step;
+use zerocopy::FromBytes;
+
+use crate::record::{MemoryBuf, Tid};
+
+pub struct Remote {
+    tid: Tid,
+    args: [u64; 7],
+    pub memory: MemoryBuf,
+    pub stack_wanted: u32,
+}
+
+impl Remote {
+    /// Carries out `steps` on a thread that is stopped or blocked in a call.
+    pub fn capture(tid: Tid, [a, b, c, d, e, f]: [u64; 6], ret: i64, steps: &[Step]) -> Self {
+        let mut remote = Self {
+            tid,
+            args: [a, b, c, d, e, f, ret as u64],
+            memory: MemoryBuf::default(),
+            stack_wanted: 0,
+        };
+        steps.iter().for_each(|step| capture::run(&mut remote, step));
+        remote
+    }
+
+    fn keep(&mut self, key: u64, bytes: &[u8]) {
+        if self.memory.view().0.len() < MAX_CAPTURE as usize {
+            self.memory.push(key, bytes);
+        }
+    }
+}
+
+/// As many of `len` bytes at `addr` as can be read.
+pub fn read(tid: Tid, addr: u64, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    let from = [RemoteIoVec { base: addr as usize, len }];
+    let got = process_vm_readv(
+        nix::unistd::Pid::from_raw(tid as i32),
+        &mut [IoSliceMut::new(&mut bytes)],
+        &from,
+    );
+    bytes.truncate(got.unwrap_or(0));
+    bytes
+}
+
+impl Tracee for Remote {
+    fn arg(&self, index: u8) -> u64 {
+        self.args.get(usize::from(index)).copied().unwrap_or(0)
+    }
+
+    fn peek<T: FromBytes>(&mut self, addr: u64) -> Option<T> {
+        T::read_from_bytes(&read(self.tid, addr, size_of::<T>())).ok()
+    }
+
+    fn copy(&mut self, addr: u64, len: u32) {
+        let bytes = read(self.tid, addr, len as usize);
+        if bytes.len() == len as usize {
+            self.keep(addr, &bytes);
+        }
+    }
+
+    fn copy_string(&mut self, addr: u64, limit: u32) {
+        let bytes = read(self.tid, addr, limit as usize);
+        match bytes.iter().position(|&byte| byte == 0) {
+            Some(end) => self.keep(addr, &bytes[..=end]),
+            None if bytes.len() == limit as usize => self.keep(addr, &bytes),
+            None => {}
+        }
+    }
+
+    fn name_descriptor(&mut self, fd: i32) {
+        let link = format!("/proc/{}/fd/{fd}", self.tid);
+        if let (Ok(target), Ok(metadata)) = (std::fs::read_link(&link), std::fs::metadata(&link)) {
+            self.keep(inode_key(fd), &metadata.ino().to_ne_bytes());
+            self.keep(descriptor_key(fd), target.as_os_str().as_bytes());
+        }
+    }
+
+    fn want_stack(&mut self, bytes: u32) {
+        self.stack_wanted = self.stack_wanted.max(bytes);
+    }
+
+    fn repeat(&mut self, times: u32, mut body: impl FnMut(&mut Self, u32) -> bool) {
+        (0..times).all(|index| body(self, index));
+    }
+}
