@@ -1,5 +1,17 @@
 //! A syscall and scheduler tracer that says what each event means.
+//!
+//! Data flows one way: a `source` yields Records, the `model` annotates them, and a `view` shows them.
+//! The command line is the interface; this library offers nothing else.
 
+mod cli;
 mod escape;
+mod model;
 mod record;
+mod recording;
+mod source;
+mod symbols;
 mod syscall;
+mod units;
+mod view;
+
+pub use cli::main;

@@ -1,0 +1,91 @@
+//! `tracer export`: a trace in a format that other tools read.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use clap::{Args, ValueEnum};
+
+use super::Usage;
+use super::output::{Access, Output, Standard};
+use super::progress::Progress;
+use super::select::{Narrow, Select};
+use super::show::Show;
+use super::subject::{Needs, Subject};
+use crate::model::{Model, View, Wants};
+use crate::source::live::Verdict;
+use crate::units::Span;
+use crate::view::{Filtered, Jsonl, Text};
+
+#[derive(Args)]
+pub struct Export {
+    /// The file to write: .pftrace, .html, .jsonl or .txt; - is standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// The format, if the extension does not say
+    #[arg(long)]
+    format: Option<Format>,
+    #[command(flatten)]
+    subject: Subject,
+    #[command(flatten)]
+    select: Select,
+    #[command(flatten)]
+    narrow: Narrow,
+    #[command(flatten)]
+    show: Show,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Format {
+    Jsonl,
+    #[value(alias = "txt")]
+    Text,
+}
+
+impl Export {
+    fn format(&self) -> Result<Format> {
+        let by_extension = self
+            .output
+            .extension()
+            .and_then(|extension| Format::from_str(extension.to_str()?, true).ok());
+        match self.format.or(by_extension) {
+            Some(format) => Ok(format),
+            None => bail!(Usage(format!(
+                "cannot tell the format of {}; end its name in .pftrace, .html, .jsonl or .txt, or give --format",
+                self.output.display()
+            ))),
+        }
+    }
+
+    pub fn run(self) -> Result<Verdict> {
+        let Self { subject, select, .. } = &self;
+        subject.check()?;
+        let format = self.format()?;
+        let mut output = Output::open(
+            Some(&self.output),
+            Standard::Out,
+            Access::ByUmask,
+            subject.input().as_deref(),
+        )?;
+        let view: Box<dyn View> = match format {
+            Format::Jsonl => Box::new(Jsonl::new(output.writer(), select.style(), select.stacks)),
+            Format::Text => {
+                Box::new(Text::new(output.writer(), self.show.text_options(select, &output)))
+            }
+        };
+        let filter = select.filter(&self.narrow, subject.shows_lifecycle());
+        let mut model = Model::new(
+            Wants { events: true, since: subject.since(), ..Wants::default() },
+            Filtered { filter, view },
+        );
+        let opened = subject.open(select, Needs::default().keeping_clear(&output))?;
+        let mut progress = (!output.is_terminal()).then(Progress::new);
+        let verdict = opened.drain(&mut model, |opened, model| {
+            let share = opened.progress().map_or(String::new(), |percent| format!(", {percent}%"));
+            progress.iter_mut().for_each(|progress| {
+                progress.update(|| format!("exported {} of the trace{share}", Span(model.now())))
+            });
+        })?;
+        output.publish()?;
+        Ok(verdict)
+    }
+}

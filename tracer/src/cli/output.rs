@@ -1,0 +1,235 @@
+//! Where results go. A file is written beside its destination and renamed into place, so that a run
+//! that fails leaves an existing file as it was.
+
+use std::cell::RefCell;
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::ValueEnum;
+use tempfile::TempPath;
+
+use super::{Usage, strace};
+use crate::source::launch::{Identity, Inherited};
+use crate::view::Palette;
+
+const BUFFER: usize = 128 * 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Standard {
+    Out,
+    Err,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// A recording holds paths, arguments and the start of every buffer.
+    Private,
+    ByUmask,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum Color {
+    #[default]
+    Auto,
+    Always,
+    Never,
+}
+
+pub struct Output {
+    writer: Writer,
+    standard: Option<Standard>,
+    is_terminal: bool,
+    /// The file so far, and where it is to go.
+    draft: Option<(TempPath, PathBuf)>,
+}
+
+/// Names the output in each error. Views that share an output have a clone each.
+#[derive(Clone)]
+pub struct Writer(Rc<(RefCell<BufWriter<File>>, String)>);
+
+impl Output {
+    /// Fails now if it would fail later, while no command has been started. `-` is standard output.
+    pub fn open(
+        path: Option<&Path>,
+        otherwise: Standard,
+        access: Access,
+        input: Option<&Path>,
+    ) -> Result<Self> {
+        let Some(path) = path.filter(|path| path.as_os_str() != "-") else {
+            return Self::standard(if path.is_some() { Standard::Out } else { otherwise });
+        };
+        let name = path.display().to_string();
+        if name.starts_with(['|', '!']) {
+            bail!(Usage(strace::lacking("-o |COMMAND")));
+        }
+        let identity = |path: &Path| {
+            fs::metadata(path)
+                .ok()
+                .filter(|found| found.is_file())
+                .map(|found| (found.dev(), found.ino()))
+        };
+        if identity(path).is_some() && identity(path) == input.and_then(identity) {
+            bail!(Usage(format!("{name} is both the input and the output; give -o another file")));
+        }
+        let (file, draft) = create(path, access)
+            .with_context(|| format!("cannot write to {name} (choose another with -o)"))?;
+        Ok(Self::new(file, name, None, draft))
+    }
+
+    fn standard(which: Standard) -> Result<Self> {
+        let (out, err) = (io::stdout(), io::stderr());
+        let (fd, number, name): (BorrowedFd<'_>, _, _) = match which {
+            Standard::Out => (out.as_fd(), 1, "standard output"),
+            Standard::Err => (err.as_fd(), 2, "standard error"),
+        };
+        ensure!(
+            !Inherited::get().was_closed(number),
+            "cannot write to {name}: it is closed; name a file with -o"
+        );
+        Ok(Self::new(fd.try_clone_to_owned()?.into(), name.into(), Some(which), None))
+    }
+
+    fn new(
+        file: File,
+        name: String,
+        standard: Option<Standard>,
+        draft: Option<(TempPath, PathBuf)>,
+    ) -> Self {
+        let is_terminal = file.is_terminal();
+        Self {
+            writer: Writer(Rc::new((BufWriter::with_capacity(BUFFER, file).into(), name))),
+            standard,
+            is_terminal,
+            draft,
+        }
+    }
+
+    pub fn writer(&self) -> Writer {
+        self.writer.clone()
+    }
+
+    pub fn is_stdout(&self) -> bool {
+        self.standard == Some(Standard::Out)
+    }
+
+    pub fn is_terminal(&self) -> bool {
+        self.is_terminal
+    }
+
+    pub fn refuse_terminal(&self) -> Result<()> {
+        ensure!(
+            !self.is_terminal,
+            Usage("this output is not for a terminal; name a file with -o".into())
+        );
+        Ok(())
+    }
+
+    pub fn palette(&self, color: Color) -> Palette {
+        color.palette(self.is_terminal)
+    }
+
+    /// Puts the file in place now, if that overwrites nothing, so that it is there should we be killed.
+    pub fn publish_if_new(&mut self) -> Result<()> {
+        if self.draft.as_ref().is_some_and(|(_, path)| path.exists()) {
+            Ok(())
+        } else {
+            self.publish()
+        }
+    }
+
+    /// Puts the file in place. Writing may go on.
+    pub fn publish(&mut self) -> Result<()> {
+        self.writer.flush()?;
+        let Some((draft, path)) = self.draft.take() else { return Ok(()) };
+        draft.persist(&path).with_context(|| format!("cannot replace {}", path.display()))
+    }
+
+    /// After a failure, keeps under its draft's name a file that cannot be made again.
+    pub fn salvage(&mut self) {
+        if let Some(Ok(kept)) = self.draft.take().map(|(draft, _)| draft.keep()) {
+            log::warn!(
+                "the existing file is untouched, and what was recorded is in {}",
+                kept.display()
+            );
+        }
+    }
+}
+
+fn create(path: &Path, access: Access) -> io::Result<(File, Option<(TempPath, PathBuf)>)> {
+    let existing = fs::metadata(path).ok();
+    let is_special = existing.as_ref().is_some_and(|found| {
+        !found.is_file() || path.starts_with("/dev/fd") || path.starts_with("/proc")
+    });
+    if is_special || path == Path::new("/dev/stdout") || path == Path::new("/dev/stderr") {
+        return Ok((OpenOptions::new().append(true).open(path)?, None));
+    }
+    if existing.is_some() {
+        // A rename would replace even a file that is not ours to write.
+        OpenOptions::new().write(true).open(path)?;
+    }
+    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let (Some(dir), Some(name)) = (path.parent(), path.file_name()) else {
+        return Err(io::ErrorKind::IsADirectory.into());
+    };
+    let mode = if access == Access::Private {
+        0o600
+    } else {
+        existing.map_or(0o666, |found| found.mode() & 0o777)
+    };
+    let open = |path: &Path| OpenOptions::new().write(true).create_new(true).mode(mode).open(path);
+    let prefix: String = name.to_string_lossy().chars().take(50).chain(['.']).collect();
+    let (file, draft) = tempfile::Builder::new()
+        .prefix(&prefix)
+        .suffix(".partial")
+        .make_in(dir, open)?
+        .into_parts();
+    if let Some(user) = Identity::behind_sudo() {
+        // Some file systems have no owners, and the file is no less written for that.
+        let _ = fchown(&file, Some(user.uid.as_raw()), Some(user.gid.as_raw()));
+    }
+    Ok((file, Some((draft, path))))
+}
+
+impl Color {
+    pub fn palette(self, is_terminal: bool) -> Palette {
+        let is_refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+            || std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+        Palette {
+            enabled: matches!(self, Self::Always)
+                || (matches!(self, Self::Auto) && is_terminal && !is_refused),
+        }
+    }
+}
+
+impl Writer {
+    fn named<T>(&self, act: impl FnOnce(&mut BufWriter<File>) -> io::Result<T>) -> io::Result<T> {
+        let (file, name) = &*self.0;
+        act(&mut file.borrow_mut()).map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot write to {name}: {error}"))
+        })
+    }
+}
+
+impl Write for Writer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    #[inline]
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.named(|file| file.write_all(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.named(BufWriter::flush)
+    }
+}
+
+pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}

@@ -1,0 +1,134 @@
+//! Options that choose what is captured and what is shown.
+
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use wildmatch::WildMatch;
+
+use super::strace;
+use crate::model::Role;
+use crate::syscall::{self, Capture, MAX_STRING_LIMIT, Selection};
+use crate::view::{CallStyle, Filter, SIGNALS};
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "What to capture")]
+pub struct Select {
+    /// `trace=SET` or just `SET`: names, !SET, all, none, %memory, %process, %signal, %file, %desc,
+    /// %network, %futex, %sched, %fault. Or `signal=SET`
+    #[arg(short = 'e', value_name = "EXPR", value_parser = expression)]
+    expressions: Vec<Expression>,
+    #[arg(long, hide = true, value_name = "SET")]
+    trace: Option<Selection>,
+    #[arg(long, hide = true, value_name = "SET", value_parser = signals)]
+    signal: Option<u64>,
+    /// Also trace page faults
+    #[arg(long)]
+    faults: bool,
+    /// The most bytes of each string or buffer [default: 32]
+    #[arg(short = 's', long, value_name = "BYTES", value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_STRING_LIMIT)))]
+    string_limit: Option<u32>,
+    /// Say what each descriptor refers to
+    #[arg(short = 'y')]
+    descriptors: bool,
+    /// Print the user stack of each call
+    #[arg(short = 'k', long = "stack-trace", alias = "stack-traces")]
+    pub stacks: bool,
+}
+
+#[derive(Clone)]
+enum Expression {
+    Trace(Selection),
+    Signal(u64),
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "What to show")]
+pub struct Narrow {
+    /// Only threads whose name or tid matches
+    #[arg(long = "thread", value_name = "GLOB")]
+    threads: Vec<String>,
+    /// Only events with one of these roles
+    #[arg(long = "role", value_name = "ROLE", value_delimiter = ',', value_parser = role_parser(), hide_possible_values = true)]
+    roles: Vec<Role>,
+    /// Only calls that succeeded
+    #[arg(short = 'z', long, overrides_with = "failed_only")]
+    successful_only: bool,
+    /// Only calls that failed
+    #[arg(short = 'Z', long)]
+    failed_only: bool,
+}
+
+impl Select {
+    /// As in strace, the last of each kind counts.
+    fn calls(&self) -> Selection {
+        let last = self.expressions.iter().rev().find_map(|expression| {
+            if let Expression::Trace(calls) = expression { Some(calls) } else { None }
+        });
+        self.trace.as_ref().or(last).cloned().unwrap_or_else(Selection::all)
+    }
+
+    pub fn faults(&self) -> bool {
+        self.faults || self.calls().faults()
+    }
+
+    pub fn capture(&self) -> Capture {
+        let string_limit = self.string_limit.unwrap_or(CallStyle::DEFAULT_STRING_LIMIT);
+        Capture {
+            calls: self.calls(),
+            string_limit,
+            descriptors: self.descriptors,
+            stacks: self.stacks,
+        }
+    }
+
+    pub fn style(&self) -> CallStyle {
+        CallStyle { string_limit: self.string_limit, descriptors: self.descriptors }
+    }
+
+    pub fn filter(&self, narrow: &Narrow, lifecycle: bool) -> Filter {
+        let last = self.expressions.iter().rev().find_map(|expression| {
+            if let Expression::Signal(set) = expression { Some(*set) } else { None }
+        });
+        Filter {
+            calls: self.calls(),
+            faults: self.faults(),
+            signals: self.signal.or(last).unwrap_or(u64::MAX),
+            lifecycle,
+            success: (narrow.successful_only || narrow.failed_only)
+                .then_some(narrow.successful_only),
+            threads: narrow.threads.iter().map(|glob| WildMatch::new(glob)).collect(),
+            roles: narrow.roles.clone(),
+        }
+    }
+}
+
+fn expression(text: &str) -> Result<Expression, String> {
+    match text.split_once('=').unwrap_or(("trace", text)) {
+        ("trace" | "t", set) => {
+            set.parse().map(Expression::Trace).map_err(|error| error.to_string())
+        }
+        ("signal" | "signals" | "s", set) => signals(set).map(Expression::Signal),
+        (qualifier, _) => Err(strace::lacking(&format!("-e {qualifier}="))),
+    }
+}
+
+fn signals(text: &str) -> Result<u64, String> {
+    if let Some(excluded) = text.strip_prefix('!') {
+        return signals(excluded).map(|set| !set);
+    }
+    let bits =
+        |name| match (name, syscall::parse_signal(name).filter(|signo| SIGNALS.contains(signo))) {
+            ("all", _) => Ok(u64::MAX),
+            ("none", _) => Ok(0),
+            (_, signo) => signo
+                .map(|signo| 1 << (signo - 1))
+                .ok_or(format!("there is no signal '{name}'; `kill -l` lists them")),
+        };
+    text.split(',').try_fold(0, |set, name| Ok(set | bits(name)?))
+}
+
+fn role_parser() -> impl TypedValueParser<Value = Role> {
+    let names = PossibleValuesParser::new(Role::ALL.iter().map(|role| role.name()));
+    names.try_map(|name| {
+        Role::ALL.iter().copied().find(|role| role.name() == name).ok_or("no such role")
+    })
+}

@@ -1,0 +1,78 @@
+//! `tracer SUBJECT`: annotated events as they happen.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+
+use super::output::{Access, Output, Standard};
+use super::select::{Narrow, Select};
+use super::show::Show;
+use super::subject::{Needs, Subject};
+use crate::model::{Model, View, Wants};
+use crate::source::live::Verdict;
+use crate::view::{CallSummary, Filtered, Jsonl, Text};
+
+#[derive(Args)]
+pub struct Stream {
+    /// Write here [default: standard error, or for --from standard output]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// How to write events
+    #[arg(long, default_value = "text")]
+    format: Format,
+    /// Print only a table of calls, counts and times
+    #[arg(short = 'c', long, conflicts_with_all = ["summary", "format"])]
+    summary_only: bool,
+    /// Print that table after the events
+    #[arg(short = 'C', long, conflicts_with = "format")]
+    summary: bool,
+    #[command(flatten)]
+    subject: Subject,
+    #[command(flatten)]
+    select: Select,
+    #[command(flatten)]
+    narrow: Narrow,
+    #[command(flatten)]
+    show: Show,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Jsonl,
+}
+
+impl Stream {
+    pub fn run(self) -> Result<Verdict> {
+        let Self { subject, select, .. } = &self;
+        subject.check()?;
+        let standard = if subject.is_replay() { Standard::Out } else { Standard::Err };
+        let mut output = Output::open(
+            self.output.as_deref(),
+            standard,
+            Access::ByUmask,
+            subject.input().as_deref(),
+        )?;
+        let text = || Text::new(output.writer(), self.show.text_options(select, &output));
+        let view: Box<dyn View> = match self.format {
+            Format::Jsonl => Box::new(Jsonl::new(output.writer(), select.style(), select.stacks)),
+            Format::Text if self.summary_only => Box::new(CallSummary::new(output.writer())),
+            Format::Text if self.summary => Box::new((text(), CallSummary::new(output.writer()))),
+            Format::Text => Box::new(text()),
+        };
+        let filter = select.filter(&self.narrow, subject.shows_lifecycle());
+        let mut model = Model::new(
+            Wants { events: true, since: subject.since(), ..Wants::default() },
+            Filtered { filter, view },
+        );
+        let opened = subject.open(select, Needs::default())?;
+        if !subject.is_replay() {
+            // People follow this file as it grows.
+            output.publish()?;
+        }
+        let verdict = opened.drain(&mut model, |_, _| ())?;
+        output.publish()?;
+        Ok(verdict)
+    }
+}

@@ -1,0 +1,313 @@
+//! What is traced: a command, running processes or a recording. Every verb takes all three.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{BufReader, IsTerminal};
+use std::os::fd::{AsFd, RawFd};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use clap::{ArgAction, Args, ValueEnum};
+
+use super::output::Output;
+use super::select::Select;
+use super::{Usage, logger, strace};
+use crate::record::{Nanos, Pid, Sink};
+use crate::recording::Reader;
+use crate::source::ebpf::{Ebpf, Probes};
+use crate::source::launch::{Command, Identity};
+use crate::source::live::{self, Live, Target, Verdict};
+use crate::source::{Flow, Request, Source, Tap};
+
+const SMALLEST_BUFFER: u64 = 4 << 10;
+const LARGEST_BUFFER: u64 = 1 << 30;
+
+#[derive(Args)]
+#[command(next_help_heading = "What to trace")]
+pub struct Subject {
+    /// The command to launch
+    #[arg(value_name = "CMD", trailing_var_arg = true, conflicts_with_all = ["pids", "from"])]
+    command: Vec<OsString>,
+    /// Attach to running processes: 1,2 or "1 2"
+    #[arg(short = 'p', long = "attach", value_name = "PID", value_parser = pids, conflicts_with = "from")]
+    pids: Vec<Pids>,
+    /// Read a recording; - is standard input
+    #[arg(long, value_name = "FILE")]
+    from: Option<PathBuf>,
+    /// Leave out what came before this time in the trace, such as 1.5s
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    since: Option<Duration>,
+    /// Leave out what came after this time in the trace
+    #[arg(long, value_name = "TIME", value_parser = duration, conflicts_with = "duration")]
+    until: Option<Duration>,
+    /// Stop after this long, such as 10s; a launched command is then ended
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    duration: Option<Duration>,
+    /// Set a variable for the command, or with no value remove it
+    #[arg(short = 'E', long = "env", value_name = "VAR[=VALUE]")]
+    env: Vec<OsString>,
+    /// Run the command as this user [default: the one who ran sudo]
+    #[arg(short = 'u', long, value_name = "USER")]
+    user: Option<String>,
+    /// Follow children and threads (always on)
+    #[arg(short = 'f', long = "follow-forks", action = ArgAction::Count)]
+    follow: u8,
+
+    /// How to trace
+    #[arg(long, default_value = "auto", help_heading = "How to trace")]
+    backend: Backend,
+    /// The kernel's buffer for events, from 4K to 1G, rounded up to a power of two
+    #[arg(long, value_name = "SIZE", default_value = "16M", value_parser = buffer_size, help_heading = "How to trace")]
+    buffer_size: u32,
+    /// Print the probes' and the tracer's diagnostics
+    #[arg(short, long, help_heading = "How to trace")]
+    verbose: bool,
+    /// Print no notices; twice, no spawns, execs, renames or exits either
+    #[arg(short, long, action = ArgAction::Count, help_heading = "How to trace")]
+    quiet: u8,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Backend {
+    Auto,
+    Ebpf,
+}
+
+#[derive(Clone)]
+struct Pids(Vec<Pid>);
+
+/// What a verb asks of a live trace, beyond the user's options.
+#[derive(Clone, Copy, Default)]
+pub struct Needs {
+    pub samples_memory: bool,
+    /// For the command's standard input, output and error.
+    pub stdio: Option<[RawFd; 3]>,
+}
+
+impl Needs {
+    /// Keeps the command's own output out of data that goes to our standard output.
+    pub fn keeping_clear(self, output: &Output) -> Self {
+        Self { stdio: output.is_stdout().then_some([0, 2, 2]), ..self }
+    }
+}
+
+pub enum Opened {
+    Live(Box<Live>),
+    Replay { reader: Box<Reader<BufReader<File>>>, size: Option<u64> },
+}
+
+impl Subject {
+    /// Every verb calls this first.
+    pub fn check(&self) -> Result<()> {
+        logger::set_verbosity(self.verbose, self.quiet > 0);
+        if self.command.is_empty() && self.pids.is_empty() && self.from.is_none() {
+            bail!(Usage("there is nothing to trace; give a command, -p PID or --from FILE".into()));
+        }
+        if self.follow > 1 {
+            bail!(Usage(strace::lacking("-ff")));
+        }
+        if self.until.is_some_and(|until| self.since > Some(until)) {
+            bail!(Usage("--since is later than --until; swap them".into()));
+        }
+        Ok(())
+    }
+
+    pub fn is_replay(&self) -> bool {
+        self.from.is_some()
+    }
+
+    pub fn since(&self) -> Nanos {
+        self.since.map_or(0, nanos)
+    }
+
+    pub fn shows_lifecycle(&self) -> bool {
+        self.quiet < 2
+    }
+
+    /// The file that an output must not overwrite: the recording, or the program.
+    pub fn input(&self) -> Option<PathBuf> {
+        let recording = self
+            .from
+            .clone()
+            .map(|path| if path.as_os_str() == "-" { "/dev/stdin".into() } else { path });
+        recording.or_else(|| {
+            self.command.first().map(PathBuf::from).filter(|path| path.components().count() > 1)
+        })
+    }
+
+    pub fn open(&self, select: &Select, needs: Needs) -> Result<Opened> {
+        let Some(path) = &self.from else {
+            return Ok(Opened::Live(Box::new(self.start(select, needs)?)));
+        };
+        let (file, name) = match path.to_str() {
+            Some("-") if std::io::stdin().is_terminal() => {
+                bail!(Usage("--from - reads a recording from a pipe, not from a terminal".into()))
+            }
+            Some("-") => (
+                std::io::stdin().as_fd().try_clone_to_owned().map(File::from),
+                "standard input".into(),
+            ),
+            _ => (File::open(path), path.display().to_string()),
+        };
+        let file = file.with_context(|| format!("cannot open the recording {name}"))?;
+        let size = file
+            .metadata()
+            .ok()
+            .filter(|metadata| metadata.is_file())
+            .map(|metadata| metadata.len());
+        let mut reader = Box::new(Reader::new(BufReader::new(file), name)?);
+        let after_duration =
+            self.duration.map(|duration| self.since().saturating_add(nanos(duration)));
+        reader.until = self.until.map(nanos).or(after_duration).unwrap_or(Nanos::MAX);
+        Ok(Opened::Replay { reader, size })
+    }
+
+    fn start(&self, select: &Select, needs: Needs) -> Result<Live> {
+        let target = if self.command.is_empty() {
+            Target::Attach(self.pids.iter().flat_map(|pids| pids.0.clone()).collect())
+        } else {
+            let identity = self
+                .user
+                .as_deref()
+                .map(Identity::named)
+                .transpose()?
+                .or_else(Identity::behind_sudo);
+            Target::Launch(Command {
+                argv: self.command.clone(),
+                env_changes: self.env.clone(),
+                identity,
+                stdio: needs.stdio,
+            })
+        };
+        let options = live::Options {
+            capture: select.capture(),
+            faults: select.faults(),
+            buffer_bytes: self.buffer_size,
+            duration: self.duration.or(self.until),
+            samples_memory: needs.samples_memory,
+        };
+        Live::start(target, options, |request| self.tap(request))
+    }
+
+    fn tap(&self, request: Request) -> Result<Box<dyn Tap>> {
+        match self.backend {
+            Backend::Auto | Backend::Ebpf => {
+                let probes = Probes::load(request.buffer_bytes, request.faults)?;
+                Ok(Box::new(Ebpf::start(probes, request, None)?))
+            }
+        }
+    }
+}
+
+impl Opened {
+    pub fn source(&mut self) -> &mut dyn Source {
+        match self {
+            Self::Live(live) => &mut **live,
+            Self::Replay { reader, .. } => &mut **reader,
+        }
+    }
+
+    /// How much of a recording has been read, in percent.
+    pub fn progress(&self) -> Option<u64> {
+        match self {
+            Self::Replay { reader, size } => (reader.bytes_read * 100).checked_div((*size)?),
+            Self::Live(_) => None,
+        }
+    }
+
+    /// Gives `sink` the whole trace, and calls `between` after each batch.
+    pub fn drain<S: Sink>(
+        mut self,
+        sink: &mut S,
+        mut between: impl FnMut(&Self, &S),
+    ) -> Result<Verdict> {
+        let outcome = loop {
+            match self.source().pump(sink).and_then(|flow| sink.flush().map(|()| flow)) {
+                Ok(Flow::More) => between(&self, sink),
+                ended => break ended,
+            }
+        };
+        // Even after a failure, so that a launched command is not left behind.
+        let verdict = self.conclude();
+        outcome.map(|_| verdict)
+    }
+
+    pub fn conclude(self) -> Verdict {
+        match self {
+            Self::Live(live) => live.conclude(),
+            Self::Replay { .. } => Verdict::Status(0),
+        }
+    }
+}
+
+fn nanos(duration: Duration) -> Nanos {
+    duration.as_nanos().try_into().unwrap_or(Nanos::MAX)
+}
+
+fn pids(text: &str) -> Result<Pids, String> {
+    let words = text.split([',', ' ', '\t', '\n']).filter(|word| !word.is_empty());
+    let pid = |word: &str| {
+        word.parse::<i32>()
+            .ok()
+            .filter(|&pid| pid > 0)
+            .map(|pid| pid as Pid)
+            .ok_or(format!("'{word}' is not a pid"))
+    };
+    let pids = words.map(pid).collect::<Result<Vec<_>, _>>()?;
+    if pids.is_empty() {
+        Err("there is no pid here; is the program running?".into())
+    } else {
+        Ok(Pids(pids))
+    }
+}
+
+/// A bare number is seconds.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    parsed
+        .or_else(|| humantime::parse_duration(text).ok())
+        .ok_or_else(|| "write a time such as 500ms, 1.5s or 2m".into())
+}
+
+pub fn buffer_size(text: &str) -> Result<u32, String> {
+    let (digits, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let shift = ["", "k", "m", "g"].iter().position(|&known| {
+        unit.to_lowercase().trim_end_matches("ib").trim_end_matches('b') == known
+    });
+    let bytes = digits
+        .parse::<u64>()
+        .ok()
+        .zip(shift)
+        .and_then(|(number, shift)| number.checked_mul(1 << (10 * shift)));
+    let bytes = bytes.filter(|bytes| (SMALLEST_BUFFER..=LARGEST_BUFFER).contains(bytes));
+    bytes
+        .map(|bytes| bytes.next_power_of_two() as u32)
+        .ok_or_else(|| "write a size from 4K to 1G, such as 64M".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_times_and_pids_are_read_as_people_type_them() {
+        assert_eq!(
+            ["16M", "3m", "64KiB", "4096"].map(buffer_size),
+            [16 << 20, 4 << 20, 64 << 10, 4096].map(Ok)
+        );
+        assert!(
+            ["0", "2G", "1T", "M", "-1", "99999999999999999999G"]
+                .iter()
+                .all(|text| buffer_size(text).is_err())
+        );
+        assert_eq!(
+            ["1.5", "1.5s", "1500ms"].map(duration),
+            [1500; 3].map(|millis| Ok(Duration::from_millis(millis)))
+        );
+        assert!(["-1", "nan", "soon", ""].iter().all(|text| duration(text).is_err()));
+        assert_eq!(pids("1,2 3\n4").unwrap().0, [1, 2, 3, 4]);
+        assert!(["", "0", "x", "-1"].iter().all(|text| pids(text).is_err()));
+    }
+}

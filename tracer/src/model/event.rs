@@ -1,0 +1,205 @@
+//! What the model tells the views: one thing that happened, and what it is about.
+
+use std::rc::Rc;
+
+use super::lookahead::BRIEFLY;
+use super::memory::{Operation, Place};
+use super::{Backtrace, FutexLabel, Role, Spawn, Thread, Who};
+use crate::record::{
+    Access, Ending, FoundState, MemoryBuf, Name, Nanos, Session, SigInfo, SwitchReason, Sysno,
+};
+use crate::syscall;
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    /// For a call, the time of its entry, unless it is [`Phase::Resumed`].
+    pub ts: Nanos,
+    /// `None` for what concerns the whole trace.
+    pub who: Option<Who>,
+    pub what: What,
+    pub about: About,
+    pub backtrace: Option<Rc<Backtrace>>,
+}
+
+#[derive(Clone, Debug)]
+pub enum What {
+    Begin(Rc<Session>),
+    /// Everything up to now has been passed on.
+    Tick,
+    Lost {
+        count: u64,
+    },
+    Finish(Summary),
+    /// A process's totals have changed. Only on request.
+    Gauges(Box<Gauges>),
+
+    Call(Call),
+    /// [`Event::about`] has the child.
+    Spawn,
+    /// A thread that was there before we looked, or that we had lost sight of.
+    Found(FoundState),
+    Rename {
+        from: Option<Name>,
+    },
+    Exec {
+        path: Rc<[u8]>,
+    },
+    /// `status` is a wait status.
+    End {
+        status: i32,
+    },
+    Released,
+
+    SwitchOut {
+        cpu: u16,
+        reason: SwitchReason,
+        next: Option<Rival>,
+    },
+    /// `waited` is its time in the run queue.
+    SwitchIn {
+        cpu: u16,
+        waited: Option<Nanos>,
+    },
+    /// `cpu` is where it last ran.
+    Wake {
+        by: Option<Who>,
+        cpu: u16,
+    },
+
+    Signal {
+        info: SigInfo,
+        by: Option<Who>,
+        ignored: bool,
+    },
+    /// `kind` is `None` if the trace ended, or lost the evidence, before it could tell.
+    Fault {
+        addr: u64,
+        access: Option<Access>,
+        kind: Option<FaultKind>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Gauges {
+    pub threads: u32,
+    /// Bytes of address space, in the order of [`Role::ALL`]. `None` from a loss until the next survey.
+    pub by_role: Option<[u64; Role::MEMORY_ROLES]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Summary {
+    pub lost: u64,
+    pub ending: Ending,
+}
+
+impl Summary {
+    pub fn is_complete(self) -> bool {
+        self.lost == 0 && self.ending != Ending::Cut
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub nr: Sysno,
+    pub args: [u64; 6],
+    pub entry: MemoryBuf,
+    pub entered: Nanos,
+    /// It was under way when we first looked, so it began before `entered`.
+    pub was_found: bool,
+    pub exit: Option<Return>,
+    pub phase: Phase,
+}
+
+#[derive(Clone, Debug)]
+pub struct Return {
+    pub ts: Nanos,
+    pub ret: i64,
+    pub memory: MemoryBuf,
+}
+
+/// A call is one `Whole` event, or an `Unfinished` and later a `Resumed` one. Either may end with
+/// no [`Return`]: it never came back, or we did not see it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Whole,
+    Unfinished,
+    Resumed,
+}
+
+impl Call {
+    pub fn duration(&self) -> Option<Nanos> {
+        self.exit
+            .as_ref()
+            .filter(|_| !self.was_found)
+            .map(|exit| exit.ts.saturating_sub(self.entered))
+    }
+
+    pub fn outcome(&self) -> Option<syscall::Outcome> {
+        self.exit.as_ref().map(|exit| syscall::outcome(exit.ret))
+    }
+
+    /// For the decoder.
+    pub fn raw(&self) -> syscall::Call<'_> {
+        let exit = self.exit.as_ref().map(|exit| (exit.ret, exit.memory.view()));
+        syscall::Call { nr: self.nr, args: self.args, entry: self.entry.view(), exit }
+    }
+}
+
+/// The task that took a CPU from a thread that wanted to keep it.
+#[derive(Clone, Debug)]
+pub enum Rival {
+    Traced(Rc<Thread>),
+    Untraced(Name),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum FaultKind {
+    Minor,
+    Major,
+    Protection,
+    Invalid,
+}
+
+impl FaultKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Minor => "minor",
+            Self::Major => "major",
+            Self::Protection => "protection",
+            Self::Invalid => "invalid",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum About {
+    #[default]
+    Nothing,
+    Memory(Operation, Place),
+    /// A wait, or the switch or wake-up that it causes.
+    Wait(FutexLabel),
+    Wake(FutexLabel),
+    Spawn(Rc<Spawn>),
+    /// A switch or wake-up in a call that is no futex wait.
+    Call(Sysno),
+}
+
+impl Event {
+    /// How long this is worth holding for what may still become known of it.
+    #[inline]
+    pub(super) fn patience(&self) -> Nanos {
+        let of_itself = match self.what {
+            What::Call(Call { phase: Phase::Unfinished, .. }) | What::Fault { kind: None, .. } => {
+                BRIEFLY
+            }
+            _ => 0,
+        };
+        let of_subject = match &self.about {
+            About::Memory(_, place) => place.region().patience(),
+            About::Wait(FutexLabel { target: Some(thread), .. }) => thread.patience(),
+            About::Spawn(spawn) => spawn.child.thread.patience(),
+            _ => 0,
+        };
+        of_itself.max(of_subject).max(self.who.as_ref().map_or(0, Who::patience))
+    }
+}

@@ -1,0 +1,169 @@
+//! Futexes: what each wait is for, and which wakes belong to it.
+//!
+//! A wait is labelled from its own evidence. A wake has none, so it borrows the label of the wait
+//! at its address, but only while that wait is fresh: a freed lock's address is reused unseen.
+
+mod callers;
+mod label;
+mod operation;
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+pub use label::{Evidence, FutexLabel};
+pub(super) use operation::{Operation, Wait};
+
+use super::memory::roles::arena;
+use super::memory::{Memory, Purpose};
+use super::{Backtrace, Role, Thread};
+use crate::record::Nanos;
+
+/// A wake may come just after its waiter has found that it need not sleep.
+const FRESH: Nanos = 10_000_000;
+const SMALLEST_SWEEP: usize = 1024;
+
+#[derive(Default)]
+pub(super) struct Futexes {
+    words: FxHashMap<u64, Word>,
+    sweep_at: usize,
+    /// `None` where threads share the word, as all of musl's do.
+    exit_words: FxHashMap<u64, Option<Rc<Thread>>>,
+    variables: FxHashMap<u64, Rc<str>>,
+}
+
+struct Word {
+    label: FutexLabel,
+    waiters: u32,
+    last_change: Nanos,
+    last_waiter: u64,
+}
+
+impl Futexes {
+    pub fn name_variable(&mut self, addr: u64, name: &str) {
+        self.variables.insert(addr, name.into());
+    }
+
+    /// A word in the thread's own stack block is its alone, whoever had the block before.
+    pub fn thread_exits_at(&mut self, addr: u64, thread: &Rc<Thread>, is_in_own_block: bool) {
+        let is_taken = self.exit_words.contains_key(&addr) && !is_in_own_block;
+        self.exit_words.insert(addr, (!is_taken).then(|| thread.clone()));
+    }
+
+    pub fn thread_gone(&mut self, addr: u64, thread: &Rc<Thread>) {
+        if self
+            .exit_words
+            .get(&addr)
+            .and_then(Option::as_ref)
+            .is_some_and(|owner| Rc::ptr_eq(owner, thread))
+        {
+            self.exit_words.remove(&addr);
+        }
+    }
+
+    pub fn forget_waits(&mut self) {
+        self.words.clear();
+    }
+
+    pub fn forget_threads(&mut self) {
+        self.exit_words.clear();
+    }
+
+    pub fn forked(&self) -> Self {
+        Self { variables: self.variables.clone(), ..Self::default() }
+    }
+
+    pub fn wait(
+        &mut self,
+        ts: Nanos,
+        wait: &Wait,
+        backtrace: Option<Rc<Backtrace>>,
+        memory: &Memory,
+    ) -> FutexLabel {
+        let mut label = self.classify(wait, backtrace.as_deref(), memory);
+        label.variable = self.variables.get(&wait.addr).cloned();
+        label.backtrace = backtrace;
+        if self.words.len() >= self.sweep_at {
+            self.words
+                .retain(|_, word| word.waiters > 0 || ts.saturating_sub(word.last_change) < FRESH);
+            self.sweep_at = (2 * self.words.len()).max(SMALLEST_SWEEP);
+        }
+        let waiters = self.waiters(wait.addr) + 1;
+        self.words.insert(
+            wait.addr,
+            Word { label: label.clone(), waiters, last_change: ts, last_waiter: u64::MAX },
+        );
+        label
+    }
+
+    pub fn wait_ended(&mut self, ts: Nanos, addr: u64, waiter: &Thread) {
+        if let Some(word) = self.words.get_mut(&addr) {
+            (word.waiters, word.last_change, word.last_waiter) =
+                (word.waiters.saturating_sub(1), ts, waiter.serial);
+        }
+    }
+
+    pub fn waiters(&self, addr: u64) -> u32 {
+        self.words.get(&addr).map_or(0, |word| word.waiters)
+    }
+
+    pub fn role(&self, addr: u64) -> Option<Role> {
+        self.words.get(&addr).map(|word| word.label.role)
+    }
+
+    /// When a thread last began or ended a wait here.
+    pub fn last_change(&self, addr: u64) -> Option<Nanos> {
+        self.words.get(&addr).map(|word| word.last_change)
+    }
+
+    pub fn wake(&mut self, ts: Nanos, addr: u64, waker: &Thread) -> FutexLabel {
+        let word = self.words.get_mut(&addr).filter(|word| {
+            // A thread that slept on a lock always wakes when it unlocks, however much later.
+            let is_unlock = word.last_waiter == waker.serial && word.label.role.is_contention();
+            word.waiters > 0
+                || is_unlock
+                || word.label.variable.is_some()
+                || ts.saturating_sub(word.last_change) < FRESH
+        });
+        match word {
+            Some(word) => {
+                word.last_waiter = u64::MAX;
+                word.label.clone()
+            }
+            None => FutexLabel::new(addr, Role::Futex, Evidence::None),
+        }
+    }
+
+    /// Strongest evidence first: a known address, then the caller, and last the bare arguments.
+    fn classify(&self, wait: &Wait, backtrace: Option<&Backtrace>, memory: &Memory) -> FutexLabel {
+        let label = |role, evidence| FutexLabel::new(wait.addr, role, evidence);
+        if let Some(Some(thread)) = self.exit_words.get(&wait.addr).filter(|_| !wait.is_private) {
+            return FutexLabel {
+                target: Some(thread.clone()),
+                ..label(Role::Join, Evidence::Address)
+            };
+        }
+        if arena::locked_by(memory, wait.addr).is_some() {
+            return label(Role::ArenaLock, Evidence::Address);
+        }
+        match backtrace.and_then(|backtrace| callers::classify(backtrace, wait)) {
+            Some(callers::Primitive { role: Role::Join, .. }) => {
+                // musl's joiner waits in the other thread's descriptor.
+                let stack = memory
+                    .space
+                    .region_at(wait.addr)
+                    .filter(|region| matches!(region.purpose, Purpose::Stack { .. }));
+                FutexLabel {
+                    target: stack.and_then(|stack| stack.owner.clone()),
+                    ..label(Role::Join, Evidence::Caller)
+                }
+            }
+            Some(callers::Primitive { role, word_is_the_waiters, has_owner }) => FutexLabel {
+                word_is_the_waiters,
+                holder: wait.owner.filter(|_| has_owner),
+                ..label(role, Evidence::Caller)
+            },
+            None => label(Role::Futex, wait.guess().map_or(Evidence::None, Evidence::Arguments)),
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! A fiber's stack is guarded memory that no clone pointed at, and yet a thread is seen running on.
+
+use std::rc::Rc;
+
+use super::main_stack;
+use crate::model::memory::region::{Purpose, Region};
+use crate::model::memory::space::Span;
+use crate::model::memory::{Memory, ThreadMemory};
+use crate::model::{Role, Thread};
+use crate::record::Nanos;
+
+/// A fiber moves between a few workers. Past this many, the list stops growing.
+const MAX_WORKERS: usize = 64;
+
+impl ThreadMemory {
+    #[inline]
+    pub fn is_familiar(&self, sp: u64) -> bool {
+        self.familiar.contains(&sp)
+    }
+}
+
+/// Learns what it can from a stack pointer that is not [familiar](ThreadMemory::is_familiar).
+pub fn stack_pointer_seen(
+    memory: &mut Memory,
+    ts: Nanos,
+    sp: u64,
+    thread: &Rc<Thread>,
+    own: &mut ThreadMemory,
+) {
+    main_stack::reached(memory, ts, sp);
+    // Without a stack of its own elsewhere, this may simply be the thread's.
+    if own.stack.is_some() {
+        claim(memory, sp);
+    }
+    let Some((range, span)) = memory.space.at(sp) else { return };
+    match &span.region.purpose {
+        Purpose::FiberStack { seen_on } => {
+            let mut seen_on = seen_on.borrow_mut();
+            if seen_on.len() < MAX_WORKERS && !seen_on.iter().any(|seen| Rc::ptr_eq(seen, thread)) {
+                seen_on.push(thread.clone());
+            }
+        }
+        _ if span.role() == Role::Stack => own.familiar = range.clone(),
+        _ => {}
+    }
+}
+
+fn claim(memory: &mut Memory, sp: u64) -> Option<()> {
+    let (_, span) = memory.space.at(sp)?;
+    let earlier = Some(&span.region)
+        .filter(|region| matches!(region.role(), Role::Anon | Role::MallocBlock))?;
+    // A survey gives each area a region of its own, the guard too.
+    let is_same = |span: &Span| match earlier.purpose {
+        Purpose::Anon(None) => matches!(span.region.purpose, Purpose::Anon(None)),
+        _ => Rc::ptr_eq(&span.region, earlier),
+    };
+    let run =
+        |addr, closed| memory.space.run(addr, |span| is_same(span) && span.is_closed() == closed);
+    // After an overflow the pointer is in the guard itself.
+    let usable = run(sp, false).or_else(|| run(run(sp, true)?.end, false))?;
+    let guard = run(usable.start.checked_sub(1)?, true)?;
+    let purpose = Purpose::FiberStack { seen_on: Default::default() };
+    memory.space.claim(&Region::guarded(purpose, guard.start..usable.end, Some(guard), None));
+    Some(())
+}

@@ -1,0 +1,123 @@
+//! A thread's stack is the block that its clone points into.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use crate::model::Thread;
+use crate::model::memory::region::{Origin, Purpose, Region, covers};
+use crate::model::memory::{Memory, ThreadMemory, page_up};
+use crate::model::spawn::CloneArgs;
+use crate::record::{FoundStack, PAGE};
+
+/// How far below the end of its block a thread pointer may lie: the descriptor, and padding to align it.
+const DESCRIPTOR_ROOM: u64 = 2 * PAGE;
+/// A thread pointer further than this above a stack is taken to be somewhere else.
+const TLS_ROOM: u64 = 16 * PAGE;
+
+pub fn cloned(memory: &mut Memory, clone: &CloneArgs, child: &Rc<Thread>) -> Option<Rc<Region>> {
+    let top = clone.stack_top?;
+    let earlier = memory.space.region_at(top - 1)?.clone();
+    let whole = whole_block(memory, &earlier, clone, top);
+    let region = if clone.is_vfork() {
+        // Some libcs lend the child a buffer in the parent's own stack, which is no region.
+        Region::new(Purpose::SpawnStack, whole.filter(|_| earlier.is_provisional())?, Some(child))
+    } else {
+        let block = whole.or_else(|| given_block(clone, top))?;
+        let reused = match earlier.purpose {
+            Purpose::Stack { .. } => Some(earlier.block == block),
+            Purpose::Anon(None) => None,
+            _ => Some(false),
+        };
+        let tls = clone.tls.filter(|tls| block.contains(tls)).map(|_| top);
+        Region::guarded(
+            Purpose::Stack { reused, tls },
+            block.clone(),
+            memory.space.guard_of(&block),
+            Some(child),
+        )
+    };
+    memory.space.claim(&region);
+    Some(region)
+}
+
+/// All of `earlier`, if the clone's arguments reach from its one end to its other.
+fn whole_block(
+    memory: &Memory,
+    earlier: &Region,
+    clone: &CloneArgs,
+    top: u64,
+) -> Option<Range<u64>> {
+    let is_stack = matches!(earlier.purpose, Purpose::Stack { .. });
+    let block = memory.space.remains(top - 1).filter(|_| is_stack || earlier.is_provisional())?;
+    let highest = clone.tls.filter(|tls| (top..block.end).contains(tls)).unwrap_or(top);
+    let guard = memory.space.guard_of(&block);
+    let usable_start = guard.as_ref().map_or(block.start, |guard| guard.end);
+    let reaches_bottom = match clone.stack_base {
+        Some(base) => base == block.start || base == usable_start,
+        None => {
+            let meant_as_stack =
+                matches!(earlier.purpose, Purpose::Anon(Some(Origin { map_stack: true, .. })));
+            let is_one_stack =
+                memory.space.within(usable_start..top).all(|(_, span)| !span.is_closed());
+            (is_stack || meant_as_stack || guard.is_some()) && is_one_stack
+        }
+    };
+    (reaches_bottom && block.end - highest <= DESCRIPTOR_ROOM).then_some(block)
+}
+
+/// Only clone3 says where a stack begins that was carved out of other memory. libc's descriptor tops it.
+fn given_block(clone: &CloneArgs, top: u64) -> Option<Range<u64>> {
+    let base = clone.stack_base?;
+    let descriptor = clone.tls.filter(|tls| base % PAGE == 0 && tls.wrapping_sub(top) < TLS_ROOM);
+    Some(base..descriptor.map_or(top, |tls| page_up(tls.saturating_add(1))))
+}
+
+/// A fork child carries on in its copy of the stack that its parent's thread was on.
+pub fn inherited(
+    memory: &mut Memory,
+    parent: &ThreadMemory,
+    child: &Rc<Thread>,
+) -> Option<Rc<Region>> {
+    let theirs = parent.stack.as_ref()?;
+    let (purpose, block) = match theirs.purpose {
+        Purpose::Stack { tls, .. } => (Purpose::Stack { reused: None, tls }, theirs.block.clone()),
+        _ => (Purpose::MainStack, memory.main_stack.clone()?),
+    };
+    let region = Region::guarded(purpose, block, theirs.guard.clone(), Some(child));
+    memory.space.claim(&region);
+    Some(region)
+}
+
+pub fn found(
+    memory: &mut Memory,
+    stack: &FoundStack,
+    tls: Option<u64>,
+    thread: &Rc<Thread>,
+) -> Option<Rc<Region>> {
+    let FoundStack { block, guard_bytes } = stack;
+    memory
+        .space
+        .run(block.start, |_| true)
+        .filter(|mapped| !block.is_empty() && covers(mapped, block))?;
+    if let Some(bytes) = guard_bytes {
+        // A guard that madvise made does not show in the list of areas.
+        let guard = block.start..block.start.saturating_add(*bytes).min(block.end);
+        memory.space.edit(guard, |span| span.fenced = !span.is_closed());
+    }
+    let purpose = Purpose::Stack { reused: None, tls };
+    let region =
+        Region::guarded(purpose, block.clone(), memory.space.guard_of(block), Some(thread));
+    memory.space.claim(&region);
+    Some(region)
+}
+
+/// libc keeps the block for its next thread, who may have it already.
+pub fn vacated(memory: &mut Memory, own: &ThreadMemory) {
+    if let Some(stack) =
+        own.stack.as_ref().filter(|stack| matches!(stack.purpose, Purpose::Stack { .. }))
+    {
+        memory
+            .space
+            .edit(stack.block.clone(), |span| span.cached |= Rc::ptr_eq(&span.region, stack));
+    }
+}

@@ -1,0 +1,229 @@
+//! Totals for one thread.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use super::{Tally, TraceStats, Waits};
+use crate::model::calls::OpenCall;
+use crate::model::memory::roles::main_stack;
+use crate::model::memory::{Memory, Place, Purpose, len};
+use crate::model::sched::{Cause, State};
+use crate::model::snapshot::{Overflow, StackKind, WaitSnapshot};
+use crate::model::state::{Process, World};
+use crate::model::{About, Backtrace, Rival, Role, Thread};
+use crate::record::{Clocks, Nanos, SwitchReason, Sysno};
+use crate::syscall::{Outcome, nr};
+
+/// A stack pointer further than this from a guard did not overflow into it: some other pointer strayed.
+const LARGEST_FRAME: u64 = 1 << 20;
+
+#[derive(Clone, Default)]
+pub struct Times {
+    pub running: Nanos,
+    pub runnable: Nanos,
+    /// With the number of sleeps.
+    pub blocked: Vec<(Cause, u64, Nanos)>,
+    pub observed: Nanos,
+    pub unknown: Nanos,
+}
+
+impl Times {
+    pub fn add(&mut self, state: State, time: Nanos) {
+        let sum = match state {
+            State::Running => &mut self.running,
+            State::Runnable => &mut self.runnable,
+            State::Observed => &mut self.observed,
+            State::Unknown => &mut self.unknown,
+            State::Ended => return,
+            State::Blocked(cause) => {
+                let index =
+                    self.blocked.iter().position(|&(known, ..)| known == cause).unwrap_or_else(
+                        || {
+                            self.blocked.push((cause, 0, 0));
+                            self.blocked.len() - 1
+                        },
+                    );
+                let (_, sleeps, sum) = &mut self.blocked[index];
+                *sleeps += 1;
+                sum
+            }
+        };
+        *sum = sum.saturating_add(time);
+    }
+}
+
+#[derive(Default)]
+pub struct ThreadStats {
+    pub began: Nanos,
+    pub ended: Option<Nanos>,
+    /// It is older than the trace, so the kernel's counters for it did not start with ours.
+    pub was_found: bool,
+    /// It called `exit`, rather than going down with its process.
+    pub left_by_itself: bool,
+    /// When its parent entered the clone, until it first runs.
+    pub spawned_at: Option<Nanos>,
+    pub spawn_latency: Option<Nanos>,
+
+    pub times: Times,
+    /// The kernel's clocks at its latest switch, less those that it had before we counted.
+    pub clocks: Option<Clocks>,
+    pub clock_base: Option<Clocks>,
+    pub voluntary: u64,
+    pub involuntary: u64,
+    pub migrations: u64,
+    pub cpus: Vec<u16>,
+    pub waits: Waits,
+    pub woken_by: Tally,
+    pub preempted_by: Tally,
+    pub calls: u64,
+    pub call_time: Nanos,
+
+    /// What a signal broke off, until the thread does something else. If the signal kills, this is how it hung.
+    pub interrupted: Option<WaitSnapshot>,
+    pub overflow: Option<Overflow>,
+    /// The handler of that fault has returned.
+    pub survived: bool,
+}
+
+impl ThreadStats {
+    pub fn new(ts: Nanos) -> Self {
+        Self { began: ts, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn carries_on(&mut self, nr: Sysno) {
+        self.left_by_itself = nr == nr::EXIT;
+        if self.interrupted.is_some() {
+            self.interrupted = None;
+        }
+        // A handler that cannot help returns, and the fault comes again before any other call.
+        if self.overflow.is_some() && std::mem::replace(&mut self.survived, nr == nr::RT_SIGRETURN)
+        {
+            self.overflow = None;
+        }
+    }
+
+    pub fn count_time(&mut self, trace: &mut TraceStats, state: State, time: Nanos) {
+        self.times.add(state, time);
+        for waits in [&mut self.waits, &mut trace.waits] {
+            match state {
+                State::Running => waits.time_slice.add(time),
+                State::Runnable => waits.run_queue.add(time),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn count_switch(
+        &mut self,
+        reason: SwitchReason,
+        next: Option<&Rival>,
+        clocks: Option<Clocks>,
+    ) {
+        match reason {
+            SwitchReason::Preempted => {
+                self.involuntary += 1;
+                self.preempted_by.add(next);
+            }
+            SwitchReason::Blocked => self.voluntary += 1,
+            SwitchReason::Exited | SwitchReason::Observed => {}
+        }
+        self.clocks = clocks;
+    }
+
+    pub fn count_arrival(&mut self, world: &mut World, ts: Nanos, from: Option<u16>, cpu: u16) {
+        self.migrations += u64::from(from.is_some_and(|from| from != cpu));
+        if let Err(index) = self.cpus.binary_search(&cpu) {
+            self.cpus.insert(index, cpu);
+        }
+        if let Some(spawned) = self.spawned_at.take() {
+            world.stats.spawn_latency.add(*self.spawn_latency.insert(ts.saturating_sub(spawned)));
+        }
+    }
+
+    pub fn count_wake(
+        &mut self,
+        world: &mut World,
+        thread: &Thread,
+        call: Option<&OpenCall>,
+        waker: Option<&Rc<Thread>>,
+    ) {
+        self.woken_by.add_thread(waker);
+        if let Some((_, label)) = call.and_then(OpenCall::futex_wait) {
+            world.stats.locks.of(thread.pid, label).wakers.add_thread(waker);
+        }
+    }
+
+    #[inline]
+    pub fn count_call(
+        &mut self,
+        world: &mut World,
+        thread: &Rc<Thread>,
+        process: &RefCell<Process>,
+        call: &OpenCall,
+        ts: Nanos,
+        outcome: Option<Outcome>,
+    ) {
+        let is_known = !call.is_in_doubt(world.epoch);
+        let time =
+            if is_known { ts.saturating_sub(call.entered.max(world.wants.since)) } else { 0 };
+        (self.calls, self.call_time) = (self.calls + 1, self.call_time.saturating_add(time));
+        world.stats.count_call(call.nr, time, matches!(outcome, Some(Outcome::Error(_))));
+        let was_broken_off =
+            matches!(outcome, None | Some(Outcome::Restart(_) | Outcome::Error(libc::EINTR)));
+        if was_broken_off && is_known && !matches!(call.nr, nr::EXIT | nr::EXIT_GROUP) {
+            self.interrupted = Some(WaitSnapshot::of(call, ts));
+        }
+        match (&call.about, outcome) {
+            (About::Wait(label), _) if is_known => {
+                world.stats.locks.count_wait(thread, label, time);
+                for waits in [&mut self.waits, &mut world.stats.waits] {
+                    match label.role {
+                        Role::Mutex => waits.mutex.add(time),
+                        Role::Condvar => waits.condvar.add(time),
+                        _ => {}
+                    }
+                }
+            }
+            (About::Spawn(spawn), Some(_)) if spawn.is_thread() => world.stats.spawn_call.add(time),
+            (_, Some(Outcome::Error(errno @ (libc::EAGAIN | libc::ENOMEM)))) => {
+                process.borrow_mut().stats.count_refusal(call, errno)
+            }
+            _ => {}
+        }
+    }
+
+    pub fn hit_guard(
+        &mut self,
+        ts: Nanos,
+        addr: u64,
+        sp: u64,
+        place: &Place,
+        backtrace: Option<&Backtrace>,
+        memory: &Memory,
+    ) {
+        self.survived = false;
+        let region = place.region();
+        let (kind, stack, reused) = match region.purpose {
+            Purpose::Stack { reused, .. } => (StackKind::Thread, Some(region.usable()), reused),
+            Purpose::MainStack => (StackKind::Main, main_stack::reach(memory), None),
+            Purpose::FiberStack { .. } => (StackKind::Fiber, Some(region.usable()), None),
+            _ => (StackKind::AltStack, Some(region.usable()), None),
+        };
+        let Some(stack) = stack.filter(|stack| sp.abs_diff(addr) < LARGEST_FRAME && sp < stack.end)
+        else {
+            return;
+        };
+        let function = backtrace
+            .and_then(|backtrace| backtrace.site().or_else(|| backtrace.innermost()))
+            .map(|site| site.to_string());
+        self.overflow = Some(Overflow {
+            at_ns: ts,
+            addr: addr.into(),
+            kind,
+            stack_bytes: len(&stack),
+            reused,
+            function,
+        });
+    }
+}

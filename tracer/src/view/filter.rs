@@ -1,0 +1,99 @@
+//! Chooses the events to show. It comes after the model, so it can never change a role.
+
+use anyhow::Result;
+use wildmatch::WildMatch;
+
+use crate::model::{Call, Event, Phase, Role, View, What, Who};
+use crate::syscall::{Outcome, Selection};
+
+#[derive(Clone, Debug)]
+pub struct Filter {
+    pub calls: Selection,
+    pub faults: bool,
+    /// Bit N - 1 for signal N.
+    pub signals: u64,
+    /// Spawns, execs, renames and exits.
+    pub lifecycle: bool,
+    /// Show only the calls that succeeded, or only those that failed.
+    pub success: Option<bool>,
+    /// Names or tids. Empty for all, as is `roles`.
+    pub threads: Vec<WildMatch>,
+    pub roles: Vec<Role>,
+}
+
+impl Filter {
+    #[inline]
+    fn admits(&self, event: &Event) -> bool {
+        let is_wanted = match &event.what {
+            // Loss is shown whatever else is.
+            What::Begin(_)
+            | What::Tick
+            | What::Lost { .. }
+            | What::Finish(_)
+            | What::Gauges(_)
+            | What::Released => return true,
+            What::Call(call) => {
+                self.calls.has(call.nr)
+                    && self.success.is_none_or(|wanted| succeeded(call) == Some(wanted))
+            }
+            What::SwitchOut { .. } | What::SwitchIn { .. } | What::Wake { .. } => {
+                self.calls.switches()
+            }
+            What::Fault { .. } => self.faults,
+            What::Signal { info, .. } => self
+                .signals
+                .checked_shr(info.signo().wrapping_sub(1) as u32)
+                .is_none_or(|bits| bits & 1 == 1),
+            What::Spawn
+            | What::Found(_)
+            | What::Rename { .. }
+            | What::Exec { .. }
+            | What::End { .. } => self.lifecycle,
+        };
+        is_wanted
+            && (self.roles.is_empty()
+                || event.role().is_some_and(|role| self.roles.contains(&role)))
+            && (self.threads.is_empty()
+                || event.who.as_ref().is_some_and(|who| self.admits_thread(who)))
+    }
+
+    fn admits_thread(&self, who: &Who) -> bool {
+        let names =
+            who.name().map(|name| name.to_string()).into_iter().chain([who.tid.to_string()]);
+        names.into_iter().any(|name| self.threads.iter().any(|glob| glob.matches(&name)))
+    }
+}
+
+fn succeeded(call: &Call) -> Option<bool> {
+    match call.outcome()? {
+        Outcome::Value(_) => Some(true),
+        Outcome::Error(_) => Some(false),
+        Outcome::Restart(_) => None,
+    }
+}
+
+pub struct Filtered<V> {
+    pub filter: Filter,
+    pub view: V,
+}
+
+impl<V: View> View for Filtered<V> {
+    #[inline]
+    fn event(&mut self, event: &Event) -> Result<()> {
+        match &event.what {
+            _ if !self.filter.admits(event) => Ok(()),
+            // Its first half was held back, because how it would end was not known.
+            What::Call(call @ Call { phase: Phase::Resumed, .. })
+                if self.filter.success.is_some() =>
+            {
+                let what = What::Call(Call { phase: Phase::Whole, ..call.clone() });
+                self.view.event(&Event { ts: call.entered, what, ..event.clone() })
+            }
+            _ => self.view.event(event),
+        }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.view.flush()
+    }
+}

@@ -1,0 +1,241 @@
+//! JSON Lines: one object an event. `docs/output.md` lists the fields.
+
+use std::io::Write;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::CallStyle;
+use super::text::{access_name, reason_name};
+use crate::escape::Escaped;
+use crate::model::snapshot::{Addr, Extent};
+use crate::model::{About, Call, Event, Phase, Rival, Site, View, What};
+use crate::record::{FoundState, Session};
+use crate::syscall::{self, Decoded, Outcome};
+
+/// Of this format. Fields may be added without a new one.
+const VERSION: u32 = 1;
+
+pub struct Jsonl<W> {
+    out: W,
+    style: CallStyle,
+    stacks: bool,
+    /// Lines between the header and the footer, other than those of type `lost`.
+    events: Option<u64>,
+    object: Object,
+    note: String,
+    decoded: Decoded,
+}
+
+#[derive(Default)]
+struct Object(Vec<u8>);
+
+impl Object {
+    fn begin(&mut self, kind: &str) -> &mut Self {
+        self.0.clear();
+        self.0.extend_from_slice(br#"{"type":"#);
+        self.value(kind)
+    }
+
+    fn value(&mut self, value: impl Serialize) -> &mut Self {
+        // Neither a Vec nor any of our types can fail.
+        let _ = serde_json::to_writer(&mut self.0, &value);
+        self
+    }
+
+    fn put(&mut self, key: &str, value: impl Serialize) -> &mut Self {
+        [b",\"", key.as_bytes(), b"\":"].iter().for_each(|part| self.0.extend_from_slice(part));
+        self.value(value)
+    }
+
+    /// What is not known is left out.
+    fn maybe(&mut self, key: &str, value: Option<impl Serialize>) -> &mut Self {
+        if let Some(value) = value { self.put(key, value) } else { self }
+    }
+
+    fn end(&mut self) -> &[u8] {
+        self.0.extend_from_slice(b"}\n");
+        &self.0
+    }
+}
+
+/// Serializes as its `Display`.
+struct Shown<T>(T);
+
+impl<T: std::fmt::Display> Serialize for Shown<T> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.0)
+    }
+}
+
+struct Args<'a>(&'a Decoded);
+
+impl Serialize for Args<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.args())
+    }
+}
+
+impl<W: Write> Jsonl<W> {
+    pub fn new(out: W, style: CallStyle, stacks: bool) -> Self {
+        Self {
+            out,
+            style,
+            stacks,
+            events: None,
+            object: Object::default(),
+            note: String::new(),
+            decoded: Decoded::default(),
+        }
+    }
+
+    /// `session` is missing if damage took it.
+    fn write_header(&mut self, session: Option<&Session>) -> std::io::Result<()> {
+        let command = session.map(|session| {
+            session.command.iter().map(|arg| String::from_utf8_lossy(arg)).collect::<Vec<_>>()
+        });
+        let object = self.object.begin("header").put("version", VERSION);
+        object
+            .put("backend", session.map(|session| session.backend.name()))
+            .put("command", command);
+        object
+            .maybe("started", session.map(|session| session.started))
+            .maybe("kernel", session.map(|session| &session.kernel));
+        self.events = Some(0);
+        self.out.write_all(object.end())
+    }
+
+    /// Fills in the fields of a thread's event, and says whether it is one.
+    fn describe(&mut self, event: &Event) -> Option<()> {
+        let who = event.who.as_ref()?;
+        let (kind, ts) = match &event.what {
+            What::Call(Call { phase: Phase::Unfinished, .. }) => return None,
+            What::Call(call) => ("syscall", call.entered),
+            what => (kind_of(what)?, event.ts),
+        };
+        let object =
+            self.object.begin(kind).put("ts", ts).put("pid", who.thread.pid).put("tid", who.tid);
+        object.put("thread", who.name().map(Shown));
+        match (&event.what, &event.about) {
+            (What::Call(call), _) => {
+                self.decoded.fill(&call.raw(), self.style.for_decoder());
+                object.put("name", syscall::name(call.nr)).put("args", Args(&self.decoded));
+                match call.outcome() {
+                    Some(Outcome::Value(value)) => object.put("ret", value),
+                    Some(Outcome::Error(errno)) => {
+                        object.put("ret", -1).put("errno", syscall::errno_name(errno))
+                    }
+                    Some(Outcome::Restart(code)) => {
+                        object.put("restart", syscall::errno_name(code))
+                    }
+                    None => object,
+                }
+                .maybe("dur", call.duration())
+            }
+            (What::Spawn, About::Spawn(spawn)) => object
+                .put("child", spawn.child.tid)
+                .put("child_pid", spawn.child.thread.pid)
+                .put("child_name", spawn.child.name().map(Shown))
+                .maybe("stack", spawn.stack.as_ref().map(|stack| Extent::from(stack.usable())))
+                .maybe(
+                    "guard",
+                    spawn.stack.as_ref().and_then(|stack| stack.guard.clone()).map(Extent::from),
+                )
+                .maybe("reused", spawn.reused()),
+            (What::Found(state), _) => object.put("blocked", *state == FoundState::Blocked),
+            (What::Rename { .. }, _) => object.put("name", who.name().map(Shown)),
+            (What::Exec { path }, _) => object.put("path", Shown(Escaped(path))),
+            (&What::End { status }, _) if libc::WIFSIGNALED(status) => {
+                object.put("signal", syscall::signal_name(libc::WTERMSIG(status)))
+            }
+            (&What::End { status }, _) => object.put("status", libc::WEXITSTATUS(status)),
+            (What::SwitchOut { cpu, reason, next }, _) => {
+                let next =
+                    if let Some(Rival::Traced(thread)) = next { Some(thread.tid()) } else { None };
+                object
+                    .put("dir", "out")
+                    .put("cpu", cpu)
+                    .put("reason", reason_name(*reason))
+                    .maybe("by", next)
+            }
+            (What::SwitchIn { cpu, waited }, _) => {
+                object.put("dir", "in").put("cpu", cpu).maybe("waited", *waited)
+            }
+            (What::Wake { by, .. }, _) => object.maybe("by", by.as_ref().map(|by| by.tid)),
+            (What::Signal { info, by, .. }, _) => object
+                .put("name", syscall::signal_name(info.signo()))
+                .put("code", syscall::signal_code_name(info))
+                .maybe("addr", info.fault_addr().map(Addr))
+                .maybe("by", by.as_ref().map(|by| by.tid)),
+            (&What::Fault { addr, access, kind }, _) => object
+                .put("addr", Addr(addr))
+                .maybe("access", access.map(access_name))
+                .maybe("kind", kind.map(|kind| kind.name())),
+            _ => object,
+        };
+        self.note.clear();
+        event.write_note(&mut self.note);
+        object
+            .maybe("role", event.role())
+            .maybe("region", event.region().map(Extent::from))
+            .maybe("owner", event.owner().map(|owner| owner.tid()));
+        object.maybe("note", Some(&self.note).filter(|note| !note.is_empty()));
+        let frames =
+            event.backtrace.as_ref().filter(|_| self.stacks).map(|backtrace| &backtrace.frames);
+        object.maybe(
+            "backtrace",
+            frames.map(|frames| frames.iter().map(|frame| Shown(Site(frame))).collect::<Vec<_>>()),
+        );
+        Some(())
+    }
+}
+
+fn kind_of(what: &What) -> Option<&'static str> {
+    Some(match what {
+        What::Spawn => "spawn",
+        What::Found(_) => "found",
+        What::Rename { .. } => "rename",
+        What::Exec { .. } => "exec",
+        What::End { .. } => "exit",
+        What::Released => "released",
+        What::SwitchOut { .. } | What::SwitchIn { .. } => "switch",
+        What::Wake { .. } => "wake",
+        What::Signal { .. } => "signal",
+        What::Fault { .. } => "fault",
+        _ => return None,
+    })
+}
+
+impl<W: Write> View for Jsonl<W> {
+    fn event(&mut self, event: &Event) -> Result<()> {
+        self.style.follow(event);
+        if self.events.is_none() {
+            self.write_header(if let What::Begin(session) = &event.what {
+                Some(session)
+            } else {
+                None
+            })?;
+        }
+        match event.what {
+            What::Lost { count } => {
+                drop(self.object.begin("lost").put("ts", event.ts).put("count", count))
+            }
+            What::Finish(summary) => {
+                self.object
+                    .begin("footer")
+                    .put("events", self.events)
+                    .put("lost", summary.lost)
+                    .put("complete", summary.is_complete());
+            }
+            _ if self.describe(event).is_some() => {
+                self.events = self.events.map(|events| events + 1)
+            }
+            _ => return Ok(()),
+        }
+        Ok(self.out.write_all(self.object.end())?)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        Ok(self.out.flush()?)
+    }
+}
