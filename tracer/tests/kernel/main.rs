@@ -1,0 +1,7 @@
+//! The tracer as a user runs it, on the real kernel, against truth that it did not produce.
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+#[macro_use]
+mod support;
+
+mod roles;

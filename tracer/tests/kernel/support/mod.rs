@@ -1,0 +1,71 @@
+//! Building programs, tracing them, and reading the result.
+
+mod programs;
+mod running;
+mod trace;
+
+use std::io::Write;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+pub use programs::{Build, c_program, fixture, target, target_built};
+pub use running::Running;
+pub use serde_json::Value;
+pub use trace::{Json, Report, Run, Trace, Tracer};
+
+/// Skips the rest of a test that this machine cannot run, and says so. Under `CI=true` it fails instead.
+macro_rules! require {
+    (ebpf) => {
+        require!($crate::support::has_ebpf(), "eBPF needs root")
+    };
+    (root) => {
+        require!(nix::unistd::Uid::effective().is_root(), "it needs root")
+    };
+    (tool $name:expr) => {
+        require!($crate::support::has_tool($name), &format!("{} is not installed", $name))
+    };
+    ($condition:expr, $reason:expr) => {
+        if !$condition {
+            return $crate::support::skip($reason);
+        }
+    };
+}
+
+pub fn skip(reason: &str) {
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    assert!(std::env::var("CI").as_deref() != Ok("true"), "{test} would be skipped, as {reason}");
+    // Straight to the descriptor, past the harness's capture.
+    writeln!(std::io::stderr(), "SKIPPED {test}: {reason}").unwrap();
+}
+
+/// Judged without asking the tracer, so that a broken one cannot have its tests skipped.
+pub fn has_ebpf() -> bool {
+    nix::unistd::Uid::effective().is_root()
+        && std::path::Path::new("/sys/kernel/btf/vmlinux").exists()
+}
+
+pub fn has_tool(name: &str) -> bool {
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+        .any(|dir| dir.join(name).is_file())
+}
+
+/// The tracer's binary, with nothing of our environment that would change what it does.
+pub fn tracer() -> Command {
+    let mut command = Command::new(programs::tracer());
+    for variable in ["SUDO_UID", "SUDO_GID", "NO_COLOR", "RUST_BACKTRACE", "RUST_MIN_STACK"] {
+        command.env_remove(variable);
+    }
+    command
+}
+
+/// Waits for something that is sure to happen. The limit only keeps a failure from hanging.
+pub fn eventually<T>(what: &str, mut poll: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    loop {
+        if let Some(value) = poll() {
+            return value;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}

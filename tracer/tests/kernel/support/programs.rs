@@ -1,0 +1,98 @@
+//! The programs that tests trace. Each is built on first use, unless `TRACER_TEST_PREBUILT` says that
+//! all are in place already, as in a virtual machine with no compiler.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Build {
+    Debug,
+    Release,
+    /// A release build with symbols and no line tables, which is what `cargo build --release` gives.
+    Plain,
+    FatLto,
+    FatLtoPlain,
+    Stripped,
+}
+
+pub fn tracer() -> &'static Path {
+    Path::new(env!("CARGO_BIN_EXE_tracer"))
+}
+
+fn workspace() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+fn built() -> &'static Path {
+    tracer().ancestors().nth(2).unwrap()
+}
+
+fn once(command: &mut Command) {
+    static DONE: Mutex<Option<HashSet<String>>> = Mutex::new(None);
+    let mut done = DONE.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    let done = done.get_or_insert_default();
+    if std::env::var_os("TRACER_TEST_PREBUILT").is_none() && !done.contains(&format!("{command:?}"))
+    {
+        let output = command.output().unwrap();
+        assert!(
+            output.status.success(),
+            "{command:?}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        done.insert(format!("{command:?}"));
+    }
+}
+
+fn cargo_build(profile: &str, package: &str, name: &str) -> PathBuf {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(workspace()).args([
+        "build",
+        "--locked",
+        "--profile",
+        profile,
+        "--package",
+        package,
+    ]);
+    once(cargo.args(["--bin", name, "--target-dir"]).arg(built()));
+    built().join(if profile == "dev" { "debug" } else { profile }).join(name)
+}
+
+/// A binary of `targets`, in release.
+pub fn target(name: &str) -> PathBuf {
+    target_built(name, Build::Release)
+}
+
+pub fn target_built(name: &str, build: Build) -> PathBuf {
+    let (profile, strip) = match build {
+        Build::Debug => ("dev", None),
+        Build::Release => ("release", None),
+        Build::Plain => ("release", Some("--strip-debug")),
+        Build::Stripped => ("release", Some("--strip-all")),
+        Build::FatLto => ("fat-lto", None),
+        Build::FatLtoPlain => ("fat-lto", Some("--strip-debug")),
+    };
+    let whole = cargo_build(profile, "targets", name);
+    let Some(flag) = strip else { return whole };
+    let stripped = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{build:?}"));
+    once(Command::new("strip").arg(flag).arg(whole).arg("-o").arg(&stripped));
+    stripped
+}
+
+/// A binary of `targets/fixtures`.
+pub fn fixture(name: &str) -> PathBuf {
+    cargo_build("release", "fixtures", name)
+}
+
+/// `targets/fixtures/c/NAME.c`. `compiler` is a command with any flags, such as `musl-gcc -static`.
+pub fn c_program(name: &str, compiler: &str) -> PathBuf {
+    let tag: String = compiler.chars().filter(char::is_ascii_alphanumeric).collect();
+    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(tag).join(name);
+    std::fs::create_dir_all(program.parent().unwrap()).unwrap();
+    let mut words = compiler.split_whitespace();
+    let mut cc = Command::new(words.next().unwrap());
+    cc.args(["-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread", "-o"]).arg(&program);
+    once(cc.arg(workspace().join(format!("targets/fixtures/c/{name}.c"))).args(words));
+    program
+}

@@ -1,0 +1,194 @@
+//! One run of the tracer, and what it wrote.
+
+use std::ffi::OsStr;
+use std::ops::Range;
+use std::path::Path;
+use std::process::{Command, ExitStatus};
+
+use serde_json::Value;
+
+/// The tracer's options. Each way of running it takes the program and its arguments.
+pub struct Tracer {
+    options: Vec<String>,
+    env: Vec<(String, String)>,
+}
+
+pub struct Run {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+    /// What it wrote to its `-o` file.
+    pub output: Vec<u8>,
+}
+
+pub struct Trace {
+    pub run: Run,
+    pub events: Vec<Value>,
+}
+
+pub struct Report {
+    pub run: Run,
+    pub json: Value,
+}
+
+impl Tracer {
+    /// `options` are split at spaces.
+    pub fn new(options: &str) -> Self {
+        Self {
+            options: options.split_whitespace().map(String::from).collect(),
+            env: vec![("TRUTH".into(), "1".into())],
+        }
+    }
+
+    pub fn ebpf(options: &str) -> Self {
+        Self::new(&format!("--backend ebpf {options}"))
+    }
+
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// `tracer VERB... OPTIONS -o OUTPUT`, to which a subject can be added.
+    pub fn command(&self, verb: &[&str], output: &Path) -> Command {
+        let mut command = super::tracer();
+        command.args(verb).args(&self.options).arg("-o").arg(output).envs(self.env.clone());
+        command
+    }
+
+    pub fn run(&self, verb: &[&str], subject: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Run {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("output");
+        let run = Run::of(self.command(verb, &path).args(subject));
+        Run {
+            output: std::fs::read(&path).unwrap_or_else(|_| panic!("no output: {}", run.stderr)),
+            ..run
+        }
+    }
+
+    fn launch(&self, verb: &[&str], program: &OsStr, args: &[&str]) -> Run {
+        self.run(verb, [OsStr::new("--"), program].into_iter().chain(args.iter().map(OsStr::new)))
+    }
+
+    pub fn text(&self, program: impl AsRef<OsStr>, args: &[&str]) -> String {
+        String::from_utf8(self.launch(&[], program.as_ref(), args).output).unwrap()
+    }
+
+    /// Fails if any event was lost.
+    pub fn trace(&self, program: impl AsRef<OsStr>, args: &[&str]) -> Trace {
+        let trace = Trace::of(self.launch(&["--format", "jsonl"], program.as_ref(), args));
+        assert_eq!(trace.footer()["complete"], true, "{}", trace.footer());
+        trace
+    }
+
+    pub fn report(&self, program: impl AsRef<OsStr>, args: &[&str]) -> Report {
+        Report::of(self.launch(&["report", "--json"], program.as_ref(), args))
+    }
+
+    /// The recording is the run's `output`.
+    pub fn record(&self, program: impl AsRef<OsStr>, args: &[&str]) -> Run {
+        self.launch(&["record"], program.as_ref(), args)
+    }
+
+    pub fn replay(&self, verb: &[&str], recording: &[u8]) -> Run {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, recording).unwrap();
+        self.run(verb, [OsStr::new("--from"), file.path().as_os_str()])
+    }
+}
+
+impl Run {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Self {
+            status: output.status,
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+            output: Vec::new(),
+        }
+    }
+
+    /// What the program said of itself, in lines of this kind.
+    pub fn truth(&self, kind: &str) -> Vec<Value> {
+        let lines = self.stdout.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        lines.filter(|line| line["truth"] == kind).collect()
+    }
+}
+
+impl Trace {
+    pub fn of(run: Run) -> Self {
+        let events = str::from_utf8(&run.output)
+            .unwrap()
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect();
+        Self { run, events }
+    }
+
+    pub fn of_type(&self, kind: &str) -> Vec<&Value> {
+        self.events.iter().filter(|event| event["type"] == kind).collect()
+    }
+
+    pub fn calls(&self, name: &str) -> Vec<&Value> {
+        self.of_type("syscall").into_iter().filter(|call| call["name"] == name).collect()
+    }
+
+    pub fn footer(&self) -> &Value {
+        self.events
+            .last()
+            .filter(|last| last["type"] == "footer")
+            .unwrap_or_else(|| panic!("no footer: {}", self.run.stderr))
+    }
+}
+
+impl Report {
+    pub fn of(run: Run) -> Self {
+        Self {
+            json: serde_json::from_slice(&run.output)
+                .unwrap_or_else(|_| panic!("no report: {}", run.stderr)),
+            run,
+        }
+    }
+
+    pub fn kinds_of_finding(&self) -> Vec<&str> {
+        self.json["findings"].list().iter().map(|finding| finding["kind"].text()).collect()
+    }
+
+    pub fn finding(&self, kind: &str) -> &Value {
+        let findings = self.json["findings"].list();
+        findings
+            .iter()
+            .find(|finding| finding["kind"] == kind)
+            .unwrap_or_else(|| panic!("no {kind} in {findings:#?}"))
+    }
+}
+
+/// Accessors that fail with the value in the message.
+pub trait Json {
+    /// A number, or an address written as `"0x..."`.
+    fn int(&self) -> u64;
+    fn text(&self) -> &str;
+    fn list(&self) -> &[Value];
+    /// `start..end`, or `NAME_start..NAME_end` for a `prefix` of `NAME_`.
+    fn range(&self, prefix: &str) -> Range<u64>;
+}
+
+impl Json for Value {
+    fn int(&self) -> u64 {
+        let address = || u64::from_str_radix(self.as_str()?.strip_prefix("0x")?, 16).ok();
+        self.as_u64().or_else(address).unwrap_or_else(|| panic!("{self} is no number"))
+    }
+
+    fn text(&self) -> &str {
+        self.as_str().unwrap_or_else(|| panic!("{self} is no string"))
+    }
+
+    fn list(&self) -> &[Value] {
+        self.as_array().unwrap_or_else(|| panic!("{self} is no list"))
+    }
+
+    fn range(&self, prefix: &str) -> Range<u64> {
+        self[format!("{prefix}start")].int()..self[format!("{prefix}end")].int()
+    }
+}
