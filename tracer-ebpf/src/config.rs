@@ -53,6 +53,8 @@ layout! {
     task_leader: "task_struct.group_leader",
     task_mm: "task_struct.mm",
     task_files: "task_struct.files",
+    task_fs: "task_struct.fs",
+    fs_cwd_mount: "fs_struct.pwd.mnt",
     task_cred: "task_struct.cred",
     pid_level: "pid.level",
     pid_numbers: "pid.numbers",

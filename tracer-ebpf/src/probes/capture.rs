@@ -87,12 +87,7 @@ impl Tracee for Scratch {
 
     #[inline(always)]
     fn name_descriptor(&mut self, fd: i32) {
-        let files: u64 = read(Task::current().0 + offset!(task_files));
-        let table: u64 = read(files + offset!(files_table));
-        if fd as u32 >= read::<u32>(table + offset!(table_len)) {
-            return;
-        }
-        let file: u64 = read(read::<u64>(table + offset!(table_files)) + u64::from(fd as u32) * 8);
+        let file = file_of(fd);
         let Some(at) = self.end().filter(|_| file != 0) else { return };
         // SAFETY: `end` leaves room for two headers, a word and a path.
         let path_at = unsafe {
@@ -115,4 +110,20 @@ impl Tracee for Scratch {
     fn repeat(&mut self, times: u32, mut body: impl FnMut(&mut Self, u32) -> bool) {
         kernel::repeat(times, move |index| body(self, index));
     }
+}
+
+/// The open file behind `fd`, or zero.
+#[inline(always)]
+fn file_of(fd: i32) -> u64 {
+    const AT_FDCWD: i32 = -100;
+    let task = Task::current().0;
+    if fd == AT_FDCWD {
+        // A file is named by its `path` alone, so this is where a file with that path would begin.
+        return read::<u64>(task + offset!(task_fs)) + offset!(fs_cwd_mount) - offset!(file_mount);
+    }
+    let table: u64 = read(read::<u64>(task + offset!(task_files)) + offset!(files_table));
+    if fd as u32 >= read::<u32>(table + offset!(table_len)) {
+        return 0;
+    }
+    read(read::<u64>(table + offset!(table_files)) + u64::from(fd as u32) * 8)
 }

@@ -15,10 +15,11 @@ use super::select::Select;
 use super::{Usage, logger, strace};
 use crate::record::{Nanos, Pid, Sink};
 use crate::recording::Reader;
-use crate::source::ebpf::{Ebpf, Probes};
+use crate::source::ebpf::{Ebpf, Probes, support};
 use crate::source::launch::{Command, Identity};
 use crate::source::live::{self, Live, Target, Verdict};
-use crate::source::{Flow, Request, Source, Tap};
+use crate::source::ptrace::{Ptrace, seccomp::Filter};
+use crate::source::{Flow, Source};
 
 const SMALLEST_BUFFER: u64 = 4 << 10;
 const LARGEST_BUFFER: u64 = 1 << 30;
@@ -57,6 +58,9 @@ pub struct Subject {
     /// How to trace
     #[arg(long, default_value = "auto", help_heading = "How to trace")]
     backend: Backend,
+    /// Under ptrace, stop only at the calls that are needed; the command then cannot outlive the trace
+    #[arg(long, help_heading = "How to trace")]
+    seccomp_bpf: bool,
     /// The kernel's buffer for events, from 4K to 1G, rounded up to a power of two
     #[arg(long, value_name = "SIZE", default_value = "16M", value_parser = buffer_size, help_heading = "How to trace")]
     buffer_size: u32,
@@ -72,6 +76,7 @@ pub struct Subject {
 enum Backend {
     Auto,
     Ebpf,
+    Ptrace,
 }
 
 #[derive(Clone)]
@@ -164,6 +169,11 @@ impl Subject {
     }
 
     fn start(&self, select: &Select, needs: Needs) -> Result<Live> {
+        let uses_ptrace = self.uses_ptrace();
+        let filtered = uses_ptrace && self.seccomp_bpf && !self.command.is_empty();
+        if uses_ptrace && self.seccomp_bpf && !filtered {
+            log::warn!("--seccomp-bpf has no effect on a process that is already running");
+        }
         let target = if self.command.is_empty() {
             Target::Attach(self.pids.iter().flat_map(|pids| pids.0.clone()).collect())
         } else {
@@ -178,6 +188,7 @@ impl Subject {
                 env_changes: self.env.clone(),
                 identity,
                 stdio: needs.stdio,
+                seccomp: filtered.then(|| Filter::new(&select.capture())),
             })
         };
         let options = live::Options {
@@ -187,15 +198,25 @@ impl Subject {
             duration: self.duration.or(self.until),
             samples_memory: needs.samples_memory,
         };
-        Live::start(target, options, |request| self.tap(request))
+        Live::start(target, options, |request| {
+            Ok(if uses_ptrace {
+                Box::new(Ptrace::start(request, filtered)?)
+            } else {
+                let probes = Probes::load(request.buffer_bytes, request.faults)?;
+                Box::new(Ebpf::start(probes, request, None)?)
+            })
+        })
     }
 
-    fn tap(&self, request: Request) -> Result<Box<dyn Tap>> {
+    fn uses_ptrace(&self) -> bool {
         match self.backend {
-            Backend::Auto | Backend::Ebpf => {
-                let probes = Probes::load(request.buffer_bytes, request.faults)?;
-                Ok(Box::new(Ebpf::start(probes, request, None)?))
-            }
+            Backend::Ebpf => false,
+            Backend::Ptrace => true,
+            Backend::Auto => support::check()
+                .inspect_err(|why| {
+                    log::info!("using ptrace, which distorts lock and scheduler figures: {why}")
+                })
+                .is_err(),
         }
     }
 }

@@ -101,6 +101,8 @@ impl Task {
         was_found: bool,
     ) {
         self.abandon_call(world, ts);
+        let args =
+            if nr == nr::RESTART_SYSCALL { syscall::restart_args(self.interrupted) } else { args };
         self.thread.calls.set(self.thread.calls.get() + 1);
         self.stats.carries_on(nr);
         self.stack_pointer_seen(ts, sp);
@@ -174,6 +176,9 @@ impl Task {
             return self.abandon_call(world, ts);
         }
         let outcome = syscall::outcome(ret);
+        if matches!(outcome, Outcome::Restart(_)) && nr != nr::RESTART_SYSCALL {
+            self.interrupted = Some(nr);
+        }
         let value = if let Outcome::Value(value) = outcome { Some(value as u64) } else { None };
         if memory::touched(nr) {
             let entered = match std::mem::take(&mut call.about) {

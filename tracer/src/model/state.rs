@@ -15,7 +15,7 @@ use super::sched::Sched;
 use super::signals::Sent;
 use super::stats::{History, ProcessStats, ThreadStats, TraceStats};
 use super::{Backtrace, Thread, Wants, Who};
-use crate::record::{Ending, Frame, Limits, Name, Nanos, Pid, Session, Tid};
+use crate::record::{Ending, Frame, Limits, Name, Nanos, Pid, Session, Sysno, Tid};
 
 /// How many regions that are gone a snapshot still lists, for each process.
 const REGION_LOG: usize = 50_000;
@@ -27,6 +27,8 @@ pub struct Task {
     pub memory: ThreadMemory,
     pub exit_word: Option<u64>,
     pub call: Option<OpenCall>,
+    /// The last call that a signal cut short, which a `restart_syscall` takes up.
+    pub interrupted: Option<Sysno>,
     /// For the next call or signal.
     pub backtrace: Option<(Rc<Backtrace>, Epoch)>,
     pub sched: Sched,
@@ -268,6 +270,7 @@ impl World {
             memory: ThreadMemory::default(),
             exit_word: None,
             call: None,
+            interrupted: None,
             backtrace: None,
             sched: Sched::new(ts, self.epoch),
             faults: Faults::default(),

@@ -137,6 +137,9 @@ impl Live {
                 Verdict::Signal(libc::WTERMSIG(status))
             }
             (Some(status), _) => Verdict::Status(libc::WEXITSTATUS(status) as u8),
+            (None, Some(Cause::Signal(signo))) if child.process.has_exited() => {
+                Verdict::Signal(signo)
+            }
             (None, Some(Cause::Signal(signo))) => {
                 log::warn!(
                     "process {} outlived the signal, and runs on untraced",

@@ -7,6 +7,7 @@ pub mod launch;
 pub mod live;
 pub mod process;
 mod procfs;
+pub mod ptrace;
 mod remote;
 mod sampler;
 mod survey;

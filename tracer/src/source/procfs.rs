@@ -55,6 +55,23 @@ pub fn status<T: FromStr>(id: Tid, key: &str) -> Option<T> {
     parse(value(&read(id, "status"), key)?)
 }
 
+/// The columns after `key` in the thread's `status`.
+fn status_ids(tid: Tid, key: &str) -> Vec<u32> {
+    let text = read(tid, "status");
+    let line = lines(&text).find_map(|line| line.strip_prefix(key.as_bytes()));
+    words(line.unwrap_or_default()).filter_map(parse).collect()
+}
+
+/// `key` is `"Uid:"` or `"Gid:"`.
+pub fn effective_id(tid: Tid, key: &str) -> Option<u32> {
+    status_ids(tid, key).get(1).copied()
+}
+
+/// The thread's id as it sees it, in its own pid namespace.
+pub fn own_id(tid: Tid) -> Option<Tid> {
+    status_ids(tid, "NSpid:").pop()
+}
+
 pub fn process_of(id: Tid) -> Option<Pid> {
     status(id, "Tgid:")
 }

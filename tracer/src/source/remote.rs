@@ -13,17 +13,23 @@ use crate::record::{MemoryBuf, Tid};
 
 pub struct Remote {
     tid: Tid,
-    args: [u64; 7],
+    args: [u64; 8],
     pub memory: MemoryBuf,
     pub stack_wanted: u32,
 }
 
 impl Remote {
     /// Carries out `steps` on a thread that is stopped or blocked in a call.
-    pub fn capture(tid: Tid, [a, b, c, d, e, f]: [u64; 6], ret: i64, steps: &[Step]) -> Self {
+    pub fn capture(
+        tid: Tid,
+        [a, b, c, d, e, f]: [u64; 6],
+        ret: i64,
+        sp: u64,
+        steps: &[Step],
+    ) -> Self {
         let mut remote = Self {
             tid,
-            args: [a, b, c, d, e, f, ret as u64],
+            args: [a, b, c, d, e, f, ret as u64, sp],
             memory: MemoryBuf::default(),
             stack_wanted: 0,
         };
@@ -77,7 +83,10 @@ impl Tracee for Remote {
     }
 
     fn name_descriptor(&mut self, fd: i32) {
-        let link = format!("/proc/{}/fd/{fd}", self.tid);
+        let link = match fd {
+            libc::AT_FDCWD => format!("/proc/{}/cwd", self.tid),
+            _ => format!("/proc/{}/fd/{fd}", self.tid),
+        };
         if let (Ok(target), Ok(metadata)) = (std::fs::read_link(&link), std::fs::metadata(&link)) {
             self.keep(inode_key(fd), &metadata.ino().to_ne_bytes());
             self.keep(descriptor_key(fd), target.as_os_str().as_bytes());

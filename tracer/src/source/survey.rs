@@ -48,7 +48,8 @@ pub fn survey(
         if let (Some((nr, args)), Some(sp)) = (&mut thread.call, thread.sp) {
             let plan = capture.plan(*nr);
             args.iter_mut().skip(plan.arg_count.into()).for_each(|leftover| *leftover = 0);
-            let captured = Remote::capture(tid, *args, 0, &plan.entry[..plan.entry_steps.into()]);
+            let captured =
+                Remote::capture(tid, *args, 0, sp, &plan.entry[..plan.entry_steps.into()]);
             thread.memory = captured.memory.view().0.to_vec();
             if captured.stack_wanted > 0 {
                 let bytes = remote::read(tid, sp, captured.stack_wanted as usize);

@@ -4,7 +4,7 @@ use super::arg::{Flow, HEX};
 use super::errno::{Outcome, outcome, write_failure};
 use super::printer::{Layout, Printer, Text};
 use super::signature::Form;
-use super::{name, table};
+use super::table;
 use crate::record::{Memory, Sysno};
 
 pub struct Call<'a> {
@@ -26,6 +26,12 @@ pub struct Decoded {
     args: String,
     layout: Layout,
     result: String,
+}
+
+/// `restart_syscall` takes no arguments. Given these, it is shown with the call that it takes up.
+pub fn restart_args(interrupted: Option<Sysno>) -> [u64; 6] {
+    let Some(Sysno::Native(number)) = interrupted else { return [0; 6] };
+    [0, 1, number.into(), 0, 0, 0]
 }
 
 const UNKNOWN: Form = Form { args: &[HEX; 6], result: HEX };
@@ -51,12 +57,6 @@ impl Decoded {
             Some(Outcome::Error(errno)) => write_failure(self.result.text("-1 "), errno),
             Some(Outcome::Restart(errno)) => write_failure(self.result.text("? "), errno),
         }
-    }
-
-    /// After filling in a `restart_syscall`, names the call that it takes up again.
-    pub fn resuming(&mut self, interrupted: Sysno) {
-        self.args.clear();
-        self.args.text("<... resuming interrupted ").text(&name(interrupted)).text(" ...>");
     }
 
     pub fn args(&self) -> impl Iterator<Item = &str> {

@@ -23,6 +23,7 @@ pub use resolve::CannotRun;
 
 use super::process::Process;
 use super::procfs;
+use super::ptrace::seccomp::Filter;
 
 pub struct Command {
     pub argv: Vec<OsString>,
@@ -31,6 +32,8 @@ pub struct Command {
     pub identity: Option<Identity>,
     /// Where its standard input, output and error go, if not where ours do.
     pub stdio: Option<[RawFd; 3]>,
+    /// Only the ptrace backend may trace a command that has one.
+    pub seccomp: Option<Filter>,
 }
 
 /// Dropped before it is released, the child exits without having run anything.
@@ -89,6 +92,10 @@ impl Command {
         }
         if gate.read_exact(&mut [0]).is_err() {
             return Errno::ECANCELED;
+        }
+        // Its calls would fail if it were installed before the tracer is there.
+        if let Some(Err(errno)) = self.seccomp.as_ref().map(Filter::install) {
+            return errno;
         }
         // SAFETY: all three are terminated, and outlive the call.
         unsafe { libc::execve(path.as_ptr(), argv.pointers.as_ptr(), envp.pointers.as_ptr()) };

@@ -5,7 +5,7 @@ use super::prelude::*;
 calls! {
     mbind(PTR, ULONG, POLICY, nodes::<4>(), ULONG, flags(&MOVE)) [MEMORY];
     set_mempolicy(INT_POLICY, nodes::<2>(), ULONG) [MEMORY];
-    get_mempolicy(POLICY_OUT, out(nodes::<2>()), ULONG, PTR, long_flags(&QUERY)) [MEMORY];
+    get_mempolicy(POLICY_OUT, NODES_OUT, ULONG, PTR, long_flags(&QUERY)) [MEMORY];
     set_mempolicy_home_node(PTR, ULONG, ULONG, HEX) [MEMORY];
     migrate_pages(INT, ULONG, nodes::<1>(), nodes::<1>()) [MEMORY];
 }
@@ -28,6 +28,11 @@ const POLICY: Arg = value(|p, policy| {
 const INT_POLICY: Arg = value(show!(|p, policy| p.format(&POLICY, (policy as u32).into())));
 const POLICY_OUT: Arg =
     out(pointer_to(4, show!(|p, s| p.text("[").choice(&MODES, s.u32(0)).text("]"))));
+
+const NODES_OUT: Arg = out_always(value(|p, addr| {
+    p.format_if(p.succeeded() || p.arg(2) == 0, &nodes::<2>(), addr);
+}))
+.needs(nodes::<2>().needs);
 
 /// A set of nodes. Argument `COUNT` is one more than the number of its bits.
 const fn nodes<const COUNT: u8>() -> Arg {

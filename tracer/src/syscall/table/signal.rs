@@ -4,10 +4,10 @@ use linux_raw_sys::general::*;
 
 use super::prelude::*;
 use super::time::TIMESPEC;
-use crate::record::SigInfo;
+use crate::record::{SigInfo, Sysno};
 use crate::syscall::signal::known_signal_name;
-use crate::syscall::write_siginfo;
 use crate::syscall::x86_64::SIGNAL_FRAME_MASK;
+use crate::syscall::{name, write_siginfo};
 
 calls! {
     rt_sigaction(SIGNAL, ACTION, out(ACTION), ULONG) [SIGNAL];
@@ -103,4 +103,10 @@ const FRAME: Arg = value(|p, _| {
 })
 .needs(&[Need::fixed(SIGNAL_FRAME_MASK + 8).of_arg(STACK_POINTER)]);
 
-const RESUMING: Arg = value(show!(|p, _| p.text("<... resuming interrupted system call ...>")));
+/// See [`restart_args`](crate::syscall::restart_args).
+const RESUMING: Arg = value(|p, _| {
+    let interrupted = (p.arg(1) != 0).then(|| name(Sysno::Native(p.arg(2) as u32)));
+    p.text("<... resuming interrupted ")
+        .text(interrupted.as_deref().unwrap_or("system call"))
+        .text(" ...>");
+});

@@ -1,0 +1,185 @@
+//! Takes hold of a launched command, or of every thread of running processes.
+
+use anyhow::{Result, anyhow};
+use nix::errno::Errno;
+use nix::sys::ptrace::{self, Options};
+use nix::unistd::{geteuid, gettid};
+
+use super::calls::OpenCall;
+use super::follower::{Follower, Thread};
+use super::stop::{Halted, Report, Stop, Waited, wait};
+use crate::record::{FoundState, FoundThread, Nanos, Pid, Tid};
+use crate::source::survey::{Sighting, survey};
+use crate::source::{Subject, procfs, remote};
+use crate::syscall::{self, Outcome, nr};
+
+/// A thread in a vfork or in a disk wait cannot stop yet, and is described without its registers.
+const PATIENCE: Nanos = 500_000_000;
+
+impl Follower {
+    pub fn take_hold(&mut self) -> Result<()> {
+        let pids = self.request.subject.pids().to_vec();
+        // A thread that was in `clone` when we seized it may bear a child that is not traced.
+        // So the list is complete only if it has nothing new once all that we hold have stopped.
+        while self.seize_new(&pids)? {
+            self.await_stops();
+        }
+        self.now = self.request.clock.now();
+        self.timeline.watch(&self.request, self.threads.keys().copied());
+        if let Subject::Attached(_) = self.request.subject {
+            pids.into_iter().for_each(|pid| self.survey(pid));
+        }
+        Ok(())
+    }
+
+    fn seize_new(&mut self, pids: &[Pid]) -> Result<bool> {
+        let known = self.threads.len();
+        for &pid in pids {
+            for tid in procfs::ids_in(&format!("/proc/{pid}/task")) {
+                if !self.threads.contains_key(&tid)
+                    && self.seize(tid).map_err(|errno| refusal(pid, tid, errno))?
+                {
+                    self.threads.insert(tid, Thread::of(pid));
+                }
+            }
+        }
+        Ok(self.threads.len() > known)
+    }
+
+    /// Returns false for a thread that has already exited.
+    fn seize(&self, tid: Tid) -> nix::Result<bool> {
+        let mut options = Options::PTRACE_O_TRACESYSGOOD
+            | Options::PTRACE_O_TRACEEXEC
+            | Options::PTRACE_O_TRACEEXIT;
+        options |= Options::PTRACE_O_TRACECLONE
+            | Options::PTRACE_O_TRACEFORK
+            | Options::PTRACE_O_TRACEVFORK;
+        options.set(Options::PTRACE_O_TRACESECCOMP | Options::PTRACE_O_EXITKILL, self.filtered);
+        let thread = nix::unistd::Pid::from_raw(tid as i32);
+        match ptrace::seize(thread, options) {
+            Ok(()) => _ = ptrace::interrupt(thread),
+            // It was born to a thread that we already hold.
+            Err(_) if tracer_of(tid) == Some(gettid().as_raw() as Tid) => {}
+            Err(_) if matches!(procfs::stat(tid, 3), None | Some('Z' | 'X')) => return Ok(false),
+            Err(errno) => return Err(errno),
+        }
+        Ok(true)
+    }
+
+    fn await_stops(&mut self) {
+        let deadline = self.request.clock.now() + PATIENCE;
+        let mut running: rustc_hash::FxHashSet<Tid> = self.threads.keys().copied().collect();
+        self.ready.iter().for_each(|(tid, _)| _ = running.remove(tid));
+        while !running.is_empty() && self.request.clock.now() < deadline {
+            match wait(true) {
+                Waited::Report(tid, report) => {
+                    running.remove(&tid);
+                    self.ready.push_back((tid, report));
+                }
+                Waited::Nothing => {}
+                Waited::NoTracees => return,
+            }
+        }
+    }
+
+    fn survey(&mut self, pid: Pid) {
+        let reports: rustc_hash::FxHashMap<Tid, &Report> =
+            self.ready.iter().map(|(tid, report)| (*tid, report)).collect();
+        let mut sightings = Vec::new();
+        for (&tid, thread) in self.threads.iter_mut().filter(|(_, thread)| thread.pid == pid) {
+            let sighting = match reports.get(&tid) {
+                Some(Report::Dead(_)) => continue,
+                Some(Report::Stopped(stop)) => sighting(tid, Some(stop)),
+                None => sighting(tid, None),
+            };
+            thread.interrupted = sighting
+                .thread
+                .call
+                .zip(sighting.thread.sp)
+                .map(|((nr, args), sp)| OpenCall::new(nr, args, sp, self.plans.of(nr)));
+            sightings.push(sighting);
+        }
+        sightings.sort_by_key(|sighting| (sighting.tid != pid, sighting.tid));
+        survey(self.now, pid, sightings, &self.request.capture, &mut self.timeline.own);
+    }
+}
+
+fn sighting(tid: Tid, stop: Option<&Stop>) -> Sighting {
+    let registers = stop.and_then(|stop| stop.thread().registers());
+    let call = stop.and_then(|stop| interrupted_call(stop.thread()));
+    let is_blocked = call.is_some() || matches!(stop, None | Some(Stop::Group(_)));
+    let thread = FoundThread {
+        name: procfs::thread_name(tid).unwrap_or_default(),
+        state: if is_blocked { FoundState::Blocked } else { FoundState::Runnable },
+        sp: registers.map(|registers| registers.sp()),
+        tls: registers.map(|registers| registers.tls()).filter(|&tls| tls != 0),
+        exit_word: exit_word(tid),
+        stack: None,
+        alt_stack: None,
+        call,
+        memory: Vec::new(),
+    };
+    let (ip, fp) = registers.map_or((0, 0), |registers| (registers.ip(), registers.fp()));
+    Sighting { tid, thread, ip, fp }
+}
+
+/// The call that the thread was asleep in until we stopped it.
+fn interrupted_call(halted: &Halted) -> Option<(crate::record::Sysno, [u64; 6])> {
+    const ERESTARTNOHAND: i64 = 514;
+    let registers = halted.registers()?;
+    let (nr, args, ret) = registers.last_call()?;
+    match (syscall::outcome(ret), nr) {
+        (Outcome::Restart(_), _) => {}
+        // The kernel would fail these for our stop. Have it make them again, as it does the others.
+        (
+            Outcome::Error(libc::EINTR),
+            nr::EPOLL_WAIT | nr::EPOLL_PWAIT | nr::EPOLL_PWAIT2 | nr::RT_SIGTIMEDWAIT,
+        ) => {
+            halted.set_registers(registers.with_result(-ERESTARTNOHAND));
+        }
+        _ => return None,
+    }
+    Some((nr, args))
+}
+
+/// The kernel does not tell which word it clears when a thread ends. glibc's holds the tid, just
+/// below the robust list, whose address the kernel does tell.
+fn exit_word(tid: Tid) -> Option<u64> {
+    let (mut head, mut len) = (0u64, 0usize);
+    // SAFETY: both pointers are to live locals of the sizes that the kernel writes.
+    unsafe { libc::syscall(libc::SYS_get_robust_list, tid, &raw mut head, &raw mut len) };
+    let word = head.checked_sub(16)?;
+    (remote::read(tid, word, 4) == procfs::own_id(tid)?.to_ne_bytes()).then_some(word)
+}
+
+fn tracer_of(tid: Tid) -> Option<Tid> {
+    procfs::status(tid, "TracerPid:").filter(|&tracer| tracer != 0)
+}
+
+fn refusal(pid: Pid, tid: Tid, errno: Errno) -> anyhow::Error {
+    let owner: Option<u32> = procfs::status(tid, "Uid:");
+    let is_root = geteuid().is_root();
+    let cause = if let Some(tracer) = tracer_of(tid).and_then(procfs::process_of) {
+        let name = procfs::thread_name(tracer).unwrap_or_default();
+        format!(
+            "it is already being ptraced by {name}[{tracer}]; detach that, or use `--backend ebpf`"
+        )
+    } else if let Some(owner) = owner.filter(|&owner| owner != geteuid().as_raw() && !is_root) {
+        format!("it belongs to another user (uid {owner}); run the tracer with sudo")
+    } else if let Some(scope @ 1..) =
+        procfs::sysctl::<u8>("kernel.yama.ptrace_scope").filter(|&scope| !is_root || scope > 2)
+    {
+        format!("Yama forbids it (kernel.yama.ptrace_scope is {scope}); use sudo, or set that to 0")
+    } else if is_root {
+        format!(
+            "{}; it may be a kernel thread, or a container may lack CAP_SYS_PTRACE",
+            errno.desc()
+        )
+    } else {
+        format!(
+            "{}; it has privileges or is not dumpable, so run the tracer with sudo",
+            errno.desc()
+        )
+    };
+    anyhow!("cannot ptrace process {pid}: {cause}")
+}

@@ -1,0 +1,154 @@
+//! The entries and exits of system calls, and the signals that come between them.
+
+use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
+
+use super::follower::Follower;
+use super::seccomp;
+use super::stop::{Boundary, Halted, SignalStop};
+use crate::record::{Disposition, Fact, Pid, StackSample, Sysno, Tid};
+use crate::source::procfs;
+use crate::source::remote::{self, Remote};
+use crate::syscall::{Capture, nr};
+
+/// How much of the stack is kept when a signal may be fatal.
+const CRASH_STACK: u32 = 16384;
+
+#[derive(Clone, Copy)]
+pub struct OpenCall {
+    pub nr: Sysno,
+    pub args: [u64; 6],
+    pub sp: u64,
+    pub recorded: bool,
+    /// We took `CLONE_UNTRACED` out of its `clone_args`.
+    pub was_untraced: bool,
+}
+
+impl OpenCall {
+    pub fn new(nr: Sysno, mut args: [u64; 6], sp: u64, plan: &Plan) -> Self {
+        let recorded = !plan.has(Plan::SKIP);
+        args.iter_mut().skip(plan.arg_count.into()).for_each(|leftover| *leftover = 0);
+        Self { nr, args, sp, recorded, was_untraced: false }
+    }
+}
+
+pub struct Plans {
+    native: Vec<Plan>,
+    capture: Capture,
+    other: Plan,
+}
+
+impl Plans {
+    pub fn new(capture: &Capture) -> Self {
+        let native = (0..PLANNED_CALLS).map(|number| capture.plan(Sysno::Native(number))).collect();
+        Self { native, capture: capture.clone(), other: Plan::default() }
+    }
+
+    pub fn of(&mut self, nr: Sysno) -> &Plan {
+        match nr {
+            Sysno::Native(number @ ..PLANNED_CALLS) => &self.native[number as usize],
+            _ => {
+                self.other = self.capture.plan(nr);
+                &self.other
+            }
+        }
+    }
+}
+
+impl Follower {
+    pub fn syscall(&mut self, halted: &Halted) {
+        let tid = halted.tid();
+        let Some(thread) = self.threads.get_mut(&tid) else { return };
+        let (pid, open) = (thread.pid, thread.call.take());
+        // The exit of a call that nobody wants is not worth a request.
+        let is_unwanted = open.is_some_and(|call| !call.recorded && !self.may_rename(tid, &call));
+        if is_unwanted && !self.timeline.sees().0 {
+            return;
+        }
+        match (halted.boundary(), open) {
+            (Some(Boundary::Entry { nr, args, sp }), _) => {
+                let call = OpenCall::new(nr, args, sp, self.plans.of(nr));
+                self.enter(halted, pid, call);
+            }
+            (Some(Boundary::Exit { ret }), Some(call)) => self.leave(pid, tid, call, ret),
+            _ => {}
+        }
+    }
+
+    pub fn seccomp(&mut self, halted: &Halted) {
+        match self.threads.get(&halted.tid()).and_then(|thread| thread.call) {
+            // It has stopped at this entry once already.
+            Some(_) => _ = halted.message(),
+            None => self.syscall(halted),
+        }
+    }
+
+    fn enter(&mut self, halted: &Halted, pid: Pid, mut call: OpenCall) {
+        let tid = halted.tid();
+        let Some(thread) = self.threads.get_mut(&tid) else { return };
+        let is_resumed = |old: &OpenCall| call.nr == old.nr || call.nr == nr::RESTART_SYSCALL;
+        if let Some(old) = thread.interrupted.take().filter(is_resumed) {
+            thread.call = Some(old);
+            return;
+        }
+        if call.recorded {
+            let (OpenCall { nr, args, sp, .. }, plan) = (call, self.plans.of(call.nr));
+            let captured =
+                Remote::capture(tid, args, 0, sp, &plan.entry[..plan.entry_steps.into()]);
+            self.sample_stack(halted, pid, captured.stack_wanted);
+            self.emit(pid, tid, Fact::Enter { nr, args, sp, memory: captured.memory.view() });
+        }
+        if self.filtered {
+            seccomp::keep_child_traced(halted, &mut call);
+        }
+        self.threads.entry(tid).and_modify(|thread| thread.call = Some(call));
+    }
+
+    fn leave(&mut self, pid: Pid, tid: Tid, call: OpenCall, ret: i64) {
+        self.notice_rename(pid, tid, &call, ret);
+        if call.recorded {
+            let plan = self.plans.of(call.nr);
+            let captured =
+                Remote::capture(tid, call.args, ret, call.sp, &plan.exit[..plan.exit_steps.into()]);
+            self.emit(pid, tid, Fact::Exit { nr: call.nr, ret, memory: captured.memory.view() });
+        }
+    }
+
+    pub fn signal(&mut self, stop: &SignalStop) {
+        let tid = stop.thread.tid();
+        let Some(thread) = self.threads.get_mut(&tid) else { return };
+        let (pid, interrupted) = (thread.pid, thread.interrupted.take());
+        let Some((info, registers)) = stop.info().zip(stop.thread.registers()) else { return };
+        if let Some((call, (.., ret))) = interrupted.zip(registers.last_call()) {
+            self.leave(pid, tid, call, ret);
+        }
+        // Looking this up costs as much as the stop, so it is done only where a crash is likely.
+        let mut disposition = Disposition::Unknown;
+        if matches!(info.signo(), libc::SIGSEGV | libc::SIGBUS | libc::SIGABRT) {
+            self.sample_stack(&stop.thread, pid, CRASH_STACK);
+            disposition = disposition_of(tid, info.signo());
+        }
+        self.emit(pid, tid, Fact::Signal { info, sp: registers.sp(), disposition });
+    }
+
+    fn sample_stack(&mut self, halted: &Halted, pid: Pid, len: u32) {
+        if len > 0
+            && let Some(registers) = halted.registers()
+        {
+            let (ip, sp, fp) = (registers.ip(), registers.sp(), registers.fp());
+            let bytes = remote::read(halted.tid(), sp, len as usize);
+            self.emit(pid, halted.tid(), Fact::Stack(StackSample { ip, sp, fp, bytes: &bytes }));
+        }
+    }
+}
+
+fn disposition_of(tid: Tid, signo: i32) -> Disposition {
+    const IGNORED: usize = 33;
+    const CAUGHT: usize = 34;
+    let is_in = |field| procfs::stat::<u64>(tid, field).map(|set| set >> (signo - 1) & 1 != 0);
+    match is_in(CAUGHT) {
+        Some(true) => Disposition::Handled,
+        Some(false) if is_in(IGNORED) == Some(true) => Disposition::Ignored,
+        Some(false) => Disposition::Default,
+        None => Disposition::Unknown,
+    }
+}

@@ -1,0 +1,238 @@
+//! The ptrace thread's loop: wait for stops, record what they mean, resume, and send batches.
+
+use std::collections::VecDeque;
+use std::sync::mpsc::{SyncSender, TrySendError};
+use std::time::Duration;
+
+use anyhow::Result;
+use nix::sys::signal::{Signal, kill};
+use rustc_hash::FxHashMap;
+
+use super::alarm::{self, Alarm};
+use super::calls::{OpenCall, Plans};
+use super::rename::Renaming;
+use super::stop::{Halted, Report, Stop, Until, Waited, wait};
+use super::timeline::Timeline;
+use super::waiter::Waiter;
+use crate::record::{Backend, Ending, Fact, Nanos, Pid, Record, RecordBuf, Tid};
+use crate::source::{Request, Sight, Subject};
+
+/// How long a program that cannot run without us has to end of its own accord.
+const PATIENCE: Nanos = 300_000_000;
+
+const FAIR_EVERY: u64 = 8;
+
+pub struct Thread {
+    pub pid: Pid,
+    pub call: Option<OpenCall>,
+    /// A call that attaching interrupted, and that the kernel is about to make again.
+    pub interrupted: Option<OpenCall>,
+    pub renaming: Option<Renaming>,
+    /// Its `End` is recorded, although it has not been reaped.
+    pub ended: bool,
+}
+
+impl Thread {
+    pub fn of(pid: Pid) -> Self {
+        Self { pid, call: None, interrupted: None, renaming: None, ended: false }
+    }
+}
+
+pub struct Follower {
+    pub request: Request,
+    /// Whether a seccomp filter picks the calls to stop at.
+    pub filtered: bool,
+    pub plans: Plans,
+    pub threads: FxHashMap<Tid, Thread>,
+    /// Reports that are yet to be handled, oldest first.
+    pub ready: VecDeque<(Tid, Report)>,
+    /// Children that stopped before their parent told of them.
+    pub unannounced: FxHashMap<Tid, Report>,
+    pub timeline: Timeline,
+    /// The time of this round. At a flush, every stop that began earlier has been waited for.
+    pub now: Nanos,
+    pub reaped: Option<i32>,
+    pub alarm: Alarm,
+    waiter: Waiter,
+    rounds: u64,
+    batches: SyncSender<RecordBuf>,
+    unsent: Vec<RecordBuf>,
+}
+
+pub struct Outcome {
+    pub unsent: Vec<RecordBuf>,
+    pub ending: Result<Ending>,
+    pub reaped: Option<i32>,
+}
+
+impl Follower {
+    pub fn begin(request: Request, filtered: bool, batches: SyncSender<RecordBuf>) -> Result<Self> {
+        let mut follower = Self {
+            plans: Plans::new(&request.capture),
+            alarm: Alarm::start(matches!(request.subject, Subject::Launched(_)))?,
+            request,
+            filtered,
+            threads: FxHashMap::default(),
+            ready: VecDeque::new(),
+            unannounced: FxHashMap::default(),
+            timeline: Timeline::default(),
+            now: 0,
+            reaped: None,
+            waiter: Waiter::default(),
+            rounds: 0,
+            batches,
+            unsent: Vec::new(),
+        };
+        follower.take_hold()?;
+        Ok(follower)
+    }
+
+    pub fn sight(&self) -> Sight {
+        let (switches, faults) = self.timeline.sees();
+        Sight { backend: Backend::Ptrace, switches, wakes: false, faults }
+    }
+
+    pub fn run(mut self) -> Outcome {
+        let ending = self.follow();
+        self.now = self.request.clock.now();
+        let ending = ending.and_then(|ending| self.flush().map(|()| ending));
+        Outcome { unsent: self.unsent, ending, reaped: self.reaped }
+    }
+
+    fn follow(&mut self) -> Result<Ending> {
+        while !self.request.stop.is_requested() {
+            if !self.round()? {
+                return Ok(Ending::Exited);
+            }
+        }
+        if self.filtered {
+            // The filter outlives us, and would fail its calls with ENOSYS. The kernel kills
+            // whatever is left when this thread ends.
+            self.signal_all(Signal::SIGTERM);
+            let (deadline, reaped) = (self.now + PATIENCE, self.reaped);
+            while self.now < deadline && self.round()? {}
+            self.signal_all(Signal::SIGKILL);
+            while self.now < deadline + PATIENCE && self.round()? {}
+            self.reaped = reaped;
+        }
+        Ok(Ending::Stopped)
+    }
+
+    fn signal_all(&self, signal: Signal) {
+        // A tracee's id is not reused until we have reaped it.
+        for (&pid, _) in self.threads.iter().filter(|&(&tid, thread)| tid == thread.pid) {
+            _ = kill(nix::unistd::Pid::from_raw(pid as i32), signal);
+        }
+    }
+
+    /// Handles the next stop. The kernel always reports the same threads first, so now and then
+    /// this takes all that have stopped. Returns whether any thread is left.
+    fn round(&mut self) -> Result<bool> {
+        let mut waited = if self.ready.is_empty() { self.waiter.next() } else { wait(false) };
+        let is_due = alarm::has_rung();
+        self.rounds += 1;
+        let takes_all = is_due || self.rounds.is_multiple_of(FAIR_EVERY);
+        self.now = self.request.clock.now();
+        if is_due && matches!(waited, Waited::Nothing) {
+            waited = wait(false);
+        }
+        while let Waited::Report(tid, report) = waited {
+            self.ready.push_back((tid, report));
+            if !takes_all {
+                waited = Waited::Nothing;
+                break;
+            }
+            self.now = self.request.clock.now();
+            waited = wait(false);
+        }
+        let any_left = !matches!(waited, Waited::NoTracees);
+        while let Some((tid, report)) = self.ready.pop_front() {
+            self.handle(tid, report);
+        }
+        if is_due {
+            self.adopt_orphans();
+            self.flush()?;
+            self.alarm.follow_job_control(self.now);
+        }
+        Ok(any_left)
+    }
+
+    fn handle(&mut self, tid: Tid, report: Report) {
+        // A thread that execs takes its leader's tid, which need not be one that we still know.
+        if !self.threads.contains_key(&tid) && !matches!(report, Report::Stopped(Stop::Exec(_))) {
+            self.unannounced.insert(tid, report);
+            return;
+        }
+        let stop = match report {
+            Report::Stopped(stop) => stop,
+            Report::Dead(status) => return self.dead(tid, status),
+        };
+        match &stop {
+            Stop::Syscall(thread) => self.syscall(thread),
+            Stop::Seccomp(thread) => self.seccomp(thread),
+            Stop::Birth(thread) => self.birth(thread),
+            Stop::Exec(thread) => self.exec(thread),
+            Stop::Exit(thread) => self.exit(thread),
+            Stop::Signal(signal) => self.signal(signal),
+            // Like any request, this one returns only when the thread is off its CPU.
+            Stop::Trap(thread) => _ = thread.message(),
+            Stop::Group(_) => {}
+        }
+        match stop {
+            Stop::Group(group) => {
+                if self.is_launched(tid) {
+                    self.alarm.command_stopped = true;
+                }
+                group.listen();
+            }
+            Stop::Signal(signal) => {
+                let until = self.before_resuming(&signal.thread);
+                signal.deliver(until);
+            }
+            Stop::Syscall(thread)
+            | Stop::Seccomp(thread)
+            | Stop::Trap(thread)
+            | Stop::Birth(thread)
+            | Stop::Exec(thread)
+            | Stop::Exit(thread) => {
+                let until = self.before_resuming(&thread);
+                thread.resume(until);
+            }
+        }
+    }
+
+    fn before_resuming(&mut self, thread: &Halted) -> Until {
+        self.timeline.held(thread.tid(), &self.request.clock);
+        let awaits_exit = |thread: &Thread| thread.call.is_some() || thread.renaming.is_some();
+        if !self.filtered || self.threads.get(&thread.tid()).is_some_and(awaits_exit) {
+            Until::Syscall
+        } else {
+            Until::Event
+        }
+    }
+
+    pub fn is_launched(&self, tid: Tid) -> bool {
+        matches!(self.request.subject, Subject::Launched(pid) if pid == tid)
+    }
+
+    pub fn emit(&mut self, pid: Pid, tid: Tid, fact: Fact<'_>) {
+        self.timeline.own.push(&Record { ts: self.now, pid, tid, fact });
+    }
+
+    /// Waits for room in the queue, but not once we are asked to let the program go.
+    fn flush(&mut self) -> Result<()> {
+        let mut batch = self.timeline.take(self.now, &self.request.clock)?;
+        while self.unsent.is_empty() && !batch.is_empty() {
+            match self.batches.try_send(batch) {
+                Err(TrySendError::Full(refused)) => batch = refused,
+                _ => return Ok(()),
+            }
+            if self.request.stop.is_requested() {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        self.unsent.extend(Some(batch).filter(|batch| !batch.is_empty()));
+        Ok(())
+    }
+}

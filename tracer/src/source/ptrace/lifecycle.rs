@@ -1,0 +1,132 @@
+//! Births, new images and deaths.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+
+use nix::errno::Errno;
+
+use super::follower::{Follower, Thread};
+use super::seccomp;
+use super::stop::Halted;
+use crate::escape::Escaped;
+use crate::record::{Fact, Pid, Sysno, Tid};
+use crate::source::procfs::{self, Maps};
+use crate::syscall::nr;
+
+impl Follower {
+    pub fn birth(&mut self, parent: &Halted) {
+        let Some((child, thread)) = parent.message().zip(self.threads.get(&parent.tid())) else {
+            return;
+        };
+        if let Some(call) = thread.call.filter(|_| self.filtered) {
+            seccomp::restore_flags(parent, &call);
+        }
+        // Attaching may have found the child already.
+        if !self.threads.contains_key(&child) {
+            let pid = thread.pid;
+            self.announce(
+                (pid, parent.tid()),
+                if is_thread_of(pid, child) { pid } else { child },
+                child,
+            );
+        }
+    }
+
+    fn announce(&mut self, (pid, tid): (Pid, Tid), child_pid: Pid, child_tid: Tid) {
+        self.emit(pid, tid, Fact::Fork { child_pid, child_tid });
+        self.threads.insert(child_tid, Thread::of(child_pid));
+        self.ready.extend(self.unannounced.remove_entry(&child_tid));
+    }
+
+    /// A parent that is killed as it forks never tells of its child, which must not stay stopped.
+    pub fn adopt_orphans(&mut self) {
+        let is_forking = |thread: &Thread| {
+            let forks =
+                |nr| matches!(nr, nr::CLONE | nr::CLONE3 | nr::FORK | nr::VFORK | Sysno::Compat(_));
+            !thread.ended && thread.call.is_some_and(|call| forks(call.nr))
+        };
+        if self.unannounced.is_empty() || self.threads.values().any(is_forking) {
+            return;
+        }
+        for tid in self.unannounced.keys().copied().collect::<Vec<_>>() {
+            match procfs::process_of(tid) {
+                Some(pid) => {
+                    self.timeline.know(tid);
+                    self.threads.insert(tid, Thread::of(pid));
+                    self.ready.extend(self.unannounced.remove_entry(&tid));
+                }
+                None => drop(self.unannounced.remove(&tid)),
+            }
+        }
+    }
+
+    pub fn exec(&mut self, halted: &Halted) {
+        let pid = halted.tid();
+        let old_tid = halted.message().unwrap_or(pid);
+        if old_tid != pid {
+            self.end(pid, 0);
+        }
+        let call = self.threads.remove(&old_tid).and_then(|thread| thread.call);
+        self.threads.insert(pid, Thread { call, ..Thread::of(pid) });
+
+        if let Some(name) = procfs::thread_name(pid) {
+            self.emit(pid, pid, Fact::Rename(name));
+        }
+        let link = format!("/proc/{pid}/exe");
+        let path = fs::read_link(&link).unwrap_or_default();
+        let path = path.as_os_str().as_bytes();
+        self.emit(
+            pid,
+            pid,
+            Fact::Exec { old_tid, path, brk: procfs::heap_start(pid).unwrap_or(0) },
+        );
+        Maps::read(pid).areas().for_each(|area| self.emit(pid, pid, Fact::Mapped(area)));
+        if let Some(bit) = withheld_privilege(pid, &link) {
+            let path = Escaped(path);
+            log::warn!(
+                "{path} is {bit}, but under ptrace it runs without that privilege; trace it as root"
+            );
+        }
+    }
+
+    /// Unlike its death, this stop comes before the thread wakes whoever is joining it.
+    pub fn exit(&mut self, halted: &Halted) {
+        if let Some(status) = halted.message() {
+            self.end(halted.tid(), status as i32);
+        }
+    }
+
+    pub fn dead(&mut self, tid: Tid, status: i32) {
+        self.end(tid, status);
+        self.threads.remove(&tid);
+        if self.is_launched(tid) {
+            self.reaped.get_or_insert(status);
+        }
+    }
+
+    fn end(&mut self, tid: Tid, status: i32) {
+        if let Some(thread) = self.threads.get_mut(&tid).filter(|thread| !thread.ended) {
+            thread.ended = true;
+            let pid = thread.pid;
+            self.emit(pid, tid, Fact::End { status });
+        }
+    }
+}
+
+fn is_thread_of(pid: Pid, tid: Tid) -> bool {
+    // SAFETY: takes no pointers, and signal 0 is never sent.
+    Errno::result(unsafe { libc::syscall(libc::SYS_tgkill, pid, tid, 0) }) != Err(Errno::ESRCH)
+}
+
+fn withheld_privilege(pid: Pid, executable: &str) -> Option<&'static str> {
+    let file = fs::metadata(executable).ok()?;
+    let bits = [
+        (libc::S_ISUID, "Uid:", file.uid(), "setuid"),
+        (libc::S_ISGID, "Gid:", file.gid(), "setgid"),
+    ];
+    let is_withheld = |&(bit, key, owner, _): &(u32, &str, u32, &str)| {
+        file.mode() & bit != 0 && procfs::effective_id(pid, key).is_some_and(|id| id != owner)
+    };
+    bits.into_iter().find(is_withheld).map(|(.., name)| name)
+}

@@ -1,0 +1,201 @@
+//! Merges perf's events with our own Records, and labels the switches that we caused.
+//!
+//! A thread that we hold is off its CPU, so the last switch before that moment is ours. Events
+//! are given out only up to a time before which every stop is known, so no label comes too late.
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::perf::{Event, Happening, Perf};
+use crate::record::{Fact, Nanos, Record, RecordBuf, SwitchReason, Tid};
+use crate::source::{Clock, Request, TICK, procfs};
+
+#[derive(Default)]
+pub struct Timeline {
+    pub own: RecordBuf,
+    perf: Option<Perf>,
+    pending: Vec<Pending>,
+    /// When each thread was seen to be held, in order.
+    holds: Vec<(Nanos, Tid)>,
+    /// The threads between their `Fork` or `Found` and their `End`, with their last CPU.
+    living: FxHashMap<Tid, u16>,
+    latest: Nanos,
+    next_tick: Nanos,
+}
+
+struct Pending {
+    ts: Nanos,
+    event: Event,
+    observed: bool,
+}
+
+impl Timeline {
+    pub fn watch(&mut self, request: &Request, tids: impl Iterator<Item = Tid>) {
+        let (tids, switches) = (tids.collect::<Vec<_>>(), request.capture.calls.switches());
+        if !switches && !request.faults {
+            return;
+        }
+        match Perf::open(&tids, switches, request.faults) {
+            Ok(perf) => self.perf = Some(perf),
+            Err(error) => {
+                let paranoid =
+                    procfs::sysctl::<i32>("kernel.perf_event_paranoid").filter(|&level| level > 2);
+                let remedy = if paranoid.is_some() {
+                    "; try `sysctl kernel.perf_event_paranoid=2`"
+                } else {
+                    ""
+                };
+                log::warn!(
+                    "context switches and page faults are not shown, since perf failed: {error}{remedy}"
+                );
+            }
+        }
+        tids.into_iter().for_each(|tid| self.know(tid));
+    }
+
+    /// Whether it has switches, and faults.
+    pub fn sees(&self) -> (bool, bool) {
+        self.perf.as_ref().map_or((false, false), |perf| (perf.switches, perf.faults))
+    }
+
+    pub fn know(&mut self, tid: Tid) {
+        if self.perf.is_some() {
+            self.living.entry(tid).or_default();
+        }
+    }
+
+    /// Call after a ptrace request about the thread, and before it is resumed.
+    pub fn held(&mut self, tid: Tid, clock: &Clock) {
+        if self.sees().0 {
+            self.holds.push((clock.now(), tid));
+        }
+    }
+
+    /// All that happened up to `horizon`, which none of our own Records is later than.
+    pub fn take(&mut self, horizon: Nanos, clock: &Clock) -> Result<RecordBuf> {
+        let mut batch = std::mem::take(&mut self.own);
+        if let Some(perf) = &mut self.perf {
+            perf.drain(|event| {
+                self.pending.push(Pending {
+                    ts: clock.since_start(event.time),
+                    event,
+                    observed: false,
+                })
+            });
+            self.pending.sort_by_key(|pending| pending.ts);
+            label(&mut self.pending, self.holds.drain(..));
+            batch = self.merge(&batch, horizon)?;
+        }
+        if horizon >= self.next_tick {
+            self.next_tick = horizon + TICK;
+            batch.push(&Record::global(horizon, Fact::Tick));
+        }
+        self.latest = horizon;
+        Ok(batch)
+    }
+
+    fn merge(&mut self, own: &RecordBuf, horizon: Nanos) -> Result<RecordBuf> {
+        let later =
+            self.pending.split_off(self.pending.partition_point(|pending| pending.ts <= horizon));
+        let mut due = std::mem::replace(&mut self.pending, later).into_iter().peekable();
+        let mut merged = RecordBuf::default();
+        for record in RecordBuf::decode(own.as_bytes()) {
+            let record = record?;
+            while let Some(pending) = due.next_if(|pending| pending.ts <= record.ts) {
+                self.add_event(&pending, &mut merged);
+            }
+            self.add_own(&record, &mut merged);
+        }
+        due.for_each(|pending| self.add_event(&pending, &mut merged));
+        Ok(merged)
+    }
+
+    fn add_own(&mut self, record: &Record<'_>, out: &mut RecordBuf) {
+        out.push(record);
+        match record.fact {
+            Fact::Fork { child_tid, .. } => self.know(child_tid),
+            Fact::Exec { old_tid, .. } => {
+                let cpu = self.living.remove(&old_tid).unwrap_or_default();
+                self.living.insert(record.tid, cpu);
+            }
+            // perf lets go of a thread before its last switch.
+            Fact::End { .. } => {
+                if let Some(cpu) = self.living.remove(&record.tid).filter(|_| self.sees().0) {
+                    out.push(&Record { fact: switch_out(cpu, SwitchReason::Exited), ..*record });
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn add_event(&mut self, pending: &Pending, out: &mut RecordBuf) {
+        // An event that was still being written at the last drain is a little late.
+        let (ts, Event { pid, tid, cpu, what, .. }) = (pending.ts.max(self.latest), pending.event);
+        let fact = match what {
+            Happening::Lost { count } => {
+                return out.push(&Record::global(ts, Fact::Lost { count, vital: false }));
+            }
+            Happening::In => Fact::SwitchIn { cpu },
+            Happening::Out { .. } if pending.observed => switch_out(cpu, SwitchReason::Observed),
+            Happening::Out { preempted: true } => switch_out(cpu, SwitchReason::Preempted),
+            Happening::Out { preempted: false } => switch_out(cpu, SwitchReason::Blocked),
+            Happening::Fault { addr, major } => {
+                Fact::Fault { addr, access: None, present: None, major: Some(major) }
+            }
+        };
+        // A child runs for a moment before its parent tells of it, but only to stop for us.
+        if let Some(last_cpu) = self.living.get_mut(&tid) {
+            *last_cpu = cpu;
+            out.push(&Record { ts, pid, tid, fact });
+        }
+    }
+}
+
+fn switch_out(cpu: u16, reason: SwitchReason) -> Fact<'static> {
+    Fact::SwitchOut { cpu, reason, next: None, clocks: None }
+}
+
+/// Both are in order of time.
+fn label(events: &mut [Pending], holds: impl Iterator<Item = (Nanos, Tid)>) {
+    let mut last_out: FxHashMap<Tid, usize> = FxHashMap::default();
+    let mut next = 0;
+    for (held, tid) in holds {
+        while let Some(Pending { event, .. }) =
+            events.get(next).filter(|pending| pending.ts <= held)
+        {
+            match event.what {
+                Happening::Out { .. } => _ = last_out.insert(event.tid, next),
+                _ => _ = last_out.remove(&event.tid),
+            }
+            next += 1;
+        }
+        if let Some(index) = last_out.remove(&tid) {
+            events[index].observed = true;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_switch_before_a_hold_is_ours() {
+        let out = Happening::Out { preempted: false };
+        let history =
+            [(1, out), (1, Happening::In), (1, out), (2, out), (1, Happening::In), (1, out)];
+        let mut events: Vec<_> = (10..)
+            .step_by(10)
+            .zip(history)
+            .map(|(ts, (tid, what))| Pending {
+                ts,
+                event: Event { time: ts, pid: 1, tid, cpu: 0, what },
+                observed: false,
+            })
+            .collect();
+        label(&mut events, [(45, 1), (55, 1)].into_iter());
+        let observed: Vec<_> =
+            events.iter().filter(|event| event.observed).map(|event| event.ts).collect();
+        assert_eq!(observed, [30]);
+    }
+}

@@ -1,0 +1,52 @@
+//! Which register holds what.
+
+use crate::record::Sysno;
+
+/// `AUDIT_ARCH_X86_64`. Any other architecture on this machine is i386.
+pub const NATIVE_ARCH: u32 = 0xc000_003e;
+/// The code segment of 64-bit programs.
+const NATIVE_SEGMENT: u64 = 0x33;
+
+pub fn call(arch: u32, number: u64, args: [u64; 6]) -> (Sysno, [u64; 6]) {
+    match arch {
+        NATIVE_ARCH => (Sysno::Native(number as u32), args),
+        _ => (Sysno::Compat(number as u32), args.map(|arg| u64::from(arg as u32))),
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Registers(pub libc::user_regs_struct);
+
+impl Registers {
+    pub fn ip(&self) -> u64 {
+        self.0.rip
+    }
+
+    pub fn sp(&self) -> u64 {
+        self.0.rsp
+    }
+
+    pub fn fp(&self) -> u64 {
+        self.0.rbp
+    }
+
+    pub fn tls(&self) -> u64 {
+        self.0.fs_base
+    }
+
+    /// The 64-bit call that the thread is on its way out of, and its result.
+    pub fn last_call(&self) -> Option<(Sysno, [u64; 6], i64)> {
+        let regs = &self.0;
+        let number = u32::try_from(regs.orig_rax).ok().filter(|_| regs.cs == NATIVE_SEGMENT)?;
+        let args = [regs.rdi, regs.rsi, regs.rdx, regs.r10, regs.r8, regs.r9];
+        Some((Sysno::Native(number), args, regs.rax as i64))
+    }
+
+    pub fn with_result(self, ret: i64) -> Self {
+        Self(libc::user_regs_struct { rax: ret as u64, ..self.0 })
+    }
+
+    pub fn with_first_arg(self, arg: u64) -> Self {
+        Self(libc::user_regs_struct { rdi: arg, ..self.0 })
+    }
+}
