@@ -5,6 +5,7 @@ mod logger;
 mod output;
 mod progress;
 mod record;
+mod report;
 mod select;
 mod show;
 mod strace;
@@ -48,6 +49,8 @@ enum Verb {
     Record(record::Record),
     /// Write a trace for Perfetto or a browser, or as JSON Lines or text
     Export(export::Export),
+    /// Say what is wrong, then sum up threads, scheduling, locks and memory
+    Report(report::Report),
 }
 
 /// A mistake in the arguments that only shows once they are put together.
@@ -89,6 +92,7 @@ fn run(cli: Cli) -> Result<Verdict> {
         None => cli.stream.run(),
         Some(Verb::Record(verb)) => verb.run(),
         Some(Verb::Export(verb)) => verb.run(),
+        Some(Verb::Report(verb)) => verb.run(),
     }
 }
 

@@ -89,6 +89,13 @@ pub struct Wants {
     pub since: Nanos,
 }
 
+impl Wants {
+    /// For one snapshot of a whole trace.
+    pub fn report(since: Nanos) -> Self {
+        Self { statistics: true, ended_threads: 20_000, since, ..Self::default() }
+    }
+}
+
 pub struct Model<V> {
     pub view: V,
     tasks: FxHashMap<Tid, Box<Task>>,

@@ -1,0 +1,80 @@
+//! `tracer report`: findings and totals, once the trace has ended.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::output::{Access, Color, Output, Standard};
+use super::progress::Progress;
+use super::select::Select;
+use super::subject::{Needs, Subject};
+use crate::model::{Model, Wants};
+use crate::source::live::Verdict;
+use crate::units::Span;
+use crate::view::report::{self, Section};
+
+#[derive(Args)]
+pub struct Report {
+    /// Write here [default: standard output]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Write JSON. On standard output, the command's own output goes to standard error instead
+    #[arg(long)]
+    json: bool,
+    /// Only these sections
+    #[arg(long, value_name = "SECTION", value_delimiter = ',')]
+    only: Vec<Section>,
+    /// Sum the threads that share a name
+    #[arg(long)]
+    group: bool,
+    /// Show every row of every table
+    #[arg(long)]
+    all: bool,
+    /// When to use colour; auto honours NO_COLOR
+    #[arg(long, value_name = "WHEN", default_value = "auto")]
+    color: Color,
+    #[command(flatten)]
+    subject: Subject,
+    #[command(flatten)]
+    select: Select,
+}
+
+impl Report {
+    pub fn run(self) -> Result<Verdict> {
+        let Self { subject, select, .. } = &self;
+        subject.check()?;
+        let mut output = Output::open(
+            self.output.as_deref(),
+            Standard::Out,
+            Access::ByUmask,
+            subject.input().as_deref(),
+        )?;
+        let needs = Needs { samples_memory: true, ..Needs::default() };
+        let opened =
+            subject.open(select, if self.json { needs.keeping_clear(&output) } else { needs })?;
+        let mut model = Model::new(Wants::report(subject.since()), ());
+        let mut progress = Progress::new();
+        let verdict = opened.drain(&mut model, |opened, model| {
+            progress.update(|| match opened.progress() {
+                Some(percent) => format!("read {percent}%"),
+                None => format!("traced {}; Ctrl-C reports on it so far", Span(model.now())),
+            });
+        })?;
+        drop(progress);
+        let report = report::Report {
+            snapshot: &model.snapshot(),
+            only: &self.only,
+            by_name: self.group,
+            all_rows: self.all,
+            palette: output.palette(self.color),
+        };
+        if self.json {
+            report.write_json(output.writer())
+        } else {
+            report.write_text(output.writer())
+        }?;
+        output.publish()?;
+        Ok(verdict)
+    }
+}

@@ -1,0 +1,80 @@
+//! Locks by time waited. Contention comes first, and apart from waiting for work.
+
+use super::{Page, known};
+use crate::model::Role;
+use crate::model::snapshot::{LockSnapshot, Peer};
+use crate::units::{Count, Span};
+
+const DETAILED: usize = 6;
+
+impl Page<'_> {
+    pub(super) fn locks(&mut self) {
+        let locks = &self.snapshot().locks;
+        let (contended, rest): (Vec<_>, Vec<_>) = locks.iter().partition(|lock| lock.contention);
+        let (undecided, idle): (Vec<_>, Vec<_>) =
+            rest.into_iter().partition(|lock| lock.role == Role::Futex);
+        self.heading("Locks, by time waited");
+        if contended.is_empty() {
+            self.item(if undecided.is_empty() {
+                "No thread waited for a lock."
+            } else {
+                "No wait is known to be for a lock."
+            });
+        }
+        let room = self.room(DETAILED);
+        contended.iter().take(room).for_each(|lock| self.contended(lock));
+        self.say_more(contended.len(), room);
+        for (title, locks) in [
+            ("Futexes of unknown purpose (a binary with symbols would say more)", undecided),
+            ("Waiting for work or for other threads, which is not contention", idle),
+        ] {
+            if !locks.is_empty() {
+                self.heading(title);
+                let rows = locks.iter().map(|lock| {
+                    [
+                        Span(lock.wait_ns).to_string(),
+                        lock.waits.to_string(),
+                        lock.title(),
+                        known(lock.site.as_ref()),
+                        known(lock.wakers.first()),
+                    ]
+                });
+                self.table(["waited", "waits", "<on", "<in", "<woken by"], rows);
+            }
+        }
+    }
+
+    fn contended(&mut self, lock: &LockSnapshot) {
+        self.item(format!(
+            "{:>7}  {}, {}, the longest {}",
+            Span(lock.wait_ns),
+            lock.title(),
+            Count(lock.waits, "wait"),
+            Span(lock.longest_ns)
+        ));
+        for site in lock.sites.iter().take(self.room(3)) {
+            let share = if lock.sites.len() > 1 {
+                format!(" ({})", Span(site.wait_ns))
+            } else {
+                String::new()
+            };
+            self.item(format!("         in       {}{share}", site.site));
+        }
+        for (title, peers) in [("waiters", &lock.waiters), ("wakers", &lock.wakers)] {
+            if !peers.is_empty() {
+                self.item(format!("         {title:<8} {}", list(peers, self.room(3))));
+            }
+        }
+    }
+}
+
+fn list(peers: &[Peer], room: usize) -> String {
+    let more = (peers.len() > room).then(|| "...".into());
+    peers
+        .iter()
+        .take(room)
+        .map(|peer| format!("{peer} x{}", peer.count))
+        .chain(more)
+        .collect::<Vec<_>>()
+        .join(", ")
+}
