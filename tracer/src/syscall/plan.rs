@@ -130,7 +130,8 @@ impl Capture {
         let limit = self.string_limit.min(MAX_STRING_LIMIT);
         match amount {
             Amount::Exactly(bytes) => bytes,
-            Amount::PerLimit(each) => (limit * u32::from(each)).min(MAX_SNIPPET) as u16,
+            // Even with a limit of zero, a bad pointer must be told from a good one.
+            Amount::PerLimit(each) => (limit.max(1) * u32::from(each)).min(MAX_SNIPPET) as u16,
             Amount::PastLimit => limit as u16 + 1,
         }
     }

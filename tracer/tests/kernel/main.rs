@@ -4,4 +4,6 @@
 #[macro_use]
 mod support;
 
+mod parity;
+mod ptrace;
 mod roles;

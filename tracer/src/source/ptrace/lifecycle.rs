@@ -71,7 +71,7 @@ impl Follower {
         self.threads.insert(pid, Thread { call, ..Thread::of(pid) });
 
         if let Some(name) = procfs::thread_name(pid) {
-            self.emit(pid, pid, Fact::Rename(name));
+            self.emit(pid, old_tid, Fact::Rename(name));
         }
         let link = format!("/proc/{pid}/exe");
         let path = fs::read_link(&link).unwrap_or_default();

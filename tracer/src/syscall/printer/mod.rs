@@ -206,7 +206,9 @@ impl<'a> Printer<'a> {
     ) -> &mut Self {
         let wanted = len.min(self.limit() as u64) as usize;
         // A recording may hold less than this view was asked to show.
-        let bytes = self.peek(addr, wanted).map(|bytes| bytes.0).or_else(|| self.peek_rest(addr));
+        let bytes = self.peek(addr, wanted.max(len.min(1) as usize)).map(|bytes| bytes.0);
+        let bytes =
+            bytes.or_else(|| self.peek_rest(addr)).map(|bytes| &bytes[..bytes.len().min(wanted)]);
         match bytes {
             Some(bytes) => quote(self, bytes).text_if((bytes.len() as u64) < len, "..."),
             None => self.address(addr),
@@ -217,15 +219,26 @@ impl<'a> Printer<'a> {
     pub fn array(
         &mut self,
         (addr, count, size): (u64, u64, usize),
-        mut element: impl FnMut(&mut Self, Bytes<'a>),
+        element: impl FnMut(&mut Self, Bytes),
     ) -> &mut Self {
         if count.checked_mul(size as u64).and_then(|len| addr.checked_add(len)).is_none() {
             return self.address(addr);
         }
-        let wanted = count.min(self.limit() as u64) as usize;
-        let captured = if wanted == 0 { Some(&[][..]) } else { self.peek_rest(addr) };
-        let Some(captured) = captured.filter(|_| addr != 0) else { return self.address(addr) };
-        let elements = captured.chunks_exact(size).take(wanted);
+        let captured = if count == 0 { Some(&[][..]) } else { self.peek_rest(addr) };
+        match captured.filter(|_| addr != 0) {
+            Some(captured) => self.elements(Bytes(captured), (count, size), element),
+            None => self.address(addr),
+        }
+    }
+
+    /// As [`Self::array`], for one that lies within a struct.
+    pub fn elements(
+        &mut self,
+        all: Bytes,
+        (count, size): (u64, usize),
+        mut element: impl FnMut(&mut Self, Bytes),
+    ) -> &mut Self {
+        let elements = all.0.chunks_exact(size).take(count.min(self.limit() as u64) as usize);
         let shown = elements.len();
         self.text("[").join(", ", elements, |p, bytes| element(p, Bytes(bytes)));
         if (shown as u64) < count {

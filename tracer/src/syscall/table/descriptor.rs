@@ -62,7 +62,7 @@ const SEALS: Names = names!("F_SEAL_???": F_SEAL_SEAL F_SEAL_SHRINK F_SEAL_GROW 
     F_SEAL_FUTURE_WRITE);
 
 pub const FD_PAIR: Arg = out(pointer_to(8, |p, s| {
-    p.text("[").descriptor(s.i32(0)).text(", ").descriptor(s.i32(4)).text("]");
+    p.elements(s, (2, 4), show!(|p, fd| p.descriptor(fd.i32(0))));
 }))
 .needs(&[Need::stored_descriptor(0), Need::stored_descriptor(4)]);
 

@@ -61,9 +61,8 @@ const SYSTEM_NAMES: Arg = pointer_to(130, |p, s| {
 });
 
 const SYSTEM_FIGURES: Arg = pointer_to(112, |p, s| {
-    let [uptime, one, five, fifteen] = s.words();
-    p.text("{uptime=").number(uptime).text(", loads=[");
-    p.join(", ", [one, five, fifteen], show!(|p, load| p.number(load))).text("]");
+    p.text("{uptime=").number(s.u64(0)).text(", loads=");
+    p.elements(s.skip(8), (3, 8), show!(|p, load| p.number(load.u64(0))));
     p.counts(
         s.skip(32),
         &["totalram", "freeram", "sharedram", "bufferram", "totalswap", "freeswap"],

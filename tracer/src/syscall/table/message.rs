@@ -92,14 +92,8 @@ fn socket_control(p: &mut Printer, kind: u32, data: Bytes) {
     p.choice(&CONTROL_TYPES, kind);
     match (kind, data.0.len()) {
         (SCM_RIGHTS, 4..) => {
-            let fds = data.0.chunks_exact(4);
-            let (cut, shown) = (fds.len() > p.limit(), fds.take(p.limit()));
-            p.text(", cmsg_data=[").join(
-                ", ",
-                shown,
-                show!(|p, fd| p.descriptor(Bytes(fd).i32(0))),
-            );
-            p.text_if(cut, ", ...").text("]");
+            let fds = (data.0.len() as u64 / 4, 4);
+            p.text(", cmsg_data=").elements(data, fds, show!(|p, fd| p.descriptor(fd.i32(0))));
         }
         (SCM_CREDENTIALS, 12..) => credentials(p.text(", cmsg_data="), data),
         (SCM_SECURITY, 1..) => p.text(", cmsg_data=").quoted(data.0).end(),

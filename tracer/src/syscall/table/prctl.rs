@@ -74,14 +74,16 @@ const AREA_NAME: u16 = 80;
 const NAME: Arg = value(|p, addr| {
     // The kernel reads no further, so a name that fills the field counts as cut.
     let most = usize::from(THREAD_NAME) - 1;
+    let shown = p.limit().min(most);
     match p.peek(addr, most).filter(|name| !name.0.contains(&0)) {
-        Some(name) => p.quoted(name.0).text("..."),
-        None => p.string(addr, most),
+        Some(name) => p.quoted(name.take(shown).0).text("..."),
+        None => p.string(addr, shown),
     };
 })
 .needs(&[Need::string(Amount::Exactly(THREAD_NAME))]);
 const NAME_OUT: Arg =
-    out(value(show!(|p, addr| p.string(addr, THREAD_NAME.into())))).needs(NAME.needs);
+    out(value(show!(|p, addr| p.string(addr, p.limit().min(THREAD_NAME.into())))))
+        .needs(NAME.needs);
 
 const CAPABILITY: Arg = value(show!(|p, v| p.choice(&CAPABILITIES, v)));
 const AMBIENT_CAPABILITY: Arg = value(|p, v| {

@@ -85,7 +85,9 @@ const STATFS: Arg = out(pointer_to(88, |p, s| {
     const VALID: u64 = 0x20;
     p.text("{f_type=").choice(&FILE_SYSTEMS, s.u64(0));
     p.counts(s.skip(8), &["f_bsize", "f_blocks", "f_bfree", "f_bavail", "f_files", "f_ffree"]);
-    p.text(", f_fsid={val=[").hex(s.u32(56)).text(", ").hex(s.u32(60)).text("]}");
+    p.text(", f_fsid={val=")
+        .elements(s.skip(56), (2, 4), show!(|p, half| p.hex(half.u32(0))))
+        .text("}");
     p.counts(s.skip(64), &["f_namelen", "f_frsize"]);
     if s.u64(80) & VALID != 0 {
         p.text(", f_flags=").flags(&MOUNT_FLAGS, s.u64(80));

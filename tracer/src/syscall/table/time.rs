@@ -126,21 +126,19 @@ const FILE_SECONDS: Arg = pointer_to(16, |p, s| {
     seconds(p.text(", modtime="), s.i64(8)).text("}");
 });
 const FILE_TIMEVALS: Arg = pointer_to(32, |p, s| {
-    p.text("[").join(", ", [s, s.skip(16)], |p, time| {
+    p.elements(s, (2, 16), |p, time| {
         microseconds(p, time);
         date(p, (time.i64(0), time.u64(8), 6), COMMENT);
     });
-    p.text("]");
 });
 const FILE_TIMESPECS: Arg = pointer_to(32, |p, s| {
-    p.text("[").join(", ", [s, s.skip(16)], |p, time| match SPECIAL_TIMES.get(time.u64(8)) {
+    p.elements(s, (2, 16), |p, time| match SPECIAL_TIMES.get(time.u64(8)) {
         Some(name) => p.text(name).end(),
         None => {
             nanoseconds(p, time);
             date(p, (time.i64(0), time.u64(8), 9), COMMENT);
         }
     });
-    p.text("]");
 });
 
 const COMMENT: [&str; 2] = [" /* ", " */"];

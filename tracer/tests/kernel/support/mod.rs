@@ -1,5 +1,6 @@
 //! Building programs, tracing them, and reading the result.
 
+mod folder;
 mod programs;
 mod running;
 mod trace;
@@ -8,6 +9,7 @@ use std::io::Write;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+pub use folder::Folder;
 pub use programs::{Build, c_program, fixture, target, target_built};
 pub use running::Running;
 pub use serde_json::Value;

@@ -44,6 +44,19 @@ impl Tracer {
         Self::new(&format!("--backend ebpf {options}"))
     }
 
+    pub fn ptrace(options: &str) -> Self {
+        Self::new(&format!("--backend ptrace {options}"))
+    }
+
+    /// One for each backend. Where eBPF is not allowed, that half counts as skipped.
+    pub fn each(options: &str) -> Vec<Self> {
+        if !super::has_ebpf() {
+            super::skip("its eBPF half needs root");
+            return vec![Self::ptrace(options)];
+        }
+        vec![Self::ebpf(options), Self::ptrace(options)]
+    }
+
     pub fn env(mut self, name: &str, value: &str) -> Self {
         self.env.push((name.into(), value.into()));
         self

@@ -1,0 +1,91 @@
+//! Our text equals the installed strace's, to the letter.
+//!
+//! eBPF can watch a program that is being ptraced, so two tracers can see the very same run.
+
+mod lines;
+
+use lines::{assert_same, calls_in};
+
+use crate::support::{Folder, fixture};
+
+/// With these, strace writes what we do not decode as we do.
+fn strace_options() -> String {
+    let rows = include_str!("../../../src/syscall/table/raw.rs").lines();
+    let raw: Vec<_> =
+        rows.filter_map(|row| Some(row.strip_prefix("    ")?.split_once('(')?.0)).collect();
+    format!("-f -a0 -e raw=?{}", raw.join(",?"))
+}
+
+fn run(folder: &Folder, line: &str, program: &[&str]) {
+    let output = folder.command(line).args(program).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+/// Traces `program` with the ptracer `inner`, and both of them with eBPF.
+fn assert_ebpf_agrees(inner: &str, options: &str, program: &[&str]) {
+    let folder = Folder::new();
+    run(
+        &folder,
+        &format!("tracer --backend ebpf {options} -o outer {inner} {options} -o inner"),
+        program,
+    );
+    let (inner, mut outer) = (calls_in(&folder.read("inner")), calls_in(&folder.read("outer")));
+    assert!(inner.values().map(Vec::len).sum::<usize>() > 30);
+    for (tid, expected) in inner {
+        let seen = outer.remove(&tid).unwrap();
+        // The first thread made calls before the inner tracer took hold of it.
+        assert_same(
+            &expected,
+            &seen[seen.len().saturating_sub(expected.len())..],
+            options.contains("-y"),
+        );
+    }
+}
+
+fn assert_all_agree(options: &str, program: &[&str]) {
+    require!(ebpf);
+    require!(tool "strace");
+    assert_ebpf_agrees(&format!("strace {}", strace_options()), options, program);
+    assert_ebpf_agrees("tracer --backend ptrace", options, program);
+}
+
+#[test]
+fn results_and_outputs() {
+    assert_all_agree("", &[fixture("real_calls").to_str().unwrap()]);
+}
+
+#[test]
+fn descriptors_by_name() {
+    assert_all_agree("-y", &[fixture("real_calls").to_str().unwrap()]);
+}
+
+#[test]
+fn short_and_long_strings() {
+    for limit in ["-s0", "-s2", "-s200"] {
+        assert_all_agree(limit, &[fixture("real_calls").to_str().unwrap()]);
+    }
+}
+
+#[test]
+fn programs_that_we_did_not_write() {
+    assert_all_agree("", &["sh", "-c", "date >a; cp a b; sort a b | wc >c; ls -l; rm a"]);
+}
+
+#[test]
+fn every_call_with_senseless_arguments() {
+    require!(tool "strace");
+    let (folder, mock) = (Folder::new(), fixture("mock_calls"));
+    for (errno, limit) in [("0", "-s32"), ("22", "-s32"), ("0", "-s1")] {
+        let program = [mock.to_str().unwrap(), errno, "12"];
+        run(&folder, &format!("strace {} {limit} -o theirs", strace_options()), &program);
+        run(&folder, &format!("tracer --backend ptrace {limit} -o ours"), &program);
+        let [theirs, ours] = ["theirs", "ours"].map(|name| {
+            let mut calls = calls_in(&folder.read(name)).pop_first().unwrap().1;
+            calls.split_off(
+                calls.iter().position(|call| call.contains("SECCOMP_MODE_FILTER")).unwrap() + 1,
+            )
+        });
+        assert!(theirs.len() > 4000);
+        assert_same(&theirs, &ours, false);
+    }
+}
