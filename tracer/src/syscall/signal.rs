@@ -14,7 +14,7 @@ pub(super) fn known_signal_name(signo: i32) -> Option<&'static str> {
         LazyLock::new(|| (0..=RTMAX - RTMIN).map(|index| format!("SIGRT_{index}")).collect());
     match signo {
         RTMIN => Some("SIGRTMIN"),
-        RTMIN..=RTMAX => Some(&REAL_TIME[(signo - RTMIN) as usize]),
+        _ if signo > RTMIN => REAL_TIME.get((signo - RTMIN) as usize).map(String::as_str),
         _ => Signal::try_from(signo).ok().map(Signal::as_str),
     }
 }

@@ -31,7 +31,8 @@ pub fn agrees_with_every_thread(trace: &Trace) -> Vec<&Value> {
 
 #[test]
 fn four_threads_have_four_stacks() {
-    require!(ebpf);
-    let trace = Tracer::ebpf("").trace(target("four_threads"), &["20"]);
-    assert_eq!(agrees_with_every_thread(&trace).len(), 4);
+    for tracer in Tracer::each("") {
+        let trace = tracer.trace(target("four_threads"), &["20"]);
+        assert_eq!(agrees_with_every_thread(&trace).len(), 4);
+    }
 }

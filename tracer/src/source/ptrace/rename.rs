@@ -42,16 +42,13 @@ impl Follower {
                 self.threads.entry(tid).and_modify(|thread| thread.renaming = Some(renaming));
             }
         } else if let Some(Renaming { target, name, calls_left }) = thread.renaming.take() {
-            match procfs::thread_name(target) {
-                Some(new) if Some(new) != name => {
-                    if self.threads.get(&target).is_some_and(|target| !target.ended) {
-                        self.emit(pid, target, Fact::Rename(new));
-                    }
-                }
-                _ if calls_left > 0 => {
-                    thread.renaming = Some(Renaming { target, name, calls_left: calls_left - 1 })
-                }
-                _ => {}
+            let new = procfs::thread_name(target).filter(|&new| Some(new) != name);
+            if new.is_none() && calls_left > 0 {
+                thread.renaming = Some(Renaming { target, name, calls_left: calls_left - 1 });
+            }
+            let is_alive = self.threads.get(&target).is_some_and(|target| !target.ended);
+            if let Some(new) = new.filter(|_| is_alive) {
+                self.emit(pid, target, Fact::Rename(new));
             }
         }
     }

@@ -67,11 +67,10 @@ impl Filter {
             libc::sock_fprog { len: self.0.len() as u16, filter: self.0.as_ptr().cast_mut() };
         // The flag keeps older kernels from slowing the program with a mitigation that it did not ask for.
         let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
-        // SAFETY: the kernel only reads the program, which outlives the call.
         let install = || {
-            Errno::result(unsafe {
-                libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program)
-            })
+            let mode = libc::SECCOMP_SET_MODE_FILTER;
+            // SAFETY: the kernel only reads the program, which outlives the call.
+            Errno::result(unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &program) })
         };
         match install() {
             Err(Errno::EACCES) => nix::sys::prctl::set_no_new_privs().and_then(|()| install()),
