@@ -20,7 +20,7 @@ pub struct OpenCall {
     pub was_found: bool,
     pub about: About,
     pub wait: Option<Wait>,
-    backtrace: Option<Rc<Backtrace>>,
+    pub backtrace: Option<Rc<Backtrace>>,
     ticket: Option<Ticket>,
     epoch: Epoch,
 }

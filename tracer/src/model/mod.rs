@@ -4,6 +4,7 @@
 
 mod backtrace;
 mod calls;
+mod checkpoint;
 mod event;
 mod faults;
 mod findings;
@@ -134,6 +135,7 @@ impl<V: View> Model<V> {
             &Fact::Fork { child_pid, child_tid } => self.fork(record, child_pid, child_tid),
             &Fact::Exec { old_tid, path, brk } => self.exec(record, old_tid, path, brk),
             &Fact::End { status } => self.end(record, status),
+            Fact::Recalled(recalled) => self.recall(record, recalled),
             Fact::Released => self.release(record),
             Fact::Found(found) => self.found(record, found),
             &Fact::SwitchOut { cpu, reason, next, clocks } => {

@@ -84,7 +84,7 @@ pub struct World {
     pub ending: Option<Ending>,
     pub lookahead: Lookahead,
     pub processes: FxHashMap<Pid, Rc<RefCell<Process>>>,
-    backtraces: FxHashMap<u32, Rc<Backtrace>>,
+    pub backtraces: FxHashMap<u32, Rc<Backtrace>>,
     serials: u64,
     pub lost: u64,
     pub epoch: Epoch,

@@ -6,6 +6,7 @@
 mod memory;
 mod name;
 mod process;
+mod recalled;
 mod session;
 mod signal;
 mod sink;
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use memory::{Memory, MemoryBuf};
 pub use name::Name;
 pub use process::{Area, Backing, FoundStack, FoundState, FoundThread, Limits, Prot, Resident};
+pub use recalled::{Recalled, RecalledCall, RecalledPurpose, RecalledRegion, RecalledSpan};
 pub use session::{Backend, Ending, Session};
 pub use signal::{Disposition, SigInfo};
 pub use sink::{RecordBuf, Sink};
@@ -166,6 +168,9 @@ pub enum Fact<'a> {
 
     Limits(Box<Limits>),
     Resident(Box<Resident>),
+
+    /// Stands in for Records that a flight recorder has dropped.
+    Recalled(Box<Recalled>),
 }
 
 impl Fact<'_> {

@@ -3,6 +3,7 @@
 //! A file is [`MAGIC`], a version, and chunks. Each chunk stands alone, and its header has a checksum
 //! of its own, so a reader can find the next chunk after damage and count the Records in between.
 
+mod flight;
 mod reader;
 #[cfg(test)]
 mod tests;
@@ -11,6 +12,7 @@ mod writer;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+pub use flight::FlightRecorder;
 pub use reader::Reader;
 pub use writer::Writer;
 

@@ -9,8 +9,8 @@ use super::{CHUNK_MARK, ChunkHeader, MAGIC, MAX_CHUNK, VERSION};
 use crate::record::{Fact, Nanos, Record, RecordBuf, Sink};
 
 /// Fits the cache, and compresses nearly as well as any larger size.
-const CHUNK_BYTES: usize = 256 * 1024;
-const ZSTD_LEVEL: i32 = 1;
+pub(super) const CHUNK_BYTES: usize = 256 * 1024;
+pub(super) const ZSTD_LEVEL: i32 = 1;
 /// How long a Record may wait for its chunk to fill, in trace time.
 const PATIENCE: Nanos = 100_000_000;
 

@@ -51,14 +51,18 @@ impl Futexes {
     }
 
     pub fn thread_gone(&mut self, addr: u64, thread: &Rc<Thread>) {
-        if self
-            .exit_words
-            .get(&addr)
-            .and_then(Option::as_ref)
-            .is_some_and(|owner| Rc::ptr_eq(owner, thread))
-        {
+        if self.is_exit_word_of(addr, thread) {
             self.exit_words.remove(&addr);
         }
+    }
+
+    pub fn is_exit_word_of(&self, addr: u64, thread: &Rc<Thread>) -> bool {
+        let owner = self.exit_words.get(&addr).and_then(Option::as_ref);
+        owner.is_some_and(|owner| Rc::ptr_eq(owner, thread))
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = (u64, &str)> {
+        self.variables.iter().map(|(&addr, name)| (addr, &**name))
     }
 
     pub fn forget_waits(&mut self) {

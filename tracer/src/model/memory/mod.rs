@@ -1,6 +1,7 @@
 //! Memory: the address space, the calls that change it, and the rules that give it roles.
 
 mod calls;
+mod checkpoint;
 mod note;
 mod region;
 pub(super) mod roles;
@@ -41,7 +42,7 @@ pub(super) struct ThreadMemory {
     pub stack: Option<Rc<Region>>,
     pub alt_stack: Option<Rc<Region>>,
     /// The malloc arena that it was last seen to use.
-    arena: Option<u32>,
+    pub arena: Option<u32>,
     /// Where its stack pointer has been seen already, and so tells nothing new.
     familiar: Range<u64>,
 }

@@ -1,0 +1,169 @@
+//! All that the model knows of the present, as Records from which another model can carry on.
+
+use std::rc::Rc;
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::sched::State;
+use super::state::Task;
+use super::{Backtrace, Model, Role, Thread, View};
+use crate::record::{Fact, FoundState, Memory, Nanos, Recalled, RecalledCall, Record, Sink};
+
+impl<V: View> Model<V> {
+    /// Yields the beginning of a trace whose window opens now. The Records that this model has not
+    /// had yet may follow.
+    pub fn checkpoint(&self, sink: &mut dyn Sink) -> Result<()> {
+        let world = &self.world;
+        let start = world.now.max(1);
+        if let Some(session) = &world.session {
+            sink.record(&Record::global(0, Fact::Begin(Box::new((**session).clone()))))?;
+        }
+        sink.record(&Record::global(0, recalled(Recalled::Window { start })))?;
+        let mut ids = FxHashMap::default();
+        for (&id, backtrace) in &world.backtraces {
+            ids.insert(Rc::as_ptr(backtrace), id);
+            sink.record(&Record::global(0, Fact::Frames { id, frames: backtrace.frames.clone() }))?;
+        }
+        let mut tasks: Vec<&Task> = self.tasks.values().map(|task| &**task).collect();
+        tasks.sort_by_key(|task| (task.thread.pid, task.thread.serial));
+        let mut out = Out { sink, edge: start - 1, ids };
+        for tasks in tasks.chunk_by(|a, b| a.thread.pid == b.thread.pid) {
+            tasks.iter().try_for_each(|task| out.tell(task, recalled(task.identity())))?;
+            self.checkpoint_process(tasks[0], &mut out)?;
+            tasks.iter().try_for_each(|task| self.checkpoint_activity(task, &mut out))?;
+        }
+        Ok(())
+    }
+
+    fn checkpoint_process(&self, any: &Task, out: &mut Out<'_>) -> Result<()> {
+        let process = any.process.borrow();
+        if let Some((limits, _)) = &process.limits {
+            out.tell(any, Fact::Limits(Box::new(limits.clone())))?;
+        }
+        let image = process.image.borrow();
+        out.tell(any, recalled(image.memory.checkpoint(image.is_new)))?;
+        let memory_of = |thread: &Rc<Thread>| {
+            let task = self.tasks.get(&thread.tid())?;
+            (Rc::ptr_eq(&task.thread, thread) && thread.pid == process.pid).then_some(&task.memory)
+        };
+        for region in image.memory.regions(memory_of) {
+            out.tell(any, recalled(Recalled::Region(region)))?;
+        }
+        let mut variables = image.futexes.variables();
+        variables
+            .try_for_each(|(addr, name)| out.tell(any, Fact::Variable { addr, name, offset: 0 }))
+    }
+
+    fn checkpoint_activity(&self, task: &Task, out: &mut Out<'_>) -> Result<()> {
+        let epoch = self.world.epoch;
+        let open = task.call.as_ref().filter(|call| !call.is_in_doubt(epoch));
+        let state = match task.sched.state {
+            _ if task.sched.epoch != epoch => None,
+            State::Running => task.sched.cpu.map(|cpu| FoundState::Running { cpu }),
+            State::Runnable => Some(FoundState::Runnable),
+            State::Blocked(_) => Some(FoundState::Blocked),
+            State::Unknown | State::Observed | State::Ended => None,
+        };
+        let call = open.map(|call| RecalledCall {
+            nr: call.nr,
+            args: call.args,
+            sp: call.wait.map_or(0, |wait| wait.sp),
+            memory: call.entry.view().0.to_vec(),
+            was_found: call.was_found,
+        });
+        out.backtrace(task, open.and_then(|call| call.backtrace.as_ref()))?;
+        let entered = open.map_or(out.edge, |call| call.entered);
+        out.tell_at(entered, task, recalled(Recalled::Doing { call, state }))?;
+        let next = task.backtrace.as_ref().filter(|(_, taken)| *taken == epoch);
+        out.backtrace(task, next.map(|(backtrace, _)| backtrace))?;
+        task.status.map_or(Ok(()), |status| out.tell(task, Fact::End { status }))
+    }
+
+    pub(super) fn recall(&mut self, record: &Record<'_>, recalled: &Recalled) {
+        let &Record { ts, pid, tid, .. } = record;
+        match *recalled {
+            Recalled::Window { start } => {
+                self.world.wants.since = self.world.wants.since.max(start)
+            }
+            Recalled::Thread { name, unnamed, calls, exit_word, arena } => {
+                self.remove(ts, tid);
+                let process = self.world.process(ts, pid);
+                let mut task = self.world.new_task(ts, tid, process, name, unnamed);
+                task.thread.calls.set(calls.min(u64::MAX / 2));
+                (task.exit_word, task.memory.arena) = (exit_word.map(|(word, _)| word), arena);
+                if let Some((word, is_its_own)) = exit_word {
+                    task.image.borrow_mut().futexes.thread_exits_at(word, &task.thread, is_its_own);
+                }
+                self.tasks.insert(tid, task);
+            }
+            Recalled::Image { is_new, .. } => self.world.with_process(pid, |process| {
+                let mut image = process.image.borrow_mut();
+                image.memory.recall(recalled);
+                image.is_new = is_new;
+            }),
+            Recalled::Region(ref recalled) => {
+                let image = self.world.process(ts, pid).borrow().image.clone();
+                let thread = |tid| self.tasks.get(&tid).map(|task| task.thread.clone());
+                let region = image.borrow_mut().memory.recall_region(ts, recalled, thread);
+                let user = recalled.owner.filter(|_| recalled.is_in_use);
+                if let Some(Task { memory, .. }) =
+                    user.and_then(|tid| self.tasks.get_mut(&tid)).map(|task| &mut **task)
+                {
+                    let is_alt = region.role() == Role::AltStack;
+                    *(if is_alt { &mut memory.alt_stack } else { &mut memory.stack }) =
+                        Some(region);
+                }
+            }
+            Recalled::Doing { ref call, state } => self.with_task(record, |task, world| {
+                if let Some(RecalledCall { nr, args, sp, memory, was_found }) = call {
+                    task.enter(world, ts, *nr, *args, *sp, Memory(memory), *was_found);
+                }
+                state.into_iter().for_each(|state| task.found_in(world, ts, state));
+            }),
+        }
+    }
+}
+
+impl Task {
+    fn identity(&self) -> Recalled {
+        let futexes = &self.image.borrow().futexes;
+        Recalled::Thread {
+            name: self.thread.name(),
+            unnamed: self.thread.is_unnamed(),
+            calls: self.thread.calls.get(),
+            exit_word: self
+                .exit_word
+                .map(|word| (word, futexes.is_exit_word_of(word, &self.thread))),
+            arena: self.memory.arena,
+        }
+    }
+}
+
+fn recalled(recalled: Recalled) -> Fact<'static> {
+    Fact::Recalled(Box::new(recalled))
+}
+
+struct Out<'a> {
+    sink: &'a mut dyn Sink,
+    /// The last moment before the window.
+    edge: Nanos,
+    ids: FxHashMap<*const Backtrace, u32>,
+}
+
+impl Out<'_> {
+    fn tell(&mut self, task: &Task, fact: Fact<'_>) -> Result<()> {
+        self.tell_at(self.edge, task, fact)
+    }
+
+    fn tell_at(&mut self, ts: Nanos, task: &Task, fact: Fact<'_>) -> Result<()> {
+        let (ts, pid, tid) = (ts.min(self.edge), task.thread.pid, task.thread.tid());
+        self.sink.record(&Record { ts, pid, tid, fact })
+    }
+
+    /// One whose id has since been given to another is left out.
+    fn backtrace(&mut self, task: &Task, backtrace: Option<&Rc<Backtrace>>) -> Result<()> {
+        let id = backtrace.and_then(|backtrace| self.ids.get(&Rc::as_ptr(backtrace))).copied();
+        id.map_or(Ok(()), |id| self.tell(task, Fact::Backtrace { id }))
+    }
+}

@@ -1,0 +1,90 @@
+//! Keeps the latest Records in bounded memory, and saves them as a recording that stands alone.
+//!
+//! What falls out of the window goes to a model that trails behind. Its checkpoint opens each saved
+//! recording, so a thread born long ago still has its name, its stack and its wait.
+
+use std::collections::VecDeque;
+use std::io::Write;
+
+use anyhow::Result;
+
+use super::Writer;
+use super::writer::{CHUNK_BYTES, ZSTD_LEVEL};
+use crate::model::{Model, Wants};
+use crate::record::{Ending, Fact, Nanos, Record, RecordBuf, Sink};
+
+/// The window moves by whole chunks, so even a small one is to have this many.
+const FEWEST_CHUNKS: usize = 4;
+
+pub struct FlightRecorder {
+    max_bytes: usize,
+    /// Compressed, oldest first, each with its expanded length.
+    chunks: VecDeque<(Box<[u8]>, usize)>,
+    stored_bytes: usize,
+    newest: RecordBuf,
+    trailing: Option<Model<()>>,
+    latest: Nanos,
+    ending: Ending,
+}
+
+impl FlightRecorder {
+    /// `max_bytes` bounds the compressed window.
+    pub fn new(max_bytes: usize) -> Self {
+        Self {
+            max_bytes,
+            chunks: VecDeque::new(),
+            stored_bytes: 0,
+            newest: RecordBuf::default(),
+            trailing: None,
+            latest: 0,
+            ending: Ending::Stopped,
+        }
+    }
+
+    /// Writes the window as an ordinary recording. The recorder keeps it, and carries on.
+    pub fn save(&self, out: impl Write) -> Result<()> {
+        let mut writer = Writer::new(out)?;
+        if let Some(trailing) = &self.trailing {
+            trailing.checkpoint(&mut writer)?;
+        }
+        self.chunks.iter().try_for_each(|chunk| replay(chunk, &mut writer))?;
+        self.newest.replay(&mut writer)?;
+        writer.record(&Record::global(self.latest, Fact::Finish(self.ending)))
+    }
+
+    fn end_chunk(&mut self) -> Result<()> {
+        let expanded = self.newest.as_bytes();
+        let stored = zstd::bulk::compress(expanded, ZSTD_LEVEL)?;
+        self.stored_bytes += stored.len();
+        self.chunks.push_back((stored[..].into(), expanded.len()));
+        self.newest.clear();
+        while self.stored_bytes > self.max_bytes
+            && let Some(oldest) = self.chunks.pop_front()
+        {
+            self.stored_bytes -= oldest.0.len();
+            replay(&oldest, self.trailing.get_or_insert_with(|| Model::new(Wants::default(), ())))?;
+        }
+        Ok(())
+    }
+}
+
+impl Sink for FlightRecorder {
+    #[inline]
+    fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        self.latest = self.latest.max(record.ts);
+        if let Fact::Finish(ending) = record.fact {
+            self.ending = ending;
+            return Ok(());
+        }
+        self.newest.push(record);
+        if self.newest.as_bytes().len() >= CHUNK_BYTES.min(self.max_bytes / FEWEST_CHUNKS) {
+            self.end_chunk()?;
+        }
+        Ok(())
+    }
+}
+
+fn replay((stored, expanded_len): &(Box<[u8]>, usize), sink: &mut dyn Sink) -> Result<()> {
+    let expanded = zstd::bulk::decompress(stored, *expanded_len)?;
+    RecordBuf::decode(&expanded).try_for_each(|record| sink.record(&record?))
+}
