@@ -28,7 +28,7 @@ const OPERATIONS: Cases = cases! {
     F_GETFL => (FD, OP) -> OPEN_FLAGS_RESULT;
     F_SETFL => (FD, OP, OPEN_FLAGS);
     F_DUPFD | F_DUPFD_CLOEXEC => (FD, OP, LONG) -> FD;
-    F_SETLK | F_SETLKW | F_OFD_SETLK | F_OFD_SETLKW => (FD, OP, pointer_to(32, show!(|p, s| lock(p, s).text("}"))));
+    F_SETLK | F_SETLKW | F_OFD_SETLK | F_OFD_SETLKW => (FD, OP, LOCK);
     F_GETLK | F_OFD_GETLK => (FD, OP, HELD_LOCK);
     F_SETOWN => (FD, OP, INT);
     F_SETPIPE_SZ => (FD, OP, LONG);
@@ -71,6 +71,7 @@ fn lock<'p, 'a>(p: &'p mut Printer<'a>, s: Bytes) -> &'p mut Printer<'a> {
     p.text(", l_start=").number(s.i64(8)).text(", l_len=").number(s.i64(16))
 }
 
+const LOCK: Arg = pointer_to(32, show!(|p, s| lock(p, s).text("}")));
 const HELD_LOCK: Arg =
     out(pointer_to(32, show!(|p, s| lock(p, s).text(", l_pid=").number(s.i32(24)).text("}"))));
 const OWNER: Arg = pointer_to(8, |p, s| {

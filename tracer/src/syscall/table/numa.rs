@@ -34,13 +34,15 @@ const NODES_OUT: Arg = out_always(value(|p, addr| {
 }))
 .needs(nodes::<2>().needs);
 
+const WORDS: Need = Need::new(Shape::Bits, Amount::Exactly(0), Amount::PerLimit(8));
+
 /// A set of nodes. Argument `COUNT` is one more than the number of its bits.
 const fn nodes<const COUNT: u8>() -> Arg {
     value(|p, addr| match p.arg(COUNT.into()).checked_add(62).filter(|&bits| bits != 63) {
         Some(bits) => p.array((addr, bits / 64, 8), node_word).end(),
         None => p.address(addr).end(),
     })
-    .needs(const { &[Need::new(Shape::Bits, Amount::Exactly(0), Amount::PerLimit(8)).counted_by(COUNT)] })
+    .needs(const { &[WORDS.counted_by(COUNT)] })
 }
 
 fn node_word(p: &mut Printer, word: Bytes) {

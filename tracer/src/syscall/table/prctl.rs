@@ -15,9 +15,9 @@ const OPERATIONS: Cases = cases! {
     arg 0 & u32::MAX;
     PR_SET_NAME => (OP, NAME);
     PR_GET_NAME => (OP, NAME_OUT);
-    PR_SET_VMA => (OP, value(area_name).needs(&[Need::string(Amount::Exactly(AREA_NAME)).of_arg(4)]), UNUSED, UNUSED, UNUSED);
+    PR_SET_VMA => (OP, AREA, UNUSED, UNUSED, UNUSED);
     PR_SET_PDEATHSIG => (OP, value(death_signal));
-    PR_GET_PDEATHSIG => (OP, out(pointer_to(4, show!(|p, s| p.text("[").signal(s.i32(0)).text("]")))));
+    PR_GET_PDEATHSIG => (OP, SIGNAL_OUT);
     PR_SET_DUMPABLE => (OP, value(show!(|p, v| p.choice(&DUMPABLE, v))));
     PR_GET_DUMPABLE => (OP) -> DUMPABLE_RESULT;
     PR_GET_KEEPCAPS | PR_GET_TIMING | PR_GET_SECCOMP | PR_GET_TIMERSLACK => (OP);
@@ -28,10 +28,10 @@ const OPERATIONS: Cases = cases! {
     PR_GET_TID_ADDRESS => (OP, out(PTR_PTR));
     PR_SET_NO_NEW_PRIVS | PR_SET_THP_DISABLE | PR_SET_IO_FLUSHER => (OP, ULONG, HEX, HEX, HEX);
     PR_CAPBSET_READ | PR_CAPBSET_DROP => (OP, CAPABILITY);
-    PR_CAP_AMBIENT => (OP, value(show!(|p, v| p.choice(&AMBIENT, v))), AMBIENT_CAPABILITY, HEX, HEX);
+    PR_CAP_AMBIENT => (OP, AMBIENT_OP, AMBIENT_CAPABILITY, HEX, HEX);
     PR_SET_SECUREBITS => (OP, long_flags(&SECURE));
     PR_GET_SECUREBITS => (OP) -> SECURE_RESULT;
-    PR_SET_SECCOMP => (OP, value(seccomp).needs(&[Need::fixed(16).of_arg(2)]), UNUSED, UNUSED, UNUSED);
+    PR_SET_SECCOMP => (OP, SECCOMP, UNUSED, UNUSED, UNUSED);
     PR_SET_PTRACER => (OP, value(ptracer));
 };
 
@@ -85,6 +85,10 @@ const NAME_OUT: Arg =
     out(value(show!(|p, addr| p.string(addr, p.limit().min(THREAD_NAME.into())))))
         .needs(NAME.needs);
 
+const AREA: Arg = value(area_name).needs(&[Need::string(Amount::Exactly(AREA_NAME)).of_arg(4)]);
+const SECCOMP: Arg = value(seccomp).needs(&[Need::fixed(16).of_arg(2)]);
+const SIGNAL_OUT: Arg = out(pointer_to(4, show!(|p, s| p.text("[").signal(s.i32(0)).text("]"))));
+const AMBIENT_OP: Arg = value(show!(|p, v| p.choice(&AMBIENT, v)));
 const CAPABILITY: Arg = value(show!(|p, v| p.choice(&CAPABILITIES, v)));
 const AMBIENT_CAPABILITY: Arg = value(|p, v| {
     p.format(if matches!(p.arg(1), 1..=3) { &CAPABILITY } else { &HEX }, v);

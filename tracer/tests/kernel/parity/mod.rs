@@ -6,7 +6,7 @@ mod lines;
 
 use lines::{assert_same, calls_in};
 
-use crate::support::{Folder, fixture};
+use crate::support::{Folder, Tracer, fixture};
 
 /// With these, strace writes what we do not decode as we do.
 fn strace_options() -> String {
@@ -87,5 +87,17 @@ fn every_call_with_senseless_arguments() {
         });
         assert!(theirs.len() > 4000);
         assert_same(&theirs, &ours, false);
+    }
+}
+
+#[test]
+fn a_32_bit_call_is_marked_and_has_no_role() {
+    let program = fixture("delicate");
+    let works = std::process::Command::new(&program).arg("compat-call").status().unwrap().success();
+    require!(works, "this kernel takes no 32-bit calls");
+    for tracer in Tracer::each("-e trace=link") {
+        let trace = tracer.trace(&program, &["compat-call"]);
+        let [call] = trace.of_type("syscall")[..] else { panic!("{:?}", trace.events) };
+        assert!(call["name"] == "link@32" && call["ret"] == -1 && call["role"].is_null(), "{call}");
     }
 }
