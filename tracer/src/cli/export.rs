@@ -14,7 +14,7 @@ use super::subject::{Needs, Subject};
 use crate::model::{Model, View, Wants};
 use crate::source::live::Verdict;
 use crate::units::Span;
-use crate::view::{Filtered, Jsonl, Text};
+use crate::view::{Filtered, Jsonl, Perfetto, Text, Timeline};
 
 #[derive(Args)]
 pub struct Export {
@@ -36,6 +36,8 @@ pub struct Export {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Format {
+    #[value(aliases = ["pftrace", "perfetto-trace"])]
+    Perfetto,
     Jsonl,
     #[value(alias = "txt")]
     Text,
@@ -66,26 +68,37 @@ impl Export {
             Access::ByUmask,
             subject.input().as_deref(),
         )?;
-        let view: Box<dyn View> = match format {
-            Format::Jsonl => Box::new(Jsonl::new(output.writer(), select.style(), select.stacks)),
-            Format::Text => {
-                Box::new(Text::new(output.writer(), self.show.text_options(select, &output)))
+        let (style, since) = (select.style(), subject.since());
+        let filter = select.filter(&self.narrow, subject.shows_lifecycle());
+        let wants = Wants { events: true, since, ..Wants::default() };
+        let verdict = match format {
+            Format::Perfetto => {
+                output.refuse_terminal()?;
+                let painter = Perfetto::new(output.writer(), style, select.stacks);
+                let wants = Wants { gauges: true, prelude: true, ..wants };
+                self.feed(&mut Model::new(wants, Timeline::new(painter, filter, since)), &output)?
+            }
+            Format::Jsonl | Format::Text => {
+                let view: Box<dyn View> = if format == Format::Jsonl {
+                    Box::new(Jsonl::new(output.writer(), style, select.stacks))
+                } else {
+                    Box::new(Text::new(output.writer(), self.show.text_options(select, &output)))
+                };
+                self.feed(&mut Model::new(wants, Filtered { filter, view }), &output)?
             }
         };
-        let filter = select.filter(&self.narrow, subject.shows_lifecycle());
-        let mut model = Model::new(
-            Wants { events: true, since: subject.since(), ..Wants::default() },
-            Filtered { filter, view },
-        );
-        let opened = subject.open(select, Needs::default().keeping_clear(&output))?;
+        output.publish()?;
+        Ok(verdict)
+    }
+
+    fn feed(&self, model: &mut Model<impl View>, output: &Output) -> Result<Verdict> {
+        let opened = self.subject.open(&self.select, Needs::default().keeping_clear(output))?;
         let mut progress = (!output.is_terminal()).then(Progress::new);
-        let verdict = opened.drain(&mut model, |opened, model| {
+        opened.drain(model, |opened, model| {
             let share = opened.progress().map_or(String::new(), |percent| format!(", {percent}%"));
             progress.iter_mut().for_each(|progress| {
                 progress.update(|| format!("exported {} of the trace{share}", Span(model.now())))
             });
-        })?;
-        output.publish()?;
-        Ok(verdict)
+        })
     }
 }

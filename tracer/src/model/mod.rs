@@ -88,6 +88,8 @@ pub struct Wants {
     pub ended_threads: usize,
     /// What came earlier gives roles and names, but is neither shown nor counted.
     pub since: Nanos,
+    /// The view gets the events from before `since` too, to learn how things stand then.
+    pub prelude: bool,
 }
 
 impl Wants {
@@ -227,7 +229,9 @@ impl<V: View> Sink for Model<V> {
         self.apply(record);
         let World { now, ending, lookahead, wants, .. } = &mut self.world;
         let is_shown = |event: &Event| {
-            event.ts >= wants.since || matches!(event.what, What::Begin(_) | What::Finish(_))
+            event.ts >= wants.since
+                || wants.prelude
+                || matches!(event.what, What::Begin(_) | What::Finish(_))
         };
         let now = if ending.is_some() { Nanos::MAX } else { *now };
         lookahead

@@ -54,6 +54,11 @@ impl Thread {
         self.name.get()
     }
 
+    /// The model may know this before the events that a view has seen say so.
+    pub fn has_ended(&self) -> bool {
+        self.ended.get()
+    }
+
     pub fn is_unnamed(&self) -> bool {
         self.unnamed.get()
     }

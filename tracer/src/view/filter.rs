@@ -24,6 +24,14 @@ pub struct Filter {
 impl Filter {
     #[inline]
     fn admits(&self, event: &Event) -> bool {
+        let is_for_all = matches!(event.what, What::Gauges(_) | What::Released);
+        self.admits_kind(event)
+            && (is_for_all || event.who.as_ref().is_none_or(|who| self.admits_thread(who)))
+    }
+
+    /// Whichever thread it is of.
+    #[inline]
+    pub(super) fn admits_kind(&self, event: &Event) -> bool {
         let is_wanted = match &event.what {
             // Loss is shown whatever else is.
             What::Begin(_)
@@ -53,11 +61,13 @@ impl Filter {
         is_wanted
             && (self.roles.is_empty()
                 || event.role().is_some_and(|role| self.roles.contains(&role)))
-            && (self.threads.is_empty()
-                || event.who.as_ref().is_some_and(|who| self.admits_thread(who)))
     }
 
-    fn admits_thread(&self, who: &Who) -> bool {
+    #[inline]
+    pub(super) fn admits_thread(&self, who: &Who) -> bool {
+        if self.threads.is_empty() {
+            return true;
+        }
         let names =
             who.name().map(|name| name.to_string()).into_iter().chain([who.tid.to_string()]);
         names.into_iter().any(|name| self.threads.iter().any(|glob| glob.matches(&name)))

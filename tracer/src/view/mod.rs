@@ -2,18 +2,22 @@
 
 mod filter;
 mod jsonl;
+mod perfetto;
 pub mod report;
 mod style;
 mod summary;
 mod text;
+mod timeline;
 
 use std::ops::RangeInclusive;
 
 pub use filter::{Filter, Filtered};
 pub use jsonl::Jsonl;
+pub use perfetto::Perfetto;
 pub use style::Palette;
 pub use summary::CallSummary;
 pub use text::{Clock, Text, TextOptions};
+pub use timeline::Timeline;
 
 use crate::model::{Event, What};
 use crate::syscall::Style;

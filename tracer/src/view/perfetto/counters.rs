@@ -1,0 +1,57 @@
+//! A process's counters. Each gets its track with its first value that is not zero.
+
+use std::io::{Result, Write};
+
+use super::packets::{Packets, Track};
+use super::proto::{CounterDescriptor, TrackDescriptor, UNIT_COUNT, UNIT_SIZE_BYTES};
+use crate::model::{Gauges, Role};
+use crate::record::Nanos;
+
+#[derive(Default)]
+pub struct Counters {
+    threads: Counter,
+    by_role: [Counter; Role::MEMORY_ROLES],
+    /// A counter cannot have a gap, so this says when `by_role` is out of date.
+    stale: Counter,
+}
+
+#[derive(Default)]
+struct Counter {
+    track: Option<Track>,
+    value: u64,
+}
+
+impl Counters {
+    pub fn update(
+        &mut self,
+        packets: &mut Packets<impl Write>,
+        process: Track,
+        ts: Nanos,
+        gauges: &Gauges,
+    ) -> Result<()> {
+        let mut set = |counter: &mut Counter, value, unit, name: [&str; 2]| {
+            if std::mem::replace(&mut counter.value, value) == value {
+                return Ok(());
+            }
+            let is_new = counter.track.is_none();
+            let track = *counter.track.get_or_insert_with(|| packets.new_track());
+            if is_new {
+                let descriptor = TrackDescriptor {
+                    name: name.concat(),
+                    parent_uuid: process.0,
+                    counter: Some(CounterDescriptor { unit }),
+                    ..TrackDescriptor::default()
+                };
+                packets.describe(track, ts, descriptor)?;
+            }
+            packets.count(track, ts, value)
+        };
+        set(&mut self.threads, gauges.threads.into(), UNIT_COUNT, ["live threads", ""])?;
+        let is_stale = gauges.by_role.is_none() && self.by_role.iter().any(|role| role.value > 0);
+        set(&mut self.stale, is_stale.into(), UNIT_COUNT, ["address space is out of date", ""])?;
+        let known = self.by_role.iter_mut().zip(gauges.by_role.iter().flatten()).zip(Role::ALL);
+        known.into_iter().try_for_each(|((counter, &bytes), role)| {
+            set(counter, bytes, UNIT_SIZE_BYTES, ["address space: ", role.name()])
+        })
+    }
+}

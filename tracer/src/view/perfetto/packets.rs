@@ -1,0 +1,111 @@
+//! Writes packets, and numbers the tracks that they are on.
+
+use std::io::{Result, Write};
+use std::ops::Range;
+
+use super::proto::{
+    self, DebugAnnotation, FtraceEventBundle, Process, ProcessDescriptor, ProcessTree,
+    ThreadDescriptor, TracePacket, TrackDescriptor, TrackEvent,
+};
+use crate::model::Who;
+use crate::record::{Nanos, Pid, Tid};
+
+pub struct Packets<W> {
+    out: W,
+    buffer: Vec<u8>,
+    tracks: u64,
+}
+
+/// Perfetto takes a second track with the same tid or pid for a new thread or process.
+#[derive(Clone, Copy)]
+pub struct Track(pub u64);
+
+impl Track {
+    /// Odd, unlike the others. An exec that changes a thread's tid, which is to its pid, changes this too.
+    pub fn of(who: &Who) -> Self {
+        Self(who.thread.serial << 2 | u64::from(who.tid == who.thread.pid) << 1 | 1)
+    }
+}
+
+impl TrackEvent {
+    pub fn new(category: &str, name: impl Into<String>) -> Self {
+        Self { categories: category.into(), name: name.into(), ..Self::default() }
+    }
+
+    /// An empty value is left out.
+    pub fn with(mut self, name: &str, value: impl Into<String>) -> Self {
+        let string_value: String = value.into();
+        if !string_value.is_empty() {
+            self.debug_annotations.push(DebugAnnotation { name: name.into(), string_value });
+        }
+        self
+    }
+}
+
+impl<W: Write> Packets<W> {
+    pub fn new(out: W) -> Self {
+        Self { out, buffer: Vec::new(), tracks: 0 }
+    }
+
+    fn write(&mut self, packet: TracePacket) -> Result<()> {
+        let packet = TracePacket { trusted_packet_sequence_id: 1, ..packet };
+        self.buffer.clear();
+        prost::encoding::message::encode(proto::TRACE_PACKET, &packet, &mut self.buffer);
+        self.out.write_all(&self.buffer)
+    }
+
+    pub fn ftrace(&mut self, bundle: FtraceEventBundle) -> Result<()> {
+        self.write(TracePacket { ftrace_events: Some(bundle), ..TracePacket::default() })
+    }
+
+    pub fn new_track(&mut self) -> Track {
+        self.tracks += 2;
+        Track(self.tracks)
+    }
+
+    pub fn describe(&mut self, track: Track, ts: Nanos, descriptor: TrackDescriptor) -> Result<()> {
+        let track_descriptor = Some(TrackDescriptor { uuid: track.0, ..descriptor });
+        self.write(TracePacket { timestamp: Some(ts), track_descriptor, ..TracePacket::default() })
+    }
+
+    pub fn name_process(&mut self, track: Track, ts: Nanos, pid: Pid, name: String) -> Result<()> {
+        let process = Some(ProcessDescriptor { pid, process_name: name });
+        self.describe(track, ts, TrackDescriptor { process, ..TrackDescriptor::default() })
+    }
+
+    /// Perfetto keeps the first name that a descriptor gives a process.
+    pub fn rename_process(&mut self, ts: Nanos, pid: Pid, name: String) -> Result<()> {
+        let process_tree = Some(ProcessTree { processes: Process { pid, cmdline: name } });
+        self.write(TracePacket { timestamp: Some(ts), process_tree, ..TracePacket::default() })
+    }
+
+    pub fn name_thread(
+        &mut self,
+        track: Track,
+        ts: Nanos,
+        (pid, tid): (Pid, Tid),
+        name: String,
+    ) -> Result<()> {
+        let thread = Some(ThreadDescriptor { pid, tid, thread_name: name });
+        self.describe(track, ts, TrackDescriptor { thread, ..TrackDescriptor::default() })
+    }
+
+    fn event(&mut self, r#type: u32, track: Track, ts: Nanos, event: TrackEvent) -> Result<()> {
+        let track_event = Some(TrackEvent { r#type, track_uuid: track.0, ..event });
+        self.write(TracePacket { timestamp: Some(ts), track_event, ..TracePacket::default() })
+    }
+
+    pub fn slice(&mut self, track: Track, span: Range<Nanos>, event: TrackEvent) -> Result<()> {
+        self.event(proto::TYPE_SLICE_BEGIN, track, span.start, event)?;
+        self.event(proto::TYPE_SLICE_END, track, span.end, TrackEvent::default())
+    }
+
+    pub fn instant(&mut self, track: Track, ts: Nanos, event: TrackEvent) -> Result<()> {
+        self.event(proto::TYPE_INSTANT, track, ts, event)
+    }
+
+    pub fn count(&mut self, track: Track, ts: Nanos, value: u64) -> Result<()> {
+        let event = TrackEvent { counter_value: Some(value), ..TrackEvent::default() };
+        self.event(proto::TYPE_COUNTER, track, ts, event)
+    }
+}
