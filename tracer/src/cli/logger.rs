@@ -1,10 +1,43 @@
 //! The tracer's own messages, on standard error.
 
 use std::io::Write;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
+/// How many diverted messages are repeated afterwards.
+const MAX_HELD: usize = 100;
+
 struct Stderr;
+
+struct Diversion {
+    show: Box<dyn Fn(&str) + Send>,
+    held: Vec<String>,
+}
+
+fn diversion() -> MutexGuard<'static, Option<Diversion>> {
+    static DIVERSION: Mutex<Option<Diversion>> = Mutex::new(None);
+    DIVERSION.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// While this lives, messages keep off standard error, where they would spoil a screen.
+pub struct Diverted(());
+
+pub fn divert(show: impl Fn(&str) + Send + 'static) -> Diverted {
+    *diversion() = Some(Diversion { show: Box::new(show), held: Vec::new() });
+    Diverted(())
+}
+
+impl Drop for Diverted {
+    fn drop(&mut self) {
+        diversion().take().iter().flat_map(|ended| &ended.held).for_each(|line| print(line));
+    }
+}
+
+fn print(line: &str) {
+    // With standard error gone there is nowhere to say so.
+    let _ = std::io::stderr().write_all(line.as_bytes());
+}
 
 pub fn install() {
     // Only a second logger would be refused.
@@ -32,9 +65,13 @@ impl Log for Stderr {
     fn log(&self, record: &Record<'_>) {
         if self.enabled(record.metadata()) {
             let origin = if record.target().starts_with("probes") { "probes: " } else { "" };
-            // With standard error gone there is nowhere to say so.
-            let _ = std::io::stderr()
-                .write_all(format!("tracer: {origin}{}\n", record.args()).as_bytes());
+            let line = format!("tracer: {origin}{}\n", record.args());
+            let mut diversion = diversion();
+            let Some(Diversion { show, held }) = &mut *diversion else { return print(&line) };
+            show(&line);
+            if held.len() < MAX_HELD && !held.contains(&line) {
+                held.push(line);
+            }
         }
     }
 

@@ -11,6 +11,7 @@ mod show;
 mod strace;
 mod stream;
 mod subject;
+mod top;
 
 use std::process::ExitCode;
 
@@ -51,6 +52,8 @@ enum Verb {
     Export(export::Export),
     /// Say what is wrong, then sum up threads, scheduling, locks and memory
     Report(report::Report),
+    /// Watch threads as they run, wait and switch
+    Top(top::Top),
 }
 
 /// A mistake in the arguments that only shows once they are put together.
@@ -93,6 +96,7 @@ fn run(cli: Cli) -> Result<Verdict> {
         Some(Verb::Record(verb)) => verb.run(),
         Some(Verb::Export(verb)) => verb.run(),
         Some(Verb::Report(verb)) => verb.run(),
+        Some(Verb::Top(verb)) => verb.run(),
     }
 }
 

@@ -149,6 +149,13 @@ impl Output {
         draft.persist(&path).with_context(|| format!("cannot replace {}", path.display()))
     }
 
+    /// Puts the file in place, and fails if one has come to be there.
+    pub fn publish_as_new(&mut self) -> Result<()> {
+        self.writer.flush()?;
+        let Some((draft, path)) = self.draft.take() else { return Ok(()) };
+        draft.persist_noclobber(&path).with_context(|| format!("cannot create {}", path.display()))
+    }
+
     /// After a failure, keeps under its draft's name a file that cannot be made again.
     pub fn salvage(&mut self) {
         if let Some(Ok(kept)) = self.draft.take().map(|(draft, _)| draft.keep()) {

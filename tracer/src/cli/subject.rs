@@ -122,6 +122,14 @@ impl Subject {
         self.from.is_some()
     }
 
+    pub fn is_launch(&self) -> bool {
+        !self.command.is_empty()
+    }
+
+    pub fn reads_stdin(&self) -> bool {
+        self.from.as_ref().is_some_and(|path| path.as_os_str() == "-")
+    }
+
     pub fn since(&self) -> Nanos {
         self.since.map_or(0, nanos)
     }
@@ -262,7 +270,7 @@ impl Opened {
     }
 }
 
-fn nanos(duration: Duration) -> Nanos {
+pub fn nanos(duration: Duration) -> Nanos {
     duration.as_nanos().try_into().unwrap_or(Nanos::MAX)
 }
 

@@ -8,6 +8,7 @@ mod style;
 mod summary;
 mod text;
 mod timeline;
+pub mod top;
 
 use std::ops::RangeInclusive;
 

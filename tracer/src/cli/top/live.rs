@@ -1,0 +1,160 @@
+//! The screen on a running program.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::pty::{OpenptyResult, Winsize, openpty};
+
+use super::{NAP, Top};
+use crate::cli::output::{Access, Output, Standard};
+use crate::cli::subject::{Needs, Opened};
+use crate::record::{Ending, Record, Sink};
+use crate::recording::FlightRecorder;
+use crate::source::interrupt::{Cause, Interrupt};
+use crate::source::live::{Live, Verdict};
+use crate::source::{Flow, Source};
+use crate::syscall::signal_name;
+use crate::view::top::{Keyboard, Link, Publisher, Stage, Subject};
+
+/// What the save key can reach back through.
+const RECORDER_BYTES: usize = 8 << 20;
+
+struct Watch {
+    link: Arc<Link>,
+    publisher: Publisher,
+    recorder: FlightRecorder,
+    interrupt: Interrupt,
+}
+
+pub fn run(top: &Top, keyboard: Keyboard) -> Result<Verdict> {
+    let (pty, nothing) = (program_terminal()?, File::open("/dev/null")?);
+    let stdio = Some([nothing.as_raw_fd(), pty.slave.as_raw_fd(), pty.slave.as_raw_fd()]);
+    let recorder = FlightRecorder::new(RECORDER_BYTES);
+    let Opened::Live(live) =
+        top.subject.open(&top.select, Needs { samples_memory: true, stdio })?
+    else {
+        bail!("a recording is not a running program");
+    };
+    drop(pty.slave);
+
+    let link = Link::new();
+    let subject = if top.subject.is_launch() { Subject::Launched } else { Subject::Attached };
+    let mut watch = Watch {
+        link: link.clone(),
+        publisher: top.publisher(&link),
+        recorder,
+        interrupt: live.interrupt(),
+    };
+    let (mut live, mut verdict) = (Some(live), Verdict::Status(0));
+    let outcome = top.on_screen(keyboard, subject, &link, || {
+        copy_output(pty.master, link.clone())?;
+        let ending = live.as_deref_mut().map(|live| watch.follow(live)).transpose()?.flatten();
+        if let Some((ending, live)) = ending.and_then(|ending| Some((ending, live.take()?))) {
+            verdict = live.conclude();
+            watch.linger(epitaph(subject, ending, verdict));
+        }
+        Ok(())
+    });
+    // Even after a failure, so that a launched command is not left behind.
+    if let Some(live) = live {
+        watch.interrupt.finish();
+        verdict = live.conclude();
+    }
+    outcome.map(|()| verdict)
+}
+
+impl Watch {
+    /// Until the trace ends, or with `None` until the user quits.
+    fn follow(&mut self, live: &mut Live) -> Result<Option<Ending>> {
+        while self.serve() {
+            if let Flow::Ended(ending) = live.pump(self)? {
+                return Ok(Some(ending));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Keeps the last state up for reading, unless it was a signal that ended the trace.
+    fn linger(&mut self, epitaph: String) {
+        self.link.set_stage(Stage::Over(epitaph));
+        self.publisher.hurry();
+        while !matches!(self.interrupt.cause(), Some(Cause::Signal(_))) && self.serve() {
+            std::thread::sleep(NAP);
+        }
+    }
+
+    /// Does what the user has asked for, and says whether to go on.
+    fn serve(&mut self) -> bool {
+        let wishes = self.link.take_wishes();
+        if wishes.save {
+            match self.save() {
+                Ok(path) => {
+                    log::warn!("saved {0}; see it with `tracer top --from {0}`", path.display())
+                }
+                Err(error) => {
+                    log::error!("cannot save a recording in this folder: {}", error.root_cause())
+                }
+            }
+        }
+        self.publisher.update(wishes.paused, wishes.focus);
+        !wishes.quit
+    }
+
+    fn save(&self) -> Result<PathBuf> {
+        let mut names = (1..).map(|number: u32| PathBuf::from(format!("top-{number}.trec")));
+        let path =
+            names.find(|path| path.symlink_metadata().is_err()).context("every name is taken")?;
+        let mut output = Output::open(Some(&path), Standard::Out, Access::Private, None)?;
+        self.recorder.save(output.writer())?;
+        output.publish_as_new().map(|()| path)
+    }
+}
+
+impl Sink for Watch {
+    #[inline]
+    fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        self.recorder.record(record)?;
+        self.publisher.feed.record(record)
+    }
+}
+
+fn epitaph(subject: Subject, ending: Ending, verdict: Verdict) -> String {
+    match (ending, verdict) {
+        (Ending::Stopped | Ending::Cut, _) => "trace stopped".into(),
+        _ if subject == Subject::Attached => "exited".into(),
+        (_, Verdict::Status(status)) => format!("exited with {status}"),
+        (_, Verdict::Signal(signo)) => format!("killed by {}", signal_name(signo)),
+    }
+}
+
+/// On a pipe the program would hold its lines back, as it does not when it runs untraced.
+fn program_terminal() -> Result<OpenptyResult> {
+    let (ws_col, ws_row) = ratatui::crossterm::terminal::size().unwrap_or((80, 24));
+    let size = Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 };
+    let pty = openpty(&size, None)
+        .context("cannot open a terminal for the program's output; try --batch")?;
+    for end in [&pty.master, &pty.slave] {
+        fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+    }
+    Ok(pty)
+}
+
+fn copy_output(from: OwnedFd, to: Arc<Link>) -> Result<()> {
+    let copy = move || {
+        let (mut from, mut bytes) = (File::from(from), [0; 4096]);
+        // It fails once the last writer has gone.
+        while let Ok(len @ 1..) = from.read(&mut bytes) {
+            to.print(&bytes[..len]);
+        }
+    };
+    std::thread::Builder::new()
+        .name("output".into())
+        .spawn(copy)
+        .context("cannot start a thread")?;
+    Ok(())
+}

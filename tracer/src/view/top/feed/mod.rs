@@ -1,0 +1,99 @@
+//! The model's side: takes Records, and makes frames of plain data for the display.
+
+mod findings;
+mod history;
+mod lane;
+mod meter;
+mod publisher;
+
+use anyhow::Result;
+
+pub use findings::Sighting;
+use findings::Sightings;
+use history::History;
+pub use history::Timeline;
+pub use lane::{Lane, Mode, Shares};
+pub use meter::Activity;
+use meter::Meter;
+pub use publisher::Publisher;
+
+use crate::model::{Model, Snapshot, Wants};
+use crate::record::{Fact, Nanos, Recalled, Record, Sink};
+use crate::view::CallStyle;
+
+/// How many ended threads stay on the screen.
+const ENDED_THREADS: usize = 1000;
+
+#[derive(Default)]
+pub struct Frame {
+    pub now: Nanos,
+    pub snapshot: Snapshot,
+    /// For each of the snapshot's threads.
+    pub recent: Vec<Activity>,
+    pub events_per_second: Option<u64>,
+    pub timeline: Timeline,
+    pub findings: Vec<Sighting>,
+    /// The trace has ended.
+    pub is_final: bool,
+}
+
+pub struct Feed {
+    model: Model<History>,
+    pub(super) meter: Meter,
+    /// What came before this is not shown. A saved window of a longer trace moves it on.
+    pub since: Nanos,
+    sightings: Sightings,
+    is_final: bool,
+}
+
+impl Feed {
+    pub fn new(since: Nanos, style: CallStyle) -> Self {
+        let wants = Wants {
+            events: true,
+            prelude: true,
+            ended_threads: ENDED_THREADS,
+            ..Wants::report(since)
+        };
+        Self {
+            model: Model::new(wants, History::new(since, style)),
+            meter: Meter::new(since),
+            since,
+            sightings: Sightings::default(),
+            is_final: false,
+        }
+    }
+
+    pub(super) fn frame(&mut self) -> Frame {
+        let (now, mut snapshot) = (self.model.now().max(self.since), self.model.snapshot());
+        // No screen lists them, and there are several for each thread.
+        snapshot.regions = Vec::new();
+        let (recent, events_per_second) = self.meter.read(now, &snapshot, self.is_final);
+        Frame {
+            now,
+            recent,
+            events_per_second,
+            timeline: self.model.view.timeline(&snapshot.threads),
+            findings: self.sightings.update(now, &snapshot.findings),
+            is_final: self.is_final,
+            snapshot,
+        }
+    }
+}
+
+impl Sink for Feed {
+    #[inline]
+    fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        match &record.fact {
+            Fact::Finish(_) => self.is_final = true,
+            Fact::Recalled(recalled) => {
+                if let Recalled::Window { start } = **recalled {
+                    self.since = self.since.max(start);
+                    self.meter.start_at(self.since);
+                    self.model.view.start_at(self.since);
+                }
+            }
+            _ => {}
+        }
+        self.model.record(record)
+    }
+}

@@ -1,0 +1,120 @@
+//! One thread: its figures since it began, its stack, its peers, its histograms and its last events.
+
+use super::text::*;
+use super::{threads, timeline};
+use crate::model::snapshot::{Distribution, Extent, Peer, ThreadSnapshot};
+use crate::units::Bytes;
+use crate::view::top::App;
+use crate::view::top::feed::Activity;
+
+const LABEL_WIDTH: usize = 15;
+/// A histogram has a column for each power of two, from 256 ns to 17 s.
+const POWERS: std::ops::RangeInclusive<u32> = 8..=34;
+const AXIS: &str = "  ╷1 us     ╷1 ms     ╷1 s ";
+
+pub fn field(label: &str, text: impl Into<Span>) -> Line {
+    Line::from(vec![Span::styled(pad(label, LABEL_WIDTH), BOLD), text.into()])
+}
+
+/// As many of `items` as fit beside the label.
+pub fn list(label: &str, items: impl Iterator<Item = String>, room: usize) -> Line {
+    let text = Some(items.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty());
+    field(label, clip(&or_unknown(text), room.saturating_sub(LABEL_WIDTH)))
+}
+
+pub fn peers(label: &str, peers: &[Peer], room: usize) -> Line {
+    list(label, peers.iter().map(|peer| format!("{peer} ×{}", peer.count)), room)
+}
+
+pub fn page(app: &mut App, serial: u64, room: usize) -> Vec<Line> {
+    let frame = &app.frame;
+    let Some(index) = frame.snapshot.threads.iter().position(|thread| thread.serial == serial)
+    else {
+        return vec!["This thread is not among those that are kept for this moment.".into()];
+    };
+    let thread = &frame.snapshot.threads[index];
+    let window = app.viewport.window(frame, room.saturating_sub(LABEL_WIDTH));
+    let mut lane = field(&format!("{}/column", duration(window.step)), "");
+    lane.extend(timeline::thread_cells(&[index], frame, window));
+    let blocked_on = thread
+        .blocked_on
+        .iter()
+        .map(|on| format!("{} {} ×{}", on.on, duration(on.time_ns), on.sleeps));
+    let mut lines = vec![
+        rule(&format!("{} of process {}", thread.label(), thread.pid), room),
+        field("state", threads::state_of(thread, room.saturating_sub(LABEL_WIDTH))),
+        lane,
+        list("time", times(thread, Activity::of(thread, frame.now)), room),
+        list("switches", switches(thread), room),
+        list("stack", stack(thread), room),
+        list("blocked on", blocked_on, room),
+        peers("woken by", &thread.woken_by, room),
+        peers("preempted by", &thread.preempted_by, room),
+    ];
+    let histograms = thread.histograms.titled().into_iter();
+    let histograms: Vec<_> =
+        histograms.filter_map(|(title, values)| Some(histogram(title, values?))).collect();
+    if !histograms.is_empty() {
+        let titles = format!("{AXIS} {:>7} {:>8} {:>8} {:>8}", "count", "p50", "p99", "max");
+        lines.push(field("", Span::styled(titles, FAINT)));
+        lines.extend(histograms);
+    }
+    lines.push(rule("last events, newest first", room));
+    let events = app.events.iter().filter(|events| events.serial == serial);
+    lines.extend(events.flat_map(|events| &events.lines).map(|line| event(line, room)));
+    lines
+}
+
+fn times(thread: &ThreadSnapshot, life: Activity) -> impl Iterator<Item = String> {
+    [
+        ("running", thread.running_ns, Activity::RUNNING),
+        ("runnable", thread.runnable_ns, Activity::RUNNABLE),
+        ("blocked", thread.blocked_ns, Activity::BLOCKED),
+    ]
+    .into_iter()
+    .filter_map(move |(word, time, share)| {
+        Some(format!("{word} {} {:.0}%", duration(time?), life.percent(share)?))
+    })
+}
+
+fn switches(thread: &ThreadSnapshot) -> impl Iterator<Item = String> {
+    let counts = [
+        (thread.voluntary, "voluntary"),
+        (thread.involuntary, "involuntary"),
+        (thread.migrations, "migrations"),
+    ];
+    let counts = counts.into_iter().filter_map(|(count, word)| Some(format!("{} {word}", count?)));
+    counts.chain(thread.cpu.map(|cpu| format!("last on cpu {cpu}")))
+}
+
+fn stack(thread: &ThreadSnapshot) -> impl Iterator<Item = String> {
+    let size = |extent: Extent| Bytes(extent.end.0.saturating_sub(extent.start.0));
+    let stack = thread.stack.map(|stack| format!("{} at {}", size(stack), stack.start));
+    let guard = thread.guard.map(|guard| format!("guard {} at {}", size(guard), guard.start));
+    stack.into_iter().chain(guard)
+}
+
+fn histogram(title: &str, values: &Distribution) -> Line {
+    let mut counts = vec![0; POWERS.count()];
+    for bucket in &values.buckets {
+        let power = (bucket.below_ns / 2).max(1).ilog2().clamp(*POWERS.start(), *POWERS.end());
+        counts[(power - POWERS.start()) as usize] += bucket.count;
+    }
+    let [p50, p99, max] = [values.p50_ns, values.p99_ns, values.max_ns].map(duration);
+    field(
+        title,
+        format!(
+            "{} {:>7} {p50:>8} {p99:>8} {max:>8}",
+            sparkline(&counts),
+            figure(values.count as f64)
+        ),
+    )
+}
+
+/// The note is what a narrow screen keeps, since the arguments can be had from the trace.
+fn event(line: &str, room: usize) -> Line {
+    let Some((what, note)) = line.rsplit_once("  # ") else { return clip(line, room).into() };
+    let note = format!("  # {note}");
+    let what = clip(what, room.saturating_sub(width(&note)).max(room * 2 / 5));
+    Line::from(vec![what.into(), Span::styled(note, PLAIN.green())])
+}

@@ -1,0 +1,78 @@
+//! What threads have waited for since the start, and who waits and wakes at the selected one.
+
+use super::Room;
+use super::detail::{field, list, peers};
+use super::text::*;
+use crate::model::Snapshot;
+use crate::model::snapshot::{LockSnapshot, ThreadSnapshot, ThreadState};
+use crate::view::top::feed::Mode;
+use crate::view::top::state::Scroll;
+
+const DETAIL_LINES: usize = 7;
+
+pub fn lines(snapshot: &Snapshot, scroll: &mut Scroll, room: Room) -> Vec<Line> {
+    if snapshot.locks.is_empty() {
+        return vec![
+            "No thread has waited on a futex. A lock that is free makes no system call.".into(),
+        ];
+    }
+    // A thread with nothing to do waits longest, and is no problem.
+    let mut locks: Vec<_> = snapshot.locks.iter().collect();
+    locks.sort_by_key(|lock| !lock.contention);
+    let shown = scroll.list(locks.len(), room.less(1 + DETAIL_LINES).height.max(1));
+    let row = |[time, waits, longest, now, what]: [&str; 5]| {
+        pad(&format!("{time:>8} {waits:>6} {longest:>8} {now:>4}  {what}"), room.width)
+    };
+    let titles = row(["WAITED", "WAITS", "LONGEST", "NOW", "ON (contended locks first)"]);
+    let mut lines = vec![Line::styled(titles, BOLD.underlined())];
+    for index in shown {
+        let lock = locks[index];
+        let place = lock.site.as_ref().and_then(|site| site.rsplit(" at ").next());
+        let text = row([
+            &duration(lock.wait_ns),
+            &figure(lock.waits as f64),
+            &duration(lock.longest_ns),
+            &waiting(lock, snapshot).count().to_string(),
+            &(lock.title() + &place.map_or(String::new(), |place| format!(" at {place}"))),
+        ]);
+        let style = if lock.contention { style_of(Mode::Contending) } else { PLAIN };
+        lines.push(Line::styled(text, if index == scroll.index { INVERSE } else { style }));
+    }
+    let lock = locks[scroll.index];
+    let sites = lock.sites.iter().map(|site| format!("{} ({})", site.site, duration(site.wait_ns)));
+    let evidence =
+        lock.evidence.map_or(String::new(), |evidence| format!(", told by its {evidence}"));
+    lines.extend([
+        rule(&lock.title(), room.width),
+        field("word", format!("{} in process {}{evidence}", lock.addr, lock.pid)),
+        list("waited at", sites, room.width),
+        list(
+            "waiting now",
+            waiting(lock, snapshot).take(32).map(ThreadSnapshot::label),
+            room.width,
+        ),
+        peers("waiters", &lock.waiters, room.width),
+        peers("wakers", &lock.wakers, room.width),
+    ]);
+    lines
+}
+
+/// Where each waiter has a word of its own, a lock is known by its site.
+fn waiting<'a>(
+    lock: &'a LockSnapshot,
+    snapshot: &'a Snapshot,
+) -> impl Iterator<Item = &'a ThreadSnapshot> {
+    let is_listed =
+        |addr| snapshot.locks.iter().any(|other| other.pid == lock.pid && Some(other.addr) == addr);
+    snapshot.threads.iter().filter(move |thread| {
+        let wait = thread
+            .wait
+            .as_ref()
+            .filter(|_| thread.pid == lock.pid && thread.state != ThreadState::Ended);
+        wait.is_some_and(|wait| {
+            wait.role == Some(lock.role)
+                && (wait.addr == Some(lock.addr)
+                    || (wait.site == lock.site && !is_listed(wait.addr)))
+        })
+    })
+}

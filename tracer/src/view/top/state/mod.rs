@@ -1,0 +1,201 @@
+//! What the user has chosen to look at, and how keys change it.
+
+mod scroll;
+mod threads;
+mod timeline;
+
+use std::sync::Arc;
+
+pub use scroll::Scroll;
+pub use threads::{Arrangement, Grouping, Order, Row, Threads};
+pub use timeline::{Viewport, Window};
+
+use super::feed::Frame;
+use super::keys::Key;
+use super::link::RecentEvents;
+use super::{Link, SECOND, Stage, Subject};
+
+/// From 1/1024 to 64 times, as powers of two.
+const SPEEDS: (i32, i32) = (-10, 6);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tab {
+    Threads,
+    Timeline,
+    Locks,
+    Memory,
+    Findings,
+    Output,
+}
+
+impl Tab {
+    pub const ALL: [Self; 6] =
+        [Self::Threads, Self::Timeline, Self::Locks, Self::Memory, Self::Findings, Self::Output];
+}
+
+/// What covers the tab.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Overlay {
+    Help,
+    /// The thread with this serial.
+    Detail(u64),
+}
+
+pub struct App {
+    pub(super) link: Arc<Link>,
+    pub(super) subject: Subject,
+    pub(super) has_color: bool,
+    pub(super) frame: Frame,
+    pub(super) events: Option<RecentEvents>,
+    pub(super) stage: Stage,
+    pub(super) notice: Option<String>,
+
+    pub(super) tab: Tab,
+    pub(super) overlay: Option<Overlay>,
+    pub(super) threads: Threads,
+    pub(super) viewport: Viewport,
+    /// For whatever is shown that is not a list of threads.
+    pub(super) scroll: Scroll,
+}
+
+impl App {
+    pub fn new(
+        link: Arc<Link>,
+        subject: Subject,
+        arrangement: Arrangement,
+        has_color: bool,
+    ) -> Self {
+        let (frame, events, stage, notice, viewport, scroll) = Default::default();
+        let (tab, overlay, threads) = (Tab::Threads, None, Threads::new(arrangement));
+        Self {
+            link,
+            subject,
+            has_color,
+            frame,
+            events,
+            stage,
+            notice,
+            tab,
+            overlay,
+            threads,
+            viewport,
+            scroll,
+        }
+    }
+
+    /// Takes the news, and says whether there was any.
+    pub(super) fn catch_up(&mut self) -> bool {
+        let news = std::mem::take(&mut *self.link.news());
+        let mut has_changed = news.has_output && self.tab == Tab::Output;
+        if let Some(frame) = news.frame {
+            self.frame = frame;
+            self.threads.arrange(&self.frame);
+            has_changed = true;
+        }
+        if let Some(stage) = news.stage {
+            has_changed |= std::mem::replace(&mut self.stage, stage) != self.stage;
+        }
+        has_changed |= news.events.is_some() || news.notice.is_some();
+        self.events = news.events.or(self.events.take());
+        self.notice = news.notice.or(self.notice.take());
+        has_changed
+    }
+
+    pub(super) fn press(&mut self, key: Key) {
+        self.notice = None;
+        if self.threads.is_typing && key != Key::Control('c') {
+            return self.threads.type_filter(key, &self.frame);
+        }
+        let tab_at = |step| Tab::ALL[(self.tab as usize + step) % Tab::ALL.len()];
+        match key {
+            Key::Char('q') | Key::Control('c') => self.link.wishes().quit = true,
+            Key::Char('?') if self.overlay != Some(Overlay::Help) => {
+                self.show(self.tab, Some(Overlay::Help))
+            }
+            Key::Escape | Key::Enter | Key::Char('?') if self.overlay.is_some() => {
+                self.show(self.tab, None)
+            }
+            Key::Char(digit @ '1'..='6') => {
+                self.show(Tab::ALL[digit as usize - '1' as usize], None)
+            }
+            Key::Tab => self.show(tab_at(1), None),
+            Key::BackTab => self.show(tab_at(Tab::ALL.len() - 1), None),
+            Key::Char(' ') => {
+                let is_paused = self.link.wishes().paused;
+                self.pause(!is_paused);
+            }
+            Key::Char('w') if self.subject == Subject::Recording => {
+                self.notice = Some("this is a recording already".into())
+            }
+            Key::Char('w') => self.link.wishes().save = true,
+            Key::Char(key @ ('[' | ']' | '{' | '}' | '0' | '<' | '>')) => self.steer(key),
+            _ if self.overlay.is_none() && matches!(self.tab, Tab::Threads | Tab::Timeline) => {
+                self.press_on_threads(key)
+            }
+            _ => self.scroll.press(key),
+        }
+    }
+
+    fn show(&mut self, tab: Tab, overlay: Option<Overlay>) {
+        (self.tab, self.overlay, self.scroll) = (tab, overlay, Scroll::default());
+        if (tab, overlay) == (Tab::Output, None) {
+            self.scroll.press(Key::End);
+        }
+        self.link.wishes().focus =
+            if let Some(Overlay::Detail(serial)) = overlay { Some(serial) } else { None };
+    }
+
+    fn pause(&mut self, paused: bool) {
+        self.link.wishes().paused = paused;
+        if !paused {
+            self.viewport.cursor = None;
+        }
+    }
+
+    fn steer(&mut self, key: char) {
+        if self.subject != Subject::Recording {
+            self.notice = Some("only a recording can seek or change speed; w saves one".into());
+            return;
+        }
+        let mut wishes = self.link.wishes();
+        // What would play in a second, so that slow motion also seeks finely.
+        let step = (SECOND as f64 * 2f64.powi(wishes.speed)) as i64;
+        let seek = match key {
+            '<' | '>' => {
+                let speed = wishes.speed + if key == '<' { -1 } else { 1 };
+                wishes.speed = speed.clamp(SPEEDS.0, SPEEDS.1);
+                return;
+            }
+            '[' => -step,
+            ']' => step,
+            '{' => -10 * step,
+            '}' => 10 * step,
+            _ => i64::MIN,
+        };
+        wishes.seek = wishes.seek.saturating_add(seek);
+        self.viewport.cursor = None;
+    }
+
+    fn press_on_threads(&mut self, key: Key) {
+        match key {
+            Key::Enter => {
+                if let Some(serial) = self.threads.open(&self.frame) {
+                    self.show(self.tab, Some(Overlay::Detail(serial)));
+                }
+            }
+            Key::Escape if self.viewport.cursor.is_some() => self.pause(false),
+            Key::Char('c') => {
+                self.viewport.lists_cpus ^= true;
+                self.show(Tab::Timeline, None);
+            }
+            _ if self.viewport.press(key, &self.frame, self.threads.selected()) => {
+                // What is under the cursor would blur with age.
+                if self.viewport.cursor.is_some() && !self.frame.is_final {
+                    self.pause(true);
+                }
+            }
+            _ if self.tab == Tab::Timeline && self.viewport.lists_cpus => self.scroll.press(key),
+            _ => self.threads.press(key, &self.frame),
+        }
+    }
+}

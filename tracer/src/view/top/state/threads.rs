@@ -1,0 +1,274 @@
+//! The rows of the table, which are also the timeline's lanes: filtered, grouped and sorted.
+
+use std::collections::HashMap;
+
+use clap::ValueEnum;
+use wildmatch::WildMatch;
+
+use super::Scroll;
+use crate::model::snapshot::{Distribution, ThreadSnapshot, ThreadState};
+use crate::record::Nanos;
+use crate::view::top::SECOND;
+use crate::view::top::feed::{Activity, Frame, Mode};
+use crate::view::top::keys::Key;
+
+/// A thread that has not wanted a CPU for this long sinks below those that have.
+const IDLE_AFTER: Nanos = 5 * SECOND;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Order {
+    /// Active, then waiting for a lock, then idle, then ended; each in order of birth
+    #[default]
+    Activity,
+    Running,
+    Runnable,
+    Blocked,
+    Voluntary,
+    Involuntary,
+    /// The 99th percentile of run-queue wait
+    P99,
+    Migrations,
+    Name,
+    Tid,
+    /// The longest wait first
+    Wait,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Grouping {
+    #[default]
+    None,
+    Name,
+    Process,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Arrangement {
+    pub order: Order,
+    pub grouping: Grouping,
+    pub filter: String,
+}
+
+/// A thread, or a group of them.
+pub struct Row {
+    pub name: String,
+    /// Indices into the frame's threads, in order of birth. Never empty.
+    pub members: Vec<usize>,
+    pub is_group: bool,
+    pub activity: Activity,
+}
+
+impl Row {
+    pub fn threads<'a>(&'a self, frame: &'a Frame) -> impl Iterator<Item = &'a ThreadSnapshot> {
+        self.members.iter().map(|&index| &frame.snapshot.threads[index])
+    }
+
+    pub fn first<'a>(&self, frame: &'a Frame) -> &'a ThreadSnapshot {
+        &frame.snapshot.threads[self.members[0]]
+    }
+
+    /// Of a group, that of its worst member.
+    pub fn queue_wait(&self, frame: &Frame, at: fn(&Distribution) -> Nanos) -> Option<Nanos> {
+        self.threads(frame)
+            .filter_map(|thread| thread.histograms.run_queue_wait.as_ref().map(at))
+            .max()
+    }
+
+    pub fn migrations(&self, frame: &Frame) -> Option<u64> {
+        self.threads(frame).map(|thread| thread.migrations).sum()
+    }
+
+    fn idleness(&self, frame: &Frame) -> u8 {
+        let edge = frame.timeline.edge;
+        let of = |&index: &usize| {
+            let thread = &frame.snapshot.threads[index];
+            let lately =
+                frame.timeline.threads[index].shares(&(edge.saturating_sub(IDLE_AFTER)..edge));
+            match thread.state {
+                _ if frame.is_final => 0,
+                ThreadState::Ended => 3,
+                ThreadState::Running | ThreadState::Runnable => 0,
+                _ if lately[Mode::Running as usize] > 0 => 0,
+                _ if thread.wait.as_ref().is_some_and(|wait| wait.is_for_a_lock) => 1,
+                _ => 2,
+            }
+        };
+        self.members.iter().map(of).min().unwrap_or(0)
+    }
+
+    /// Smaller comes first.
+    fn rank(&self, order: Order, frame: &Frame) -> i64 {
+        let largest = |value: Option<f64>| value.map_or(1, |value| -(value * 1000.0) as i64);
+        let count = |value: Option<u64>| largest(value.map(|value| value as f64));
+        match order {
+            Order::Activity => self.idleness(frame).into(),
+            Order::Running => largest(self.activity.percent(Activity::RUNNING)),
+            Order::Runnable => largest(self.activity.percent(Activity::RUNNABLE)),
+            Order::Blocked => largest(self.activity.percent(Activity::BLOCKED)),
+            Order::Voluntary => largest(self.activity.per_second(Activity::VOLUNTARY)),
+            Order::Involuntary => largest(self.activity.per_second(Activity::INVOLUNTARY)),
+            Order::P99 => count(self.queue_wait(frame, |waits| waits.p99_ns)),
+            Order::Migrations => count(self.migrations(frame)),
+            Order::Name => 0,
+            Order::Tid => self.first(frame).tid.into(),
+            Order::Wait => count(
+                self.threads(frame).filter_map(|thread| Some(thread.wait.as_ref()?.age_ns)).max(),
+            ),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Threads {
+    pub arrangement: Arrangement,
+    pub is_reversed: bool,
+    /// Figures are since each thread's start, rather than of late.
+    wants_totals: bool,
+    pub is_typing: bool,
+    /// The group that has been opened.
+    pub within: Option<String>,
+    pub rows: Vec<Row>,
+    pub scroll: Scroll,
+    /// The serial of a thread in the selected row, which the selection follows once it has been moved.
+    anchor: Option<u64>,
+}
+
+fn next<T: ValueEnum + PartialEq + Copy>(value: T, forwards: bool) -> T {
+    let all = T::value_variants();
+    let index = all.iter().position(|&each| each == value).unwrap_or(0);
+    all[(index + if forwards { 1 } else { all.len() - 1 }) % all.len()]
+}
+
+impl Threads {
+    pub fn new(arrangement: Arrangement) -> Self {
+        Self { arrangement, ..Self::default() }
+    }
+
+    pub fn shows_totals(&self, frame: &Frame) -> bool {
+        self.wants_totals != frame.is_final
+    }
+
+    pub fn selected(&self) -> Option<&Row> {
+        self.rows.get(self.scroll.index)
+    }
+
+    pub fn arrange(&mut self, frame: &Frame) {
+        self.rows = self.gather(frame);
+        match self.arrangement.order {
+            // By length within a stem, so that worker-10 follows worker-9.
+            Order::Name => self.rows.sort_by_cached_key(|row| {
+                let stem = row.name.trim_end_matches(|c: char| c.is_ascii_digit());
+                (stem.to_lowercase(), row.name.len(), row.name.clone())
+            }),
+            order => self.rows.sort_by_cached_key(|row| row.rank(order, frame)),
+        }
+        if self.is_reversed {
+            self.rows.reverse();
+        }
+        let has_anchor =
+            |row: &Row| row.threads(frame).any(|thread| Some(thread.serial) == self.anchor);
+        self.scroll.index = self.rows.iter().position(has_anchor).unwrap_or(self.scroll.index);
+        self.scroll.limit(self.rows.len().saturating_sub(1));
+    }
+
+    fn gather(&self, frame: &Frame) -> Vec<Row> {
+        let (threads, filter) = (&frame.snapshot.threads, &self.arrangement.filter);
+        let glob = WildMatch::new_case_insensitive(&if filter.contains(['*', '?']) {
+            filter.clone()
+        } else {
+            format!("*{filter}*")
+        });
+        let is_wanted = |thread: &ThreadSnapshot| {
+            filter.is_empty()
+                || thread.name.as_ref().is_some_and(|name| glob.matches(name))
+                || glob.matches(&thread.tid.to_string())
+                || thread.wait.as_ref().is_some_and(|wait| glob.matches(&wait.on))
+        };
+        let name_of = |thread: &ThreadSnapshot| thread.name.clone().unwrap_or_else(|| "?".into());
+        let mut processes = HashMap::new();
+        let mut groups = HashMap::new();
+        let mut rows: Vec<Row> = Vec::new();
+        for (index, thread) in threads.iter().enumerate() {
+            let group = match self.arrangement.grouping {
+                Grouping::None => None,
+                Grouping::Name => Some(thread.group()),
+                Grouping::Process => {
+                    Some(processes.entry(thread.pid).or_insert_with(|| thread.label()).clone())
+                }
+            };
+            if !is_wanted(thread) || (self.within.is_some() && self.within != group) {
+                continue;
+            }
+            let activity = if self.shows_totals(frame) {
+                Activity::of(thread, frame.now)
+            } else {
+                frame.recent[index]
+            };
+            let group = group.filter(|_| self.within.is_none());
+            let place =
+                group.clone().map_or(rows.len(), |name| *groups.entry(name).or_insert(rows.len()));
+            if let Some(row) = rows.get_mut(place) {
+                row.members.push(index);
+                row.activity = row.activity.plus(activity);
+            } else {
+                let is_group = group.is_some();
+                let name = group.unwrap_or_else(|| name_of(thread));
+                rows.push(Row { name, members: vec![index], is_group, activity });
+            }
+        }
+        rows
+    }
+
+    /// Opens the selected group, or returns the serial of the selected thread.
+    pub fn open(&mut self, frame: &Frame) -> Option<u64> {
+        let row = self.selected()?;
+        let (serial, group) =
+            (row.first(frame).serial, (row.members.len() > 1).then(|| row.name.clone()));
+        self.anchor = Some(serial);
+        if group.is_none() {
+            return Some(serial);
+        }
+        self.within = group;
+        self.arrange(frame);
+        None
+    }
+
+    pub fn press(&mut self, key: Key, frame: &Frame) {
+        let Arrangement { order, grouping, filter } = &mut self.arrangement;
+        match key {
+            Key::Char(key @ ('s' | 'S')) => {
+                (*order, self.is_reversed) = (next(*order, key == 's'), false)
+            }
+            Key::Char('r') => self.is_reversed ^= true,
+            Key::Char('g') => (*grouping, self.within) = (next(*grouping, true), None),
+            Key::Char('a') => self.wants_totals ^= true,
+            Key::Char('/') => self.is_typing = true,
+            Key::Escape if self.within.is_some() => self.within = None,
+            Key::Escape => filter.clear(),
+            _ => {
+                self.scroll.press(key);
+                let row = self.selected().filter(|_| self.scroll.index > 0);
+                self.anchor = row.map(|row| row.first(frame).serial);
+                return;
+            }
+        }
+        // Whoever sorts wants to see what comes first.
+        if matches!(key, Key::Char('s' | 'S' | 'r')) {
+            (self.scroll, self.anchor) = Default::default();
+        }
+        self.arrange(frame);
+    }
+
+    pub fn type_filter(&mut self, key: Key, frame: &Frame) {
+        const LONGEST: usize = 64;
+        let filter = &mut self.arrangement.filter;
+        match key {
+            Key::Char(c) if filter.len() < LONGEST => filter.push(c),
+            Key::Backspace => drop(filter.pop()),
+            Key::Escape | Key::Control('u') => filter.clear(),
+            _ => self.scroll.press(key),
+        }
+        self.is_typing = !matches!(key, Key::Enter | Key::Escape);
+        self.arrange(frame);
+    }
+}
