@@ -201,15 +201,11 @@ impl History {
             What::Found(FoundState::Runnable) => shift(ts, Some(Mode::Runnable), 0),
             What::Found(FoundState::Blocked) => shift(ts, Some(asleep), 0),
             What::Released => shift(ts, None, 0),
-            What::Call(ref call) if call.was_found && call.phase != Phase::Resumed => {
-                if before == Some(Mode::Blocked) && asleep == Mode::Contending {
-                    shift(ts, Some(asleep), 0);
-                }
-            }
+            What::Call(ref call) if call.phase == Phase::Resumed => {}
+            // The call that it was found in.
+            What::Call(_) if before == Some(Mode::Blocked) => shift(ts, Some(asleep), 0),
             // It makes a call, so it runs, on a CPU that we do not know.
-            What::Call(ref call) if before.is_none() && call.phase != Phase::Resumed => {
-                shift(ts, Some(Mode::Running), u16::MAX)
-            }
+            What::Call(_) if before.is_none() => shift(ts, Some(Mode::Running), u16::MAX),
             _ => {}
         }
     }

@@ -18,6 +18,7 @@ pub fn header(app: &App, room: Room) -> Vec<Line> {
     let mut lines = vec![
         Line::from(vec![Span::styled(command, BOLD), " ".into(), stage]),
         as_many_as_fit(totals(frame), room.width),
+        tabs(app),
     ];
     let warnings = frame.snapshot.warnings.iter().map(|warning| ("warning: ", warning));
     let finding = frame.snapshot.findings.first().filter(|_| app.tab != Tab::Findings);
@@ -26,7 +27,6 @@ pub fn header(app: &App, room: Room) -> Vec<Line> {
         let note = clip(note, room.width.saturating_sub(lead.len()));
         Line::from(vec![Span::styled(lead, ALARM), note.into()])
     }));
-    lines.push(tabs(app));
     lines
 }
 

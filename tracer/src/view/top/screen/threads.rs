@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::text::*;
 use crate::model::snapshot::{ThreadSnapshot, ThreadState};
+use crate::record::Nanos;
 use crate::view::top::feed::{Activity, Frame, Mode};
 use crate::view::top::state::{Row, Threads};
 use crate::view::top::{Order, SECOND};
@@ -58,6 +59,11 @@ pub fn name_width(threads: &Threads, room: usize) -> usize {
     longest.min((room / 5).max(15)).max(8)
 }
 
+pub fn tid_width(frame: &Frame) -> usize {
+    let largest = frame.snapshot.threads.iter().map(|thread| thread.tid).max().unwrap_or(0);
+    largest.to_string().len().max(4)
+}
+
 /// With no `room` it is for a file: every column of figures, and no text cut.
 pub fn table(
     frame: &Frame,
@@ -66,10 +72,9 @@ pub fn table(
     room: Option<usize>,
 ) -> Vec<Line> {
     let order = Some(threads.arrangement.order);
-    let largest_tid = frame.snapshot.threads.iter().map(|thread| thread.tid).max().unwrap_or(0);
     let mut columns = COLUMNS.to_vec();
     columns[Name as usize].2 = name_width(threads, room.unwrap_or(usize::MAX));
-    columns[Tid as usize].2 = largest_tid.to_string().len().max(4);
+    columns[Tid as usize].2 = tid_width(frame);
     let spent =
         |columns: &[(_, _, usize, _)]| columns.iter().map(|column| column.2 + 1).sum::<usize>();
     for spare in EXPENDABLE {
@@ -193,6 +198,12 @@ fn word_for(state: ThreadState) -> &'static str {
     }
 }
 
+/// Below a second an age changes too fast for its tenths to be read.
+fn rounded(age: Nanos) -> Nanos {
+    let unit = [1_000_000, 1000].into_iter().find(|&unit| age >= 10 * unit).unwrap_or(1);
+    age - age % unit
+}
+
 /// What it is doing, in as many words as fit.
 pub fn state_of(thread: &ThreadSnapshot, room: usize) -> Span {
     let word = word_for(thread.state);
@@ -204,7 +215,8 @@ pub fn state_of(thread: &ThreadSnapshot, room: usize) -> Span {
         _ => return word.into(),
     };
     let lead = if thread.state == ThreadState::Ended { "ended in " } else { "" };
-    let age = format!(", {}{}", if wait.at_least { ">" } else { "" }, duration(wait.age_ns));
+    let age =
+        format!(", {}{}", if wait.at_least { ">" } else { "" }, duration(rounded(wait.age_ns)));
     let whole = format!("{lead}{}", wait.on);
     let room = room.saturating_sub(width(&age));
     // The place says more than the lock's name, and the role more than either.

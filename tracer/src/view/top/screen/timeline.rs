@@ -1,5 +1,6 @@
 //! Lanes against time: one for each CPU, two for the crowd, and one for each row of the table.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use super::text::*;
@@ -33,7 +34,11 @@ pub fn lines(app: &mut App, room: Room, brief: Option<Range<usize>>) -> Vec<Line
     if frame.snapshot.threads.first().is_some_and(|thread| thread.voluntary.is_none()) {
         return vec!["There is no timeline, since context switches cannot be seen.".into()];
     }
-    let label_width = threads::name_width(threads, room.width);
+    let name_width = threads::name_width(threads, room.width);
+    // Threads often share a name, and then only their tids tell the lanes apart.
+    let mut names = HashSet::new();
+    let are_distinct = threads.rows.iter().all(|row| names.insert(clip(&row.name, name_width)));
+    let label_width = name_width + if are_distinct { 0 } else { 1 + threads::tid_width(frame) };
     let window = viewport.window(frame, room.width.saturating_sub(label_width + 1));
     let lane = |label: &str, style, cells: Vec<Span>| {
         let label = [Span::styled(pad(label, label_width), style), " ".into()];
@@ -61,7 +66,10 @@ pub fn lines(app: &mut App, room: Room, brief: Option<Range<usize>>) -> Vec<Line
     for index in shown {
         let row = &threads.rows[index];
         let style = if index == threads.scroll.index { INVERSE } else { PLAIN };
-        lines.push(lane(&row.name, style, thread_cells(&row.members, frame, window)));
+        let tid = Some(row.first(frame).tid).filter(|_| !are_distinct && !row.is_group);
+        let label =
+            pad(&row.name, name_width) + &tid.map_or(String::new(), |tid| format!(" {tid}"));
+        lines.push(lane(&label, style, thread_cells(&row.members, frame, window)));
     }
     lines.extend(threads.selected().filter(|_| has_readout).map(|row| readout(row, frame, window)));
     lines
