@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::sched::State;
 use super::state::Task;
-use super::{Backtrace, Model, Role, Thread, View};
+use super::{About, Backtrace, Model, Role, Thread, View, What};
 use crate::record::{Fact, FoundState, Memory, Nanos, Recalled, RecalledCall, Record, Sink};
 
 impl<V: View> Model<V> {
@@ -116,6 +116,9 @@ impl<V: View> Model<V> {
                 }
             }
             Recalled::Doing { ref call, state } => self.with_task(record, |task, world| {
+                if let Some(state) = state {
+                    world.show(ts, &task.thread, || (What::Found(state), About::Nothing));
+                }
                 if let Some(RecalledCall { nr, args, sp, memory, was_found }) = call {
                     task.enter(world, ts, *nr, *args, *sp, Memory(memory), *was_found);
                 }
