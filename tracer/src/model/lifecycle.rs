@@ -10,7 +10,7 @@ use super::memory::{Memory, Purpose, Region, ThreadMemory};
 use super::spawn::{CloneArgs, Spawn};
 use super::state::{Process, Task, World};
 use super::{Model, View, Who};
-use crate::record::{self, Backing, Fact, FoundThread, Name, Nanos, Pid, Record, Tid};
+use crate::record::{self, Backing, Clocks, Fact, FoundThread, Name, Nanos, Pid, Record, Tid};
 
 /// A thread's last switch comes this soon after its end, unless it was lost or its backend has none.
 const LINGER: Nanos = 5_000_000_000;
@@ -166,7 +166,8 @@ impl Task {
         let process =
             if is_thread { self.process.clone() } else { self.new_process(world, ts, pid, clone) };
         let mut child = world.new_task(ts, tid, process, self.thread.name(), is_thread);
-        child.stats.spawned_at = call.map(|call| call.entered);
+        (child.stats.spawned_at, child.stats.clock_base) =
+            (call.map(|call| call.entered), Some(Clocks::default()));
         let stack = clone.and_then(|clone| child.take_up_stack(&clone, &self.memory));
         if is_thread {
             self.process.borrow_mut().stats.count_spawn(ts, stack.as_deref());

@@ -105,8 +105,8 @@ impl<R: Read> Reader<R> {
                 self.start += HEADER + stored_len;
                 return Ok(Some(header.first_record.get()));
             }
-            // Bytes may be missing from it, so the next chunk may begin anywhere after its header.
-            (self.start, self.is_damaged) = (self.start + HEADER, true);
+            // Bytes may be missing from it, so the next chunk may begin anywhere.
+            (self.start, self.is_damaged) = (self.start + 1, true);
         }
         Ok(None)
     }

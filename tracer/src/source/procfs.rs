@@ -11,6 +11,11 @@ use nix::unistd::{SysconfVar, sysconf};
 
 use crate::record::{Area, Backing, Limits, Name, Pid, Prot, Resident, Tid};
 
+/// Fields of [`stat`].
+const PARENT: usize = 4;
+pub const THREADS: usize = 20;
+const HEAP_START: usize = 47;
+
 fn read(pid: Pid, file: &str) -> Vec<u8> {
     fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default()
 }
@@ -93,7 +98,7 @@ pub fn stat<T: FromStr>(id: Tid, field: usize) -> Option<T> {
 
 /// Where the heap would begin if it is empty.
 pub fn heap_start(pid: Pid) -> Option<u64> {
-    stat(pid, 47).filter(|&start| start != 0)
+    stat(pid, HEAP_START).filter(|&start| start != 0)
 }
 
 /// The numbered entries of a folder in `/proc`.
@@ -104,7 +109,7 @@ pub fn ids_in(dir: &str) -> Vec<Tid> {
 
 pub fn descendants(root: Pid) -> Vec<Pid> {
     let parents: Vec<(Pid, Pid)> =
-        ids_in("/proc").into_iter().filter_map(|pid| Some((pid, stat(pid, 4)?))).collect();
+        ids_in("/proc").into_iter().filter_map(|pid| Some((pid, stat(pid, PARENT)?))).collect();
     let (mut family, mut next) = (vec![root], 0);
     while let Some(&ancestor) = family.get(next) {
         family.extend(

@@ -1,45 +1,57 @@
 //! Adds what only `/proc` can tell: each process's limits, and now and then its resident memory.
+//!
+//! A sample means something only next to the Records of its own time, so it is held until the
+//! stream, which may lag, has caught up with it.
+
+use std::collections::VecDeque;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::{Clock, TICK, procfs};
-use crate::record::{Fact, Nanos, Pid, Record, RecordBuf, Sink};
+use super::{Clock, procfs};
+use crate::record::{Fact, Nanos, Pid, Record, Sink};
 
 /// Reading `smaps` holds the program's `mmap_lock`, so it may take one part in this many of the time.
-const REST_FACTOR: u64 = 20;
+const REST_FACTOR: u64 = 100;
 const SHORTEST_REST: Nanos = 100_000_000;
+const MAX_HELD: usize = 256;
 
 pub struct Sampler {
     clock: Clock,
     samples_memory: bool,
     processes: FxHashMap<Pid, Watched>,
-    /// A launched command's limits are read before it runs, since it may not run for long.
-    first_limits: RecordBuf,
+    /// In the backend's time.
+    held: VecDeque<Record<'static>>,
     next_sample: Nanos,
 }
 
 #[derive(Default)]
 struct Watched {
     limits_known: bool,
+    /// Its threads at the last look, and the most that it has been sampled with.
+    threads: u32,
+    most_sampled: u32,
+}
+
+impl Watched {
+    /// Whether it has stopped growing at a new height, which is worth a sample out of turn.
+    fn has_peaked(&mut self, pid: Pid) -> bool {
+        let threads = procfs::stat(pid, procfs::THREADS).unwrap_or(0);
+        std::mem::replace(&mut self.threads, threads) == threads
+            && threads > self.most_sampled + self.most_sampled / 8
+    }
 }
 
 impl Sampler {
     pub fn new(clock: Clock, samples_memory: bool, launched: Option<Pid>) -> Self {
-        let mut first_limits = RecordBuf::default();
-        if let Some((pid, limits)) = launched.and_then(|pid| Some((pid, procfs::limits(pid)?))) {
-            first_limits.push(&Record {
-                ts: 0,
-                pid,
-                tid: pid,
-                fact: Fact::Limits(Box::new(limits)),
-            });
-        }
+        // A launched command's limits are read before it runs, since it may not run for long.
+        let limits = launched
+            .and_then(|pid| Some(about(pid, 0, Fact::Limits(Box::new(procfs::limits(pid)?)))));
         Self {
             clock,
             samples_memory,
             processes: FxHashMap::default(),
-            first_limits,
+            held: limits.into_iter().collect(),
             next_sample: 0,
         }
     }
@@ -49,44 +61,47 @@ impl Sampler {
     pub fn observe(&mut self, record: &Record<'_>, ts: Nanos, sink: &mut dyn Sink) -> Result<()> {
         match record.fact {
             Fact::Exec { .. } | Fact::Survey { .. } => {
-                self.processes.insert(record.pid, Watched::default());
-                return std::mem::take(&mut self.first_limits).replay(sink);
+                drop(self.processes.insert(record.pid, Watched::default()))
             }
             Fact::Fork { child_pid, child_tid } if child_pid == child_tid => {
-                self.processes.insert(child_pid, Watched::default());
+                drop(self.processes.insert(child_pid, Watched::default()))
             }
             Fact::End { .. } | Fact::Released if record.pid == record.tid => {
-                self.processes.remove(&record.pid);
+                drop(self.processes.remove(&record.pid))
             }
-            // A sample means something only next to the Records of its own time.
-            Fact::Tick if self.clock.now().saturating_sub(record.ts) < TICK => {
-                return self.sample(ts, sink);
-            }
+            Fact::Tick if self.held.len() < MAX_HELD => self.sample(),
             _ => {}
+        }
+        while let Some(sample) = self.held.pop_front_if(|sample| sample.ts <= record.ts) {
+            sink.record(&Record { ts, ..sample })?;
         }
         Ok(())
     }
 
-    fn sample(&mut self, ts: Nanos, sink: &mut dyn Sink) -> Result<()> {
+    fn sample(&mut self) {
         let began = self.clock.now();
-        let memory_is_due = self.samples_memory && began >= self.next_sample;
+        let is_due = began >= self.next_sample;
         for (&pid, watched) in &mut self.processes {
-            let limits = (!watched.limits_known).then(|| procfs::limits(pid)).flatten();
-            let resident = memory_is_due.then(|| procfs::resident(pid)).flatten();
-            watched.limits_known = true;
-            let facts = limits
-                .map(Box::new)
-                .map(Fact::Limits)
-                .into_iter()
-                .chain(resident.map(Box::new).map(Fact::Resident));
-            for fact in facts {
-                sink.record(&Record { ts, pid, tid: pid, fact })?;
+            let mut hold = |fact| self.held.push_back(about(pid, self.clock.now(), fact));
+            if !std::mem::replace(&mut watched.limits_known, true) {
+                procfs::limits(pid)
+                    .into_iter()
+                    .for_each(|limits| hold(Fact::Limits(Box::new(limits))));
+            }
+            if self.samples_memory && (watched.has_peaked(pid) || is_due) {
+                watched.most_sampled = watched.most_sampled.max(watched.threads);
+                procfs::resident(pid)
+                    .into_iter()
+                    .for_each(|sample| hold(Fact::Resident(Box::new(sample))));
             }
         }
-        if memory_is_due {
+        if is_due {
             let ended = self.clock.now();
             self.next_sample = ended + ((ended - began) * REST_FACTOR).max(SHORTEST_REST);
         }
-        Ok(())
     }
+}
+
+fn about(pid: Pid, ts: Nanos, fact: Fact<'static>) -> Record<'static> {
+    Record { ts, pid, tid: pid, fact }
 }

@@ -10,6 +10,8 @@ mod oversubscription;
 mod pauses;
 mod periodic_signals;
 mod stack_overflow;
+#[cfg(test)]
+mod tests;
 mod thread_churn;
 mod thread_limit;
 mod unnamed_threads;

@@ -41,8 +41,11 @@ pub struct ThreadSnapshot {
 
     pub voluntary: Option<u64>,
     pub involuntary: Option<u64>,
+    /// By the scheduler's own clocks, where the backend has them.
     pub running_ns: Option<Nanos>,
     pub runnable_ns: Option<Nanos>,
+    /// From each switch in to the next switch out.
+    pub on_cpu_ns: Option<Nanos>,
     pub blocked_ns: Option<Nanos>,
     /// Most time first.
     pub blocked_on: Vec<Blocked>,
@@ -55,7 +58,6 @@ pub struct ThreadSnapshot {
     pub spawn_latency_ns: Option<Nanos>,
     pub calls: u64,
     pub call_ns: Nanos,
-    pub kernel_clocks: Option<(u64, u64)>,
 
     pub stack: Option<Extent>,
     pub guard: Option<Extent>,
@@ -184,8 +186,9 @@ impl ThreadSnapshot {
             was_cut_down,
             voluntary: seen(stats.voluntary),
             involuntary: seen(stats.involuntary),
-            running_ns: seen(times.running),
-            runnable_ns: seen(times.runnable),
+            running_ns: seen(stats.clocks(&times).running),
+            on_cpu_ns: seen(times.running),
+            runnable_ns: seen(stats.clocks(&times).runnable),
             blocked_ns: seen(
                 times.blocked.iter().fold(0, |sum, &(.., time)| time.saturating_add(sum)),
             ),
@@ -201,8 +204,10 @@ impl ThreadSnapshot {
             histograms: Histograms::of(&stats.waits),
             spawn_latency_ns: stats.spawn_latency,
             calls: stats.calls,
-            call_ns: stats.call_time,
-            kernel_clocks: stats.clocks.map(|clocks| (clocks.running, clocks.runnable)),
+            call_ns: stats.call_time.saturating_add(
+                open.map_or(0, |call| world.now.saturating_sub(call.entered.max(stats.began))),
+            ),
+
             stack: stack.map(|stack| match stack.purpose {
                 Purpose::MainStack => {
                     main_stack::reach(&task.image.borrow().memory).unwrap_or(stack.usable()).into()

@@ -122,7 +122,8 @@ impl Task {
 
     pub fn begin_counting(&mut self, since: Nanos) {
         self.sched.since = since;
-        self.stats =
-            ThreadStats { was_found: true, ended: self.stats.ended, ..ThreadStats::new(since) };
+        let ended = self.stats.ended;
+        self.stats = ThreadStats::new(since);
+        (self.stats.was_found, self.stats.ended) = (true, ended);
     }
 }

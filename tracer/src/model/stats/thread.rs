@@ -52,6 +52,13 @@ impl Times {
     }
 }
 
+fn minus(a: Clocks, b: Clocks) -> Clocks {
+    Clocks {
+        running: a.running.wrapping_sub(b.running),
+        runnable: a.runnable.wrapping_sub(b.runnable),
+    }
+}
+
 #[derive(Default)]
 pub struct ThreadStats {
     pub began: Nanos,
@@ -65,8 +72,9 @@ pub struct ThreadStats {
     pub spawn_latency: Option<Nanos>,
 
     pub times: Times,
-    /// The kernel's clocks at its latest switch, less those that it had before we counted.
-    pub clocks: Option<Clocks>,
+    /// What to add, wrapping, to our running and runnable times to get the kernel's at its latest switch.
+    correction: Clocks,
+    /// What the kernel's clocks showed when we began to count.
     pub clock_base: Option<Clocks>,
     pub voluntary: u64,
     pub involuntary: u64,
@@ -128,7 +136,20 @@ impl ThreadStats {
             SwitchReason::Blocked => self.voluntary += 1,
             SwitchReason::Exited | SwitchReason::Observed => {}
         }
-        self.clocks = clocks;
+        if let Some(clocks) = clocks {
+            let ours = Clocks { running: self.times.running, runnable: self.times.runnable };
+            let base = *self.clock_base.get_or_insert(minus(clocks, ours));
+            self.correction = minus(minus(clocks, base), ours);
+        }
+    }
+
+    /// Running and runnable time as `schedstat` has it. Switch times alone would also count what a
+    /// hypervisor stole, and the moment between a wake-up and the queue.
+    pub fn clocks(&self, times: &Times) -> Clocks {
+        Clocks {
+            running: times.running.wrapping_add(self.correction.running),
+            runnable: times.runnable.wrapping_add(self.correction.runnable),
+        }
     }
 
     pub fn count_arrival(&mut self, world: &mut World, ts: Nanos, from: Option<u16>, cpu: u16) {
