@@ -46,7 +46,7 @@ impl Sink for Read {
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
         match record.fact {
             Fact::Fork { child_pid, child_tid } => {
-                assert_eq!(record.ts, child_pid.into());
+                assert_eq!(record.ts, u64::from(child_pid));
                 self.forks.push(child_tid);
             }
             Fact::Lost { count, .. } => self.lost += count,
