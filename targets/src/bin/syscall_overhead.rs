@@ -13,24 +13,28 @@ use targets::{args::Args, os};
 
 const LOOPS: [&str; 4] = ["getpid", "getppid", "clock_gettime", "mmap"];
 
-fn repeat<T>(count: usize, call: impl Fn() -> T) {
-    for _ in 0..count {
+/// With a `gap`, the calls come no faster than one in that many nanoseconds.
+fn repeat<T>(count: usize, gap: u64, call: impl Fn() -> T) {
+    let start = os::monotonic_ns();
+    for index in 0..count as u64 {
+        while gap > 0 && os::monotonic_ns() < start + index * gap {}
         black_box(call());
     }
 }
 
 fn main() {
-    let mut args = Args::new("syscall_overhead [COUNT] [getpid|getppid|clock_gettime|mmap]");
+    let mut args = Args::new("syscall_overhead [COUNT] [GAP_NS] [getpid|getppid|clock_gettime|mmap]");
     let modes = args.word(&LOOPS).map_or(LOOPS[..3].to_vec(), |mode| vec![mode]);
     let count = args.number("COUNT", 100_000, 1..=1_000_000_000);
+    let gap = args.number("GAP_NS", 0, 0..=1_000_000_000) as u64;
     args.finish();
 
     let len = 4 * os::page_size();
     let total = time_loops(&modes, count, |mode| match mode {
-        "getpid" => repeat(count, process::id),
-        "getppid" => repeat(count, parent_id),
-        "clock_gettime" => repeat(count, os::monotonic_ns),
-        _ => repeat(count, || Mapping::anonymous(len, libc::PROT_NONE).protect(READ_WRITE)),
+        "getpid" => repeat(count, gap, process::id),
+        "getppid" => repeat(count, gap, parent_id),
+        "clock_gettime" => repeat(count, gap, os::monotonic_ns),
+        _ => repeat(count, gap, || Mapping::anonymous(len, libc::PROT_NONE).protect(READ_WRITE)),
     });
     print_nanos_per_op(total, count * modes.len());
 }

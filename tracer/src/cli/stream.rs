@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 
 use super::output::{Access, Output, Standard};
+use super::record::Recording;
 use super::select::{Narrow, Select};
 use super::show::Show;
 use super::subject::{Needs, Subject};
@@ -18,6 +19,9 @@ pub struct Stream {
     /// Write here [default: standard error, or for --from standard output]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Also write a recording of the same run
+    #[arg(long, value_name = "FILE", conflicts_with = "from")]
+    record: Option<PathBuf>,
     /// How to write events
     #[arg(long, default_value = "text")]
     format: Format,
@@ -66,12 +70,18 @@ impl Stream {
             Wants { events: true, since: subject.since(), ..Wants::default() },
             Filtered { filter, view },
         );
-        let opened = subject.open(select, Needs::default())?;
+        let mut recording =
+            self.record.as_deref().map(|path| Recording::create(path, subject)).transpose()?;
+        let opened = subject
+            .open(select, Needs { samples_memory: recording.is_some(), ..Needs::default() })?;
         if !subject.is_replay() {
             // People follow this file as it grows.
             output.publish()?;
         }
-        let verdict = opened.drain(&mut model, |_, _| ())?;
+        let verdict = match &mut recording {
+            Some(recording) => recording.of(opened, &mut model, |_| ())?,
+            None => opened.drain(&mut model, |_, _| ())?,
+        };
         output.publish()?;
         Ok(verdict)
     }

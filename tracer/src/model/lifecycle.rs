@@ -5,12 +5,12 @@ use std::rc::Rc;
 
 use super::event::{About, What};
 use super::futex::Futexes;
-use super::memory::roles::{alt_stack, arena, image, stack};
-use super::memory::{Memory, Purpose, Region, ThreadMemory};
+use super::memory::roles::{alt_stack, stack};
+use super::memory::{Memory, Region, ThreadMemory};
 use super::spawn::{CloneArgs, Spawn};
 use super::state::{Process, Task, World};
 use super::{Model, View, Who};
-use crate::record::{self, Backing, Clocks, Fact, FoundThread, Name, Nanos, Pid, Record, Tid};
+use crate::record::{Clocks, Name, Nanos, Pid, Record, Tid};
 
 /// A thread's last switch comes this soon after its end, unless it was lost or its backend has none.
 const LINGER: Nanos = 5_000_000_000;
@@ -58,39 +58,6 @@ impl<V: View> Model<V> {
             (task.memory, task.exit_word) = (ThreadMemory::default(), None);
             world.show(ts, &task.thread, || (What::Exec { path: path.into() }, About::Nothing));
         });
-    }
-
-    pub(super) fn survey(&mut self, record: &Record<'_>) {
-        let &Record { ts, pid, ref fact, .. } = record;
-        let image = self.world.process(ts, pid).borrow().image.clone();
-        let image = &mut *image.borrow_mut();
-        match fact {
-            &Fact::Survey { brk } => {
-                image.memory.resurvey(brk);
-                image.futexes.forget_threads();
-                (image.is_new, self.world.surveyed) = (false, Some(ts));
-            }
-            Fact::Mapped(area) if area.backing == Backing::Stack => {
-                self.with_task(record, |task, _| {
-                    image::listed(&mut image.memory, ts, area, image.is_new, Some(&task.thread));
-                    task.memory.stack = image::main_stack(&image.memory);
-                })
-            }
-            Fact::Mapped(area) => image::listed(&mut image.memory, ts, area, image.is_new, None),
-            &Fact::Peeked { addr, word } => arena::peeked(&mut image.memory, addr, word),
-            _ => {}
-        }
-    }
-
-    pub(super) fn found(&mut self, record: &Record<'_>, found: &FoundThread) {
-        if self
-            .tasks
-            .get(&record.tid)
-            .is_some_and(|task| task.thread.pid != record.pid || task.status.is_some())
-        {
-            self.remove(record.ts, record.tid);
-        }
-        self.with_task(record, |task, world| task.found(world, record.ts, found));
     }
 
     pub(super) fn end(&mut self, record: &Record<'_>, status: i32) {
@@ -216,54 +183,6 @@ impl Task {
             image.futexes.thread_exits_at(word, &self.thread, is_its_own);
         }
         given
-    }
-
-    fn found(&mut self, world: &mut World, ts: Nanos, found: &FoundThread) {
-        self.stats.was_found = true;
-        if self.thread.name() != Some(found.name) {
-            self.thread.rename(found.name);
-        }
-        {
-            let image = &mut *self.image.borrow_mut();
-            let stack = found
-                .stack
-                .as_ref()
-                .and_then(|stack| stack::found(&mut image.memory, stack, found.tls, &self.thread));
-            self.exit_word = found.exit_word;
-            if let Some(word) = found.exit_word {
-                let is_its_own = stack.as_ref().is_some_and(|stack| stack.block.contains(&word));
-                image.futexes.thread_exits_at(word, &self.thread, is_its_own);
-            }
-            let main = self
-                .memory
-                .stack
-                .take()
-                .filter(|stack| matches!(stack.purpose, Purpose::MainStack));
-            self.memory.stack = stack.or(main);
-            self.memory.alt_stack = found
-                .alt_stack
-                .clone()
-                .and_then(|range| alt_stack::claim(&mut image.memory, range, &self.thread));
-        }
-        [&self.memory.stack, &self.memory.alt_stack]
-            .iter()
-            .for_each(|region| self.count_footprint(region.as_deref()));
-        let backtrace = self.backtrace.take();
-        self.abandon_call(world, ts);
-        world.show(ts, &self.thread, || (What::Found(found.state), About::Nothing));
-        if let Some((nr, args)) = found.call {
-            self.backtrace = backtrace;
-            self.enter(
-                world,
-                ts,
-                nr,
-                args,
-                found.sp.unwrap_or(0),
-                record::Memory(&found.memory),
-                true,
-            );
-        }
-        self.found_in(world, ts, found.state);
     }
 
     pub(super) fn rename(&mut self, world: &mut World, ts: Nanos, name: Name) {

@@ -22,6 +22,7 @@ mod state;
 mod stats;
 #[cfg(test)]
 pub mod story;
+mod survey;
 mod thread;
 
 use std::rc::Rc;
@@ -38,7 +39,7 @@ pub use spawn::Spawn;
 use state::{Task, World};
 pub use thread::{Thread, Who};
 
-use crate::record::{Ending, Fact, Nanos, Record, Sink, Tid};
+use crate::record::{Ending, Fact, FoundThread, Nanos, Record, Sink, Tid};
 
 /// What takes a model's events.
 pub trait View {
@@ -102,12 +103,14 @@ impl Wants {
 pub struct Model<V> {
     pub view: V,
     tasks: FxHashMap<Tid, Box<Task>>,
+    /// The threads of a survey that has not ended.
+    sighted: Vec<(Nanos, Tid, FoundThread)>,
     world: World,
 }
 
 impl<V: View> Model<V> {
     pub fn new(wants: Wants, view: V) -> Self {
-        Self { view, tasks: FxHashMap::default(), world: World::new(wants) }
+        Self { view, tasks: FxHashMap::default(), sighted: Vec::new(), world: World::new(wants) }
     }
 
     /// The latest time that a Record has had.
@@ -117,6 +120,7 @@ impl<V: View> Model<V> {
 
     fn apply(&mut self, record: &Record<'_>) {
         let &Record { ts, pid, tid, ref fact } = record;
+        self.end_survey_before(fact);
         let world = &mut self.world;
         match fact {
             Fact::Begin(session) => {

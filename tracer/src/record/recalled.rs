@@ -80,6 +80,7 @@ pub enum RecalledPurpose {
     Pending {
         creator: Tid,
         at_call: u64,
+        bytes: u64,
         map_stack: bool,
         inaccessible: bool,
         foreign: bool,

@@ -23,6 +23,23 @@ impl<S: Sink + ?Sized> Sink for &mut S {
     }
 }
 
+impl Sink for () {
+    fn record(&mut self, _: &Record<'_>) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl<A: Sink, B: Sink> Sink for (A, B) {
+    #[inline]
+    fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        self.0.record(record).and_then(|()| self.1.record(record))
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.0.flush().and_then(|()| self.1.flush())
+    }
+}
+
 /// Encoded Records: postcard, with each time as a zigzag difference from the one before.
 #[derive(Clone, Debug, Default)]
 pub struct RecordBuf {

@@ -71,16 +71,14 @@ fn words(tid: Tid, addr: u64, bytes: u64) -> Vec<u64> {
 }
 
 /// `maps` cannot tell one stack from the next once guards are made by madvise. But glibc and musl
-/// both put the descriptor in the block's last page, and in it the block's address and then its size.
+/// both put the descriptor at the end of the block, and in it the block's address and then its size.
 fn stack_in_descriptor(tid: Tid, tls: u64) -> Option<FoundStack> {
-    let end = tls.checked_add(1)?.checked_next_multiple_of(PAGE)?;
-    words(tid, tls, end - tls).array_windows().find_map(|&[start, size, next]| {
+    words(tid, tls, PAGE).array_windows().find_map(|&[start, size, next]| {
+        let end = start.checked_add(size)?;
         let is_block =
-            start != 0 && start % PAGE == 0 && start < tls && start.checked_add(size) == Some(end);
+            start != 0 && start % PAGE == 0 && (start..end).contains(&tls) && end - tls <= PAGE;
         // glibc's next word is the size of the guard. musl's is an address.
-        is_block.then(|| FoundStack {
-            block: start..end,
-            guard_bytes: (next < size && next % PAGE == 0).then_some(next),
-        })
+        let guard_bytes = (next < size && next % PAGE == 0).then_some(next);
+        is_block.then_some(FoundStack { block: start..end, guard_bytes })
     })
 }

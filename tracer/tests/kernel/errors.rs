@@ -13,19 +13,32 @@ fn refused(folder: &Folder, line: &str, status: i32, words: &[&str]) {
     let run = Run::of(&mut folder.command(line));
     assert_eq!(run.status.code(), Some(status), "{line}: {}", run.stderr);
     assert!(words.iter().all(|word| run.stderr.contains(word)), "{line}: {}", run.stderr);
-    assert!(status == 2 || run.stderr.lines().filter(|line| !line.contains("ptrace")).count() <= 1, "{line}: {}", run.stderr);
+    assert!(
+        status == 2 || run.stderr.lines().filter(|line| !line.contains("ptrace")).count() <= 1,
+        "{line}: {}",
+        run.stderr
+    );
     assert_eq!((folder.read("out").as_str(), files()), ("precious", before), "{line}");
 }
 
 #[test]
 fn a_command_that_cannot_run() {
     let folder = Folder::new();
-    for (name, mode, text) in [("plain", 0o644, "#!/bin/sh\n"), ("garbage", 0o755, "\0\0\0\0"), ("orphan", 0o755, "#!/no/such\n")] {
+    for (name, mode, text) in [
+        ("plain", 0o644, "#!/bin/sh\n"),
+        ("garbage", 0o755, "\0\0\0\0"),
+        ("orphan", 0o755, "#!/no/such\n"),
+    ] {
         fs::write(folder.path().join(name), text).unwrap();
         fs::set_permissions(folder.path().join(name), fs::Permissions::from_mode(mode)).unwrap();
     }
     for verb in ["", "record", "report", "export --format text"] {
-        refused(&folder, &format!("tracer {verb} -o out no-such-command"), 127, &["no-such-command", "not found"]);
+        refused(
+            &folder,
+            &format!("tracer {verb} -o out no-such-command"),
+            127,
+            &["no-such-command", "not found"],
+        );
         refused(&folder, &format!("tracer {verb} -o out ./plain"), 126, &["./plain", "chmod"]);
     }
     refused(&folder, "tracer -o out /tmp", 126, &["directory"]);
@@ -67,8 +80,19 @@ fn an_input_that_is_no_recording() {
     let folder = Folder::new();
     fs::write(folder.path().join("empty"), "").unwrap();
     fs::write(folder.path().join("newer"), b"\x89TREC\r\n\x1a\xe7\x03\0\0").unwrap();
-    for (input, words) in [("empty", "is empty"), ("newer", "version 999"), ("/bin/sh", "not a recording"), ("missing", "No such file"), (".", "directory")] {
-        refused(&folder, &format!("tracer export --format text -o out --from {input}"), 1, &[words]);
+    for (input, words) in [
+        ("empty", "is empty"),
+        ("newer", "version 999"),
+        ("/bin/sh", "not a recording"),
+        ("missing", "No such file"),
+        (".", "directory"),
+    ] {
+        refused(
+            &folder,
+            &format!("tracer export --format text -o out --from {input}"),
+            1,
+            &[words],
+        );
     }
     std::os::unix::fs::symlink("out", folder.path().join("link")).unwrap();
     refused(&folder, "tracer record -o link --from out", 2, &["both the input and the output"]);
@@ -79,8 +103,14 @@ fn ebpf_without_privileges_or_btf() {
     require!(ebpf);
     let folder = Folder::new();
     let traces = "tracer --backend ebpf -o out touch started";
-    refused(&folder, &format!("setpriv --bounding-set=-bpf,-perfmon,-sys_admin {traces}"), 1, &["CAP_BPF", "sudo"]);
-    fs::write(folder.path().join("hide"), "mount -t tmpfs none /sys/kernel/btf && exec \"$@\"").unwrap();
+    refused(
+        &folder,
+        &format!("setpriv --bounding-set=-bpf,-perfmon,-sys_admin {traces}"),
+        1,
+        &["CAP_BPF", "sudo"],
+    );
+    fs::write(folder.path().join("hide"), "mount -t tmpfs none /sys/kernel/btf && exec \"$@\"")
+        .unwrap();
     refused(&folder, &format!("unshare -m sh hide {traces}"), 1, &["BTF", "CONFIG_DEBUG_INFO_BTF"]);
 }
 
@@ -88,7 +118,13 @@ fn ebpf_without_privileges_or_btf() {
 fn two_capabilities_are_enough() {
     require!(ebpf);
     let folder = Folder::new();
-    let run = Run::of(&mut folder.command("setpriv --bounding-set=-all,+bpf,+perfmon tracer --backend ebpf -v true"));
+    let run = Run::of(
+        &mut folder
+            .command("setpriv --bounding-set=-all,+bpf,+perfmon tracer --backend ebpf -v true"),
+    );
     assert!(run.status.success() && run.stderr.contains("exit_group(0)"), "{}", run.stderr);
-    assert!(run.stderr.contains("tracer: probes: tracing thread"), "-v shows the probes' diagnostics");
+    assert!(
+        run.stderr.contains("tracer: probes: tracing thread"),
+        "-v shows the probes' diagnostics"
+    );
 }

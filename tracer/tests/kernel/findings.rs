@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use nix::sys::signal::Signal;
 
-use crate::support::{Folder, Json, Report, Run, Running, Tracer, Value, c_program, eventually, target};
+use crate::support::{
+    Folder, Json, Report, Run, Running, Tracer, Value, c_program, eventually, target,
+};
 
 fn tids(values: &[Value]) -> BTreeSet<u64> {
     values.iter().map(|value| value.as_u64().unwrap_or_else(|| value["tid"].int())).collect()
@@ -17,7 +19,10 @@ fn address_space_agrees_with_vmsize() {
         let (truth, memory) = (&report.run.truth("memory")[0], &report.json["memory"][0]);
         let peak = memory["peak_bytes"].int();
         assert!(peak.abs_diff(truth["vm_peak"].int()) < peak / 100, "{memory} against {truth}");
-        assert_eq!(memory["by_role"].as_object().unwrap().values().map(Json::int).sum::<u64>(), peak);
+        assert_eq!(
+            memory["by_role"].as_object().unwrap().values().map(Json::int).sum::<u64>(),
+            peak
+        );
         assert!(memory["by_role"]["anon"].int() < peak / 100);
         assert_eq!(memory["per_thread"]["mappings"], truth["mappings"].int() / 300);
     }
@@ -29,28 +34,52 @@ fn an_overflow_has_its_thread_size_and_function() {
         for (program, args, words) in [
             ("overflow", &[][..], "] overflowed its 64 KiB stack, in targets::work::recurse"),
             ("overflow", &["main"], "the main thread"),
-            ("green_threads", &["--overflow"], "overflowed its 256 KiB stack, in targets::work::recurse"),
+            (
+                "green_threads",
+                &["--overflow"],
+                "overflowed its 256 KiB stack, in targets::work::recurse",
+            ),
         ] {
             let report = tracer.report(target(program), args);
-            assert!(report.finding("stack-overflow")["message"].text().contains(words), "{}", report.json["findings"]);
+            assert!(
+                report.finding("stack-overflow")["message"].text().contains(words),
+                "{}",
+                report.json["findings"]
+            );
         }
     }
 }
 
 fn names_the_deadlock(report: &Report, truths: &[Value]) {
     let finding = report.finding("deadlock");
-    let culprits: Vec<_> = truths.iter().filter(|truth| truth["role"] == "mutex").cloned().collect();
+    let culprits: Vec<_> =
+        truths.iter().filter(|truth| truth["role"] == "mutex").cloned().collect();
     assert_eq!((tids(finding["tids"].list()), culprits.len()), (tids(&culprits), 2));
     assert!(finding["message"].text().starts_with("suspected deadlock"));
     let evidence = finding["evidence"].to_string();
-    assert!(["mutex deadlock::LEFT at deadlock.rs:", "stuck behind them", "merely idle"].iter().all(|words| evidence.contains(words)), "{evidence}");
+    assert!(
+        ["mutex deadlock::LEFT at deadlock.rs:", "stuck behind them", "merely idle"]
+            .iter()
+            .all(|words| evidence.contains(words)),
+        "{evidence}"
+    );
 }
 
 /// Waits until the process has four threads, all asleep in a futex.
 fn until_hung(running: &mut Running) -> Vec<Value> {
-    let truths: Vec<Value> = (0..2).map(|_| serde_json::from_str(&running.line_with("\"mutex\"")).unwrap()).collect();
-    let is_in_futex = |task: std::fs::DirEntry| std::fs::read_to_string(task.path().join("syscall")).unwrap().starts_with("202 ");
-    let asleep = || std::fs::read_dir(format!("/proc/{}/task", truths[0]["pid"])).unwrap().flatten().map(is_in_futex).filter(|&is| is).count();
+    let truths: Vec<Value> =
+        (0..2).map(|_| serde_json::from_str(&running.line_with("\"mutex\"")).unwrap()).collect();
+    let is_in_futex = |task: std::fs::DirEntry| {
+        std::fs::read_to_string(task.path().join("syscall")).unwrap().starts_with("202 ")
+    };
+    let asleep = || {
+        std::fs::read_dir(format!("/proc/{}/task", truths[0]["pid"]))
+            .unwrap()
+            .flatten()
+            .map(is_in_futex)
+            .filter(|&is| is)
+            .count()
+    };
     eventually("the deadlock", || (asleep() == 4).then_some(()));
     truths
 }
@@ -59,12 +88,22 @@ fn until_hung(running: &mut Running) -> Vec<Value> {
 fn a_deadlock_is_named_on_an_interrupt() {
     let folder = Folder::new();
     for tracer in Tracer::each("") {
-        let mut running = Running::start(tracer.command(&["report", "--json"], &folder.path().join("out")).arg(target("deadlock")).arg("120"));
+        let mut running = Running::start(
+            tracer
+                .command(&["report", "--json"], &folder.path().join("out"))
+                .arg(target("deadlock"))
+                .arg("120"),
+        );
         let truths = until_hung(&mut running);
         // A wait must have lasted a while to be called a hang.
         std::thread::sleep(std::time::Duration::from_millis(300));
         running.signal(Signal::SIGINT);
-        let run = Run { status: running.wait(), stdout: String::new(), stderr: String::new(), output: folder.read("out").into() };
+        let run = Run {
+            status: running.wait(),
+            stdout: String::new(),
+            stderr: String::new(),
+            output: folder.read("out").into(),
+        };
         names_the_deadlock(&Report::of(run), &truths);
     }
 }
@@ -72,10 +111,12 @@ fn a_deadlock_is_named_on_an_interrupt() {
 #[test]
 fn attaching_to_a_deadlock_explains_it_and_harms_nothing() {
     require!(root);
-    let mut running = Running::start(std::process::Command::new(target("deadlock")).arg("120").env("TRUTH", "1"));
+    let mut running =
+        Running::start(std::process::Command::new(target("deadlock")).arg("120").env("TRUTH", "1"));
     let truths = until_hung(&mut running);
     for tracer in Tracer::each("--duration 300ms") {
-        let report = Report::of(tracer.run(&["report", "--json"], ["-p", &running.pid().to_string()]));
+        let report =
+            Report::of(tracer.run(&["report", "--json"], ["-p", &running.pid().to_string()]));
         names_the_deadlock(&report, &truths);
         let threads = report.json["threads"].list();
         assert!(threads.len() == 4 && threads.iter().all(|thread| thread["wait"]["at_least"] == true && thread["stack"].is_object()));
@@ -98,44 +139,86 @@ fn a_cycle_of_pthread_mutexes_is_proven() {
 fn a_green_thread_runtime_is_understood_from_outside() {
     require!(ebpf);
     let report = Tracer::ebpf("").report(target("green_threads"), &[]);
-    let has_region = |role: &str, range| report.json["regions"].list().iter().find(|region| region["role"] == role && region.range("") == range);
-    for (fiber, end) in report.run.truth("fiber").iter().flat_map(|fiber| Some(fiber).zip(report.run.truth("fiber_end").into_iter().find(|end| end["fiber"] == fiber["fiber"]))) {
-        let stack = has_region("fiber-stack", fiber.range("stack_")).unwrap_or_else(|| panic!("{fiber}"));
+    let has_region = |role: &str, range| {
+        report.json["regions"]
+            .list()
+            .iter()
+            .find(|region| region["role"] == role && region.range("") == range)
+    };
+    for (fiber, end) in report.run.truth("fiber").iter().flat_map(|fiber| {
+        Some(fiber).zip(
+            report.run.truth("fiber_end").into_iter().find(|end| end["fiber"] == fiber["fiber"]),
+        )
+    }) {
+        let stack =
+            has_region("fiber-stack", fiber.range("stack_")).unwrap_or_else(|| panic!("{fiber}"));
         assert!(has_region("guard", fiber.range("guard_")).is_some(), "{fiber}");
-        assert!(tids(stack["seen_on"].list()).is_subset(&tids(end["tids"].list())), "{stack} {end}");
+        assert!(
+            tids(stack["seen_on"].list()).is_subset(&tids(end["tids"].list())),
+            "{stack} {end}"
+        );
     }
     let slabs = report.run.truth("slab");
-    assert!(!slabs.is_empty() && slabs.iter().all(|slab| has_region("allocator", slab.range("")).is_some()));
+    assert!(
+        !slabs.is_empty()
+            && slabs.iter().all(|slab| has_region("allocator", slab.range("")).is_some())
+    );
     let (seen, said) = (report.json["processes"][0]["pauses"].list(), report.run.truth("pause"));
-    assert!(seen.len() <= said.len() && tids(seen).is_subset(&tids(&said)), "{seen:?} against {said:?}");
+    assert!(
+        seen.len() <= said.len() && tids(seen).is_subset(&tids(&said)),
+        "{seen:?} against {said:?}"
+    );
 }
 
 #[test]
 fn faults_have_their_kind_and_add_up() {
     require!(ebpf);
     let run = Tracer::ebpf("--faults").record(target("paging"), &[]);
-    let trace = crate::support::Trace::of(Tracer::new("--faults --format jsonl").replay(&[], &run.output));
+    let trace =
+        crate::support::Trace::of(Tracer::new("--faults --format jsonl").replay(&[], &run.output));
     let truths = run.truth("fault");
-    assert!(["minor", "protection", "invalid"].iter().all(|kind| truths.iter().any(|truth| truth["kind"] == *kind)));
+    assert!(
+        ["minor", "protection", "invalid"]
+            .iter()
+            .all(|kind| truths.iter().any(|truth| truth["kind"] == *kind))
+    );
     for truth in &truths {
-        let is_it = |fault: &&Value| ["pid", "kind", "access"].iter().all(|key| fault[key] == truth[key]) && fault["addr"].int() == truth["addr"].int();
-        let fault = trace.of_type("fault").into_iter().find(is_it).unwrap_or_else(|| panic!("{truth}"));
+        let is_it = |fault: &&Value| {
+            ["pid", "kind", "access"].iter().all(|key| fault[key] == truth[key])
+                && fault["addr"].int() == truth["addr"].int()
+        };
+        let fault =
+            trace.of_type("fault").into_iter().find(is_it).unwrap_or_else(|| panic!("{truth}"));
         assert_eq!(fault["role"].is_null(), truth["kind"] == "invalid", "{fault}");
     }
     let report = Report::of(Tracer::new("").replay(&["report", "--json"], &run.output));
     for truth in run.truth("faults") {
-        let faults = report.json["faults"].list().iter().find(|faults| faults["pid"] == truth["pid"]).unwrap();
+        let faults = report.json["faults"]
+            .list()
+            .iter()
+            .find(|faults| faults["pid"] == truth["pid"])
+            .unwrap();
         // It goes on to print and exit.
-        assert!((0..30).contains(&(faults["minor"].int() - truth["minor"].int())) && faults["major"] == truth["major"], "{faults} {truth}");
+        assert!(
+            (0..30).contains(&(faults["minor"].int() - truth["minor"].int()))
+                && faults["major"] == truth["major"],
+            "{faults} {truth}"
+        );
     }
 }
 
 #[test]
 fn healthy_programs_have_no_findings() {
     require!(ebpf);
-    for (program, args) in [("four_threads", &["200"][..]), ("tokio_echo", &[]), ("hello_thread", &[]), ("locks", &[])] {
+    for (program, args) in
+        [("four_threads", &["200"][..]), ("tokio_echo", &[]), ("hello_thread", &[]), ("locks", &[])]
+    {
         let report = Tracer::ebpf("--buffer-size 128M").report(target(program), args);
-        assert_eq!((report.kinds_of_finding(), &report.json["complete"]), (vec![], &Value::Bool(true)), "{program}");
+        assert_eq!(
+            (report.kinds_of_finding(), &report.json["complete"]),
+            (vec![], &Value::Bool(true)),
+            "{program}"
+        );
     }
 }
 
@@ -143,6 +226,11 @@ fn healthy_programs_have_no_findings() {
 fn only_the_sections_that_were_asked_for_are_written() {
     for tracer in Tracer::each("--only locks,limits") {
         let json = tracer.report(target("hello_thread"), &[]).json;
-        assert!(json["locks"].is_array() && json["limits"].is_array() && json["lost"] == 0 && json["threads"].is_null());
+        assert!(
+            json["locks"].is_array()
+                && json["limits"].is_array()
+                && json["lost"] == 0
+                && json["threads"].is_null()
+        );
     }
 }

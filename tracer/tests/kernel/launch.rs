@@ -7,20 +7,39 @@ use std::process::{Command, Stdio};
 
 use nix::sys::signal::Signal;
 
-use crate::support::{Folder, Json, Run, Running, Trace, Tracer, c_program, eventually, target, tracer};
+use crate::support::{
+    Folder, Json, Run, Running, Trace, Tracer, c_program, eventually, target, tracer,
+};
 
 /// Runs `script` in a shell, in which `$TRACER` is ours.
 fn shell(script: &str) -> Run {
-    Run::of(Command::new("bash").args(["-c", script]).env("TRACER", tracer().get_program()).env_remove("SUDO_UID"))
+    Run::of(
+        Command::new("bash")
+            .args(["-c", script])
+            .env("TRACER", tracer().get_program())
+            .env_remove("SUDO_UID"),
+    )
 }
 
 #[test]
 fn the_command_inherits_what_it_would_have() {
     require!(ebpf);
     // `_` is the shell's note of the program that it ran.
-    let looks = ["grep -E '^Sig(Ign|Blk)' /proc/self/status", "env -u _", "ls /proc/self/fd", "cat /proc/self/limits", "nice"];
+    let looks = [
+        "grep -E '^Sig(Ign|Blk)' /proc/self/status",
+        "env -u _",
+        "ls /proc/self/fd",
+        "cat /proc/self/limits",
+        "nice",
+    ];
     for setting in [":", "trap '' PIPE INT CHLD 40; exec 7</dev/null 0<&-"] {
-        let look = |tracer: &str| shell(&looks.iter().fold(setting.to_owned(), |script, look| format!("{script}; {tracer} {look}; :"))).stdout;
+        let look =
+            |tracer: &str| {
+                shell(&looks.iter().fold(setting.to_owned(), |script, look| {
+                    format!("{script}; {tracer} {look}; :")
+                }))
+                .stdout
+            };
         let untraced = look("");
         assert!(untraced.contains("SigIgn"));
         assert_eq!(look("$TRACER --backend ebpf -o /dev/null"), untraced);
@@ -45,7 +64,12 @@ fn under_sudo_the_command_and_the_output_are_the_users() {
     require!(root);
     let folder = Folder::new();
     let id = |options: &str| {
-        let run = Run::of(folder.command(&format!("tracer {options} -o out id -u")).env("SUDO_UID", "65534").env("SUDO_GID", "65534"));
+        let run = Run::of(
+            folder
+                .command(&format!("tracer {options} -o out id -u"))
+                .env("SUDO_UID", "65534")
+                .env("SUDO_GID", "65534"),
+        );
         (run.stdout, folder.path().join("out").metadata().unwrap().uid())
     };
     assert_eq!(id(""), ("65534\n".into(), 65534));
@@ -55,7 +79,10 @@ fn under_sudo_the_command_and_the_output_are_the_users() {
 #[test]
 fn the_environment_can_be_changed() {
     let run = Run::of(Folder::new().command("tracer -o out -E NEW=1 -E OLD env").env("OLD", "1"));
-    assert!(run.stdout.lines().any(|line| line == "NEW=1") && !run.stdout.lines().any(|line| line == "OLD=1"));
+    assert!(
+        run.stdout.lines().any(|line| line == "NEW=1")
+            && !run.stdout.lines().any(|line| line == "OLD=1")
+    );
 }
 
 #[test]
@@ -66,11 +93,15 @@ fn the_first_execve_and_the_last_call_are_always_there() {
         for _ in 0..5 {
             let trace = tracer.trace(&program, &["one-call"]);
             let calls = trace.of_type("syscall");
-            assert_eq!(calls.iter().map(|call| &call["name"]).collect::<Vec<_>>(), ["execve", "getppid", "exit_group"]);
+            assert_eq!(
+                calls.iter().map(|call| &call["name"]).collect::<Vec<_>>(),
+                ["execve", "getppid", "exit_group"]
+            );
             assert_eq!(calls[0]["args"][1], format!("[{program:?}, \"one-call\"]"));
         }
         let trace = tracer.trace("sh", &["-c", &script]);
-        let of_program = |name| trace.calls(name).iter().filter(|call| call["thread"] == "awkward").count();
+        let of_program =
+            |name| trace.calls(name).iter().filter(|call| call["thread"] == "awkward").count();
         assert_eq!([of_program("getppid"), of_program("exit_group")], [1000; 2]);
     }
 }
@@ -88,7 +119,11 @@ fn a_child_that_outlives_the_command_is_followed_to_its_end() {
 fn dead_output_is_a_failure_and_leaves_nothing_stuck() {
     let flood = format!("{} flood", c_program("awkward", "cc").display());
     let full = shell(&format!("$TRACER -o /dev/full {flood}"));
-    assert!(full.status.code() == Some(1) && full.stderr.contains("No space left"), "{}", full.stderr);
+    assert!(
+        full.status.code() == Some(1) && full.stderr.contains("No space left"),
+        "{}",
+        full.stderr
+    );
     let closed_pipe = shell(&format!("set -o pipefail; $TRACER {flood} 2>&1 >/dev/null | head -1"));
     assert_eq!((closed_pipe.status.code(), closed_pipe.stdout.lines().count()), (Some(1), 1));
     assert_eq!(shell("$TRACER true <&- >&- 2>&-").status.code(), Some(1));
@@ -99,16 +134,27 @@ fn dead_output_is_a_failure_and_leaves_nothing_stuck() {
 fn an_interrupt_under_load_leaves_valid_output() {
     let folder = Folder::new();
     let path = folder.path().join("out");
-    for (tracer, load) in Tracer::each("--format jsonl --buffer-size 256K").iter().flat_map(|tracer| [(tracer, "flood"), (tracer, "vfork")]) {
-        let mut running = Running::start(tracer.command(&[], &path).arg(c_program("awkward", "cc")).arg(load));
+    for (tracer, load) in Tracer::each("--format jsonl --buffer-size 256K")
+        .iter()
+        .flat_map(|tracer| [(tracer, "flood"), (tracer, "vfork")])
+    {
+        let mut running =
+            Running::start(tracer.command(&[], &path).arg(c_program("awkward", "cc")).arg(load));
         running.line_with("ready");
         running.signal(Signal::SIGINT);
         let status = running.wait();
         assert_eq!(status.signal(), Some(libc::SIGINT));
-        let trace = Trace::of(Run { status, stdout: String::new(), stderr: String::new(), output: std::fs::read(&path).unwrap() });
+        let trace = Trace::of(Run {
+            status,
+            stdout: String::new(),
+            stderr: String::new(),
+            output: std::fs::read(&path).unwrap(),
+        });
         trace.footer();
         let stat = format!("/proc/{}/stat", trace.events[1]["pid"]);
-        eventually("the command to end", || std::fs::read_to_string(&stat).map_or(true, |stat| stat.contains(") Z")).then_some(()));
+        eventually("the command to end", || {
+            std::fs::read_to_string(&stat).map_or(true, |stat| stat.contains(") Z")).then_some(())
+        });
     }
 }
 
@@ -118,7 +164,10 @@ fn a_duration_ends_the_command_and_shows_what_it_was_in() {
         let trace = tracer.trace("sleep", &["1000"]);
         let last = trace.of_type("syscall").pop().unwrap();
         assert!(last["name"] == "clock_nanosleep" && last["ret"].is_null(), "{last}");
-        assert!(trace.run.status.success() && !Path::new(&format!("/proc/{}/fd/0", last["pid"])).exists());
+        assert!(
+            trace.run.status.success()
+                && !Path::new(&format!("/proc/{}/fd/0", last["pid"])).exists()
+        );
     }
 }
 
@@ -126,10 +175,15 @@ fn a_duration_ends_the_command_and_shows_what_it_was_in() {
 fn a_call_that_blocks_is_shown_before_it_ends() {
     let folder = Folder::new();
     for tracer in Tracer::each("") {
-        let mut running = Running::start(tracer.command(&[], &folder.path().join("out")).arg("cat"));
-        eventually("the unfinished read", || folder.read("out").contains("read(0,  <unfinished ...>").then_some(()));
+        let mut running =
+            Running::start(tracer.command(&[], &folder.path().join("out")).arg("cat"));
+        eventually("the unfinished read", || {
+            folder.read("out").contains("read(0,  <unfinished ...>").then_some(())
+        });
         drop(running.child.stdin.take());
-        assert!(running.wait().success() && folder.read("out").contains("<... read resumed>\"\", "));
+        assert!(
+            running.wait().success() && folder.read("out").contains("<... read resumed>\"\", ")
+        );
         std::fs::remove_file(folder.path().join("out")).unwrap();
     }
 }
@@ -138,11 +192,33 @@ fn a_call_that_blocks_is_shown_before_it_ends() {
 fn no_probe_outlives_a_killed_tracer() {
     require!(ebpf);
     require!(tool "bpftool");
-    let mut running = Running::start(tracer().args(["--backend", "ebpf", "-o", "/dev/null", "sh", "-c", "echo ready; read line; echo alive"]));
+    let mut running = Running::start(tracer().args([
+        "--backend",
+        "ebpf",
+        "-o",
+        "/dev/null",
+        "sh",
+        "-c",
+        "echo ready; read line; echo alive",
+    ]));
     running.line_with("ready");
-    let infos = std::fs::read_dir(format!("/proc/{}/fdinfo", running.pid())).unwrap().filter_map(|entry| std::fs::read_to_string(entry.ok()?.path()).ok());
-    let ids: Vec<String> = infos.filter_map(|info| Some(info.split_once("prog_id:")?.1.split_whitespace().next()?.to_owned())).collect();
-    let is_loaded = |id: &String| Command::new("bpftool").args(["prog", "show", "id", id]).stdout(Stdio::null()).stderr(Stdio::null()).status().unwrap().success();
+    let infos = std::fs::read_dir(format!("/proc/{}/fdinfo", running.pid()))
+        .unwrap()
+        .filter_map(|entry| std::fs::read_to_string(entry.ok()?.path()).ok());
+    let ids: Vec<String> = infos
+        .filter_map(|info| {
+            Some(info.split_once("prog_id:")?.1.split_whitespace().next()?.to_owned())
+        })
+        .collect();
+    let is_loaded = |id: &String| {
+        Command::new("bpftool")
+            .args(["prog", "show", "id", id])
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .status()
+            .unwrap()
+            .success()
+    };
     assert!(ids.len() > 10 && ids.iter().all(is_loaded));
     running.signal(Signal::SIGKILL);
     eventually("the probes to go", || (!ids.iter().any(is_loaded)).then_some(()));
@@ -155,7 +231,9 @@ fn colour_is_for_terminals_and_can_be_refused() {
     require!(tool "script");
     let has_colour = |prefix: &str, options: &str| {
         let line = format!("{prefix} $TRACER {options} {}", target("hello_thread").display());
-        shell(&format!("TERM=xterm script -qec '{line}' /dev/null </dev/null")).stdout.contains("\x1b[")
+        shell(&format!("TERM=xterm script -qec '{line}' /dev/null </dev/null"))
+            .stdout
+            .contains("\x1b[")
     };
     assert!(has_colour("NO_COLOR=", "") && has_colour("NO_COLOR=1", "--color always"));
     assert!(!has_colour("NO_COLOR=1", "") && !has_colour("", "--color never"));

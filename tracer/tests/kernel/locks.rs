@@ -9,10 +9,20 @@ fn is_wait(call: &&Value) -> bool {
 /// Each lock of `locks` as it describes itself, with its waiter's longest wait.
 fn waits(trace: &Trace) -> Vec<(Value, &Value)> {
     let longest = |truth: &Value| {
-        let own = trace.calls("futex").into_iter().filter(is_wait).filter(|call| call["tid"] == truth["tid"]);
+        let own = trace
+            .calls("futex")
+            .into_iter()
+            .filter(is_wait)
+            .filter(|call| call["tid"] == truth["tid"]);
         own.max_by_key(|call| call["dur"].int()).unwrap()
     };
-    let waits: Vec<_> = trace.run.truth("lock").into_iter().filter(|truth| truth["role"] != "join").map(|truth| (truth.clone(), longest(&truth))).collect();
+    let waits: Vec<_> = trace
+        .run
+        .truth("lock")
+        .into_iter()
+        .filter(|truth| truth["role"] != "join")
+        .map(|truth| (truth.clone(), longest(&truth)))
+        .collect();
     assert_eq!(waits.len(), 12);
     waits
 }
@@ -24,9 +34,15 @@ fn every_lock_gets_its_true_role() {
             let trace = tracer.trace(target_built("locks", build), &["20"]);
             for (truth, wait) in waits(&trace) {
                 assert_eq!(wait["role"], truth["role"], "{build:?}: {truth} {wait}");
-                assert!(truth["start"].is_null() || truth.range("").contains(&wait["args"][0].int()), "{truth} {wait}");
+                assert!(
+                    truth["start"].is_null() || truth.range("").contains(&wait["args"][0].int()),
+                    "{truth} {wait}"
+                );
                 let place = format!(" at locks.rs:{}", truth["line"]);
-                assert!(build == Build::Plain || wait["note"].text().ends_with(&place), "{build:?}: {truth} {wait}");
+                assert!(
+                    build == Build::Plain || wait["note"].text().ends_with(&place),
+                    "{build:?}: {truth} {wait}"
+                );
             }
         }
     }
@@ -38,9 +54,16 @@ fn no_lock_gets_a_false_role_with_less_to_go_on() {
     for build in [Build::FatLto, Build::FatLtoPlain, Build::Stripped] {
         let trace = Tracer::ebpf("").trace(target_built("locks", build), &["20"]);
         for (truth, wait) in waits(&trace) {
-            assert!(wait["role"] == truth["role"] || wait["role"] == "futex", "{build:?}: {truth} {wait}");
+            assert!(
+                wait["role"] == truth["role"] || wait["role"] == "futex",
+                "{build:?}: {truth} {wait}"
+            );
             if truth["waiter"] == "mutex-heap" {
-                let expected = if build == Build::Stripped { "futex (mutex or condvar) at locks-Stripped+0x" } else { "mutex at " };
+                let expected = if build == Build::Stripped {
+                    "futex (mutex or condvar) at locks-Stripped+0x"
+                } else {
+                    "mutex at "
+                };
                 assert!(wait["note"].text().starts_with(expected), "{build:?}: {wait}");
             }
         }
@@ -52,12 +75,26 @@ fn a_label_carries_to_the_switch_and_to_the_waker() {
     require!(ebpf);
     let trace = Tracer::ebpf("").trace(target("locks"), &["20"]);
     for (truth, wait) in waits(&trace) {
-        let during = |event: &&Value| (wait["ts"].int()..wait["ts"].int() + wait["dur"].int()).contains(&event["ts"].int());
-        let events: Vec<_> = trace.events[1..trace.events.len() - 1].iter().filter(during).collect();
-        let labelled = |matches: &dyn Fn(&Value) -> bool| events.iter().any(|event| matches(event) && event["role"] == truth["role"]);
-        assert!(labelled(&|event| event["reason"] == "blocked" && event["tid"] == truth["tid"]), "{truth}");
-        assert!(labelled(&|event| event["type"] == "wake" && event["by"] == truth["pid"]), "{truth}");
-        assert!(labelled(&|event| event["tid"] == truth["pid"] && event["args"][0] == wait["args"][0]), "{truth}");
+        let during = |event: &&Value| {
+            (wait["ts"].int()..wait["ts"].int() + wait["dur"].int()).contains(&event["ts"].int())
+        };
+        let events: Vec<_> =
+            trace.events[1..trace.events.len() - 1].iter().filter(during).collect();
+        let labelled = |matches: &dyn Fn(&Value) -> bool| {
+            events.iter().any(|event| matches(event) && event["role"] == truth["role"])
+        };
+        assert!(
+            labelled(&|event| event["reason"] == "blocked" && event["tid"] == truth["tid"]),
+            "{truth}"
+        );
+        assert!(
+            labelled(&|event| event["type"] == "wake" && event["by"] == truth["pid"]),
+            "{truth}"
+        );
+        assert!(
+            labelled(&|event| event["tid"] == truth["pid"] && event["args"][0] == wait["args"][0]),
+            "{truth}"
+        );
     }
 }
 
@@ -67,10 +104,18 @@ fn pthread_primitives_get_theirs() {
         for tracer in Tracer::each("") {
             let trace = tracer.trace(c_program("pthread_locks", compiler), &[]);
             for role in ["mutex", "rwlock", "barrier", "condvar"] {
-                let wait = trace.calls("futex").into_iter().filter(is_wait).find(|call| call["thread"] == role).unwrap();
+                let wait = trace
+                    .calls("futex")
+                    .into_iter()
+                    .filter(is_wait)
+                    .find(|call| call["thread"] == role)
+                    .unwrap();
                 assert_eq!(wait["role"], role, "{compiler}: {wait}");
             }
-            let held = format!("mutex contended at pthread_locks.c:16, held by thread {}", trace.events[1]["pid"]);
+            let held = format!(
+                "mutex contended at pthread_locks.c:16, held by thread {}",
+                trace.events[1]["pid"]
+            );
             assert!(trace.calls("futex").iter().any(|call| call["note"] == held), "{compiler}");
         }
     }
@@ -82,9 +127,15 @@ fn the_costliest_lock_comes_first_and_its_time_is_right() {
     let report = Tracer::ebpf("").report(target("pool"), &["6000"]);
     let first = &report.json["locks"][0];
     assert_eq!((first["variable"].text(), first["role"].text()), ("pool::CACHE", "mutex"));
-    assert!(first["site"].text().contains("pool.rs:") && first["waiters"].list().len() > 1 && first["wakers"][0]["tid"].is_u64());
+    assert!(
+        first["site"].text().contains("pool.rs:")
+            && first["waiters"].list().len() > 1
+            && first["wakers"][0]["tid"].is_u64()
+    );
     // The program's figure also has its spinning, and any preemption on the way.
-    let said = report.run.truth("lock_wait").iter().find(|truth| truth["name"] == "CACHE").unwrap()["wait_ns"].int();
+    let said = report.run.truth("lock_wait").iter().find(|truth| truth["name"] == "CACHE").unwrap()
+        ["wait_ns"]
+        .int();
     assert!((said / 2..=said).contains(&first["wait_ns"].int()), "{first} against {said}");
 }
 
@@ -93,6 +144,14 @@ fn full_stacks_are_unwound_without_frame_pointers() {
     for tracer in Tracer::each("-k -e trace=futex --thread mutex-heap") {
         let text = tracer.text(target("locks"), &["1"]);
         let at = |frame| text.find(frame).unwrap_or_else(|| panic!("no {frame} in\n{text}"));
-        assert!([at("(syscall"), at("lock_contended"), at("locks::wait_for_heap_mutex at locks.rs:"), at("thread_start")].is_sorted());
+        assert!(
+            [
+                at("(syscall"),
+                at("lock_contended"),
+                at("locks::wait_for_heap_mutex at locks.rs:"),
+                at("thread_start")
+            ]
+            .is_sorted()
+        );
     }
 }

@@ -4,6 +4,14 @@
 #[macro_use]
 mod support;
 
+mod errors;
+mod findings;
+mod identity;
+mod launch;
+mod locks;
 mod parity;
 mod ptrace;
+mod recordings;
+mod ripgrep;
 mod roles;
+mod scheduler;

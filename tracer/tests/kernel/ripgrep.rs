@@ -9,7 +9,11 @@ fn tree() -> Folder {
     for index in 0..200 {
         let dir = folder.path().join(format!("tree/{}", index % 10));
         std::fs::create_dir_all(&dir).unwrap();
-        std::fs::write(dir.join(format!("{index}.txt")), format!("hay {index}\nneedle\n").repeat(index)).unwrap();
+        std::fs::write(
+            dir.join(format!("{index}.txt")),
+            format!("hay {index}\nneedle\n").repeat(index),
+        )
+        .unwrap();
     }
     folder
 }
@@ -21,10 +25,15 @@ fn counts_of_calls_equal_straces() {
     let folder = tree();
     let counts = |tracer: &str| -> BTreeMap<String, Vec<String>> {
         // Without address randomisation, so that reading /proc/self/maps takes as many calls each time.
-        let run = Run::of(&mut folder.command(&format!("setarch -R {tracer} -f -c -o counts rg -j1 needle tree")));
+        let run = Run::of(
+            &mut folder.command(&format!("setarch -R {tracer} -f -c -o counts rg -j1 needle tree")),
+        );
         assert!(run.status.success(), "{}", run.stderr);
         let table = folder.read("counts");
-        let rows = table.lines().filter(|line| !line.starts_with(['%', '-'])).map(|line| line.split_whitespace().skip(3).map(String::from).collect::<Vec<_>>());
+        let rows = table
+            .lines()
+            .filter(|line| !line.starts_with(['%', '-']))
+            .map(|line| line.split_whitespace().skip(3).map(String::from).collect::<Vec<_>>());
         rows.map(|mut row| (row.pop().unwrap(), row)).collect()
     };
     let expected = counts("strace");
@@ -41,7 +50,11 @@ fn every_stack_guard_and_arena_is_labelled() {
     for tracer in Tracer::each("") {
         let trace = tracer.trace("rg", &["-j4", "needle", folder.path().to_str().unwrap()]);
         let spawns = trace.of_type("spawn");
-        assert!(spawns.len() >= 4 && spawns.iter().all(|spawn| spawn["guard"]["end"] == spawn["stack"]["start"] && spawn["stack"].is_object()));
+        assert!(
+            spawns.len() >= 4
+                && spawns.iter().all(|spawn| spawn["guard"]["end"] == spawn["stack"]["start"]
+                    && spawn["stack"].is_object())
+        );
         let mut roles = HashSet::new();
         for call in trace.calls("mmap").into_iter().chain(trace.calls("mprotect")) {
             let has = |flag| call["args"].list().iter().any(|arg| arg.text().contains(flag));

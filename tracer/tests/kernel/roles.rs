@@ -42,12 +42,23 @@ fn four_threads_have_four_stacks() {
 pub fn agrees_with_every_address(report: &Report) -> usize {
     let addresses = report.run.truth("address");
     for truth in &addresses {
-        let has_it = |region: &&Value| region["pid"] == truth["pid"] && region.range("").contains(&truth["addr"].int());
-        let roles: Vec<_> = report.json["regions"].list().iter().filter(has_it).map(|region| &region["role"]).collect();
+        let has_it = |region: &&Value| {
+            region["pid"] == truth["pid"] && region.range("").contains(&truth["addr"].int())
+        };
+        let roles: Vec<_> = report.json["regions"]
+            .list()
+            .iter()
+            .filter(has_it)
+            .map(|region| &region["role"])
+            .collect();
         assert_eq!(roles.first(), Some(&&truth["role"]), "{truth}");
     }
     for truth in report.run.truth("stack") {
-        let thread = report.json["threads"].list().iter().find(|thread| thread["tid"] == truth["tid"]).unwrap();
+        let thread = report.json["threads"]
+            .list()
+            .iter()
+            .find(|thread| thread["tid"] == truth["tid"])
+            .unwrap();
         assert_eq!(thread["stack"].range(""), truth.range(""), "{truth}");
     }
     addresses.len()
@@ -67,7 +78,10 @@ fn the_life_of_a_thread_is_explained() {
             ("munmap(", "# frees alt-stack of worker-0"),
             ("madvise(", "# returns the pages of stack of worker-0"),
         ] {
-            assert!(text.lines().any(|line| line.contains(call) && line.contains(note)), "no {call} {note} in\n{text}");
+            assert!(
+                text.lines().any(|line| line.contains(call) && line.contains(note)),
+                "no {call} {note} in\n{text}"
+            );
         }
     }
 }
@@ -78,7 +92,12 @@ fn a_join_is_woken_by_the_exit() {
     let trace = Tracer::ebpf("").trace(c_program("pthread_locks", "cc"), &[]);
     let child = &trace.of_type("spawn").pop().unwrap()["child"];
     let is_its_join = |event: &&Value| event["role"] == "join" && &event["owner"] == child;
-    let kinds: Vec<_> = trace.events.iter().filter(is_its_join).map(|event| (event["type"].text(), &event["by"])).collect();
+    let kinds: Vec<_> = trace
+        .events
+        .iter()
+        .filter(is_its_join)
+        .map(|event| (event["type"].text(), &event["by"]))
+        .collect();
     assert_eq!(kinds, [("syscall", &Value::Null), ("switch", &Value::Null), ("wake", child)]);
 }
 
@@ -87,7 +106,10 @@ fn the_stack_follows_rust_min_stack() {
     for (asked, mapped) in [("1048576", "1052672"), ("8388608", "8392704")] {
         for tracer in Tracer::each("--role stack -e trace=mmap") {
             let trace = tracer.env("RUST_MIN_STACK", asked).trace(target("hello_thread"), &[]);
-            assert_eq!(trace.calls("mmap").iter().map(|call| &call["args"][1]).collect::<Vec<_>>(), [mapped]);
+            assert_eq!(
+                trace.calls("mmap").iter().map(|call| &call["args"][1]).collect::<Vec<_>>(),
+                [mapped]
+            );
         }
     }
 }
@@ -107,7 +129,10 @@ fn a_reused_stack_has_its_new_owner() {
 #[test]
 fn stacks_of_every_size_are_found() {
     for tracer in Tracer::each("") {
-        assert_eq!(agrees_with_every_thread(&tracer.trace(target("stacksize"), &["20"])).len(), 100);
+        assert_eq!(
+            agrees_with_every_thread(&tracer.trace(target("stacksize"), &["20"])).len(),
+            100
+        );
     }
 }
 
@@ -125,7 +150,10 @@ fn a_segfault_says_whose_guard_it_hit() {
     for tracer in Tracer::each("") {
         let trace = tracer.trace(target("overflow"), &[]);
         let (truth, signals) = (&trace.run.truth("thread")[0], trace.of_type("signal"));
-        assert_eq!(signals.iter().map(|signal| &signal["name"]).collect::<Vec<_>>(), ["SIGSEGV", "SIGABRT"]);
+        assert_eq!(
+            signals.iter().map(|signal| &signal["name"]).collect::<Vec<_>>(),
+            ["SIGSEGV", "SIGABRT"]
+        );
         assert!(truth.range("guard_").contains(&signals[0]["addr"].int()));
         assert_eq!((signals[0]["role"].text(), &signals[0]["owner"]), ("guard", &truth["tid"]));
         assert!(signals[0]["note"].text().starts_with("hit the guard page of deep"));
@@ -137,8 +165,16 @@ fn a_segfault_says_whose_guard_it_hit() {
 fn every_kind_of_memory_has_its_role() {
     for tracer in Tracer::each("") {
         let report = tracer.report(c_program("memory_roles", "cc"), &[]);
-        assert!(report.run.status.success() && agrees_with_every_address(&report) >= 25, "{}", report.run.stderr);
-        let memory = report.json["memory"].list().iter().find(|memory| memory["pid"] == report.json["threads"][0]["pid"]).unwrap();
+        assert!(
+            report.run.status.success() && agrees_with_every_address(&report) >= 25,
+            "{}",
+            report.run.stderr
+        );
+        let memory = report.json["memory"]
+            .list()
+            .iter()
+            .find(|memory| memory["pid"] == report.json["threads"][0]["pid"])
+            .unwrap();
         assert_eq!((memory["arenas"].int(), memory["arena_heaps"].int()), (1, 2));
         assert!(report.json["regions"].list().iter().any(|region| region["role"] == "spawn-stack"));
     }
@@ -149,7 +185,12 @@ fn clone_does_as_well_as_clone3() {
     for tracer in Tracer::each("") {
         let report = tracer.report(c_program("memory_roles", "cc"), &["no-clone3"]);
         assert_eq!(agrees_with_every_address(&report), 4);
-        assert!(report.json["syscalls"].list().iter().any(|row| row["name"] == "clone" && row["calls"] == 2));
+        assert!(
+            report.json["syscalls"]
+                .list()
+                .iter()
+                .any(|row| row["name"] == "clone" && row["calls"] == 2)
+        );
     }
 }
 
@@ -159,8 +200,16 @@ fn a_guard_made_by_madvise_is_hit() {
         let trace = tracer.trace(c_program("memory_roles", "cc"), &["fenced-guard"]);
         let advice = trace.calls("madvise")[0];
         // Before Linux 6.13 there are no such guards, and then none may be claimed.
-        let hits: Vec<_> = trace.of_type("signal").iter().map(|signal| (signal["code"].text(), signal["role"].text())).collect();
-        let expected = if advice["ret"] == 0 { (&[("SEGV_MAPERR", "guard")][..], Some("guard")) } else { (&[][..], None) };
+        let hits: Vec<_> = trace
+            .of_type("signal")
+            .iter()
+            .map(|signal| (signal["code"].text(), signal["role"].text()))
+            .collect();
+        let expected = if advice["ret"] == 0 {
+            (&[("SEGV_MAPERR", "guard")][..], Some("guard"))
+        } else {
+            (&[][..], None)
+        };
         assert_eq!((&hits[..], advice["role"].as_str()), expected);
     }
 }
@@ -168,7 +217,11 @@ fn a_guard_made_by_madvise_is_hit() {
 #[test]
 fn a_filter_changes_no_role() {
     require!(ebpf);
-    let trace = Tracer::ebpf("-e trace=munmap --thread worker-? --role alt-stack").trace(target("four_threads"), &["1"]);
-    let shown: HashSet<_> = trace.events[1..trace.events.len() - 1].iter().map(|event| event["note"].text().to_owned()).collect();
+    let trace = Tracer::ebpf("-e trace=munmap --thread worker-? --role alt-stack")
+        .trace(target("four_threads"), &["1"]);
+    let shown: HashSet<_> = trace.events[1..trace.events.len() - 1]
+        .iter()
+        .map(|event| event["note"].text().to_owned())
+        .collect();
     assert_eq!(shown, (0..4).map(|index| format!("frees alt-stack of worker-{index}")).collect());
 }

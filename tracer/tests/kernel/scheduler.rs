@@ -15,20 +15,43 @@ fn agrees_with_the_kernel(program: std::path::PathBuf, args: &[&str], threads: u
     assert_eq!((truths.len(), &report.json["lost"]), (threads, &Value::from(0)));
     // The first thread also ran before the trace began.
     for truth in truths.iter().filter(|truth| truth["tid"] != truth["pid"]) {
-        let thread = report.json["threads"].list().iter().find(|thread| thread["tid"] == truth["tid"]).unwrap();
-        let own: Vec<_> = trace.events.iter().filter(|event| event["tid"] == truth["tid"]).collect();
-        let reads_a_counter = |event: &&Value| event["name"] == "getrusage" || event["args"][1].as_str().is_some_and(|path| path.contains("schedstat"));
+        let thread = report.json["threads"]
+            .list()
+            .iter()
+            .find(|thread| thread["tid"] == truth["tid"])
+            .unwrap();
+        let own: Vec<_> =
+            trace.events.iter().filter(|event| event["tid"] == truth["tid"]).collect();
+        let reads_a_counter = |event: &&Value| {
+            event["name"] == "getrusage"
+                || event["args"][1].as_str().is_some_and(|path| path.contains("schedstat"))
+        };
         let last_reads = own.iter().rposition(reads_a_counter).unwrap();
-        let first_read = own[..last_reads].iter().rposition(reads_a_counter).filter(|&at| last_reads - at < 20).unwrap_or(last_reads);
+        let first_read = own[..last_reads]
+            .iter()
+            .rposition(reads_a_counter)
+            .filter(|&at| last_reads - at < 20)
+            .unwrap_or(last_reads);
         let afterwards = &own[first_read..];
-        let switches = |reason: &str| afterwards.iter().filter(|event| event["reason"] == reason).count() as u64;
+        let switches = |reason: &str| {
+            afterwards.iter().filter(|event| event["reason"] == reason).count() as u64
+        };
         let time = afterwards[afterwards.len() - 1]["ts"].int() - afterwards[0]["ts"].int();
         // The kernel brings a running thread's time up to date only at each tick.
         const TICK: u64 = 4_000_000;
-        for (key, later) in [("voluntary", switches("blocked")), ("involuntary", switches("preempted")), ("running_ns", time + TICK), ("runnable_ns", time)] {
+        for (key, later) in [
+            ("voluntary", switches("blocked")),
+            ("involuntary", switches("preempted")),
+            ("running_ns", time + TICK),
+            ("runnable_ns", time),
+        ] {
             if let Some(said) = truth[key].as_u64() {
                 let allowed = said - said / 50..=said + said / 50 + later;
-                assert!(allowed.contains(&thread[key].int()), "{key} {} is not in {allowed:?}: {truth}", thread[key]);
+                assert!(
+                    allowed.contains(&thread[key].int()),
+                    "{key} {} is not in {allowed:?}: {truth}",
+                    thread[key]
+                );
             }
         }
     }
@@ -68,8 +91,15 @@ fn the_switches_in_a_trace_add_up_to_its_report() {
     require!(ebpf);
     let (_, report, trace) = both(target("oversub"), &["8", "10"]);
     for thread in &report.json["threads"].list()[1..] {
-        let switches: Vec<_> = trace.of_type("switch").into_iter().filter(|switch| switch["tid"] == thread["tid"]).collect();
+        let switches: Vec<_> = trace
+            .of_type("switch")
+            .into_iter()
+            .filter(|switch| switch["tid"] == thread["tid"])
+            .collect();
         assert!(switches.chunks(2).all(|pair| pair[0]["dir"] == "in" && pair[1]["dir"] == "out"));
-        assert_eq!(switches.chunks(2).map(|pair| pair[1]["ts"].int() - pair[0]["ts"].int()).sum::<u64>(), thread["on_cpu_ns"].int());
+        assert_eq!(
+            switches.chunks(2).map(|pair| pair[1]["ts"].int() - pair[0]["ts"].int()).sum::<u64>(),
+            thread["on_cpu_ns"].int()
+        );
     }
 }

@@ -4,7 +4,7 @@
 //! program's own code, into which another primitive was inlined: `Once::call` does.
 
 use super::operation::Wait;
-use crate::model::backtrace::{file_name, is_libc};
+use crate::model::backtrace::file_name;
 use crate::model::{Backtrace, Role};
 use crate::record::{Frame, PAGE};
 
@@ -143,9 +143,10 @@ fn parking_lot(frames: &[Frame]) -> Option<Primitive> {
 }
 
 fn pthread(frames: &[Frame], wait: &Wait) -> Option<Primitive> {
-    let is_glibc = frames
-        .iter()
-        .any(|frame| is_libc(frame) && frame.module.as_deref().map(file_name) == Some("libc.so.6"));
+    let is_glibc = frames.iter().any(|frame| {
+        frame.module.as_deref().map(file_name) == Some("libc.so.6")
+            || name(frame).contains("lll_lock_wait")
+    });
     let mut names =
         frames.iter().map(|frame| name(frame).trim_start_matches("__GI_").trim_start_matches('_'));
     if names.clone().any(|name| name == "lll_lock_wait_private") {

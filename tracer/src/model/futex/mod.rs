@@ -138,10 +138,27 @@ impl Futexes {
         }
     }
 
+    /// The thread whose exit wakes this wait. ptrace cannot ask a running thread for its exit word,
+    /// but nothing else in a glibc descriptor is waited for in this way.
+    fn ends_at<'a>(&'a self, wait: &Wait, memory: &'a Memory) -> Option<&'a Rc<Thread>> {
+        if wait.is_private {
+            return None;
+        }
+        if let Some(known) = self.exit_words.get(&wait.addr) {
+            return known.as_ref();
+        }
+        let stack = memory
+            .space
+            .region_at(wait.addr)
+            .filter(|_| wait.command == libc::FUTEX_WAIT_BITSET)?;
+        let is_in_descriptor = matches!(stack.purpose, Purpose::Stack { tls: Some(tls), reused: None } if wait.addr >= tls);
+        stack.owner.as_ref().filter(|_| is_in_descriptor)
+    }
+
     /// Strongest evidence first: a known address, then the caller, and last the bare arguments.
     fn classify(&self, wait: &Wait, backtrace: Option<&Backtrace>, memory: &Memory) -> FutexLabel {
         let label = |role, evidence| FutexLabel::new(wait.addr, role, evidence);
-        if let Some(Some(thread)) = self.exit_words.get(&wait.addr).filter(|_| !wait.is_private) {
+        if let Some(thread) = self.ends_at(wait, memory) {
             return FutexLabel {
                 target: Some(thread.clone()),
                 ..label(Role::Join, Evidence::Address)

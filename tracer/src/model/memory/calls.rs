@@ -259,6 +259,7 @@ fn anonymous(call: &Request<'_>, prot: Prot, map_stack: bool) -> Purpose {
         Purpose::Anon(Some(Origin {
             creator: call.thread.clone(),
             at_call: call.thread.calls.get(),
+            bytes: call.args[1],
             map_stack,
             inaccessible: prot == Prot::NONE,
             foreign: module(0).zip(module(1)).is_some_and(|(wrapper, caller)| wrapper != caller),

@@ -61,12 +61,17 @@ impl Memory {
         let RecalledRegion { purpose, block, guard, owner, spans, .. } = recalled;
         let purpose = match *purpose {
             RecalledPurpose::Anon => Purpose::Anon(None),
-            RecalledPurpose::Pending { creator, at_call, map_stack, inaccessible, foreign } => {
-                Purpose::Anon(thread(creator).map(|creator| {
-                    let at_call = at_call.min(creator.calls.get());
-                    Origin { creator, at_call, map_stack, inaccessible, foreign }
-                }))
-            }
+            RecalledPurpose::Pending {
+                creator,
+                at_call,
+                bytes,
+                map_stack,
+                inaccessible,
+                foreign,
+            } => Purpose::Anon(thread(creator).map(|creator| {
+                let at_call = at_call.min(creator.calls.get());
+                Origin { creator, at_call, bytes, map_stack, inaccessible, foreign }
+            })),
             RecalledPurpose::Stack { reused, tls } => Purpose::Stack { reused, tls },
             RecalledPurpose::MainStack => Purpose::MainStack,
             RecalledPurpose::AltStack { is_carved_out } => {
@@ -107,17 +112,21 @@ fn describe<'a>(
     memory_of: impl Fn(&Rc<Thread>) -> Option<&'a ThreadMemory>,
 ) -> RecalledRegion {
     let purpose = match region.purpose {
-        Purpose::Anon(Some(Origin { ref creator, at_call, map_stack, inaccessible, foreign }))
-            if memory_of(creator).is_some() =>
-        {
-            RecalledPurpose::Pending {
-                creator: creator.tid(),
-                at_call,
-                map_stack,
-                inaccessible,
-                foreign,
-            }
-        }
+        Purpose::Anon(Some(Origin {
+            ref creator,
+            at_call,
+            bytes,
+            map_stack,
+            inaccessible,
+            foreign,
+        })) if memory_of(creator).is_some() => RecalledPurpose::Pending {
+            creator: creator.tid(),
+            at_call,
+            bytes,
+            map_stack,
+            inaccessible,
+            foreign,
+        },
         Purpose::Anon(_) => RecalledPurpose::Anon,
         Purpose::Stack { reused, tls } => RecalledPurpose::Stack { reused, tls },
         Purpose::MainStack => RecalledPurpose::MainStack,

@@ -64,6 +64,8 @@ pub struct Origin {
     pub creator: Rc<Thread>,
     /// How many calls the creator had made by then.
     pub at_call: u64,
+    /// As asked for. libc's smallest stacks are no whole number of pages.
+    pub bytes: u64,
     pub map_stack: bool,
     pub inaccessible: bool,
     /// A library other than libc asked for it.

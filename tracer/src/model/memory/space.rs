@@ -6,6 +6,7 @@ use std::rc::Rc;
 use rangemap::RangeMap;
 use smallvec::SmallVec;
 
+use super::page_up;
 use super::region::{Place, Region, covers, len};
 use crate::model::Role;
 use crate::record::{Nanos, Prot};
@@ -199,14 +200,22 @@ impl AddressSpace {
 
     /// Gives a region its block. A provisional region of which nothing else is left has become it.
     pub fn claim(&mut self, region: &Rc<Region>) {
-        let block = &region.block;
+        let mut block = region.block.clone();
+        // What is left of a mapping's last page goes with a stack that fills the rest of it.
+        if region.role() == Role::Stack
+            && self
+                .remains(block.end)
+                .is_some_and(|rest| rest.start < block.end && rest.end == page_up(block.end))
+        {
+            block.end = page_up(block.end);
+        }
         if let Some(earlier) =
             self.region_at(block.start).filter(|earlier| earlier.is_provisional())
-            && self.remains(block.start).is_some_and(|remains| covers(block, &remains))
+            && self.remains(block.start).is_some_and(|remains| covers(&block, &remains))
         {
             earlier.became.get_or_init(|| region.clone());
         }
-        self.edit(block.clone(), |span| (span.region, span.cached) = (region.clone(), false));
+        self.edit(block, |span| (span.region, span.cached) = (region.clone(), false));
         self.note(region);
     }
 

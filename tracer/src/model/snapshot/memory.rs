@@ -138,7 +138,11 @@ pub(super) fn regions(pid: Pid, space: &AddressSpace) -> Vec<RegionSnapshot> {
         |(range, role, region, current): (Range<u64>, Role, &Rc<Region>, bool)| RegionSnapshot {
             pid,
             start: Addr(range.start),
-            end: Addr(range.end),
+            end: Addr(if matches!(region.purpose, Purpose::Stack { .. }) {
+                range.end.min(region.block.end)
+            } else {
+                range.end
+            }),
             role,
             owner: region.owner.as_ref().map(|owner| owner.tid()),
             name: format!(

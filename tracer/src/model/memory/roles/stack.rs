@@ -48,7 +48,12 @@ fn whole_block(
     top: u64,
 ) -> Option<Range<u64>> {
     let is_stack = matches!(earlier.purpose, Purpose::Stack { .. });
-    let block = memory.space.remains(top - 1).filter(|_| is_stack || earlier.is_provisional())?;
+    let mut block =
+        memory.space.remains(top - 1).filter(|_| is_stack || earlier.is_provisional())?;
+    block.end = block.end.min(match &earlier.purpose {
+        Purpose::Anon(Some(origin)) => earlier.block.start.saturating_add(origin.bytes),
+        _ => earlier.block.end,
+    });
     let highest = clone.tls.filter(|tls| (top..block.end).contains(tls)).unwrap_or(top);
     let guard = memory.space.guard_of(&block);
     let usable_start = guard.as_ref().map_or(block.start, |guard| guard.end);
@@ -62,7 +67,7 @@ fn whole_block(
             (is_stack || meant_as_stack || guard.is_some()) && is_one_stack
         }
     };
-    (reaches_bottom && block.end - highest <= DESCRIPTOR_ROOM).then_some(block)
+    (reaches_bottom && block.end.wrapping_sub(highest) <= DESCRIPTOR_ROOM).then_some(block)
 }
 
 /// Only clone3 says where a stack begins that was carved out of other memory. libc's descriptor tops it.
@@ -116,8 +121,8 @@ pub fn vacated(memory: &mut Memory, own: &ThreadMemory) {
     if let Some(stack) =
         own.stack.as_ref().filter(|stack| matches!(stack.purpose, Purpose::Stack { .. }))
     {
-        memory
-            .space
-            .edit(stack.block.clone(), |span| span.cached |= Rc::ptr_eq(&span.region, stack));
+        memory.space.edit(stack.block.start..page_up(stack.block.end), |span| {
+            span.cached |= Rc::ptr_eq(&span.region, stack)
+        });
     }
 }

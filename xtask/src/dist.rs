@@ -1,0 +1,79 @@
+//! `cargo xtask dist`: a .deb and a tarball of the same tree.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::cargo;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// What `tracer --generate` makes, and where under the prefix it goes.
+const GENERATED: [(&str, &str); 4] = [
+    ("man", "share/man/man1/tracer.1"),
+    ("bash", "share/bash-completion/completions/tracer"),
+    ("zsh", "share/zsh/vendor-completions/_tracer"),
+    ("fish", "share/fish/vendor_completions.d/tracer.fish"),
+];
+
+pub fn run() -> Result<()> {
+    let tracer = cargo::build_release()?.join("tracer");
+    let dist = cargo::target_dir().join("dist");
+    if dist.exists() {
+        fs::remove_dir_all(&dist)?;
+    }
+    let root = dist.join("root");
+    lay_out(&tracer, &root.join("usr"))?;
+
+    let name = format!("tracer-{VERSION}-x86_64-linux");
+    let tarball = dist.join(format!("{name}.tar.gz"));
+    let mut tar = Command::new("tar");
+    tar.args(["--owner=0", "--group=0", "--sort=name", &format!("--transform=s,^usr,{name},"), "-czf"]);
+    cargo::run(tar.arg(&tarball).arg("-C").arg(&root).arg("usr"))?;
+
+    let deb = dist.join(format!("tracer_{VERSION}_amd64.deb"));
+    write(&root.join("DEBIAN/control"), control(&tracer)?.as_bytes())?;
+    cargo::run(Command::new("dpkg-deb").args(["--root-owner-group", "--build"]).arg(&root).arg(&deb))?;
+    fs::remove_dir_all(root)?;
+    println!("{}\n{}", deb.display(), tarball.display());
+    Ok(())
+}
+
+fn lay_out(tracer: &Path, prefix: &Path) -> Result<()> {
+    fs::create_dir_all(prefix.join("bin"))?;
+    cargo::run(Command::new("strip").arg(tracer).arg("-o").arg(prefix.join("bin/tracer")))?;
+    for (kind, path) in GENERATED {
+        let output = Command::new(tracer).args(["--generate", kind]).output()?;
+        ensure!(output.status.success(), "tracer --generate {kind} failed");
+        write(&prefix.join(path), &output.stdout)?;
+    }
+    let copy = |from: &str, to: &str| write(&prefix.join(to), &fs::read(cargo::workspace().join(from))?);
+    copy("tracer/dist/tracer.service", "lib/systemd/system/tracer.service")?;
+    let manual = fs::read_dir(cargo::workspace().join("docs"))?.flatten().map(|page| format!("docs/{}", page.file_name().display()));
+    let mut pages = manual.chain(["README.md", "LICENSE-MIT", "LICENSE-APACHE"].map(String::from));
+    pages.try_for_each(|page| copy(&page, &format!("share/doc/tracer/{page}")))
+}
+
+fn control(tracer: &Path) -> Result<String> {
+    Ok(format!(
+        "Package: tracer\nVersion: {VERSION}\nArchitecture: amd64\nSection: devel\nPriority: optional\n\
+         Maintainer: The tracer authors\nDepends: libc6 (>= 2.{}), libgcc-s1\n\
+         Description: syscall and scheduler tracer that says what each event means\n \
+         Annotates system calls and context switches with their thread and role:\n \
+         stack, guard page, malloc arena, join, mutex. The daemon is not enabled.\n",
+        newest_glibc(&fs::read(tracer)?).context("the tracer does not name a glibc version")?
+    ))
+}
+
+/// The minor version in the highest `GLIBC_2.N` that the binary asks for.
+fn newest_glibc(binary: &[u8]) -> Option<u32> {
+    let versions = binary.split(|&byte| byte == 0).filter_map(|name| name.strip_prefix(b"GLIBC_2."));
+    versions.filter_map(|minor| str::from_utf8(minor).ok()?.parse().ok()).max()
+}
+
+fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    path.parent().map(fs::create_dir_all).transpose()?;
+    fs::write(path, bytes).with_context(|| format!("cannot write {}", path.display()))
+}

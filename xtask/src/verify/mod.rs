@@ -1,0 +1,104 @@
+//! `cargo xtask verify`: runs every target under the tracer, and checks what each must show.
+
+mod everyday;
+mod run;
+mod system;
+mod threads;
+
+use std::fmt::Debug;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use crate::{cargo, table};
+use run::Run;
+
+#[derive(Args)]
+pub struct Verify {
+    /// Only these targets
+    names: Vec<String>,
+    /// Leave out the claims that need a quiet machine
+    #[arg(long)]
+    no_timing: bool,
+}
+
+type Check = fn(&mut Claims) -> Result<()>;
+
+pub struct Claims {
+    built: PathBuf,
+    target: &'static str,
+    /// Whether the claims now being made need a quiet machine.
+    timed: bool,
+    no_timing: bool,
+    rows: Vec<Vec<String>>,
+    failures: usize,
+}
+
+impl Verify {
+    pub fn run(self) -> Result<()> {
+        let checks = [threads::CHECKS, system::CHECKS, everyday::CHECKS].concat();
+        let mut known: Vec<_> = checks.iter().map(|(name, _)| *name).collect();
+        known.sort_unstable();
+        ensure!(known == crate::run::target_names()?, "every target needs claims, and only these have them: {known:?}");
+        ensure!(self.names.iter().all(|name| known.contains(&name.as_str())), "the targets are: {}", known.join(", "));
+        let rows = vec![table::row(["Target", "Claim", "Expected", "Observed", "Holds"])];
+        let mut claims = Claims { built: cargo::build_release()?, target: "", timed: false, no_timing: self.no_timing, rows, failures: 0 };
+        for (name, check) in checks.into_iter().filter(|(name, _)| self.names.is_empty() || self.names.iter().any(|wanted| wanted == name)) {
+            (claims.target, claims.timed) = (name, false);
+            check(&mut claims)?;
+        }
+        table::print(&claims.rows);
+        println!("{} passed, {} failed", claims.rows.len() - 1 - claims.failures, claims.failures);
+        ensure!(claims.failures == 0, "not every claim holds");
+        Ok(())
+    }
+}
+
+impl Claims {
+    /// `line` is any `VAR=VALUE` and tracer options, then the target's arguments.
+    fn trace(&mut self, line: &str) -> Result<Run> {
+        let run = Run::of(&self.built, self.target, line)?;
+        ensure!(run.report["complete"] == true, "{} {line} lost {} events", self.target, run.report["lost"]);
+        Ok(run)
+    }
+
+    /// The claims from here on depend on timing.
+    fn on_a_quiet_machine(&mut self) -> &mut Self {
+        self.timed = true;
+        self
+    }
+
+    fn add(&mut self, claim: &str, expected: String, observed: String, holds: bool) -> &mut Self {
+        if !(self.timed && self.no_timing) {
+            let verdict = format!("{}{}", if holds { "yes" } else { "NO" }, if self.timed { " (timing)" } else { "" });
+            self.rows.push(table::row([self.target, claim, &expected, &observed, &verdict]));
+            self.failures += usize::from(!holds);
+        }
+        self
+    }
+
+    fn equal<T: Debug + PartialEq>(&mut self, claim: &str, expected: T, observed: T) -> &mut Self {
+        let show = |value: &T| format!("{value:?}").replace('"', "");
+        self.add(claim, show(&expected), show(&observed), expected == observed)
+    }
+
+    fn between(&mut self, claim: &str, low: f64, high: f64, observed: f64) -> &mut Self {
+        let expected = if high == f64::INFINITY { format!("at least {}", short(low)) } else { format!("{} to {}", short(low), short(high)) };
+        self.add(claim, expected, short(observed), (low..=high).contains(&observed))
+    }
+
+    fn near(&mut self, claim: &str, expected: f64, percent: f64, observed: f64) -> &mut Self {
+        let holds = (observed - expected).abs() <= expected * percent / 100.0;
+        self.add(claim, format!("{} within {percent}%", short(expected)), short(observed), holds)
+    }
+
+    fn finds(&mut self, run: &Run, kind: &str) -> &mut Self {
+        let kinds = run.kinds_of_finding();
+        self.add("finding", kind.into(), kinds.join(", "), kinds.contains(&kind))
+    }
+}
+
+fn short(number: f64) -> String {
+    if number.abs() >= 100.0 || number.fract() == 0.0 { format!("{number:.0}") } else { format!("{number:.2}") }
+}
