@@ -30,12 +30,20 @@ pub fn run() -> Result<()> {
     let name = format!("tracer-{VERSION}-x86_64-linux");
     let tarball = dist.join(format!("{name}.tar.gz"));
     let mut tar = Command::new("tar");
-    tar.args(["--owner=0", "--group=0", "--sort=name", &format!("--transform=s,^usr,{name},"), "-czf"]);
+    tar.args([
+        "--owner=0",
+        "--group=0",
+        "--sort=name",
+        &format!("--transform=s,^usr,{name},"),
+        "-czf",
+    ]);
     cargo::run(tar.arg(&tarball).arg("-C").arg(&root).arg("usr"))?;
 
     let deb = dist.join(format!("tracer_{VERSION}_amd64.deb"));
     write(&root.join("DEBIAN/control"), control(&tracer)?.as_bytes())?;
-    cargo::run(Command::new("dpkg-deb").args(["--root-owner-group", "--build"]).arg(&root).arg(&deb))?;
+    cargo::run(
+        Command::new("dpkg-deb").args(["--root-owner-group", "--build"]).arg(&root).arg(&deb),
+    )?;
     fs::remove_dir_all(root)?;
     println!("{}\n{}", deb.display(), tarball.display());
     Ok(())
@@ -49,9 +57,12 @@ fn lay_out(tracer: &Path, prefix: &Path) -> Result<()> {
         ensure!(output.status.success(), "tracer --generate {kind} failed");
         write(&prefix.join(path), &output.stdout)?;
     }
-    let copy = |from: &str, to: &str| write(&prefix.join(to), &fs::read(cargo::workspace().join(from))?);
+    let copy =
+        |from: &str, to: &str| write(&prefix.join(to), &fs::read(cargo::workspace().join(from))?);
     copy("tracer/dist/tracer.service", "lib/systemd/system/tracer.service")?;
-    let manual = fs::read_dir(cargo::workspace().join("docs"))?.flatten().map(|page| format!("docs/{}", page.file_name().display()));
+    let manual = fs::read_dir(cargo::workspace().join("docs"))?
+        .flatten()
+        .map(|page| format!("docs/{}", page.file_name().display()));
     let mut pages = manual.chain(["README.md", "LICENSE-MIT", "LICENSE-APACHE"].map(String::from));
     pages.try_for_each(|page| copy(&page, &format!("share/doc/tracer/{page}")))
 }
@@ -69,7 +80,8 @@ fn control(tracer: &Path) -> Result<String> {
 
 /// The minor version in the highest `GLIBC_2.N` that the binary asks for.
 fn newest_glibc(binary: &[u8]) -> Option<u32> {
-    let versions = binary.split(|&byte| byte == 0).filter_map(|name| name.strip_prefix(b"GLIBC_2."));
+    let versions =
+        binary.split(|&byte| byte == 0).filter_map(|name| name.strip_prefix(b"GLIBC_2."));
     versions.filter_map(|minor| str::from_utf8(minor).ok()?.parse().ok()).max()
 }
 

@@ -1,8 +1,12 @@
 //! `cargo xtask`: the project's build, test and release tasks.
 
+mod bench;
 mod cargo;
+mod dist;
 mod probes;
 mod run;
+mod table;
+mod verify;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -23,6 +27,12 @@ enum Task {
     },
     /// Rebuild the probes that the tracer embeds
     Ebpf(probes::Probes),
+    /// Trace every target, and check what each must show
+    Verify(verify::Verify),
+    /// Measure the tracer beside perf, bpftrace and strace
+    Bench(bench::Bench),
+    /// Build a .deb and a tarball
+    Dist,
 }
 
 fn main() -> Result<ExitCode> {
@@ -32,6 +42,9 @@ fn main() -> Result<ExitCode> {
             cargo::run(cargo::command().args(["test", "--workspace", "--locked"]).args(args))?
         }
         Task::Ebpf(task) => task.run()?,
+        Task::Verify(task) => task.run()?,
+        Task::Bench(task) => task.run()?,
+        Task::Dist => dist::run()?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -36,7 +36,7 @@ impl Run {
     }
 }
 
-fn target_names() -> Result<Vec<String>> {
+pub fn target_names() -> Result<Vec<String>> {
     let mut names = Vec::new();
     for entry in fs::read_dir(cargo::workspace().join("targets/src/bin"))? {
         names.extend(entry?.path().file_stem().map(|name| name.to_string_lossy().into_owned()));

@@ -23,7 +23,8 @@ fn repeat<T>(count: usize, gap: u64, call: impl Fn() -> T) {
 }
 
 fn main() {
-    let mut args = Args::new("syscall_overhead [COUNT] [GAP_NS] [getpid|getppid|clock_gettime|mmap]");
+    let mut args =
+        Args::new("syscall_overhead [COUNT] [GAP_NS] [getpid|getppid|clock_gettime|mmap]");
     let modes = args.word(&LOOPS).map_or(LOOPS[..3].to_vec(), |mode| vec![mode]);
     let count = args.number("COUNT", 100_000, 1..=1_000_000_000);
     let gap = args.number("GAP_NS", 0, 0..=1_000_000_000) as u64;

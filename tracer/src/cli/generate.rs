@@ -37,17 +37,32 @@ fn man(command: clap::Command, out: &mut Vec<u8>) -> std::io::Result<()> {
     let page = Man::new(command.clone());
     page.render_title(out)?;
     page.render_name_section(out)?;
-    writeln!(out, ".SH SYNOPSIS\n.nf\n{}\n.fi", super::USAGE.replace("  ", "").replace("\n ", "\n").replace('-', "\\-"))?;
+    writeln!(
+        out,
+        ".SH SYNOPSIS\n.nf\n{}\n.fi",
+        super::USAGE.replace("  ", "").replace("\n ", "\n").replace('-', "\\-")
+    )?;
     page.render_description_section(out)?;
     page.render_options_section(out)?;
     for verb in command.get_subcommands() {
         let about = verb.get_about().map(ToString::to_string).unwrap_or_default();
         writeln!(out, ".SH \"TRACER {}\"\n{about}.", verb.get_name().to_uppercase())?;
-        let is_shared = |arg: &clap::Arg| command.get_arguments().any(|known| known.get_id() == arg.get_id() && known.get_help() == arg.get_help());
-        let own = verb.get_arguments().filter(|arg| !is_shared(arg)).map(|arg| arg.clone().help_heading(None));
+        let is_shared = |arg: &clap::Arg| {
+            command
+                .get_arguments()
+                .any(|known| known.get_id() == arg.get_id() && known.get_help() == arg.get_help())
+        };
+        let own = verb
+            .get_arguments()
+            .filter(|arg| !is_shared(arg))
+            .map(|arg| arg.clone().help_heading(None));
         let mut options = Vec::new();
-        Man::new(clap::Command::new("verb").disable_help_flag(true).args(own.map(unrelated))).render_options_section(&mut options)?;
-        String::from_utf8_lossy(&options).lines().skip_while(|line| !line.starts_with(".TP")).try_for_each(|line| writeln!(out, "{line}"))?;
+        Man::new(clap::Command::new("verb").disable_help_flag(true).args(own.map(unrelated)))
+            .render_options_section(&mut options)?;
+        String::from_utf8_lossy(&options)
+            .lines()
+            .skip_while(|line| !line.starts_with(".TP"))
+            .try_for_each(|line| writeln!(out, "{line}"))?;
     }
     writeln!(out, ".SH \"EXIT STATUS\"\n{EXIT_STATUS}")
 }

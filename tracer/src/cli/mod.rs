@@ -1,6 +1,7 @@
 //! The command line: one file a verb, and the options that they share.
 
 mod export;
+mod generate;
 mod logger;
 mod output;
 mod progress;
@@ -42,6 +43,9 @@ struct Cli {
     verb: Option<Verb>,
     #[command(flatten)]
     stream: stream::Stream,
+    /// Print the man page, or completions for a shell
+    #[arg(long, value_name = "KIND", exclusive = true, help_heading = "Options")]
+    generate: Option<generate::Generated>,
 }
 
 #[derive(Subcommand)]
@@ -91,6 +95,9 @@ pub fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result<Verdict> {
+    if let Some(generated) = cli.generate {
+        return generated.write(Cli::command()).map(|()| Verdict::Status(0));
+    }
     match cli.verb {
         None => cli.stream.run(),
         Some(Verb::Record(verb)) => verb.run(),

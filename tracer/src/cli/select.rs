@@ -36,7 +36,7 @@ pub struct Select {
 
 #[derive(Clone)]
 enum Expression {
-    Trace(Selection),
+    Trace(Box<Selection>),
     Signal(u64),
 }
 
@@ -61,7 +61,7 @@ impl Select {
     /// As in strace, the last of each kind counts.
     fn calls(&self) -> Selection {
         let last = self.expressions.iter().rev().find_map(|expression| {
-            if let Expression::Trace(calls) = expression { Some(calls) } else { None }
+            if let Expression::Trace(calls) = expression { Some(&**calls) } else { None }
         });
         self.trace.as_ref().or(last).cloned().unwrap_or_else(Selection::all)
     }
@@ -103,9 +103,10 @@ impl Select {
 
 fn expression(text: &str) -> Result<Expression, String> {
     match text.split_once('=').unwrap_or(("trace", text)) {
-        ("trace" | "t", set) => {
-            set.parse().map(Expression::Trace).map_err(|error| error.to_string())
-        }
+        ("trace" | "t", set) => set
+            .parse::<Selection>()
+            .map(|calls| Expression::Trace(calls.into()))
+            .map_err(|error| error.to_string()),
         ("signal" | "signals" | "s", set) => signals(set).map(Expression::Signal),
         (qualifier, _) => Err(strace::lacking(&format!("-e {qualifier}="))),
     }

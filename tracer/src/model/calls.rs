@@ -274,9 +274,8 @@ fn show_end(
             }
         }
         None => {
-            drop(world.show_with(ts, thread, call.backtrace.as_ref(), || {
-                call.event(exit, Phase::Resumed)
-            }))
+            _ = world
+                .show_with(ts, thread, call.backtrace.as_ref(), || call.event(exit, Phase::Resumed))
         }
     }
 }

@@ -61,13 +61,13 @@ impl Sampler {
     pub fn observe(&mut self, record: &Record<'_>, ts: Nanos, sink: &mut dyn Sink) -> Result<()> {
         match record.fact {
             Fact::Exec { .. } | Fact::Survey { .. } => {
-                drop(self.processes.insert(record.pid, Watched::default()))
+                _ = self.processes.insert(record.pid, Watched::default())
             }
             Fact::Fork { child_pid, child_tid } if child_pid == child_tid => {
-                drop(self.processes.insert(child_pid, Watched::default()))
+                _ = self.processes.insert(child_pid, Watched::default())
             }
             Fact::End { .. } | Fact::Released if record.pid == record.tid => {
-                drop(self.processes.remove(&record.pid))
+                _ = self.processes.remove(&record.pid)
             }
             Fact::Tick if self.held.len() < MAX_HELD => self.sample(),
             _ => {}

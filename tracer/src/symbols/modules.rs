@@ -101,9 +101,9 @@ impl Processes {
                 );
             }
             Fact::Exec { .. } => {
-                drop(self.by_pid.insert(pid, Process { threads: 1, ..Process::default() }))
+                _ = self.by_pid.insert(pid, Process { threads: 1, ..Process::default() })
             }
-            Fact::Survey { .. } => drop(self.by_pid.insert(pid, Process::default())),
+            Fact::Survey { .. } => _ = self.by_pid.insert(pid, Process::default()),
             Fact::Fork { child_pid, .. } if child_pid != pid => {
                 self.by_pid.insert(
                     child_pid,
@@ -117,7 +117,7 @@ impl Processes {
             Fact::Fork { .. } | Fact::Found(_) => self.by_pid.entry(pid).or_default().threads += 1,
             Fact::End { .. } => match self.by_pid.get_mut(&pid) {
                 Some(Process { threads: threads @ 2.., .. }) => *threads -= 1,
-                _ => drop(self.by_pid.remove(&pid)),
+                _ => _ = self.by_pid.remove(&pid),
             },
             // A missed exec would have us read one program's stack with another's symbols.
             Fact::Lost { vital: true, .. } => *self = Self::default(),

@@ -62,7 +62,6 @@ pub mod nr {
 
     pub const ARCH_PRCTL: Sysno = Sysno::Native(Native::arch_prctl as u32);
     pub const BRK: Sysno = Sysno::Native(Native::brk as u32);
-    pub const CLOCK_NANOSLEEP: Sysno = Sysno::Native(Native::clock_nanosleep as u32);
     pub const CLONE: Sysno = Sysno::Native(Native::clone as u32);
     pub const CLONE3: Sysno = Sysno::Native(Native::clone3 as u32);
     pub const EPOLL_PWAIT: Sysno = Sysno::Native(Native::epoll_pwait as u32);
@@ -87,7 +86,6 @@ pub mod nr {
     pub const MPROTECT: Sysno = Sysno::Native(Native::mprotect as u32);
     pub const MREMAP: Sysno = Sysno::Native(Native::mremap as u32);
     pub const MUNMAP: Sysno = Sysno::Native(Native::munmap as u32);
-    pub const NANOSLEEP: Sysno = Sysno::Native(Native::nanosleep as u32);
     pub const OPEN: Sysno = Sysno::Native(Native::open as u32);
     pub const OPENAT: Sysno = Sysno::Native(Native::openat as u32);
     pub const PKEY_MPROTECT: Sysno = Sysno::Native(Native::pkey_mprotect as u32);
@@ -95,13 +93,8 @@ pub mod nr {
     pub const PRLIMIT64: Sysno = Sysno::Native(Native::prlimit64 as u32);
     pub const RESTART_SYSCALL: Sysno = Sysno::Native(Native::restart_syscall as u32);
     pub const RSEQ: Sysno = Sysno::Native(Native::rseq as u32);
-    pub const RT_SIGACTION: Sysno = Sysno::Native(Native::rt_sigaction as u32);
-    pub const RT_SIGPROCMASK: Sysno = Sysno::Native(Native::rt_sigprocmask as u32);
     pub const RT_SIGRETURN: Sysno = Sysno::Native(Native::rt_sigreturn as u32);
     pub const RT_SIGTIMEDWAIT: Sysno = Sysno::Native(Native::rt_sigtimedwait as u32);
-    pub const SCHED_GETAFFINITY: Sysno = Sysno::Native(Native::sched_getaffinity as u32);
-    pub const SCHED_SETAFFINITY: Sysno = Sysno::Native(Native::sched_setaffinity as u32);
-    pub const SCHED_YIELD: Sysno = Sysno::Native(Native::sched_yield as u32);
     pub const SETRLIMIT: Sysno = Sysno::Native(Native::setrlimit as u32);
     pub const SET_ROBUST_LIST: Sysno = Sysno::Native(Native::set_robust_list as u32);
     pub const SET_TID_ADDRESS: Sysno = Sysno::Native(Native::set_tid_address as u32);

@@ -218,7 +218,7 @@ impl<W: Write> View for Jsonl<W> {
         }
         match event.what {
             What::Lost { count } => {
-                drop(self.object.begin("lost").put("ts", event.ts).put("count", count))
+                _ = self.object.begin("lost").put("ts", event.ts).put("count", count)
             }
             What::Finish(summary) => {
                 self.object

@@ -88,9 +88,8 @@ fn addresses_traded_between_cpus_keep_the_right_role() {
     for tracer in Tracer::each("-e trace=mmap,munmap") {
         let trace = awkward(&tracer, &["trade-addresses", "3000"]);
         for truth in trace.run.truth("mapper") {
-            let is_its_block = |call: &&Value| {
-                call["tid"] == truth["tid"] && call["args"][1] == ((40 << 20) + 4096).to_string()
-            };
+            let is_its_block =
+                |call: &&Value| call["tid"] == truth["tid"] && call["args"][1] == "41947136";
             let calls: Vec<_> = trace.of_type("syscall").into_iter().filter(is_its_block).collect();
             assert_eq!(calls.len(), 6000);
             calls.iter().for_each(|call| assert_eq!(call["role"], truth["role"], "{call}"));

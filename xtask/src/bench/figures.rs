@@ -25,7 +25,10 @@ pub fn run(lab: &Lab) -> Result<()> {
 type Rows = Result<Vec<[String; 3]>>;
 
 /// Takes turns between the cases, so that a slow minute falls on all alike.
-fn interleaved<const N: usize>(lab: &Lab, mut case: impl FnMut(usize) -> Result<f64>) -> Result<[Samples; N]> {
+fn interleaved<const N: usize>(
+    lab: &Lab,
+    mut case: impl FnMut(usize) -> Result<f64>,
+) -> Result<[Samples; N]> {
     let mut samples: [Samples; N] = std::array::from_fn(|_| Samples::default());
     for index in (0..N).cycle().take(N * lab.rounds) {
         samples[index].0.push(case(index)?);
@@ -37,21 +40,37 @@ fn bystander(lab: &Lab) -> Rows {
     let beside = |tool: &Tool| {
         let mut words = tool.words(lab, "sh -c");
         words.push("echo ready; exec cat".into());
-        let mut child = lab.command(&words).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let mut child = lab
+            .command(&words)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()?;
         BufReader::new(child.stdout.as_mut().context("no pipe")?).read_line(&mut String::new())?;
         let nanos = UNTRACED.measure(lab, LOOP).map(|(nanos, _)| nanos);
         child.wait()?;
         nanos
     };
-    let [alone, ours, perfs] = interleaved(lab, |index| beside(&[UNTRACED, RECORD, PERF_RECORD][index]))?;
-    let added = |samples: Samples| Samples(samples.0.iter().map(|nanos| nanos - alone.median()).collect());
-    Ok(vec![["Added to an untraced process's call, ns".into(), added(ours).to_string(), format!("perf record: {}", added(perfs))]])
+    let [alone, ours, perfs] =
+        interleaved(lab, |index| beside(&[UNTRACED, RECORD, PERF_RECORD][index]))?;
+    let added =
+        |samples: Samples| Samples(samples.0.iter().map(|nanos| nanos - alone.median()).collect());
+    Ok(vec![[
+        "Added to an untraced process's call, ns".into(),
+        added(ours).to_string(),
+        format!("perf record: {}", added(perfs)),
+    ]])
 }
 
 fn start_up(lab: &Lab) -> Rows {
     let daemon = Daemon::start(lab)?;
-    let lines = [RECORD.words(lab, "true"), PERF_RECORD.words(lab, "true"), lab.words("tracer record --socket bench.sock -o out true")];
-    let [ours, perfs, served] = interleaved(lab, |index| Ok(lab.run(&lines[index])?.seconds * 1e3))?;
+    let lines = [
+        RECORD.words(lab, "true"),
+        PERF_RECORD.words(lab, "true"),
+        lab.words("tracer record --socket bench.sock -o out true"),
+    ];
+    let [ours, perfs, served] =
+        interleaved(lab, |index| Ok(lab.run(&lines[index])?.seconds * 1e3))?;
     drop(daemon);
     Ok(vec![
         ["Tracing `true`, ms".into(), ours.to_string(), format!("perf record: {perfs}")],
@@ -63,7 +82,11 @@ struct Daemon(Child);
 
 impl Daemon {
     fn start(lab: &Lab) -> Result<Self> {
-        let daemon = Self(lab.command(&lab.words("tracer daemon --socket bench.sock")).stderr(Stdio::null()).spawn()?);
+        let daemon = Self(
+            lab.command(&lab.words("tracer daemon --socket bench.sock"))
+                .stderr(Stdio::null())
+                .spawn()?,
+        );
         // It loads probes for all its clients first.
         std::thread::sleep(Duration::from_secs(5));
         ensure!(lab.scratch.join("bench.sock").exists(), "the daemon did not start");
@@ -80,17 +103,29 @@ impl Drop for Daemon {
 }
 
 fn flood(lab: &Lab) -> Rows {
-    let outcome = lab.run_line("tracer record --backend ebpf --duration 10s -o out syscall_overhead 1000000000 getppid")?;
+    let outcome = lab.run_line(
+        "tracer record --backend ebpf --duration 10s -o out syscall_overhead 1000000000 getppid",
+    )?;
     let status = outcome.stderr.trim().rsplit(": ").next().unwrap_or_default();
-    Ok(vec![["A getppid flood of 10 s".into(), format!("{status}; {:.0} MiB resident", outcome.peak_mib), String::new()]])
+    Ok(vec![[
+        "A getppid flood of 10 s".into(),
+        format!("{status}; {:.0} MiB resident", outcome.peak_mib),
+        String::new(),
+    ]])
 }
 
 fn text_rate(lab: &Lab) -> Rows {
-    let [allowed] = interleaved(lab, |_| Ok(PERF_TRACE.measure(lab, "syscall_overhead 100000 getppid")?.0))?;
+    let [allowed] =
+        interleaved(lab, |_| Ok(PERF_TRACE.measure(lab, "syscall_overhead 100000 getppid")?.0))?;
     let gap = (allowed.median() / 10.0) as u64;
-    let (nanos, has_lost) = TEXT.measure(lab, &format!("syscall_overhead {} {gap} getppid", 5_000_000_000 / gap.max(1)))?;
+    let (nanos, has_lost) = TEXT
+        .measure(lab, &format!("syscall_overhead {} {gap} getppid", 5_000_000_000 / gap.max(1)))?;
     let ours = format!("{:.2}, {}", 1e3 / nanos, if has_lost { "with loss" } else { "none lost" });
-    Ok(vec![["Text to a file for 5 s, million calls a second".into(), ours, format!("perf trace: {:.2}", 1e3 / allowed.median())]])
+    Ok(vec![[
+        "Text to a file for 5 s, million calls a second".into(),
+        ours,
+        format!("perf trace: {:.2}", 1e3 / allowed.median()),
+    ]])
 }
 
 fn reading(lab: &Lab) -> Rows {
@@ -102,10 +137,20 @@ fn reading(lab: &Lab) -> Rows {
     let mut discard = lab.words("sh -c");
     discard.push("perf script -i perfs >/dev/null".into());
     let perfs = CALLS / 1e6 / lab.run(&discard)?.seconds;
-    let [ours] = interleaved(lab, |_| Ok(CALLS / 1e6 / lab.run_line("tracer report --from ours")?.seconds))?;
-    let bytes_each = |name| std::fs::metadata(lab.scratch.join(name)).map(|file| file.len() as f64 / CALLS);
+    let [ours] =
+        interleaved(lab, |_| Ok(CALLS / 1e6 / lab.run_line("tracer report --from ours")?.seconds))?;
+    let bytes_each =
+        |name| std::fs::metadata(lab.scratch.join(name)).map(|file| file.len() as f64 / CALLS);
     Ok(vec![
-        ["`report`, million calls a second".into(), ours.to_string(), format!("perf script: {perfs:.2}")],
-        ["On disk, bytes a call".into(), format!("{:.1}", bytes_each("ours")?), format!("perf record: {:.0}", bytes_each("perfs")?)],
+        [
+            "`report`, million calls a second".into(),
+            ours.to_string(),
+            format!("perf script: {perfs:.2}"),
+        ],
+        [
+            "On disk, bytes a call".into(),
+            format!("{:.1}", bytes_each("ours")?),
+            format!("perf record: {:.0}", bytes_each("perfs")?),
+        ],
     ])
 }

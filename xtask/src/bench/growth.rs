@@ -22,7 +22,13 @@ const READERS: [(&str, &str); 4] = [
 ];
 
 pub fn run(lab: &Lab) -> Result<()> {
-    let mut rows = vec![["Time and peak memory"].into_iter().chain(READERS.map(|(name, _)| name)).map(String::from).collect()];
+    let mut rows = vec![
+        ["Time and peak memory"]
+            .into_iter()
+            .chain(READERS.map(|(name, _)| name))
+            .map(String::from)
+            .collect(),
+    ];
     for (name, workload) in CASES {
         let recorded = lab.run_line(&format!("tracer record --backend ebpf -o out {workload}"))?;
         ensure!(!recorded.has_lost(), "{workload}: {}", recorded.stderr);

@@ -47,8 +47,15 @@ pub struct Lab {
 
 impl Bench {
     pub fn run(self) -> Result<()> {
-        ensure!(nix::unistd::Uid::effective().is_root(), "the benchmarks need root, for eBPF and tracefs");
-        let lab = Lab { built: cargo::build_release()?, scratch: cargo::target_dir().join("bench"), rounds: self.rounds.into() };
+        ensure!(
+            nix::unistd::Uid::effective().is_root(),
+            "the benchmarks need root, for eBPF and tracefs"
+        );
+        let lab = Lab {
+            built: cargo::build_release()?,
+            scratch: cargo::target_dir().join("bench"),
+            rounds: self.rounds.into(),
+        };
         std::fs::create_dir_all(&lab.scratch)?;
         mount_tracefs().context("cannot mount tracefs, which perf and bpftrace need")?;
         let wants = |part| self.parts.is_empty() || self.parts.contains(&part);
@@ -78,7 +85,11 @@ fn mount_tracefs() -> nix::Result<()> {
 impl Lab {
     /// Splits `line` at spaces. A word that names one of our binaries becomes its path.
     fn words(&self, line: &str) -> Vec<String> {
-        let resolve = |word: &str| Some(self.built.join(word)).filter(|path| path.is_file()).map_or(word.into(), |path| path.display().to_string());
+        let resolve = |word: &str| {
+            Some(self.built.join(word))
+                .filter(|path| path.is_file())
+                .map_or(word.into(), |path| path.display().to_string())
+        };
         line.split_whitespace().map(resolve).collect()
     }
 
@@ -115,7 +126,9 @@ impl fmt::Display for Samples {
         match self.sorted()[..] {
             [] => f.write_str("no result"),
             [only] => write!(f, "{only:.digits$}"),
-            [least, .., most] => write!(f, "{:.digits$} ({least:.digits$}-{most:.digits$})", self.median()),
+            [least, .., most] => {
+                write!(f, "{:.digits$} ({least:.digits$}-{most:.digits$})", self.median())
+            }
         }
     }
 }

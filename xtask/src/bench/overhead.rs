@@ -20,27 +20,44 @@ const WORKLOADS: [(&str, &str, u64); 6] = [
 
 pub fn run(lab: &Lab, only: &str) -> Result<()> {
     plant_tree(lab)?;
-    let tools: Vec<&Tool> = tools::ALL.iter().filter(|tool| tool.name == tools::UNTRACED.name || tool.name.contains(only)).collect();
+    let tools: Vec<&Tool> = tools::ALL
+        .iter()
+        .filter(|tool| tool.name == tools::UNTRACED.name || tool.name.contains(only))
+        .collect();
     // The runs that lost nothing.
     let mut results = vec![vec![Samples::default(); WORKLOADS.len()]; tools.len()];
     for round in 1..=lab.rounds {
         eprintln!("round {round} of {}", lab.rounds);
         for (column, (_, line, amount)) in WORKLOADS.iter().enumerate() {
             for (tool, row) in tools.iter().zip(&mut results) {
-                let (nanos, has_lost) = tool.measure(lab, &line.replace(" N", &format!(" {}", amount / tool.slowness)))?;
+                let (nanos, has_lost) = tool
+                    .measure(lab, &line.replace(" N", &format!(" {}", amount / tool.slowness)))?;
                 row[column].0.extend((!has_lost).then_some(nanos));
             }
         }
     }
-    let mut rows = vec![["Time, over untraced"].into_iter().chain(WORKLOADS.map(|(name, ..)| name)).map(String::from).collect()];
+    let mut rows = vec![
+        ["Time, over untraced"]
+            .into_iter()
+            .chain(WORKLOADS.map(|(name, ..)| name))
+            .map(String::from)
+            .collect(),
+    ];
     let untraced: Vec<f64> = results[0].iter().map(Samples::median).collect();
-    rows.push([tools[0].name.into()].into_iter().chain(untraced.iter().map(|&nanos| time(nanos))).collect());
+    rows.push(
+        [tools[0].name.into()]
+            .into_iter()
+            .chain(untraced.iter().map(|&nanos| time(nanos)))
+            .collect(),
+    );
     for (tool, row) in tools.iter().zip(&results).skip(1) {
         let cell = |(samples, &base): (&Samples, &f64)| match lab.rounds - samples.0.len() {
             0 => samples.over(base).to_string(),
             lossy => format!("{}, {lossy} lossy", samples.over(base)),
         };
-        rows.push([tool.name.into()].into_iter().chain(row.iter().zip(&untraced).map(cell)).collect());
+        rows.push(
+            [tool.name.into()].into_iter().chain(row.iter().zip(&untraced).map(cell)).collect(),
+        );
     }
     table::print(&rows);
     Ok(())
@@ -56,12 +73,16 @@ fn time(nanos: f64) -> String {
 
 /// 20,000 files of 1 to 32 KiB, which is about the shape of a large source tree.
 fn plant_tree(lab: &Lab) -> Result<()> {
-    let line = "fn haystack(straw: &Bale, needle_count: usize) -> Option<Pin> { straw.find(needle) }\n";
+    let line =
+        "fn haystack(straw: &Bale, needle_count: usize) -> Option<Pin> { straw.find(needle) }\n";
     for index in 0..20_000usize {
         let dir = lab.scratch.join(format!("tree/{}/{}", index % 40, index / 40 % 25));
         fs::create_dir_all(&dir)?;
         let needle = if index == 0 { "needle_in_haystack" } else { "" };
-        fs::write(dir.join(format!("{index}.rs")), line.repeat((1024 << (index % 6)) / line.len()) + needle)?;
+        fs::write(
+            dir.join(format!("{index}.rs")),
+            line.repeat((1024 << (index % 6)) / line.len()) + needle,
+        )?;
     }
     // Writing it back later would take a CPU from some run.
     nix::unistd::sync();

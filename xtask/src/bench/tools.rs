@@ -17,14 +17,17 @@ pub struct Tool {
 }
 
 pub const UNTRACED: Tool = Tool { name: "untraced", line: "", slowness: 1 };
-pub const RECORD: Tool = Tool { name: "tracer record", line: "tracer record --backend ebpf -o out --", slowness: 1 };
-pub const TEXT: Tool = Tool { name: "tracer (text)", line: "tracer --backend ebpf -o out --", slowness: 1 };
+pub const RECORD: Tool =
+    Tool { name: "tracer record", line: "tracer record --backend ebpf -o out --", slowness: 1 };
+pub const TEXT: Tool =
+    Tool { name: "tracer (text)", line: "tracer --backend ebpf -o out --", slowness: 1 };
 pub const PERF_RECORD: Tool = Tool {
     name: "perf record",
     line: "perf record -m 16M -e raw_syscalls:sys_enter,raw_syscalls:sys_exit,sched:sched_switch -o out --",
     slowness: 1,
 };
-pub const PERF_TRACE: Tool = Tool { name: "perf trace", line: "perf trace -m 16M -o out --", slowness: 10 };
+pub const PERF_TRACE: Tool =
+    Tool { name: "perf trace", line: "perf trace -m 16M -o out --", slowness: 10 };
 
 pub const ALL: [Tool; 10] = [
     UNTRACED,
@@ -33,10 +36,22 @@ pub const ALL: [Tool; 10] = [
     PERF_RECORD,
     PERF_TRACE,
     Tool { name: "bpftrace", line: "bpftrace -o out -e", slowness: 10 },
-    Tool { name: "tracer (ptrace)", line: "tracer --backend ptrace -e trace=!%sched -o out --", slowness: 10 },
+    Tool {
+        name: "tracer (ptrace)",
+        line: "tracer --backend ptrace -e trace=!%sched -o out --",
+        slowness: 10,
+    },
     Tool { name: "strace -f", line: "strace -f -o out --", slowness: 10 },
-    Tool { name: "tracer (ptrace, seccomp)", line: "tracer --backend ptrace --seccomp-bpf -e trace=mmap,clone3 -o out --", slowness: 10 },
-    Tool { name: "strace -f (seccomp)", line: "strace -f --seccomp-bpf -e trace=mmap,clone3 -o out --", slowness: 10 },
+    Tool {
+        name: "tracer (ptrace, seccomp)",
+        line: "tracer --backend ptrace --seccomp-bpf -e trace=mmap,clone3 -o out --",
+        slowness: 10,
+    },
+    Tool {
+        name: "strace -f (seccomp)",
+        line: "strace -f --seccomp-bpf -e trace=mmap,clone3 -o out --",
+        slowness: 10,
+    },
 ];
 
 const BPFTRACE_PROGRAM: &str = r#"
@@ -54,7 +69,11 @@ pub struct Outcome {
 impl Tool {
     pub fn words(&self, lab: &Lab, workload: &str) -> Vec<String> {
         let workload = lab.words(workload);
-        let workload = if self.name == "bpftrace" { vec![BPFTRACE_PROGRAM.into(), "-c".into(), workload.join(" ")] } else { workload };
+        let workload = if self.name == "bpftrace" {
+            vec![BPFTRACE_PROGRAM.into(), "-c".into(), workload.join(" ")]
+        } else {
+            workload
+        };
         [lab.words(self.line), workload].concat()
     }
 
@@ -65,14 +84,22 @@ impl Tool {
         let reads_text = self.line.contains("-o out") && !self.line.contains("record");
         let text = if reads_text { fs::read(lab.scratch.join("out"))? } else { Vec::new() };
         let text = String::from_utf8_lossy(&text);
-        let has_lost = ["!!! lost", "LOST ", "Lost "].iter().any(|mark| text.contains(mark)) || outcome.has_lost();
-        Ok((outcome.nanos().with_context(|| format!("{} printed no time for {workload}: {}", self.name, outcome.stderr))?, has_lost))
+        let has_lost = ["!!! lost", "LOST ", "Lost "].iter().any(|mark| text.contains(mark))
+            || outcome.has_lost();
+        Ok((
+            outcome.nanos().with_context(|| {
+                format!("{} printed no time for {workload}: {}", self.name, outcome.stderr)
+            })?,
+            has_lost,
+        ))
     }
 }
 
 impl Outcome {
     pub fn has_lost(&self) -> bool {
-        self.stderr.lines().any(|line| line.to_lowercase().contains("lost") && !line.ends_with(" 0 lost"))
+        self.stderr
+            .lines()
+            .any(|line| line.to_lowercase().contains("lost") && !line.ends_with(" 0 lost"))
     }
 
     /// The targets end with `N ns/op`, and `rg --stats` with `N seconds`.
@@ -98,8 +125,9 @@ impl Lab {
         // SAFETY: the hook does nothing. It forces a fork, as a spawned child would start with our own peak.
         unsafe { command.pre_exec(|| Ok(())) };
         let started = Instant::now();
-        #[expect(clippy::zombie_processes, reason = "wait4 reaps it")]
-        let child = command.spawn().with_context(|| format!("cannot run {}; is it installed?", words[0]))?;
+        let child = command
+            .spawn()
+            .with_context(|| format!("cannot run {}; is it installed?", words[0]))?;
         let mut status = 0;
         // SAFETY: zeros are a valid `rusage`, and both pointers are to live locals.
         let usage = unsafe {
@@ -108,7 +136,8 @@ impl Lab {
             usage
         };
         let seconds = started.elapsed().as_secs_f64();
-        let [stdout, stderr] = [stdout, stderr].map(|path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned());
+        let [stdout, stderr] = [stdout, stderr]
+            .map(|path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned());
         ensure!(status == 0, "{} failed: {stderr}", words.join(" "));
         Ok(Outcome { stdout, stderr, seconds, peak_mib: usage.ru_maxrss as f64 / 1024.0 })
     }

@@ -40,11 +40,27 @@ impl Verify {
         let checks = [threads::CHECKS, system::CHECKS, everyday::CHECKS].concat();
         let mut known: Vec<_> = checks.iter().map(|(name, _)| *name).collect();
         known.sort_unstable();
-        ensure!(known == crate::run::target_names()?, "every target needs claims, and only these have them: {known:?}");
-        ensure!(self.names.iter().all(|name| known.contains(&name.as_str())), "the targets are: {}", known.join(", "));
+        ensure!(
+            known == crate::run::target_names()?,
+            "every target needs claims, and only these have them: {known:?}"
+        );
+        ensure!(
+            self.names.iter().all(|name| known.contains(&name.as_str())),
+            "the targets are: {}",
+            known.join(", ")
+        );
         let rows = vec![table::row(["Target", "Claim", "Expected", "Observed", "Holds"])];
-        let mut claims = Claims { built: cargo::build_release()?, target: "", timed: false, no_timing: self.no_timing, rows, failures: 0 };
-        for (name, check) in checks.into_iter().filter(|(name, _)| self.names.is_empty() || self.names.iter().any(|wanted| wanted == name)) {
+        let mut claims = Claims {
+            built: cargo::build_release()?,
+            target: "",
+            timed: false,
+            no_timing: self.no_timing,
+            rows,
+            failures: 0,
+        };
+        for (name, check) in checks.into_iter().filter(|(name, _)| {
+            self.names.is_empty() || self.names.iter().any(|wanted| wanted == name)
+        }) {
             (claims.target, claims.timed) = (name, false);
             check(&mut claims)?;
         }
@@ -59,7 +75,12 @@ impl Claims {
     /// `line` is any `VAR=VALUE` and tracer options, then the target's arguments.
     fn trace(&mut self, line: &str) -> Result<Run> {
         let run = Run::of(&self.built, self.target, line)?;
-        ensure!(run.report["complete"] == true, "{} {line} lost {} events", self.target, run.report["lost"]);
+        ensure!(
+            run.report["complete"] == true,
+            "{} {line} lost {} events",
+            self.target,
+            run.report["lost"]
+        );
         Ok(run)
     }
 
@@ -71,7 +92,11 @@ impl Claims {
 
     fn add(&mut self, claim: &str, expected: String, observed: String, holds: bool) -> &mut Self {
         if !(self.timed && self.no_timing) {
-            let verdict = format!("{}{}", if holds { "yes" } else { "NO" }, if self.timed { " (timing)" } else { "" });
+            let verdict = format!(
+                "{}{}",
+                if holds { "yes" } else { "NO" },
+                if self.timed { " (timing)" } else { "" }
+            );
             self.rows.push(table::row([self.target, claim, &expected, &observed, &verdict]));
             self.failures += usize::from(!holds);
         }
@@ -84,7 +109,11 @@ impl Claims {
     }
 
     fn between(&mut self, claim: &str, low: f64, high: f64, observed: f64) -> &mut Self {
-        let expected = if high == f64::INFINITY { format!("at least {}", short(low)) } else { format!("{} to {}", short(low), short(high)) };
+        let expected = if high == f64::INFINITY {
+            format!("at least {}", short(low))
+        } else {
+            format!("{} to {}", short(low), short(high))
+        };
         self.add(claim, expected, short(observed), (low..=high).contains(&observed))
     }
 
@@ -100,5 +129,9 @@ impl Claims {
 }
 
 fn short(number: f64) -> String {
-    if number.abs() >= 100.0 || number.fract() == 0.0 { format!("{number:.0}") } else { format!("{number:.2}") }
+    if number.abs() >= 100.0 || number.fract() == 0.0 {
+        format!("{number:.0}")
+    } else {
+        format!("{number:.2}")
+    }
 }

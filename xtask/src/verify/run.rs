@@ -15,23 +15,50 @@ pub struct Run {
 }
 
 fn json_lines(bytes: &[u8]) -> Vec<Value> {
-    bytes.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect()
+    bytes
+        .split(|&byte| byte == b'\n')
+        .filter_map(|line| serde_json::from_slice(line).ok())
+        .collect()
 }
 
 impl Run {
     pub fn of(built: &Path, target: &str, line: &str) -> Result<Self> {
         let tracer = || Command::new(built.join("tracer"));
         let recording = built.join("verify.trec");
-        let (env, rest): (Vec<_>, Vec<_>) = line.split_whitespace().partition(|word| word.contains('='));
-        let (options, args): (Vec<_>, Vec<_>) = rest.into_iter().partition(|&word| word == "--faults");
+        let (env, rest): (Vec<_>, Vec<_>) =
+            line.split_whitespace().partition(|word| word.contains('='));
+        let (options, args): (Vec<_>, Vec<_>) =
+            rest.into_iter().partition(|&word| word == "--faults");
         let mut record = tracer();
-        record.args(["record", "--backend", "ebpf", "--buffer-size", "128M", "-E", "TRUTH=1", "-o"]).arg(&recording).args(&options);
+        record
+            .args(["record", "--backend", "ebpf", "--buffer-size", "128M", "-E", "TRUTH=1", "-o"])
+            .arg(&recording)
+            .args(&options);
         // A recording from before must not pass for this one.
         let _ = std::fs::remove_file(&recording);
-        let output = record.args(env.into_iter().flat_map(|setting| ["-E", setting])).arg(built.join(target)).args(args).output()?;
-        let read = |verb: &[&str]| tracer().args(verb).args(&options).arg("--from").arg(&recording).output().map(|output| json_lines(&output.stdout));
-        let report = read(&["report", "--json"])?.pop().with_context(|| String::from_utf8_lossy(&output.stderr).into_owned())?;
-        Ok(Self { status: output.status, truth: json_lines(&output.stdout), events: read(&["--format", "jsonl"])?, report })
+        let output = record
+            .args(env.into_iter().flat_map(|setting| ["-E", setting]))
+            .arg(built.join(target))
+            .args(args)
+            .output()?;
+        let read = |verb: &[&str]| {
+            tracer()
+                .args(verb)
+                .args(&options)
+                .arg("--from")
+                .arg(&recording)
+                .output()
+                .map(|output| json_lines(&output.stdout))
+        };
+        let report = read(&["report", "--json"])?
+            .pop()
+            .with_context(|| String::from_utf8_lossy(&output.stderr).into_owned())?;
+        Ok(Self {
+            status: output.status,
+            truth: json_lines(&output.stdout),
+            events: read(&["--format", "jsonl"])?,
+            report,
+        })
     }
 
     pub fn truth(&self, kind: &str) -> Vec<&Value> {
@@ -89,7 +116,10 @@ pub fn num(value: &Value) -> f64 {
 
 /// A number, or an address written as `"0x..."`.
 pub fn int(value: &Value) -> u64 {
-    value.as_u64().or_else(|| u64::from_str_radix(value.as_str()?.strip_prefix("0x")?, 16).ok()).unwrap_or(u64::MAX)
+    value
+        .as_u64()
+        .or_else(|| u64::from_str_radix(value.as_str()?.strip_prefix("0x")?, 16).ok())
+        .unwrap_or(u64::MAX)
 }
 
 pub fn range(value: &Value, prefix: &str) -> Range<u64> {

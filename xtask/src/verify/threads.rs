@@ -26,21 +26,48 @@ fn stack_mmap(run: &Run) -> &str {
 
 fn hello_thread(claims: &mut Claims) -> Result<()> {
     let run = claims.trace("")?;
-    let (spawn, arena) = (first(run.events(&[("type", "spawn")])), first(run.events(&[("name", "mmap"), ("role", "arena")])));
-    let alt_stack = run.events(&[("name", "sigaltstack"), ("role", "alt-stack"), ("thread", "worker-0")]);
+    let (spawn, arena) = (
+        first(run.events(&[("type", "spawn")])),
+        first(run.events(&[("name", "mmap"), ("role", "arena")])),
+    );
+    let alt_stack =
+        run.events(&[("name", "sigaltstack"), ("role", "alt-stack"), ("thread", "worker-0")]);
     claims
         .equal("stack mmap, bytes", "2101248", stack_mmap(&run))
         .equal("its guard, bytes", 4096, size(&spawn["guard"]))
-        .equal("clone3 explained", true, text(&first(run.events(&[("name", "clone3")]))["note"]).contains("shares memory"))
-        .equal("arena mapped and kept, MiB", (Ok(128), 64), (text(&arena["args"][1]).parse().map(|bytes: u64| bytes >> 20), size(&arena["region"]) >> 20))
-        .equal("alt-stack as the thread has it", true, range(&first(alt_stack)["region"], "") == range(run.said("thread"), "alt_stack_"))
-        .equal("alt-stack guards", 1, run.events(&[("role", "guard"), ("thread", "worker-0")]).len());
+        .equal(
+            "clone3 explained",
+            true,
+            text(&first(run.events(&[("name", "clone3")]))["note"]).contains("shares memory"),
+        )
+        .equal(
+            "arena mapped and kept, MiB",
+            (Ok(128), 64),
+            (
+                text(&arena["args"][1]).parse().map(|bytes: u64| bytes >> 20),
+                size(&arena["region"]) >> 20,
+            ),
+        )
+        .equal(
+            "alt-stack as the thread has it",
+            true,
+            range(&first(alt_stack)["region"], "") == range(run.said("thread"), "alt_stack_"),
+        )
+        .equal(
+            "alt-stack guards",
+            1,
+            run.events(&[("role", "guard"), ("thread", "worker-0")]).len(),
+        );
     for (asked, mapped) in [(1, "1052672"), (8, "8392704")] {
         let run = claims.trace(&format!("RUST_MIN_STACK={}", asked << 20))?;
         claims.equal(&format!("stack mmap for {asked} MiB"), mapped, stack_mmap(&run));
     }
     let woken = first(run.events(&[("type", "wake"), ("role", "join")]));
-    claims.on_a_quiet_machine().equal("join woken by the exit", true, woken["by"] == spawn["child"]);
+    claims.on_a_quiet_machine().equal(
+        "join woken by the exit",
+        true,
+        woken["by"] == spawn["child"],
+    );
     Ok(())
 }
 
@@ -48,10 +75,15 @@ fn four_threads(claims: &mut Claims) -> Result<()> {
     let run = claims.trace("200")?;
     let is_found = |truth: &&serde_json::Value| {
         let name = format!("stack of {}", text(&truth["name"]));
-        run.has_region("guard", range(truth, "guard_")) && range(first(run.rows("regions", &[("name", &name)])), "") == range(truth, "stack_")
+        run.has_region("guard", range(truth, "guard_"))
+            && range(first(run.rows("regions", &[("name", &name)])), "") == range(truth, "stack_")
     };
     claims
-        .equal("tasks, address spaces", (5, 1), (list(&run.report["threads"]).len(), list(&run.report["memory"]).len()))
+        .equal(
+            "tasks, address spaces",
+            (5, 1),
+            (list(&run.report["threads"]).len(), list(&run.report["memory"]).len()),
+        )
         .equal("stacks with guard and name", 4, count(run.truth("thread"), is_found))
         .equal("findings", vec![], run.kinds_of_finding());
     Ok(())
@@ -59,10 +91,19 @@ fn four_threads(claims: &mut Claims) -> Result<()> {
 
 fn overflow(claims: &mut Claims) -> Result<()> {
     let run = claims.trace("")?;
-    let (signal, stack) = (first(run.events(&[("name", "SIGSEGV")])), range(run.said("thread"), "stack_"));
+    let (signal, stack) =
+        (first(run.events(&[("name", "SIGSEGV")])), range(run.said("thread"), "stack_"));
     claims
-        .equal("SIGSEGV", "hit the guard page of deep", text(&signal["note"]).split(',').next().unwrap_or_default())
-        .equal("real size of the stack", stack.end - stack.start, int(&first(run.rows("threads", &[("name", "deep")]))["overflow"]["stack_bytes"]))
+        .equal(
+            "SIGSEGV",
+            "hit the guard page of deep",
+            text(&signal["note"]).split(',').next().unwrap_or_default(),
+        )
+        .equal(
+            "real size of the stack",
+            stack.end - stack.start,
+            int(&first(run.rows("threads", &[("name", "deep")]))["overflow"]["stack_bytes"]),
+        )
         .equal("status in a shell", Some(134), run.status.signal().map(|signo| 128 + signo))
         .finds(&run, "stack-overflow");
     Ok(())
@@ -70,33 +111,78 @@ fn overflow(claims: &mut Claims) -> Result<()> {
 
 fn cost(claims: &mut Claims) -> Result<()> {
     let run = claims.trace("4000")?;
-    let (memory, said, limits) = (&run.report["memory"][0], run.said("memory"), list(&run.report["limits"][0]["limits"]));
+    let (memory, said, limits) =
+        (&run.report["memory"][0], run.said("memory"), list(&run.report["limits"][0]["limits"]));
     let cpus = num(&run.report["scheduler"]["cpus"]);
     let one_arena = claims.trace("MALLOC_ARENA_MAX=1 100")?;
     claims
-        .near("address space, kB", num(&said["vm_peak"]) / 1024.0, 1.0, num(&memory["peak_bytes"]) / 1024.0)
-        .between("left as anon, %", 0.0, 1.0, num(&memory["by_role"]["anon"]) * 100.0 / num(&memory["peak_bytes"]))
-        .near("address space a thread, kB", 2069.0, 1.0, num(&memory["per_thread"]["bytes"]) / 1024.0)
-        .equal("an arena, MiB", 64.0, num(&memory["by_role"]["arena"]) / num(&memory["arena_heaps"]) / f64::from(1 << 20))
+        .near(
+            "address space, kB",
+            num(&said["vm_peak"]) / 1024.0,
+            1.0,
+            num(&memory["peak_bytes"]) / 1024.0,
+        )
+        .between(
+            "left as anon, %",
+            0.0,
+            1.0,
+            num(&memory["by_role"]["anon"]) * 100.0 / num(&memory["peak_bytes"]),
+        )
+        .near(
+            "address space a thread, kB",
+            2069.0,
+            1.0,
+            num(&memory["per_thread"]["bytes"]) / 1024.0,
+        )
+        .equal(
+            "an arena, MiB",
+            64.0,
+            num(&memory["by_role"]["arena"]) / num(&memory["arena_heaps"]) / f64::from(1 << 20),
+        )
         .between("arenas", 1.0, 8.0 * cpus, num(&memory["arenas"]))
         .equal("arenas under MALLOC_ARENA_MAX=1", 0, int(&one_arena.report["memory"][0]["arenas"]))
-        .equal("mappings a thread", int(&said["mappings"]) / 4000, int(&memory["per_thread"]["mappings"]))
-        .add("the limit that comes first", "named".into(), text(&first(limits.iter().collect())["name"]).into(), limits.len() >= 3)
+        .equal(
+            "mappings a thread",
+            int(&said["mappings"]) / 4000,
+            int(&memory["per_thread"]["mappings"]),
+        )
+        .add(
+            "the limit that comes first",
+            "named".into(),
+            text(&first(limits.iter().collect())["name"]).into(),
+            limits.len() >= 3,
+        )
         .finds(&run, "arena-growth")
         .on_a_quiet_machine()
-        .between("resident a thread, kB", 4.0, 16.0, num(&memory["per_thread"]["resident_bytes"]) / 1024.0)
-        .near("resident, kB", num(&said["vm_rss"]) / 1024.0, 10.0, num(&memory["resident"]["bytes"]) / 1024.0);
+        .between(
+            "resident a thread, kB",
+            4.0,
+            16.0,
+            num(&memory["per_thread"]["resident_bytes"]) / 1024.0,
+        )
+        .near(
+            "resident, kB",
+            num(&said["vm_rss"]) / 1024.0,
+            10.0,
+            num(&memory["resident"]["bytes"]) / 1024.0,
+        );
     Ok(())
 }
 
 fn stacksize(claims: &mut Claims) -> Result<()> {
-    let [small, large] = [claims.trace("1000 64")?, claims.trace("1000 8192")?].map(|run| run.report["memory"][0].clone());
+    let [small, large] = [claims.trace("1000 64")?, claims.trace("1000 8192")?]
+        .map(|run| run.report["memory"][0].clone());
     let kib_each = |memory: &serde_json::Value| num(&memory["by_role"]["stack"]) / 1024.0 / 1000.0;
     claims
         .near("a stack of 64 KiB, KiB", 64.0, 1.0, kib_each(&small))
         .near("a stack of 8 MiB, KiB", 8192.0, 1.0, kib_each(&large))
         .on_a_quiet_machine()
-        .between("resident, large over small", 0.8, 1.25, num(&large["resident"]["bytes"]) / num(&small["resident"]["bytes"]));
+        .between(
+            "resident, large over small",
+            0.8,
+            1.25,
+            num(&large["resident"]["bytes"]) / num(&small["resident"]["bytes"]),
+        );
     Ok(())
 }
 
@@ -105,11 +191,30 @@ fn createcost(claims: &mut Claims) -> Result<()> {
     let (said, scheduler) = (run.said("spawns"), &run.report["scheduler"]);
     let micros = |value| num(value) / 1000.0;
     claims
-        .equal("clones, first runs", (10_000, 10_000), (int(&scheduler["spawn_call"]["count"]), int(&scheduler["spawn_latency"]["count"])))
+        .equal(
+            "clones, first runs",
+            (10_000, 10_000),
+            (int(&scheduler["spawn_call"]["count"]), int(&scheduler["spawn_latency"]["count"])),
+        )
         .on_a_quiet_machine()
-        .near("spawns a second", num(&said["per_second"]), 5.0, num(&run.report["processes"][0]["spawns_per_second"]))
-        .between("clone p50, within the spawn's, us", 1.0, micros(&said["p50_ns"]), micros(&scheduler["spawn_call"]["p50_ns"]))
-        .between("first run p50, before the closure's, us", 1.0, micros(&said["start_p50_ns"]), micros(&scheduler["spawn_latency"]["p50_ns"]))
+        .near(
+            "spawns a second",
+            num(&said["per_second"]),
+            5.0,
+            num(&run.report["processes"][0]["spawns_per_second"]),
+        )
+        .between(
+            "clone p50, within the spawn's, us",
+            1.0,
+            micros(&said["p50_ns"]),
+            micros(&scheduler["spawn_call"]["p50_ns"]),
+        )
+        .between(
+            "first run p50, before the closure's, us",
+            1.0,
+            micros(&said["start_p50_ns"]),
+            micros(&scheduler["spawn_latency"]["p50_ns"]),
+        )
         .finds(&run, "thread-churn");
     Ok(())
 }
@@ -118,7 +223,11 @@ fn reuse(claims: &mut Claims) -> Result<()> {
     let (spawning, sending) = (claims.trace("2000 spawn")?, claims.trace("2000 channel")?);
     let switches_each = |run: &Run| run.events(&[("dir", "out")]).len() as f64 / 2000.0;
     claims
-        .equal("stack mmaps for 2000 threads", 1, spawning.events(&[("name", "mmap"), ("role", "stack")]).len())
+        .equal(
+            "stack mmaps for 2000 threads",
+            1,
+            spawning.events(&[("name", "mmap"), ("role", "stack")]).len(),
+        )
         .equal("cached stacks reused", 1999, int(&spawning.report["processes"][0]["reused_stacks"]))
         .on_a_quiet_machine()
         .between("switches an item, spawning", 1.5, 3.5, switches_each(&spawning))
@@ -130,15 +239,38 @@ fn oversub(claims: &mut Claims) -> Result<()> {
     let (run, alone) = (claims.trace("64 50")?, claims.trace("1 50")?);
     let (said, cpus) = (run.truth("sched"), num(&run.report["processes"][0]["cpus"]));
     let total = |key| sum(run.spawned(), key) / 1e6;
-    let life = |run: &Run| (sum(run.spawned(), "running_ns") + sum(run.spawned(), "runnable_ns")) / run.spawned().len() as f64;
+    let life = |run: &Run| {
+        (sum(run.spawned(), "running_ns") + sum(run.spawned(), "runnable_ns"))
+            / run.spawned().len() as f64
+    };
     claims
-        .between("preemptions", sum(said.clone(), "involuntary"), ANY, sum(run.spawned(), "involuntary"))
+        .between(
+            "preemptions",
+            sum(said.clone(), "involuntary"),
+            ANY,
+            sum(run.spawned(), "involuntary"),
+        )
         .finds(&run, "oversubscription")
         .on_a_quiet_machine()
-        .near("run-queue wait, ms", sum(said.clone(), "runnable_ns") / 1e6, 2.0, total("runnable_ns"))
+        .near(
+            "run-queue wait, ms",
+            sum(said.clone(), "runnable_ns") / 1e6,
+            2.0,
+            total("runnable_ns"),
+        )
         .near("running, ms", sum(said, "running_ns") / 1e6, 2.0, total("running_ns"))
         .near("each takes longer by", 64.0 / cpus, 25.0, life(&run) / life(&alone))
-        .near("CPUs kept busy", cpus, 10.0, total("running_ns") * 1e6 / num(&run.report["duration_ns"]))
-        .between("time slice p50, ms", 1.0, 10.0, num(&run.report["scheduler"]["time_slice"]["p50_ns"]) / 1e6);
+        .near(
+            "CPUs kept busy",
+            cpus,
+            10.0,
+            total("running_ns") * 1e6 / num(&run.report["duration_ns"]),
+        )
+        .between(
+            "time slice p50, ms",
+            1.0,
+            10.0,
+            num(&run.report["scheduler"]["time_slice"]["p50_ns"]) / 1e6,
+        );
     Ok(())
 }

@@ -39,7 +39,7 @@ fn a_cycle_of_pthread_mutexes_is_proof() {
 #[test]
 fn a_slow_holder_is_no_deadlock() {
     let mut story = Story::new();
-    story.enter(nr::NANOSLEEP, &[], &[]);
+    story.enter(nr::EPOLL_WAIT, &[], &[]);
     [101, 102].into_iter().for_each(|tid| locks(&mut story, tid, 0x1000));
     assert!(kinds(story.after(60 * SECOND)).is_empty());
 }

@@ -13,10 +13,10 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-pub use limits::{Limit, ThreadLimits};
+pub use limits::ThreadLimits;
 pub use locks::{LockRole, LockSnapshot};
 pub use memory::{MemorySnapshot, RegionSnapshot};
-pub use process::{Pause, ProcessSnapshot, SignalStream};
+pub use process::{Pause, ProcessSnapshot};
 pub use thread::{Group, Groups, Overflow, StackKind, ThreadSnapshot, ThreadState, WaitSnapshot};
 
 pub use super::findings::Finding;

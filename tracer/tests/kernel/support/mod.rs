@@ -37,7 +37,7 @@ pub fn skip(reason: &str) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     assert!(std::env::var("CI").as_deref() != Ok("true"), "{test} would be skipped, as {reason}");
     // Straight to the descriptor, past the harness's capture.
-    writeln!(std::io::stderr(), "SKIPPED {test}: {reason}").unwrap();
+    std::io::stderr().write_all(format!("SKIPPED {test}: {reason}\n").as_bytes()).unwrap();
 }
 
 /// Judged without asking the tracer, so that a broken one cannot have its tests skipped.
