@@ -13,6 +13,7 @@ use crate::path;
 use crate::scratch::Scratch;
 use crate::task::Task;
 
+const AT_FDCWD: i32 = -100;
 const HEADER: usize = size_of::<SnippetHeader>();
 
 /// Appends to the message in `scratch` what the first `count` of `steps` ask for.
@@ -89,13 +90,19 @@ impl Tracee for Scratch {
     fn name_descriptor(&mut self, fd: i32) {
         let file = file_of(fd);
         let Some(at) = self.end().filter(|_| file != 0) else { return };
+        // What stands for the working directory is no file, and has a path but no inode.
+        let inode = if fd == AT_FDCWD { 0 } else { path::inode_number(file) };
         // SAFETY: `end` leaves room for two headers, a word and a path.
         let path_at = unsafe {
-            at.add(HEADER).cast::<u64>().write_unaligned(path::inode_number(file));
+            at.add(HEADER).cast::<u64>().write_unaligned(inode);
             at.add(HEADER + 8)
         };
-        self.commit(at, inode_key(fd), 8);
         let len = self.walk.name(file, path_at.wrapping_add(HEADER));
+        // Closed meanwhile, its memory may have become another process's file.
+        if file_of(fd) != file {
+            return;
+        }
+        self.commit(at, inode_key(fd), 8);
         if len != 0 {
             self.commit(path_at, descriptor_key(fd), len);
         }
@@ -115,7 +122,6 @@ impl Tracee for Scratch {
 /// The open file behind `fd`, or zero.
 #[inline(always)]
 fn file_of(fd: i32) -> u64 {
-    const AT_FDCWD: i32 = -100;
     let task = Task::current().0;
     if fd == AT_FDCWD {
         // A file is named by its `path` alone, so this is where a file with that path would begin.

@@ -52,17 +52,8 @@ fn sched_process_exec(context: BtfTracePointContext) -> u32 {
 #[inline(always)]
 fn is_out_of_bounds(task: Task, binprm: u64) -> bool {
     const ENFORCE_NONDUMP: u32 = 1;
-    let Control { flags, uid, gid, .. } = control();
-    if flags & Control::CONFINED == 0 {
-        return false;
-    }
-    let cred: u64 = read(task.0 + offset!(task_cred));
-    // The real, saved and effective ids lie side by side, each uid before its gid.
-    let [real, saved, effective] = read::<[u64; 3]>(cred + offset!(cred_uid));
-    let own = u64::from(gid) << 32 | u64::from(uid);
-    let capabilities: u64 = read(cred + offset!(cred_permitted));
     let unreadable = read::<u32>(binprm + offset!(binprm_interp_flags)) & ENFORCE_NONDUMP != 0;
-    (real ^ own) | (saved ^ own) | (effective ^ own) | capabilities != 0 || unreadable
+    control().flags & Control::CONFINED != 0 && (unreadable || !task.is_the_readers())
 }
 
 /// Sends the areas that adjoin the one at `addr`, lowest first.

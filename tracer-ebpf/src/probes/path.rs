@@ -2,7 +2,9 @@
 
 use core::ffi::c_void;
 
-use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_snprintf};
+use aya_ebpf::helpers::generated::{
+    bpf_probe_read_kernel, bpf_probe_read_kernel_str, bpf_snprintf,
+};
 
 use crate::kernel::{offset, opaque, read, repeat, volatile};
 
@@ -96,13 +98,19 @@ impl PathWalk {
             return false;
         }
         self.start = start;
-        // SAFETY: `text` has room for a slash and `NAME_MAX` bytes after any `start` below `PATH_MAX`.
+        // SAFETY: `text` has room for `NAME_MAX` bytes and two more after any `start` below `PATH_MAX`.
         unsafe {
             let slash = self.text.as_mut_ptr().add(start as usize);
-            *slash = b'/';
-            bpf_probe_read_kernel(slash.add(1).cast(), len as u32, name as *const c_void);
+            // A rename may have parted the name from its length. Read as a string, it cannot run on
+            // into other kernel memory. The NUL lands on the next component's slash.
+            let with_nul = bpf_probe_read_kernel_str(
+                slash.add(1).cast(),
+                len as u32 + 1,
+                name as *const c_void,
+            );
+            (*slash, *slash.add(len as usize + 1)) = (b'/', b'/');
+            with_nul as u64 == len + 1
         }
-        true
     }
 
     /// Pipes, sockets and the like are in no directory. These are the names that `/proc` gives them.

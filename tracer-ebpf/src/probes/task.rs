@@ -3,9 +3,10 @@
 use aya_ebpf::helpers::generated::{bpf_get_current_pid_tgid, bpf_get_current_task_btf};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::LruHashMap;
+use tracer_ebpf::config::Control;
 use tracer_ebpf::wire::{FaultTotals, Ids};
 
-use crate::kernel::{load, offset, read, state};
+use crate::kernel::{control, load, offset, read, state};
 use crate::traced;
 
 /// An exiting task gives up its `struct pid` before its last switch. Only a nested namespace needs this.
@@ -39,6 +40,18 @@ impl Task {
     #[inline(always)]
     pub fn is_traced(self) -> bool {
         traced::contains(load(self.0, offset!(task_tgid)))
+    }
+
+    /// Whether it has a confined reader's credentials, and no more.
+    #[inline(always)]
+    pub fn is_the_readers(self) -> bool {
+        let Control { uid, gid, .. } = control();
+        let cred: u64 = read(self.0 + offset!(task_cred));
+        // The real, saved and effective ids lie side by side, each uid before its gid.
+        let [real, saved, effective] = read::<[u64; 3]>(cred + offset!(cred_uid));
+        let own = u64::from(gid) << 32 | u64::from(uid);
+        let capabilities: u64 = read(cred + offset!(cred_permitted));
+        (real ^ own) | (saved ^ own) | (effective ^ own) | capabilities == 0
     }
 
     #[inline(always)]
