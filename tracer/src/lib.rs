@@ -4,6 +4,7 @@
 //! The command line is the interface; this library offers nothing else.
 
 mod cli;
+mod daemon;
 mod escape;
 mod model;
 mod record;

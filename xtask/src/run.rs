@@ -12,6 +12,9 @@ use crate::cargo;
 
 #[derive(Args)]
 pub struct Run {
+    /// Run it as the workload of `tracer daemon`, with metrics on port 9464
+    #[arg(long)]
+    daemon: bool,
     /// The target to trace
     #[arg(default_value = "hello_thread")]
     name: String,
@@ -31,6 +34,9 @@ impl Run {
         );
         let built = cargo::build_release()?;
         let mut tracer = Command::new(built.join("tracer"));
+        if self.daemon {
+            tracer.args(["daemon", "--metrics", "9464"]);
+        }
         Err(tracer.arg("--").arg(built.join(&self.name)).args(&self.args).exec())
             .context("cannot run the tracer")
     }

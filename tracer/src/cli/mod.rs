@@ -1,5 +1,7 @@
 //! The command line: one file a verb, and the options that they share.
 
+mod daemon;
+mod dump;
 mod export;
 mod generate;
 mod logger;
@@ -58,6 +60,10 @@ enum Verb {
     Report(report::Report),
     /// Watch threads as they run, wait and switch
     Top(top::Top),
+    /// Keep the probes loaded: tracing without sudo, a flight recorder and metrics
+    Daemon(daemon::Daemon),
+    /// Save what the daemon's flight recorder holds
+    Dump(dump::Dump),
 }
 
 /// A mistake in the arguments that only shows once they are put together.
@@ -104,6 +110,8 @@ fn run(cli: Cli) -> Result<Verdict> {
         Some(Verb::Export(verb)) => verb.run(),
         Some(Verb::Report(verb)) => verb.run(),
         Some(Verb::Top(verb)) => verb.run(),
+        Some(Verb::Daemon(verb)) => verb.run(),
+        Some(Verb::Dump(verb)) => verb.run(),
     }
 }
 

@@ -19,8 +19,10 @@ use crate::source::ebpf::{Ebpf, Probes, support};
 use crate::source::launch::{Command, Identity};
 use crate::source::live::{self, Live, Target, Verdict};
 use crate::source::ptrace::{Ptrace, seccomp::Filter};
+use crate::source::socket::{self, Connection};
 use crate::source::{Flow, Source};
 
+const DEFAULT_BUFFER: u32 = 16 << 20;
 const SMALLEST_BUFFER: u64 = 4 << 10;
 const LARGEST_BUFFER: u64 = 1 << 30;
 
@@ -58,12 +60,15 @@ pub struct Subject {
     /// How to trace
     #[arg(long, default_value = "auto", help_heading = "How to trace")]
     backend: Backend,
+    /// Go through the daemon at this socket [default without privileges: $TRACER_SOCKET, or /run/tracer/tracer.sock]
+    #[arg(long, value_name = "PATH", conflicts_with = "from", help_heading = "How to trace")]
+    socket: Option<PathBuf>,
     /// Under ptrace, stop only at the calls that are needed; the command then cannot outlive the trace
     #[arg(long, help_heading = "How to trace")]
     seccomp_bpf: bool,
-    /// The kernel's buffer for events, from 4K to 1G, rounded up to a power of two
-    #[arg(long, value_name = "SIZE", default_value = "16M", value_parser = buffer_size, help_heading = "How to trace")]
-    buffer_size: u32,
+    /// The kernel's buffer for events, from 4K to 1G, rounded up to a power of two [default: 16M]
+    #[arg(long, value_name = "SIZE", value_parser = buffer_size, help_heading = "How to trace")]
+    buffer_size: Option<u32>,
     /// Print the probes' and the tracer's diagnostics
     #[arg(short, long, help_heading = "How to trace")]
     verbose: bool,
@@ -80,7 +85,20 @@ enum Backend {
 }
 
 #[derive(Clone)]
-struct Pids(Vec<Pid>);
+pub struct Pids(Vec<Pid>);
+
+impl Pids {
+    pub fn target(all: &[Self]) -> Target {
+        Target::Attach(all.iter().flat_map(|pids| pids.0.clone()).collect())
+    }
+}
+
+/// How a live trace is taken.
+enum Route {
+    Ebpf,
+    Ptrace,
+    Daemon(Connection),
+}
 
 /// What a verb asks of a live trace, beyond the user's options.
 #[derive(Clone, Copy, Default)]
@@ -108,6 +126,9 @@ impl Subject {
         logger::set_verbosity(self.verbose, self.quiet > 0);
         if self.command.is_empty() && self.pids.is_empty() && self.from.is_none() {
             bail!(Usage("there is nothing to trace; give a command, -p PID or --from FILE".into()));
+        }
+        if self.socket.is_some() && self.backend == Backend::Ptrace {
+            bail!(Usage("a daemon traces by eBPF; drop --socket or --backend ptrace".into()));
         }
         if self.follow > 1 {
             bail!(Usage(strace::lacking("-ff")));
@@ -177,13 +198,14 @@ impl Subject {
     }
 
     fn start(&self, select: &Select, needs: Needs) -> Result<Live> {
-        let uses_ptrace = self.uses_ptrace();
+        let route = self.route()?;
+        let uses_ptrace = matches!(route, Route::Ptrace);
         let filtered = uses_ptrace && self.seccomp_bpf && !self.command.is_empty();
         if uses_ptrace && self.seccomp_bpf && !filtered {
             log::warn!("--seccomp-bpf has no effect on a process that is already running");
         }
         let target = if self.command.is_empty() {
-            Target::Attach(self.pids.iter().flat_map(|pids| pids.0.clone()).collect())
+            Pids::target(&self.pids)
         } else {
             let identity = self
                 .user
@@ -202,31 +224,51 @@ impl Subject {
         let options = live::Options {
             capture: select.capture(),
             faults: select.faults(),
-            buffer_bytes: self.buffer_size,
+            buffer_bytes: self.buffer_size.unwrap_or(DEFAULT_BUFFER),
             duration: self.duration.or(self.until),
             samples_memory: needs.samples_memory,
+            takes_signals: true,
         };
         Live::start(target, options, |request| {
-            Ok(if uses_ptrace {
-                Box::new(Ptrace::start(request, filtered)?)
-            } else {
-                let probes = Probes::load(request.buffer_bytes, request.faults)?;
-                Box::new(Ebpf::start(probes, request, None)?)
+            Ok(match route {
+                Route::Ptrace => Box::new(Ptrace::start(request, filtered)?),
+                Route::Ebpf => {
+                    let probes = Probes::load(request.buffer_bytes, request.faults)?;
+                    Box::new(Ebpf::start(probes, request)?)
+                }
+                Route::Daemon(daemon) => match daemon.trace(&request, self.buffer_size) {
+                    Ok(client) => Box::new(client),
+                    Err(why) if self.backend == Backend::Auto && self.socket.is_none() => {
+                        note_ptrace(&why);
+                        Box::new(Ptrace::start(request, false)?)
+                    }
+                    Err(why) => return Err(why),
+                },
             })
         })
     }
 
-    fn uses_ptrace(&self) -> bool {
-        match self.backend {
-            Backend::Ebpf => false,
-            Backend::Ptrace => true,
-            Backend::Auto => support::check()
-                .inspect_err(|why| {
-                    log::info!("using ptrace, which distorts lock and scheduler figures: {why}")
-                })
-                .is_err(),
+    fn route(&self) -> Result<Route> {
+        if let Some(path) = &self.socket {
+            return Connection::open(path).map(Route::Daemon);
+        }
+        if self.backend == Backend::Ptrace {
+            return Ok(Route::Ptrace);
+        }
+        let Err(why) = support::check() else { return Ok(Route::Ebpf) };
+        match Connection::open(&socket::default_path()) {
+            Ok(daemon) => Ok(Route::Daemon(daemon)),
+            Err(_) if self.backend == Backend::Ebpf => Err(why.into()),
+            Err(_) => {
+                note_ptrace(&why);
+                Ok(Route::Ptrace)
+            }
         }
     }
+}
+
+fn note_ptrace(why: &dyn std::fmt::Display) {
+    log::info!("using ptrace, which distorts lock and scheduler figures: {why:#}");
 }
 
 impl Opened {
@@ -274,7 +316,7 @@ pub fn nanos(duration: Duration) -> Nanos {
     duration.as_nanos().try_into().unwrap_or(Nanos::MAX)
 }
 
-fn pids(text: &str) -> Result<Pids, String> {
+pub fn pids(text: &str) -> Result<Pids, String> {
     let words = text.split([',', ' ', '\t', '\n']).filter(|word| !word.is_empty());
     let pid = |word: &str| {
         word.parse::<i32>()

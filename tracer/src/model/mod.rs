@@ -137,6 +137,8 @@ impl<V: View> Model<V> {
             Fact::Frames { id, frames } => world.define_backtrace(*id, frames),
             // Only a symbolizer can use it, and one has seen every Record that was worth it.
             Fact::Stack(_) => {}
+            // Likewise, only a daemon's client can use this.
+            Fact::Sighted { .. } => {}
 
             &Fact::Fork { child_pid, child_tid } => self.fork(record, child_pid, child_tid),
             &Fact::Exec { old_tid, path, brk } => self.exec(record, old_tid, path, brk),

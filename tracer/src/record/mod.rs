@@ -171,6 +171,12 @@ pub enum Fact<'a> {
 
     /// Stands in for Records that a flight recorder has dropped.
     Recalled(Box<Recalled>),
+    /// A daemon's bare account of a thread. Its client makes a survey of those of one process.
+    Sighted {
+        thread: Box<FoundThread>,
+        ip: u64,
+        fp: u64,
+    },
 }
 
 impl Fact<'_> {

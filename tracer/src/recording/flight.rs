@@ -18,13 +18,20 @@ const FEWEST_CHUNKS: usize = 4;
 
 pub struct FlightRecorder {
     max_bytes: usize,
-    /// Compressed, oldest first, each with its expanded length.
-    chunks: VecDeque<(Box<[u8]>, usize)>,
+    /// Oldest first.
+    chunks: VecDeque<Chunk>,
     stored_bytes: usize,
     newest: RecordBuf,
+    newest_count: u64,
     trailing: Option<Model<()>>,
     latest: Nanos,
     ending: Ending,
+}
+
+struct Chunk {
+    stored: Box<[u8]>,
+    expanded_len: usize,
+    count: u64,
 }
 
 impl FlightRecorder {
@@ -35,6 +42,7 @@ impl FlightRecorder {
             chunks: VecDeque::new(),
             stored_bytes: 0,
             newest: RecordBuf::default(),
+            newest_count: 0,
             trailing: None,
             latest: 0,
             ending: Ending::Stopped,
@@ -47,7 +55,9 @@ impl FlightRecorder {
         if let Some(trailing) = &self.trailing {
             trailing.checkpoint(&mut writer)?;
         }
-        self.chunks.iter().try_for_each(|chunk| replay(chunk, &mut writer))?;
+        for Chunk { stored, expanded_len, count } in &self.chunks {
+            writer.copy_chunk(stored, *expanded_len, *count)?;
+        }
         self.newest.replay(&mut writer)?;
         writer.record(&Record::global(self.latest, Fact::Finish(self.ending)))
     }
@@ -56,12 +66,17 @@ impl FlightRecorder {
         let expanded = self.newest.as_bytes();
         let stored = zstd::bulk::compress(expanded, ZSTD_LEVEL)?;
         self.stored_bytes += stored.len();
-        self.chunks.push_back((stored[..].into(), expanded.len()));
+        let count = std::mem::take(&mut self.newest_count);
+        self.chunks.push_back(Chunk {
+            stored: stored[..].into(),
+            expanded_len: expanded.len(),
+            count,
+        });
         self.newest.clear();
         while self.stored_bytes > self.max_bytes
             && let Some(oldest) = self.chunks.pop_front()
         {
-            self.stored_bytes -= oldest.0.len();
+            self.stored_bytes -= oldest.stored.len();
             replay(&oldest, self.trailing.get_or_insert_with(|| Model::new(Wants::default(), ())))?;
         }
         Ok(())
@@ -77,6 +92,7 @@ impl Sink for FlightRecorder {
             return Ok(());
         }
         self.newest.push(record);
+        self.newest_count += 1;
         if self.newest.as_bytes().len() >= CHUNK_BYTES.min(self.max_bytes / FEWEST_CHUNKS) {
             self.end_chunk()?;
         }
@@ -84,7 +100,7 @@ impl Sink for FlightRecorder {
     }
 }
 
-fn replay((stored, expanded_len): &(Box<[u8]>, usize), sink: &mut dyn Sink) -> Result<()> {
-    let expanded = zstd::bulk::decompress(stored, *expanded_len)?;
+fn replay(chunk: &Chunk, sink: &mut dyn Sink) -> Result<()> {
+    let expanded = zstd::bulk::decompress(&chunk.stored, chunk.expanded_len)?;
     RecordBuf::decode(&expanded).try_for_each(|record| sink.record(&record?))
 }

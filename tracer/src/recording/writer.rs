@@ -54,20 +54,39 @@ impl<W: Write> Writer<W> {
         self.stored.clear();
         self.stored.reserve(zstd::zstd_safe::compress_bound(expanded.len()));
         self.compressor.compress_to_buffer(expanded, &mut self.stored)?;
+        let (stored, expanded_len) = (std::mem::take(&mut self.stored), expanded.len());
+        self.write_chunk(&stored, expanded_len)?;
+        self.stored = stored;
+        self.records.clear();
+        Ok(())
+    }
+
+    /// Writes `count` Records that are compressed already.
+    pub(super) fn copy_chunk(
+        &mut self,
+        stored: &[u8],
+        expanded_len: usize,
+        count: u64,
+    ) -> Result<()> {
+        self.end_chunk()?;
+        self.taken += count;
+        self.write_chunk(stored, expanded_len)
+    }
+
+    fn write_chunk(&mut self, stored: &[u8], expanded_len: usize) -> Result<()> {
         let mut header = ChunkHeader {
             mark: CHUNK_MARK,
             first_record: self.written.into(),
-            expanded_len: (expanded.len() as u32).into(),
-            stored_len: (self.stored.len() as u32).into(),
-            stored_crc: crc32fast::hash(&self.stored).into(),
+            expanded_len: (expanded_len as u32).into(),
+            stored_len: (stored.len() as u32).into(),
+            stored_crc: crc32fast::hash(stored).into(),
             header_crc: 0.into(),
         };
         header.header_crc = header.checksum().into();
         self.out.write_all(header.as_bytes())?;
-        self.out.write_all(&self.stored)?;
+        self.out.write_all(stored)?;
         self.out.flush()?;
-        self.bytes_written += (size_of_val(&header) + self.stored.len()) as u64;
-        self.records.clear();
+        self.bytes_written += (size_of_val(&header) + stored.len()) as u64;
         (self.written, self.due) = (self.taken, None);
         Ok(())
     }

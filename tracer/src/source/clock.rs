@@ -18,6 +18,16 @@ impl Clock {
         Self { zero: read(ClockId::CLOCK_MONOTONIC), started: read(ClockId::CLOCK_REALTIME) }
     }
 
+    /// Another process's clock, from its [`Self::zero`]. `None` if that is yet to come.
+    pub fn started_at(zero: u64) -> Option<Self> {
+        let now = Self::start();
+        Some(Self { zero, started: now.started.saturating_sub(now.zero.checked_sub(zero)?) })
+    }
+
+    pub fn zero(&self) -> u64 {
+        self.zero
+    }
+
     pub fn now(&self) -> Nanos {
         self.since_start(read(ClockId::CLOCK_MONOTONIC))
     }

@@ -29,6 +29,8 @@ pub struct Options {
     pub duration: Option<Duration>,
     /// Whether to look at resident memory, which makes the program's own mmap calls wait.
     pub samples_memory: bool,
+    /// Whether signals and `duration` end the trace. A daemon sees to its own signals.
+    pub takes_signals: bool,
 }
 
 /// How the tracer is to exit.
@@ -44,6 +46,7 @@ pub struct Live {
     child: Option<Child>,
     interrupt: Interrupt,
     refinery: Refinery,
+    is_cut: bool,
 }
 
 impl Live {
@@ -75,9 +78,9 @@ impl Live {
                 (None, Subject::Attached(pids), command)
             }
         };
-        let signals = Signals::block()?;
+        let signals = options.takes_signals.then(Signals::block).transpose()?;
         let (interrupt, clock) = (Interrupt::default(), Clock::start());
-        let Options { capture, faults, buffer_bytes, duration, samples_memory } = options;
+        let Options { capture, faults, buffer_bytes, duration, samples_memory, .. } = options;
         let (string_limit, symbolizer) = (capture.string_limit, Symbolizer::new(capture.stacks));
         let attached = if child.is_some() { Vec::new() } else { subject.pids().to_vec() };
         let tap = tap(Request {
@@ -116,9 +119,22 @@ impl Live {
                 child.as_ref().map(|child| child.process.pid),
             ),
         };
-        interrupt.watch(signals, duration, child.as_ref().map(|child| child.process.clone()))?;
+        if let Some(signals) = signals {
+            interrupt.watch(
+                signals,
+                duration,
+                child.as_ref().map(|child| child.process.clone()),
+            )?;
+        }
         child.as_mut().map(Child::release).transpose()?;
-        Ok(Self { tap, session: Some(Box::new(session)), child, interrupt, refinery })
+        Ok(Self {
+            tap,
+            session: Some(Box::new(session)),
+            child,
+            interrupt,
+            refinery,
+            is_cut: false,
+        })
     }
 
     pub fn interrupt(&self) -> Interrupt {
@@ -127,10 +143,17 @@ impl Live {
 
     /// Call once the trace has ended, or its output has failed.
     pub fn conclude(self) -> Verdict {
-        let Self { tap, child, interrupt, .. } = self;
+        let Self { tap, child, interrupt, is_cut, .. } = self;
         interrupt.stop.request();
         let reaped = tap.reaped();
         drop(tap);
+        // The program is not to suffer for a failure of ours.
+        if is_cut && interrupt.cause().is_none() {
+            if let Some(child) = child.filter(|child| !child.process.has_exited()) {
+                log::warn!("process {} runs on untraced", child.process.pid);
+            }
+            return Verdict::Status(1);
+        }
         let Some(child) = child else { return Verdict::Status(0) };
         match (reaped.or_else(|| child.reap()), interrupt.cause()) {
             (Some(status), _) if libc::WIFSIGNALED(status) => {
@@ -172,6 +195,7 @@ impl Source for Live {
         };
         let flow = flow?;
         if let Flow::Ended(ending) = flow {
+            self.is_cut = ending == Ending::Cut;
             refinery.finish(ending, sink)?;
         }
         Ok(flow)

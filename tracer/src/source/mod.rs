@@ -6,10 +6,11 @@ pub mod interrupt;
 pub mod launch;
 pub mod live;
 pub mod process;
-mod procfs;
+pub mod procfs;
 pub mod ptrace;
 mod remote;
 mod sampler;
+pub mod socket;
 mod survey;
 
 use std::sync::Arc;

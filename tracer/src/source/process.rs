@@ -27,6 +27,10 @@ impl Process {
         }
     }
 
+    pub fn from_pidfd(pid: Pid, fd: OwnedFd) -> Self {
+        Self { pid, fd }
+    }
+
     /// The process that a user means by `id`, which may be that of one of its threads.
     pub fn to_attach(id: Pid) -> Result<Self> {
         let process = procfs::process_of(id).and_then(|pid| Self::open(pid).ok());

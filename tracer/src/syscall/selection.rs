@@ -52,6 +52,13 @@ impl Selection {
         number.and_then(|number| self.calls.get(number).copied()).unwrap_or(self.unknown)
     }
 
+    /// Text that parses to the same calls.
+    pub fn expression(&self) -> String {
+        let listed = (0..).zip(self.calls).filter(|&(_, selected)| selected != self.unknown);
+        let numbers: String = listed.map(|(number, _): (u32, _)| format!(",{number}")).collect();
+        format!("{}none{numbers}", if self.unknown { "!" } else { "" })
+    }
+
     pub fn switches(&self) -> bool {
         self.switches
     }

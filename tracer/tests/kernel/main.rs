@@ -4,6 +4,7 @@
 #[macro_use]
 mod support;
 
+mod daemon;
 mod errors;
 mod findings;
 mod identity;

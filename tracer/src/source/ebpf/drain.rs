@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use tracer_ebpf::wire::Found;
 
 use super::decode::sysno;
-use super::probes::{Losses, Probes};
-use crate::record::{Ending, FoundState, FoundThread, Name, Nanos, Pid, RecordBuf};
+use super::probes::{Confinement, Losses, Probes};
+use crate::record::{Ending, Fact, FoundState, FoundThread, Name, Nanos, Pid, Record, RecordBuf};
 use crate::source::process::Process;
 use crate::source::survey::{Sighting, survey};
 use crate::source::{Request, Subject, TICK};
@@ -36,10 +36,18 @@ pub fn queue_length(ring_bytes: usize) -> usize {
     (2 * ring_bytes / BATCH_BYTES).max(2)
 }
 
+/// Who reads a running process's maps and memory.
+#[derive(Clone, Copy)]
+pub enum Surveys {
+    Here,
+    ByClient,
+}
+
 pub struct Drain {
     probes: Probes,
     request: Request,
     batches: SyncSender<Batch>,
+    surveys: Surveys,
     /// The processes that were asked for and have not exited. Their children may outlive them.
     roots: Vec<Process>,
     /// The losses at the last tick, and at the last survey.
@@ -48,10 +56,22 @@ pub struct Drain {
 }
 
 impl Drain {
-    pub fn begin(mut probes: Probes, request: Request, batches: SyncSender<Batch>) -> Result<Self> {
+    pub fn new(
+        probes: Probes,
+        request: Request,
+        batches: SyncSender<Batch>,
+        surveys: Surveys,
+    ) -> Self {
+        let (roots, ticked, surveyed) = Default::default();
+        Self { probes, request, batches, surveys, roots, ticked, surveyed }
+    }
+
+    /// Returns the losses of earlier traces.
+    pub fn begin(&mut self, confinement: Option<Confinement>) -> Result<Losses> {
+        let Self { probes, request, roots, .. } = self;
+        probes.configure(&request.capture, request.faults, confinement)?;
         let losses = probes.losses()?;
         probes.attach()?;
-        let mut roots = Vec::new();
         for &pid in request.subject.pids() {
             roots.push(Process::open(pid).with_context(|| format!("cannot watch process {pid}"))?);
             ensure!(
@@ -59,12 +79,17 @@ impl Drain {
                 "the probes cannot find process {pid}; check that /proc belongs to this pid namespace"
             );
         }
-        let mut drain = Self { probes, request, batches, roots, ticked: losses, surveyed: losses };
-        if let Subject::Attached(_) = drain.request.subject {
+        (self.ticked, self.surveyed) = (losses, losses);
+        if let Subject::Attached(_) = self.request.subject {
             // Every thread that is born from now on is seen, so this second look misses none.
-            drain.survey(0)?;
+            self.survey(0)?;
         }
-        Ok(drain)
+        Ok(losses)
+    }
+
+    pub fn abandon(mut self) -> Probes {
+        self.probes.detach();
+        self.probes
     }
 
     pub fn run(mut self) -> Probes {
@@ -72,11 +97,14 @@ impl Drain {
         // SAFETY: takes no pointers. On Linux it affects this thread alone.
         unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -10) };
         let ending = self.watch();
-        self.probes.detach();
+        // Detaching is slow, and only a program that is still there has more to say meanwhile.
+        if !matches!(ending, Ok(Ending::Exited)) {
+            self.probes.detach();
+        }
         let ending = ending.and_then(|ending| self.tick().map(|()| ending));
         // Nobody may be listening any more.
         let _ = self.batches.send(Batch::Ended(ending));
-        self.probes
+        self.abandon()
     }
 
     fn watch(&mut self) -> Result<Ending> {
@@ -156,7 +184,15 @@ impl Drain {
         }
         let mut records = RecordBuf::default();
         for (pid, sightings) in processes {
-            survey(ts, pid, sightings, &self.request.capture, &mut records);
+            match self.surveys {
+                Surveys::Here => survey(ts, pid, sightings, &self.request.capture, &mut records),
+                Surveys::ByClient => {
+                    for Sighting { tid, thread, ip, fp } in sightings {
+                        let fact = Fact::Sighted { thread: Box::new(thread), ip, fp };
+                        records.push(&Record { ts, pid, tid, fact });
+                    }
+                }
+            }
         }
         self.send(Batch::Records(records))
     }

@@ -16,7 +16,7 @@ use std::thread::JoinHandle;
 use anyhow::{Context, Result, anyhow};
 
 use decode::Decoder;
-use drain::{Batch, Drain};
+use drain::{Batch, Drain, Surveys};
 pub use probes::{Confinement, Probes};
 
 use super::{Flow, Request, Sight, Source, Stop, Tap};
@@ -30,24 +30,47 @@ pub struct Ebpf {
     faults: bool,
 }
 
+/// A start that failed, with the probes detached if they have survived it.
+pub struct Failure {
+    pub error: anyhow::Error,
+    pub probes: Option<Probes>,
+}
+
 impl Ebpf {
-    pub fn start(
-        mut probes: Probes,
+    pub fn start(probes: Probes, request: Request) -> Result<Self> {
+        Self::begin(probes, request, None, Surveys::Here).map_err(|failure| failure.error)
+    }
+
+    /// Reads neither the memory nor the maps of a process. It yields `Sighted` Records instead, so
+    /// that the client can, with no rights but its own.
+    pub fn start_for_client(
+        probes: Probes,
         request: Request,
         confinement: Option<Confinement>,
-    ) -> Result<Self> {
-        probes.configure(&request.capture, request.faults, confinement)?;
-        let decoder = Decoder::new(request.clock, &request.capture, probes.losses()?);
+    ) -> Result<Self, Box<Failure>> {
+        Self::begin(probes, request, confinement, Surveys::ByClient)
+    }
+
+    fn begin(
+        probes: Probes,
+        request: Request,
+        confinement: Option<Confinement>,
+        surveys: Surveys,
+    ) -> Result<Self, Box<Failure>> {
         let (sender, batches) = sync_channel(drain::queue_length(probes.ring.capacity()));
-        let (stop, faults) = (request.stop.clone(), request.faults);
-        let drain = Drain::begin(probes, request, sender)?;
+        let mut drain = Drain::new(probes, request.clone(), sender, surveys);
+        let losses = match drain.begin(confinement) {
+            Ok(losses) => losses,
+            Err(error) => return Err(Failure { error, probes: Some(drain.abandon()) }.into()),
+        };
         let drain = std::thread::Builder::new().name("drain".into()).spawn(|| drain.run());
+        let drain = drain.context("cannot start a thread");
         Ok(Self {
             batches: Some(batches),
-            drain: Some(drain.context("cannot start a thread")?),
-            decoder,
-            stop,
-            faults,
+            drain: Some(drain.map_err(|error| Failure { error, probes: None })?),
+            decoder: Decoder::new(request.clock, &request.capture, losses),
+            stop: request.stop,
+            faults: request.faults,
         })
     }
 

@@ -155,14 +155,20 @@ impl Probes {
 
     /// Forgets the processes and messages of the last trace, so that another can begin.
     pub fn reset(&mut self) -> Result<()> {
-        let mut traced = self.array::<[u8; PIDS_PER_ENTRY as usize]>("TRACED")?;
-        for entry in 0..PID_LIMIT / PIDS_PER_ENTRY {
-            traced.set(entry, Value([0; _]), 0)?;
-        }
+        // A probe that began before the detach may still send a message, or mark a child.
+        self.unmark_all()?;
+        outwait_probes();
+        self.unmark_all()?;
         while self.ring.backlog() > 0 {
             self.ring.take(1 << 20);
         }
         Ok(())
+    }
+
+    fn unmark_all(&mut self) -> Result<()> {
+        let mut traced = self.array::<[u8; PIDS_PER_ENTRY as usize]>("TRACED")?;
+        Ok((0..PID_LIMIT / PIDS_PER_ENTRY)
+            .try_for_each(|entry| traced.set(entry, Value([0; _]), 0))?)
     }
 
     /// Starts to trace `pid`, if one is given, and lists every thread that is traced.
@@ -210,6 +216,14 @@ impl Probes {
             .map_mut(name)
             .with_context(|| format!("the probes have no map {name}"))?
             .try_into()?)
+    }
+}
+
+/// Probes run as RCU readers, and this barrier is a grace period. A `nohz_full` kernel lacks it.
+fn outwait_probes() {
+    // SAFETY: the call takes no pointers.
+    if unsafe { libc::syscall(libc::SYS_membarrier, libc::MEMBARRIER_CMD_GLOBAL, 0, 0) } != 0 {
+        std::thread::sleep(std::time::Duration::from_millis(100));
     }
 }
 

@@ -22,6 +22,7 @@ impl Folder {
             .map(|word| if word == "tracer" { ours } else { Path::new(word) });
         let mut command = Command::new(words.next().unwrap());
         command.args(words).current_dir(self.path()).env_remove("SUDO_UID").env_remove("SUDO_GID");
+        command.env("TRACER_SOCKET", super::NO_DAEMON);
         command
     }
 

@@ -33,6 +33,9 @@ macro_rules! require {
     };
 }
 
+/// Keeps a tracer without privileges away from any daemon that the machine may be running.
+const NO_DAEMON: &str = "/dev/null/none";
+
 pub fn skip(reason: &str) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     assert!(std::env::var("CI").as_deref() != Ok("true"), "{test} would be skipped, as {reason}");
@@ -57,6 +60,7 @@ pub fn tracer() -> Command {
     for variable in ["SUDO_UID", "SUDO_GID", "NO_COLOR", "RUST_BACKTRACE", "RUST_MIN_STACK"] {
         command.env_remove(variable);
     }
+    command.env("TRACER_SOCKET", NO_DAEMON);
     command
 }
 

@@ -1,0 +1,134 @@
+//! `tracer daemon`: its options.
+
+use std::ffi::OsString;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, value_parser};
+use nix::unistd::Group;
+
+use super::logger;
+use super::select::Select;
+use super::subject::{Pids, buffer_size, pids};
+use crate::daemon::{self, Config, Plan};
+use crate::source::launch::{Command, Identity};
+use crate::source::live::{Options, Target, Verdict};
+use crate::source::socket;
+
+#[derive(Args)]
+pub struct Daemon {
+    /// Where to listen [default: $TRACER_SOCKET, or /run/tracer/tracer.sock]
+    #[arg(long, value_name = "PATH")]
+    socket: Option<PathBuf>,
+    /// Let only this group connect [default: anyone]
+    #[arg(long, value_name = "GROUP", value_parser = group)]
+    group: Option<u32>,
+    /// How many clients may trace at once
+    #[arg(long, value_name = "COUNT", default_value = "16", value_parser = value_parser!(u16).range(1..=256))]
+    max_clients: u16,
+    /// How many of them may be one user's [default: all]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..=256))]
+    max_clients_per_user: Option<u16>,
+    /// The kernel's buffer for each client, and for the workload
+    #[arg(long, value_name = "SIZE", default_value = "8M", value_parser = buffer_size)]
+    buffer_size: u32,
+    /// Serve the workload's metrics at PORT on loopback, or at IP:PORT
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    metrics: Option<SocketAddr>,
+    /// Also log refusals, and the probes' diagnostics
+    #[arg(short, long)]
+    verbose: bool,
+
+    /// A command to launch and keep a flight recorder of
+    #[arg(
+        value_name = "CMD",
+        trailing_var_arg = true,
+        conflicts_with = "pids",
+        help_heading = "Workload"
+    )]
+    command: Vec<OsString>,
+    /// Running processes to keep a flight recorder of
+    #[arg(short = 'p', long = "attach", value_name = "PID", value_parser = pids, help_heading = "Workload")]
+    pids: Vec<Pids>,
+    /// Run the command as this user [default: the one who ran sudo]
+    #[arg(short = 'u', long, value_name = "USER", help_heading = "Workload")]
+    user: Option<String>,
+    /// How much the flight recorder keeps, compressed
+    #[arg(long, value_name = "SIZE", default_value = "16M", value_parser = buffer_size, help_heading = "Workload")]
+    flight_size: u32,
+    /// Where a crash or a deadlock is saved
+    #[arg(long, value_name = "DIR", default_value = ".", help_heading = "Workload")]
+    dump_dir: PathBuf,
+    #[command(flatten)]
+    select: Select,
+}
+
+impl Daemon {
+    pub fn run(self) -> Result<Verdict> {
+        logger::set_verbosity(self.verbose, false);
+        let workload = self.target()?.map(|target| Plan {
+            target,
+            options: Options {
+                capture: self.select.capture(),
+                faults: self.select.faults(),
+                buffer_bytes: self.buffer_size,
+                duration: None,
+                samples_memory: false,
+                takes_signals: false,
+            },
+            flight_bytes: self.flight_size as usize,
+            dump_dir: self.dump_dir,
+        });
+        daemon::run(Config {
+            socket: self.socket.unwrap_or_else(socket::default_path),
+            group: self.group,
+            max_clients: self.max_clients.into(),
+            max_clients_per_user: self.max_clients_per_user.unwrap_or(self.max_clients).into(),
+            buffer_bytes: self.buffer_size,
+            metrics: self.metrics,
+            workload,
+        })?;
+        Ok(Verdict::Status(0))
+    }
+
+    fn target(&self) -> Result<Option<Target>> {
+        if self.command.is_empty() {
+            return Ok((!self.pids.is_empty()).then(|| Pids::target(&self.pids)));
+        }
+        let named = self.user.as_deref().map(Identity::named).transpose()?;
+        Ok(Some(Target::Launch(Command {
+            argv: self.command.clone(),
+            env_changes: Vec::new(),
+            identity: named.or_else(Identity::behind_sudo),
+            stdio: None,
+            seccomp: None,
+        })))
+    }
+}
+
+fn group(text: &str) -> Result<u32, &'static str> {
+    let named = Group::from_name(text).ok().flatten().map(|group| group.gid.as_raw());
+    named.or_else(|| text.parse().ok()).ok_or("there is no such group; give a name or a gid")
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let port = text.trim_start_matches("localhost").trim_start_matches(':').parse::<u16>();
+    let on_loopback = port.map(|port| (Ipv4Addr::LOCALHOST, port).into());
+    on_loopback.or_else(|_| text.parse()).map_err(|_| "write a port such as 9464, or IP:PORT")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn metrics_are_on_loopback_unless_an_address_is_given() {
+        let read = |text| address(text).map(|addr| addr.to_string());
+        for text in ["9464", ":9464", "localhost:9464"] {
+            assert_eq!(read(text).unwrap(), "127.0.0.1:9464");
+        }
+        assert_eq!(read("[::]:80").unwrap(), "[::]:80");
+        assert!(["", "70000", "host:80"].into_iter().all(|text| read(text).is_err()));
+    }
+}

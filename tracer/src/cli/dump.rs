@@ -1,0 +1,43 @@
+//! `tracer dump`: what a daemon's flight recorder holds, into a file.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use super::output::{Access, Output, Standard};
+use crate::record::Ending;
+use crate::recording::Writer;
+use crate::source::Source;
+use crate::source::live::Verdict;
+use crate::source::socket::{self, Connection};
+use crate::units::Bytes;
+
+#[derive(Args)]
+pub struct Dump {
+    /// The recording to write, by convention NAME.trec; - is standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// The daemon's socket [default: $TRACER_SOCKET, or /run/tracer/tracer.sock]
+    #[arg(long, value_name = "PATH")]
+    socket: Option<PathBuf>,
+}
+
+impl Dump {
+    pub fn run(self) -> Result<Verdict> {
+        let mut output = Output::open(Some(&self.output), Standard::Out, Access::Private, None)?;
+        output.refuse_terminal()?;
+        let mut dump =
+            Connection::open(&self.socket.unwrap_or_else(socket::default_path))?.dump()?;
+        let mut writer = Writer::new(output.writer())?;
+        let is_whole = dump.run(&mut writer)? != Ending::Cut;
+        if !is_whole {
+            output.publish_if_new()?;
+            output.salvage();
+        }
+        ensure!(is_whole, "the daemon stopped or died during the dump; what came of it is kept");
+        output.publish()?;
+        log::info!("saved {}: {}", self.output.display(), Bytes(writer.bytes_written));
+        Ok(Verdict::Status(0))
+    }
+}

@@ -1,0 +1,170 @@
+//! `tracer daemon`: probes that stay loaded, for clients on a socket and for a workload of its own.
+//!
+//! One thread runs tokio, for signals, handshakes and metrics. Each trace has threads of its own.
+
+mod access;
+mod dumps;
+mod listener;
+mod metrics;
+mod pool;
+pub mod protocol;
+mod seats;
+mod session;
+mod workload;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::time::{sleep, timeout};
+use zerocopy::IntoBytes;
+
+use access::Peer;
+use metrics::Metrics;
+use pool::Pool;
+use protocol::{Answer, Ask, Header};
+use seats::Seats;
+pub use workload::Plan;
+use workload::Workload;
+
+use crate::source::Stop;
+use crate::source::ebpf::support;
+use crate::source::interrupt::Signals;
+
+/// Connections that have not been judged yet, in all and for each user.
+const MAX_GREETINGS: (usize, usize) = (512, 64);
+const GREETING_TIME: Duration = Duration::from_secs(5);
+/// How long a stop waits for clients to take the rest of their traces.
+const FLUSH_TIME: Duration = Duration::from_secs(2);
+/// After a failed `accept`, which means that descriptors or memory have run out.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Config {
+    pub socket: PathBuf,
+    pub group: Option<u32>,
+    pub max_clients: usize,
+    pub max_clients_per_user: usize,
+    pub buffer_bytes: u32,
+    pub metrics: Option<SocketAddr>,
+    pub workload: Option<Plan>,
+}
+
+struct Shared {
+    pool: Arc<Pool>,
+    greetings: Seats,
+    clients: Seats,
+    workload: Option<Workload>,
+    stopping: Stop,
+}
+
+/// Serves until a signal comes.
+pub fn run(config: Config) -> Result<()> {
+    support::check()?;
+    let signals = Signals::block()?;
+    let (listener, socket_file) = listener::bind(&config.socket, config.group)?;
+    let scrapes = config.metrics.map(metrics::http::bind).transpose()?;
+    let clients = Seats::new(config.max_clients, config.max_clients_per_user);
+    let metrics = Metrics::new(clients.clone());
+    let workload = config.workload.map(|plan| Workload::start(plan, metrics.clone()));
+    let (workload, watcher) = workload.transpose()?.unzip();
+    // Only now, so that a launched command has the limit that it would have had.
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    let shared = Arc::new(Shared {
+        pool: Pool::load(config.max_clients, config.buffer_bytes)?,
+        greetings: Seats::new(MAX_GREETINGS.0, MAX_GREETINGS.1),
+        clients,
+        workload,
+        stopping: Stop::default(),
+    });
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        let (signals, listener) = (signals.into_stream()?, UnixListener::from_std(listener)?);
+        if let Some(scrapes) = scrapes {
+            log::info!("metrics are at http://{}/metrics", scrapes.local_addr()?);
+            tokio::spawn(metrics::http::serve(scrapes.try_into()?, metrics));
+        }
+        log::info!("listening at {}", config.socket.display());
+        tokio::select! {
+            signal = signals.next() => signal.map(drop),
+            never = accept(listener, &shared) => never,
+        }
+    });
+    log::info!("stopping");
+    drop(socket_file);
+    shared.stopping.request();
+    runtime.shutdown_timeout(FLUSH_TIME);
+    drop(watcher);
+    outcome
+}
+
+async fn accept(listener: UnixListener, shared: &Arc<Shared>) -> Result<()> {
+    loop {
+        match listener.accept().await {
+            Ok((socket, _)) => drop(tokio::spawn(converse(shared.clone(), socket))),
+            Err(error) => {
+                log::warn!("cannot accept a client: {error}");
+                sleep(ACCEPT_PAUSE).await;
+            }
+        }
+        // Lets the newcomer be counted, and turned away, before the next one takes a descriptor.
+        tokio::task::yield_now().await;
+    }
+}
+
+async fn converse(shared: Arc<Shared>, mut socket: UnixStream) -> Result<()> {
+    let greeting = shared.greetings.take(socket.peer_cred()?.uid());
+    let asked = match greeting {
+        Ok(greeting) => hear(&mut socket).await.map(|ask| (ask, greeting)),
+        Err(_) => Err(anyhow!("too many connections are waiting; try later")),
+    };
+    let socket = socket.into_std()?;
+    match asked {
+        Ok((Ask::Trace(trace), greeting)) => {
+            socket.set_nonblocking(false)?;
+            tokio::task::spawn_blocking(move || session::serve(&shared, socket, &trace, greeting));
+        }
+        Ok((Ask::Dump, _greeting)) => match dump(&shared, &socket).await {
+            Ok(recording) => {
+                let mut socket = UnixStream::from_std(socket)?;
+                socket.write_all(&protocol::encode(&Answer::Accepted)?).await?;
+                socket.write_all(&recording).await?;
+            }
+            Err(why) => session::refuse(&socket, &why),
+        },
+        Err(why) => session::refuse(&socket, &why),
+    }
+    Ok(())
+}
+
+async fn hear(socket: &mut UnixStream) -> Result<Ask> {
+    let read = async {
+        let mut header = Header::default();
+        socket.read_exact(header.as_mut_bytes()).await?;
+        let mut body = vec![0; header.body_len()?];
+        socket.read_exact(&mut body).await?;
+        protocol::decode(&body)
+    };
+    timeout(GREETING_TIME, read).await.ok().context("no request came in time")?
+}
+
+async fn dump(shared: &Shared, socket: &std::os::unix::net::UnixStream) -> Result<Vec<u8>> {
+    let peer = Peer::of(socket)?;
+    let own = nix::unistd::Uid::effective();
+    // The workload is traced unconfined, so its recording may name anyone's tasks.
+    ensure!(
+        peer.is_privileged || (peer.uid == own.as_raw() && !own.is_root()),
+        "only root and the daemon's own user may dump its flight recorder; use sudo"
+    );
+    let workload = shared.workload.as_ref();
+    workload
+        .context("it has no workload to record; start it with a command or -p PID")?
+        .dump()
+        .await
+}

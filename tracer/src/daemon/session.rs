@@ -1,0 +1,162 @@
+//! One client's trace, on a thread of its own. Whatever blocks here blocks only that client.
+
+use std::io::Write;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+
+use anyhow::{Result, anyhow, ensure};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use super::Shared;
+use super::access::Peer;
+use super::protocol::{self, Answer, Trace};
+use super::seats::{Full, Seat};
+use crate::record::{Ending, Fact, Record, Sink};
+use crate::recording::Writer;
+use crate::source::ebpf::{Ebpf, Probes};
+use crate::source::process::Process;
+use crate::source::{Clock, Flow, Request, Source, Stop, Subject};
+use crate::syscall::{Capture, MAX_STRING_LIMIT};
+use crate::units::{Bytes, Count};
+
+const MAX_PIDS: usize = 64;
+
+pub fn serve(shared: &Shared, socket: UnixStream, trace: &Trace, greeting: Seat) {
+    let admitted = Session::admit(shared, &socket, trace);
+    drop(greeting);
+    match admitted.and_then(|session| Ok((session, shared.pool.take()?))) {
+        Ok((session, probes)) => shared.pool.give_back(session.run(probes, socket)),
+        Err(why) => refuse(&socket, &why),
+    }
+}
+
+/// Never blocks: nothing has been written before, and the answer is short.
+pub fn refuse(mut socket: &UnixStream, why: &anyhow::Error) {
+    log::debug!("refused a client: {why:#}");
+    // An error may quote the request, and the answer has to fit a message.
+    let why = format!("{why:#}").chars().take(1000).collect();
+    // A client that has gone needs no reason.
+    let _ = protocol::encode(&Answer::Refused(why)).and_then(|answer| socket.write_all(&answer));
+}
+
+struct Session<'a> {
+    shared: &'a Shared,
+    peer: Peer,
+    targets: Vec<Process>,
+    request: Request,
+    seat: Seat,
+}
+
+impl<'a> Session<'a> {
+    fn admit(shared: &'a Shared, socket: &UnixStream, trace: &Trace) -> Result<Self> {
+        let request = request(trace, shared.pool.ring_bytes)?;
+        let peer = Peer::of(socket)?;
+        let open = |&pid| {
+            let target = Process::open(pid).map_err(|_| anyhow!("there is no process {pid}"))?;
+            peer.may_trace(&target).map(|()| target)
+        };
+        let targets = trace.pids.iter().map(open).collect::<Result<_>>()?;
+        let seat = shared.clients.take(peer.uid).map_err(|full| {
+            let (limit, whose, option) = match full {
+                Full::InAll(limit) => (limit, "", "--max-clients"),
+                Full::ForUser(limit) => (limit, " for each user", "--max-clients-per-user"),
+            };
+            let limit = Count(limit as u64, "client");
+            anyhow!("it is at its limit of {limit}{whose}; try later, or raise its {option}")
+        })?;
+        Ok(Self { shared, peer, targets, request, seat })
+    }
+
+    /// Returns the probes, detached.
+    fn run(self, probes: Probes, socket: UnixStream) -> Option<Probes> {
+        let started = Ebpf::start_for_client(probes, self.request.clone(), self.peer.confinement());
+        // From here on the probes release a process that gains privileges. This covers the time before.
+        let allowed = self.targets.iter().try_for_each(|target| self.peer.may_trace(target));
+        let (mut tap, why) = match (started, allowed) {
+            (Err(failure), allowed) => {
+                refuse(&socket, &allowed.err().unwrap_or(failure.error));
+                return failure.probes;
+            }
+            (Ok(tap), allowed) => (tap, allowed.err()),
+        };
+        let (uid, pids) = (self.peer.uid, self.request.subject.pids().to_vec());
+        if let Some(why) = why {
+            refuse(&socket, &why);
+        } else {
+            log::info!("uid {uid} traces {pids:?}");
+            let outcome = self.stream(&mut tap, &socket);
+            outcome.unwrap_or_else(|error| log::info!("uid {uid}'s trace broke off: {error:#}"));
+        }
+        drop(socket);
+        tap.retire()
+    }
+
+    fn stream(self, tap: &mut Ebpf, mut socket: &UnixStream) -> Result<()> {
+        socket.write_all(&protocol::encode(&Answer::Accepted)?)?;
+        let mut out =
+            Outbound { writer: Writer::new(socket)?, is_confined: !self.peer.is_privileged };
+        let ending = loop {
+            if self.shared.stopping.is_requested() || has_spoken(socket) {
+                self.request.stop.request();
+            }
+            match tap.pump(&mut out)? {
+                Flow::More => out.writer.end_chunk()?,
+                Flow::Ended(Ending::Stopped) if self.shared.stopping.is_requested() => {
+                    break Ending::Cut;
+                }
+                Flow::Ended(ending) => break ending,
+            }
+        };
+        out.writer.end_chunk()?;
+        // Before the client can know of the end, so that its next trace finds the seat free.
+        drop(self.seat);
+        out.record(&Record::global(self.request.clock.now(), Fact::Finish(ending)))
+    }
+}
+
+fn request(trace: &Trace, ring_bytes: u32) -> Result<Request> {
+    let &Trace { ref pids, string_limit, descriptors, stacks, faults, .. } = trace;
+    ensure!((1..=MAX_PIDS).contains(&pids.len()), "a trace takes from 1 to {MAX_PIDS} processes");
+    ensure!(string_limit <= MAX_STRING_LIMIT, "-s is at most {MAX_STRING_LIMIT}");
+    ensure!(
+        trace.buffer_bytes.is_none_or(|wanted| wanted <= ring_bytes),
+        "its buffer for each client is {}; ask for no more, or raise its own --buffer-size",
+        Bytes(ring_bytes.into())
+    );
+    let clock = Clock::started_at(trace.clock_zero);
+    Ok(Request {
+        subject: match pids[..] {
+            [pid] if trace.launched => Subject::Launched(pid),
+            _ => Subject::Attached(pids.clone()),
+        },
+        capture: Capture { calls: trace.calls.parse()?, string_limit, descriptors, stacks },
+        faults,
+        buffer_bytes: ring_bytes,
+        clock: clock.ok_or_else(|| anyhow!("the trace's time zero is in the future"))?,
+        stop: Stop::default(),
+    })
+}
+
+/// After its request a client has one thing to say, by closing its half: stop.
+fn has_spoken(socket: &UnixStream) -> bool {
+    poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
+}
+
+struct Outbound<'a> {
+    writer: Writer<&'a UnixStream>,
+    is_confined: bool,
+}
+
+impl Sink for Outbound<'_> {
+    #[inline]
+    fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        match record.fact {
+            // Whether a kernel address is mapped would give away where the kernel lies.
+            Fact::Fault { addr, access, major, .. } if self.is_confined && (addr as i64) < 0 => {
+                let fact = Fact::Fault { addr, access, present: None, major };
+                self.writer.record(&Record { fact, ..*record })
+            }
+            _ => self.writer.record(record),
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! The daemon's own trace. It feeds the flight recorder and the metrics, and nothing else does.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use tokio::sync::{mpsc, oneshot};
+
+use super::dumps::Dumps;
+use super::metrics::Metrics;
+use crate::model::{Model, Wants};
+use crate::record::{Fact, Pid, Record, Sink, Tid};
+use crate::recording::FlightRecorder;
+use crate::source::ebpf::{Ebpf, Probes};
+use crate::source::live::{Live, Options, Target, Verdict};
+use crate::source::{Flow, Source, Stop};
+use crate::syscall;
+
+/// How often the metrics are brought up to date, and a deadlock is looked for.
+const REVIEW: Duration = Duration::from_millis(500);
+/// With very many threads, reviews come less often, so as to take one part in this many of the time.
+const REST_FACTOR: u32 = 20;
+
+pub struct Plan {
+    pub target: Target,
+    pub options: Options,
+    pub flight_bytes: usize,
+    pub dump_dir: PathBuf,
+}
+
+type Reply = oneshot::Sender<Result<Vec<u8>>>;
+
+enum Order {
+    Dump(Reply),
+    /// For a thread whose trace has ended, and so would not notice a stop.
+    Quit,
+}
+
+pub struct Workload(mpsc::Sender<Order>);
+
+/// Dropping it ends the trace, and with it a launched command.
+pub struct Watcher {
+    orders: mpsc::Sender<Order>,
+    stop: Stop,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Workload {
+    pub fn start(plan: Plan, metrics: Metrics) -> Result<(Self, Watcher)> {
+        let Plan { target, options, flight_bytes, dump_dir } = plan;
+        let dumps = Dumps::new(dump_dir)?;
+        let (orders, inbox) = mpsc::channel(1);
+        let (started, outcome) = oneshot::channel();
+        let watch = move || {
+            let live = Live::start(target, options, |request| {
+                let probes = Probes::load(request.buffer_bytes, request.faults)?;
+                Ok(Box::new(Ebpf::start(probes, request)?))
+            });
+            match live {
+                Ok(live) => {
+                    let _ = started.send(Ok(live.interrupt().stop));
+                    Keeper::new(flight_bytes, dumps, metrics).keep(live, inbox);
+                }
+                Err(error) => drop(started.send(Err(error))),
+            }
+        };
+        let thread = std::thread::Builder::new().name("workload".into()).spawn(watch)?;
+        let stop = outcome.blocking_recv()??;
+        Ok((Self(orders.clone()), Watcher { orders, stop, thread: Some(thread) }))
+    }
+
+    pub async fn dump(&self) -> Result<Vec<u8>> {
+        const GONE: &str = "its flight recorder has stopped";
+        let (reply, recording) = oneshot::channel();
+        self.0.send(Order::Dump(reply)).await.ok().context(GONE)?;
+        recording.await.context(GONE)?
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        self.stop.request();
+        // Either fails only if the thread has gone already.
+        let _ = self.orders.blocking_send(Order::Quit);
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+struct Keeper {
+    model: Model<()>,
+    recorder: FlightRecorder,
+    dumps: Dumps,
+    metrics: Metrics,
+    next_review: Instant,
+    /// Those of the last review, each of which has had its dump.
+    deadlocks: HashSet<(Pid, Vec<Tid>)>,
+    /// Every thread of a process ends by the same signal, and one dump does for all.
+    last_killed: Option<Pid>,
+}
+
+impl Keeper {
+    fn new(flight_bytes: usize, dumps: Dumps, metrics: Metrics) -> Self {
+        Self {
+            model: Model::new(Wants { statistics: true, ..Wants::default() }, ()),
+            recorder: FlightRecorder::new(flight_bytes),
+            dumps,
+            metrics,
+            next_review: Instant::now(),
+            deadlocks: HashSet::new(),
+            last_killed: None,
+        }
+    }
+
+    fn keep(mut self, mut live: Live, mut inbox: mpsc::Receiver<Order>) {
+        while live.pump(&mut self).inspect_err(|error| log::error!("{error:#}")).ok()
+            == Some(Flow::More)
+        {
+            if Instant::now() >= self.next_review {
+                self.review(true);
+            }
+            self.dumps.save_if_due(&self.recorder);
+            if let Ok(Order::Dump(reply)) = inbox.try_recv() {
+                self.answer(reply);
+            }
+        }
+        self.review(false);
+        self.dumps.save(&self.recorder);
+        let is_stopping = live.interrupt().stop.is_requested();
+        match live.conclude() {
+            _ if is_stopping => return,
+            Verdict::Signal(signo) => {
+                log::info!("the workload has ended by {}", syscall::signal_name(signo))
+            }
+            Verdict::Status(0) => log::info!("the workload has ended"),
+            Verdict::Status(status) => log::info!("the workload has ended with status {status}"),
+        }
+        // How it ended is what a dump is most often wanted for.
+        while let Some(Order::Dump(reply)) = inbox.blocking_recv() {
+            self.answer(reply);
+        }
+    }
+
+    fn answer(&self, reply: Reply) {
+        let mut recording = Vec::new();
+        // The client may have gone.
+        let _ = reply.send(self.recorder.save(&mut recording).map(|()| recording));
+    }
+
+    fn review(&mut self, is_up: bool) {
+        let began = Instant::now();
+        let snapshot = self.model.snapshot();
+        let mut deadlocks = HashSet::new();
+        for finding in snapshot.findings.iter().filter(|finding| finding.kind == "deadlock") {
+            let deadlock = (finding.pid, finding.tids.clone());
+            if !self.deadlocks.contains(&deadlock) {
+                self.dumps.request(finding.pid, "deadlock", &finding.message);
+            }
+            deadlocks.insert(deadlock);
+        }
+        self.deadlocks = deadlocks;
+        self.metrics.update(snapshot, is_up);
+        self.next_review = Instant::now() + REVIEW.max(began.elapsed() * REST_FACTOR);
+    }
+}
+
+impl Sink for Keeper {
+    #[inline]
+    fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        if let Fact::End { status } = record.fact
+            && let Some(signo) = fatal_signal(status)
+            && self.last_killed.replace(record.pid) != Some(record.pid)
+        {
+            let name = syscall::signal_name(signo);
+            self.dumps.request(record.pid, &name, &format!("killed by {name}"));
+        }
+        self.model.record(record)?;
+        self.recorder.record(record)
+    }
+}
+
+/// A crash, or the signal of the out-of-memory killer. The rest are ways to ask a program to end.
+fn fatal_signal(status: i32) -> Option<i32> {
+    use libc::*;
+    WIFSIGNALED(status).then(|| WTERMSIG(status)).filter(|&signo| {
+        matches!(signo, SIGSEGV | SIGBUS | SIGABRT | SIGILL | SIGFPE | SIGTRAP | SIGSYS | SIGKILL)
+    })
+}

@@ -1,0 +1,173 @@
+//! The client of a daemon: a backend whose probes are in another process.
+//!
+//! The daemon sends only what its probes saw. All that takes `/proc`, a binary or a process's memory
+//! is done here, with this user's own rights.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+
+use super::survey::{Sighting, survey};
+use super::{Flow, Request, Sight, Source, Stop, Subject, TICK, Tap};
+use crate::daemon::protocol::{self, Answer, Ask};
+use crate::record::{Backend, Ending, Fact, Nanos, Pid, Record, RecordBuf, Sink};
+use crate::recording::Reader;
+use crate::syscall::Capture;
+
+/// A daemon ticks twenty times a second, so one that is silent this long after a stop is stuck.
+const SILENCE_AFTER_STOP: Duration = Duration::from_millis(500);
+/// Longer than a daemon waits for probes to be free.
+const ANSWER_TIME: Duration = Duration::from_secs(40);
+
+pub fn default_path() -> PathBuf {
+    let named = std::env::var_os("TRACER_SOCKET").filter(|path| !path.is_empty());
+    named.map_or("/run/tracer/tracer.sock".into(), PathBuf::from)
+}
+
+pub struct Connection {
+    socket: UnixStream,
+    name: String,
+}
+
+impl Connection {
+    pub fn open(path: &Path) -> Result<Self> {
+        let name = format!("the daemon at {}", path.display());
+        match UnixStream::connect(path) {
+            Ok(socket) => Ok(Self { socket, name }),
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                bail!("{name} is closed to you; join the group that owns its socket")
+            }
+            Err(error) => {
+                bail!("cannot reach {name}: {error}; start one with `sudo tracer daemon`")
+            }
+        }
+    }
+
+    /// `buffer_bytes` is the least that will do, if the user has said.
+    pub fn trace(self, request: &Request, buffer_bytes: Option<u32>) -> Result<Client> {
+        let Request { subject, capture, faults, clock, stop, .. } = request;
+        let trace = protocol::Trace {
+            pids: subject.pids().to_vec(),
+            launched: matches!(subject, Subject::Launched(_)),
+            calls: capture.calls.expression(),
+            string_limit: capture.string_limit,
+            descriptors: capture.descriptors,
+            stacks: capture.stacks,
+            faults: *faults,
+            buffer_bytes,
+            clock_zero: clock.zero(),
+        };
+        let name = self.name.clone();
+        let reader = self.ask(&Ask::Trace(trace), stop.clone())?;
+        let surveyor = Surveyor { capture: capture.clone(), sighted: None };
+        Ok(Client { reader, surveyor, name, faults: *faults })
+    }
+
+    /// What the daemon's flight recorder holds.
+    pub fn dump(self) -> Result<impl Source> {
+        self.ask(&Ask::Dump, Stop::default())
+    }
+
+    fn ask(self, ask: &Ask, stop: Stop) -> Result<Reader<Incoming>> {
+        let Self { mut socket, name } = self;
+        // A daemon may refuse without reading, and its answer is then still to be had.
+        let _ = socket.write_all(&protocol::encode(ask)?);
+        socket.set_read_timeout(Some(ANSWER_TIME))?;
+        let answer = protocol::read(&socket).with_context(|| format!("cannot use {name}"))?;
+        if let Answer::Refused(why) = answer {
+            bail!("{name} refuses: {}", why.replace(char::is_control, " "));
+        }
+        socket.set_read_timeout(Some(Duration::from_nanos(TICK)))?;
+        Reader::new(Incoming { socket, stop }, format!("the trace from {name}"))
+    }
+}
+
+/// The socket, as something that ends when the daemon dies or will not stop.
+struct Incoming {
+    socket: UnixStream,
+    stop: Stop,
+}
+
+impl Read for Incoming {
+    fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
+        let mut asked_to_stop = None;
+        loop {
+            if self.stop.is_requested() {
+                // This fails only if the daemon has closed the socket already.
+                let _ = self.socket.shutdown(Shutdown::Write);
+                if asked_to_stop.get_or_insert_with(Instant::now).elapsed() > SILENCE_AFTER_STOP {
+                    return Ok(0);
+                }
+            }
+            match self.socket.read(buf) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Err(error) if error.kind() == ErrorKind::ConnectionReset => return Ok(0),
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+pub struct Client {
+    reader: Reader<Incoming>,
+    surveyor: Surveyor,
+    name: String,
+    faults: bool,
+}
+
+impl Source for Client {
+    fn pump(&mut self, sink: &mut dyn Sink) -> Result<Flow> {
+        let flow = self.reader.pump(&mut Arriving { surveyor: &mut self.surveyor, sink })?;
+        if flow == Flow::Ended(Ending::Cut) {
+            log::error!("{} has stopped or died; the trace is kept as far as it came", self.name);
+        }
+        Ok(flow)
+    }
+}
+
+impl Tap for Client {
+    fn sight(&self) -> Sight {
+        Sight { backend: Backend::Ebpf, switches: true, wakes: true, faults: self.faults }
+    }
+}
+
+/// Turns the threads that the daemon has sighted into surveys.
+struct Surveyor {
+    capture: Capture,
+    /// Those of one process, until a Record of another kind or process shows that they are all.
+    sighted: Option<(Nanos, Pid, Vec<Sighting>)>,
+}
+
+struct Arriving<'a> {
+    surveyor: &'a mut Surveyor,
+    sink: &'a mut dyn Sink,
+}
+
+impl Sink for Arriving<'_> {
+    #[inline]
+    fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        let Surveyor { capture, sighted } = self.surveyor;
+        let is_sighting = matches!(record.fact, Fact::Sighted { .. });
+        if let Some((ts, pid, sightings)) =
+            sighted.take_if(|(_, pid, _)| !is_sighting || *pid != record.pid)
+        {
+            let mut records = RecordBuf::default();
+            survey(ts, pid, sightings, capture, &mut records);
+            records.replay(self.sink)?;
+        }
+        match record.fact {
+            Fact::Sighted { ref thread, ip, fp } => {
+                let (.., sightings) = sighted.get_or_insert((record.ts, record.pid, Vec::new()));
+                sightings.push(Sighting { tid: record.tid, thread: (**thread).clone(), ip, fp });
+                Ok(())
+            }
+            // A live trace writes its own.
+            Fact::Finish(_) => Ok(()),
+            _ => self.sink.record(record),
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Each test has a daemon of its own, in a folder that is open to all. Root runs the clients as other users.
+
+mod access;
+mod clients;
+mod flight;
+mod lifetime;
+mod metrics;
+
+use std::fs::{self, File, Permissions};
+use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::support::{
+    Folder, Json, Report, Run, Running, Trace, Value, eventually, fixture, target,
+};
+
+const ALICE: u32 = 60_001;
+const BOB: u32 = 60_002;
+
+struct Daemon {
+    process: Running,
+    folder: Folder,
+}
+
+impl Daemon {
+    /// `options` may end with a workload. It has room for two clients unless they say otherwise.
+    fn start(options: &str) -> Self {
+        let folder = Folder::new();
+        fs::set_permissions(folder.path(), Permissions::from_mode(0o777)).unwrap();
+        Self::start_in(folder, options)
+    }
+
+    fn start_in(folder: Folder, options: &str) -> Self {
+        let mut command =
+            folder.command(&format!("tracer daemon --socket socket --max-clients 2 {options}"));
+        command.env("TRUTH", "1").stderr(File::create(folder.path().join("log")).unwrap());
+        let mut daemon = Self { process: Running::start(&mut command), folder };
+        daemon.install(Path::new(env!("CARGO_BIN_EXE_tracer")), "tracer", 0o755);
+        daemon.logged("listening at");
+        daemon.logged("probes are loaded");
+        daemon
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn install(&self, program: &Path, name: &str, mode: u32) {
+        // A copy made here could still be open in another test's fork, and then could not be run.
+        let mut install = self.folder.command(&format!("install -m {mode:o}"));
+        assert!(install.arg(program).arg(name).status().unwrap().success());
+    }
+
+    /// The rest of the first line of its log that has `text`, once there is one.
+    fn logged(&mut self, text: &str) -> String {
+        eventually(text, || {
+            let has_exited = self.process.child.try_wait().unwrap().is_some();
+            let log = self.folder.read("log");
+            let rest = log.split_once(text).and_then(|(_, rest)| rest.split_once('\n'));
+            assert!(rest.is_some() || !has_exited, "{log}");
+            rest.map(|(line, _)| line.to_owned())
+        })
+    }
+
+    fn as_user(&self, uid: u32, line: &str) -> Command {
+        let mut command = self.folder.command(line);
+        command.uid(uid).gid(uid);
+        command
+    }
+
+    /// Runs `tracer ARGS` through this daemon, and returns its trace, complete or not.
+    fn trace(&self, uid: u32, args: &str) -> Trace {
+        let output = tempfile::Builder::new().make_in(self.folder.path(), |_| Ok(())).unwrap();
+        let line = format!(
+            "./tracer --socket socket --format jsonl -o {} {args}",
+            output.path().display()
+        );
+        let run = Run::of(&mut self.as_user(uid, &line));
+        Trace::of(Run { output: fs::read(output.path()).unwrap_or_default(), ..run })
+    }
+
+    /// Why `tracer ARGS` fails.
+    fn refusal(&self, uid: u32, args: &str) -> String {
+        let Trace { run, events } = self.trace(uid, args);
+        assert!(run.status.code() == Some(1) && events.is_empty(), "{}", run.stderr);
+        run.stderr
+    }
+
+    /// A client that is tracing `cat`, which ends when its input is closed.
+    fn client(&self, uid: u32, output: &str) -> Running {
+        let line = format!("./tracer --socket socket --format jsonl -o {output} cat");
+        let errors = File::create(self.path(&format!("{output}.log"))).unwrap();
+        let mut client = Running::start(self.as_user(uid, &line).stderr(errors));
+        echo(&mut client, output);
+        client
+    }
+
+    fn written(&self, output: &str) -> Trace {
+        let run = Run::of(self.folder.command("cat").arg(output));
+        Trace::of(Run { output: run.stdout.clone().into(), ..run })
+    }
+
+    fn descriptors(&self) -> Vec<String> {
+        let entries = fs::read_dir(format!("/proc/{}/fd", self.process.pid())).unwrap().flatten();
+        let links = entries.filter_map(|entry| fs::read_link(entry.path()).ok());
+        links.map(|link| link.display().to_string()).collect()
+    }
+
+    fn is_attached(&self) -> bool {
+        self.descriptors().iter().any(|link| link.contains("bpf_link") || link.contains("bpf-link"))
+    }
+
+    /// Sends `bytes` as a client of our own making.
+    fn send(&self, bytes: &[u8]) -> UnixStream {
+        let mut socket = UnixStream::connect(self.path("socket")).unwrap();
+        socket.write_all(bytes).unwrap();
+        socket
+    }
+}
+
+/// A daemon that is killed leaves its workload running.
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        if self.process.child.try_wait().unwrap().is_none() {
+            self.process.signal(Signal::SIGTERM);
+            self.process.wait();
+        }
+    }
+}
+
+/// Returns once `cat` has passed on `word`.
+fn echo(cat: &mut Running, word: &str) {
+    writeln!(cat.child.stdin.as_ref().unwrap(), "{word}").unwrap();
+    cat.line_with(word);
+}
+
+fn finish(client: &mut Running) -> Option<i32> {
+    client.child.stdin = None;
+    client.wait().code()
+}
+
+/// A message as `docs/daemon.md` describes it.
+fn message(version: u32, len: usize, body: &[u8]) -> Vec<u8> {
+    [b"\x89TRCD\r\n\x1a", &version.to_le_bytes()[..], &(len as u32).to_le_bytes(), body].concat()
+}
+
+fn request(pid: u32, changes: &Value) -> Vec<u8> {
+    let mut trace = json!({"pids": [pid], "launched": false, "calls": "all", "string_limit": 32,
+        "descriptors": false, "stacks": false, "faults": false, "clock_zero": 0});
+    trace.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    let body = json!({ "trace": trace }).to_string();
+    message(1, body.len(), body.as_bytes())
+}
+
+fn answer(mut socket: &UnixStream) -> Value {
+    let mut header = [0; 16];
+    socket.read_exact(&mut header).unwrap();
+    let len = u32::from_le_bytes(*header.last_chunk().unwrap());
+    serde_json::from_reader(socket.take(len.into())).unwrap()
+}
