@@ -33,6 +33,12 @@ impl<V: View> Model<V> {
             self.checkpoint_process(tasks[0], &mut out)?;
             tasks.iter().try_for_each(|task| self.checkpoint_activity(task, &mut out))?;
         }
+        // The window opens within a survey, whose threads' calls have not been taken up yet.
+        for (ts, tid, found) in &self.sighted {
+            if let Some(task) = self.tasks.get(tid) {
+                out.tell_at(*ts, task, Fact::Found(Box::new(found.clone())))?;
+            }
+        }
         Ok(())
     }
 
@@ -168,5 +174,108 @@ impl Out<'_> {
     fn backtrace(&mut self, task: &Task, backtrace: Option<&Rc<Backtrace>>) -> Result<()> {
         let id = backtrace.and_then(|backtrace| self.ids.get(&Rc::as_ptr(backtrace))).copied();
         id.map_or(Ok(()), |id| self.tell(task, Fact::Backtrace { id }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Wants;
+    use crate::model::story::{Lines, MAIN, READ_WRITE, Story};
+    use crate::record::{Ending, FoundThread, MALLOC_HEAP, Name, PAGE, RecordBuf};
+    use crate::syscall::nr;
+
+    const STACK: u64 = 0x7000_0000;
+    const SIZE: u64 = 64 * PAGE;
+
+    /// Gives `story` to a model that trails up to `cut`, and then to one that carries on from its checkpoint.
+    fn resumed(story: &Story, cut: usize) -> Model<Lines> {
+        let mut records = RecordBuf::decode(story.records.as_bytes()).map(Result::unwrap);
+        let mut trailing = Model::new(Wants::default(), ());
+        records.by_ref().take(cut).for_each(|record| trailing.record(&record).unwrap());
+        let mut model = Model::new(Wants { events: true, ..Wants::report(0) }, Lines::default());
+        trailing.checkpoint(&mut model).unwrap();
+        records.for_each(|record| model.record(&record).unwrap());
+        model
+    }
+
+    fn present(model: &Model<Lines>) -> String {
+        let snapshot = model.snapshot();
+        let regions = snapshot.regions.iter().filter(|region| region.current);
+        let threads = snapshot.threads.iter().filter(|thread| thread.ended_ns.is_none());
+        let regions = regions.map(|region| (region.start, region.end, region.role));
+        let threads = threads.map(|thread| {
+            // A cut's own Records are a nanosecond early.
+            let wait = thread.wait.as_ref().map(|wait| (&wait.on, wait.at_least, wait.age_ns / 10));
+            (thread.label(), thread.stack, wait)
+        });
+        let cached = snapshot.memory[0].end_cached_stack_bytes;
+        format!("{:?} {:?} {cached}", regions.collect::<Vec<_>>(), threads.collect::<Vec<_>>())
+    }
+
+    fn assert_every_cut_agrees(story: &mut Story) {
+        story.tell(Fact::Finish(Ending::Stopped));
+        let whole = &story.model.view.0;
+        for cut in 1..RecordBuf::decode(story.records.as_bytes()).count() - 1 {
+            let model = resumed(story, cut);
+            assert_eq!(present(&model), present(&story.model), "cut at {cut}");
+            // A clone that the cut parts from its fork has no role, which is not a wrong one.
+            for (name, role, _) in model.view.0.iter().filter(|line| line.1.is_some()) {
+                let is_same = |line: &(_, _, _)| (&line.0, &line.1) == (name, role);
+                assert!(whole.iter().any(is_same), "cut at {cut}: {name} {role:?}");
+            }
+        }
+    }
+
+    fn spawn(story: &mut Story, tid: u32, base: u64) {
+        story.by(MAIN).mmap(base, SIZE, 0, libc::MAP_STACK).mprotect(
+            base + PAGE,
+            SIZE - PAGE,
+            READ_WRITE,
+        );
+        story.clone3(tid, base, SIZE).by(tid).name(&format!("worker-{tid}"));
+    }
+
+    #[test]
+    fn wherever_the_window_opens_the_present_is_the_same() {
+        let mut story = Story::new();
+        spawn(&mut story, 101, STACK);
+        story.mmap(MALLOC_HEAP * 4, MALLOC_HEAP, 0, libc::MAP_NORESERVE);
+        story.mprotect(MALLOC_HEAP * 4, 33 * PAGE, READ_WRITE);
+        story.called_from(&[("/libc.so.6", "mmap"), ("/libc.so.6", "sysmalloc")]);
+        story.mmap(0x6000_0000, SIZE, READ_WRITE, 0);
+        story.mmap(0x5000_0000, SIZE, READ_WRITE, 0).mprotect(0x5000_0000, PAGE, 0).sp =
+            0x5000_8000;
+        story.call(nr::GETPID, &[], 0).sp = 0;
+        spawn(&mut story, 102, STACK + 2 * SIZE);
+        story.ends().by(MAIN);
+        story.enter(nr::FUTEX, &[Story::exit_word(STACK + SIZE), 265, 101], &[]).after(1000);
+        let present = present(&story.model);
+        for fact in ["Guard", "Arena", "MallocBlock", "FiberStack", "join worker-101"] {
+            assert!(present.contains(fact), "{fact}: {present}");
+        }
+        assert_every_cut_agrees(&mut story);
+    }
+
+    #[test]
+    fn a_window_that_opens_within_a_survey_keeps_its_waits() {
+        let found = |exit_word, awaited| {
+            Fact::Found(Box::new(FoundThread {
+                name: Name::new(b"old"),
+                state: FoundState::Blocked,
+                sp: None,
+                tls: None,
+                exit_word: Some(exit_word),
+                stack: None,
+                alt_stack: None,
+                call: Some((nr::FUTEX, [awaited, 265, 0, 0, 0, 0])),
+                memory: Vec::new(),
+            }))
+        };
+        let mut story = Story::new();
+        story.tell(Fact::Survey { brk: None }).tell(found(8, 16)).by(101).tell(found(16, 8));
+        story.after(1000).after(1000);
+        assert_eq!(story.snapshot().findings[0].kind, "deadlock");
+        assert_every_cut_agrees(&mut story);
     }
 }

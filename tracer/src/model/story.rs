@@ -5,7 +5,8 @@ use zerocopy::IntoBytes;
 
 use super::{Event, Model, Role, Snapshot, View, Wants, What};
 use crate::record::{
-    Backend, Ending, Fact, Frame, Memory, MemoryBuf, Name, Nanos, Record, Session, Sink, Sysno, Tid,
+    Backend, Ending, Fact, Frame, Memory, MemoryBuf, Name, Nanos, Record, RecordBuf, Session, Sink,
+    Sysno, Tid,
 };
 use crate::syscall::{self, nr};
 
@@ -34,6 +35,7 @@ impl View for Lines {
 
 pub struct Story {
     pub model: Model<Lines>,
+    pub records: RecordBuf,
     pub ts: Nanos,
     /// The thread that acts, and where its stack pointer is.
     pub tid: Tid,
@@ -43,8 +45,13 @@ pub struct Story {
 impl Story {
     pub fn new() -> Self {
         let wants = Wants { events: true, ..Wants::report(0) };
-        let mut story =
-            Self { model: Model::new(wants, Lines::default()), ts: 0, tid: MAIN, sp: 0 };
+        let mut story = Self {
+            model: Model::new(wants, Lines::default()),
+            records: RecordBuf::default(),
+            ts: 0,
+            tid: MAIN,
+            sp: 0,
+        };
         let session = Session {
             backend: Backend::Ebpf,
             command: vec![b"app".to_vec()],
@@ -68,7 +75,9 @@ impl Story {
 
     pub fn tell(&mut self, fact: Fact<'_>) -> &mut Self {
         self.ts += 1000;
-        self.model.record(&Record { ts: self.ts, pid: MAIN, tid: self.tid, fact }).unwrap();
+        let record = Record { ts: self.ts, pid: MAIN, tid: self.tid, fact };
+        self.records.push(&record);
+        self.model.record(&record).unwrap();
         self
     }
 

@@ -104,3 +104,33 @@ fn replay(chunk: &Chunk, sink: &mut dyn Sink) -> Result<()> {
     let expanded = zstd::bulk::decompress(&chunk.stored, chunk.expanded_len)?;
     RecordBuf::decode(&expanded).try_for_each(|record| sink.record(&record?))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Snapshot;
+    use crate::recording::Reader;
+    use crate::source::Source;
+
+    fn saved(recorder: &FlightRecorder) -> (usize, Snapshot) {
+        let (mut bytes, mut model) = (Vec::new(), Model::new(Wants::report(0), ()));
+        recorder.save(&mut bytes).unwrap();
+        Reader::new(&bytes[..], String::new()).unwrap().run(&mut model).unwrap();
+        (bytes.len(), model.snapshot())
+    }
+
+    #[test]
+    fn the_window_is_bounded_and_only_a_loss_inside_it_counts() {
+        let mut recorder = FlightRecorder::new(4096);
+        recorder.record(&Record::global(0, Fact::Lost { count: 7, vital: true })).unwrap();
+        assert_eq!(saved(&recorder).1.lost, 7);
+        for ts in 1..=100_000 {
+            let fact = Fact::SwitchIn { cpu: (ts * ts % 251) as u16 };
+            recorder.record(&Record { ts, pid: 1, tid: 1, fact }).unwrap();
+        }
+        let (len, snapshot) = saved(&recorder);
+        assert!(len < 2 * 4096 && snapshot.complete, "{len}");
+        assert!((100..10_000).contains(&snapshot.events));
+        assert_eq!(snapshot.duration_ns, snapshot.events);
+    }
+}

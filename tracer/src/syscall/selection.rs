@@ -141,3 +141,17 @@ impl fmt::Display for UnknownName {
 }
 
 impl std::error::Error for UnknownName {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_expression_selects_the_same_calls() {
+        for text in ["all", "none", "%file,read", "!futex,%memory"] {
+            let selection: Selection = text.parse().unwrap();
+            let again: Selection = selection.expression().parse().unwrap();
+            assert_eq!((again.calls, again.unknown), (selection.calls, selection.unknown));
+        }
+    }
+}

@@ -1,7 +1,7 @@
 //! Counters by thread-name group, which never fall.
 //!
-//! A snapshot's sums can: a thread takes its past to another group when it is renamed, and a loss
-//! makes the wait that is under way unknown. So only growth from one snapshot to the next is counted.
+//! A snapshot's sums can: a thread takes its past to another group when it is renamed, a loss makes
+//! the wait that is under way unknown, and the scheduler's clocks correct ours. So only growth counts.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -28,12 +28,14 @@ pub struct Counters {
     pub totals: Series,
     pub live_threads: BTreeMap<String, u64>,
     names: BTreeSet<String>,
-    last_sums: Series,
+    /// The sums beyond which there is growth.
+    counted: Series,
+    lost: u64,
     last_threads: HashMap<u64, ThreadSnapshot>,
 }
 
 impl Counters {
-    pub fn update(&mut self, groups: &[Group], threads: Vec<ThreadSnapshot>) {
+    pub fn update(&mut self, groups: &[Group], threads: Vec<ThreadSnapshot>, lost: u64) {
         for thread in &threads {
             let earlier = self.last_threads.remove(&thread.serial);
             if let Some(earlier) = earlier.filter(|earlier| earlier.name != thread.name) {
@@ -49,11 +51,16 @@ impl Counters {
                 *sums.entry((measure, label.clone(), kind)).or_default() += value;
             }
         }
-        for (key, sum) in &sums {
-            let growth = sum.saturating_sub(self.last_sums.get(key).copied().unwrap_or(0));
-            *self.totals.entry(key.clone()).or_default() += growth;
+        // A correction is soon made up for. What a loss has taken may be hours, and is written off.
+        let has_lost = std::mem::replace(&mut self.lost, lost) != lost;
+        for (key, &sum) in &sums {
+            let counted = self.counted.entry(key.clone()).or_default();
+            *self.totals.entry(key.clone()).or_default() += sum.saturating_sub(*counted);
+            *counted = sum.max(*counted);
         }
-        self.last_sums = sums;
+        if has_lost {
+            self.counted = sums;
+        }
         self.last_threads = threads.into_iter().map(|thread| (thread.serial, thread)).collect();
     }
 
@@ -63,9 +70,9 @@ impl Counters {
         let mut alone = Groups::default();
         alone.add(earlier);
         for (measure, kind, value) in alone.ranked().iter().flat_map(values) {
-            let old = self.last_sums.entry((measure, from.clone(), kind)).or_default();
+            let old = self.counted.entry((measure, from.clone(), kind)).or_default();
             *old = old.saturating_sub(value);
-            *self.last_sums.entry((measure, to.clone(), kind)).or_default() += value;
+            *self.counted.entry((measure, to.clone(), kind)).or_default() += value;
         }
     }
 
@@ -112,7 +119,7 @@ mod tests {
         fn tell(&mut self, ts: u64, tid: u32, fact: Fact<'_>) {
             self.0.record(&Record { ts, pid: 1, tid, fact }).unwrap();
             let snapshot = self.0.snapshot();
-            self.1.update(&snapshot.groups, snapshot.threads);
+            self.1.update(&snapshot.groups, snapshot.threads, snapshot.lost);
         }
 
         fn running(&self, group: &str) -> u64 {

@@ -55,7 +55,7 @@ impl Metrics {
         let mut reading = self.workload.lock().unwrap_or_else(PoisonError::into_inner);
         let reading = reading.get_or_insert_default();
         (reading.is_up, reading.events, reading.lost) = (is_up, snapshot.events, snapshot.lost);
-        reading.counters.update(&snapshot.groups, snapshot.threads);
+        reading.counters.update(&snapshot.groups, snapshot.threads, snapshot.lost);
         reading.run_queue = snapshot.scheduler.histograms.run_queue_wait;
         reading.address_space.clear();
         let live = snapshot.processes.iter().filter(|process| process.live_threads > 0);

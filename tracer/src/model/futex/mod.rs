@@ -46,7 +46,9 @@ impl Futexes {
 
     /// A word in the thread's own stack block is its alone, whoever had the block before.
     pub fn thread_exits_at(&mut self, addr: u64, thread: &Rc<Thread>, is_in_own_block: bool) {
-        let is_taken = self.exit_words.contains_key(&addr) && !is_in_own_block;
+        let is_taken = self.exit_words.contains_key(&addr)
+            && !is_in_own_block
+            && !self.is_exit_word_of(addr, thread);
         self.exit_words.insert(addr, (!is_taken).then(|| thread.clone()));
     }
 

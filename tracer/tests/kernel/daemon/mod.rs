@@ -137,7 +137,7 @@ impl Drop for Daemon {
 
 /// Returns once `cat` has passed on `word`.
 fn echo(cat: &mut Running, word: &str) {
-    writeln!(cat.child.stdin.as_ref().unwrap(), "{word}").unwrap();
+    cat.child.stdin.as_ref().unwrap().write_all(format!("{word}\n").as_bytes()).unwrap();
     cat.line_with(word);
 }
 
