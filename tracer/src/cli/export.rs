@@ -14,7 +14,7 @@ use super::subject::{Needs, Subject};
 use crate::model::{Model, View, Wants};
 use crate::source::live::Verdict;
 use crate::units::Span;
-use crate::view::{Filtered, Jsonl, Perfetto, Text, Timeline};
+use crate::view::{Filtered, Html, Jsonl, Perfetto, Text, Timeline};
 
 #[derive(Args)]
 pub struct Export {
@@ -38,6 +38,8 @@ pub struct Export {
 enum Format {
     #[value(aliases = ["pftrace", "perfetto-trace"])]
     Perfetto,
+    #[value(alias = "htm")]
+    Html,
     Jsonl,
     #[value(alias = "txt")]
     Text,
@@ -78,6 +80,14 @@ impl Export {
                 let wants = Wants { gauges: true, prelude: true, ..wants };
                 self.feed(&mut Model::new(wants, Timeline::new(painter, filter, since)), &output)?
             }
+            Format::Html => {
+                output.refuse_terminal()?;
+                let wants = Wants { events: true, prelude: true, ..Wants::report(since) };
+                let mut model = Model::new(wants, Timeline::new(Html::new(style), filter, since));
+                let verdict = self.feed(&mut model, &output)?;
+                model.view.painter().write(&model.snapshot(), output.writer())?;
+                verdict
+            }
             Format::Jsonl | Format::Text => {
                 let view: Box<dyn View> = if format == Format::Jsonl {
                     Box::new(Jsonl::new(output.writer(), style, select.stacks))
@@ -92,7 +102,8 @@ impl Export {
     }
 
     fn feed(&self, model: &mut Model<impl View>, output: &Output) -> Result<Verdict> {
-        let opened = self.subject.open(&self.select, Needs::default().keeping_clear(output))?;
+        let needs = Needs { samples_memory: self.format()? == Format::Html, ..Needs::default() };
+        let opened = self.subject.open(&self.select, needs.keeping_clear(output))?;
         let mut progress = (!output.is_terminal()).then(Progress::new);
         opened.drain(model, |opened, model| {
             let share = opened.progress().map_or(String::new(), |percent| format!(", {percent}%"));

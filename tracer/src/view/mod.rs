@@ -1,6 +1,7 @@
 //! Ways to show a trace. Each takes the model's events or snapshots, and knows no source.
 
 mod filter;
+mod html;
 mod jsonl;
 mod perfetto;
 pub mod report;
@@ -13,6 +14,7 @@ pub mod top;
 use std::ops::RangeInclusive;
 
 pub use filter::{Filter, Filtered};
+pub use html::Html;
 pub use jsonl::Jsonl;
 pub use perfetto::Perfetto;
 pub use style::Palette;

@@ -1,0 +1,129 @@
+//! One page that needs nothing else: a timeline gathered from the events, and the final snapshot.
+
+mod page;
+mod row;
+mod sheet;
+
+use std::ops::Range;
+
+use anyhow::Result;
+use rustc_hash::FxHashSet;
+
+use super::CallStyle;
+use super::text::write_other;
+use super::timeline::{Painter, Piece, State};
+use crate::model::{About, Call, Event, Rival, What};
+use crate::record::Nanos;
+use crate::syscall::{self, Decoded, Outcome};
+use crate::units::Count;
+use sheet::{LONGEST_TEXT, Of, Sheet, clip};
+
+#[derive(Default)]
+pub struct Html {
+    style: CallStyle,
+    decoded: Decoded,
+    sheet: Sheet,
+    span: Range<Nanos>,
+    /// How many threads the sheet had no room for, and the serials of the live ones.
+    left_out: (u64, FxHashSet<u64>),
+}
+
+impl Html {
+    pub fn new(style: CallStyle) -> Self {
+        Self { style, ..Self::default() }
+    }
+}
+
+impl Painter for Html {
+    fn paint(&mut self, piece: Piece<'_>) -> Result<()> {
+        let Self { sheet, decoded, style, left_out: (left_out, live), .. } = self;
+        match piece {
+            Piece::Begin(event) => style.follow(event),
+            Piece::Thread { who, .. } => {
+                *left_out += u64::from(!sheet.name(who) && live.insert(who.thread.serial))
+            }
+            Piece::ThreadGone { who, .. } => drop(live.remove(&who.thread.serial)),
+            Piece::Stint { who, span, state, .. } if !span.is_empty() => {
+                sheet.add(Some((who, Of::States)), span, state_kind(state), || state_text(state))
+            }
+            Piece::Call { who, span, event, call } => {
+                let began_earlier = call.was_found || call.entered < span.start;
+                sheet.add(Some((who, Of::Calls)), span, call_kind(event, call), || {
+                    decoded.fill(&call.raw(), style.for_decoder());
+                    let mut args = decoded.arg_text().to_owned();
+                    clip(&mut args, LONGEST_TEXT / 2);
+                    let (name, result) = (syscall::name(call.nr), decoded.result());
+                    let early = if began_earlier { " (began earlier)" } else { "" };
+                    with_note(format!("{name}({args}) = {result}{early}"), event)
+                })
+            }
+            Piece::Mark { who, event } => {
+                sheet.add(Some((who, Of::Marks)), event.ts..event.ts, mark_kind(event), || {
+                    let mut text = String::new();
+                    write_other(&mut text, event);
+                    clip(&mut text, LONGEST_TEXT / 2);
+                    with_note(text, event)
+                })
+            }
+            Piece::Lost { ts, count } => {
+                sheet.add(None, ts..ts, 0, || format!("lost {}", Count(count, "event")))
+            }
+            Piece::Finish { span, .. } => {
+                self.span = span;
+                sheet.texts.drop_unused();
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// The page splits them at the newline, which neither can hold.
+fn with_note(mut text: String, event: &Event) -> String {
+    text.push('\n');
+    event.write_note(&mut text);
+    text
+}
+
+fn state_text(state: &State) -> String {
+    match state {
+        State::Running(Some(cpu)) => format!("CPU {cpu}"),
+        State::Queued(Some(Rival::Traced(thread))) => format!("gave way to {thread}"),
+        State::Queued(Some(Rival::Untraced(name))) => format!("gave way to {name}, not traced"),
+        State::Woken(Some(by)) => format!("woken by {by}"),
+        State::Woken(None) => "woken by an interrupt or another task".into(),
+        State::Blocked(About::Wait(label)) => label.to_string(),
+        &State::Blocked(About::Call(nr)) => syscall::name(nr).into(),
+        _ => String::new(),
+    }
+}
+
+// Each kind is an index into a list in `web/data.js`.
+
+fn state_kind(state: &State) -> u8 {
+    match state {
+        State::Running(_) => 0,
+        State::Queued(_) | State::Woken(_) => 1,
+        State::Blocked(About::Wait(label)) if label.role.is_contention() => 2,
+        State::Held => 4,
+        _ => 3,
+    }
+}
+
+fn call_kind(event: &Event, call: &Call) -> u8 {
+    match (&event.about, call.outcome()) {
+        // A wait that times out or is not needed has not failed.
+        (About::Wait(_) | About::Wake(_), _) => 0,
+        (_, Some(Outcome::Error(_))) => 2,
+        (About::Memory(..) | About::Spawn(_), _) => 1,
+        _ => 0,
+    }
+}
+
+fn mark_kind(event: &Event) -> u8 {
+    match event.what {
+        What::Fault { .. } => 0,
+        What::Signal { .. } => 2,
+        _ => 1,
+    }
+}

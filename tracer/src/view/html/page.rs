@@ -1,0 +1,160 @@
+//! Writes the page: its fixed parts, and the trace as JSON, whose types `web/data.js` repeats.
+
+use std::io::{self, Write};
+use std::rc::Rc;
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+use serde::{Serialize, Serializer};
+use serde_json::json;
+
+use super::Html;
+use super::row::{Cell, Row};
+use crate::model::Snapshot;
+use crate::model::snapshot::MemorySnapshot;
+use crate::record::{Pid, Tid};
+
+const FRAME: &str = include_str!("web/page.html");
+const STYLE: &str = include_str!("web/page.css");
+/// Each comes after those that it imports, and no two have a top-level name in common.
+const MODULES: [&str; 8] = [
+    include_str!("web/data.js"),
+    include_str!("web/dom.js"),
+    include_str!("web/draw.js"),
+    include_str!("web/explain.js"),
+    include_str!("web/timeline.js"),
+    include_str!("web/memory.js"),
+    include_str!("web/summary.js"),
+    include_str!("web/main.js"),
+];
+
+const MAX_LOCKS: usize = 100;
+const MAX_PROCESSES: usize = 12;
+const MAX_REGIONS: usize = 5000;
+
+#[derive(Serialize)]
+struct Data<'a> {
+    summary: serde_json::Value,
+    texts: Vec<&'a str>,
+    losses: Cells<'a>,
+    threads: Vec<Thread<'a>>,
+}
+
+#[derive(Serialize)]
+struct Thread<'a> {
+    label: &'a str,
+    ids: (Pid, Tid),
+    rows: [Cells<'a>; 3],
+}
+
+/// A flat list. For each cell: the gap before it, its length, its kind, the index of its text and
+/// its count; then, if that is more than one, the time of each kind.
+struct Cells<'a>(&'a Row, &'a FxHashMap<*const str, u64>);
+
+impl Serialize for Cells<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut now = 0;
+        serializer.collect_seq(self.0.0.iter().flat_map(|Cell { span, kind, text, merged }| {
+            let gap = span.start - std::mem::replace(&mut now, span.end);
+            let count = merged.as_ref().map_or(1, |merged| merged.count);
+            [gap, span.end - span.start, (*kind).into(), self.1[&Rc::as_ptr(text)], count]
+                .into_iter()
+                .chain(merged.iter().flat_map(|merged| merged.time_by_kind))
+        }))
+    }
+}
+
+impl Html {
+    pub fn write(&self, snapshot: &Snapshot, mut out: impl Write) -> Result<()> {
+        for part in FRAME.split("@@") {
+            match part {
+                "style" => out.write_all(STYLE.as_bytes())?,
+                "data" => self.write_data(snapshot, InScript(&mut out))?,
+                "script" => {
+                    let lines = MODULES.iter().flat_map(|module| module.lines());
+                    let mut lines = lines.filter(|line| !line.starts_with("import "));
+                    lines.try_for_each(|line| writeln!(out, "{line}"))?
+                }
+                fixed => out.write_all(fixed.as_bytes())?,
+            }
+        }
+        Ok(())
+    }
+
+    fn write_data(&self, snapshot: &Snapshot, out: impl Write) -> io::Result<()> {
+        let texts = &self.sheet.texts.all;
+        let indexes = texts.iter().map(Rc::as_ptr).zip(0..).collect();
+        let threads = self.sheet.threads.values().map(|strip| Thread {
+            label: &strip.label,
+            ids: strip.ids,
+            rows: strip.rows.each_ref().map(|row| Cells(row, &indexes)),
+        });
+        let data = Data {
+            summary: self.summary(snapshot),
+            texts: texts.iter().map(|text| &**text).collect(),
+            losses: Cells(&self.sheet.losses, &indexes),
+            threads: threads.collect(),
+        };
+        Ok(serde_json::to_writer(out, &data)?)
+    }
+
+    fn summary(&self, snapshot: &Snapshot) -> serde_json::Value {
+        let locks = snapshot.locks.iter().take(MAX_LOCKS);
+        let spaces = snapshot.memory.iter().take(MAX_PROCESSES);
+        json!({
+            "command": snapshot.command,
+            "backend": snapshot.backend,
+            "start": self.span.start,
+            "end": self.span.end,
+            "events": snapshot.events,
+            "lost": snapshot.lost,
+            "complete": snapshot.complete,
+            "threads": snapshot.groups.iter().map(|group| group.threads).sum::<u64>(),
+            "cpus": snapshot.scheduler.cpus,
+            "warnings": snapshot.warnings,
+            "findings": snapshot.findings,
+            "resolution": self.sheet.resolution,
+            "threadsLeftOut": self.left_out.0,
+            "spaces": spaces.map(|memory| space(snapshot, memory)).collect::<Vec<_>>(),
+            "spacesLeftOut": snapshot.memory.len().saturating_sub(MAX_PROCESSES),
+            "locks": locks.map(|lock| (lock.title(), lock)).collect::<Vec<_>>(),
+            "locksLeftOut": snapshot.locks.len().saturating_sub(MAX_LOCKS),
+            "histograms": snapshot.scheduler.histograms.titled(),
+        })
+    }
+}
+
+fn space(snapshot: &Snapshot, memory: &MemorySnapshot) -> serde_json::Value {
+    // Those that are still mapped come first, so they are the last to be left out.
+    let regions = || snapshot.regions.iter().filter(|region| region.pid == memory.pid);
+    let shown = regions().take(MAX_REGIONS).map(|region| {
+        let bytes = region.end.0.saturating_sub(region.start.0);
+        (region.start, bytes, region.role, &region.name, region.current)
+    });
+    let leader = snapshot.threads.iter().rfind(|thread| thread.tid == memory.pid);
+    json!({
+        "name": leader.map_or_else(|| format!("process {}", memory.pid), |thread| thread.label()),
+        "totals": memory,
+        "regions": shown.collect::<Vec<_>>(),
+        "regionsLeftOut": regions().count().saturating_sub(MAX_REGIONS),
+    })
+}
+
+/// Keeps JSON from ending the element that holds it. A `<` can only be in a string.
+struct InScript<W>(W);
+
+impl<W: Write> Write for InScript<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        for (index, part) in bytes.split(|&byte| byte == b'<').enumerate() {
+            if index > 0 {
+                self.0.write_all(br"\u003c")?;
+            }
+            self.0.write_all(part)?;
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}

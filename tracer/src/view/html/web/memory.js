@@ -1,0 +1,75 @@
+// Each process's address space: its totals by role, and a map of its regions.
+
+import { byId, el, fill, leftOut, showTip, size, table } from "./dom.js";
+/** @import { ByRole, Region, Space, Summary } from "./data.js" */
+
+/** A hole this wide ends one part of the map. */
+const HOLE = 2 ** 32;
+
+/** @param {string} tag @param {string} role @param {string[]} tip */
+function tinted(tag, role, ...tip) {
+  const element = el(tag);
+  element.dataset.role = role;
+  element.onpointermove = (event) => showTip(event, ...tip.map((line, at) => el(at ? "div" : "h3", line)));
+  element.onpointerleave = (event) => showTip(event);
+  return element;
+}
+
+/** @param {string} title @param {string[]} roles @param {ByRole} bytes @param {number} total */
+function bar(title, roles, bytes, total) {
+  const parts = roles.filter((role) => bytes[role]).map((role) => {
+    const part = tinted("i", role, role, size(bytes[role]));
+    part.style.width = `${(100 * bytes[role]) / total}%`;
+    return part;
+  });
+  return el("div", `${title}: ${size(total)}`, el("div.bar", ...parts));
+}
+
+/** @param {Region[]} regions */
+function regionMap(regions) {
+  let reach = -Infinity;
+  const tiles = regions.toSorted((a, b) => Number(a[0]) - Number(b[0])).flatMap(([start, bytes, role, name, isMapped]) => {
+    const tile = tinted(isMapped ? "i" : "i.gone", role, name, `${role}, ${size(bytes)} at ${start}${isMapped ? "" : "; gone by the end"}`);
+    const growth = regions.length > 400 ? 1 : 4;
+    tile.style.width = `${Math.round(growth * (2 + Math.log2(Math.max(1, bytes / 4096))))}px`;
+    const followsHole = Number(start) - reach > HOLE;
+    reach = Math.max(reach, Number(start) + bytes);
+    return followsHole ? [el("span", start), tile] : [tile];
+  });
+  return el("div.map", ...tiles);
+}
+
+/** @param {Space} space @param {number} index */
+function spaceCard({ name, totals, regions, regionsLeftOut }, index) {
+  const { by_role: peak, end_by_role: end, resident, per_thread: cost } = totals;
+  const roles = Object.keys({ ...peak, ...end }).sort((a, b) => (peak[b] ?? 0) - (peak[a] ?? 0));
+  const rows = roles.map((role) => [
+    el("span", tinted("i.swatch", role), role),
+    size(peak[role] ?? 0),
+    size(end[role] ?? 0),
+    resident ? size(resident.by_role[role] ?? 0) : "unknown",
+  ]);
+  const pictures = el(
+    "div",
+    bar("Address space at its peak", roles, peak, totals.peak_bytes),
+    resident ? bar("Resident, in the largest sample", roles, resident.by_role, resident.bytes) : el("p.faint", "Resident memory was not sampled."),
+    cost && el("p", `A thread takes ${size(cost.bytes)} of address space`, cost.resident_bytes === null ? "." : `, of which ${size(cost.resident_bytes)} is resident.`),
+    el("p.faint", "Regions in order of address. Width follows the logarithm of size; pale ones were gone by the end."),
+    regionMap(regions),
+    leftOut(regionsLeftOut, "region"),
+  );
+  const card = el(
+    "details.card",
+    el("summary", el("b", name), ` peaked at ${size(totals.peak_bytes)}`),
+    !totals.complete && el("p", "Part of this address space was not seen, so the figures may be too low."),
+    el("div.space", table(["role", ">at the peak", ">at the end", ">resident"], rows), pictures),
+  );
+  card.toggleAttribute("open", index === 0);
+  return card;
+}
+
+/** @param {Summary} summary */
+export function showSpaces({ spaces, spacesLeftOut }) {
+  const none = !spaces.length && el("p.faint", "No process was seen.");
+  fill(byId("spaces"), none, ...spaces.map(spaceCard), leftOut(spacesLeftOut, "smaller process"));
+}

@@ -1,0 +1,92 @@
+// The heading, findings, locks and histograms.
+
+import { byId, counted, duration, el, fill, grouped, leftOut, swatch, table } from "./dom.js";
+/** @import { Distribution, Finding, Lock, Peer, Summary } from "./data.js" */
+
+/** How many locks show before the rest is folded away. */
+const FIRST_LOCKS = 10;
+
+/** @param {string} text */
+const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+/** @param {Summary} summary */
+export function showHeading({ command, backend, start, end, events, lost, threads, cpus }) {
+  const title = command.join(" ") || "A trace";
+  document.title = `${title} - tracer`;
+  fill(byId("command"), title);
+  const facts = [duration(end - start), counted(threads, "thread"), cpus && counted(cpus, "CPU"), counted(events, "event"), `${grouped(lost)} lost`, backend];
+  fill(byId("facts"), facts.filter(Boolean).join(" · "));
+}
+
+/** @param {Summary} summary @param {(tids: number[]) => void} showThreads */
+export function showFindings({ complete, warnings, findings }, showThreads) {
+  /** @param {string[]} lines */
+  const list = (lines) => el("ul", ...lines.map((line) => el("li", line)));
+  /** @param {Finding} finding */
+  const card = ({ kind, tids, message, evidence, remedy }) => {
+    const button = el("button", `Show ${counted(tids.length, "thread")}`);
+    button.onclick = () => showThreads(tids);
+    const title = el("h3", capital(kind.replaceAll("-", " ")));
+    return el("div.card.finding", tids.length > 0 && button, title, el("p", message), list(evidence), el("p", el("span.faint", "Remedy: "), remedy));
+  };
+  fill(
+    byId("findings"),
+    (warnings.length > 0 || !complete) && el("div.card.warning", el("h3", complete ? "Read with care" : "The trace is incomplete"), list(warnings)),
+    ...findings.map(card),
+    !findings.length && el("p", "Nothing wrong was found."),
+  );
+}
+
+/** @param {Peer[]} peers */
+function peerList(peers) {
+  const names = peers.slice(0, 2).map(({ tid, name }) => (tid === null ? (name ?? "interrupt or untraced task") : `${name ?? "?"}[${tid}]`));
+  return names.join(", ") + (peers.length > names.length ? " and others" : "");
+}
+
+/** @param {string} heading @param {[string, Lock][]} locks */
+function lockTables(heading, locks) {
+  const heads = [heading, ">time waited", ">waits", ">longest", "mostly at", "waiters", "wakers"];
+  const rows = locks.map(([title, lock]) => [
+    el("span", swatch(lock.contention ? "lock" : "blocked"), title),
+    duration(lock.wait_ns),
+    grouped(lock.waits),
+    duration(lock.longest_ns),
+    lock.site ?? "unknown",
+    peerList(lock.waiters),
+    peerList(lock.wakers),
+  ]);
+  const rest = rows.splice(FIRST_LOCKS);
+  return rows.length > 0 && el("div.card", table(heads, rows), rest.length > 0 && el("details", el("summary", `${rest.length} more`), table(heads, rest)));
+}
+
+/** @param {Summary} summary */
+export function showLocks({ locks, locksLeftOut }) {
+  fill(
+    byId("locks"),
+    lockTables("contended lock", locks.filter(([, lock]) => lock.contention)) || el("p", "No wait is known to have been for a contended lock."),
+    lockTables("idle, or of unknown role", locks.filter(([, lock]) => !lock.contention)),
+    leftOut(locksLeftOut, "lesser lock"),
+  );
+}
+
+/** @param {Distribution} distribution */
+function histogram({ count, p50_ns, p99_ns, max_ns, buckets }) {
+  const most = Math.max(...buckets.map((bucket) => bucket.count));
+  const rows = [];
+  for (let below = buckets[0].below_ns; below <= buckets[buckets.length - 1].below_ns; below *= 2) {
+    const here = buckets.find((bucket) => bucket.below_ns === below)?.count ?? 0;
+    const length = el("div.count");
+    length.style.width = here ? `max(1px, ${(100 * here) / most}%)` : "0";
+    rows.push([`< ${duration(below)}`, grouped(here), length]);
+  }
+  const figures = `${grouped(count)} in all; median ${duration(p50_ns)}, p99 ${duration(p99_ns)}, longest ${duration(max_ns)}`;
+  return el("div", el("p.faint", figures), table([">", ">", ""], rows));
+}
+
+/** @param {Summary} summary */
+export function showHistograms({ histograms }) {
+  const cards = histograms.map(([title, distribution]) =>
+    el("div.card", el("h3", capital(title)), distribution ? histogram(distribution) : el("p.faint", "None was seen.")),
+  );
+  fill(byId("histograms"), ...cards);
+}
