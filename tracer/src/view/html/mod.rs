@@ -7,7 +7,6 @@ mod sheet;
 use std::ops::Range;
 
 use anyhow::Result;
-use rustc_hash::FxHashSet;
 
 use super::CallStyle;
 use super::text::write_other;
@@ -24,8 +23,6 @@ pub struct Html {
     decoded: Decoded,
     sheet: Sheet,
     span: Range<Nanos>,
-    /// How many threads the sheet had no room for, and the serials of the live ones.
-    left_out: (u64, FxHashSet<u64>),
 }
 
 impl Html {
@@ -36,13 +33,11 @@ impl Html {
 
 impl Painter for Html {
     fn paint(&mut self, piece: Piece<'_>) -> Result<()> {
-        let Self { sheet, decoded, style, left_out: (left_out, live), .. } = self;
+        let Self { sheet, decoded, style, .. } = self;
         match piece {
             Piece::Begin(event) => style.follow(event),
-            Piece::Thread { who, .. } => {
-                *left_out += u64::from(!sheet.name(who) && live.insert(who.thread.serial))
-            }
-            Piece::ThreadGone { who, .. } => drop(live.remove(&who.thread.serial)),
+            Piece::Thread { who, .. } => sheet.name(who),
+            Piece::ThreadGone { who, .. } => sheet.end(who),
             Piece::Stint { who, span, state, .. } if !span.is_empty() => {
                 sheet.add(Some((who, Of::States)), span, state_kind(state), || state_text(state))
             }

@@ -54,13 +54,20 @@ struct Cells<'a>(&'a Row, &'a FxHashMap<*const str, u64>);
 impl Serialize for Cells<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut now = 0;
-        serializer.collect_seq(self.0.0.iter().flat_map(|Cell { span, kind, text, merged }| {
-            let gap = span.start - std::mem::replace(&mut now, span.end);
-            let count = merged.as_ref().map_or(1, |merged| merged.count);
-            [gap, span.end - span.start, (*kind).into(), self.1[&Rc::as_ptr(text)], count]
+        serializer.collect_seq(self.0.0.iter().flat_map(
+            |cell @ Cell { span, kind, text, merged }| {
+                let gap = span.start - std::mem::replace(&mut now, span.end);
+                [
+                    gap,
+                    span.end - span.start,
+                    (*kind).into(),
+                    self.1[&Rc::as_ptr(text)],
+                    cell.count(),
+                ]
                 .into_iter()
                 .chain(merged.iter().flat_map(|merged| merged.time_by_kind))
-        }))
+            },
+        ))
     }
 }
 
@@ -114,7 +121,7 @@ impl Html {
             "warnings": snapshot.warnings,
             "findings": snapshot.findings,
             "resolution": self.sheet.resolution,
-            "threadsLeftOut": self.left_out.0,
+            "threadsLeftOut": self.sheet.threads_left_out,
             "spaces": spaces.map(|memory| space(snapshot, memory)).collect::<Vec<_>>(),
             "spacesLeftOut": snapshot.memory.len().saturating_sub(MAX_PROCESSES),
             "locks": locks.map(|lock| (lock.title(), lock)).collect::<Vec<_>>(),
@@ -126,17 +133,25 @@ impl Html {
 
 fn space(snapshot: &Snapshot, memory: &MemorySnapshot) -> serde_json::Value {
     // Those that are still mapped come first, so they are the last to be left out.
-    let regions = || snapshot.regions.iter().filter(|region| region.pid == memory.pid);
-    let shown = regions().take(MAX_REGIONS).map(|region| {
-        let bytes = region.end.0.saturating_sub(region.start.0);
-        (region.start, bytes, region.role, &region.name, region.current)
-    });
+    let mut regions = Vec::new();
+    let mut places = FxHashMap::default();
+    for region in snapshot.regions.iter().filter(|region| region.pid == memory.pid) {
+        let (start, bytes) = (region.start, region.end.0.saturating_sub(region.start.0));
+        // A stack that libc hands from thread to thread is one place, however many have had it.
+        let at = *places.entry((start, bytes, region.role)).or_insert(regions.len());
+        if at == regions.len() {
+            regions.push((start, bytes, region.role, &region.name, region.current, 0u64));
+        }
+        regions[at].5 += 1;
+    }
+    let left_out = regions.len().saturating_sub(MAX_REGIONS);
+    regions.truncate(MAX_REGIONS);
     let leader = snapshot.threads.iter().rfind(|thread| thread.tid == memory.pid);
     json!({
         "name": leader.map_or_else(|| format!("process {}", memory.pid), |thread| thread.label()),
         "totals": memory,
-        "regions": shown.collect::<Vec<_>>(),
-        "regionsLeftOut": regions().count().saturating_sub(MAX_REGIONS),
+        "regions": regions,
+        "regionsLeftOut": left_out,
     })
 }
 

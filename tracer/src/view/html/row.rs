@@ -21,7 +21,7 @@ pub struct Cell {
 
 #[derive(Clone, Copy)]
 pub struct Merged {
-    pub count: u64,
+    count: u64,
     pub time_by_kind: [Nanos; KINDS],
     /// Its length and its kind: of two instants, the higher kind is the one to show.
     longest: (Nanos, u8),
@@ -36,6 +36,10 @@ impl Merged {
 }
 
 impl Cell {
+    pub fn count(&self) -> u64 {
+        self.merged.as_ref().map_or(1, |merged| merged.count)
+    }
+
     fn sums(&self) -> Merged {
         self.merged.as_deref().copied().unwrap_or_else(|| Merged::of(&self.span, self.kind))
     }
@@ -73,6 +77,10 @@ impl Row {
         }
         self.0.push(Cell { span, kind, text: text(), merged: None });
         true
+    }
+
+    pub fn spans(&self) -> u64 {
+        self.0.iter().map(Cell::count).sum()
     }
 
     pub fn coarsen(&mut self, resolution: Nanos) {
@@ -115,7 +123,7 @@ mod tests {
             row.coarsen(resolution);
 
             let sums: Vec<_> = row.0.iter().map(Cell::sums).collect();
-            prop_assert_eq!(sums.iter().map(|sum| sum.count).sum::<u64>(), steps.len() as u64);
+            prop_assert_eq!(row.spans(), steps.len() as u64);
             for (kind, time) in time_by_kind.into_iter().enumerate() {
                 prop_assert_eq!(sums.iter().map(|sum| sum.time_by_kind[kind]).sum::<u64>(), time);
             }

@@ -1,5 +1,6 @@
 //! The whole timeline, kept within a budget by making it coarser.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
@@ -10,9 +11,9 @@ use super::row::Row;
 use crate::model::Who;
 use crate::record::{Nanos, Pid, Tid};
 
-pub const MAX_THREADS: usize = 12_000;
-pub const MAX_CELLS: usize = 500_000;
-pub const MAX_TEXT_BYTES: usize = 16 << 20;
+const MAX_THREADS: usize = 12_000;
+const MAX_CELLS: usize = 500_000;
+const MAX_TEXT_BYTES: usize = 16 << 20;
 pub const LONGEST_TEXT: usize = 300;
 /// What a text takes beyond its bytes.
 const TEXT_OVERHEAD: usize = 40;
@@ -30,6 +31,10 @@ pub struct Sheet {
     pub texts: Texts,
     /// `None` while every span has a cell of its own.
     pub resolution: Option<Nanos>,
+    pub threads_left_out: u64,
+    /// The serials of the threads in `threads` that have ended, and of the live ones that found no room.
+    ended: FxHashSet<u64>,
+    refused: FxHashSet<u64>,
     cells: usize,
 }
 
@@ -79,15 +84,47 @@ pub fn clip(text: &mut String, bytes: usize) {
 }
 
 impl Sheet {
-    /// Says whether there is room for it.
-    pub fn name(&mut self, who: &Who) -> bool {
+    pub fn name(&mut self, who: &Who) {
         let serial = who.thread.serial;
-        let has_room = self.threads.len() < MAX_THREADS || self.threads.contains_key(&serial);
-        if has_room {
-            let strip = self.threads.entry(serial).or_default();
-            (strip.label, strip.ids) = (who.to_string(), (who.thread.pid, who.tid));
+        if self.refused.contains(&serial) {
+            return;
         }
-        has_room
+        // An exec can bring it back under another tid.
+        self.ended.remove(&serial);
+        if self.threads.len() >= MAX_THREADS && !self.threads.contains_key(&serial) && !self.evict()
+        {
+            self.refused.insert(serial);
+            self.threads_left_out += 1;
+            return;
+        }
+        let strip = self.threads.entry(serial).or_default();
+        (strip.label, strip.ids) = (who.to_string(), (who.thread.pid, who.tid));
+    }
+
+    pub fn end(&mut self, who: &Who) {
+        if !self.refused.remove(&who.thread.serial) {
+            self.ended.insert(who.thread.serial);
+        }
+    }
+
+    /// Drops some of the ended threads, those with the fewest spans, and says whether there were enough.
+    fn evict(&mut self) -> bool {
+        const BATCH: usize = MAX_THREADS / 12;
+        if self.ended.len() < BATCH {
+            return false;
+        }
+        let ended = self.threads.iter().filter(|(serial, _)| self.ended.contains(serial));
+        let spans = |strip: &Strip| strip.rows.iter().map(Row::spans).sum::<u64>();
+        let mut ranked: Vec<_> =
+            ended.map(|(&serial, strip)| (spans(strip), Reverse(serial))).collect();
+        ranked.sort_unstable();
+        for (_, Reverse(serial)) in ranked.into_iter().take(BATCH) {
+            let rows = self.threads.remove(&serial).into_iter().flat_map(|strip| strip.rows);
+            self.cells -= rows.map(|row| row.0.len()).sum::<usize>();
+            self.ended.remove(&serial);
+            self.threads_left_out += 1;
+        }
+        true
     }
 
     /// To a thread's row, or with no thread to the losses.
@@ -139,12 +176,7 @@ mod tests {
                 });
                 assert!(sheet.losses.0.len() <= MAX_CELLS && sheet.texts.bytes <= MAX_TEXT_BYTES);
             }
-            let counts = sheet
-                .losses
-                .0
-                .iter()
-                .map(|cell| cell.merged.as_ref().map_or(1, |merged| merged.count));
-            assert_eq!((counts.sum::<u64>(), sheet.resolution), (spans, Some(2 * FINEST)));
+            assert_eq!((sheet.losses.spans(), sheet.resolution), (spans, Some(2 * FINEST)));
         }
     }
 }

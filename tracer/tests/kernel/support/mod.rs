@@ -1,5 +1,7 @@
 //! Building programs, tracing them, and reading the result.
 
+mod browser;
+mod exported;
 mod folder;
 mod programs;
 mod running;
@@ -9,6 +11,8 @@ use std::io::Write;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+pub use browser::Browser;
+pub use exported::{HOSTILE_NAMES, Recording};
 pub use folder::Folder;
 pub use programs::{Build, c_program, fixture, target, target_built};
 pub use running::Running;

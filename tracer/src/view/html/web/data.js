@@ -10,7 +10,7 @@
  * @typedef {Record<string, number>} ByRole
  * @typedef {{complete: boolean, peak_bytes: number, by_role: ByRole, end_bytes: number, end_by_role: ByRole,
  *   resident: ?{bytes: number, by_role: ByRole}, per_thread: ?{bytes: number, resident_bytes: ?number}}} Totals
- * @typedef {[start: string, bytes: number, role: string, name: string, isMapped: boolean]} Region
+ * @typedef {[start: string, bytes: number, role: string, name: string, isMapped: boolean, uses: number]} Region
  * @typedef {{name: string, totals: Totals, regions: Region[], regionsLeftOut: number}} Space
  *
  * @typedef {object} Summary
@@ -45,7 +45,7 @@
  * @property {?number[]} times For several spans, their time by kind.
  *
  * @typedef {{label: string, pid: number, tid: number, states: Cell[], calls: Cell[], marks: Cell[],
- *   times: number[]}} Thread
+ *   times: number[], born: number, died: number}} Thread
  * @typedef {{summary: Summary, losses: Cell[], threads: Thread[]}} Trace
  * @typedef {{name: string, color: string}} Kind
  */
@@ -84,7 +84,9 @@ export function parseTrace(json) {
     losses: unpack(losses, texts),
     threads: threads.map(({ label, ids: [pid, tid], rows }) => {
       const [states, calls, marks] = rows.map((row) => unpack(row, texts));
-      return { label, pid, tid, states, calls, marks, times: timeByKind(states) };
+      const born = Math.min(summary.end, ...[states, calls, marks].map((row) => row.at(0)?.start ?? Infinity));
+      const died = Math.max(born, ...[states, calls, marks].map((row) => row.at(-1)?.end ?? 0));
+      return { label, pid, tid, states, calls, marks, times: timeByKind(states), born, died };
     }),
   };
 }

@@ -19,7 +19,7 @@ const FONT = "11px system-ui, sans-serif";
  */
 
 /** A thread has its states above and its calls below. @param {number} pitch */
-const statesHeight = (pitch) => (pitch < 20 ? pitch - 4 : pitch / 2);
+const statesHeight = (pitch) => (pitch < 20 ? pitch - 6 : pitch / 2);
 
 export class Drawing {
   /** @param {HTMLCanvasElement} canvas @param {Viewport} view */
@@ -68,9 +68,9 @@ export class Drawing {
   }
 
   /** @param {string} text @param {string} color @param {number} x @param {number} y @param {number} room */
-  write(text, color, x, y, room) {
+  write(text, color, x, y, room, least = 6) {
     const fitting = Math.floor((text.length * room) / this.pen.measureText(text).width);
-    if (fitting < Math.min(text.length, 6)) return;
+    if (fitting < Math.min(text.length, least)) return;
     this.pen.fillStyle = this.color(color);
     this.pen.fillText(fitting < text.length ? `${text.slice(0, fitting - 2)}…` : text, x, y, room);
   }
@@ -95,9 +95,9 @@ export class Drawing {
     const upper = statesHeight(pitch);
     this.write(label, "text", 6, top + pitch / 2, left - 12);
     this.row(states, STATES, top + 1, upper, false);
-    this.row(calls, CALLS, top + 1 + upper, pitch - upper - 2, true);
+    this.row(calls, CALLS, top + 2 + upper, pitch - upper - 3, true);
     this.instants(marks, ({ kind }, x) => {
-      const reach = Math.min(4, pitch / 4);
+      const reach = Math.min(3, pitch / 5);
       this.pen.fillStyle = this.color(MARKS[kind].color);
       this.pen.fill(new Path2D(`M${x - reach} ${top}h${2 * reach}l${-reach} ${2 * reach}z`));
     });
@@ -143,12 +143,13 @@ export class Drawing {
     }
     for (const { cell, from, to } of wide) {
       // A long call is drawn pale, or it would outweigh the state above it.
-      this.pen.globalAlpha = isDiscrete ? 0.35 : 1;
+      this.pen.globalAlpha = isDiscrete ? 0.25 : 1;
       this.box(kinds[cell.kind].color, left + from, top, to - from, height);
       this.pen.globalAlpha = 1;
       if (isDiscrete) this.box(kinds[cell.kind].color, left + from, top, 1, height);
-      if (height < 10 || to - from < 36) continue;
-      this.write(caption(cell.text), "text", left + from + 4, top + height / 2 + 1, to - from - 8);
+      // Why a thread is runnable matters less than what it is blocked on, and would crowd the picture.
+      if (height < 10 || to - from < (kinds[cell.kind].name === "runnable" ? 240 : 36)) continue;
+      this.write(caption(cell.text), "text", left + from + 4, top + height / 2 + 1, to - from - 8, 14);
     }
   }
 

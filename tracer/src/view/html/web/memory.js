@@ -28,8 +28,9 @@ function bar(title, roles, bytes, total) {
 /** @param {Region[]} regions */
 function regionMap(regions) {
   let reach = -Infinity;
-  const tiles = regions.toSorted((a, b) => Number(a[0]) - Number(b[0])).flatMap(([start, bytes, role, name, isMapped]) => {
-    const tile = tinted(isMapped ? "i" : "i.gone", role, name, `${role}, ${size(bytes)} at ${start}${isMapped ? "" : "; gone by the end"}`);
+  const tiles = regions.toSorted((a, b) => Number(a[0]) - Number(b[0])).flatMap(([start, bytes, role, name, isMapped, uses]) => {
+    const facts = [`${role}, ${size(bytes)} at ${start}`, uses > 1 && `used at least ${uses} times`, !isMapped && "gone by the end"];
+    const tile = tinted(isMapped ? "i" : "i.gone", role, name, facts.filter(Boolean).join("; "));
     const growth = regions.length > 400 ? 1 : 4;
     tile.style.width = `${Math.round(growth * (2 + Math.log2(Math.max(1, bytes / 4096))))}px`;
     const followsHole = Number(start) - reach > HOLE;

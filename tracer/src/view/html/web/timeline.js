@@ -7,9 +7,11 @@ import { explainMoment, explainThread } from "./explain.js";
 /** @import { Cell, Kind, Trace } from "./data.js" */
 
 const NARROWEST = 200;
-const [ROOMY, COMPACT] = [32, 14];
+const [ROOMY, COMPACT] = [34, 16];
 /** With more threads than this, it starts compact. */
 const FEW_THREADS = 20;
+/** With more than this, it starts by hiding those that are not alive in the time in view. */
+const MANY_THREADS = 200;
 
 export class Timeline {
   canvas = /** @type {HTMLCanvasElement} */ (byId("canvas"));
@@ -17,6 +19,7 @@ export class Timeline {
   find = /** @type {HTMLInputElement} */ (byId("find"));
   order = /** @type {HTMLSelectElement} */ (byId("order"));
   compact = /** @type {HTMLInputElement} */ (byId("compact"));
+  alive = /** @type {HTMLInputElement} */ (byId("alive"));
   /** Where a drag began, and for one that selects, where it is now. @type {?{from: number, to: ?number}} */
   drag = null;
   isStale = false;
@@ -24,11 +27,12 @@ export class Timeline {
   /** @param {Trace} trace */
   constructor(trace) {
     this.trace = trace;
-    this.threads = trace.threads;
+    this.threads = this.chosen = trace.threads;
     const { start, end } = trace.summary;
     this.whole = { start, end: Math.max(end, start + NARROWEST) };
     this.view = { ...this.whole, left: 0, width: 1, height: 0, scroll: 0, pitch: ROOMY };
     this.compact.checked = trace.threads.length > FEW_THREADS;
+    this.alive.checked = trace.threads.length > MANY_THREADS;
     describeTimeline(trace);
     this.listenToControls();
     this.listenToPointer();
@@ -47,13 +51,12 @@ export class Timeline {
     const words = this.find.value.toLowerCase().split(/[\s,]+/).filter(Boolean);
     const tids = new Set(words.filter((word) => /^\d+$/.test(word)));
     const names = words.filter((word) => !tids.has(word));
-    this.threads = this.trace.threads.filter(
+    this.chosen = this.trace.threads.filter(
       ({ label, tid }) => !words.length || tids.has(String(tid)) || names.some((name) => label.toLowerCase().includes(name)),
     );
     const kind = Number(this.order.value);
-    if (this.order.value) this.threads.sort((a, b) => b.times[kind] - a.times[kind]);
+    if (this.order.value) this.chosen.sort((a, b) => b.times[kind] - a.times[kind]);
     this.view.pitch = this.compact.checked ? COMPACT : ROOMY;
-    byId("extent").style.height = `${AXIS + this.threads.length * this.view.pitch}px`;
     this.redraw();
   }
 
@@ -85,8 +88,13 @@ export class Timeline {
     return this.view.start + ((offsetX - this.view.left) / this.view.width) * this.length;
   }
 
+  /** @param {MouseEvent} event */
+  threadAt({ offsetY }) {
+    return offsetY < AXIS ? undefined : this.threads.at((offsetY - AXIS + this.view.scroll) / this.view.pitch);
+  }
+
   listenToControls() {
-    for (const control of [this.find, this.order, this.compact]) control.oninput = () => this.chooseThreads();
+    for (const control of [this.find, this.order, this.compact, this.alive]) control.oninput = () => this.chooseThreads();
     byId("zoom-in").onclick = () => this.zoom(2);
     byId("zoom-out").onclick = () => this.zoom(1 / 2);
     byId("zoom-all").onclick = () => this.look(0, Infinity);
@@ -113,7 +121,11 @@ export class Timeline {
       else return;
       event.preventDefault();
     };
-    canvas.ondblclick = (event) => this.zoom(4, this.timeAt(event));
+    canvas.ondblclick = (event) => {
+      const thread = event.offsetX < this.view.left && this.threadAt(event);
+      if (thread) this.look(thread.born, thread.died - thread.born);
+      else this.zoom(4, this.timeAt(event));
+    };
     canvas.onpointerdown = (event) => {
       canvas.setPointerCapture(event.pointerId);
       this.drag = { from: this.timeAt(event), to: event.shiftKey ? this.timeAt(event) : null };
@@ -141,9 +153,9 @@ export class Timeline {
 
   /** @param {MouseEvent} event */
   explain(event) {
-    const { left, width, scroll, pitch } = this.view;
-    const thread = this.threads[Math.floor((event.offsetY - AXIS + scroll) / pitch)];
-    if (!thread || event.offsetY < AXIS) return [];
+    const { left, width } = this.view;
+    const thread = this.threadAt(event);
+    if (!thread) return [];
     if (event.offsetX < left) return explainThread(thread);
     return explainMoment(thread, this.trace.losses, this.timeAt(event), this.length / width);
   }
@@ -154,26 +166,27 @@ export class Timeline {
   }
 
   draw() {
+    const { start, end, pitch } = this.view;
+    this.threads = this.chosen.filter(({ born, died }) => !this.alive.checked || (born <= end && died >= start));
+    byId("extent").style.height = `${AXIS + this.threads.length * pitch}px`;
     const { clientWidth, clientHeight: height, scrollTop: scroll } = this.scroller;
     const left = Math.min(170, Math.floor(clientWidth / 3));
     Object.assign(this.view, { left, width: Math.max(1, clientWidth - left), height, scroll });
     this.canvas.style.height = `${height}px`;
     new Drawing(this.canvas, this.view).all(this.threads, this.trace.losses, this.selection());
-    fill(byId("window"), `${duration(this.length)} of ${counted(this.threads.length, "thread")}`);
+    fill(byId("window"), `In view: ${duration(this.length)}, ${counted(this.threads.length, "thread")}`);
     this.isStale = false;
   }
 }
 
 /** Says what the timeline lacks, and what its colours mean. @param {Trace} trace */
 function describeTimeline({ summary: { resolution, threadsLeftOut }, threads, losses }) {
-  const narrow = "For every detail, export less with --since, --until or --thread, or export to Perfetto.";
-  /** @param {string} text */
-  const limit = (text) => el("p.card", `${text} ${narrow}`);
-  fill(
-    byId("limits"),
-    resolution !== null && limit(`This timeline is coarsened: neighbours that fit within ${duration(resolution)} are merged. Their counts and times are exact; their order is lost.`),
-    threadsLeftOut > 0 && limit(`Only the first ${counted(threads.length, "thread")} are drawn, and not the other ${counted(threadsLeftOut, "thread")}.`),
-  );
+  const limits = [
+    resolution !== null && `Coarsened: neighbours that fit within ${duration(resolution)} are merged. Their counts and times are exact; their order is lost.`,
+    threadsLeftOut > 0 && `Not drawn: ${counted(threadsLeftOut, "thread")}, which ended after the fewest events or began when there was no room.`,
+  ].flatMap((text) => (text ? [el("p", text)] : []));
+  const remedy = el("p.faint", "For every detail, export less with --since, --until or --thread, or export to Perfetto.");
+  fill(byId("limits"), limits.length > 0 && el("div.card", ...limits, remedy));
   /** @param {Kind[]} kinds @param {Cell[][]} rows */
   const used = (kinds, rows) =>
     kinds.filter((_, kind) => rows.some((row) => row.some((cell) => cell.kind === kind || cell.times?.[kind])));
@@ -184,8 +197,7 @@ function describeTimeline({ summary: { resolution, threadsLeftOut }, threads, lo
     byId("legend"),
     ...entries("Upper band:", used(STATES, threads.map(({ states }) => states))),
     ...entries("Lower band:", used(CALLS, threads.map(({ calls }) => calls))),
-    ...entries("▼", used(MARKS, threads.map(({ marks }) => marks))),
+    ...entries("Triangles:", used(MARKS, threads.map(({ marks }) => marks))),
     ...entries("Lines:", losses.length ? [{ name: "lost events", color: "alarm" }] : []),
-    el("span.faint", "Blank: not alive, or not known"),
   );
 }
