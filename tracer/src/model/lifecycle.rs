@@ -16,6 +16,15 @@ use crate::record::{Clocks, Name, Nanos, Pid, Record, Tid};
 const LINGER: Nanos = 5_000_000_000;
 
 impl<V: View> Model<V> {
+    /// A thread that execs takes over its dead leader's tid some time before the exec is reported.
+    pub(super) fn heir(&mut self, pid: Pid, tid: Tid) -> Option<Box<Task>> {
+        if tid != pid {
+            return None;
+        }
+        let (&old_tid, _) = self.tasks.iter().find(|(_, task)| task.is_in_exec(pid))?;
+        self.tasks.remove(&old_tid).inspect(|task| task.thread.tid.set(tid))
+    }
+
     pub(super) fn fork(&mut self, record: &Record<'_>, child_pid: Pid, child_tid: Tid) {
         // Whoever had this tid before must have gone unseen.
         self.remove(record.ts, child_tid);
@@ -29,16 +38,12 @@ impl<V: View> Model<V> {
 
     pub(super) fn exec(&mut self, record: &Record<'_>, old_tid: Tid, path: &[u8], brk: u64) {
         let &Record { ts, pid, tid, .. } = record;
-        let is_in_exec = |task: &Task| {
-            task.thread.pid == pid && task.call.as_ref().is_some_and(|call| call.is_exec())
-        };
         let mut candidates = [old_tid, tid]
             .into_iter()
             .filter_map(|tid| self.tasks.get(&tid))
             .chain(self.tasks.values());
-        let old_tid = candidates
-            .find(|task| is_in_exec(task) && task.status.is_none())
-            .map_or(tid, |task| task.thread.tid());
+        let old_tid =
+            candidates.find(|task| task.is_in_exec(pid)).map_or(tid, |task| task.thread.tid());
         if old_tid != tid
             && let Some(task) = self.tasks.remove(&old_tid)
         {
@@ -126,6 +131,12 @@ impl World {
 }
 
 impl Task {
+    fn is_in_exec(&self, pid: Pid) -> bool {
+        self.thread.pid == pid
+            && self.status.is_none()
+            && self.call.as_ref().is_some_and(|call| call.is_exec())
+    }
+
     fn spawn(&mut self, world: &mut World, ts: Nanos, pid: Pid, tid: Tid) -> Box<Task> {
         let call = self.call.as_ref().filter(|call| !call.is_in_doubt(world.epoch));
         let clone = call.and_then(|call| CloneArgs::of(call.nr, call.args, call.entry.view()));

@@ -198,13 +198,16 @@ impl<V: View> Model<V> {
         record: &Record<'_>,
         then: impl FnOnce(&mut Task, &mut World) -> T,
     ) -> T {
-        let world = &mut self.world;
-        let task = self
-            .tasks
-            .entry(record.tid)
-            .or_insert_with(|| world.stranger(record.ts, record.pid, record.tid));
-        task.last_seen = record.ts;
-        then(task, world)
+        let &Record { ts, pid, tid, .. } = record;
+        let task = match self.tasks.get_mut(&tid) {
+            Some(task) => task,
+            None => {
+                let met = self.heir(pid, tid).unwrap_or_else(|| self.world.stranger(ts, pid, tid));
+                self.tasks.entry(tid).or_insert(met)
+            }
+        };
+        task.last_seen = ts;
+        then(task, &mut self.world)
     }
 
     fn who(&self, tid: Option<Tid>) -> Option<Who> {
