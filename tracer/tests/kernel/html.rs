@@ -27,7 +27,9 @@ impl Browser {
         self.eval(&format!(
             "(() => {{
                 const hex = getComputedStyle(canvas).getPropertyValue('--{color}').slice(1);
-                const rgba = new DataView(canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data.buffer);
+                const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext('2d');
+                copy.drawImage(canvas, 0, 0);
+                const rgba = new DataView(copy.getImageData(0, 0, canvas.width, canvas.height).data.buffer);
                 let count = 0;
                 for (let at = 0; at < rgba.byteLength; at += 4) count += rgba.getUint32(at) === parseInt(hex + 'ff', 16);
                 return count;

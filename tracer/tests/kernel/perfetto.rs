@@ -175,7 +175,7 @@ fn calls_runs_flows_and_counters_agree_with_the_events() {
 fn a_window_opens_with_the_calls_and_counters_of_that_moment() {
     require!(ebpf);
     require!(has_schema(), NO_SCHEMA);
-    let recording = Recording::of(target("deadlock"), &["1"]);
+    let recording = Recording::of(target("deadlock"), &["2"]);
     let whole = recording.events("");
     let alarm = whole.of_type("signal")[0]["ts"].int();
     let since = format!("--since {}ns", alarm - 1000);

@@ -130,15 +130,16 @@ impl<W: Write> Perfetto<W> {
         self.packets.instant(Track::of(to.0), to.1, effect)
     }
 
+    /// Described each time, since the last warning is the earliest.
     fn warnings(&mut self, ts: Nanos) -> io::Result<Track> {
-        if let Some(track) = self.warnings {
-            return Ok(track);
-        }
-        let track = *self.warnings.insert(self.packets.new_track());
+        let is_new = self.warnings.is_none();
+        let track = *self.warnings.get_or_insert_with(|| self.packets.new_track());
         let name = "INCOMPLETE TRACE".into();
         self.packets.describe(track, ts, TrackDescriptor { name, ..TrackDescriptor::default() })?;
         // This lights the data loss warning of Perfetto's own.
-        self.packets.ftrace(FtraceEventBundle { cpu: 0, event: None, lost_events: true })?;
+        if is_new {
+            self.packets.ftrace(FtraceEventBundle { cpu: 0, event: None, lost_events: true })?;
+        }
         Ok(track)
     }
 

@@ -156,13 +156,15 @@ impl<P: Painter> Timeline<P> {
     }
 
     /// Makes the lane at this tid the thread's own, under its present name.
-    fn meet(&mut self, who: &Who, ts: Nanos, is_exec: bool) -> Result<()> {
+    fn meet(&mut self, who: &Who, ts: Nanos) -> Result<()> {
         let is_its_own = |lane: &Lane| lane.who.thread.serial == who.thread.serial;
         if let Some(lane) = self.lanes.get_mut(&who.tid).filter(|lane| is_its_own(lane)) {
             return lane.follow_name(&mut self.stage, who, ts);
         }
         // A thread that execs takes its leader's tid.
-        let old_tid = is_exec.then(|| self.lanes.values().find(|lane| is_its_own(lane))).flatten();
+        let old_tid = (who.tid == who.thread.pid)
+            .then(|| self.lanes.values().find(|lane| is_its_own(lane)))
+            .flatten();
         let moved = old_tid.map(|lane| lane.who.tid).and_then(|tid| self.lanes.remove(&tid));
         self.retire(who.tid, ts)?;
         let mut lane = match moved {
@@ -210,11 +212,11 @@ impl<P: Painter> Timeline<P> {
 
     fn of_thread(&mut self, who: &Who, event: &Event) -> Result<()> {
         let ts = event.ts;
-        self.meet(who, ts, matches!(event.what, What::Exec { .. }))?;
+        self.meet(who, ts)?;
         let mut waker = None;
         match (&event.what, &event.about) {
             (What::Spawn, About::Spawn(spawn)) => {
-                self.meet(&spawn.child, ts, false)?;
+                self.meet(&spawn.child, ts)?;
                 let parent = self.shown(who);
                 if let Some(child) = self.lanes.get_mut(&spawn.child.tid) {
                     child.cause = parent.map(|parent| (Link::Spawn, parent, ts));
