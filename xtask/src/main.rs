@@ -7,6 +7,9 @@ mod probes;
 mod run;
 mod table;
 mod verify;
+mod vm;
+mod vm_image;
+mod vm_kernel;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -33,6 +36,8 @@ enum Task {
     Bench(bench::Bench),
     /// Build a .deb and a tarball
     Dist,
+    /// Run kernel tests on Linux 6.1 and 6.12, under QEMU
+    VmTest(vm::VmTest),
 }
 
 fn main() -> Result<ExitCode> {
@@ -45,6 +50,7 @@ fn main() -> Result<ExitCode> {
         Task::Verify(task) => task.run()?,
         Task::Bench(task) => task.run()?,
         Task::Dist => dist::run()?,
+        Task::VmTest(task) => task.run()?,
     }
     Ok(ExitCode::SUCCESS)
 }

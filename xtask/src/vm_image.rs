@@ -1,0 +1,86 @@
+//! The guest's files: the tests and what they run, each at the path that it has here.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, iter};
+
+use anyhow::{Context, Result};
+
+use crate::cargo;
+
+/// busybox stands in for every other command.
+const TOOLS: [&str; 6] = ["busybox", "setpriv", "sh", "strace", "true", "unshare"];
+
+/// `CI=true` makes a skipped test fail.
+const INIT: &str = "#!/bin/sh
+export PATH=/bin CI=true TRACER_TEST_PREBUILT=1
+busybox --install -s /bin
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t securityfs securityfs /sys/kernel/security
+mount -t devtmpfs devtmpfs /dev
+chmod 1777 /tmp
+uname -r
+xargs -0 env </arguments
+poweroff -f
+";
+
+pub fn build(
+    harness: &Path,
+    tests: &[String],
+    programs: &[PathBuf],
+    dir: &Path,
+) -> Result<PathBuf> {
+    let (root, image) = (dir.join("root"), dir.join("initramfs"));
+    if root.exists() {
+        fs::remove_dir_all(&root)?;
+    }
+    for empty in ["dev", "proc", "sys", "tmp"] {
+        fs::create_dir_all(root.join(empty))?;
+    }
+    let mut files = BTreeSet::new();
+    for tool in TOOLS {
+        let path = installed(tool)?;
+        files.extend(libraries(&path)?);
+        copy(&path, &root.join("bin").join(tool))?;
+    }
+    for program in programs.iter().map(PathBuf::as_path).chain([harness]).collect::<BTreeSet<_>>() {
+        files.extend(libraries(program)?.into_iter().chain([program.to_owned()]));
+    }
+    for file in files {
+        copy(&file, &root.join(file.strip_prefix("/")?))?;
+    }
+    let options = ["--exact", "--test-threads=1", "--color=never"].map(String::from);
+    let arguments = iter::once(harness.display().to_string()).chain(options).chain(tests.to_vec());
+    fs::write(root.join("arguments"), arguments.collect::<Vec<_>>().join("\0"))?;
+    fs::write(root.join("init"), INIT)?;
+    fs::set_permissions(root.join("init"), Permissions::from_mode(0o755))?;
+    let mut pack = Command::new("sh");
+    pack.args(["-c", "find . | cpio --quiet -o -H newc -R 0:0"]).current_dir(&root);
+    cargo::run(pack.stdout(File::create(&image)?))
+        .context("cannot pack the image; install cpio")?;
+    fs::remove_dir_all(root)?;
+    Ok(image)
+}
+
+fn installed(tool: &str) -> Result<PathBuf> {
+    env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        .map(|dir| dir.join(tool))
+        .find(|path| path.is_file())
+        .with_context(|| format!("the guest needs {tool}; install it"))
+}
+
+/// None for a static program, on which `ldd` fails.
+fn libraries(program: &Path) -> Result<Vec<PathBuf>> {
+    let listed = Command::new("ldd").arg(program).output().context("cannot run ldd")?.stdout;
+    let listed = String::from_utf8_lossy(&listed);
+    Ok(listed.split_whitespace().filter(|word| word.starts_with('/')).map(PathBuf::from).collect())
+}
+
+fn copy(from: &Path, to: &Path) -> Result<()> {
+    to.parent().map(fs::create_dir_all).transpose()?;
+    fs::copy(from, to).map(drop).with_context(|| format!("cannot copy {}", from.display()))
+}
