@@ -26,7 +26,12 @@ pub const fn descriptor_key(fd: i32) -> u64 {
     1 << 63 | fd as u32 as u64
 }
 
-/// The key of a descriptor's inode number, which tells later whether a path is still that file.
+/// Inode numbers repeat from one file system to the next, so the kernel's device number is folded in.
+pub const fn file_id(inode: u64, device: u32) -> u64 {
+    inode ^ (device as u64) << 32
+}
+
+/// The key of a descriptor's [`file_id`], which tells later whether a path is still that file.
 pub const fn inode_key(fd: i32) -> u64 {
     1 << 62 | descriptor_key(fd)
 }

@@ -83,6 +83,7 @@ layout! {
     file_inode: "file.f_inode",
     inode_number: "inode.i_ino",
     inode_sb: "inode.i_sb",
+    sb_device: "super_block.s_dev",
     sb_magic: "super_block.s_magic",
     dentry_parent: "dentry.d_parent",
     dentry_name: "dentry.d_name.name",

@@ -91,7 +91,7 @@ impl Tracee for Scratch {
         let file = file_of(fd);
         let Some(at) = self.end().filter(|_| file != 0) else { return };
         // What stands for the working directory is no file, and has a path but no inode.
-        let inode = if fd == AT_FDCWD { 0 } else { path::inode_number(file) };
+        let inode = if fd == AT_FDCWD { 0 } else { path::file_id(file) };
         // SAFETY: `end` leaves room for two headers, a word and a path.
         let path_at = unsafe {
             at.add(HEADER).cast::<u64>().write_unaligned(inode);

@@ -18,6 +18,9 @@ use crate::{path, traced};
 
 /// More adjacent areas than the kernel makes for an executable and its interpreter.
 const MAX_RUN: u32 = 64;
+/// Areas, and pages of the gaps that alignment leaves between an executable's segments.
+const MAX_STEPS: u32 = 4096;
+const PAGE: u64 = 4096;
 const LANDMARKS: u32 = 5;
 
 #[btf_tracepoint(function = "sched_process_exec")]
@@ -56,7 +59,7 @@ fn is_out_of_bounds(task: Task, binprm: u64) -> bool {
     control().flags & Control::CONFINED != 0 && (unreadable || !task.is_the_readers())
 }
 
-/// Sends the areas that adjoin the one at `addr`, lowest first.
+/// Sends the areas that adjoin the one at `addr`, lowest first. From code to data it crosses gaps.
 #[inline(always)]
 fn send_run(scratch: &mut Scratch, addr: u64) {
     if scratch.run.contains(&addr) {
@@ -65,7 +68,20 @@ fn send_run(scratch: &mut Scratch, addr: u64) {
     scratch.run.start = addr;
     repeat(MAX_RUN, |_| visit(volatile(&scratch.run.start).wrapping_sub(1), lower_start, scratch));
     scratch.run.end = volatile(&scratch.run.start);
-    repeat(MAX_RUN, |_| visit(volatile(&scratch.run.end), send_area, scratch));
+    repeat(MAX_STEPS, |_| {
+        visit(volatile(&scratch.run.end), send_area, scratch) || cross_gap(scratch)
+    });
+}
+
+#[inline(always)]
+fn cross_gap(scratch: &mut Scratch) -> bool {
+    let (code, data) = (volatile(&scratch.args[0]), volatile(&scratch.args[1]));
+    let at = volatile(&scratch.run.end);
+    let is_in_executable = (code..data).contains(&at);
+    if is_in_executable {
+        scratch.run.end = at + PAGE;
+    }
+    is_in_executable
 }
 
 type Visitor = extern "C" fn(task: u64, vma: u64, scratch: &mut &mut Scratch) -> u64;
@@ -96,7 +112,7 @@ extern "C" fn send_area(_task: u64, vma: u64, scratch: &mut &mut Scratch) -> u64
         end: read(vma + offset!(vma_end)),
         flags: read(vma + offset!(vma_flags)),
         offset: read::<u64>(vma + offset!(vma_pgoff)) << 12,
-        inode: path::inode_number(file),
+        inode: path::file_id(file),
         special: (file == 0 && read::<u64>(vma + offset!(vma_ops)) != 0).into(),
     };
     scratch.run.end = area.end;

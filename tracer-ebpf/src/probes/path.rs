@@ -5,6 +5,7 @@ use core::ffi::c_void;
 use aya_ebpf::helpers::generated::{
     bpf_probe_read_kernel, bpf_probe_read_kernel_str, bpf_snprintf,
 };
+use tracer_ebpf::capture;
 
 use crate::kernel::{offset, opaque, read, repeat, volatile};
 
@@ -29,7 +30,17 @@ pub struct PathWalk {
 }
 
 #[inline(always)]
-pub fn inode_number(file: u64) -> u64 {
+pub fn file_id(file: u64) -> u64 {
+    capture::file_id(inode_number(file), read(super_block(file) + offset!(sb_device)))
+}
+
+#[inline(always)]
+fn super_block(file: u64) -> u64 {
+    read(read::<u64>(file + offset!(file_inode)) + offset!(inode_sb))
+}
+
+#[inline(always)]
+fn inode_number(file: u64) -> u64 {
     read(read::<u64>(file + offset!(file_inode)) + offset!(inode_number))
 }
 
@@ -121,9 +132,8 @@ impl PathWalk {
         static ANON: [u8; 14] = *b"anon_inode:%s\0";
         static PIDFD: [u8; 19] = *b"anon_inode:[pidfd]\0";
         static MEMFD: [u8; 14] = *b"/%s (deleted)\0";
-        let sb: u64 = read(read::<u64>(file + offset!(file_inode)) + offset!(inode_sb));
         let name: u64 = read(self.dentry + offset!(dentry_name));
-        let (format, value) = match read::<u64>(sb + offset!(sb_magic)) {
+        let (format, value) = match read::<u64>(super_block(file) + offset!(sb_magic)) {
             PIPEFS_MAGIC => (PIPE.as_ptr(), inode_number(file)),
             SOCKFS_MAGIC => (SOCKET.as_ptr(), inode_number(file)),
             ANON_INODE_FS_MAGIC => (ANON.as_ptr(), name),

@@ -1,6 +1,7 @@
 //! The command line: one file a verb, and the options that they share.
 
 mod daemon;
+mod doctor;
 mod dump;
 mod export;
 mod generate;
@@ -64,6 +65,8 @@ enum Verb {
     Daemon(daemon::Daemon),
     /// Save what the daemon's flight recorder holds
     Dump(dump::Dump),
+    /// Say what works on this machine, and how to mend what does not
+    Doctor,
 }
 
 /// A mistake in the arguments that only shows once they are put together.
@@ -106,6 +109,7 @@ fn run(cli: Cli) -> Result<Verdict> {
     }
     match cli.verb {
         None => cli.stream.run(),
+        Some(Verb::Doctor) => doctor::run(),
         Some(Verb::Record(verb)) => verb.run(),
         Some(Verb::Export(verb)) => verb.run(),
         Some(Verb::Report(verb)) => verb.run(),

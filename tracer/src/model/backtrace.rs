@@ -56,8 +56,9 @@ pub fn is_libc(frame: &Frame) -> bool {
 fn is_plumbing(frame: &Frame) -> bool {
     let function = frame.function.as_deref().unwrap_or_default().trim_start_matches(['<', '&']);
     // These are libc's, where it is linked statically.
-    let is_c_runtime = function == "syscall"
-        || ["__", "pthread_", "futex_"].iter().any(|prefix| function.starts_with(prefix));
+    let is_c_runtime = ["syscall", "sccp", "malloc", "calloc", "realloc", "free"]
+        .contains(&function)
+        || ["__", "_int_", "pthread_", "futex_"].iter().any(|prefix| function.starts_with(prefix));
     // An inlined function may come without its path, but not without its file.
     let file = frame.file.as_deref().unwrap_or_default();
     let is_library_file = file.starts_with("/rustc/")

@@ -9,7 +9,7 @@ use super::memory::roles::fiber;
 use super::memory::{self, Request};
 use super::state::{Epoch, Task, World};
 use super::{Backtrace, FutexLabel, Model, Thread, View};
-use crate::record::{Memory, MemoryBuf, Nanos, Record, Sysno};
+use crate::record::{Memory, MemoryBuf, Nanos, Record, Sysno, Tid};
 use crate::syscall::{self, Outcome, nr};
 
 pub struct OpenCall {
@@ -192,11 +192,16 @@ impl Task {
             let image = &mut *self.image.borrow_mut();
             call.about = about(image.memory.exit(&request, value, entered, &mut self.memory));
             if nr == nr::SET_TID_ADDRESS {
+                image.futexes.namespace.learn(self.thread.tid(), ret as Tid);
                 image.futexes.thread_exits_at(
                     *self.exit_word.insert(call.args[0]),
                     &self.thread,
                     false,
                 );
+            }
+        } else if let (About::Spawn(spawn), Some(own)) = (&call.about, value) {
+            if spawn.is_thread() && !spawn.child.thread.ended.get() {
+                self.image.borrow_mut().futexes.namespace.learn(spawn.child.tid, own as Tid);
             }
         } else if value.is_some()
             && let Some(limit) = stack_limit(call, memory)

@@ -56,6 +56,9 @@ impl<V: View> Model<V> {
         for region in image.memory.regions(memory_of) {
             out.tell(any, recalled(Recalled::Region(region)))?;
         }
+        for (tid, own) in image.futexes.namespace.lessons(any.thread.tid()) {
+            out.tell(any, Fact::OwnId { tid, own })?;
+        }
         let mut variables = image.futexes.variables();
         variables
             .try_for_each(|(addr, name)| out.tell(any, Fact::Variable { addr, name, offset: 0 }))
@@ -99,7 +102,12 @@ impl<V: View> Model<V> {
                 task.thread.calls.set(calls.min(u64::MAX / 2));
                 (task.exit_word, task.memory.arena) = (exit_word.map(|(word, _)| word), arena);
                 if let Some((word, is_its_own)) = exit_word {
-                    task.image.borrow_mut().futexes.thread_exits_at(word, &task.thread, is_its_own);
+                    let futexes = &mut task.image.borrow_mut().futexes;
+                    if is_its_own {
+                        futexes.thread_exits_at(word, &task.thread, true)
+                    } else {
+                        futexes.share_exit_word(word)
+                    }
                 }
                 self.tasks.insert(tid, task);
             }

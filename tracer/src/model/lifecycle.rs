@@ -110,6 +110,7 @@ impl World {
         if let Some(word) = task.exit_word {
             task.image.borrow_mut().futexes.thread_gone(word, &task.thread);
         }
+        task.image.borrow_mut().futexes.namespace.forget(task.thread.tid());
         if self.wants.statistics {
             self.keep_thread(&task);
         }
@@ -189,9 +190,15 @@ impl Task {
         };
         self.exit_word = clone.exit_word;
         if let Some(word) = clone.exit_word {
-            let is_its_own =
-                is_copy || given.as_ref().is_some_and(|stack| stack.block.contains(&word));
-            image.futexes.thread_exits_at(word, &self.thread, is_its_own);
+            let is_in_block =
+                |addr: &u64| given.as_ref().is_some_and(|stack| stack.block.contains(addr));
+            let is_its_own = is_copy || is_in_block(&word);
+            match clone.tls.filter(|tls| !is_its_own && is_in_block(tls)) {
+                Some(tls) => {
+                    self.exit_word = Some(image.futexes.musl_thread(Some(word), tls, &self.thread))
+                }
+                None => image.futexes.thread_exits_at(word, &self.thread, is_its_own),
+            }
         }
         given
     }

@@ -156,6 +156,9 @@ impl<V: View> Model<V> {
             &Fact::Variable { addr, name, .. } => world.with_process(pid, |process| {
                 process.image.borrow_mut().futexes.name_variable(addr, name)
             }),
+            &Fact::OwnId { tid, own } => world.with_process(pid, |process| {
+                process.image.borrow_mut().futexes.namespace.learn(tid, own)
+            }),
             Fact::Limits(limits) => world.with_process(pid, |process| process.set_limits(limits)),
             Fact::Resident(sample) => {
                 world.with_process(pid, |process| process.sample_resident(ts, sample))

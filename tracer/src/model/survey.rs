@@ -75,8 +75,16 @@ impl Task {
             .as_ref()
             .and_then(|stack| stack::found(&mut image.memory, stack, found.tls, &self.thread));
         self.exit_word = found.exit_word;
-        if let Some(word) = found.exit_word {
-            let is_its_own = stack.as_ref().is_some_and(|stack| stack.block.contains(&word));
+        let is_its_own = stack
+            .as_ref()
+            .zip(found.exit_word)
+            .is_some_and(|(stack, word)| stack.block.contains(&word));
+        // Only glibc's descriptor has the size of the guard.
+        let is_musls =
+            !is_its_own && found.stack.as_ref().is_some_and(|stack| stack.guard_bytes.is_none());
+        if let Some(tls) = found.tls.filter(|_| is_musls) {
+            self.exit_word = Some(image.futexes.musl_thread(found.exit_word, tls, &self.thread));
+        } else if let Some(word) = found.exit_word {
             image.futexes.thread_exits_at(word, &self.thread, is_its_own);
         }
         let main =

@@ -16,7 +16,9 @@ use serde::{Deserialize, Serialize};
 
 pub use memory::{Memory, MemoryBuf};
 pub use name::Name;
-pub use process::{Area, Backing, FoundStack, FoundState, FoundThread, Limits, Prot, Resident};
+pub use process::{
+    Area, Backing, FoundStack, FoundState, FoundThread, Limits, Prot, Resident, file_id,
+};
 pub use recalled::{Recalled, RecalledCall, RecalledPurpose, RecalledRegion, RecalledSpan};
 pub use session::{Backend, Ending, Session};
 pub use signal::{Disposition, SigInfo};
@@ -95,7 +97,7 @@ pub enum Fact<'a> {
         status: i32,
     },
 
-    /// A process was looked at as it ran. Its `Mapped`, `Peeked` and `Found` Records follow, in that order.
+    /// A process was looked at as it ran. Its `Mapped`, `Peeked`, `OwnId` and `Found` Records follow, in that order.
     Survey {
         brk: Option<u64>,
     },
@@ -176,6 +178,12 @@ pub enum Fact<'a> {
         thread: Box<FoundThread>,
         ip: u64,
         fp: u64,
+    },
+
+    /// Thread `tid` of this process goes by `own` in its own pid namespace.
+    OwnId {
+        tid: Tid,
+        own: Tid,
     },
 }
 

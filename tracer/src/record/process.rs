@@ -22,6 +22,7 @@ pub enum Backing<'a> {
     Named(&'a [u8]),
     File {
         path: &'a [u8],
+        /// A [`file_id`].
         inode: u64,
         offset: u64,
     },
@@ -30,6 +31,11 @@ pub enum Backing<'a> {
     Stack,
     /// The vDSO and its data pages.
     Vdso,
+}
+
+/// The probes' number for a file, from what `stat` says of it.
+pub fn file_id(inode: u64, device: libc::dev_t) -> u64 {
+    tracer_ebpf::capture::file_id(inode, libc::major(device) << 20 | libc::minor(device))
 }
 
 /// `PROT_READ`, `PROT_WRITE` and `PROT_EXEC`.

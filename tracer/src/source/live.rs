@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::interrupt::{Cause, Interrupt, Signals};
 use super::launch::{Child, Command};
@@ -56,6 +56,11 @@ impl Live {
         options: Options,
         tap: impl FnOnce(Request) -> Result<Box<dyn Tap>>,
     ) -> Result<Self> {
+        ensure!(
+            procfs::is_of_our_namespace(),
+            "/proc is missing, or belongs to another pid namespace; \
+             run the tracer under `unshare --mount-proc`"
+        );
         let (mut child, subject, command) = match target {
             Target::Launch(command) => {
                 let child = command.spawn_held()?;

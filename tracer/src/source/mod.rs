@@ -1,6 +1,7 @@
 //! Where Records come from. A source yields them in order, and says what it cannot see.
 
 mod clock;
+pub mod doctor;
 pub mod ebpf;
 pub mod interrupt;
 pub mod launch;

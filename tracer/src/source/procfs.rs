@@ -9,7 +9,7 @@ use std::str::FromStr;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::{SysconfVar, sysconf};
 
-use crate::record::{Area, Backing, Limits, Name, Pid, Prot, Resident, Tid};
+use crate::record::{Area, Backing, Limits, Name, Pid, Prot, Resident, Tid, file_id};
 
 /// Fields of [`stat`].
 const PARENT: usize = 4;
@@ -49,6 +49,24 @@ pub fn kernel_release() -> String {
     nix::sys::utsname::uname()
         .map(|names| names.release().display().to_string())
         .unwrap_or_default()
+}
+
+/// Otherwise our ids name other processes there.
+pub fn is_of_our_namespace() -> bool {
+    let status = fs::read("/proc/self/status").unwrap_or_default();
+    let ids = lines(&status).find_map(|line| line.strip_prefix(b"NSpid:"));
+    !status.is_empty() && words(ids.unwrap_or_default()).count() <= 1
+}
+
+pub fn is_in_user_namespace() -> bool {
+    let map = fs::read_to_string("/proc/self/uid_map");
+    map.is_ok_and(|map| !map.split_whitespace().eq(["0", "0", "4294967295"]))
+}
+
+/// Whether all of this mask are among our effective capabilities.
+pub fn has_capabilities(wanted: u64) -> bool {
+    let status = fs::read("/proc/self/status").unwrap_or_default();
+    value(&status, "CapEff:").and_then(hex).is_some_and(|held| held & wanted == wanted)
 }
 
 pub fn online_cpus() -> u32 {
@@ -152,7 +170,10 @@ fn area(line: &[u8]) -> Option<Area<'_>> {
         .filter(|&(&flag, _)| flag != b'-')
         .map(|(_, bit)| bit)
         .sum();
-    let (offset, inode) = (hex(fields.next()?)?, parse(fields.nth(1)?)?);
+    let offset = hex(fields.next()?)?;
+    let mut device = fields.next()?.split(|&byte| byte == b':').map(hex);
+    let device = libc::makedev(device.next()?? as u32, device.next()?? as u32);
+    let inode = file_id(parse(fields.next()?)?, device);
     let backing = match fields.next().unwrap_or_default().trim_ascii_start() {
         b"[vsyscall]" => return None,
         b"[heap]" => Backing::Heap,
@@ -232,7 +253,8 @@ mod tests {
     #[test]
     fn a_path_keeps_its_spaces_and_bytes() {
         let found = area(b"7f00-8f00 r-xp 00002000 fe:00 42          /a b/\xff.so").unwrap();
-        let backing = Backing::File { path: b"/a b/\xff.so", inode: 42, offset: 0x2000 };
+        let inode = file_id(42, libc::makedev(0xfe, 0));
+        let backing = Backing::File { path: b"/a b/\xff.so", inode, offset: 0x2000 };
         assert_eq!(found, Area { range: 0x7f00..0x8f00, prot: Prot::from_bits(5), backing });
         assert_eq!(area(b"1000-2000 rw-p 00000000 00:00 0 ").unwrap().backing, Backing::Anon);
         assert_eq!(

@@ -9,7 +9,7 @@ use tracer_ebpf::capture::{self, MAX_CAPTURE, Tracee, descriptor_key, inode_key}
 use tracer_ebpf::plan::Step;
 use zerocopy::FromBytes;
 
-use crate::record::{MemoryBuf, Tid};
+use crate::record::{MemoryBuf, Tid, file_id};
 
 pub struct Remote {
     tid: Tid,
@@ -88,7 +88,7 @@ impl Tracee for Remote {
             _ => format!("/proc/{}/fd/{fd}", self.tid),
         };
         if let (Ok(target), Ok(metadata)) = (std::fs::read_link(&link), std::fs::metadata(&link)) {
-            self.keep(inode_key(fd), &metadata.ino().to_ne_bytes());
+            self.keep(inode_key(fd), &file_id(metadata.ino(), metadata.dev()).to_ne_bytes());
             self.keep(descriptor_key(fd), target.as_os_str().as_bytes());
         }
     }

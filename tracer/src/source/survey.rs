@@ -36,12 +36,13 @@ pub fn survey(
         for addr in (area.range.start.next_multiple_of(MALLOC_HEAP)..area.range.end)
             .step_by(MALLOC_HEAP as usize)
         {
-            // A heap begins with a pointer to its arena. Other words are the program's own business.
-            let word = words(reader, addr, 8)
-                .pop()
-                .filter(|word| (1..PAGE).contains(&(word % MALLOC_HEAP)));
-            word.into_iter().for_each(|word| push(pid, Fact::Peeked { addr, word }));
+            arena_of(reader, addr)
+                .into_iter()
+                .for_each(|word| push(pid, Fact::Peeked { addr, word }));
         }
+    }
+    for &Sighting { tid, .. } in &sightings {
+        procfs::own_id(tid).into_iter().for_each(|own| push(pid, Fact::OwnId { tid, own }));
     }
     for Sighting { tid, mut thread, ip, fp } in sightings {
         thread.stack = thread.tls.and_then(|tls| stack_in_descriptor(tid, tls));
@@ -58,6 +59,18 @@ pub fn survey(
         }
         push(tid, Fact::Found(Box::new(thread)));
     }
+}
+
+/// A heap begins with its arena, the heap before it, and its sizes in use and opened. Any other
+/// words are the program's own business.
+fn arena_of(tid: Tid, heap: u64) -> Option<u64> {
+    let [arena, previous, used, opened] = words(tid, heap, 32).try_into().ok()?;
+    let is_header = (1..PAGE).contains(&(arena % MALLOC_HEAP))
+        && previous % MALLOC_HEAP == 0
+        && (used | opened) % PAGE == 0
+        && (1..=opened).contains(&used)
+        && opened <= MALLOC_HEAP;
+    is_header.then_some(arena)
 }
 
 fn words(tid: Tid, addr: u64, bytes: u64) -> Vec<u64> {

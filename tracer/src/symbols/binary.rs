@@ -11,15 +11,18 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
+use cpp_demangle::DemangleOptions;
 use framehop::ExplicitModuleSectionInfo;
 use memmap2::Mmap;
+use nix::sys::statfs::{BTRFS_SUPER_MAGIC, FsType, OVERLAYFS_SUPER_MAGIC, fstatfs};
 use object::elf::PF_X;
 use object::read::elf::{ElfFile64, ElfSegment64, ProgramHeader, Sym};
 use object::{Endianness, Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
 
 use super::modules::Module;
+use super::unwindable::Unwindable;
 use crate::escape::Escaped;
-use crate::record::{Frame, PAGE, Pid};
+use crate::record::{Frame, PAGE, Pid, file_id};
 
 type Elf<'a> = ElfFile64<'a, Endianness>;
 
@@ -34,7 +37,7 @@ pub struct Binary {
     functions: Symbols,
     variables: Symbols,
     has_lines: bool,
-    can_unwind: bool,
+    unwindable: Unwindable,
     lines: OnceCell<Option<addr2line::Loader>>,
 }
 
@@ -75,7 +78,7 @@ impl Binary {
             functions: Symbols::of(&elf, SymbolKind::Text),
             variables: Symbols::of(&elf, SymbolKind::Data),
             has_lines: elf.section_by_name(".debug_line").is_some(),
-            can_unwind: elf.section_by_name(".eh_frame").is_some_and(|section| section.size() > 0),
+            unwindable: Unwindable::default(),
             lines: OnceCell::new(),
             bytes: bytes.clone(),
             file,
@@ -88,8 +91,8 @@ impl Binary {
         self.file.metadata().is_ok_and(|now| now.modified().ok() != self.opened_as.modified().ok())
     }
 
-    pub fn can_unwind(&self) -> bool {
-        self.can_unwind
+    pub fn can_unwind(&self, address: u64) -> bool {
+        self.unwindable.has(address, || self.unwind_sections())
     }
 
     /// The address of an executable mapping that begins at this offset in the file.
@@ -174,11 +177,23 @@ fn find(pid: Pid, module: &Module) -> Option<(File, Metadata)> {
         format!("/proc/{pid}/exe"),
         format!("/proc/{pid}/map_files/{:x}-{:x}", module.range.start, module.range.end),
     ];
-    let is_it = |metadata: &Metadata| metadata.is_file() && metadata.ino() == module.inode;
+    let may_be_it =
+        |metadata: &Metadata| metadata.is_file() && metadata.ino() as u32 == module.inode as u32;
     paths.into_iter().chain(even_if_deleted.map(PathBuf::from)).find_map(|path| {
-        path.metadata().ok().filter(is_it)?;
+        path.metadata().ok().filter(may_be_it)?;
         let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
-        file.metadata().ok().filter(is_it).map(|metadata| (file, metadata))
+        let metadata = file.metadata().ok().filter(may_be_it)?;
+        let is_it =
+            file_id(metadata.ino(), metadata.dev()) == module.inode || hides_its_device(&file);
+        is_it.then_some((file, metadata))
+    })
+}
+
+/// Whether `stat` gives the device of a layer or a subvolume, and so only the inode number can agree.
+fn hides_its_device(file: &File) -> bool {
+    const BCACHEFS: FsType = FsType(0xca45_1a4e);
+    fstatfs(file).is_ok_and(|found| {
+        [OVERLAYFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC, BCACHEFS].contains(&found.filesystem_type())
     })
 }
 
@@ -215,5 +230,11 @@ impl Symbols {
 }
 
 fn demangle(symbol: &str) -> String {
-    format!("{:#}", rustc_demangle::demangle(symbol))
+    if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
+        return format!("{rust:#}");
+    }
+    let options = DemangleOptions::new().no_params().no_return_type();
+    // Any short C name, such as `f`, is also the mangling of some type.
+    let cpp = symbol.starts_with("_Z").then(|| cpp_demangle::Symbol::new(symbol).ok()).flatten();
+    cpp.and_then(|cpp| cpp.demangle_with_options(&options).ok()).unwrap_or_else(|| symbol.into())
 }

@@ -50,17 +50,23 @@ impl Library {
                 .and_then(|at| sample.bytes.get(at as usize..)?.first_chunk());
             at.map(|word| u64::from_ne_bytes(*word)).ok_or(())
         };
-        let mut pc = sample.ip;
+        let (mut pc, mut is_guess) = (sample.ip, false);
         while out.len() < MAX_FRAMES {
             let Some((binary, address)) = self.locate(pid, modules, pc) else {
-                return out.push(Address::Unknown(pc));
+                return out.extend((!is_guess).then_some(Address::Unknown(pc)));
             };
-            out.push(Address::In { slot: binary.slot, address });
-            let is_leaf = out.len() == 1;
-            // Without unwind tables the unwinder would guess from rbp, and could skip the frame that matters.
-            if !binary.can_unwind() {
+            let has_rule = binary.can_unwind(address);
+            if is_guess && !has_rule {
                 return;
             }
+            out.push(Address::In { slot: binary.slot, address });
+            let is_leaf = out.len() == 1;
+            // Without a rule the unwinder would guess from rbp, and could skip the frame that matters.
+            // For a leaf, such as clone3, it takes the word at rsp, which the next turn can check.
+            if !has_rule && !is_leaf {
+                return;
+            }
+            is_guess = !has_rule;
             let made_up = base(binary.slot) + address;
             let frame = if is_leaf {
                 Some(FrameAddress::from_instruction_pointer(made_up))

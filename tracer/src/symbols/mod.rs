@@ -5,6 +5,7 @@
 mod binary;
 mod library;
 mod modules;
+mod unwindable;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;

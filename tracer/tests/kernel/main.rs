@@ -4,7 +4,9 @@
 #[macro_use]
 mod support;
 
+mod containers;
 mod daemon;
+mod doctor;
 mod errors;
 mod findings;
 mod html;
@@ -17,4 +19,5 @@ mod ptrace;
 mod recordings;
 mod ripgrep;
 mod roles;
+mod runtimes;
 mod scheduler;

@@ -5,6 +5,7 @@
 
 mod callers;
 mod label;
+mod namespace;
 mod operation;
 
 use std::rc::Rc;
@@ -12,6 +13,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 pub use label::{Evidence, FutexLabel};
+use namespace::Namespace;
 pub(super) use operation::{Operation, Wait};
 
 use super::memory::roles::arena;
@@ -22,6 +24,8 @@ use crate::record::Nanos;
 /// A wake may come just after its waiter has found that it need not sleep.
 const FRESH: Nanos = 10_000_000;
 const SMALLEST_SWEEP: usize = 1024;
+/// From a musl thread's pointer to its `detach_state`, on which a joiner waits.
+const MUSL_JOIN_WORD: u64 = 0x38;
 
 #[derive(Default)]
 pub(super) struct Futexes {
@@ -30,6 +34,7 @@ pub(super) struct Futexes {
     /// `None` where threads share the word, as all of musl's do.
     exit_words: FxHashMap<u64, Option<Rc<Thread>>>,
     variables: FxHashMap<u64, Rc<str>>,
+    pub namespace: Namespace,
 }
 
 struct Word {
@@ -50,6 +55,18 @@ impl Futexes {
             && !is_in_own_block
             && !self.is_exit_word_of(addr, thread);
         self.exit_words.insert(addr, (!is_taken).then(|| thread.clone()));
+    }
+
+    /// musl gives all threads one exit word, and each a word of its own for its joiner. Returns that.
+    pub fn musl_thread(&mut self, exit_word: Option<u64>, tls: u64, thread: &Rc<Thread>) -> u64 {
+        exit_word.into_iter().for_each(|addr| self.share_exit_word(addr));
+        let join_word = tls.wrapping_add(MUSL_JOIN_WORD);
+        self.thread_exits_at(join_word, thread, true);
+        join_word
+    }
+
+    pub fn share_exit_word(&mut self, addr: u64) {
+        self.exit_words.insert(addr, None);
     }
 
     pub fn thread_gone(&mut self, addr: u64, thread: &Rc<Thread>) {
@@ -73,6 +90,7 @@ impl Futexes {
 
     pub fn forget_threads(&mut self) {
         self.exit_words.clear();
+        self.namespace = Namespace::Unknown;
     }
 
     pub fn forked(&self) -> Self {
@@ -143,7 +161,9 @@ impl Futexes {
     /// The thread whose exit wakes this wait. ptrace cannot ask a running thread for its exit word,
     /// but nothing else in a glibc descriptor is waited for in this way.
     fn ends_at<'a>(&'a self, wait: &Wait, memory: &'a Memory) -> Option<&'a Rc<Thread>> {
-        if wait.is_private {
+        // The kernel's wake is never private. A thread of musl's wakes its joiner itself.
+        let is_musls = wait.command == libc::FUTEX_WAIT && matches!(wait.value, 1 | 2);
+        if wait.is_private && !is_musls {
             return None;
         }
         if let Some(known) = self.exit_words.get(&wait.addr) {
@@ -183,7 +203,10 @@ impl Futexes {
             }
             Some(callers::Primitive { role, word_is_the_waiters, has_owner }) => FutexLabel {
                 word_is_the_waiters,
-                holder: wait.owner.filter(|_| has_owner),
+                holder: wait
+                    .owner
+                    .filter(|_| has_owner)
+                    .and_then(|own| self.namespace.translate(own)),
                 ..label(role, Evidence::Caller)
             },
             None => label(Role::Futex, wait.guess().map_or(Evidence::None, Evidence::Arguments)),

@@ -2,6 +2,9 @@
 
 use crate::record::{Memory, Tid};
 
+/// A plain mutex of musl's that is held and has waiters.
+const MUSL_CONTENDED: u32 = 1 << 31 | libc::EBUSY as u32;
+
 #[derive(Clone, Copy, Debug)]
 pub enum Operation {
     Wait(Wait),
@@ -66,6 +69,7 @@ impl Wait {
             (2, false) if is_like_rusts || self.command == libc::FUTEX_WAIT => {
                 Some("mutex or condvar")
             }
+            (MUSL_CONTENDED, _) if self.command == libc::FUTEX_WAIT => Some("probably a mutex"),
             _ if !is_like_rusts => None,
             (u32::MAX, _) => Some("park, channel or rwlock"),
             (0x4000_0000.., false) => Some("rwlock or condvar"),
@@ -77,6 +81,6 @@ impl Wait {
 
     /// Whether a wait with no role has the arguments of a lock.
     pub fn is_like_a_mutex(&self) -> bool {
-        self.value == 2 && !self.is_timed && !self.is_realtime
+        matches!(self.value, 2 | MUSL_CONTENDED) && !self.is_timed && !self.is_realtime
     }
 }

@@ -3,9 +3,12 @@
 use std::fmt;
 use std::path::Path;
 
+use super::Probes;
+use crate::record::PAGE;
 use crate::source::procfs;
 
 pub const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
+pub const LOCKDOWN: &str = "/sys/kernel/security/lockdown";
 pub const OLDEST_KERNEL: (u32, u32) = (6, 1);
 
 const CAP_SYS_ADMIN: u64 = 1 << 21;
@@ -63,21 +66,29 @@ pub fn btf() -> Result<(), Unsupported> {
 }
 
 pub fn privilege() -> Result<(), Unsupported> {
-    let read =
-        |file| std::fs::read_to_string(Path::new("/proc/self").join(file)).unwrap_or_default();
-    let status = read("status");
-    let effective = status
-        .lines()
-        .find_map(|line| u64::from_str_radix(line.strip_prefix("CapEff:")?.trim(), 16).ok());
-    let has = |wanted| effective.is_some_and(|effective| effective & wanted == wanted);
+    let has = procfs::has_capabilities;
     // Capabilities in a nested user namespace do not reach the kernel's tracepoints.
-    let uid_map = read("uid_map");
-    let is_nested = !uid_map.is_empty() && !uid_map.split_whitespace().eq(["0", "0", "4294967295"]);
-    let is_allowed = (has(CAP_SYS_ADMIN) || has(CAP_BPF | CAP_PERFMON)) && !is_nested;
+    let is_allowed =
+        (has(CAP_SYS_ADMIN) || has(CAP_BPF | CAP_PERFMON)) && !procfs::is_in_user_namespace();
     is_allowed.then_some(()).ok_or(Unsupported::NoPrivilege)
 }
 
 pub fn lockdown() -> Result<(), Unsupported> {
-    let modes = std::fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
-    if modes.contains("[confidentiality]") { Err(Unsupported::Lockdown) } else { Ok(()) }
+    match lockdown_mode().as_deref() {
+        Some("confidentiality") => Err(Unsupported::Lockdown),
+        _ => Ok(()),
+    }
+}
+
+pub fn lockdown_mode() -> Option<String> {
+    Some(std::fs::read_to_string(LOCKDOWN).ok()?.split(['[', ']']).nth(1)?.into())
+}
+
+/// Does all that the start of a trace does.
+pub fn try_probes() -> anyhow::Result<()> {
+    let (mut probes, pid) = (Probes::load(PAGE as u32, true)?, std::process::id());
+    probes.attach()?;
+    let is_found = probes.census(Some(pid))?.iter().any(|found| found.ids.pid == pid);
+    anyhow::ensure!(is_found, "the probes load, but cannot find this process");
+    Ok(())
 }

@@ -12,6 +12,7 @@ mod perf;
 mod rename;
 pub mod seccomp;
 mod stop;
+pub mod support;
 mod timeline;
 mod waiter;
 mod x86_64;

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 pub use browser::Browser;
 pub use exported::{HOSTILE_NAMES, Recording};
 pub use folder::Folder;
-pub use programs::{Build, c_program, fixture, target, target_built};
+pub use programs::{Build, c_program, fixture, go_program, java_class, target, target_built};
 pub use running::Running;
 pub use serde_json::Value;
 pub use trace::{Json, Report, Run, Trace, Tracer};
@@ -51,6 +51,15 @@ pub fn skip(reason: &str) {
 pub fn has_ebpf() -> bool {
     nix::unistd::Uid::effective().is_root()
         && std::path::Path::new("/sys/kernel/btf/vmlinux").exists()
+}
+
+/// Where eBPF is not allowed, that half of a test counts as skipped.
+pub fn backends() -> &'static [&'static str] {
+    if has_ebpf() {
+        return &["ebpf", "ptrace"];
+    }
+    skip("its eBPF half needs root");
+    &["ptrace"]
 }
 
 pub fn has_tool(name: &str) -> bool {

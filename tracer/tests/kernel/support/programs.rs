@@ -2,6 +2,8 @@
 //! all are in place already, as in a virtual machine with no compiler.
 
 use std::collections::HashSet;
+use std::fs::File;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
@@ -18,7 +20,16 @@ pub enum Build {
 }
 
 pub fn tracer() -> &'static Path {
-    Path::new(env!("CARGO_BIN_EXE_tracer"))
+    listed(Path::new(env!("CARGO_BIN_EXE_tracer")))
+}
+
+/// `cargo xtask vm-test` learns from the file `TRACER_TEST_LIST` which programs its guests need.
+fn listed<P: AsRef<Path>>(program: P) -> P {
+    if let Some(list) = std::env::var_os("TRACER_TEST_LIST") {
+        let line = format!("{}\n", program.as_ref().display());
+        File::options().append(true).open(list).unwrap().write_all(line.as_bytes()).unwrap();
+    }
+    program
 }
 
 fn workspace() -> &'static Path {
@@ -56,7 +67,7 @@ fn cargo_build(profile: &str, package: &str, name: &str) -> PathBuf {
         package,
     ]);
     once(cargo.args(["--bin", name, "--target-dir"]).arg(built()));
-    built().join(if profile == "dev" { "debug" } else { profile }).join(name)
+    listed(built().join(if profile == "dev" { "debug" } else { profile }).join(name))
 }
 
 /// A binary of `targets`, in release.
@@ -77,7 +88,7 @@ pub fn target_built(name: &str, build: Build) -> PathBuf {
     let Some(flag) = strip else { return whole };
     let stripped = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{build:?}"));
     once(Command::new("strip").arg(flag).arg(whole).arg("-o").arg(&stripped));
-    stripped
+    listed(stripped)
 }
 
 /// A binary of `targets/fixtures`.
@@ -94,5 +105,21 @@ pub fn c_program(name: &str, compiler: &str) -> PathBuf {
     let mut cc = Command::new(words.next().unwrap());
     cc.args(["-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread", "-o"]).arg(&program);
     once(cc.arg(workspace().join(format!("targets/fixtures/c/{name}.c"))).args(words));
+    listed(program)
+}
+
+/// `targets/fixtures/go/NAME.go`.
+pub fn go_program(name: &str) -> PathBuf {
+    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    let source = workspace().join(format!("targets/fixtures/go/{name}.go"));
+    once(Command::new("go").args(["build", "-o"]).arg(&program).arg(source));
     program
+}
+
+/// The class path for `targets/fixtures/java/NAME.java`.
+pub fn java_class(name: &str) -> PathBuf {
+    let classes = Path::new(env!("CARGO_TARGET_TMPDIR")).join("classes");
+    let source = workspace().join(format!("targets/fixtures/java/{name}.java"));
+    once(Command::new("javac").arg("-d").arg(&classes).arg(source));
+    classes
 }

@@ -48,13 +48,12 @@ impl Tracer {
         Self::new(&format!("--backend ptrace {options}"))
     }
 
-    /// One for each backend. Where eBPF is not allowed, that half counts as skipped.
+    /// One for each backend.
     pub fn each(options: &str) -> Vec<Self> {
-        if !super::has_ebpf() {
-            super::skip("its eBPF half needs root");
-            return vec![Self::ptrace(options)];
-        }
-        vec![Self::ebpf(options), Self::ptrace(options)]
+        super::backends()
+            .iter()
+            .map(|name| Self::new(&format!("--backend {name} {options}")))
+            .collect()
     }
 
     pub fn env(mut self, name: &str, value: &str) -> Self {
@@ -120,6 +119,12 @@ impl Run {
             stderr: text(&output.stderr),
             output: Vec::new(),
         }
+    }
+
+    /// Only its output, for a run that the test has driven itself.
+    pub fn that_wrote(path: &Path) -> Self {
+        let (status, stdout, stderr) = Default::default();
+        Self { status, stdout, stderr, output: std::fs::read(path).unwrap() }
     }
 
     /// What the program said of itself, in lines of this kind.

@@ -14,7 +14,7 @@ const PR_SET_VMA: u64 = 0x5356_4d41;
 const ALLOCATORS: [(&str, &[&str]); 3] = [
     ("jemalloc", &["_rjem_", "je_"]),
     ("mimalloc", &["mi_", "_mi_"]),
-    ("tcmalloc", &["TCMalloc_", "_ZN8tcmalloc"]),
+    ("tcmalloc", &["TCMalloc_", "tcmalloc::"]),
 ];
 
 pub fn by_caller(backtrace: &Backtrace) -> Option<Purpose> {
@@ -26,11 +26,13 @@ pub fn by_caller(backtrace: &Backtrace) -> Option<Purpose> {
             .as_deref()
             .and_then(|path| file_name(path).strip_prefix("lib"))
             .unwrap_or_default();
+        let function = frame.function.as_deref().unwrap_or_default();
         // A Rust path is no C function, whatever its crate is called.
-        let function =
-            frame.function.as_deref().filter(|name| !name.contains("::")).unwrap_or_default();
+        let begins = |prefix: &&str| {
+            function.starts_with(prefix) && function.contains("::") == prefix.contains("::")
+        };
         let is_its = |(name, prefixes): &&(&str, &[&str])| {
-            library.starts_with(name) || prefixes.iter().any(|prefix| function.starts_with(prefix))
+            library.starts_with(name) || prefixes.iter().any(begins)
         };
         ALLOCATORS
             .iter()

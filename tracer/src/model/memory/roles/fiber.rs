@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::main_stack;
-use crate::model::memory::region::{Purpose, Region};
+use crate::model::memory::region::{Purpose, Region, len};
 use crate::model::memory::space::Span;
 use crate::model::memory::{Memory, ThreadMemory};
 use crate::model::{Role, Thread};
@@ -11,6 +11,8 @@ use crate::record::Nanos;
 
 /// A fiber moves between a few workers. Past this many, the list stops growing.
 const MAX_WORKERS: usize = 64;
+/// More than this is a reservation, such as the unused part of Go's heap, and no guard.
+const LARGEST_GUARD: u64 = 1 << 20;
 
 impl ThreadMemory {
     #[inline]
@@ -58,7 +60,8 @@ fn claim(memory: &mut Memory, sp: u64) -> Option<()> {
         |addr, closed| memory.space.run(addr, |span| is_same(span) && span.is_closed() == closed);
     // After an overflow the pointer is in the guard itself.
     let usable = run(sp, false).or_else(|| run(run(sp, true)?.end, false))?;
-    let guard = run(usable.start.checked_sub(1)?, true)?;
+    let guard =
+        run(usable.start.checked_sub(1)?, true).filter(|guard| len(guard) <= LARGEST_GUARD)?;
     let purpose = Purpose::FiberStack { seen_on: Default::default() };
     memory.space.claim(&Region::guarded(purpose, guard.start..usable.end, Some(guard), None));
     Some(())
