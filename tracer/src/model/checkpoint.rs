@@ -95,12 +95,13 @@ impl<V: View> Model<V> {
             Recalled::Window { start } => {
                 self.world.wants.since = self.world.wants.since.max(start)
             }
-            Recalled::Thread { name, unnamed, calls, exit_word, arena } => {
+            Recalled::Thread { name, unnamed, calls, exit_word, arena, is_leaving } => {
                 self.remove(ts, tid);
                 let process = self.world.process(ts, pid);
                 let mut task = self.world.new_task(ts, tid, process, name, unnamed);
                 task.thread.calls.set(calls.min(u64::MAX / 2));
                 (task.exit_word, task.memory.arena) = (exit_word.map(|(word, _)| word), arena);
+                task.stats.left_by_itself = is_leaving;
                 if let Some((word, is_its_own)) = exit_word {
                     let futexes = &mut task.image.borrow_mut().futexes;
                     if is_its_own {
@@ -153,6 +154,7 @@ impl Task {
                 .exit_word
                 .map(|word| (word, futexes.is_exit_word_of(word, &self.thread))),
             arena: self.memory.arena,
+            is_leaving: self.stats.left_by_itself,
         }
     }
 }

@@ -21,6 +21,8 @@ pub enum Recalled {
         /// With whether no other thread has the same word.
         exit_word: Option<(u64, bool)>,
         arena: Option<u32>,
+        /// It has called `exit`, and so will leave its stack to libc.
+        is_leaving: bool,
     },
     Image {
         brk: Option<u64>,

@@ -122,8 +122,9 @@ impl Task {
 
     pub fn begin_counting(&mut self, since: Nanos) {
         self.sched.since = since;
-        let ended = self.stats.ended;
+        let (ended, left_by_itself) = (self.stats.ended, self.stats.left_by_itself);
         self.stats = ThreadStats::new(since);
         (self.stats.was_found, self.stats.ended) = (true, ended);
+        self.stats.left_by_itself = left_by_itself;
     }
 }
