@@ -12,7 +12,10 @@ use crate::recording::{FlightRecorder, Reader};
 use crate::source::Source;
 use crate::syscall::{Call, Decoded, Selection, Style};
 use crate::view::report::Report;
-use crate::view::{CallStyle, CallSummary, Clock, Filter, Html, Jsonl, Palette, Perfetto, Text, TextOptions, Timeline};
+use crate::view::{
+    CallStyle, CallSummary, Clock, Filter, Html, Jsonl, Palette, Perfetto, Text, TextOptions,
+    Timeline,
+};
 
 pub fn recording(bytes: &[u8]) {
     if let Ok(mut reader) = Reader::new(bytes, String::new()) {
@@ -22,38 +25,80 @@ pub fn recording(bytes: &[u8]) {
 
 /// What a chunk holds once its checksums have passed, through the model and every view.
 pub fn records(bytes: &[u8]) {
-    let (style, palette) = (CallStyle { string_limit: None, descriptors: true }, Palette { enabled: false });
-    let filter = Filter { calls: Selection::all(), faults: true, signals: u64::MAX, lifecycle: true, success: None, threads: Vec::new(), roles: Vec::new() };
-    let text = Text::new(sink(), TextOptions { style, palette, clock: Clock::TimeOfDay { micros: true }, durations: true, stacks: true });
+    let (style, palette) =
+        (CallStyle { string_limit: None, descriptors: true }, Palette { enabled: false });
+    let filter = Filter {
+        calls: Selection::all(),
+        faults: true,
+        signals: u64::MAX,
+        lifecycle: true,
+        success: None,
+        threads: Vec::new(),
+        roles: Vec::new(),
+    };
+    let text = Text::new(
+        sink(),
+        TextOptions {
+            style,
+            palette,
+            clock: Clock::TimeOfDay { micros: true },
+            durations: true,
+            stacks: true,
+        },
+    );
     let streams = (text, (Jsonl::new(sink(), style, true), CallSummary::new(sink())));
-    let timelines = (Timeline::new(Html::new(style), filter.clone(), 0), Timeline::new(Perfetto::new(sink(), style, true), filter, 0));
-    let mut model = Model::new(Wants { events: true, gauges: true, prelude: true, ..Wants::report(0) }, (timelines, streams));
-    let records = RecordBuf::decode(bytes).map_while(Result::ok).take_while(|record| !matches!(record.fact, Fact::Finish(_)));
+    let timelines = (
+        Timeline::new(Html::new(style), filter.clone(), 0),
+        Timeline::new(Perfetto::new(sink(), style, true), filter, 0),
+    );
+    let mut model = Model::new(
+        Wants { events: true, gauges: true, prelude: true, ..Wants::report(0) },
+        (timelines, streams),
+    );
+    let records = RecordBuf::decode(bytes)
+        .map_while(Result::ok)
+        .take_while(|record| !matches!(record.fact, Fact::Finish(_)));
     for record in records.chain([Record::global(0, Fact::Finish(Ending::Cut))]) {
         assert!(model.record(&record).is_ok());
     }
     assert!(model.checkpoint(&mut FlightRecorder::new(1 << 20)).is_ok());
     let snapshot = model.snapshot();
     assert!(model.view.0.0.painter().write(&snapshot, sink()).is_ok());
-    let (report, mut page) = (Report { snapshot: &snapshot, only: &[], by_name: false, all_rows: true, palette }, Vec::new());
+    let (report, mut page) = (
+        Report { snapshot: &snapshot, only: &[], by_name: false, all_rows: true, palette },
+        Vec::new(),
+    );
     assert!(report.write_json(sink()).is_ok() && report.write_text(&mut page).is_ok());
     assert!(!page.contains(&0x1b), "text from a recording acts on the terminal");
 }
 
 /// A number, six arguments and a result, and then captured memory.
 pub fn decoders(bytes: &[u8]) {
-    let Ok(([nr, a, b, c, d, e, f, ret], memory)) = <[u64; 8]>::read_from_prefix(bytes) else { return };
-    let (nr, memory, mut decoded) = (Sysno::Native(nr as u32 % 512), Memory(memory), Decoded::default());
+    let Ok(([nr, a, b, c, d, e, f, ret], memory)) = <[u64; 8]>::read_from_prefix(bytes) else {
+        return;
+    };
+    let (nr, memory, mut decoded) =
+        (Sysno::Native(nr as u32 % 512), Memory(memory), Decoded::default());
     for exit in [None, Some((ret as i64, memory))] {
-        decoded.fill(&Call { nr, args: [a, b, c, d, e, f], entry: memory, exit }, Style { string_limit: 32, descriptors: true });
-        assert!(decoded.arg_text().bytes().chain(decoded.result().bytes()).all(|byte| (b' '..=b'~').contains(&byte)));
+        decoded.fill(
+            &Call { nr, args: [a, b, c, d, e, f], entry: memory, exit },
+            Style { string_limit: 32, descriptors: true },
+        );
+        assert!(
+            decoded
+                .arg_text()
+                .bytes()
+                .chain(decoded.result().bytes())
+                .all(|byte| (b' '..=b'~').contains(&byte))
+        );
     }
 }
 
 pub fn protocol(bytes: &[u8]) {
     for ask in [protocol::read(bytes), protocol::decode(bytes)] {
         if let Ok(Ask::Trace(trace)) = ask {
-            let _ = daemon::request(&trace, 1 << 20).map(|request| request.capture.plan(Sysno::Native(0)));
+            let _ = daemon::request(&trace, 1 << 20)
+                .map(|request| request.capture.plan(Sysno::Native(0)));
         }
     }
 }
@@ -64,7 +109,12 @@ mod tests {
 
     #[test]
     fn what_the_fuzzers_found_stays_mended() {
-        let targets = [("recording", super::recording as fn(&[u8])), ("records", super::records), ("decoders", super::decoders), ("protocol", super::protocol)];
+        let targets = [
+            ("recording", super::recording as fn(&[u8])),
+            ("records", super::records),
+            ("decoders", super::decoders),
+            ("protocol", super::protocol),
+        ];
         let mut inputs = 0;
         for (name, target) in targets {
             let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fuzzed").join(name);

@@ -6,6 +6,9 @@
 mod cli;
 mod daemon;
 mod escape;
+#[cfg(any(test, feature = "fuzz"))]
+#[doc(hidden)]
+pub mod fuzz;
 mod model;
 mod record;
 mod recording;

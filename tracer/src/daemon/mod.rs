@@ -29,6 +29,8 @@ use metrics::Metrics;
 use pool::Pool;
 use protocol::{Answer, Ask, Header};
 use seats::Seats;
+#[cfg(any(test, feature = "fuzz"))]
+pub use session::request;
 pub use workload::Plan;
 use workload::Workload;
 

@@ -114,7 +114,7 @@ impl<'a> Session<'a> {
     }
 }
 
-fn request(trace: &Trace, ring_bytes: u32) -> Result<Request> {
+pub fn request(trace: &Trace, ring_bytes: u32) -> Result<Request> {
     let &Trace { ref pids, string_limit, descriptors, stacks, faults, .. } = trace;
     ensure!((1..=MAX_PIDS).contains(&pids.len()), "a trace takes from 1 to {MAX_PIDS} processes");
     ensure!(string_limit <= MAX_STRING_LIMIT, "-s is at most {MAX_STRING_LIMIT}");

@@ -147,6 +147,7 @@ impl Task {
         let mut child = world.new_task(ts, tid, process, self.thread.name(), is_thread);
         (child.stats.spawned_at, child.stats.clock_base) =
             (call.map(|call| call.entered), Some(Clocks::default()));
+        child.sched.ran = Some(0);
         let stack = clone.and_then(|clone| child.take_up_stack(&clone, &self.memory));
         if is_thread {
             self.process.borrow_mut().stats.count_spawn(ts, stack.as_deref());
@@ -216,6 +217,7 @@ impl Task {
         self.abandon_call(world, ts);
         self.show_fatal_signal(world, ts, status);
         self.status = Some(status);
+        self.process.borrow_mut().was_killed |= libc::WIFSIGNALED(status);
         self.cease(ts);
         world.show(ts, &self.thread, || (What::End { status }, About::Nothing));
     }

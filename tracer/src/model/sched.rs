@@ -48,6 +48,8 @@ pub struct Sched {
     /// A wake-up can overtake the switch that puts its thread to sleep.
     woken_early: bool,
     pub last_wake: Option<LastWake>,
+    /// The kernel's count of its running time, when it last left a CPU.
+    pub ran: Option<Nanos>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -65,6 +67,7 @@ impl Sched {
             cpu: None,
             woken_early: false,
             last_wake: None,
+            ran: None,
         }
     }
 }
@@ -131,6 +134,7 @@ impl Task {
         next: Option<Rival>,
         clocks: Option<Clocks>,
     ) {
+        self.make_up_for_unseen_arrival(world, ts, cpu, clocks);
         let blocker = if reason == SwitchReason::Blocked {
             self.blocker(world.epoch)
         } else {
@@ -148,6 +152,27 @@ impl Task {
             self.stats.count_switch(reason, next.as_ref(), clocks);
         }
         world.show(ts, &self.thread, || (What::SwitchOut { cpu, reason, next }, blocker));
+    }
+
+    /// A kernel may run no probe on behalf of certain tasks, and then reports no switch from one of
+    /// them. Its own clock for this thread says when that was.
+    fn make_up_for_unseen_arrival(
+        &mut self,
+        world: &mut World,
+        ts: Nanos,
+        cpu: u16,
+        clocks: Option<Clocks>,
+    ) {
+        let before = std::mem::replace(&mut self.sched.ran, clocks.map(|clocks| clocks.running));
+        let was_away = matches!(self.sched.state, State::Runnable | State::Blocked(_))
+            && self.sched.epoch == world.epoch;
+        if let Some((before, now)) = before.zip(self.sched.ran).filter(|_| was_away) {
+            self.switch_in(
+                world,
+                ts.saturating_sub(now.saturating_sub(before)).max(self.sched.since),
+                cpu,
+            );
+        }
     }
 
     pub fn switch_in(&mut self, world: &mut World, ts: Nanos, cpu: u16) {
@@ -222,5 +247,22 @@ impl Task {
         }
         (self.sched.state, self.sched.since, self.sched.epoch) =
             (state, ts.max(since), world.epoch);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::model::story::Story;
+    use crate::record::{Clocks, Fact, SwitchReason};
+
+    #[test]
+    fn an_arrival_that_was_not_reported_is_dated_by_the_kernels_clock() {
+        let mut story = Story::new();
+        story.forks(101).by(101).tell(Fact::Wake { by: None, cpu: 0 }).after(8_000);
+        let clocks = Some(Clocks { running: 3_000, runnable: 7_000 });
+        story.tell(Fact::SwitchOut { cpu: 0, reason: SwitchReason::Blocked, next: None, clocks });
+        let thread = story.snapshot().threads.remove(1);
+        let waited = thread.histograms.run_queue_wait.map(|wait| wait.sum_ns);
+        assert_eq!((thread.on_cpu_ns, waited), (Some(3_000), Some(7_000)));
     }
 }

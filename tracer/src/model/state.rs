@@ -58,11 +58,16 @@ pub struct Process {
     pub limits: Option<(Limits, u32)>,
     /// Signals that have not been delivered yet.
     pub sent: Vec<Sent>,
+    pub was_killed: bool,
     pub stats: ProcessStats,
     gauges: Gauges,
 }
 
 impl Process {
+    pub fn may_be_dying(&self) -> bool {
+        self.was_killed || !self.sent.is_empty()
+    }
+
     pub fn set_limits(&mut self, limits: &Limits) {
         self.image.borrow_mut().memory.stack_limit = limits.stack_bytes;
         self.limits = Some((limits.clone(), self.live));
@@ -225,6 +230,7 @@ impl World {
             live: 0,
             limits: None,
             sent: Vec::new(),
+            was_killed: false,
             stats,
             gauges: Gauges::default(),
         };

@@ -37,6 +37,17 @@ fn a_cycle_of_pthread_mutexes_is_proof() {
 }
 
 #[test]
+fn a_deadlock_is_still_found_once_a_signal_has_ended_it() {
+    let (mut story, block) = (Story::new(), 1 << 30);
+    story.mmap(block, 1 << 20, 3, 0).clone3(101, block, 1 << 20);
+    story.enter(nr::FUTEX, &[Story::exit_word(block + (1 << 20)), 265, 101], &[]);
+    locks(&mut story, 101, 0x1000);
+    story.after(SECOND / 2).exit(nr::FUTEX, -512).tell(Fact::End { status: libc::SIGINT });
+    story.by(MAIN).exit(nr::FUTEX, 0).tell(Fact::End { status: libc::SIGINT });
+    assert_eq!(kinds(&story), ["deadlock"]);
+}
+
+#[test]
 fn a_slow_holder_is_no_deadlock() {
     let mut story = Story::new();
     story.enter(nr::EPOLL_WAIT, &[], &[]);

@@ -190,8 +190,9 @@ impl ThreadStats {
             if is_known { ts.saturating_sub(call.entered.max(world.wants.since)) } else { 0 };
         (self.calls, self.call_time) = (self.calls + 1, self.call_time.saturating_add(time));
         world.stats.count_call(call.nr, time, matches!(outcome, Some(Outcome::Error(_))));
-        let was_broken_off =
-            matches!(outcome, None | Some(Outcome::Restart(_) | Outcome::Error(libc::EINTR)));
+        let was_broken_off = matches!(outcome, None | Some(Outcome::Restart(_) | Outcome::Error(libc::EINTR)))
+            // A join succeeds if the signal that kills both threads gets to the other one first.
+            || (call.wait.is_some() && process.borrow().may_be_dying());
         if was_broken_off && is_known && !matches!(call.nr, nr::EXIT | nr::EXIT_GROUP) {
             self.interrupted = Some(WaitSnapshot::of(call, ts));
         }
