@@ -42,18 +42,28 @@ struct Case<'a> {
     locks: Vec<&'a LockSnapshot>,
 }
 
+type Rule = fn(&Case<'_>) -> Vec<Finding>;
+
+/// Whether a rule holds up when events were lost. A thread whose sleep, name or end we missed would
+/// count as busy, unnamed or alive.
+#[derive(Clone, Copy, PartialEq)]
+enum Needs {
+    Anything,
+    NoLoss,
+}
+
 /// The gravest first.
-const RULES: [fn(&Case<'_>) -> Vec<Finding>; 10] = [
-    stack_overflow::find,
-    deadlock::find,
-    thread_limit::find,
-    oversubscription::find,
-    contention::find,
-    pauses::find,
-    thread_churn::find,
-    arena_growth::find,
-    periodic_signals::find,
-    unnamed_threads::find,
+const RULES: [(Rule, Needs); 10] = [
+    (stack_overflow::find, Needs::Anything),
+    (deadlock::find, Needs::Anything),
+    (thread_limit::find, Needs::NoLoss),
+    (oversubscription::find, Needs::NoLoss),
+    (contention::find, Needs::Anything),
+    (pauses::find, Needs::Anything),
+    (thread_churn::find, Needs::Anything),
+    (arena_growth::find, Needs::NoLoss),
+    (periodic_signals::find, Needs::Anything),
+    (unnamed_threads::find, Needs::NoLoss),
 ];
 
 pub(super) fn find(snapshot: &Snapshot) -> Vec<Finding> {
@@ -69,7 +79,8 @@ pub(super) fn find(snapshot: &Snapshot) -> Vec<Finding> {
             locks,
         });
     }
-    let findings: Vec<_> = RULES.iter().flat_map(|rule| cases.iter().flat_map(rule)).collect();
+    let rules = RULES.iter().filter(|(_, needs)| snapshot.lost == 0 || *needs == Needs::Anything);
+    let findings: Vec<_> = rules.flat_map(|(rule, _)| cases.iter().flat_map(rule)).collect();
     if findings.is_empty() { cases.iter().flat_map(on_cpu::find).collect() } else { findings }
 }
 

@@ -27,6 +27,7 @@ fn locks(story: &mut Story, tid: Tid, addr: u64) {
 #[test]
 fn a_cycle_of_pthread_mutexes_is_proof() {
     let mut story = Story::new();
+    story.call(nr::SET_TID_ADDRESS, &[0x10], MAIN.into());
     for (tid, holder) in [(101, 102), (102, 103), (103, 102)] {
         story.by(tid).called_from(&[("libc.so.6", "pthread_mutex_lock")]);
         story.enter(nr::FUTEX, &[u64::from(holder) << 12, WAIT, 2], [2u32, 0, holder].as_bytes());
@@ -88,6 +89,7 @@ fn waiting_for_a_cpu_is_oversubscription_only_among_many() {
                 .after(SECOND / 250);
         }
         assert_eq!(kinds(&story).first().copied(), expected);
+        assert!(kinds(story.tell(Fact::Lost { count: 1, vital: false })).is_empty());
     }
 }
 

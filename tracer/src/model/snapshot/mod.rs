@@ -253,7 +253,7 @@ impl<V: View> Model<V> {
         let Some(session) = &world.session else { return Vec::new() };
         let (lost, unlisted) = (world.lost, world.history.unlisted_processes);
         [
-            (lost > 0, format!("{lost} events were lost, so counts and times are too low; try a larger --buffer-size, or -e trace=none")),
+            (lost > 0, format!("{lost} events were lost, so figures are off and some findings are left out; try a larger --buffer-size, or -e trace=none")),
             (world.ending == Some(Ending::Cut), "the trace is cut short or damaged, and what is missing is not counted".into()),
             (session.backend == Backend::Ptrace, "ptrace stops the program at every call, which distorts lock and scheduler figures".into()),
             (!session.sees_switches, "context switches could not be seen; `tracer doctor` says why".into()),

@@ -13,7 +13,7 @@ pub fn try_ptrace() -> Result<()> {
 }
 
 pub fn try_perf() -> Result<()> {
-    on_a_child(|pid| Ok(drop(Perf::open(&[pid.as_raw() as u32], true, false)?)))
+    on_a_child(|pid| Ok(Perf::open(&[pid.as_raw() as u32], true, false).map(drop)?))
 }
 
 fn on_a_child(trial: impl FnOnce(Pid) -> Result<()>) -> Result<()> {
