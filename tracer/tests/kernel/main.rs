@@ -21,3 +21,4 @@ mod ripgrep;
 mod roles;
 mod runtimes;
 mod scheduler;
+mod top;

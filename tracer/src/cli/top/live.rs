@@ -5,6 +5,7 @@ use std::io::Read;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
@@ -12,14 +13,14 @@ use nix::pty::{OpenptyResult, Winsize, openpty};
 
 use super::{NAP, Top};
 use crate::cli::output::{Access, Output, Standard};
-use crate::cli::subject::{Needs, Opened};
+use crate::cli::subject::{Needs, Opened, nanos};
 use crate::record::{Ending, Record, Sink};
 use crate::recording::FlightRecorder;
 use crate::source::interrupt::{Cause, Interrupt};
 use crate::source::live::{Live, Verdict};
 use crate::source::{Flow, Source};
 use crate::syscall::signal_name;
-use crate::view::top::{Keyboard, Link, Publisher, Stage, Subject};
+use crate::view::top::{Keyboard, Link, Publisher, SECOND, Stage, Subject};
 
 /// What the save key can reach back through.
 const RECORDER_BYTES: usize = 8 << 20;
@@ -71,7 +72,10 @@ pub fn run(top: &Top, keyboard: Keyboard) -> Result<Verdict> {
 impl Watch {
     /// Until the trace ends, or with `None` until the user quits.
     fn follow(&mut self, live: &mut Live) -> Result<Option<Ending>> {
+        let began = Instant::now();
         while self.serve() {
+            let lag = nanos(began.elapsed()).saturating_sub(self.publisher.feed.now()) / SECOND;
+            self.link.set_stage(if lag > 0 { Stage::Behind(lag * SECOND) } else { Stage::Live });
             if let Flow::Ended(ending) = live.pump(self)? {
                 return Ok(Some(ending));
             }

@@ -55,6 +55,8 @@ pub(super) struct RecentEvents {
 pub enum Stage {
     #[default]
     Live,
+    /// Events come faster than the model takes them, so the screen shows the past.
+    Behind(Nanos),
     Playing {
         position: Nanos,
         percent: Option<u64>,

@@ -49,13 +49,20 @@ impl Activity {
         }
     }
 
+    /// After a loss a sleeping thread's time is in no state, and its zeros would be a guess.
+    fn known(&self) -> Option<Counts> {
+        let seen =
+            |counts: &Counts| counts[..=Self::BLOCKED].iter().any(|&time| time > self.alive / 100);
+        self.counts.filter(|counts| self.alive > 0 && seen(counts))
+    }
+
     pub fn percent(&self, time: usize) -> Option<f64> {
-        let counts = self.counts.filter(|_| self.alive > 0)?;
+        let counts = self.known()?;
         Some((100.0 * counts[time] as f64 / self.alive as f64).min(100.0))
     }
 
     pub fn per_second(&self, switches: usize) -> Option<f64> {
-        let counts = self.counts.filter(|_| self.alive > 0)?;
+        let counts = self.known()?;
         Some(counts[switches] as f64 * SECOND as f64 / (self.to - self.from) as f64)
     }
 }

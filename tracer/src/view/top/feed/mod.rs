@@ -6,6 +6,8 @@ mod lane;
 mod meter;
 mod publisher;
 
+use std::ops::Range;
+
 use anyhow::Result;
 
 pub use findings::Sighting;
@@ -37,6 +39,16 @@ pub struct Frame {
     pub is_final: bool,
 }
 
+impl Frame {
+    /// Each stop-the-world pause, with the name of the thread that ran through it.
+    pub fn pauses(&self) -> impl Iterator<Item = (Range<Nanos>, &str)> {
+        let pauses = self.snapshot.processes.iter().flat_map(|process| &process.pauses);
+        pauses.map(|pause| {
+            (pause.start_ns..pause.start_ns.saturating_add(pause.duration_ns), &*pause.name)
+        })
+    }
+}
+
 pub struct Feed {
     model: Model<History>,
     pub(super) meter: Meter,
@@ -63,8 +75,12 @@ impl Feed {
         }
     }
 
+    pub fn now(&self) -> Nanos {
+        self.model.now().max(self.since)
+    }
+
     pub(super) fn frame(&mut self) -> Frame {
-        let (now, mut snapshot) = (self.model.now().max(self.since), self.model.snapshot());
+        let (now, mut snapshot) = (self.now(), self.model.snapshot());
         // No screen lists them, and there are several for each thread.
         snapshot.regions = Vec::new();
         let (recent, events_per_second) = self.meter.read(now, &snapshot, self.is_final);

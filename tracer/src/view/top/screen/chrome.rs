@@ -63,6 +63,7 @@ fn stage(app: &App) -> Span {
             format!("{} at {speed}x", if wishes.paused { "PAUSED" } else { "playing" })
         }
         _ if wishes.paused => "PAUSED".into(),
+        &Stage::Behind(lag) => format!("{} behind", duration(lag)),
         _ => "live".into(),
     };
     let backend = app.frame.snapshot.backend.unwrap_or_default();
@@ -159,16 +160,16 @@ pub fn footer(app: &App, room: usize) -> Line {
                     offer(", .", "by switch");
                     offer("c", if app.viewport.lists_cpus { "threads" } else { "CPUs" });
                 }
-                offer("s", &format!("by {}", name(arrangement.order)));
+                offer("s", &format!("sort: {}", name(arrangement.order)));
                 offer(
                     "a",
-                    if threads.shows_totals(&app.frame) { "since start" } else { "last second" },
+                    if threads.shows_totals(&app.frame) { "span: all" } else { "span: 1 s" },
                 );
                 offer(
                     "g",
                     &match arrangement.grouping {
                         Grouping::None => "group".into(),
-                        grouping => format!("per {}", name(grouping)),
+                        grouping => format!("group: {}", name(grouping)),
                     },
                 );
                 offer("Enter", "open");

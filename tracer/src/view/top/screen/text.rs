@@ -45,6 +45,12 @@ pub fn clip(text: &str, room: usize) -> String {
     fitting.chain((room > 0).then_some('…')).collect()
 }
 
+/// For a path, whose end says the most.
+pub fn clip_start(text: &str, room: usize) -> String {
+    let reversed = |text: &str| text.chars().rev().collect::<String>();
+    reversed(&clip(&reversed(text), room))
+}
+
 /// Exactly `room` columns.
 pub fn pad(text: &str, room: usize) -> String {
     let text = clip(text, room);

@@ -221,10 +221,12 @@ pub fn state_of(thread: &ThreadSnapshot, room: usize) -> Span {
     let room = room.saturating_sub(width(&age));
     // The place says more than the lock's name, and the role more than either.
     let text = match (wait.role, wait.on.split_once(" at ")) {
-        (Some(role), Some((_, place))) if width(&whole) > room => {
-            format!("{lead}{role} at {place}")
+        _ if width(&whole) <= room => whole,
+        (Some(role), Some((_, place))) => {
+            let place = place.split(", ").next().unwrap_or(place);
+            format!("{role} at {}", clip_start(place, room.saturating_sub(role.name().len() + 4)))
         }
-        _ => whole,
+        _ => wait.on.clone(),
     };
     let is_contending = wait.role.is_some_and(|role| role.is_contention());
     Span::styled(

@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
+use unicode_width::UnicodeWidthChar;
+
 use super::text::*;
 use super::{Room, threads};
 use crate::record::Nanos;
@@ -14,7 +16,7 @@ const RUNNABLE: char = '░';
 const CONTENDING: char = 'x';
 const BLOCKED: char = '·';
 const NOT_KNOWN: char = '?';
-const PAUSE: char = '▼';
+const PAUSE: &str = "▼";
 const TICK_COLUMNS: u64 = 10;
 
 /// The CPUs that fit above the threads.
@@ -24,7 +26,7 @@ fn cpus_shown(frame: &Frame, room: Room) -> usize {
 
 /// The lines that are not threads' lanes, beneath the table.
 pub fn brief_overhead(frame: &Frame, room: Room) -> usize {
-    2 + cpus_shown(frame, room)
+    2 + cpus_shown(frame, room) + frame.pauses().take(1).count()
 }
 
 /// Beneath the table it shows the rows of `brief`. Otherwise it has the screen, and says more.
@@ -48,12 +50,15 @@ pub fn lines(app: &mut App, room: Room, brief: Option<Range<usize>>) -> Vec<Line
         lane(&format!("cpu {cpu}"), BOLD, cpu_cells(history, frame, window))
     };
 
-    let mut lines = vec![legend(window, room.width), lane("", PLAIN, ruler(frame, window))];
+    let mut lines = vec![legend(window, room.width), lane("", PLAIN, ruler(window))];
     if brief.is_none() && viewport.lists_cpus {
         lines.extend(cpus[scroll.page(cpus.len(), room.less(2).height)].iter().map(cpu_lane));
         return lines;
     }
     lines.extend(cpus[..cpus_shown(frame, room)].iter().map(cpu_lane));
+    if frame.pauses().next().is_some() {
+        lines.push(lane("pauses", BOLD, pause_cells(frame, window)));
+    }
     if brief.is_none() {
         for (label, mode) in [("queued", Mode::Runnable), ("on locks", Mode::Contending)] {
             lines.push(lane(label, BOLD, crowd_cells(mode, frame, window)));
@@ -101,8 +106,7 @@ fn legend(window: Window, room: usize) -> Line {
     line
 }
 
-/// Times, and a mark on each stop-the-world pause, which may be far shorter than a column.
-fn ruler(frame: &Frame, window: Window) -> Vec<Span> {
+fn ruler(window: Window) -> Vec<Span> {
     let mut cells = vec![Span::raw(" "); window.columns];
     let (tick, mut free_from) = (window.step * TICK_COLUMNS, 0);
     for column in 0..window.columns {
@@ -119,19 +123,17 @@ fn ruler(frame: &Frame, window: Window) -> Vec<Span> {
                 .for_each(|(cell, c)| *cell = Span::styled(c.to_string(), FAINT));
         }
     }
-    cells.truncate(window.columns);
-    let pauses: Vec<_> =
-        frame.snapshot.processes.iter().flat_map(|process| &process.pauses).collect();
-    for (column, cell) in cells.iter_mut().enumerate() {
-        let span = window.span(column);
-        if pauses.iter().any(|pause| {
-            pause.start_ns < span.end
-                && pause.start_ns.saturating_add(pause.duration_ns) > span.start
-        }) {
-            *cell = Span::styled(PAUSE.to_string(), ALARM);
-        }
-    }
     cells
+}
+
+/// A mark on each stop-the-world pause, which may be far shorter than a column.
+fn pause_cells(frame: &Frame, window: Window) -> Vec<Span> {
+    let cell = |span: Range<Nanos>| {
+        let is_hit =
+            frame.pauses().any(|(pause, _)| pause.start < span.end && pause.end > span.start);
+        Span::styled(if is_hit { PAUSE } else { " " }, ALARM)
+    };
+    spans(frame, window).map(cell).collect()
 }
 
 fn with_cursor(mut cells: Vec<Span>, window: Window) -> Vec<Span> {
@@ -180,7 +182,7 @@ pub fn thread_cells(members: &[usize], frame: &Frame, window: Window) -> Vec<Spa
 
 /// How busy traced threads kept it. A turn that is wide enough has its thread's name on it.
 fn cpu_cells(lane: &Lane, frame: &Frame, window: Window) -> Vec<Span> {
-    const NARROWEST_NAME: usize = 4;
+    const NARROWEST_NAME: usize = 5;
     let mut cells: Vec<Span> = Vec::new();
     let mut turns = Vec::new();
     for span in spans(frame, window) {
@@ -202,9 +204,9 @@ fn cpu_cells(lane: &Lane, frame: &Frame, window: Window) -> Vec<Span> {
             });
         if let Some(name) = thread.and_then(|thread| thread.name.as_ref()) {
             // Siblings differ at the end. A cell holds one narrow character.
-            let letters = name.chars().skip(name.chars().count().saturating_sub(run.len()));
-            for (cell, letter) in cells[column..].iter_mut().zip(letters) {
-                let letter = if letter.is_ascii() { letter } else { NOT_KNOWN };
+            let name = clip_start(name, run.len());
+            for (cell, letter) in cells[column..].iter_mut().zip(name.chars()) {
+                let letter = if letter.width() == Some(1) { letter } else { NOT_KNOWN };
                 *cell = Span::styled(letter.to_string(), style_of(Mode::Running).reversed());
             }
         }
@@ -264,11 +266,9 @@ fn readout(row: &Row, frame: &Frame, window: Window) -> Line {
             if parts.is_empty() { "not seen".into() } else { parts.join(", ") + blur }
         }
     };
-    let mut pauses = frame.snapshot.processes.iter().flat_map(|process| &process.pauses);
-    let pause = pauses
-        .find(|pause| ts.checked_sub(pause.start_ns).is_some_and(|into| into < pause.duration_ns));
-    let pause = pause.map(|pause| {
-        format!("; {PAUSE} {} stops all for {}", pause.name, duration(pause.duration_ns))
+    let pause = frame.pauses().find(|(pause, _)| pause.contains(&ts));
+    let pause = pause.map(|(pause, name)| {
+        format!("; {name} stops the world for {}", duration(pause.end - pause.start))
     });
     let time = moment(ts, window.step.min(1000));
     Line::from(vec![

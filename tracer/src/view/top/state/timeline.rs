@@ -68,10 +68,7 @@ impl Viewport {
         let lanes =
             || selected.iter().flat_map(|row| &row.members).map(|&at| &timeline.threads[at]);
         let pauses = || {
-            let pauses = frame.snapshot.processes.iter().flat_map(|process| &process.pauses);
-            pauses.map(|pause| {
-                (pause.start_ns.saturating_add(pause.duration_ns / 2), pause.duration_ns)
-            })
+            frame.pauses().map(|(span, _)| (span.start.midpoint(span.end), span.end - span.start))
         };
         let target = match key {
             Key::Char('+' | '=') => return self.zoom_to(self.drawn.saturating_sub(1)),
