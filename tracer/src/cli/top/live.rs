@@ -42,6 +42,10 @@ pub fn run(top: &Top, keyboard: Keyboard) -> Result<Verdict> {
         bail!("a recording is not a running program");
     };
     drop(pty.slave);
+    // Where we may, come before the program: with thousands of its threads in the run queue, a key
+    // would wait behind them all. It has been forked, so it does not inherit this.
+    // SAFETY: takes no pointers. On Linux it affects this thread, and those that it goes on to start.
+    unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -10) };
 
     let link = Link::new();
     let subject = if top.subject.is_launch() { Subject::Launched } else { Subject::Attached };

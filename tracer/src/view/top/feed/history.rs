@@ -140,9 +140,9 @@ impl History {
             track.mode = None;
             track.lane.enter(ts, None, 0, room);
         }
-        for lane in self.cpus.values_mut().chain([&mut self.crowd]) {
-            lane.set_level(ts, Shares::default(), 0, room);
-        }
+        let room = portion(MARKS, self.cpus.len());
+        self.cpus.values_mut().for_each(|lane| lane.enter(ts, None, 0, room));
+        self.crowd.set_level(ts, Shares::default(), 0, MARKS.2);
     }
 
     #[inline]

@@ -119,9 +119,14 @@ impl Lane {
             None => Shares::default(),
             Some((last, None)) => self.beyond(last, ts),
             Some((from, Some(to))) => std::array::from_fn(|mode| {
-                let gain = u128::from(to.totals[mode] - from.totals[mode]);
-                let part = gain * u128::from(ts - from.ts) / u128::from(to.ts - from.ts);
-                from.totals[mode] + part as u64
+                let (gone, length) = (ts - from.ts, to.ts - from.ts);
+                from.totals[mode]
+                    + match to.totals[mode] - from.totals[mode] {
+                        // Where no mark was dropped, a thread's lane needs no division.
+                        0 => 0,
+                        gain if gain == length => gone,
+                        gain => (u128::from(gain) * u128::from(gone) / u128::from(length)) as u64,
+                    }
             }),
         }
     }
@@ -130,6 +135,18 @@ impl Lane {
     pub fn shares(&self, span: &Range<Nanos>) -> Shares {
         let (from, to) = (self.totals(span.start), self.totals(span.end));
         std::array::from_fn(|mode| to[mode].saturating_sub(from[mode]))
+    }
+
+    /// Adds to each of `sums` the shares of its span. The spans follow on from each other.
+    pub fn add_shares(&self, spans: &[Range<Nanos>], sums: &mut [Shares]) {
+        let mut from = spans.first().map_or(Shares::default(), |span| self.totals(span.start));
+        for (span, sum) in spans.iter().zip(sums) {
+            let to = self.totals(span.end);
+            *sum = std::array::from_fn(|mode| {
+                sum[mode].saturating_add(to[mode].saturating_sub(from[mode]))
+            });
+            from = to;
+        }
     }
 
     pub fn switches(&self, span: &Range<Nanos>) -> u64 {

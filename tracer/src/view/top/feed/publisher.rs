@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use nix::time::ClockId;
+
 use super::Feed;
 use super::history::Journal;
 use crate::view::top::Link;
@@ -10,8 +12,8 @@ use crate::view::top::link::RecentEvents;
 
 /// Frames may take one part in this many of the model's time, which matters with thousands of
 /// threads. While nothing happens they may take far less.
-const REST_FACTOR: u32 = 8;
-const IDLE_REST_FACTOR: u32 = 150;
+const REST_FACTOR: u32 = 16;
+const IDLE_REST_FACTOR: u32 = 300;
 const LONGEST_REST: Duration = Duration::from_secs(5);
 
 pub struct Publisher {
@@ -47,10 +49,10 @@ impl Publisher {
         let mut are_events_stale = std::mem::replace(&mut self.focus, focus) != focus;
         let is_due = has_flipped || self.is_due();
         if is_due {
-            let began = Instant::now();
+            let began = cpu_time();
             let frame = self.feed.frame();
             let history = &self.feed.model.view;
-            self.last = Some((Instant::now(), began.elapsed(), history.events));
+            self.last = Some((Instant::now(), cpu_time().saturating_sub(began), history.events));
             if has_flipped || !freeze {
                 self.frozen = freeze.then(|| history.journal());
                 // The old one is freed after the lock is released.
@@ -72,4 +74,9 @@ impl Publisher {
             !self.feed.is_final && done.elapsed() >= self.interval.max(rest.min(LONGEST_REST))
         })
     }
+}
+
+/// Unlike the time on the wall, it does not grow with the load that is being watched.
+fn cpu_time() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from)
 }

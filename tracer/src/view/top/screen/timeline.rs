@@ -150,16 +150,14 @@ fn spans(frame: &Frame, window: Window) -> impl Iterator<Item = Range<Nanos>> {
     spans.take_while(move |span| span.start < edge).map(move |span| span.start..span.end.min(edge))
 }
 
-fn shares(members: &[usize], frame: &Frame, span: &Range<Nanos>) -> Shares {
-    members.iter().fold(Shares::default(), |sum, &index| {
-        let more = frame.timeline.threads[index].shares(span);
-        std::array::from_fn(|mode| sum[mode].saturating_add(more[mode]))
-    })
+fn shares(members: &[usize], frame: &Frame, spans: &[Range<Nanos>]) -> Vec<Shares> {
+    let mut sums = vec![Shares::default(); spans.len()];
+    members.iter().for_each(|&index| frame.timeline.threads[index].add_shares(spans, &mut sums));
+    sums
 }
 
 pub fn thread_cells(members: &[usize], frame: &Frame, window: Window) -> Vec<Span> {
-    let cell = |span: Range<Nanos>| {
-        let shares = shares(members, frame, &span);
+    let cell = |(span, shares): (&Range<Nanos>, Shares)| {
         let [running, runnable, contending, _] = shares;
         let known = shares.into_iter().fold(0, u64::saturating_add);
         // Waiting hides running only where it is the larger part, and a good part of the column.
@@ -177,7 +175,8 @@ pub fn thread_cells(members: &[usize], frame: &Frame, window: Window) -> Vec<Spa
             () => " ".into(),
         }
     };
-    spans(frame, window).map(cell).collect()
+    let spans: Vec<_> = spans(frame, window).collect();
+    spans.iter().zip(shares(members, frame, &spans)).map(cell).collect()
 }
 
 /// How busy traced threads kept it. A turn that is wide enough has its thread's name on it.
@@ -257,7 +256,7 @@ fn readout(row: &Row, frame: &Frame, window: Window) -> Line {
             )
         }
         None => {
-            let shares = shares(&row.members, frame, &span);
+            let shares = shares(&row.members, frame, std::slice::from_ref(&span))[0];
             let parts = Mode::ALL.into_iter().zip(shares).filter(|&(_, time)| time > 0);
             let parts: Vec<_> = parts
                 .map(|(mode, time)| format!("{} {}", word_for(mode), duration(time)))
