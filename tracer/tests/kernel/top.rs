@@ -72,10 +72,9 @@ impl Terminal {
         self.emulator.lock().unwrap().screen_mut().set_size(ws_row.max(24), ws_col.max(80));
         let size = libc::winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 };
         // SAFETY: the pointer is to a live local of the type that the request takes.
-        assert_eq!(
-            unsafe { libc::ioctl(self.master.as_raw_fd(), libc::TIOCSWINSZ, &raw const size) },
-            0
-        );
+        let result =
+            unsafe { libc::ioctl(self.master.as_raw_fd(), libc::TIOCSWINSZ, &raw const size) };
+        assert_eq!(result, 0);
     }
 
     fn screen(&self) -> vt100::Screen {
