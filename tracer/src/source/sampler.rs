@@ -31,14 +31,19 @@ struct Watched {
     /// Its threads at the last look, and the most that it has been sampled with.
     threads: u32,
     most_sampled: u32,
+    /// It has spawned none since two looks agreed. A look walks every thread, so then it is skipped.
+    is_settled: bool,
 }
 
 impl Watched {
     /// Whether it has stopped growing at a new height, which is worth a sample out of turn.
     fn has_peaked(&mut self, pid: Pid) -> bool {
+        if self.is_settled {
+            return false;
+        }
         let threads = procfs::stat(pid, procfs::THREADS).unwrap_or(0);
-        std::mem::replace(&mut self.threads, threads) == threads
-            && threads > self.most_sampled + self.most_sampled / 8
+        self.is_settled = std::mem::replace(&mut self.threads, threads) == threads;
+        self.is_settled && threads > self.most_sampled + self.most_sampled / 8
     }
 }
 
@@ -65,6 +70,9 @@ impl Sampler {
             }
             Fact::Fork { child_pid, child_tid } if child_pid == child_tid => {
                 _ = self.processes.insert(child_pid, Watched::default())
+            }
+            Fact::Fork { .. } => {
+                self.processes.entry(record.pid).and_modify(|watched| watched.is_settled = false);
             }
             Fact::End { .. } | Fact::Released if record.pid == record.tid => {
                 _ = self.processes.remove(&record.pid)
