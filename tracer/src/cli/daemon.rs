@@ -70,7 +70,7 @@ impl Daemon {
         let workload = self.target()?.map(|target| Plan {
             target,
             options: Options {
-                capture: self.select.capture(),
+                capture: self.select.capture(true),
                 faults: self.select.faults(),
                 buffer_bytes: self.buffer_size,
                 duration: None,

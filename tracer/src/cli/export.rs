@@ -102,7 +102,7 @@ impl Export {
     }
 
     fn feed(&self, model: &mut Model<impl View>, output: &Output) -> Result<Verdict> {
-        let needs = Needs { samples_memory: self.format()? == Format::Html, ..Needs::default() };
+        let needs = Needs { sums_up: self.format()? == Format::Html, ..Needs::default() };
         let opened = self.subject.open(&self.select, needs.keeping_clear(output))?;
         let mut progress = (!output.is_terminal()).then(Progress::new);
         opened.drain(model, |opened, model| {

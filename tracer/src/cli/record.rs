@@ -41,7 +41,7 @@ impl Record {
         let mut recording = Recording::create(&self.output, subject)?;
         let opened = subject.open(
             select,
-            Needs { samples_memory: true, ..Needs::default() }.keeping_clear(&recording.output),
+            Needs { sums_up: true, ..Needs::default() }.keeping_clear(&recording.output),
         )?;
         let mut progress = Progress::new();
         let verdict =

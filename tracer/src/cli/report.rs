@@ -50,7 +50,7 @@ impl Report {
             Access::ByUmask,
             subject.input().as_deref(),
         )?;
-        let needs = Needs { samples_memory: true, ..Needs::default() };
+        let needs = Needs { sums_up: true, ..Needs::default() };
         let opened =
             subject.open(select, if self.json { needs.keeping_clear(&output) } else { needs })?;
         let mut model = Model::new(Wants::report(subject.since()), ());

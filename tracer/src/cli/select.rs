@@ -70,14 +70,12 @@ impl Select {
         self.faults || self.calls().faults()
     }
 
-    pub fn capture(&self) -> Capture {
+    /// A switch's label and a report's locks come from futex calls, whether or not those are shown.
+    pub fn capture(&self, sums_up: bool) -> Capture {
+        let calls = self.calls();
+        let calls = if sums_up || calls.switches() { calls.with_futexes() } else { calls };
         let string_limit = self.string_limit.unwrap_or(CallStyle::DEFAULT_STRING_LIMIT);
-        Capture {
-            calls: self.calls(),
-            string_limit,
-            descriptors: self.descriptors,
-            stacks: self.stacks,
-        }
+        Capture { calls, string_limit, descriptors: self.descriptors, stacks: self.stacks }
     }
 
     pub fn style(&self) -> CallStyle {

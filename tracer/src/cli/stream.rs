@@ -72,8 +72,8 @@ impl Stream {
         );
         let mut recording =
             self.record.as_deref().map(|path| Recording::create(path, subject)).transpose()?;
-        let opened = subject
-            .open(select, Needs { samples_memory: recording.is_some(), ..Needs::default() })?;
+        let opened =
+            subject.open(select, Needs { sums_up: recording.is_some(), ..Needs::default() })?;
         if !subject.is_replay() {
             // People follow this file as it grows.
             output.publish()?;

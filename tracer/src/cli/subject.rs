@@ -103,7 +103,8 @@ enum Route {
 /// What a verb asks of a live trace, beyond the user's options.
 #[derive(Clone, Copy, Default)]
 pub struct Needs {
-    pub samples_memory: bool,
+    /// It wants locks and resident memory for a snapshot, or records them for a later one.
+    pub sums_up: bool,
     /// For the command's standard input, output and error.
     pub stdio: Option<[RawFd; 3]>,
 }
@@ -218,15 +219,15 @@ impl Subject {
                 env_changes: self.env.clone(),
                 identity,
                 stdio: needs.stdio,
-                seccomp: filtered.then(|| Filter::new(&select.capture())),
+                seccomp: filtered.then(|| Filter::new(&select.capture(needs.sums_up))),
             })
         };
         let options = live::Options {
-            capture: select.capture(),
+            capture: select.capture(needs.sums_up),
             faults: select.faults(),
             buffer_bytes: self.buffer_size.unwrap_or(DEFAULT_BUFFER),
             duration: self.duration.or(self.until),
-            samples_memory: needs.samples_memory,
+            samples_memory: needs.sums_up,
             takes_signals: true,
         };
         Live::start(target, options, |request| {

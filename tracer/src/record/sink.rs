@@ -107,10 +107,11 @@ impl postcard::ser_flavors::Flavor for Append<'_> {
 
     #[inline]
     fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
-        match bytes {
-            // Most fields are one byte, for which a call to memcpy is most of the cost.
-            [byte] => self.0.push(*byte),
-            _ => self.0.extend_from_slice(bytes),
+        // Nearly all are varints, for which a call to memcpy would be most of the cost.
+        if bytes.len() <= 10 {
+            bytes.iter().for_each(|&byte| self.0.push(byte));
+        } else {
+            self.0.extend_from_slice(bytes);
         }
         Ok(())
     }

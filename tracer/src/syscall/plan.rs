@@ -201,7 +201,7 @@ pub fn is_vital(nr: Sysno) -> bool {
 }
 
 fn informs_model(nr: Sysno) -> bool {
-    matches!(nr, nr::FUTEX | nr::PRLIMIT64 | nr::SETRLIMIT | nr::RT_SIGRETURN)
+    matches!(nr, nr::PRLIMIT64 | nr::SETRLIMIT | nr::RT_SIGRETURN)
 }
 
 fn is_getter(nr: Sysno) -> bool {

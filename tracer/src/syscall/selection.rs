@@ -7,7 +7,7 @@ use tracer_ebpf::plan::PLANNED_CALLS;
 
 use super::signature::class;
 use super::table;
-use super::x86_64::compat_name;
+use super::x86_64::{Native, compat_name};
 use crate::record::Sysno;
 
 /// The classes by their names. All but our own may also be written without the `%`.
@@ -50,6 +50,11 @@ impl Selection {
             Sysno::Compat(number) => compat_name(number).and_then(number_of),
         };
         number.and_then(|number| self.calls.get(number).copied()).unwrap_or(self.unknown)
+    }
+
+    pub fn with_futexes(mut self) -> Self {
+        self.calls[Native::futex as usize] = true;
+        self
     }
 
     /// Text that parses to the same calls.

@@ -115,7 +115,7 @@ fn every_plan_fits_with_every_option() {
 fn the_model_gets_its_calls_whatever_is_selected() {
     let none = capture_of("none");
     assert_eq!(none.plan(nr::MMAP).flags, Plan::VITAL);
-    assert_eq!(none.plan(nr::FUTEX).flags, 0);
+    assert_eq!([none.plan(nr::FUTEX).flags, none.plan(nr::PRLIMIT64).flags], [Plan::SKIP, 0]);
     assert_eq!(none.plan(nr::GETTID).flags, Plan::SKIP);
     assert_eq!(none.plan(Sysno::Compat(Native::mmap as u32)).flags, Plan::SKIP);
     assert_eq!(capture_of("all").plan(nr::GETTID).flags, Plan::GETTER);

@@ -1,7 +1,7 @@
 //! The thread that empties the ring, surveys after a loss, and notices the end.
 
 use std::collections::BTreeMap;
-use std::sync::mpsc::SyncSender;
+use std::sync::mpsc::{Receiver, SyncSender};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -16,6 +16,7 @@ use crate::source::{Request, Subject, TICK};
 
 /// Small enough to stay in the cache between the copy and the decoding.
 const BATCH_BYTES: usize = 256 * 1024;
+pub const SPARE_BUFFERS: usize = 16;
 const LONGEST_NAP: Duration = Duration::from_millis(10);
 const SHORTEST_NAP: Duration = Duration::from_millis(1);
 const TASK_DEAD: u32 = 0x80;
@@ -47,6 +48,8 @@ pub struct Drain {
     probes: Probes,
     request: Request,
     batches: SyncSender<Batch>,
+    /// Buffers to use again. A new one would have to be faulted in.
+    spent: Receiver<Vec<u8>>,
     surveys: Surveys,
     /// The processes that were asked for and have not exited. Their children may outlive them.
     roots: Vec<Process>,
@@ -60,10 +63,11 @@ impl Drain {
         probes: Probes,
         request: Request,
         batches: SyncSender<Batch>,
+        spent: Receiver<Vec<u8>>,
         surveys: Surveys,
     ) -> Self {
         let (roots, ticked, surveyed) = Default::default();
-        Self { probes, request, batches, surveys, roots, ticked, surveyed }
+        Self { probes, request, batches, spent, surveys, roots, ticked, surveyed }
     }
 
     /// Returns the losses of earlier traces.
@@ -147,7 +151,8 @@ impl Drain {
     fn empty_ring(&mut self) -> Result<()> {
         let mut owed = self.probes.ring.backlog();
         while owed > 0 {
-            let bytes = self.probes.ring.take(BATCH_BYTES.min(owed));
+            let mut bytes = self.spent.try_recv().unwrap_or_default();
+            self.probes.ring.take(BATCH_BYTES.min(owed), &mut bytes);
             owed = owed.saturating_sub(bytes.len());
             if bytes.is_empty() {
                 // A probe is still writing, which takes it less time than any sleep would.

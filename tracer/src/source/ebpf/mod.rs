@@ -10,7 +10,7 @@ mod probes;
 mod ring;
 pub mod support;
 
-use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, anyhow};
@@ -24,6 +24,7 @@ use crate::record::{Backend, Sink};
 
 pub struct Ebpf {
     batches: Option<Receiver<Batch>>,
+    spent: SyncSender<Vec<u8>>,
     drain: Option<JoinHandle<Probes>>,
     decoder: Decoder,
     stop: Stop,
@@ -58,7 +59,8 @@ impl Ebpf {
         surveys: Surveys,
     ) -> Result<Self, Box<Failure>> {
         let (sender, batches) = sync_channel(drain::queue_length(probes.ring.capacity()));
-        let mut drain = Drain::new(probes, request.clone(), sender, surveys);
+        let (spent, to_reuse) = sync_channel(drain::SPARE_BUFFERS);
+        let mut drain = Drain::new(probes, request.clone(), sender, to_reuse, surveys);
         let losses = match drain.begin(confinement) {
             Ok(losses) => losses,
             Err(error) => return Err(Failure { error, probes: Some(drain.abandon()) }.into()),
@@ -67,6 +69,7 @@ impl Ebpf {
         let drain = drain.context("cannot start a thread");
         Ok(Self {
             batches: Some(batches),
+            spent,
             drain: Some(drain.map_err(|error| Failure { error, probes: None })?),
             decoder: Decoder::new(request.clock, &request.capture, losses),
             stop: request.stop,
@@ -87,7 +90,10 @@ impl Source for Ebpf {
         let batch = self.batches.as_ref().and_then(|batches| batches.recv().ok());
         match batch.ok_or_else(|| anyhow!("the thread that reads the probes has died"))? {
             Batch::Messages(bytes) => {
-                ring::messages(&bytes).try_for_each(|message| self.decoder.decode(message, sink))?
+                ring::messages(&bytes)
+                    .try_for_each(|message| self.decoder.decode(message, sink))?;
+                // With enough in reserve, this one is freed.
+                let _ = self.spent.try_send(bytes);
             }
             Batch::Records(records) => records.replay(sink)?,
             Batch::CaughtUp { ts, losses } => self.decoder.caught_up(ts, losses, sink)?,

@@ -2,11 +2,12 @@
 
 use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail};
 use aya::maps::{Array, Map, MapData};
 use aya::programs::tp_btf::BtfTracePointLink;
-use aya::programs::{BtfTracePoint, Iter, ProgramError};
+use aya::programs::{BtfTracePoint, Iter, Program, ProgramError};
 use aya::{Btf, EbpfLoader, Endianness, Pod, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use aya_obj::generated::{bpf_attr, bpf_cmd, bpf_prog_info};
@@ -95,15 +96,7 @@ impl Probes {
             .context(
                 "cannot load the probes; try a smaller --buffer-size, or see `tracer doctor`",
             )?;
-        drop(loader);
-        for name in TRACEPOINTS.into_iter().chain(faults.then_some(FAULTS)) {
-            program::<BtfTracePoint>(&mut ebpf, name)?
-                .load(name, &btf)
-                .with_context(|| refused(name))?;
-        }
-        program::<Iter>(&mut ebpf, "adopt")?
-            .load("task", &btf)
-            .with_context(|| refused("adopt"))?;
+        verify(ebpf.programs_mut().filter(|&(name, _)| faults || name != FAULTS), &btf)?;
         let Some(Map::RingBuf(events)) = ebpf.map("EVENTS") else {
             bail!("the probes have no ring buffer")
         };
@@ -160,7 +153,7 @@ impl Probes {
         outwait_probes();
         self.unmark_all()?;
         while self.ring.backlog() > 0 {
-            self.ring.take(1 << 20);
+            self.ring.take(1 << 20, &mut Vec::new());
         }
         Ok(())
     }
@@ -227,6 +220,26 @@ fn outwait_probes() {
     }
 }
 
+/// Loads the programs on two threads, since the verifier is much of the time that starting takes.
+fn verify<'a>(programs: impl Iterator<Item = (&'a str, &'a mut Program)>, btf: &Btf) -> Result<()> {
+    let queue = Mutex::new(programs.collect::<Vec<_>>());
+    let work = || -> Result<()> {
+        while let Some((name, program)) = queue.lock().ok().and_then(|mut queue| queue.pop()) {
+            match program {
+                Program::BtfTracePoint(program) => program.load(name, btf),
+                Program::Iter(program) => program.load("task", btf),
+                _ => Err(ProgramError::UnexpectedProgramType),
+            }
+            .with_context(|| refused(name))?;
+        }
+        Ok(())
+    };
+    std::thread::scope(|scope| {
+        let other = scope.spawn(work);
+        work().and(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+}
+
 fn read_kernel_btf() -> Result<(Btf, tracer_ebpf::config::Layout)> {
     let bytes = std::fs::read(support::KERNEL_BTF)
         .with_context(|| format!("cannot read {}", support::KERNEL_BTF))?;
@@ -236,7 +249,7 @@ fn read_kernel_btf() -> Result<(Btf, tracer_ebpf::config::Layout)> {
 
 fn program<'a, P>(ebpf: &'a mut aya::Ebpf, name: &str) -> Result<&'a mut P>
 where
-    &'a mut P: TryFrom<&'a mut aya::programs::Program, Error = ProgramError>,
+    &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
 {
     Ok(ebpf.program_mut(name).with_context(|| format!("there is no probe {name}"))?.try_into()?)
 }

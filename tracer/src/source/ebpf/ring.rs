@@ -47,8 +47,8 @@ impl Ring {
         (Self::position(&self.producer).load(Ordering::Acquire) - taken) as usize
     }
 
-    /// Removes finished messages until it has `enough` bytes, or meets one that is being written.
-    pub fn take(&mut self, enough: usize) -> Vec<u8> {
+    /// Moves finished messages to `out` until it has `enough` bytes, or meets one that is being written.
+    pub fn take(&mut self, enough: usize, out: &mut Vec<u8>) {
         let (taken, backlog) =
             (Self::position(&self.consumer).load(Ordering::Relaxed), self.backlog());
         let start =
@@ -63,9 +63,9 @@ impl Ring {
             len += stride(header);
         }
         // SAFETY: these messages are finished, and the kernel leaves them alone until the store below.
-        let bytes = unsafe { std::slice::from_raw_parts(start, len) }.to_vec();
+        let bytes = unsafe { std::slice::from_raw_parts(start, len) };
+        bytes.clone_into(out);
         Self::position(&self.consumer).store(taken + len as u64, Ordering::Release);
-        bytes
     }
 }
 
