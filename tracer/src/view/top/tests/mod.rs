@@ -13,7 +13,7 @@ use ratatui::style::Color;
 
 use super::*;
 use crate::record::{Fact, Record, RecordBuf, Sink};
-use crate::recording::Reader;
+use crate::recording::{FlightRecorder, Reader};
 use crate::source::Source;
 use crate::view::CallStyle;
 use script::{END, MILLI, Script};
@@ -151,6 +151,18 @@ fn batch_prints_each_interval_and_the_whole() {
     let feed = Feed::new(0, CallStyle::default());
     replay(lossy(), &mut Batch::new(&mut out, feed, Arrangement::default(), SECOND));
     assert_snapshot!("batch", String::from_utf8(out).unwrap());
+}
+
+#[test]
+fn a_saved_window_begins_where_it_does_and_knows_its_sleepers() {
+    let (mut recorder, mut saved) = (FlightRecorder::new(4096), Vec::new());
+    replay(Script::new(NAMES), &mut recorder);
+    recorder.save(&mut saved).unwrap();
+    let mut feed = Feed::new(0, CallStyle::default());
+    Reader::new(&saved[..], "saved".into()).unwrap().run(&mut feed).unwrap();
+    let timeline = feed.frame().timeline;
+    assert!((1..END).contains(&timeline.start), "{}", timeline.start);
+    assert_eq!(timeline.threads[0].shares(&(timeline.start..END)), [0, 0, 0, END - timeline.start]);
 }
 
 #[test]
