@@ -1,10 +1,10 @@
 //! A set of probes for each client that may be served at once.
 //!
 //! Each set has its own filter, plans, ring and count of losses, so one client's flood or stall
-//! costs no other an event. A set that is not in use is attached to nothing.
+//! costs no other an event. A set that has not been used for a moment is attached to nothing.
 
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
@@ -13,17 +13,23 @@ use crate::units::Count;
 
 /// A client with a seat waits only for a set that is still being loaded or cleared.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// The kernel makes an attach that follows a detach wait for a grace period, which takes longer than
+/// a short trace does. So a set stays attached this long, in case a script has another to run.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// Each with when it came back. The attached ones are last, and are taken first.
+type Idle = Vec<(Probes, Instant)>;
 
 pub struct Pool {
     pub ring_bytes: u32,
-    idle: Mutex<Vec<Probes>>,
+    idle: Mutex<Idle>,
     returned: Condvar,
 }
 
 impl Pool {
     /// Returns with one set loaded, which shows that the rest can be. They follow in the background.
     pub fn load(size: usize, ring_bytes: u32) -> Result<Arc<Self>> {
-        let idle = Mutex::new(vec![Probes::load(ring_bytes, true)?]);
+        let idle = Mutex::new(vec![(Probes::load(ring_bytes, true)?, Instant::now())]);
         let pool = Arc::new(Self { ring_bytes, idle, returned: Condvar::new() });
         let filling = pool.clone();
         let fill = move || match (1..size).try_for_each(|_| filling.add_new()) {
@@ -34,14 +40,18 @@ impl Pool {
             Err(error) => log::error!("fewer clients than --max-clients can be served: {error:#}"),
         };
         std::thread::Builder::new().name("loader".into()).spawn(fill)?;
+        let resting = pool.clone();
+        std::thread::Builder::new().name("detacher".into()).spawn(move || resting.detach_idle())?;
         Ok(pool)
     }
 
     pub fn take(&self) -> Result<Probes> {
-        let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
-        let waited = self.returned.wait_timeout_while(idle, PATIENCE, |idle| idle.is_empty());
+        let waited =
+            self.returned.wait_timeout_while(self.lock(), PATIENCE, |idle| idle.is_empty());
         let (mut idle, _) = waited.unwrap_or_else(PoisonError::into_inner);
-        idle.pop().context("no probes are free; the daemon's log says why")
+        idle.pop()
+            .map(|(probes, _)| probes)
+            .context("no probes are free; the daemon's log says why")
     }
 
     /// A set that is lost, or may still hold something of its last client, is replaced.
@@ -58,8 +68,32 @@ impl Pool {
     }
 
     fn add(&self, probes: Probes) {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner).push(probes);
-        self.returned.notify_one();
+        let mut idle = self.lock();
+        let index = if probes.is_attached() { idle.len() } else { 0 };
+        idle.insert(index, (probes, Instant::now()));
+        self.returned.notify_all();
+    }
+
+    fn detach_idle(&self) {
+        loop {
+            let mut idle = self.lock();
+            let Some(oldest) = idle.iter().position(|(probes, _)| probes.is_attached()) else {
+                drop(self.returned.wait(idle));
+                continue;
+            };
+            if let Some(rest) = LINGER.checked_sub(idle[oldest].1.elapsed()) {
+                drop(self.returned.wait_timeout(idle, rest));
+                continue;
+            }
+            let (mut probes, _) = idle.remove(oldest);
+            drop(idle);
+            probes.detach();
+            self.add(probes);
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Idle> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -67,7 +67,6 @@ impl<'a> Session<'a> {
         Ok(Self { shared, peer, targets, request, seat })
     }
 
-    /// Returns the probes, detached.
     fn run(self, probes: Probes, socket: UnixStream) -> Option<Probes> {
         let started = Ebpf::start_for_client(probes, self.request.clone(), self.peer.confinement());
         // From here on the probes release a process that gains privileges. This covers the time before.

@@ -108,7 +108,7 @@ impl Drain {
         let ending = ending.and_then(|ending| self.tick().map(|()| ending));
         // Nobody may be listening any more.
         let _ = self.batches.send(Batch::Ended(ending));
-        self.abandon()
+        self.probes
     }
 
     fn watch(&mut self) -> Result<Ending> {

@@ -77,7 +77,7 @@ impl Ebpf {
         })
     }
 
-    /// Stops, and returns the probes detached.
+    /// Stops, and returns the probes. They are still attached only if nothing was left to trace.
     pub fn retire(&mut self) -> Option<Probes> {
         self.stop.request();
         self.batches = None;

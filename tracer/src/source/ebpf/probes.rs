@@ -132,7 +132,8 @@ impl Probes {
     }
 
     pub(super) fn attach(&mut self) -> Result<()> {
-        for name in TRACEPOINTS.into_iter().chain(self.sees_faults.then_some(FAULTS)) {
+        let wanted = TRACEPOINTS.into_iter().chain(self.sees_faults.then_some(FAULTS));
+        for name in wanted.skip(self.links.len()) {
             let program = program::<BtfTracePoint>(&mut self.ebpf, name)?;
             let link = program
                 .attach()
@@ -142,18 +143,31 @@ impl Probes {
         Ok(())
     }
 
-    pub(super) fn detach(&mut self) {
+    pub fn is_attached(&self) -> bool {
+        !self.links.is_empty()
+    }
+
+    pub fn detach(&mut self) {
         self.links.clear();
     }
 
     /// Forgets the processes and messages of the last trace, so that another can begin.
     pub fn reset(&mut self) -> Result<()> {
-        // A probe that began before the detach may still send a message, or mark a child.
+        self.links.truncate(TRACEPOINTS.len());
+        // A probe that is already running may still send a message, or mark a child.
         self.unmark_all()?;
         outwait_probes();
-        self.unmark_all()?;
         while self.ring.backlog() > 0 {
             self.ring.take(1 << 20, &mut Vec::new());
+        }
+        self.unmark_all()?;
+        if self.is_attached() {
+            // A process can have kept a mark only by forking meanwhile, which leaves a message.
+            outwait_probes();
+            if self.ring.backlog() > 0 {
+                self.detach();
+                return self.reset();
+            }
         }
         Ok(())
     }

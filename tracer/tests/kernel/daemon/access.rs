@@ -89,12 +89,15 @@ fn only_root_learns_the_names_of_other_tasks() {
     let daemon = Daemon::start("");
     daemon.install(Path::new("/bin/sha1sum"), "bystander", 0o755);
     let _rival = Running::start(&mut daemon.as_user(BOB, "taskset -c 0 ./bystander /dev/zero"));
-    for (uid, is_named) in [(0, true), (ALICE, false)] {
-        let line = "./tracer report --json --socket socket -e none --duration 1s taskset -c 0 sha1sum /dev/zero";
-        let run = Run::of(&mut daemon.as_user(uid, line));
-        assert!(run.stdout.contains("\"involuntary\""), "{}", run.stderr);
-        assert_eq!(run.stdout.contains("bystander"), is_named);
-    }
+    let switches = |uid| {
+        let line =
+            "./tracer --socket socket -e %sched --duration 1s taskset -c 0 sha1sum /dev/zero";
+        Run::of(&mut daemon.as_user(uid, line)).stderr
+    };
+    // On a busy machine it may be a while before the one follows the other on the CPU.
+    eventually("root to see the name", || switches(0).contains("bystander").then_some(()));
+    let text = switches(ALICE);
+    assert!(text.contains("preempted") && !text.contains("bystander"), "{text}");
 }
 
 #[test]

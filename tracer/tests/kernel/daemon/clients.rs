@@ -79,6 +79,18 @@ fn a_dead_clients_probes_serve_the_next_with_nothing_left_over() {
     assert!(trace.events.iter().all(|event| event["pid"] != flood.pid()));
 }
 
+#[test]
+fn probes_that_are_still_attached_take_on_each_clients_own_options() {
+    require!(ebpf);
+    let daemon = Daemon::start("--max-clients 1");
+    for (uid, options) in [(ALICE, ""), (BOB, "--faults"), (ALICE, "")] {
+        let trace = daemon.trace(uid, &format!("{options} true"));
+        assert_eq!(trace.of_type("fault").is_empty(), options.is_empty());
+        assert!(trace.calls("execve").len() == 1 && trace.footer()["complete"] == true);
+    }
+    eventually("the probes to be detached", || (!daemon.is_attached()).then_some(()));
+}
+
 fn bad_requests() -> [(Vec<u8>, &'static str); 9] {
     let own = std::process::id();
     [
