@@ -17,7 +17,7 @@ const TOOLS: [&str; 6] = ["busybox", "setpriv", "sh", "strace", "true", "unshare
 /// `CI=true` makes a skipped test fail.
 const INIT: &str = "#!/bin/sh
 export PATH=/bin CI=true TRACER_TEST_PREBUILT=1
-busybox --install -s /bin
+/bin/busybox --install -s /bin
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t securityfs securityfs /sys/kernel/security

@@ -43,6 +43,15 @@ fn one_size_is_a_stack_a_fiber_a_malloc_block_or_nothing() {
 }
 
 #[test]
+fn running_in_the_used_part_of_a_reservation_makes_no_fiber() {
+    let (mut story, used) = (Story::new(), BASE + (4 << 20));
+    story.mmap(BASE, MALLOC_HEAP, libc::PROT_NONE, 0).mprotect(used, BLOCK, READ_WRITE).sp =
+        used + PAGE;
+    story.call(nr::BRK, &[0], 0);
+    assert_eq!(roles(&story.lines(), "mprotect"), [Some(Role::Anon)]);
+}
+
+#[test]
 fn a_cached_stack_changes_owner_with_no_mmap() {
     let mut story = Story::new();
     guarded(&mut story, BASE, libc::MAP_STACK)
