@@ -38,7 +38,7 @@ pub fn build(
     if root.exists() {
         fs::remove_dir_all(&root)?;
     }
-    for empty in ["dev", "proc", "sys", "tmp"] {
+    for empty in ["dev", "proc", "sys", "tmp", "var/tmp"] {
         fs::create_dir_all(root.join(empty))?;
     }
     let mut files = BTreeSet::new();
