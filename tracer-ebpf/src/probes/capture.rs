@@ -81,7 +81,8 @@ impl Tracee for Scratch {
         match unsafe {
             bpf_probe_read_user_str(at.add(HEADER).cast(), limit as u32 + 1, addr as *const c_void)
         } {
-            len @ 1.. => self.commit(at, addr, limit.min(len as u64)),
+            // Older kernels, 6.12 among them, do not count the NUL of an empty string.
+            len @ 0.. => self.commit(at, addr, limit.min(len.max(1) as u64)),
             _ => self.read_failed = 1,
         }
     }
