@@ -21,4 +21,5 @@ mod ripgrep;
 mod roles;
 mod runtimes;
 mod scheduler;
+mod soak;
 mod top;
