@@ -10,7 +10,7 @@ use nix::unistd::Group;
 
 use super::logger;
 use super::select::Select;
-use super::subject::{Pids, buffer_size, pids};
+use super::values::{Pids, buffer_size, pids};
 use crate::daemon::{self, Config, Plan};
 use crate::source::launch::{Command, Identity};
 use crate::source::live::{Options, Target, Verdict};

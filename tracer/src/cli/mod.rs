@@ -6,6 +6,7 @@ mod dump;
 mod export;
 mod generate;
 mod logger;
+mod opened;
 mod output;
 mod progress;
 mod record;
@@ -16,6 +17,7 @@ mod strace;
 mod stream;
 mod subject;
 mod top;
+mod values;
 
 use std::process::ExitCode;
 
@@ -44,11 +46,11 @@ const USAGE: &str = "tracer [OPTIONS] [--] CMD [ARG]...
 struct Cli {
     #[command(subcommand)]
     verb: Option<Verb>,
+    /// Print the man page, or completions for a shell
+    #[arg(long, value_name = "KIND", exclusive = true)]
+    generate: Option<generate::Generated>,
     #[command(flatten)]
     stream: stream::Stream,
-    /// Print the man page, or completions for a shell
-    #[arg(long, value_name = "KIND", exclusive = true, help_heading = "Options")]
-    generate: Option<generate::Generated>,
 }
 
 #[derive(Subcommand)]

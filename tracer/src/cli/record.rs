@@ -7,10 +7,11 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::Usage;
+use super::opened::Opened;
 use super::output::{self, Access, Output, Standard};
 use super::progress::Progress;
 use super::select::Select;
-use super::subject::{Needs, Opened, Subject};
+use super::subject::{Needs, Subject};
 use crate::record::{self, Fact, Sink};
 use crate::recording::Writer;
 use crate::source::live::Verdict;

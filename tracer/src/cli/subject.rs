@@ -10,21 +10,20 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clap::{ArgAction, Args, ValueEnum};
 
+use super::opened::Opened;
 use super::output::Output;
 use super::select::Select;
+use super::values::{Pids, buffer_size, duration, pids};
 use super::{Usage, logger, strace};
-use crate::record::{Nanos, Pid, Sink};
+use crate::record::Nanos;
 use crate::recording::Reader;
 use crate::source::ebpf::{Ebpf, Probes, support};
 use crate::source::launch::{Command, Identity};
-use crate::source::live::{self, Live, Target, Verdict};
+use crate::source::live::{self, Live, Target};
 use crate::source::ptrace::{Ptrace, seccomp::Filter};
 use crate::source::socket::{self, Connection};
-use crate::source::{Flow, Source};
 
 const DEFAULT_BUFFER: u32 = 16 << 20;
-const SMALLEST_BUFFER: u64 = 4 << 10;
-const LARGEST_BUFFER: u64 = 1 << 30;
 
 #[derive(Args)]
 #[command(next_help_heading = "What to trace")]
@@ -84,15 +83,6 @@ enum Backend {
     Ptrace,
 }
 
-#[derive(Clone)]
-pub struct Pids(Vec<Pid>);
-
-impl Pids {
-    pub fn target(all: &[Self]) -> Target {
-        Target::Attach(all.iter().flat_map(|pids| pids.0.clone()).collect())
-    }
-}
-
 /// How a live trace is taken.
 enum Route {
     Ebpf,
@@ -114,11 +104,6 @@ impl Needs {
     pub fn keeping_clear(self, output: &Output) -> Self {
         Self { stdio: output.is_stdout().then_some([0, 2, 2]), ..self }
     }
-}
-
-pub enum Opened {
-    Live(Box<Live>),
-    Replay { reader: Box<Reader<BufReader<File>>>, size: Option<u64> },
 }
 
 impl Subject {
@@ -272,114 +257,6 @@ fn note_ptrace(why: &dyn std::fmt::Display) {
     log::info!("using ptrace, which distorts lock and scheduler figures: {why:#}");
 }
 
-impl Opened {
-    pub fn source(&mut self) -> &mut dyn Source {
-        match self {
-            Self::Live(live) => &mut **live,
-            Self::Replay { reader, .. } => &mut **reader,
-        }
-    }
-
-    /// How much of a recording has been read, in percent.
-    pub fn progress(&self) -> Option<u64> {
-        match self {
-            Self::Replay { reader, size } => (reader.bytes_read * 100).checked_div((*size)?),
-            Self::Live(_) => None,
-        }
-    }
-
-    /// Gives `sink` the whole trace, and calls `between` after each batch.
-    pub fn drain<S: Sink>(
-        mut self,
-        sink: &mut S,
-        mut between: impl FnMut(&Self, &S),
-    ) -> Result<Verdict> {
-        let outcome = loop {
-            match self.source().pump(sink).and_then(|flow| sink.flush().map(|()| flow)) {
-                Ok(Flow::More) => between(&self, sink),
-                ended => break ended,
-            }
-        };
-        // Even after a failure, so that a launched command is not left behind.
-        let verdict = self.conclude();
-        outcome.map(|_| verdict)
-    }
-
-    pub fn conclude(self) -> Verdict {
-        match self {
-            Self::Live(live) => live.conclude(),
-            Self::Replay { .. } => Verdict::Status(0),
-        }
-    }
-}
-
 pub fn nanos(duration: Duration) -> Nanos {
     duration.as_nanos().try_into().unwrap_or(Nanos::MAX)
-}
-
-pub fn pids(text: &str) -> Result<Pids, String> {
-    let words = text.split([',', ' ', '\t', '\n']).filter(|word| !word.is_empty());
-    let pid = |word: &str| {
-        word.parse::<i32>()
-            .ok()
-            .filter(|&pid| pid > 0)
-            .map(|pid| pid as Pid)
-            .ok_or(format!("'{word}' is not a pid"))
-    };
-    let pids = words.map(pid).collect::<Result<Vec<_>, _>>()?;
-    if pids.is_empty() {
-        Err("there is no pid here; is the program running?".into())
-    } else {
-        Ok(Pids(pids))
-    }
-}
-
-/// A bare number is seconds.
-pub fn duration(text: &str) -> Result<Duration, String> {
-    let parsed = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    parsed
-        .or_else(|| humantime::parse_duration(text).ok())
-        .ok_or_else(|| "write a time such as 500ms, 1.5s or 2m".into())
-}
-
-pub fn buffer_size(text: &str) -> Result<u32, String> {
-    let (digits, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let shift = ["", "k", "m", "g"].iter().position(|&known| {
-        unit.to_lowercase().trim_end_matches("ib").trim_end_matches('b') == known
-    });
-    let bytes = digits
-        .parse::<u64>()
-        .ok()
-        .zip(shift)
-        .and_then(|(number, shift)| number.checked_mul(1 << (10 * shift)));
-    let bytes = bytes.filter(|bytes| (SMALLEST_BUFFER..=LARGEST_BUFFER).contains(bytes));
-    bytes
-        .map(|bytes| bytes.next_power_of_two() as u32)
-        .ok_or_else(|| "write a size from 4K to 1G, such as 64M".into())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn sizes_times_and_pids_are_read_as_people_type_them() {
-        assert_eq!(
-            ["16M", "3m", "64KiB", "4096"].map(buffer_size),
-            [16 << 20, 4 << 20, 64 << 10, 4096].map(Ok)
-        );
-        assert!(
-            ["0", "2G", "1T", "M", "-1", "99999999999999999999G"]
-                .iter()
-                .all(|text| buffer_size(text).is_err())
-        );
-        assert_eq!(
-            ["1.5", "1.5s", "1500ms"].map(duration),
-            [1500; 3].map(|millis| Ok(Duration::from_millis(millis)))
-        );
-        assert!(["-1", "nan", "soon", ""].iter().all(|text| duration(text).is_err()));
-        assert_eq!(pids("1,2 3\n4").unwrap().0, [1, 2, 3, 4]);
-        assert!(["", "0", "x", "-1"].iter().all(|text| pids(text).is_err()));
-    }
 }

@@ -113,7 +113,7 @@ impl Top {
 }
 
 fn interval(text: &str) -> Result<Duration, String> {
-    Some(subject::duration(text)?)
+    Some(super::values::duration(text)?)
         .filter(|&interval| interval >= Duration::from_millis(50))
         .ok_or_else(|| "the shortest interval is 50ms".into())
 }

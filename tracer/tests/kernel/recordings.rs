@@ -171,11 +171,11 @@ fn a_call_takes_under_eight_bytes() {
     assert!(recording.len() <= 8 * 200_000, "{} bytes", recording.len());
 }
 
-/// Every kind of Record that a launch yields is in the first, and those of an attach in the second.
+/// A launch, an attach and a flight recorder each yield Records that the others do not.
 #[test]
 fn recordings_of_version_1_open_whole() {
     let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/recordings");
-    for name in ["v1-launch", "v1-attach"] {
+    for name in ["v1-launch", "v1-attach", "v1-dump"] {
         let recording = std::fs::read(dir.join(format!("{name}.trec"))).unwrap();
         let trace = Trace::of(Tracer::new("--faults").replay(&["--format", "jsonl"], &recording));
         assert_eq!(trace.footer()["complete"], true);

@@ -12,8 +12,9 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::pty::{OpenptyResult, Winsize, openpty};
 
 use super::{NAP, Top};
+use crate::cli::opened::Opened;
 use crate::cli::output::{Access, Output, Standard};
-use crate::cli::subject::{Needs, Opened, nanos};
+use crate::cli::subject::{Needs, nanos};
 use crate::record::{Ending, Record, Sink};
 use crate::recording::FlightRecorder;
 use crate::source::interrupt::{Cause, Interrupt};

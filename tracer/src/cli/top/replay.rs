@@ -8,7 +8,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, anyhow, bail};
 
 use super::{NAP, Top};
-use crate::cli::subject::{Needs, Opened, nanos};
+use crate::cli::opened::Opened;
+use crate::cli::subject::{Needs, nanos};
 use crate::record::{Nanos, RecordBuf, Sink};
 use crate::recording::Reader;
 use crate::source::interrupt::{Cause, Interrupt, Signals};
