@@ -177,11 +177,14 @@ fn a_window_opens_with_the_calls_and_counters_of_that_moment() {
     require!(has_schema(), NO_SCHEMA);
     let recording = Recording::of(target("deadlock"), &["2"]);
     let whole = recording.events("");
-    let alarm = whole.of_type("signal")[0]["ts"].int();
-    let since = format!("--since {}ns", alarm - 1000);
+    // A fatal signal shows when the first thread ends, and by then the wait of that thread is over.
+    let locked = whole.calls("futex").into_iter().filter(|call| call["role"] == "mutex");
+    let deadlocked = locked.map(|call| call["ts"].int()).max().unwrap();
+    let start = deadlocked.midpoint(whole.of_type("signal")[0]["ts"].int());
+    let since = format!("--since {start}ns");
     let export = Export::of(&recording, &since);
     export.has_the_calls_of(&recording.events(&since));
-    assert_eq!(export.packets[0].0, alarm - 1000);
+    assert_eq!(export.packets[0].0, start);
     let waits =
         export.events("syscall").into_iter().filter(|slice| detail(slice, "role") == Some("mutex"));
     assert_eq!(
