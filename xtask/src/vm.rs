@@ -94,15 +94,27 @@ fn rehearse(harness: &Path, tests: &[String], dir: &Path) -> Result<Vec<PathBuf>
     Ok(fs::read_to_string(list)?.lines().map(PathBuf::from).collect())
 }
 
+/// Attaching a probe patches the kernel's code. With a host thread for each CPU, one of them can go
+/// on running a stale translation of the patch's `int3`, and the guest panics.
+const ACCELERATOR: &str = "tcg,thread=single";
+
 fn boot(kernel: &Path, image: &Path, tests: &[String], dir: &Path) -> Result<()> {
     let name = kernel.file_name().unwrap_or_default().display().to_string();
     let (console, start) = (dir.join(format!("{name}.log")), Instant::now());
     eprintln!("booting {name}; its console is {}", console.display());
     let mut qemu = Command::new("timeout");
-    qemu.args(["--foreground", TIME_LIMIT, "qemu-system-x86_64", "-accel", "tcg", "-nic", "none"])
-        .args(["-cpu", "max", "-smp", "2", "-m", "2G", "-display", "none", "-serial", "stdio"])
-        .args(["-no-reboot", "-append", "console=ttyS0 quiet panic=-1 mitigations=off"])
-        .args([Path::new("-kernel"), kernel, Path::new("-initrd"), image]);
+    qemu.args([
+        "--foreground",
+        TIME_LIMIT,
+        "qemu-system-x86_64",
+        "-accel",
+        ACCELERATOR,
+        "-nic",
+        "none",
+    ])
+    .args(["-cpu", "max", "-smp", "2", "-m", "2G", "-display", "none", "-serial", "stdio"])
+    .args(["-no-reboot", "-append", "console=ttyS0 quiet panic=-1 mitigations=off"])
+    .args([Path::new("-kernel"), kernel, Path::new("-initrd"), image]);
     cargo::run(qemu.stdin(Stdio::null()).stdout(File::create(&console)?)).with_context(|| {
         format!("{name} did not run to its end; it needs qemu-system-x86 and at most {TIME_LIMIT}")
     })?;
