@@ -139,7 +139,8 @@ fn on_deadlock() -> (Terminal, i32) {
 fn keys_and_resizes_are_answered_and_q_ends_the_program() {
     require!(ebpf);
     let (terminal, pid) = on_deadlock();
-    terminal.shows("suspected deadlock").shows("mutex at deadlock.rs:");
+    // At 80 columns, how much of a file's name fits depends on the width of the tids.
+    terminal.shows("suspected deadlock").shows("mutex at ");
     assert!(terminal.screen().alternate_screen());
     terminal.type_in("/idle\r\r").shows("guard 4 KiB").shows("# park");
     terminal.type_in("3").shows("WAITED").type_in("4").shows("RESIDENT");
@@ -150,7 +151,7 @@ fn keys_and_resizes_are_answered_and_q_ends_the_program() {
     });
     terminal.type_in("21");
     terminal.resize(140, 40);
-    terminal.shows("MIGR").type_in("q").is_restored(0);
+    terminal.shows("MIGR").shows("park at deadlock.rs:").type_in("q").is_restored(0);
     assert_eq!(state_of(pid), None);
 }
 
