@@ -6,6 +6,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 pub const PID_LIMIT: u32 = 4 << 20;
 pub const PIDS_PER_ENTRY: u32 = 4096;
 
+/// The probes' ring buffers are the maps `RING0`, `RING1` and so on.
+pub const MAX_RINGS: usize = 8;
+
 /// The offset of a member that this kernel does not have.
 pub const ABSENT: u32 = u32::MAX;
 

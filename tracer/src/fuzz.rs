@@ -5,11 +5,10 @@ use std::io::sink;
 use zerocopy::FromBytes;
 
 use crate::daemon;
-use crate::daemon::protocol::{self, Ask};
 use crate::model::{Model, Wants};
-use crate::record::{Ending, Fact, Memory, Record, RecordBuf, Sink, Sysno};
+use crate::protocol::{self, Ask};
+use crate::record::{Ending, Fact, Memory, Record, RecordBuf, Sink, Source, Sysno};
 use crate::recording::{FlightRecorder, Reader};
-use crate::source::Source;
 use crate::syscall::{Call, Decoded, Selection, Style};
 use crate::view::report::Report;
 use crate::view::{

@@ -10,6 +10,7 @@ mod escape;
 #[doc(hidden)]
 pub mod fuzz;
 mod model;
+mod protocol;
 mod record;
 mod recording;
 mod source;
@@ -19,3 +20,15 @@ mod units;
 mod view;
 
 pub use cli::main;
+
+/// Property tests run the same cases every time.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -7,7 +7,7 @@ use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use aya_log_ebpf::debug;
 use tracer_ebpf::config::Control;
-use tracer_ebpf::wire::{Area, Exec, Released};
+use tracer_ebpf::wire::{Area, Exec, Kind, Released};
 
 use crate::kernel::{control, offset, read, repeat, state, volatile};
 use crate::ring::{self, Worth};
@@ -36,8 +36,8 @@ fn sched_process_exec(context: BtfTracePointContext) -> u32 {
     }
     let mm: u64 = read(task.0 + offset!(task_mm));
     let old_tid = if state!(level) == 0 { context.arg::<u64>(1) as u32 } else { 0 };
-    scratch.begin(ids, Exec { brk: read(mm + offset!(mm_brk)), old_tid: old_tid.into() });
-    send_with_path(scratch, read(mm + offset!(mm_exe_file)));
+    scratch.begin(Exec { brk: read(mm + offset!(mm_brk)), old_tid: old_tid.into() });
+    send_with_path(scratch, Kind::Exec, read(mm + offset!(mm_exe_file)));
 
     // No helper lists the areas, but each lies next to one of a few known addresses.
     let regs = Regs::of(task);
@@ -116,16 +116,16 @@ extern "C" fn send_area(_task: u64, vma: u64, scratch: &mut &mut Scratch) -> u64
         special: (file == 0 && read::<u64>(vma + offset!(vma_ops)) != 0).into(),
     };
     scratch.run.end = area.end;
-    scratch.begin(Task::current().ids(), area);
-    send_with_path(scratch, file);
+    scratch.begin(area);
+    send_with_path(scratch, Kind::Area, file);
     0
 }
 
 #[inline(always)]
-fn send_with_path(scratch: &mut Scratch, file: u64) {
+fn send_with_path(scratch: &mut Scratch, kind: Kind, file: u64) {
     if let Some(out) = scratch.end().filter(|_| file != 0) {
         let len = scratch.walk.name(file, out);
         scratch.grow(len);
     }
-    scratch.send(Worth::Vital);
+    scratch.send(ring::header(kind, Task::current().ids(), ring::now()), Worth::Vital);
 }

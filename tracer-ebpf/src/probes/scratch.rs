@@ -3,11 +3,11 @@
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
 use tracer_ebpf::capture::{MAX_CAPTURE, MAX_SNIPPET};
-use tracer_ebpf::wire::{Body, Ids};
+use tracer_ebpf::wire::{Body, Header};
 
 use crate::kernel::{opaque, volatile};
 use crate::path::PathWalk;
-use crate::ring::{self, EVENTS, Message, QUIETLY, Worth};
+use crate::ring::{self, Message, QUIETLY, Worth};
 
 /// Past the last place where a snippet may begin there is room for two headers and the longest one.
 const CAPACITY: usize = (MAX_CAPTURE + MAX_SNIPPET) as usize + 64;
@@ -46,10 +46,10 @@ impl Scratch {
 
     /// Starts a message, whose tail is empty so far.
     #[inline(always)]
-    pub fn begin<B: Body>(&mut self, ids: Ids, body: B) {
-        let message = Message { header: ring::header(B::KIND, ids, ring::now()), body };
+    pub fn begin<B: Body>(&mut self, body: B) {
+        let message = self.bytes.as_mut_ptr().cast::<Message<B>>();
         // SAFETY: `bytes` follows a `u64`, so it is aligned, and it is larger than any message.
-        unsafe { self.bytes.as_mut_ptr().cast::<Message<B>>().write(message) };
+        unsafe { (&raw mut (*message).body).write(body) };
         self.len = size_of::<Message<B>>() as u64;
     }
 
@@ -66,10 +66,14 @@ impl Scratch {
     }
 
     #[inline(always)]
-    pub fn send(&self, worth: Worth) {
-        let message = self.bytes.get(..opaque(volatile(&self.len)) as usize);
-        if message.is_none_or(|message| EVENTS.output::<[u8]>(message, QUIETLY).is_err()) {
-            ring::count_drop(worth);
+    pub fn send(&mut self, header: Header, worth: Worth) {
+        // SAFETY: as in `begin`, which left room for the header.
+        unsafe { self.bytes.as_mut_ptr().cast::<Header>().write(header) };
+        match self.bytes.get(..opaque(volatile(&self.len)) as usize) {
+            Some(message) => {
+                ring::find_room(worth, |ring| ring.output::<[u8]>(message, QUIETLY).ok());
+            }
+            None => ring::count_drop(worth),
         }
     }
 }

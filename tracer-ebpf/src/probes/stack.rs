@@ -6,7 +6,7 @@ use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use tracer_ebpf::wire::{Ids, Kind, Stack};
 
 use crate::kernel::opaque;
-use crate::ring::{self, EVENTS, Message, QUIETLY, Worth};
+use crate::ring::{self, Message, QUIETLY, Worth};
 use crate::x86_64::Regs;
 
 const PAGE: u64 = 4096;
@@ -31,8 +31,9 @@ struct Sample<const N: usize> {
 
 #[inline(always)]
 fn send_sized<const N: usize>(ids: Ids, regs: Regs) {
-    let Some(mut entry) = EVENTS.reserve::<Sample<N>>(0) else {
-        return ring::count_drop(Worth::Plain);
+    let ts = ring::now();
+    let Some(mut entry) = ring::find_room(Worth::Plain, |ring| ring.reserve::<Sample<N>>(0)) else {
+        return;
     };
     let sample = entry.as_mut_ptr();
     let sp = regs.sp();
@@ -50,7 +51,7 @@ fn send_sized<const N: usize>(ids: Ids, regs: Regs) {
         }
         let body = Stack { ip: regs.ip(), sp, fp: regs.fp(), len };
         (&raw mut (*sample).message)
-            .write(Message { header: ring::header(Kind::Stack, ids, ring::now()), body });
+            .write(Message { header: ring::header(Kind::Stack, ids, ts), body });
     }
     entry.submit(QUIETLY);
 }

@@ -4,7 +4,7 @@ use aya_ebpf::macros::{btf_tracepoint, map};
 use aya_ebpf::maps::Array;
 use aya_ebpf::programs::BtfTracePointContext;
 use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
-use tracer_ebpf::wire::{Enter, Exit, Getter, Number};
+use tracer_ebpf::wire::{Enter, Exit, Getter, Kind, Number};
 
 use crate::kernel::{opaque, volatile};
 use crate::ring::{self, Worth};
@@ -60,14 +60,14 @@ fn enter(regs: Regs) -> Option<()> {
         return None;
     }
     let scratch = Scratch::of(Owner::Enter)?;
-    scratch.begin(ids, body);
+    scratch.begin(body);
     set_args(scratch, body.args, 0, body.sp);
     capture::follow(scratch, &plan.entry, plan.entry_steps);
     if volatile(&scratch.read_failed) != 0 {
         note.must_reread = tid;
     }
     stack::send(ids, regs, volatile(&scratch.stack_wanted));
-    scratch.send(worth(plan));
+    scratch.send(ring::header(Kind::Enter, ids, ring::now()), worth(plan));
     None
 }
 
@@ -82,13 +82,10 @@ fn exit(regs: Regs, ret: i64) -> Option<()> {
     if plan.has(Plan::GETTER) {
         let entered = note.entered;
         if notes::take(&mut note.in_getter, tid) {
-            let duration = |now: u64| now.saturating_sub(entered).min(u32::MAX.into()) as u32;
-            ring::send_timed(ids, Worth::Plain, |now| Getter {
-                nr: number.nr,
-                duration: duration(now),
-                ret,
-                sp: regs.sp(),
-            });
+            let now = ring::now();
+            let duration = now.saturating_sub(entered).min(u32::MAX.into()) as u32;
+            let getter = Getter { nr: number.nr, duration, ret, sp: regs.sp() };
+            ring::send_at(now, ids, Worth::Plain, getter);
         } else {
             ring::count_drop(Worth::Plain);
         }
@@ -102,11 +99,13 @@ fn exit(regs: Regs, ret: i64) -> Option<()> {
         return None;
     }
     let scratch = Scratch::of(Owner::Exit)?;
-    scratch.begin(ids, Exit { number, ret });
+    // Read first, so that the call's duration leaves out what is copied at either end.
+    let header = ring::header(Kind::Exit, ids, ring::now());
+    scratch.begin(Exit { number, ret });
     set_args(scratch, regs.args(number), ret, regs.sp());
     capture::follow(scratch, &plan.exit, plan.exit_steps);
     capture::follow(scratch, &plan.entry, rereads);
-    scratch.send(worth(plan));
+    scratch.send(header, worth(plan));
     None
 }
 

@@ -1,6 +1,6 @@
 //! A `task_struct`, and its ids as the tracer sees them.
 
-use aya_ebpf::helpers::generated::{bpf_get_current_pid_tgid, bpf_get_current_task_btf};
+use aya_ebpf::helpers::generated::bpf_get_current_task_btf;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::LruHashMap;
 use tracer_ebpf::config::Control;
@@ -27,9 +27,7 @@ impl Task {
     /// The running task, if it is traced. Every system call on the machine pays for this test.
     #[inline(always)]
     pub fn current_if_traced() -> Option<Self> {
-        // SAFETY: the helper has no preconditions.
-        let ids = unsafe { bpf_get_current_pid_tgid() };
-        traced::contains((ids >> 32) as u32).then(Self::current)
+        Some(Self::current()).filter(|task| task.is_traced())
     }
 
     #[inline(always)]

@@ -10,9 +10,9 @@ use nix::unistd::Group;
 
 use super::logger;
 use super::select::Select;
-use super::values::{Pids, buffer_size, pids};
+use super::values::{Pids, buffer_size, pids, size};
 use crate::daemon::{self, Config, Plan};
-use crate::source::launch::{Command, Identity};
+use crate::source::launch::Command;
 use crate::source::live::{Options, Target, Verdict};
 use crate::source::socket;
 
@@ -55,7 +55,7 @@ pub struct Daemon {
     #[arg(short = 'u', long, value_name = "USER", help_heading = "Workload")]
     user: Option<String>,
     /// How much the flight recorder keeps, compressed
-    #[arg(long, value_name = "SIZE", default_value = "16M", value_parser = buffer_size, help_heading = "Workload")]
+    #[arg(long, value_name = "SIZE", default_value = "16M", value_parser = size, help_heading = "Workload")]
     flight_size: u32,
     /// Where a crash or a deadlock is saved
     #[arg(long, value_name = "DIR", default_value = ".", help_heading = "Workload")]
@@ -67,6 +67,7 @@ pub struct Daemon {
 impl Daemon {
     pub fn run(self) -> Result<Verdict> {
         logger::set_verbosity(self.verbose, false);
+        self.select.check()?;
         let workload = self.target()?.map(|target| Plan {
             target,
             options: Options {
@@ -96,14 +97,7 @@ impl Daemon {
         if self.command.is_empty() {
             return Ok((!self.pids.is_empty()).then(|| Pids::target(&self.pids)));
         }
-        let named = self.user.as_deref().map(Identity::named).transpose()?;
-        Ok(Some(Target::Launch(Command {
-            argv: self.command.clone(),
-            env_changes: Vec::new(),
-            identity: named.or_else(Identity::behind_sudo),
-            stdio: None,
-            seccomp: None,
-        })))
+        Ok(Some(Target::Launch(Command::new(self.command.clone(), self.user.as_deref())?)))
     }
 }
 

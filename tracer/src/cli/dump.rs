@@ -6,9 +6,8 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::output::{Access, Output, Standard};
-use crate::record::Ending;
+use crate::record::{Ending, Source};
 use crate::recording::Writer;
-use crate::source::Source;
 use crate::source::live::Verdict;
 use crate::source::socket::{self, Connection};
 use crate::units::Bytes;

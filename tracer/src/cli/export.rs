@@ -72,7 +72,8 @@ impl Export {
         )?;
         let (style, since) = (select.style(), subject.since());
         let filter = select.filter(&self.narrow, subject.shows_lifecycle());
-        let wants = Wants { events: true, since, ..Wants::default() };
+        let wants =
+            Wants { events: true, task_names: self.show.task_names, since, ..Wants::default() };
         let verdict = match format {
             Format::Perfetto => {
                 output.refuse_terminal()?;

@@ -5,10 +5,9 @@ use std::io::BufReader;
 
 use anyhow::Result;
 
-use crate::record::Sink;
+use crate::record::{Flow, Sink, Source};
 use crate::recording::Reader;
 use crate::source::live::{Live, Verdict};
-use crate::source::{Flow, Source};
 
 pub enum Opened {
     Live(Box<Live>),

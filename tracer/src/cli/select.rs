@@ -1,10 +1,11 @@
 //! Options that choose what is captured and what is shown.
 
-use clap::Args;
+use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{ArgAction, Args};
 use wildmatch::WildMatch;
 
-use super::strace;
+use super::{Usage, strace};
 use crate::model::Role;
 use crate::syscall::{self, Capture, MAX_STRING_LIMIT, Selection};
 use crate::view::{CallStyle, Filter, SIGNALS};
@@ -16,9 +17,11 @@ pub struct Select {
     /// %network, %futex, %sched, %fault. Or `signal=SET`
     #[arg(short = 'e', value_name = "EXPR", value_parser = expression)]
     expressions: Vec<Expression>,
-    #[arg(long, hide = true, value_name = "SET")]
+    /// The same as -e trace=SET
+    #[arg(long, value_name = "SET")]
     trace: Option<Selection>,
-    #[arg(long, hide = true, value_name = "SET", value_parser = signals)]
+    /// The same as -e signal=SET
+    #[arg(long, value_name = "SET", value_parser = signals)]
     signal: Option<u64>,
     /// Also trace page faults
     #[arg(long)]
@@ -27,8 +30,8 @@ pub struct Select {
     #[arg(short = 's', long, value_name = "BYTES", value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_STRING_LIMIT)))]
     string_limit: Option<u32>,
     /// Say what each descriptor refers to
-    #[arg(short = 'y')]
-    descriptors: bool,
+    #[arg(short = 'y', action = ArgAction::Count)]
+    descriptors: u8,
     /// Print the user stack of each call
     #[arg(short = 'k', long = "stack-trace", alias = "stack-traces")]
     pub stacks: bool,
@@ -58,7 +61,12 @@ pub struct Narrow {
 }
 
 impl Select {
-    /// As in strace, the last of each kind counts.
+    pub fn check(&self) -> Result<()> {
+        ensure!(self.descriptors < 2, Usage(strace::lacking("-yy")));
+        Ok(())
+    }
+
+    /// As in strace, the last `-e` of each kind counts.
     fn calls(&self) -> Selection {
         let last = self.expressions.iter().rev().find_map(|expression| {
             if let Expression::Trace(calls) = expression { Some(&**calls) } else { None }
@@ -75,11 +83,11 @@ impl Select {
         let calls = self.calls();
         let calls = if sums_up || calls.switches() { calls.with_futexes() } else { calls };
         let string_limit = self.string_limit.unwrap_or(CallStyle::DEFAULT_STRING_LIMIT);
-        Capture { calls, string_limit, descriptors: self.descriptors, stacks: self.stacks }
+        Capture { calls, string_limit, descriptors: self.descriptors > 0, stacks: self.stacks }
     }
 
     pub fn style(&self) -> CallStyle {
-        CallStyle { string_limit: self.string_limit, descriptors: self.descriptors }
+        CallStyle { string_limit: self.string_limit, descriptors: self.descriptors > 0 }
     }
 
     pub fn filter(&self, narrow: &Narrow, lifecycle: bool) -> Filter {

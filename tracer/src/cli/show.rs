@@ -18,9 +18,9 @@ pub struct Show {
     /// Show how long each call took
     #[arg(short = 'T', long = "syscall-times")]
     durations: bool,
-    /// Show each thread's name beside its id (always on)
+    /// Name the traced threads whose ids a call takes or returns
     #[arg(short = 'Y')]
-    names: bool,
+    pub task_names: bool,
     /// When to use colour; auto honours NO_COLOR
     #[arg(long, value_name = "WHEN", default_value = "auto", num_args = 1)]
     color: Color,

@@ -3,9 +3,9 @@
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 const SHORT: &str = "aAbdDFiInNOPSUwxX";
-const LONG: &str = "abbrev columns const-print-style daemonize debug decode-fds decode-pids detach-on fault inject \
-    instruction-pointer interruptible kill-on-exit no-abbrev output-append-mode output-separately raw read status \
-    strings-in-hex summary-columns summary-sort-by summary-wall-clock syscall-limit syscall-number trace-fds trace-path verbose write";
+const LONG: &str = "abbrev absolute-timestamps columns const-print-style daemonize debug decode-fds decode-pids detach-on fault inject \
+    instruction-pointer interruptible kill-on-exit kvm no-abbrev output-append-mode output-separately raw read status \
+    strings-in-hex summary-columns summary-sort-by summary-wall-clock syscall-limit syscall-number timestamps tips trace-fds trace-path verbose write";
 
 pub fn explain(error: clap::Error, command: &mut clap::Command) -> clap::Error {
     let Some(ContextValue::String(arg)) =

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 
 use super::output::{Access, Output, Standard};
-use super::record::Recording;
+use super::recording::Recording;
 use super::select::{Narrow, Select};
 use super::show::Show;
 use super::subject::{Needs, Subject};
@@ -67,13 +67,18 @@ impl Stream {
         };
         let filter = select.filter(&self.narrow, subject.shows_lifecycle());
         let mut model = Model::new(
-            Wants { events: true, since: subject.since(), ..Wants::default() },
+            Wants {
+                events: true,
+                task_names: self.show.task_names,
+                since: subject.since(),
+                ..Wants::default()
+            },
             Filtered { filter, view },
         );
         let mut recording =
             self.record.as_deref().map(|path| Recording::create(path, subject)).transpose()?;
-        let opened =
-            subject.open(select, Needs { sums_up: recording.is_some(), ..Needs::default() })?;
+        let opened = subject
+            .open(select, recording.as_ref().map_or_else(Needs::default, Recording::needs))?;
         if !subject.is_replay() {
             // People follow this file as it grows.
             output.publish()?;

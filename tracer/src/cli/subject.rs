@@ -8,22 +8,18 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use clap::{ArgAction, Args, ValueEnum};
+use clap::{ArgAction, Args};
 
+use super::how::How;
 use super::opened::Opened;
 use super::output::Output;
 use super::select::Select;
-use super::values::{Pids, buffer_size, duration, pids};
+use super::values::{Pids, duration, pids};
 use super::{Usage, logger, strace};
 use crate::record::Nanos;
 use crate::recording::Reader;
-use crate::source::ebpf::{Ebpf, Probes, support};
-use crate::source::launch::{Command, Identity};
+use crate::source::launch::Command;
 use crate::source::live::{self, Live, Target};
-use crate::source::ptrace::{Ptrace, seccomp::Filter};
-use crate::source::socket::{self, Connection};
-
-const DEFAULT_BUFFER: u32 = 16 << 20;
 
 #[derive(Args)]
 #[command(next_help_heading = "What to trace")]
@@ -43,7 +39,7 @@ pub struct Subject {
     /// Leave out what came after this time in the trace
     #[arg(long, value_name = "TIME", value_parser = duration, conflicts_with = "duration")]
     until: Option<Duration>,
-    /// Stop after this long, such as 10s; a launched command is then ended
+    /// Stop this long after the start or --since, such as 10s; a launched command is then ended
     #[arg(long, value_name = "TIME", value_parser = duration)]
     duration: Option<Duration>,
     /// Set a variable for the command, or with no value remove it
@@ -56,38 +52,14 @@ pub struct Subject {
     #[arg(short = 'f', long = "follow-forks", action = ArgAction::Count)]
     follow: u8,
 
-    /// How to trace
-    #[arg(long, default_value = "auto", help_heading = "How to trace")]
-    backend: Backend,
-    /// Go through the daemon at this socket [default without privileges: $TRACER_SOCKET, or /run/tracer/tracer.sock]
-    #[arg(long, value_name = "PATH", conflicts_with = "from", help_heading = "How to trace")]
-    socket: Option<PathBuf>,
-    /// Under ptrace, stop only at the calls that are needed; the command then cannot outlive the trace
-    #[arg(long, help_heading = "How to trace")]
-    seccomp_bpf: bool,
-    /// The kernel's buffer for events, from 4K to 1G, rounded up to a power of two [default: 16M]
-    #[arg(long, value_name = "SIZE", value_parser = buffer_size, help_heading = "How to trace")]
-    buffer_size: Option<u32>,
+    #[command(flatten)]
+    how: How,
     /// Print the probes' and the tracer's diagnostics
     #[arg(short, long, help_heading = "How to trace")]
     verbose: bool,
     /// Print no notices; twice, no spawns, execs, renames or exits either
     #[arg(short, long, action = ArgAction::Count, help_heading = "How to trace")]
     quiet: u8,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Backend {
-    Auto,
-    Ebpf,
-    Ptrace,
-}
-
-/// How a live trace is taken.
-enum Route {
-    Ebpf,
-    Ptrace,
-    Daemon(Connection),
 }
 
 /// What a verb asks of a live trace, beyond the user's options.
@@ -113,9 +85,7 @@ impl Subject {
         if self.command.is_empty() && self.pids.is_empty() && self.from.is_none() {
             bail!(Usage("there is nothing to trace; give a command, -p PID or --from FILE".into()));
         }
-        if self.socket.is_some() && self.backend == Backend::Ptrace {
-            bail!(Usage("a daemon traces by eBPF; drop --socket or --backend ptrace".into()));
-        }
+        self.how.check()?;
         if self.follow > 1 {
             bail!(Usage(strace::lacking("-ff")));
         }
@@ -157,6 +127,7 @@ impl Subject {
     }
 
     pub fn open(&self, select: &Select, needs: Needs) -> Result<Opened> {
+        select.check()?;
         let Some(path) = &self.from else {
             return Ok(Opened::Live(Box::new(self.start(select, needs)?)));
         };
@@ -177,84 +148,36 @@ impl Subject {
             .filter(|metadata| metadata.is_file())
             .map(|metadata| metadata.len());
         let mut reader = Box::new(Reader::new(BufReader::new(file), name)?);
-        let after_duration =
-            self.duration.map(|duration| self.since().saturating_add(nanos(duration)));
-        reader.until = self.until.map(nanos).or(after_duration).unwrap_or(Nanos::MAX);
+        reader.until = self.end().map_or(Nanos::MAX, nanos);
         Ok(Opened::Replay { reader, size })
     }
 
     fn start(&self, select: &Select, needs: Needs) -> Result<Live> {
-        let route = self.route()?;
-        let uses_ptrace = matches!(route, Route::Ptrace);
-        let filtered = uses_ptrace && self.seccomp_bpf && !self.command.is_empty();
-        if uses_ptrace && self.seccomp_bpf && !filtered {
-            log::warn!("--seccomp-bpf has no effect on a process that is already running");
-        }
-        let target = if self.command.is_empty() {
-            Pids::target(&self.pids)
-        } else {
-            let identity = self
-                .user
-                .as_deref()
-                .map(Identity::named)
-                .transpose()?
-                .or_else(Identity::behind_sudo);
-            Target::Launch(Command {
-                argv: self.command.clone(),
-                env_changes: self.env.clone(),
-                identity,
-                stdio: needs.stdio,
-                seccomp: filtered.then(|| Filter::new(&select.capture(needs.sums_up))),
-            })
-        };
         let options = live::Options {
             capture: select.capture(needs.sums_up),
             faults: select.faults(),
-            buffer_bytes: self.buffer_size.unwrap_or(DEFAULT_BUFFER),
-            duration: self.duration.or(self.until),
+            buffer_bytes: self.how.buffer_bytes(),
+            duration: self.end(),
             samples_memory: needs.sums_up,
             takes_signals: true,
         };
-        Live::start(target, options, |request| {
-            Ok(match route {
-                Route::Ptrace => Box::new(Ptrace::start(request, filtered)?),
-                Route::Ebpf => {
-                    let probes = Probes::load(request.buffer_bytes, request.faults)?;
-                    Box::new(Ebpf::start(probes, request)?)
-                }
-                Route::Daemon(daemon) => match daemon.trace(&request, self.buffer_size) {
-                    Ok(client) => Box::new(client),
-                    Err(why) if self.backend == Backend::Auto && self.socket.is_none() => {
-                        note_ptrace(&why);
-                        Box::new(Ptrace::start(request, false)?)
-                    }
-                    Err(why) => return Err(why),
-                },
+        let target = if self.command.is_empty() {
+            Pids::target(&self.pids)
+        } else {
+            Target::Launch(Command {
+                env_changes: self.env.clone(),
+                stdio: needs.stdio,
+                ..Command::new(self.command.clone(), self.user.as_deref())?
             })
-        })
+        };
+        self.how.start(target, options, needs.sums_up)
     }
 
-    fn route(&self) -> Result<Route> {
-        if let Some(path) = &self.socket {
-            return Connection::open(path).map(Route::Daemon);
-        }
-        if self.backend == Backend::Ptrace {
-            return Ok(Route::Ptrace);
-        }
-        let Err(why) = support::check() else { return Ok(Route::Ebpf) };
-        match Connection::open(&socket::default_path()) {
-            Ok(daemon) => Ok(Route::Daemon(daemon)),
-            Err(_) if self.backend == Backend::Ebpf => Err(why.into()),
-            Err(_) => {
-                note_ptrace(&why);
-                Ok(Route::Ptrace)
-            }
-        }
+    /// The time in the trace at which to stop.
+    fn end(&self) -> Option<Duration> {
+        let since = self.since.unwrap_or_default();
+        self.until.or(self.duration.map(|duration| since.saturating_add(duration)))
     }
-}
-
-fn note_ptrace(why: &dyn std::fmt::Display) {
-    log::info!("using ptrace, which distorts lock and scheduler figures: {why:#}");
 }
 
 pub fn nanos(duration: Duration) -> Nanos {

@@ -40,8 +40,8 @@ pub struct Top {
     #[arg(long, value_name = "ORDER", default_value = "activity")]
     sort: Order,
     /// One row for all threads of a name or process
-    #[arg(long, value_name = "BY", default_value = "none")]
-    group: Grouping,
+    #[arg(long, value_name = "WHAT", default_value = "none")]
+    group_by: Grouping,
     /// Only threads whose name, tid or wait contains this text or matches this glob
     #[arg(long, value_name = "GLOB")]
     thread: Option<String>,
@@ -72,7 +72,8 @@ impl Top {
             Output::open(self.output.as_deref(), Standard::Out, Access::ByUmask, input.as_deref())?;
         let interval = subject::nanos(self.interval.unwrap_or(BATCH_INTERVAL));
         let mut batch = Batch::new(output.writer(), self.feed(), self.arrangement(), interval);
-        let opened = subject.open(select, Needs::default().keeping_clear(&output))?;
+        let needs = Needs { sums_up: true, ..Needs::default() };
+        let opened = subject.open(select, needs.keeping_clear(&output))?;
         output.publish_if_new()?;
         let verdict = opened.drain(&mut batch, |_, _| ())?;
         output.publish().map(|()| verdict)
@@ -88,7 +89,11 @@ impl Top {
 
     fn arrangement(&self) -> Arrangement {
         let filter = self.thread.as_ref().map(|text| Escaped(text.as_bytes()).to_string());
-        Arrangement { order: self.sort, grouping: self.group, filter: filter.unwrap_or_default() }
+        Arrangement {
+            order: self.sort,
+            grouping: self.group_by,
+            filter: filter.unwrap_or_default(),
+        }
     }
 
     /// Has the screen up while `work` runs. The tracer's messages go to it, and are repeated after it.

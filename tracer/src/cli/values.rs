@@ -42,7 +42,12 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "write a time such as 500ms, 1.5s or 2m".into())
 }
 
+/// The kernel's rings come only in powers of two.
 pub fn buffer_size(text: &str) -> Result<u32, String> {
+    size(text).map(u32::next_power_of_two)
+}
+
+pub fn size(text: &str) -> Result<u32, String> {
     let (digits, unit) =
         text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
     let shift = ["", "k", "m", "g"].iter().position(|&known| {
@@ -54,9 +59,7 @@ pub fn buffer_size(text: &str) -> Result<u32, String> {
         .zip(shift)
         .and_then(|(number, shift)| number.checked_mul(1 << (10 * shift)));
     let bytes = bytes.filter(|bytes| (SMALLEST_BUFFER..=LARGEST_BUFFER).contains(bytes));
-    bytes
-        .map(|bytes| bytes.next_power_of_two() as u32)
-        .ok_or_else(|| "write a size from 4K to 1G, such as 64M".into())
+    bytes.map(|bytes| bytes as u32).ok_or_else(|| "write a size from 4K to 1G, such as 64M".into())
 }
 
 #[cfg(test)]

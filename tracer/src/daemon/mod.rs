@@ -7,7 +7,6 @@ mod dumps;
 mod listener;
 mod metrics;
 mod pool;
-pub mod protocol;
 mod seats;
 mod session;
 mod workload;
@@ -24,10 +23,10 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::time::{sleep, timeout};
 use zerocopy::IntoBytes;
 
+use crate::protocol::{self, Answer, Ask, Header};
 use access::Peer;
 use metrics::Metrics;
 use pool::Pool;
-use protocol::{Answer, Ask, Header};
 use seats::Seats;
 #[cfg(any(test, feature = "fuzz"))]
 pub use session::request;

@@ -9,13 +9,13 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::Shared;
 use super::access::Peer;
-use super::protocol::{self, Answer, Trace};
 use super::seats::{Full, Seat};
-use crate::record::{Ending, Fact, Record, Sink};
+use crate::protocol::{self, Answer, Trace};
+use crate::record::{Ending, Fact, Flow, Record, Sink, Source};
 use crate::recording::Writer;
 use crate::source::ebpf::{Ebpf, Probes};
 use crate::source::process::Process;
-use crate::source::{Clock, Flow, Request, Source, Stop, Subject};
+use crate::source::{Clock, Request, Stop, Subject};
 use crate::syscall::{Capture, MAX_STRING_LIMIT};
 use crate::units::{Bytes, Count};
 

@@ -11,11 +11,11 @@ use tokio::sync::{mpsc, oneshot};
 use super::dumps::Dumps;
 use super::metrics::Metrics;
 use crate::model::{Model, Wants};
-use crate::record::{Fact, Pid, Record, Sink, Tid};
+use crate::record::{Fact, Flow, Pid, Record, Sink, Source, Tid};
 use crate::recording::FlightRecorder;
+use crate::source::Stop;
 use crate::source::ebpf::{Ebpf, Probes};
 use crate::source::live::{Live, Options, Target, Verdict};
-use crate::source::{Flow, Source, Stop};
 use crate::syscall;
 
 /// How often the metrics are brought up to date, and a deadlock is looked for.

@@ -8,7 +8,7 @@ use super::lookahead::Ticket;
 use super::memory::roles::fiber;
 use super::memory::{self, Request};
 use super::state::{Epoch, Task, World};
-use super::{Backtrace, FutexLabel, Model, Thread, View};
+use super::{Backtrace, FutexLabel, Model, Thread, View, Who};
 use crate::record::{Memory, MemoryBuf, Nanos, Record, Sysno, Tid};
 use crate::syscall::{self, Outcome, nr};
 
@@ -21,7 +21,8 @@ pub struct OpenCall {
     pub about: About,
     pub wait: Option<Wait>,
     pub backtrace: Option<Rc<Backtrace>>,
-    ticket: Option<Ticket>,
+    pub tasks: Vec<(Tid, Who)>,
+    pub ticket: Option<Ticket>,
     epoch: Epoch,
 }
 
@@ -54,6 +55,7 @@ impl OpenCall {
                 nr,
                 args,
                 entry: self.entry.clone(),
+                tasks: self.tasks.clone(),
                 entered,
                 was_found,
                 exit,
@@ -104,7 +106,7 @@ impl Task {
         let args =
             if nr == nr::RESTART_SYSCALL { syscall::restart_args(self.interrupted) } else { args };
         self.thread.calls.set(self.thread.calls.get() + 1);
-        self.stats.carries_on(nr);
+        self.stats.carries_on(nr, sp, &self.memory);
         self.stack_pointer_seen(ts, sp);
         let backtrace = self.take_backtrace(world);
         let (entry, epoch) = (memory.into(), world.epoch);
@@ -117,6 +119,7 @@ impl Task {
             about: About::Nothing,
             wait: None,
             backtrace,
+            tasks: Vec::new(),
             ticket: None,
             epoch,
         };

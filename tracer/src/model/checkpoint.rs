@@ -60,8 +60,7 @@ impl<V: View> Model<V> {
             out.tell(any, Fact::OwnId { tid, own })?;
         }
         let mut variables = image.futexes.variables();
-        variables
-            .try_for_each(|(addr, name)| out.tell(any, Fact::Variable { addr, name, offset: 0 }))
+        variables.try_for_each(|(addr, name)| out.tell(any, Fact::Variable { addr, name }))
     }
 
     fn checkpoint_activity(&self, task: &Task, out: &mut Out<'_>) -> Result<()> {
@@ -93,7 +92,8 @@ impl<V: View> Model<V> {
         let &Record { ts, pid, tid, .. } = record;
         match *recalled {
             Recalled::Window { start } => {
-                self.world.wants.since = self.world.wants.since.max(start)
+                self.world.wants.since = self.world.wants.since.max(start);
+                self.world.announce(ts, What::Window { start });
             }
             Recalled::Thread { name, unnamed, calls, exit_word, arena, is_leaving } => {
                 self.remove(ts, tid);

@@ -6,7 +6,7 @@ use super::lookahead::BRIEFLY;
 use super::memory::{Operation, Place};
 use super::{Backtrace, FutexLabel, Role, Spawn, Thread, Who};
 use crate::record::{
-    Access, Ending, FoundState, MemoryBuf, Name, Nanos, Session, SigInfo, SwitchReason, Sysno,
+    Access, Ending, FoundState, MemoryBuf, Name, Nanos, Session, SigInfo, SwitchReason, Sysno, Tid,
 };
 use crate::syscall;
 
@@ -24,6 +24,10 @@ pub struct Event {
 #[derive(Clone, Debug)]
 pub enum What {
     Begin(Rc<Session>),
+    /// The trace is a flight recorder's, and what comes before `start` is only prelude.
+    Window {
+        start: Nanos,
+    },
     /// Everything up to now has been passed on.
     Tick,
     Lost {
@@ -108,6 +112,8 @@ pub struct Call {
     pub was_found: bool,
     pub exit: Option<Return>,
     pub phase: Phase,
+    /// On request, the traced threads that it mentions, by the ids that it knows them by.
+    pub tasks: Vec<(Tid, Who)>,
 }
 
 #[derive(Clone, Debug)]

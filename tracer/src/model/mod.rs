@@ -23,6 +23,7 @@ mod stats;
 #[cfg(test)]
 pub mod story;
 mod survey;
+mod task_names;
 mod thread;
 
 use std::rc::Rc;
@@ -84,6 +85,8 @@ pub struct Wants {
     pub events: bool,
     /// [`What::Gauges`] among the events.
     pub gauges: bool,
+    /// [`Call::tasks`].
+    pub task_names: bool,
     pub statistics: bool,
     /// How many ended threads a snapshot lists, the latest first to stay. The rest count in their groups.
     pub ended_threads: usize,
@@ -153,7 +156,7 @@ impl<V: View> Model<V> {
             &Fact::SignalSent { info, by, ignored } => self.signal_sent(record, info, by, ignored),
 
             Fact::Survey { .. } | Fact::Mapped(_) | Fact::Peeked { .. } => self.survey(record),
-            &Fact::Variable { addr, name, .. } => world.with_process(pid, |process| {
+            &Fact::Variable { addr, name } => world.with_process(pid, |process| {
                 process.image.borrow_mut().futexes.name_variable(addr, name)
             }),
             &Fact::OwnId { tid, own } => world.with_process(pid, |process| {
@@ -164,8 +167,16 @@ impl<V: View> Model<V> {
                 world.with_process(pid, |process| process.sample_resident(ts, sample))
             }
 
-            &Fact::Enter { nr, args, sp, memory } => self.enter(record, nr, args, sp, memory),
+            &Fact::Enter { nr, args, sp, memory } => {
+                self.enter(record, nr, args, sp, memory);
+                if self.world.wants.task_names {
+                    self.name_tasks(tid, None);
+                }
+            }
             &Fact::Exit { nr, ret, memory } => {
+                if world.wants.task_names {
+                    self.name_tasks(tid, Some(ret));
+                }
                 self.with_task(record, |task, world| task.exit(world, ts, nr, ret, memory))
             }
             &Fact::Rename(name) => {
@@ -234,7 +245,10 @@ impl<V: View> Model<V> {
 impl<V: View> Sink for Model<V> {
     #[inline]
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
-        if self.world.now < self.world.wants.since && record.ts >= self.world.wants.since {
+        // A trace that ends before the window begins has nothing to count.
+        if self.world.now < self.world.wants.since
+            && (record.ts >= self.world.wants.since || matches!(record.fact, Fact::Finish(_)))
+        {
             self.begin_counting();
         }
         self.world.now = self.world.now.max(record.ts);

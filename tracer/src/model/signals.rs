@@ -13,6 +13,14 @@ const MAX_UNDELIVERED: usize = 64;
 pub struct Sent {
     info: SigInfo,
     by: Option<Who>,
+    at: Nanos,
+}
+
+impl Sent {
+    /// One that `signalfd` or `sigwait` has taken is never seen to arrive.
+    pub fn may_yet_kill(&self, now: Nanos) -> bool {
+        now.saturating_sub(self.at) < 1_000_000_000
+    }
 }
 
 impl<V: View> Model<V> {
@@ -44,7 +52,7 @@ impl<V: View> Model<V> {
             if process.sent.len() == MAX_UNDELIVERED {
                 process.sent.remove(0);
             }
-            process.sent.push(Sent { info, by });
+            process.sent.push(Sent { info, by, at: record.ts });
         });
     }
 }
@@ -88,7 +96,7 @@ impl Task {
     pub fn show_fatal_signal(&mut self, world: &mut World, ts: Nanos, status: i32) {
         let is_fatal =
             |sent: &SigInfo| libc::WIFSIGNALED(status) && sent.signo() == libc::WTERMSIG(status);
-        if let Some(Sent { info, by }) = self.take_sent(is_fatal) {
+        if let Some(Sent { info, by, .. }) = self.take_sent(is_fatal) {
             world.show(ts, &self.thread, || {
                 (What::Signal { info, by, ignored: false }, About::Nothing)
             });

@@ -64,8 +64,8 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn may_be_dying(&self) -> bool {
-        self.was_killed || !self.sent.is_empty()
+    pub fn may_be_dying(&self, now: Nanos) -> bool {
+        self.was_killed || self.sent.last().is_some_and(|sent| sent.may_yet_kill(now))
     }
 
     pub fn set_limits(&mut self, limits: &Limits) {

@@ -60,6 +60,7 @@ impl Story {
             utc_offset: 0,
             kernel: String::new(),
             cpus: 2,
+            sees_all_calls: true,
             sees_switches: true,
             sees_wakes: true,
             sees_faults: false,

@@ -1,19 +1,23 @@
 //! What happened, with no interpretation. Sources yield Records, and recordings store them.
 //!
 //! These types are also the recording format: postcard writes fields and variants by position.
-//! Add variants at the end of an enum, and change nothing else without a new format version.
+//! Any change to them, even a new variant, needs a new format version.
 
+mod buffer;
 mod memory;
 mod name;
 mod process;
 mod recalled;
 mod session;
+mod shortcut;
 mod signal;
 mod sink;
+mod source;
 mod stack;
 
 use serde::{Deserialize, Serialize};
 
+pub use buffer::RecordBuf;
 pub use memory::{Memory, MemoryBuf};
 pub use name::Name;
 pub use process::{
@@ -22,7 +26,8 @@ pub use process::{
 pub use recalled::{Recalled, RecalledCall, RecalledPurpose, RecalledRegion, RecalledSpan};
 pub use session::{Backend, Ending, Session};
 pub use signal::{Disposition, SigInfo};
-pub use sink::{RecordBuf, Sink};
+pub use sink::Sink;
+pub use source::{Flow, Source};
 pub use stack::{Frame, StackSample};
 
 /// Nanoseconds since the trace began, or a span of them.
@@ -161,11 +166,10 @@ pub enum Fact<'a> {
     Backtrace {
         id: u32,
     },
-    /// `addr` lies `offset` bytes into this static variable.
+    /// `addr` lies in this static variable.
     Variable {
         addr: u64,
         name: &'a str,
-        offset: u64,
     },
 
     Limits(Box<Limits>),

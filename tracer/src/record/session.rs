@@ -17,6 +17,8 @@ pub struct Session {
     pub utc_offset: i32,
     pub kernel: String,
     pub cpus: u32,
+    /// False if `-e` left calls out.
+    pub sees_all_calls: bool,
     pub sees_switches: bool,
     pub sees_wakes: bool,
     pub sees_faults: bool,

@@ -102,15 +102,15 @@ impl Sink for FlightRecorder {
 
 fn replay(chunk: &Chunk, sink: &mut dyn Sink) -> Result<()> {
     let expanded = zstd::bulk::decompress(&chunk.stored, chunk.expanded_len)?;
-    RecordBuf::decode(&expanded).try_for_each(|record| sink.record(&record?))
+    RecordBuf::decode(&expanded).replay(sink)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::model::Snapshot;
+    use crate::record::Source;
     use crate::recording::Reader;
-    use crate::source::Source;
 
     fn saved(recorder: &FlightRecorder) -> (usize, Snapshot) {
         let (mut bytes, mut model) = (Vec::new(), Model::new(Wants::report(0), ()));

@@ -6,8 +6,7 @@ use anyhow::{Context, Result, bail};
 use zerocopy::FromBytes;
 
 use super::{CHUNK_MARK, ChunkHeader, MAGIC, MAX_CHUNK, VERSION};
-use crate::record::{Ending, Fact, Nanos, Record, RecordBuf, Sink};
-use crate::source::{Flow, Source};
+use crate::record::{Ending, Fact, Flow, Nanos, Record, RecordBuf, Sink, Source};
 use crate::units::{Bytes, Count, Span};
 
 const HEADER: usize = size_of::<ChunkHeader>();
@@ -151,18 +150,19 @@ impl<R: Read> Source for Reader<R> {
             sink.record(&Record::global(self.latest, Fact::Lost { count, vital: true }))?;
             (self.next_record, self.is_damaged) = (first, true);
         }
-        for record in RecordBuf::decode(&self.expanded) {
+        let mut records = RecordBuf::decode(&self.expanded);
+        while let Some(record) = records.advance() {
             match record {
-                Ok(Record { ts, .. }) if ts > self.until => {
+                Ok(&Record { ts, .. }) if ts > self.until => {
                     return self.finish(self.until, Ending::Stopped, sink);
                 }
-                Ok(Record { ts, fact: Fact::Finish(ending), .. }) => {
+                Ok(&Record { ts, fact: Fact::Finish(ending), .. }) => {
                     return self.finish(ts, ending, sink);
                 }
                 Ok(record) => {
                     (self.latest, self.next_record) =
                         (self.latest.max(record.ts), self.next_record.saturating_add(1));
-                    sink.record(&record)?;
+                    sink.record(record)?;
                 }
                 Err(_) => self.is_damaged = true,
             }

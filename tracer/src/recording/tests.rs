@@ -1,11 +1,9 @@
 use anyhow::Result;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{ChunkHeader, MAGIC, Reader, VERSION, Writer};
-use crate::record::{Ending, Fact, Record, Sink};
-use crate::source::Source;
+use crate::record::{Ending, Fact, Record, Sink, Source};
 
 const CHUNKS: u32 = 6;
 const PER_CHUNK: u32 = 20;
@@ -107,7 +105,7 @@ fn a_length_past_the_limit_costs_only_its_chunk() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(crate::seeded(256))]
 
     #[test]
     fn damage_costs_one_chunk_and_is_counted(place: prop::sample::Index, flip in 1..=u8::MAX, remove: bool) {

@@ -9,8 +9,8 @@ use super::interrupt::{Cause, Interrupt, Signals};
 use super::launch::{Child, Command};
 use super::process::Process;
 use super::sampler::Sampler;
-use super::{Clock, Flow, Request, Source, Subject, Tap, procfs};
-use crate::record::{Ending, Fact, Nanos, Pid, Record, Session, Sink};
+use super::{Clock, Request, Subject, Tap, procfs};
+use crate::record::{Ending, Fact, Flow, Nanos, Pid, Record, Session, Sink, Source};
 use crate::symbols::Symbolizer;
 use crate::syscall::{Capture, nr};
 
@@ -87,6 +87,7 @@ impl Live {
         let (interrupt, clock) = (Interrupt::default(), Clock::start());
         let Options { capture, faults, buffer_bytes, duration, samples_memory, .. } = options;
         let (string_limit, symbolizer) = (capture.string_limit, Symbolizer::new(capture.stacks));
+        let sees_all_calls = capture.calls.has_every_call();
         let attached = if child.is_some() { Vec::new() } else { subject.pids().to_vec() };
         let tap = tap(Request {
             subject,
@@ -106,6 +107,7 @@ impl Live {
             utc_offset: clock.utc_offset(),
             kernel: procfs::kernel_release(),
             cpus: procfs::online_cpus(),
+            sees_all_calls,
             sees_switches: sight.switches,
             sees_wakes: sight.wakes,
             sees_faults: sight.faults,

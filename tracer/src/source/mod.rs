@@ -17,37 +17,13 @@ mod survey;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::Result;
-
 pub use clock::Clock;
 
-use crate::record::{Backend, Ending, Nanos, Pid, Sink};
+use crate::record::{Backend, Nanos, Pid, Source};
 use crate::syscall::Capture;
 
 /// A live source sends a `Tick` this often, so that held events come out when the program is idle.
 pub const TICK: Nanos = 50_000_000;
-
-pub trait Source {
-    /// Passes on the next batch of Records, and says whether more may follow. A live source waits
-    /// for about a [`TICK`] at most.
-    fn pump(&mut self, sink: &mut dyn Sink) -> Result<Flow>;
-
-    fn run(&mut self, sink: &mut dyn Sink) -> Result<Ending> {
-        loop {
-            let flow = self.pump(sink)?;
-            sink.flush()?;
-            if let Flow::Ended(ending) = flow {
-                return Ok(ending);
-            }
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flow {
-    More,
-    Ended(Ending),
-}
 
 /// A backend at work on running processes. [`live::Live`] adds `Begin`, `Finish` and symbols.
 pub trait Tap: Source {

@@ -12,9 +12,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 
 use super::survey::{Sighting, survey};
-use super::{Flow, Request, Sight, Source, Stop, Subject, TICK, Tap};
-use crate::daemon::protocol::{self, Answer, Ask};
-use crate::record::{Backend, Ending, Fact, Nanos, Pid, Record, RecordBuf, Sink};
+use super::{Request, Sight, Stop, Subject, TICK, Tap};
+use crate::protocol::{self, Answer, Ask};
+use crate::record::{Backend, Ending, Fact, Flow, Nanos, Pid, Record, RecordBuf, Sink, Source};
 use crate::recording::Reader;
 use crate::syscall::Capture;
 

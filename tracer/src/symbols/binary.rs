@@ -91,6 +91,7 @@ impl Binary {
         self.file.metadata().is_ok_and(|now| now.modified().ok() != self.opened_as.modified().ok())
     }
 
+    #[inline]
     pub fn can_unwind(&self, address: u64) -> bool {
         self.unwindable.has(address, || self.unwind_sections())
     }
@@ -130,7 +131,7 @@ impl Binary {
         }
     }
 
-    pub fn variable(&self, address: u64) -> Option<(String, u64)> {
+    pub fn variable(&self, address: u64) -> Option<String> {
         self.variables.at(address, &self.bytes)
     }
 
@@ -151,11 +152,7 @@ impl Binary {
         }
         let holder = frames.pop().unwrap_or(bare);
         // Line tables alone give a function without its path.
-        let function = self
-            .functions
-            .at(address, &self.bytes)
-            .map(|(name, _)| name)
-            .or(holder.function.clone());
+        let function = self.functions.at(address, &self.bytes).or(holder.function.clone());
         frames.push(Frame { function, inlined: false, ..holder });
         frames
     }
@@ -220,12 +217,12 @@ impl Symbols {
     }
 
     /// The nearest symbol would lie in a stripped library, so it must contain the address.
-    fn at(&self, address: u64, file: &[u8]) -> Option<(String, u64)> {
+    fn at(&self, address: u64, file: &[u8]) -> Option<String> {
+        // Most futex words are on the heap, and are asked about at every wait.
+        self.0.last().filter(|(last, _)| address < last.end)?;
         let (range, name) =
             self.0[..self.0.partition_point(|(range, _)| range.start <= address)].last()?;
-        range.contains(&address).then(|| {
-            (demangle(&String::from_utf8_lossy(&file[name.clone()])), address - range.start)
-        })
+        range.contains(&address).then(|| demangle(&String::from_utf8_lossy(&file[name.clone()])))
     }
 }
 

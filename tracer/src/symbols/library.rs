@@ -82,12 +82,17 @@ impl Library {
         }
     }
 
-    fn locate(&mut self, pid: Pid, modules: &[Rc<Module>], pc: u64) -> Option<(Rc<Binary>, u64)> {
+    #[inline]
+    fn locate<'a>(
+        &mut self,
+        pid: Pid,
+        modules: &'a [Rc<Module>],
+        pc: u64,
+    ) -> Option<(&'a Binary, u64)> {
         let module = modules.iter().find(|module| module.range.contains(&pc))?;
-        let binary = module.binary.get_or_init(|| self.open(pid, module)).clone()?;
-        let address =
-            Some(pc.wrapping_sub(module.bias(&binary)?)).filter(|&address| address < SLOT_BYTES)?;
-        Some((binary, address))
+        let opened = module.opened.get_or_init(|| module.with(self.open(pid, module)?)).as_ref()?;
+        let address = Some(pc.wrapping_sub(opened.bias)).filter(|&address| address < SLOT_BYTES)?;
+        Some((&opened.binary, address))
     }
 
     fn open(&mut self, pid: Pid, module: &Module) -> Option<Rc<Binary>> {

@@ -76,9 +76,9 @@ impl Symbolizer {
         self.spare = self.unwound.swap_remove(index).1;
         let mut tell = |fact: Fact<'_>| sink.record(&Record { fact, ..*record });
         if let Some((nr::FUTEX, [addr, ..])) = call
-            && let Some((name, offset)) = self.processes.new_variable(record.pid, addr)
+            && let Some(name) = self.processes.new_variable(record.pid, addr)
         {
-            tell(Fact::Variable { addr, name: &name, offset })?;
+            tell(Fact::Variable { addr, name: &name })?;
         }
         // Reading line tables is slow, and an mmap's role needs only names.
         let with_lines = self.all_lines || !matches!(call, Some((nr::MMAP, _)));

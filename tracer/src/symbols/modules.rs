@@ -17,13 +17,23 @@ pub struct Module {
     pub path: Vec<u8>,
     pub inode: u64,
     /// Opened when a stack first passes through it.
-    pub binary: OnceCell<Option<Rc<Binary>>>,
+    pub opened: OnceCell<Option<Opened>>,
+}
+
+pub struct Opened {
+    pub binary: Rc<Binary>,
+    /// The difference between an address in the process and the same one in the file's own terms.
+    pub bias: u64,
 }
 
 impl Module {
-    /// The difference between an address in the process and the same one in the file's own terms.
-    pub fn bias(&self, binary: &Binary) -> Option<u64> {
-        Some(self.range.start.wrapping_sub(binary.address_of(self.offset)?))
+    fn new(range: Range<u64>, offset: u64, path: &[u8], inode: u64) -> Self {
+        Self { range, offset, path: path.into(), inode, opened: OnceCell::new() }
+    }
+
+    pub fn with(&self, binary: Rc<Binary>) -> Option<Opened> {
+        let bias = self.range.start.wrapping_sub(binary.address_of(self.offset)?);
+        Some(Opened { binary, bias })
     }
 }
 
@@ -56,16 +66,7 @@ impl Processes {
                 if let Some((path, inode)) =
                     memory.descriptor(fd as i32).zip(memory.inode(fd as i32))
                 {
-                    self.mapping.insert(
-                        tid,
-                        Module {
-                            range: 0..len,
-                            offset,
-                            path: path.into(),
-                            inode,
-                            binary: OnceCell::new(),
-                        },
-                    );
+                    self.mapping.insert(tid, Module::new(0..len, offset, path, inode));
                 }
             }
             Fact::Exit { nr: nr::MMAP, ret, .. } => {
@@ -89,16 +90,7 @@ impl Processes {
                 prot,
                 backing: Backing::File { path, inode, offset },
             }) if prot.executable() => {
-                self.add(
-                    pid,
-                    Module {
-                        range: range.clone(),
-                        offset,
-                        path: path.into(),
-                        inode,
-                        binary: OnceCell::new(),
-                    },
-                );
+                self.add(pid, Module::new(range.clone(), offset, path, inode));
             }
             Fact::Exec { .. } => {
                 _ = self.by_pid.insert(pid, Process { threads: 1, ..Process::default() })
@@ -125,13 +117,13 @@ impl Processes {
         }
     }
 
-    /// The static that `addr` lies in, and how far into it, the first time that this is asked.
-    pub fn new_variable(&mut self, pid: Pid, addr: u64) -> Option<(String, u64)> {
+    /// The static that `addr` lies in, the first time that this is asked.
+    pub fn new_variable(&mut self, pid: Pid, addr: u64) -> Option<String> {
         let process =
             self.by_pid.get_mut(&pid).filter(|process| !process.named_variables.contains(&addr))?;
         let variable = process.modules.iter().find_map(|module| {
-            let binary = module.binary.get()?.as_ref()?;
-            binary.variable(addr.wrapping_sub(module.bias(binary)?))
+            let Opened { binary, bias } = module.opened.get()?.as_ref()?;
+            binary.variable(addr.wrapping_sub(*bias))
         })?;
         process.named_variables.insert(addr);
         Some(variable)

@@ -15,9 +15,14 @@ type Sections = ExplicitModuleSectionInfo<Section>;
 pub struct Unwindable(RefCell<FxHashMap<u64, bool>>);
 
 impl Unwindable {
+    #[inline]
     pub fn has(&self, address: u64, sections: impl FnOnce() -> Sections) -> bool {
-        let mut known = self.0.borrow_mut();
-        *known.entry(address).or_insert_with(|| look_up(address, &sections()).is_some())
+        let known = self.0.borrow().get(&address).copied();
+        known.unwrap_or_else(|| {
+            let has_rule = look_up(address, &sections()).is_some();
+            self.0.borrow_mut().insert(address, has_rule);
+            has_rule
+        })
     }
 }
 

@@ -18,6 +18,8 @@ pub type WriteStruct = fn(&mut Printer, Bytes);
 #[derive(Clone, Copy)]
 pub enum Format {
     Value(WriteValue),
+    /// The id of a thread or process, which `-Y` names.
+    Task,
     /// One of the named values, in an int.
     Choice(&'static Names),
     /// Named bits in an int.
@@ -176,6 +178,7 @@ pub const UINT: Arg = value(show!(|p, v| p.number(v as u32)));
 pub const LONG: Arg = value(show!(|p, v| p.number(v as i64)));
 pub const ULONG: Arg = value(show!(|p, v| p.number(v)));
 pub const PTR: Arg = value(show!(|p, v| p.address(v)));
+pub const TASK: Arg = Arg::new(Format::Task);
 pub const UID: Arg = value(show!(|p, v| p.id(v as u32)));
 pub const SIGNAL: Arg = value(show!(|p, v| p.signal(v as i32)));
 pub const MODE: Arg = value(show!(|p, v| p.octal(v as u16)));

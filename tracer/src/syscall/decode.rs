@@ -1,11 +1,11 @@
 //! Turns a call into text, as strace writes it.
 
-use super::arg::{Flow, HEX};
+use super::arg::{Flow, Format, HEX};
 use super::errno::{Outcome, outcome, write_failure};
 use super::printer::{Layout, Printer, Text};
 use super::signature::Form;
 use super::table;
-use crate::record::{Memory, Sysno};
+use crate::record::{Memory, Name, Sysno, Tid};
 
 pub struct Call<'a> {
     pub nr: Sysno,
@@ -26,6 +26,8 @@ pub struct Decoded {
     args: String,
     layout: Layout,
     result: String,
+    /// The names to write after these ids.
+    pub tasks: Vec<(Tid, Name)>,
 }
 
 /// `restart_syscall` takes no arguments. Given these, it is shown with the call that it takes up.
@@ -34,15 +36,28 @@ pub fn restart_args(interrupted: Option<Sysno>) -> [u64; 6] {
     [0, 1, number.into(), 0, 0, 0]
 }
 
+/// The threads and processes that a call's registers and result stand for.
+pub fn task_ids(nr: Sysno, args: [u64; 6], ret: Option<i64>) -> impl Iterator<Item = Tid> {
+    let form = form_of(nr, &args);
+    let values = form.args.iter().zip(args).chain(ret.map(|ret| (&form.result, ret as u64)));
+    values
+        .filter(|&(kind, id)| matches!(kind.format, Format::Task) && id as i32 > 0)
+        .map(|(_, id)| id as Tid)
+}
+
+fn form_of(nr: Sysno, args: &[u64; 6]) -> &'static Form {
+    table::find(nr).map_or(&UNKNOWN, |row| row.form_for(args))
+}
+
 const UNKNOWN: Form = Form { args: &[HEX; 6], result: HEX };
 
 impl Decoded {
     pub fn fill(&mut self, call: &Call, style: Style) {
-        let form = table::find(call.nr).map_or(&UNKNOWN, |row| row.form_for(&call.args));
+        let form = form_of(call.nr, &call.args);
         self.args.clear();
         self.layout.arg_starts.clear();
         self.layout.split = None;
-        let mut printer = Printer::new(&mut self.args, &mut self.layout, call, style);
+        let mut printer = Printer::new(&mut self.args, &mut self.layout, call, style, &self.tasks);
         for (kind, &value) in form.args.iter().zip(&call.args) {
             printer.next_arg().write(kind, value);
         }
@@ -51,7 +66,7 @@ impl Decoded {
         match call.exit.map(|(ret, _)| outcome(ret)) {
             None => self.result.push('?'),
             Some(Outcome::Value(value)) => {
-                Printer::new(&mut self.result, &mut Layout::default(), call, style)
+                Printer::new(&mut self.result, &mut Layout::default(), call, style, &self.tasks)
                     .write(&form.result.flow(Flow::Out), value as u64);
             }
             Some(Outcome::Error(errno)) => write_failure(self.result.text("-1 "), errno),

@@ -18,7 +18,7 @@ mod table;
 mod tests;
 mod x86_64;
 
-pub use decode::{Call, Decoded, Style, restart_args};
+pub use decode::{Call, Decoded, Style, restart_args, task_ids};
 pub use errno::{Outcome, errno_name, outcome};
 pub use plan::{Capture, MAX_STRING_LIMIT, is_vital};
 pub use selection::Selection;

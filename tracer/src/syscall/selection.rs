@@ -52,6 +52,10 @@ impl Selection {
         number.and_then(|number| self.calls.get(number).copied()).unwrap_or(self.unknown)
     }
 
+    pub fn has_every_call(&self) -> bool {
+        self.unknown && !self.calls.contains(&false)
+    }
+
     pub fn with_futexes(mut self) -> Self {
         self.calls[Native::futex as usize] = true;
         self

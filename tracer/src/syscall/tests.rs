@@ -1,5 +1,4 @@
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use tracer_ebpf::capture::{self, Tracee, descriptor_key};
 use tracer_ebpf::plan::{PLANNED_CALLS, Plan, Shape, Step};
 use zerocopy::{FromBytes, IntoBytes};
@@ -200,7 +199,7 @@ fn word() -> impl Strategy<Value = u64> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 96, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(crate::seeded(96))]
 
     #[test]
     fn any_call_decodes_to_printable_ascii(

@@ -35,6 +35,7 @@ impl Filter {
         let is_wanted = match &event.what {
             // Loss is shown whatever else is.
             What::Begin(_)
+            | What::Window { .. }
             | What::Tick
             | What::Lost { .. }
             | What::Finish(_)

@@ -92,7 +92,7 @@ impl<W: Write> Jsonl<W> {
     /// `session` is missing if damage took it.
     fn write_header(&mut self, session: Option<&Session>) -> std::io::Result<()> {
         let command = session.map(|session| {
-            session.command.iter().map(|arg| String::from_utf8_lossy(arg)).collect::<Vec<_>>()
+            session.command.iter().map(|arg| Escaped(arg).to_string()).collect::<Vec<_>>()
         });
         let object = self.object.begin("header").put("version", VERSION);
         object

@@ -88,6 +88,8 @@ impl<W: Write> Text<W> {
 
     fn write_call(&mut self, call: &Call) {
         let Self { line, decoded, options, .. } = self;
+        decoded.tasks.clear();
+        decoded.tasks.extend(call.tasks.iter().filter_map(|(id, who)| Some((*id, who.name()?))));
         decoded.fill(&call.raw(), options.style.for_decoder());
         let name = |line: &mut String| {
             options.palette.write(line, Ink::BOLD, |line| line.push_str(&syscall::name(call.nr)))
@@ -122,7 +124,7 @@ impl<W: Write> View for Text<W> {
                 return Ok(());
             }
             What::Finish(summary) if !summary.is_complete() => {}
-            What::Tick | What::Gauges(_) | What::Finish(_) => return Ok(()),
+            What::Window { .. } | What::Tick | What::Gauges(_) | What::Finish(_) => return Ok(()),
             _ => {}
         }
         self.line.clear();

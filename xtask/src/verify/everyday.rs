@@ -176,7 +176,7 @@ fn tokio_echo(claims: &mut Claims) -> Result<()> {
         .between(
             "OS threads for 10,000 tasks",
             2.0,
-            100.0 + num(&run.report["scheduler"]["cpus"]),
+            100.0 + num(&run.report["scheduler"]["cpu_count"]),
             list(&run.report["threads"]).len() as f64,
         )
         .equal(

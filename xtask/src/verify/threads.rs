@@ -113,7 +113,7 @@ fn cost(claims: &mut Claims) -> Result<()> {
     let run = claims.trace("4000")?;
     let (memory, said, limits) =
         (&run.report["memory"][0], run.said("memory"), list(&run.report["limits"][0]["limits"]));
-    let cpus = num(&run.report["scheduler"]["cpus"]);
+    let cpus = num(&run.report["scheduler"]["cpu_count"]);
     let one_arena = claims.trace("MALLOC_ARENA_MAX=1 100")?;
     claims
         .near(
@@ -237,7 +237,7 @@ fn reuse(claims: &mut Claims) -> Result<()> {
 
 fn oversub(claims: &mut Claims) -> Result<()> {
     let (run, alone) = (claims.trace("64 50")?, claims.trace("1 50")?);
-    let (said, cpus) = (run.truth("sched"), num(&run.report["processes"][0]["cpus"]));
+    let (said, cpus) = (run.truth("sched"), num(&run.report["processes"][0]["cpu_count"]));
     let total = |key| sum(run.spawned(), key) / 1e6;
     let life = |run: &Run| {
         (sum(run.spawned(), "running_ns") + sum(run.spawned(), "runnable_ns"))

@@ -15,11 +15,10 @@ use super::{NAP, Top};
 use crate::cli::opened::Opened;
 use crate::cli::output::{Access, Output, Standard};
 use crate::cli::subject::{Needs, nanos};
-use crate::record::{Ending, Record, Sink};
+use crate::record::{Ending, Flow, Record, Sink, Source};
 use crate::recording::FlightRecorder;
 use crate::source::interrupt::{Cause, Interrupt};
 use crate::source::live::{Live, Verdict};
-use crate::source::{Flow, Source};
 use crate::syscall::signal_name;
 use crate::view::top::{Keyboard, Link, Publisher, SECOND, Stage, Subject};
 

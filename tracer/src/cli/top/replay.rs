@@ -10,11 +10,10 @@ use anyhow::{Context, Result, anyhow, bail};
 use super::{NAP, Top};
 use crate::cli::opened::Opened;
 use crate::cli::subject::{Needs, nanos};
-use crate::record::{Nanos, RecordBuf, Sink};
+use crate::record::{Flow, Nanos, RecordBuf, Sink, Source};
 use crate::recording::Reader;
 use crate::source::interrupt::{Cause, Interrupt, Signals};
 use crate::source::live::Verdict;
-use crate::source::{Flow, Source};
 use crate::view::top::{Keyboard, Link, Publisher, SECOND, Stage, Subject};
 
 struct Recording {

@@ -8,9 +8,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use crate::model::Role;
 use crate::model::snapshot::{Group, Groups, ThreadSnapshot};
 
-/// The first names to appear get series of their own, and the rest share [`OTHER`].
+/// The first names to appear get series of their own, and the rest share [`Group::OTHER`].
 const MAX_GROUPS: usize = 64;
-const OTHER: &str = "(other)";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Measure {
@@ -80,14 +79,15 @@ impl Counters {
         if self.names.len() < MAX_GROUPS {
             self.names.insert(name.into());
         }
-        self.names.get(name).map_or(OTHER, String::as_str).into()
+        self.names.get(name).map_or(Group::OTHER, String::as_str).into()
     }
 }
 
 fn values(group: &Group) -> impl Iterator<Item = (Measure, &'static str, u64)> {
-    let lock_waits = Role::ALL[Role::MEMORY_ROLES..]
-        .iter()
-        .map(|role| (Measure::LockWait, role.name(), group.blocked_on.get(role.name()).copied()));
+    let lock_waits = Role::ALL[Role::MEMORY_ROLES..].iter().map(|role| {
+        let blocked = group.blocked_on.iter().find(|blocked| blocked.on == role.name());
+        (Measure::LockWait, role.name(), blocked.map(|blocked| blocked.time_ns))
+    });
     [
         (Measure::Switches, "voluntary", group.voluntary),
         (Measure::Switches, "involuntary", group.involuntary),

@@ -67,7 +67,7 @@ pub fn find(case: &Case<'_>) -> Vec<Finding> {
         reason
     };
     let message = format!("{verdict}: {}{more} {reason}", names.join(" and "));
-    let remedy = "take the locks in one order everywhere, and hold none across a join; -k shows how each thread got there";
+    let remedy = "take the locks in one order everywhere, and hold none across a join; `tracer -k` shows how each thread got there";
     vec![Finding {
         evidence: evidence(&asleep, &tids),
         tids,
@@ -104,6 +104,7 @@ fn hang(case: &Case<'_>, asleep: &[Waiter<'_>]) -> Finding {
 
 /// The culprits, then those who wait for them, then the idle.
 fn evidence(asleep: &[Waiter<'_>], culprits: &[Tid]) -> Vec<String> {
+    let culprits: HashSet<_> = culprits.iter().collect();
     let part = |(thread, wait): &Waiter<'_>| match wait.waits_for {
         _ if culprits.contains(&thread.tid) => (0, ""),
         Some(tid) if culprits.contains(&tid) => (1, ", so it is stuck behind them"),

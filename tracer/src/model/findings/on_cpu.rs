@@ -13,7 +13,8 @@ pub fn find(case: &Case<'_>) -> Vec<Finding> {
     // A call's time includes its sleep, and its wait for a CPU afterwards.
     let in_calls = case.sum(|thread| Some(thread.call_ns.saturating_sub(thread.blocked_ns?)));
     let elsewhere = total([runnable, idle, in_locks, in_calls]);
-    if running < SHORTEST || elsewhere > running / 10 || !case.snapshot.complete {
+    let has_seen_all = case.snapshot.complete && case.snapshot.has_all_calls;
+    if running < SHORTEST || elsewhere > running / 10 || !has_seen_all {
         return Vec::new();
     }
     let message = format!(
@@ -28,7 +29,7 @@ pub fn find(case: &Case<'_>) -> Vec<Finding> {
         Span(in_locks)
     );
     let busy = case.threads.iter().filter(|thread| thread.running_ns >= Some(running / 20));
-    let remedy = "use a CPU profiler such as `perf record -g`; cache misses and false sharing count as on-CPU time";
+    let remedy = "use a CPU profiler such as `perf record -g`; page faults, cache misses and false sharing count as on-CPU time";
     vec![Finding {
         tids: busy.map(|thread| thread.tid).collect(),
         evidence: vec![evidence],

@@ -7,7 +7,7 @@ use crate::units::{Count, Span};
 const SHORTEST: u64 = 200 * MILLISECOND;
 
 pub fn find(case: &Case<'_>) -> Vec<Finding> {
-    let (times, Some(cpus)) = (&case.process.time_at_demand, case.process.cpus) else {
+    let (times, Some(cpus)) = (&case.process.time_at_demand, case.process.cpu_count) else {
         return Vec::new();
     };
     let from = |threads: usize| total(times.iter().skip(threads).copied());
@@ -17,7 +17,12 @@ pub fn find(case: &Case<'_>) -> Vec<Finding> {
     if crowded < SHORTEST || crowded < busy / 2 || runnable < running {
         return Vec::new();
     }
-    let typical = (1..times.len()).rev().find(|&threads| from(threads) >= busy / 2).unwrap_or(1);
+    let mut above = 0u64;
+    let passes_half = |&threads: &usize| {
+        above = above.saturating_add(times[threads]);
+        above >= busy / 2
+    };
+    let typical = (1..times.len()).rev().find(passes_half).unwrap_or(1);
     let message = format!(
         "about {typical} threads compete for {}, and spend {}% of their busy time in the run queue",
         Count(cpus.into(), "CPU"),

@@ -8,7 +8,7 @@ const FEWEST: usize = 16;
 pub fn find(case: &Case<'_>) -> Vec<Finding> {
     let tids: Vec<_> =
         case.threads.iter().filter(|thread| thread.unnamed).map(|thread| thread.tid).collect();
-    if tids.len() <= FEWEST.max(2 * case.process.cpus.unwrap_or(0) as usize) {
+    if tids.len() <= FEWEST.max(2 * case.process.cpu_count.unwrap_or(0) as usize) {
         return Vec::new();
     }
     let message = format!("{} threads have no name of their own", tids.len());

@@ -58,6 +58,10 @@ impl FutexLabel {
         }
     }
 
+    pub fn held_by(&self, holder: Option<Tid>) -> Self {
+        Self { holder, ..self.clone() }
+    }
+
     pub fn site(&self) -> Option<Site<'_>> {
         self.backtrace.as_ref()?.site()
     }

@@ -19,7 +19,7 @@ pub(super) use operation::{Operation, Wait};
 use super::memory::roles::arena;
 use super::memory::{Memory, Purpose};
 use super::{Backtrace, Role, Thread};
-use crate::record::Nanos;
+use crate::record::{Nanos, Tid};
 
 /// A wake may come just after its waiter has found that it need not sleep.
 const FRESH: Nanos = 10_000_000;
@@ -39,6 +39,8 @@ pub(super) struct Futexes {
 
 struct Word {
     label: FutexLabel,
+    /// Who held it at the latest wait, until a wake says that it has been released.
+    holder: Option<Tid>,
     waiters: u32,
     last_change: Nanos,
     last_waiter: u64,
@@ -115,7 +117,13 @@ impl Futexes {
         let waiters = self.waiters(wait.addr) + 1;
         self.words.insert(
             wait.addr,
-            Word { label: label.clone(), waiters, last_change: ts, last_waiter: u64::MAX },
+            Word {
+                label: label.clone(),
+                holder: label.holder,
+                waiters,
+                last_change: ts,
+                last_waiter: u64::MAX,
+            },
         );
         label
     }
@@ -129,6 +137,10 @@ impl Futexes {
 
     pub fn waiters(&self, addr: u64) -> u32 {
         self.words.get(&addr).map_or(0, |word| word.waiters)
+    }
+
+    pub fn holder(&self, addr: u64) -> Option<Tid> {
+        self.words.get(&addr)?.holder
     }
 
     pub fn role(&self, addr: u64) -> Option<Role> {
@@ -151,7 +163,7 @@ impl Futexes {
         });
         match word {
             Some(word) => {
-                word.last_waiter = u64::MAX;
+                (word.holder, word.last_waiter) = (None, u64::MAX);
                 word.label.clone()
             }
             None => FutexLabel::new(addr, Role::Futex, Evidence::None),

@@ -11,22 +11,36 @@ pub enum Namespace {
     #[default]
     Unknown,
     Ours,
-    /// Our id for each of theirs.
-    Nested(FxHashMap<Tid, Tid>),
+    /// Our id for each of theirs, and the reverse.
+    Nested {
+        ours: FxHashMap<Tid, Tid>,
+        theirs: FxHashMap<Tid, Tid>,
+    },
 }
 
 impl Namespace {
     pub fn learn(&mut self, tid: Tid, own: Tid) {
         match self {
-            Self::Nested(ids) => drop(ids.insert(own, tid)),
+            Self::Nested { ours, theirs } => {
+                ours.insert(own, tid);
+                // A thread that execs takes its leader's ids.
+                if let Some(old) = theirs.insert(tid, own).filter(|&old| old != own) {
+                    ours.remove(&old);
+                }
+            }
             _ if tid == own => *self = Self::Ours,
-            _ => *self = Self::Nested([(own, tid)].into_iter().collect()),
+            _ => {
+                *self = Self::Nested { ours: FxHashMap::default(), theirs: FxHashMap::default() };
+                self.learn(tid, own);
+            }
         }
     }
 
     pub fn forget(&mut self, tid: Tid) {
-        if let Self::Nested(ids) = self {
-            ids.retain(|_, ours| *ours != tid);
+        if let Self::Nested { ours, theirs } = self
+            && let Some(own) = theirs.remove(&tid).filter(|own| ours.get(own) == Some(&tid))
+        {
+            ours.remove(&own);
         }
     }
 
@@ -34,7 +48,7 @@ impl Namespace {
         match self {
             Self::Unknown => None,
             Self::Ours => Some(own),
-            Self::Nested(ids) => ids.get(&own).copied(),
+            Self::Nested { ours, .. } => ours.get(&own).copied(),
         }
     }
 
@@ -43,7 +57,7 @@ impl Namespace {
         match self {
             Self::Unknown => Vec::new(),
             Self::Ours => vec![(any, any)],
-            Self::Nested(ids) => ids.iter().map(|(&own, &tid)| (tid, own)).collect(),
+            Self::Nested { ours, .. } => ours.iter().map(|(&own, &tid)| (tid, own)).collect(),
         }
     }
 }

@@ -1,7 +1,6 @@
 use std::collections::BTreeMap;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use crate::model::Role;
 use crate::model::story::{Line, MAIN, READ_WRITE, Story};
@@ -248,7 +247,7 @@ fn step() -> impl Strategy<Value = (Step, u64, u64)> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(crate::seeded(256))]
 
     #[test]
     fn the_address_space_agrees_with_a_page_by_page_one(steps in prop::collection::vec(step(), 1..40)) {

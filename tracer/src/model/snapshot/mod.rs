@@ -23,7 +23,7 @@ pub use super::findings::Finding;
 use super::stats::Waits;
 use super::{Model, Role, Summary, View, findings};
 use crate::escape::Escaped;
-use crate::record::{Backend, Ending, Nanos, Pid, Tid};
+use crate::record::{Backend, Ending, Nanos, Pid, Session, Tid};
 use crate::syscall;
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -35,6 +35,8 @@ pub struct Snapshot {
     pub lost: u64,
     /// False when anything was lost or cut.
     pub complete: bool,
+    #[serde(skip)]
+    pub has_all_calls: bool,
     /// What makes the figures less than they seem.
     pub warnings: Vec<String>,
 
@@ -60,7 +62,7 @@ pub struct Snapshot {
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Scheduler {
-    pub cpus: Option<u32>,
+    pub cpu_count: Option<u32>,
     #[serde(flatten)]
     pub histograms: Histograms,
     /// How long a clone took, and how long from its start until the child first ran.
@@ -169,7 +171,8 @@ impl From<std::ops::Range<u64>> for Extent {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Faults {
-    pub pid: Pid,
+    /// `None` for the sum of the processes that there was no room for.
+    pub pid: Option<Pid>,
     /// The kernel's counts, as in `getrusage`. They include faults taken inside calls, which `seen` does not.
     pub minor: Option<u64>,
     pub major: Option<u64>,
@@ -222,12 +225,13 @@ impl<V: View> Model<V> {
             lost: world.lost,
             complete: Summary { lost: world.lost, ending: world.ending.unwrap_or(Ending::Stopped) }
                 .is_complete(),
+            has_all_calls: session.is_some_and(|session| session.sees_all_calls),
             warnings: self.warnings(),
             findings: Vec::new(),
             threads,
             groups: groups.ranked(),
             scheduler: Scheduler {
-                cpus: session.map(|session| session.cpus),
+                cpu_count: session.map(|session| session.cpus),
                 histograms: Histograms::of(&world.stats.waits),
                 spawn_call: world.stats.spawn_call.distribution(),
                 spawn_latency: world.stats.spawn_latency.distribution(),
@@ -250,14 +254,15 @@ impl<V: View> Model<V> {
 
     fn warnings(&self) -> Vec<String> {
         let world = &self.world;
-        let Some(session) = &world.session else { return Vec::new() };
+        let session = |test: fn(&Session) -> bool| world.session.as_deref().is_some_and(test);
         let (lost, unlisted) = (world.lost, world.history.unlisted_processes);
         [
             (lost > 0, format!("{lost} events were lost, so figures are off and some findings are left out; try a larger --buffer-size, or -e trace=none")),
             (world.ending == Some(Ending::Cut), "the trace is cut short or damaged, and what is missing is not counted".into()),
-            (session.backend == Backend::Ptrace, "ptrace stops the program at every call, which distorts lock and scheduler figures".into()),
-            (!session.sees_switches, "context switches could not be seen; `tracer doctor` says why".into()),
-            (session.sees_switches && !session.sees_wakes, "wake-ups could not be seen, so the wait after one counts as blocked".into()),
+            (session(|session| !session.sees_all_calls), "calls that -e left out are not counted, unless roles need them".into()),
+            (session(|session| session.backend == Backend::Ptrace), "ptrace stops the program at every call, which distorts lock and scheduler figures".into()),
+            (session(|session| !session.sees_switches), "context switches could not be seen; `tracer doctor` says why".into()),
+            (session(|session| session.sees_switches && !session.sees_wakes), "wake-ups could not be seen, so the wait after one counts as blocked".into()),
             (unlisted > 0, format!("the {unlisted} smallest processes that ended are not listed")),
         ]
         .into_iter()
@@ -266,7 +271,7 @@ impl<V: View> Model<V> {
     }
 
     fn faults(&self) -> Vec<Faults> {
-        let of_process = |(&pid, stats): (&Pid, &super::stats::FaultStats)| {
+        let of_process = |(&pid, stats): (&Option<Pid>, &super::stats::FaultStats)| {
             let rows = stats.seen.iter().map(|(&(role, kind), &count)| FaultRow {
                 role,
                 kind: kind.map(|kind| kind.name()),

@@ -15,7 +15,7 @@ pub struct ProcessSnapshot {
     pub live_threads: u32,
     pub peak_threads: u32,
     /// Those that it may run on.
-    pub cpus: Option<u32>,
+    pub cpu_count: Option<u32>,
     pub spawns: u64,
     /// From the first spawn to the last.
     pub spawns_per_second: Option<u64>,
@@ -81,7 +81,7 @@ impl ProcessSnapshot {
             duration_ns: now.saturating_sub(stats.began),
             live_threads: process.live,
             peak_threads: stats.peak_threads,
-            cpus: process
+            cpu_count: process
                 .limits
                 .as_ref()
                 .and_then(|(limits, _)| limits.cpus)

@@ -2,12 +2,14 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::Serialize;
 
 use super::{Addr, Extent, Histograms, Peer};
 use crate::model::Role;
 use crate::model::calls::OpenCall;
+use crate::model::futex::Futexes;
 use crate::model::memory::Purpose;
 use crate::model::memory::roles::main_stack;
 use crate::model::sched::{Cause, State};
@@ -15,9 +17,8 @@ use crate::model::state::{Task, World};
 use crate::record::{Nanos, Pid, Tid};
 use crate::syscall;
 
-/// Past this many names, threads are grouped as [`OTHER`].
+/// Past this many names, threads that are no longer listed are grouped as [`Group::OTHER`].
 const MAX_GROUPS: usize = 256;
-const OTHER: &str = "(other)";
 
 #[derive(Clone, Debug, Serialize)]
 pub struct ThreadSnapshot {
@@ -106,9 +107,10 @@ pub struct WaitSnapshot {
 }
 
 impl WaitSnapshot {
-    pub(in crate::model) fn of(call: &OpenCall, now: Nanos) -> Self {
+    pub(in crate::model) fn of(call: &OpenCall, now: Nanos, futexes: &Futexes) -> Self {
         let futex = call.futex_wait();
-        let label = futex.map(|(_, label)| label);
+        let label = futex.map(|(_, label)| label.held_by(futexes.holder(label.addr)));
+        let label = label.as_ref();
         Self {
             on: label.map_or_else(|| syscall::name(call.nr).into(), ToString::to_string),
             age_ns: now.saturating_sub(call.entered),
@@ -137,6 +139,9 @@ pub struct Overflow {
     pub stack_bytes: u64,
     pub reused: Option<bool>,
     pub function: Option<String>,
+    /// From the stack pointer at the fault to the top of the stack.
+    #[serde(skip)]
+    pub frames: Range<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -181,8 +186,10 @@ impl ThreadSnapshot {
             },
             cpu: sched.cpu,
             wait: open
-                .map(|call| WaitSnapshot::of(call, world.now))
-                .or_else(|| stats.interrupted.clone()),
+                .map(|call| WaitSnapshot::of(call, world.now, &task.image.borrow().futexes))
+                .or_else(|| {
+                    stats.interrupted.clone().filter(|_| stats.ended.is_some() || !stats.was_let_go)
+                }),
             was_cut_down,
             voluntary: seen(stats.voluntary),
             involuntary: seen(stats.involuntary),
@@ -254,8 +261,12 @@ pub struct Group {
     pub runnable_ns: Option<Nanos>,
     pub blocked_ns: Option<Nanos>,
     pub migrations: Option<u64>,
-    /// Time blocked, by what on.
-    pub blocked_on: BTreeMap<String, Nanos>,
+    /// Most time first.
+    pub blocked_on: Vec<Blocked>,
+}
+
+impl Group {
+    pub const OTHER: &str = "(other)";
 }
 
 #[derive(Clone, Default)]
@@ -263,9 +274,18 @@ pub struct Groups(BTreeMap<String, Group>);
 
 impl Groups {
     pub fn add(&mut self, thread: &ThreadSnapshot) {
+        self.add_to(thread.group(), thread);
+    }
+
+    /// For sums that are kept for the whole trace, and so must be bounded.
+    pub fn add_for_good(&mut self, thread: &ThreadSnapshot) {
         let name = Some(thread.group())
             .filter(|name| self.0.len() < MAX_GROUPS || self.0.contains_key(name));
-        let group = self.0.entry(name.unwrap_or_else(|| OTHER.into())).or_default();
+        self.add_to(name.unwrap_or_else(|| Group::OTHER.into()), thread);
+    }
+
+    fn add_to(&mut self, name: String, thread: &ThreadSnapshot) {
+        let group = self.0.entry(name).or_default();
         group.threads += 1;
         group.live += u64::from(thread.ended_ns.is_none());
         for (sum, more) in [
@@ -278,9 +298,14 @@ impl Groups {
         ] {
             *sum = more.map(|more| more.saturating_add(sum.unwrap_or(0)));
         }
-        for Blocked { on, time_ns, .. } in &thread.blocked_on {
-            let sum = group.blocked_on.entry(on.clone()).or_default();
-            *sum = sum.saturating_add(*time_ns);
+        for more in &thread.blocked_on {
+            match group.blocked_on.iter_mut().find(|sum| sum.on == more.on) {
+                Some(sum) => {
+                    sum.sleeps += more.sleeps;
+                    sum.time_ns = sum.time_ns.saturating_add(more.time_ns);
+                }
+                None => group.blocked_on.push(more.clone()),
+            }
         }
     }
 
@@ -288,6 +313,9 @@ impl Groups {
     pub fn ranked(self) -> Vec<Group> {
         let mut groups: Vec<_> =
             self.0.into_iter().map(|(name, group)| Group { name, ..group }).collect();
+        for group in &mut groups {
+            group.blocked_on.sort_by_key(|blocked| Reverse(blocked.time_ns));
+        }
         groups.sort_by_key(|group| Reverse(group.running_ns));
         groups
     }

@@ -30,7 +30,7 @@ impl World {
         let History { threads, unlisted, .. } = &mut self.history;
         threads.push_back(thread);
         if threads.len() > self.wants.ended_threads {
-            threads.pop_front().inspect(|oldest| unlisted.add(oldest));
+            threads.pop_front().inspect(|oldest| unlisted.add_for_good(oldest));
         }
     }
 

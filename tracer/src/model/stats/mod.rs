@@ -37,7 +37,7 @@ pub struct TraceStats {
     /// From the entry of a clone to its exit, and to the child's first moment on a CPU.
     pub spawn_call: Histogram,
     pub spawn_latency: Histogram,
-    pub faults: BTreeMap<Pid, FaultStats>,
+    pub faults: BTreeMap<Option<Pid>, FaultStats>,
 }
 
 /// Kept for each thread, and for the whole trace.
@@ -79,10 +79,11 @@ impl TraceStats {
         };
     }
 
-    /// Processes past the limit are counted together, as pid 0.
+    /// Processes past the limit are counted together.
     fn faults_of(&mut self, pid: Pid) -> &mut FaultStats {
-        let has_room = self.faults.len() < MAX_FAULTING_PROCESSES || self.faults.contains_key(&pid);
-        self.faults.entry(if has_room { pid } else { 0 }).or_default()
+        let has_room =
+            self.faults.len() < MAX_FAULTING_PROCESSES || self.faults.contains_key(&Some(pid));
+        self.faults.entry(has_room.then_some(pid)).or_default()
     }
 
     pub fn count_fault(&mut self, pid: Pid, role: Option<Role>, kind: Option<FaultKind>) {

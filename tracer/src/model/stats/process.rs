@@ -10,8 +10,6 @@ use crate::model::{Role, Thread};
 use crate::record::{Nanos, Prot, Resident};
 use crate::syscall::nr;
 
-/// Demand beyond this many threads is counted as this many.
-const MAX_DEMAND: usize = 4096;
 const MAX_SENDERS: usize = 16;
 const MAX_GAPS: usize = 1024;
 /// Signals closer together than this are one round, sent to several threads.
@@ -157,7 +155,7 @@ impl ProcessStats {
 }
 
 fn add_at(times: &mut Vec<Nanos>, demand: u32, time: Nanos) {
-    let index = (demand as usize).min(MAX_DEMAND);
+    let index = demand as usize;
     if times.len() <= index {
         times.resize(index + 1, 0);
     }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::{Tally, TraceStats, Waits};
 use crate::model::calls::OpenCall;
 use crate::model::memory::roles::main_stack;
-use crate::model::memory::{Memory, Place, Purpose, len};
+use crate::model::memory::{Memory, Place, Purpose, ThreadMemory, len};
 use crate::model::sched::{Cause, State};
 use crate::model::snapshot::{Overflow, StackKind, WaitSnapshot};
 use crate::model::state::{Process, World};
@@ -23,8 +23,6 @@ pub struct Times {
     pub runnable: Nanos,
     /// With the number of sleeps.
     pub blocked: Vec<(Cause, u64, Nanos)>,
-    pub observed: Nanos,
-    pub unknown: Nanos,
 }
 
 impl Times {
@@ -32,9 +30,7 @@ impl Times {
         let sum = match state {
             State::Running => &mut self.running,
             State::Runnable => &mut self.runnable,
-            State::Observed => &mut self.observed,
-            State::Unknown => &mut self.unknown,
-            State::Ended => return,
+            State::Observed | State::Unknown | State::Ended => return,
             State::Blocked(cause) => {
                 let index =
                     self.blocked.iter().position(|&(known, ..)| known == cause).unwrap_or_else(
@@ -88,6 +84,8 @@ pub struct ThreadStats {
 
     /// What a signal broke off, until the thread does something else. If the signal kills, this is how it hung.
     pub interrupted: Option<WaitSnapshot>,
+    /// That wait succeeded, and counts only if the thread goes on to die.
+    pub was_let_go: bool,
     pub overflow: Option<Overflow>,
     /// The handler of that fault has returned.
     pub survived: bool,
@@ -99,15 +97,18 @@ impl ThreadStats {
     }
 
     #[inline]
-    pub fn carries_on(&mut self, nr: Sysno) {
+    pub fn carries_on(&mut self, nr: Sysno, sp: u64, own: &ThreadMemory) {
         self.left_by_itself = nr == nr::EXIT;
         if self.interrupted.is_some() {
             self.interrupted = None;
         }
-        // A handler that cannot help returns, and the fault comes again before any other call.
-        if self.overflow.is_some() && std::mem::replace(&mut self.survived, nr == nr::RT_SIGRETURN)
-        {
-            self.overflow = None;
+        if let Some(overflow) = &self.overflow {
+            let is_in_handler = own.alt_stack.as_ref().is_some_and(|alt| alt.block.contains(&sp));
+            let has_jumped_out = overflow.frames.contains(&sp) && !is_in_handler;
+            // A handler that cannot help returns, and the fault comes again before any other call.
+            if std::mem::replace(&mut self.survived, nr == nr::RT_SIGRETURN) || has_jumped_out {
+                self.overflow = None;
+            }
         }
     }
 
@@ -190,11 +191,15 @@ impl ThreadStats {
             if is_known { ts.saturating_sub(call.entered.max(world.wants.since)) } else { 0 };
         (self.calls, self.call_time) = (self.calls + 1, self.call_time.saturating_add(time));
         world.stats.count_call(call.nr, time, matches!(outcome, Some(Outcome::Error(_))));
-        let was_broken_off = matches!(outcome, None | Some(Outcome::Restart(_) | Outcome::Error(libc::EINTR)))
-            // A join succeeds if the signal that kills both threads gets to the other one first.
-            || (call.wait.is_some() && process.borrow().may_be_dying());
-        if was_broken_off && is_known && !matches!(call.nr, nr::EXIT | nr::EXIT_GROUP) {
-            self.interrupted = Some(WaitSnapshot::of(call, ts));
+        let was_broken_off =
+            matches!(outcome, None | Some(Outcome::Restart(_) | Outcome::Error(libc::EINTR)));
+        // A join succeeds if the signal that kills both threads gets to the other one first.
+        let may_be_last =
+            was_broken_off || (call.wait.is_some() && process.borrow().may_be_dying(ts));
+        if may_be_last && is_known && !matches!(call.nr, nr::EXIT | nr::EXIT_GROUP) {
+            self.interrupted =
+                Some(WaitSnapshot::of(call, ts, &process.borrow().image.borrow().futexes));
+            self.was_let_go = !was_broken_off;
         }
         match (&call.about, outcome) {
             (About::Wait(label), _) if is_known => {
@@ -246,6 +251,7 @@ impl ThreadStats {
             stack_bytes: len(&stack),
             reused,
             function,
+            frames: sp..stack.end,
         });
     }
 }

@@ -13,6 +13,8 @@ use crate::record::{
 use crate::source::Clock;
 use crate::syscall::{self, Capture};
 
+pub const TASK_DEAD: u32 = 0x80;
+
 pub struct Decoder {
     clock: Clock,
     capture: Capture,
@@ -166,7 +168,6 @@ impl Decoder {
 }
 
 fn switch_out(switch: &wire::Switch) -> Fact<'static> {
-    const TASK_DEAD: u32 = 0x80;
     let reason = match switch.prev_state {
         0 => SwitchReason::Preempted,
         TASK_DEAD => SwitchReason::Exited,

@@ -1,4 +1,4 @@
-//! The thread that empties the ring, surveys after a loss, and notices the end.
+//! The thread that empties the rings, surveys after a loss, and notices the end.
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, SyncSender};
@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tracer_ebpf::wire::Found;
 
-use super::decode::sysno;
+use super::decode::{TASK_DEAD, sysno};
 use super::probes::{Confinement, Losses, Probes};
 use crate::record::{Ending, Fact, FoundState, FoundThread, Name, Nanos, Pid, Record, RecordBuf};
 use crate::source::process::Process;
@@ -19,7 +19,6 @@ const BATCH_BYTES: usize = 256 * 1024;
 pub const SPARE_BUFFERS: usize = 16;
 const LONGEST_NAP: Duration = Duration::from_millis(10);
 const SHORTEST_NAP: Duration = Duration::from_millis(1);
-const TASK_DEAD: u32 = 0x80;
 
 pub enum Batch {
     Messages(Vec<u8>),
@@ -32,9 +31,9 @@ pub enum Batch {
     Ended(Result<Ending>),
 }
 
-/// The queue holds twice what the ring does.
-pub fn queue_length(ring_bytes: usize) -> usize {
-    (2 * ring_bytes / BATCH_BYTES).max(2)
+/// The queue holds twice what the rings do.
+pub fn queue_length(buffer_bytes: usize) -> usize {
+    (2 * buffer_bytes / BATCH_BYTES).max(2)
 }
 
 /// Who reads a running process's maps and memory.
@@ -133,7 +132,7 @@ impl Drain {
                     next_census = now + TICK;
                 }
             }
-            let is_filling = self.probes.ring.backlog() > self.probes.ring.capacity() / 16;
+            let is_filling = self.probes.rings.backlog() > self.probes.rings.capacity() / 16;
             nap = if is_filling { nap / 4 } else { nap + SHORTEST_NAP }
                 .clamp(SHORTEST_NAP, LONGEST_NAP);
             if now >= next_tick {
@@ -141,19 +140,18 @@ impl Drain {
                 self.tick()?;
                 self.survey_after_loss()?;
             } else {
-                self.empty_ring()?;
+                self.empty_rings()?;
             }
         }
         Ok(Ending::Stopped)
     }
 
-    /// Sends what the ring holds now. Under a flood there is always more.
-    fn empty_ring(&mut self) -> Result<()> {
-        let mut owed = self.probes.ring.backlog();
-        while owed > 0 {
+    /// Sends what the rings hold now. Under a flood there is always more.
+    fn empty_rings(&mut self) -> Result<()> {
+        self.probes.rings.look();
+        while self.probes.rings.owe_any() {
             let mut bytes = self.spent.try_recv().unwrap_or_default();
-            self.probes.ring.take(BATCH_BYTES.min(owed), &mut bytes);
-            owed = owed.saturating_sub(bytes.len());
+            self.probes.rings.take(BATCH_BYTES, &mut bytes);
             if bytes.is_empty() {
                 // A probe is still writing, which takes it less time than any sleep would.
                 std::thread::yield_now();
@@ -166,7 +164,7 @@ impl Drain {
 
     fn tick(&mut self) -> Result<()> {
         let (ts, losses) = (self.request.clock.now(), self.probes.losses()?);
-        self.empty_ring()?;
+        self.empty_rings()?;
         self.probes.flush_log();
         self.ticked = losses;
         self.send(Batch::CaughtUp { ts, losses })

@@ -1,6 +1,6 @@
 //! The eBPF backend.
 //!
-//! One thread only empties the kernel's ring into a bounded queue, so that a pause in symbolizing
+//! One thread only empties the kernel's rings into a bounded queue, so that a pause in symbolizing
 //! or writing costs no events. The caller's thread decodes them.
 
 mod btf;
@@ -8,6 +8,7 @@ mod decode;
 mod drain;
 mod probes;
 mod ring;
+mod rings;
 pub mod support;
 
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
@@ -19,8 +20,8 @@ use decode::Decoder;
 use drain::{Batch, Drain, Surveys};
 pub use probes::{Confinement, Probes};
 
-use super::{Flow, Request, Sight, Source, Stop, Tap};
-use crate::record::{Backend, Sink};
+use super::{Request, Sight, Stop, Tap};
+use crate::record::{Backend, Flow, Sink, Source};
 
 pub struct Ebpf {
     batches: Option<Receiver<Batch>>,
@@ -58,7 +59,7 @@ impl Ebpf {
         confinement: Option<Confinement>,
         surveys: Surveys,
     ) -> Result<Self, Box<Failure>> {
-        let (sender, batches) = sync_channel(drain::queue_length(probes.ring.capacity()));
+        let (sender, batches) = sync_channel(drain::queue_length(probes.rings.capacity()));
         let (spent, to_reuse) = sync_channel(drain::SPARE_BUFFERS);
         let mut drain = Drain::new(probes, request.clone(), sender, to_reuse, surveys);
         let losses = match drain.begin(confinement) {

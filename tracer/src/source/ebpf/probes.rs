@@ -17,6 +17,7 @@ use tracer_ebpf::wire::Found;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::ring::Ring;
+use super::rings::{self, Rings};
 use super::{btf, support};
 use crate::record::{Pid, Sysno};
 use crate::syscall::Capture;
@@ -57,7 +58,7 @@ pub struct Losses {
 
 pub struct Probes {
     links: Vec<BtfTracePointLink>,
-    pub(super) ring: Ring,
+    pub(super) rings: Rings,
     ebpf: aya::Ebpf,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     control: Control,
@@ -72,8 +73,8 @@ struct Value<T>(T);
 unsafe impl<T: Copy + IntoBytes + Immutable + 'static> Pod for Value<T> {}
 
 impl Probes {
-    /// Loads the programs without attaching them. `ring_bytes` is a power of two.
-    pub fn load(ring_bytes: u32, faults: bool) -> Result<Self> {
+    /// Loads the programs without attaching them. `buffer_bytes` is a power of two.
+    pub fn load(buffer_bytes: u32, faults: bool) -> Result<Self> {
         support::check()?;
         let (loader, kernel) = std::thread::scope(|scope| {
             // aya parses the kernel's BTF here whether it is wanted or not, so do ours meanwhile.
@@ -86,25 +87,32 @@ impl Probes {
         let (btf, layout) = kernel?;
         let verbose = log::log_enabled!(log::Level::Debug);
         let log_level = if verbose { aya_log::Level::Debug } else { aya_log::Level::Error } as u8;
+        let ring_count = rings::count(buffer_bytes);
+        let ring_bytes = buffer_bytes / ring_count;
+        let ring_names: Vec<_> = (0..ring_count).map(|index| format!("RING{index}")).collect();
+        for name in &ring_names {
+            loader.map_max_entries(name, ring_bytes);
+        }
         let mut ebpf = loader
             .btf(None)
             .verifier_log_level(VerifierLogLevel::DEBUG)
             .override_global("LAYOUT", layout.as_bytes(), true)
             .override_global(aya_log::LEVEL, &log_level, false)
-            .map_max_entries("EVENTS", ring_bytes)
+            .override_global("RING_COUNT", &ring_count, true)
             .load(OBJECT)
             .context(
                 "cannot load the probes; try a smaller --buffer-size, or see `tracer doctor`",
             )?;
         verify(ebpf.programs_mut().filter(|&(name, _)| faults || name != FAULTS), &btf)?;
-        let Some(Map::RingBuf(events)) = ebpf.map("EVENTS") else {
-            bail!("the probes have no ring buffer")
-        };
-        let ring = Ring::map(events.fd().as_fd(), ring_bytes as usize)?;
+        let rings = ring_names.iter().map(|name| match ebpf.map(name) {
+            Some(Map::RingBuf(ring)) => Ring::map(ring.fd().as_fd(), ring_bytes as usize),
+            _ => bail!("the probes have no ring buffer {name}"),
+        });
+        let rings = Rings::new(rings.collect::<Result<_>>()?);
         let logger = EbpfLogger::init(&mut ebpf).ok();
         Ok(Self {
             links: Vec::new(),
-            ring,
+            rings,
             ebpf,
             logger,
             control: Control::default(),
@@ -157,14 +165,15 @@ impl Probes {
         // A probe that is already running may still send a message, or mark a child.
         self.unmark_all()?;
         outwait_probes();
-        while self.ring.backlog() > 0 {
-            self.ring.take(1 << 20, &mut Vec::new());
+        while self.rings.backlog() > 0 {
+            self.rings.look();
+            self.rings.take(1 << 20, &mut Vec::new());
         }
         self.unmark_all()?;
         if self.is_attached() {
             // A process can have kept a mark only by forking meanwhile, which leaves a message.
             outwait_probes();
-            if self.ring.backlog() > 0 {
+            if self.rings.backlog() > 0 {
                 self.detach();
                 return self.reset();
             }

@@ -19,6 +19,16 @@ pub struct Ring {
     /// The producer's page, then the data twice over, so that no message is split by the end.
     producer: MmapRaw,
     capacity: usize,
+    taken: u64,
+}
+
+/// The first message that was not taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Head {
+    At(u64),
+    /// A probe is still writing it.
+    Busy,
+    None,
 }
 
 impl Ring {
@@ -27,8 +37,8 @@ impl Ring {
         let consumer = MmapOptions::new().len(page).map_raw(&fd);
         let producer =
             MmapOptions::new().offset(PAGE).len(page + 2 * capacity).map_raw_read_only(&fd);
-        let mapped =
-            consumer.and_then(|consumer| Ok(Self { consumer, producer: producer?, capacity }));
+        let mapped = consumer
+            .and_then(|consumer| Ok(Self { consumer, producer: producer?, capacity, taken: 0 }));
         mapped.context("cannot map the ring buffer")
     }
 
@@ -41,31 +51,68 @@ impl Ring {
         unsafe { &*page.as_ptr().cast() }
     }
 
-    /// Bytes that are reserved and not yet taken.
-    pub fn backlog(&self) -> usize {
-        let taken = Self::position(&self.consumer).load(Ordering::Relaxed);
-        (Self::position(&self.producer).load(Ordering::Acquire) - taken) as usize
+    /// Every message that has its place, finished or not, lies before this position.
+    pub fn end(&self) -> u64 {
+        Self::position(&self.producer).load(Ordering::Acquire)
     }
 
-    /// Moves finished messages to `out` until it has `enough` bytes, or meets one that is being written.
-    pub fn take(&mut self, enough: usize, out: &mut Vec<u8>) {
-        let (taken, backlog) =
-            (Self::position(&self.consumer).load(Ordering::Relaxed), self.backlog());
-        let start =
-            self.producer.as_ptr().wrapping_add(PAGE as usize + taken as usize % self.capacity);
+    /// Where the first message that has not been taken lies.
+    pub fn start(&self) -> u64 {
+        self.taken
+    }
+
+    /// Moves messages that lie before `end` to `out`, while their time is at most `until`.
+    /// `end` is at most a result of [`Self::end`].
+    #[inline]
+    pub fn take(&mut self, end: u64, until: u64, out: &mut Vec<u8>) -> Head {
+        let offset = PAGE as usize + (self.taken as usize & (self.capacity - 1));
+        let start = self.producer.as_ptr().wrapping_add(offset);
         let mut len = 0;
-        while len < backlog.min(enough) {
+        let head = loop {
+            if self.taken + len as u64 >= end {
+                break Head::None;
+            }
             // SAFETY: a message begins here, before the producer, so its aligned header is mapped.
             let header = unsafe { &*start.add(len).cast::<AtomicU32>() }.load(Ordering::Acquire);
             if header & BUSY != 0 {
-                break;
+                break Head::Busy;
+            }
+            // SAFETY: the message is finished, and like all of the probes' begins with its time.
+            let ts = unsafe { start.add(len + HEADER).cast::<u64>().read() };
+            if ts > until {
+                break Head::At(ts);
             }
             len += stride(header);
-        }
-        // SAFETY: these messages are finished, and the kernel leaves them alone until the store below.
-        let bytes = unsafe { std::slice::from_raw_parts(start, len) };
-        bytes.clone_into(out);
-        Self::position(&self.consumer).store(taken + len as u64, Ordering::Release);
+        };
+        // SAFETY: these messages are finished, and the kernel leaves them alone until `release`.
+        out.extend_from_slice(unsafe { std::slice::from_raw_parts(start, len) });
+        self.taken += len as u64;
+        head
+    }
+
+    /// Lets the probes write over what has been taken.
+    pub fn release(&self) {
+        Self::position(&self.consumer).store(self.taken, Ordering::Release);
+    }
+}
+
+#[cfg(test)]
+impl Ring {
+    /// A ring in plain memory, with room for `capacity` bytes once.
+    pub fn mock(capacity: usize) -> Self {
+        let map = |len| MmapOptions::new().len(len).map_anon().unwrap().into();
+        Self { consumer: map(8), producer: map(PAGE as usize + capacity), capacity, taken: 0 }
+    }
+
+    /// Does as a probe would, and returns what finishes the message.
+    pub fn reserve(&self, ts: u64) -> impl FnOnce() + use<> {
+        let offset = Self::position(&self.producer).fetch_add(16, Ordering::Relaxed) as usize;
+        assert!(offset < self.capacity);
+        let at = self.producer.as_mut_ptr().wrapping_add(PAGE as usize + offset).cast::<[u64; 2]>();
+        // SAFETY: the place is within the mapping, which a test keeps for as long as the closure.
+        let write = move |header: u32| unsafe { at.write([header.into(), ts]) };
+        write(8 | BUSY);
+        move || write(8)
     }
 }
 

@@ -45,6 +45,12 @@ pub struct Child {
 }
 
 impl Command {
+    /// It is to run as `user`, or else as the one who ran sudo.
+    pub fn new(argv: Vec<OsString>, user: Option<&str>) -> Result<Self> {
+        let identity = user.map(Identity::named).transpose()?.or_else(Identity::behind_sudo);
+        Ok(Self { argv, env_changes: Vec::new(), identity, stdio: None, seccomp: None })
+    }
+
     pub fn spawn_held(&self) -> Result<Child> {
         let name = self.argv.first().context("there is no command to run")?;
         let env = self.environment();

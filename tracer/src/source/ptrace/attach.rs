@@ -54,7 +54,8 @@ impl Follower {
         options |= Options::PTRACE_O_TRACECLONE
             | Options::PTRACE_O_TRACEFORK
             | Options::PTRACE_O_TRACEVFORK;
-        options.set(Options::PTRACE_O_TRACESECCOMP | Options::PTRACE_O_EXITKILL, self.filtered);
+        options
+            .set(Options::PTRACE_O_TRACESECCOMP | Options::PTRACE_O_EXITKILL, self.is_filtered());
         let thread = nix::unistd::Pid::from_raw(tid as i32);
         match ptrace::seize(thread, options) {
             Ok(()) => _ = ptrace::interrupt(thread),
@@ -88,7 +89,11 @@ impl Follower {
         let mut sightings = Vec::new();
         for (&tid, thread) in self.threads.iter_mut().filter(|(_, thread)| thread.pid == pid) {
             let sighting = match reports.get(&tid) {
-                Some(Report::Dead(_)) => continue,
+                Some(Report::Dead(_)) => {
+                    // It was never found, so it is not to be seen ending.
+                    thread.ended = true;
+                    continue;
+                }
                 Some(Report::Stopped(stop)) => sighting(tid, Some(stop)),
                 None => sighting(tid, None),
             };

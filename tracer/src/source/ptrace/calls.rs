@@ -3,9 +3,10 @@
 use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
 
 use super::follower::Follower;
-use super::seccomp;
 use super::stop::{Boundary, Halted, SignalStop};
-use crate::record::{Disposition, Fact, Pid, StackSample, Sysno, Tid};
+use super::x86_64::Registers;
+use super::{Stops, seccomp};
+use crate::record::{Disposition, Fact, Memory, MemoryBuf, PAGE, Pid, StackSample, Sysno, Tid};
 use crate::source::procfs;
 use crate::source::remote::{self, Remote};
 use crate::syscall::{Capture, nr};
@@ -29,6 +30,15 @@ impl OpenCall {
         args.iter_mut().skip(plan.arg_count.into()).for_each(|leftover| *leftover = 0);
         Self { nr, args, sp, recorded, was_untraced: false }
     }
+}
+
+/// An entry that is yet to be recorded, after its stack.
+pub struct Entry {
+    pid: Pid,
+    tid: Tid,
+    call: OpenCall,
+    memory: MemoryBuf,
+    stack: Option<(Registers, u32)>,
 }
 
 pub struct Plans {
@@ -91,16 +101,43 @@ impl Follower {
             return;
         }
         if call.recorded {
-            let (OpenCall { nr, args, sp, .. }, plan) = (call, self.plans.of(call.nr));
-            let captured =
-                Remote::capture(tid, args, 0, sp, &plan.entry[..plan.entry_steps.into()]);
-            self.sample_stack(halted, pid, captured.stack_wanted);
-            self.emit(pid, tid, Fact::Enter { nr, args, sp, memory: captured.memory.view() });
+            let plan = self.plans.of(call.nr);
+            let Remote { memory, stack_wanted, .. } =
+                Remote::capture(tid, call.args, 0, call.sp, &plan.entry[..plan.entry_steps.into()]);
+            let registers = (stack_wanted > 0).then(|| halted.registers()).flatten();
+            let entry = Entry { pid, tid, call, memory, stack: registers.zip(Some(stack_wanted)) };
+            // These leave the stack as it is, and stop at their exit. So it can be read while they run.
+            if matches!(call.nr, nr::FUTEX | nr::MMAP) {
+                self.postponed = Some(entry);
+            } else {
+                self.record_entry(entry);
+            }
         }
-        if self.filtered {
+        if self.is_taken_on_trust(&call) {
+            let memory = Memory::default();
+            return self.emit(pid, tid, Fact::Exit { nr: call.nr, ret: 0, memory });
+        }
+        if self.is_filtered() {
             seccomp::keep_child_traced(halted, &mut call);
         }
         self.threads.entry(tid).and_modify(|thread| thread.call = Some(call));
+    }
+
+    pub fn record_entry(&mut self, Entry { pid, tid, call, memory, stack }: Entry) {
+        if let Some((registers, len)) = stack {
+            self.sample_stack(pid, tid, registers, len);
+        }
+        let OpenCall { nr, args, sp, .. } = call;
+        self.emit(pid, tid, Fact::Enter { nr, args, sp, memory: memory.view() });
+    }
+
+    /// Whether to spare the program a stop for a result that nobody will see. Such a call fails only
+    /// for want of memory or on a range that the program did not map, and so cannot make a role.
+    fn is_taken_on_trust(&self, call: &OpenCall) -> bool {
+        self.stops == Stops::Fewest
+            && matches!(call.nr, nr::MUNMAP | nr::MPROTECT)
+            && call.args[0].is_multiple_of(PAGE)
+            && !self.request.capture.calls.has(call.nr)
     }
 
     fn leave(&mut self, pid: Pid, tid: Tid, call: OpenCall, ret: i64) {
@@ -124,20 +161,16 @@ impl Follower {
         // Looking this up costs as much as the stop, so it is done only where a crash is likely.
         let mut disposition = Disposition::Unknown;
         if matches!(info.signo(), libc::SIGSEGV | libc::SIGBUS | libc::SIGABRT) {
-            self.sample_stack(&stop.thread, pid, CRASH_STACK);
+            self.sample_stack(pid, tid, registers, CRASH_STACK);
             disposition = disposition_of(tid, info.signo());
         }
         self.emit(pid, tid, Fact::Signal { info, sp: registers.sp(), disposition });
     }
 
-    fn sample_stack(&mut self, halted: &Halted, pid: Pid, len: u32) {
-        if len > 0
-            && let Some(registers) = halted.registers()
-        {
-            let (ip, sp, fp) = (registers.ip(), registers.sp(), registers.fp());
-            let bytes = remote::read(halted.tid(), sp, len as usize);
-            self.emit(pid, halted.tid(), Fact::Stack(StackSample { ip, sp, fp, bytes: &bytes }));
-        }
+    fn sample_stack(&mut self, pid: Pid, tid: Tid, registers: Registers, len: u32) {
+        let (ip, sp, fp) = (registers.ip(), registers.sp(), registers.fp());
+        let bytes = remote::read(tid, sp, len as usize);
+        self.emit(pid, tid, Fact::Stack(StackSample { ip, sp, fp, bytes: &bytes }));
     }
 }
 

@@ -8,8 +8,9 @@ use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
 use rustc_hash::FxHashMap;
 
+use super::Stops;
 use super::alarm::{self, Alarm};
-use super::calls::{OpenCall, Plans};
+use super::calls::{Entry, OpenCall, Plans};
 use super::rename::Renaming;
 use super::stop::{Halted, Report, Stop, Until, Waited, wait};
 use super::timeline::Timeline;
@@ -40,8 +41,9 @@ impl Thread {
 
 pub struct Follower {
     pub request: Request,
-    /// Whether a seccomp filter picks the calls to stop at.
-    pub filtered: bool,
+    pub stops: Stops,
+    /// To be recorded once its thread has been resumed.
+    pub postponed: Option<Entry>,
     pub plans: Plans,
     pub threads: FxHashMap<Tid, Thread>,
     /// Reports that are yet to be handled, oldest first.
@@ -66,12 +68,13 @@ pub struct Outcome {
 }
 
 impl Follower {
-    pub fn begin(request: Request, filtered: bool, batches: SyncSender<RecordBuf>) -> Result<Self> {
+    pub fn begin(request: Request, stops: Stops, batches: SyncSender<RecordBuf>) -> Result<Self> {
         let mut follower = Self {
             plans: Plans::new(&request.capture),
             alarm: Alarm::start(matches!(request.subject, Subject::Launched(_)))?,
             request,
-            filtered,
+            stops,
+            postponed: None,
             threads: FxHashMap::default(),
             ready: VecDeque::new(),
             unannounced: FxHashMap::default(),
@@ -105,7 +108,7 @@ impl Follower {
                 return Ok(Ending::Exited);
             }
         }
-        if self.filtered {
+        if self.is_filtered() {
             // The filter outlives us, and would fail its calls with ENOSYS. The kernel kills
             // whatever is left when this thread ends.
             self.signal_all(Signal::SIGTERM);
@@ -199,16 +202,23 @@ impl Follower {
                 thread.resume(until);
             }
         }
+        if let Some(entry) = self.postponed.take() {
+            self.record_entry(entry);
+        }
     }
 
     fn before_resuming(&mut self, thread: &Halted) -> Until {
         self.timeline.held(thread.tid(), &self.request.clock);
         let awaits_exit = |thread: &Thread| thread.call.is_some() || thread.renaming.is_some();
-        if !self.filtered || self.threads.get(&thread.tid()).is_some_and(awaits_exit) {
+        if !self.is_filtered() || self.threads.get(&thread.tid()).is_some_and(awaits_exit) {
             Until::Syscall
         } else {
             Until::Event
         }
+    }
+
+    pub fn is_filtered(&self) -> bool {
+        self.stops != Stops::Every
     }
 
     pub fn is_launched(&self, tid: Tid) -> bool {

@@ -19,7 +19,7 @@ impl Follower {
         let Some((child, thread)) = parent.message().zip(self.threads.get(&parent.tid())) else {
             return;
         };
-        if let Some(call) = thread.call.filter(|_| self.filtered) {
+        if let Some(call) = thread.call.filter(|_| self.is_filtered()) {
             seccomp::restore_flags(parent, &call);
         }
         // Attaching may have found the child already.

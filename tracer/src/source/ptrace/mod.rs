@@ -26,11 +26,21 @@ use anyhow::{Context, Result, anyhow};
 
 use follower::{Follower, Outcome};
 
-use super::{Flow, Request, Sight, Source, Stop, Tap};
-use crate::record::{RecordBuf, Sink};
+use super::{Request, Sight, Stop, Tap};
+use crate::record::{Flow, RecordBuf, Sink, Source};
 
 /// When this many batches wait for the output, so does the program: nothing is dropped.
 const QUEUE_LENGTH: usize = 16;
+
+/// Which calls stop the program.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stops {
+    Every,
+    /// Those that the [`seccomp::Filter`] of the launched command picks.
+    Filtered,
+    /// The same, where the calls that were not selected are neither kept nor counted.
+    Fewest,
+}
 
 pub struct Ptrace {
     batches: Receiver<RecordBuf>,
@@ -42,12 +52,11 @@ pub struct Ptrace {
 }
 
 impl Ptrace {
-    /// `filtered` says that the launched command installs a [`seccomp::Filter`].
-    pub fn start(request: Request, filtered: bool) -> Result<Self> {
+    pub fn start(request: Request, stops: Stops) -> Result<Self> {
         let (sender, batches) = sync_channel(QUEUE_LENGTH);
         let (report, started) = sync_channel(1);
         let stop = request.stop.clone();
-        let follow = move || match Follower::begin(request, filtered, sender) {
+        let follow = move || match Follower::begin(request, stops, sender) {
             Ok(follower) => {
                 report.send(Ok((follower.sight(), nix::unistd::gettid()))).ok()?;
                 Some(follower.run())

@@ -99,12 +99,13 @@ impl Timeline {
             self.pending.split_off(self.pending.partition_point(|pending| pending.ts <= horizon));
         let mut due = std::mem::replace(&mut self.pending, later).into_iter().peekable();
         let mut merged = RecordBuf::default();
-        for record in RecordBuf::decode(own.as_bytes()) {
+        let mut own = RecordBuf::decode(own.as_bytes());
+        while let Some(record) = own.advance() {
             let record = record?;
             while let Some(pending) = due.next_if(|pending| pending.ts <= record.ts) {
                 self.add_event(&pending, &mut merged);
             }
-            self.add_own(&record, &mut merged);
+            self.add_own(record, &mut merged);
         }
         due.for_each(|pending| self.add_event(&pending, &mut merged));
         Ok(merged)

@@ -26,7 +26,8 @@ impl Waiter {
         let began = Instant::now();
         while began.elapsed() < POLL_FOR {
             match wait(false) {
-                Waited::Nothing => {}
+                // The thread that we have just resumed may be waiting for this very CPU.
+                Waited::Nothing => std::thread::yield_now(),
                 waited => {
                     self.backoff /= 2;
                     return waited;

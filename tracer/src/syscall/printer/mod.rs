@@ -10,7 +10,7 @@ use super::arg::{Arg, Flow, Format};
 use super::decode::{Call, Style};
 use super::errno::{Outcome, outcome};
 use super::names::Names;
-use crate::record::Memory;
+use crate::record::{Memory, Name, Tid};
 
 const SEPARATOR: &str = ", ";
 
@@ -34,6 +34,7 @@ pub struct Printer<'a> {
     layout: &'a mut Layout,
     call: &'a Call<'a>,
     style: Style,
+    tasks: &'a [(Tid, Name)],
     /// Whether memory is read as it was at the exit.
     at_exit: bool,
 }
@@ -45,8 +46,14 @@ impl Text for Printer<'_> {
 }
 
 impl<'a> Printer<'a> {
-    pub fn new(out: &'a mut String, layout: &'a mut Layout, call: &'a Call, style: Style) -> Self {
-        Self { out, layout, call, style, at_exit: false }
+    pub fn new(
+        out: &'a mut String,
+        layout: &'a mut Layout,
+        call: &'a Call,
+        style: Style,
+        tasks: &'a [(Tid, Name)],
+    ) -> Self {
+        Self { out, layout, call, style, tasks, at_exit: false }
     }
 
     /// Writes `value` as an argument of this kind, after [`Self::next_arg`].
@@ -66,6 +73,7 @@ impl<'a> Printer<'a> {
     pub fn format(&mut self, kind: &Arg, value: u64) -> &mut Self {
         match kind.format {
             Format::Value(write) => write(self, value),
+            Format::Task => self.task(value as i32).end(),
             Format::Choice(names) => self.choice(names, value as u32).end(),
             Format::Flags(names) => self.flags(names, value as u32).end(),
             Format::LongFlags(names) => self.flags(names, value).end(),
@@ -245,6 +253,14 @@ impl<'a> Printer<'a> {
             self.text_if(shown > 0, ", ").text("...");
         }
         self.text("]")
+    }
+
+    pub fn task(&mut self, id: i32) -> &mut Self {
+        self.number(id);
+        match self.tasks.iter().find(|(known, _)| *known == id as Tid) {
+            Some((_, name)) => self.text("<").escaped(name.as_bytes(), b"<>").text(">"),
+            None => self,
+        }
     }
 
     pub fn descriptor(&mut self, fd: i32) -> &mut Self {

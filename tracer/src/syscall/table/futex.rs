@@ -11,8 +11,8 @@ calls! {
     futex_wake(PTR, BITSET, INT, flags(&WORD)) [FUTEX];
     futex_wait(PTR, ULONG, BITSET, flags(&WORD), TIMESPEC, CLOCK) [FUTEX];
     set_robust_list(PTR, ULONG) [FUTEX];
-    get_robust_list(INT, out(PTR_PTR), out(ULONG_PTR)) [FUTEX];
-    set_tid_address(HEX);
+    get_robust_list(TASK, out(PTR_PTR), out(ULONG_PTR)) [FUTEX];
+    set_tid_address(HEX) -> TASK;
     rseq(HEX, HEX, HEX, HEX);
 }
 

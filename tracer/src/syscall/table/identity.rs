@@ -5,13 +5,13 @@ use linux_raw_sys::general::*;
 use super::prelude::*;
 
 calls! {
-    getpid();
-    getppid();
-    gettid();
+    getpid() -> TASK;
+    getppid() -> TASK;
+    gettid() -> TASK;
     getpgrp();
-    getpgid(INT);
-    setpgid(INT, INT);
-    getsid(INT);
+    getpgid(TASK);
+    setpgid(TASK, INT);
+    getsid(TASK);
     setsid();
     getuid();
     geteuid();

@@ -11,22 +11,22 @@ use crate::syscall::x86_64::CLONE_ORDER;
 calls! {
     clone(CLONE, UNUSED, UNUSED, UNUSED, UNUSED) -> CLONED [PROCESS];
     clone3(CLONE_ARGS, ULONG) -> CLONED3 [PROCESS];
-    fork() [PROCESS];
-    vfork() [PROCESS];
+    fork() -> TASK [PROCESS];
+    vfork() -> TASK [PROCESS];
     execve(PATH, ARGV, ENVP) [FILE PROCESS];
     execveat(DIRFD, PATH, ARGV, ENVP, AT_FLAGS) [DESC FILE PROCESS];
     exit(INT) [PROCESS];
     exit_group(INT) [PROCESS];
-    wait4(INT, STATUS, flags(&WAIT), CHILD_USAGE) [PROCESS];
+    wait4(TASK, STATUS, flags(&WAIT), CHILD_USAGE) -> TASK [PROCESS];
     waitid(choice(&ID_TYPES), WAIT_ID, out(SIGINFO), flags(&WAIT), out(USAGE)) [PROCESS];
     unshare(long_flags(&UNSHARE));
     setns(FD, flags(&NAMESPACES)) [DESC];
-    pidfd_open(INT, flags(&PIDFD)) -> FD [DESC];
+    pidfd_open(TASK, flags(&PIDFD)) -> FD [DESC];
     pidfd_getfd(FD, INT, HEX32) -> FD [DESC];
     getrusage(choice(&USERS), out(USAGE));
     getrlimit(RESOURCE, out(LIMITS));
     setrlimit(RESOURCE, LIMITS);
-    prlimit64(INT, RESOURCE, LIMITS, out(LIMITS));
+    prlimit64(TASK, RESOURCE, LIMITS, out(LIMITS));
 }
 
 const CLONE_FLAGS: Names = names!("CLONE_???": CLONE_VM CLONE_FS CLONE_FILES CLONE_SIGHAND
@@ -58,6 +58,8 @@ const RESOURCE: Arg =
 
 const FD_PTR: Arg = pointer_to(4, show!(|p, s| p.text("[").descriptor(s.i32(0)).text("]")));
 
+const TASK_PTR: Arg = pointer_to(4, show!(|p, s| p.text("[").task(s.i32(0)).text("]")));
+
 /// All of `clone`'s arguments, which have labels and an order of their own.
 const CLONE: Arg = value(|p, flags| {
     let [stack, parent_tid, child_tid, tls] = CLONE_ORDER.map(|index| p.arg(index));
@@ -70,7 +72,7 @@ const CLONE: Arg = value(|p, flags| {
     };
     p.turn_to_exit();
     if has(CLONE_PARENT_SETTID | CLONE_PIDFD) {
-        let (done, kind) = (p.succeeded(), if has(CLONE_PIDFD) { FD_PTR } else { INT_PTR });
+        let (done, kind) = (p.succeeded(), if has(CLONE_PIDFD) { FD_PTR } else { TASK_PTR });
         p.next_arg().text("parent_tid=").format_if(done, &kind, parent_tid);
     }
     if has(CLONE_SETTLS) {
@@ -139,7 +141,7 @@ const CLONE_ARGS: Arg = value(|p, addr| {
 
     let outputs = [
         (CLONE_PIDFD, "pidfd=", FD_PTR, pidfd),
-        (CLONE_PARENT_SETTID, "parent_tid=", INT_PTR, parent_tid),
+        (CLONE_PARENT_SETTID, "parent_tid=", TASK_PTR, parent_tid),
     ];
     let has_outputs = has(CLONE_PIDFD | CLONE_PARENT_SETTID);
     if p.succeeded() && (has_outputs || !s.skip(CLONE_ARGS_KNOWN).is_zero()) {
@@ -155,9 +157,8 @@ const CLONE_ARGS: Arg = value(|p, addr| {
 .needs(&[Need::sized(1, LARGEST_STRUCT), Need::indirect(64, 128)]);
 
 /// The results of the two calls, with what they wrote through their arguments.
-const CLONED: Arg = ULONG.needs(&[Need::fixed(4).of_arg(CLONE_ORDER[1] as u8)]);
-const CLONED3: Arg =
-    ULONG.needs(&[Need::indirect(8, 4).of_arg(0), Need::indirect(24, 4).of_arg(0)]);
+const CLONED: Arg = TASK.needs(&[Need::fixed(4).of_arg(CLONE_ORDER[1] as u8)]);
+const CLONED3: Arg = TASK.needs(&[Need::indirect(8, 4).of_arg(0), Need::indirect(24, 4).of_arg(0)]);
 
 /// The pointers of a NULL-terminated list, and whether its end was captured.
 fn pointers<'a>(

@@ -7,15 +7,15 @@ use super::time::TIMESPEC;
 
 calls! {
     sched_yield() [SCHED];
-    sched_setaffinity(INT, UINT, CPUS) [SCHED];
-    sched_getaffinity(INT, UINT, CPUS_OUT) [SCHED];
-    sched_setscheduler(INT, choice(&POLICIES), INT_PTR) [SCHED];
-    sched_getscheduler(INT) -> POLICY_RESULT [SCHED];
-    sched_setparam(INT, INT_PTR) [SCHED];
-    sched_getparam(INT, out(INT_PTR)) [SCHED];
+    sched_setaffinity(TASK, UINT, CPUS) [SCHED];
+    sched_getaffinity(TASK, UINT, CPUS_OUT) [SCHED];
+    sched_setscheduler(TASK, choice(&POLICIES), INT_PTR) [SCHED];
+    sched_getscheduler(TASK) -> POLICY_RESULT [SCHED];
+    sched_setparam(TASK, INT_PTR) [SCHED];
+    sched_getparam(TASK, out(INT_PTR)) [SCHED];
     sched_get_priority_max(choice(&POLICIES)) [SCHED];
     sched_get_priority_min(choice(&POLICIES)) [SCHED];
-    sched_rr_get_interval(INT, out(TIMESPEC)) [SCHED];
+    sched_rr_get_interval(TASK, out(TIMESPEC)) [SCHED];
     getpriority(choice(&TARGETS), INT);
     setpriority(choice(&TARGETS), INT, INT);
     getcpu(out(UINT_PTR), out(UINT_PTR), PTR);

@@ -117,7 +117,7 @@ impl Html {
             "lost": snapshot.lost,
             "complete": snapshot.complete,
             "threads": snapshot.groups.iter().map(|group| group.threads).sum::<u64>(),
-            "cpus": snapshot.scheduler.cpus,
+            "cpus": snapshot.scheduler.cpu_count,
             "warnings": snapshot.warnings,
             "findings": snapshot.findings,
             "resolution": self.sheet.resolution,

@@ -28,7 +28,9 @@ impl Page<'_> {
         };
         let room = self.room(3);
         for faults in processes.iter().take(room) {
-            self.heading(format!("Page faults of process {}", faults.pid));
+            let whose =
+                faults.pid.map_or("the other processes".into(), |pid| format!("process {pid}"));
+            self.heading(format!("Page faults of {whose}"));
             self.table(
                 ["<in", "<kind", "faults"],
                 faults

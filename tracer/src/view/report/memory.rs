@@ -61,7 +61,7 @@ impl Page<'_> {
             rows.chain([total]).map(row),
         );
         self.item(resident.map_or(
-            "Resident memory could not be sampled: the process was too brief.".into(),
+            "Resident memory was not sampled: the process was too brief, or this is a daemon's dump.".into(),
             |sample| {
                 format!("Resident memory is the largest sample, taken at {}.", Span(sample.at_ns))
             },

@@ -30,7 +30,7 @@ impl<'a> Page<'a> {
         ));
         if self.report.by_name || threads.len() > self.room(super::ROWS) {
             let rows = groups.iter().map(|group| {
-                let most = group.blocked_on.iter().max_by_key(|&(_, time)| time).map(|(on, _)| on);
+                let most = group.blocked_on.first().map(|blocked| &blocked.on);
                 let [running, runnable, blocked] =
                     [group.running_ns, group.runnable_ns, group.blocked_ns].map(span);
                 [

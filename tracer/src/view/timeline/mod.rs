@@ -252,6 +252,9 @@ impl<P: Painter> View for Timeline<P> {
             self.stage.sees_switches = session.sees_switches;
             return self.stage.painter.paint(Piece::Begin(event));
         }
+        if let What::Window { start } = event.what {
+            self.stage.since = self.stage.since.max(start);
+        }
         if !self.stage.is_open && ts >= self.stage.since {
             self.open_window()?;
         }

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use crate::model::Thread;
-use crate::model::memory::region::{Origin, Purpose, Region, covers};
-use crate::model::memory::{Memory, ThreadMemory, page_up};
+use crate::model::memory::region::{Origin, Purpose, Region};
+use crate::model::memory::{Memory, ThreadMemory, len, page_up};
 use crate::model::spawn::CloneArgs;
 use crate::record::{FoundStack, PAGE};
 
@@ -100,10 +100,10 @@ pub fn found(
     thread: &Rc<Thread>,
 ) -> Option<Rc<Region>> {
     let FoundStack { block, guard_bytes } = stack;
-    memory
-        .space
-        .run(block.start, |_| true)
-        .filter(|mapped| !block.is_empty() && covers(mapped, block))?;
+    let mapped: u64 = memory.space.within(block.clone()).map(|(range, _)| len(&range)).sum();
+    if block.is_empty() || mapped != len(block) {
+        return None;
+    }
     if let Some(bytes) = guard_bytes {
         // A guard that madvise made does not show in the list of areas.
         let guard = block.start..block.start.saturating_add(*bytes).min(block.end);

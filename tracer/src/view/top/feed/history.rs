@@ -187,7 +187,8 @@ impl History {
             What::SwitchOut { cpu, reason, .. } => {
                 let mode = match reason {
                     SwitchReason::Preempted => Some(Mode::Runnable),
-                    SwitchReason::Blocked | SwitchReason::Observed => Some(asleep),
+                    SwitchReason::Blocked => Some(asleep),
+                    SwitchReason::Observed => Some(Mode::Blocked),
                     SwitchReason::Exited => None,
                 };
                 shift(ts, mode, cpu);

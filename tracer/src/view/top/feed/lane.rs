@@ -177,12 +177,11 @@ impl Lane {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(crate::seeded(64))]
 
         #[test]
         fn thinning_bounds_the_room_and_keeps_totals_and_the_recent_past(

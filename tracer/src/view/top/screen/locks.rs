@@ -1,14 +1,19 @@
 //! What threads have waited for since the start, and who waits and wakes at the selected one.
 
+use rustc_hash::FxHashSet;
+
 use super::Room;
 use super::detail::{field, list, peers};
 use super::text::*;
 use crate::model::Snapshot;
-use crate::model::snapshot::{LockSnapshot, ThreadSnapshot, ThreadState};
+use crate::model::snapshot::{Addr, LockSnapshot, ThreadSnapshot, ThreadState};
+use crate::record::Pid;
 use crate::view::top::feed::Mode;
 use crate::view::top::state::Scroll;
 
 const DETAIL_LINES: usize = 7;
+
+type Listed = FxHashSet<(Pid, Option<Addr>)>;
 
 pub fn lines(snapshot: &Snapshot, scroll: &mut Scroll, room: Room) -> Vec<Line> {
     if snapshot.locks.is_empty() {
@@ -20,6 +25,7 @@ pub fn lines(snapshot: &Snapshot, scroll: &mut Scroll, room: Room) -> Vec<Line> 
     let mut locks: Vec<_> = snapshot.locks.iter().collect();
     locks.sort_by_key(|lock| !lock.contention);
     let shown = scroll.list(locks.len(), room.less(1 + DETAIL_LINES).height.max(1));
+    let listed: Listed = locks.iter().map(|lock| (lock.pid, Some(lock.addr))).collect();
     let row = |[time, waits, longest, now, what]: [&str; 5]| {
         pad(&format!("{time:>8} {waits:>6} {longest:>8} {now:>4}  {what}"), room.width)
     };
@@ -32,7 +38,7 @@ pub fn lines(snapshot: &Snapshot, scroll: &mut Scroll, room: Room) -> Vec<Line> 
             &duration(lock.wait_ns),
             &figure(lock.waits as f64),
             &duration(lock.longest_ns),
-            &waiting(lock, snapshot).count().to_string(),
+            &waiting(lock, snapshot, &listed).count().to_string(),
             &(lock.title() + &place.map_or(String::new(), |place| format!(" at {place}"))),
         ]);
         let style = if lock.contention { style_of(Mode::Contending) } else { PLAIN };
@@ -48,7 +54,7 @@ pub fn lines(snapshot: &Snapshot, scroll: &mut Scroll, room: Room) -> Vec<Line> 
         list("waited at", sites, room.width),
         list(
             "waiting now",
-            waiting(lock, snapshot).take(32).map(ThreadSnapshot::label),
+            waiting(lock, snapshot, &listed).take(32).map(ThreadSnapshot::label),
             room.width,
         ),
         peers("waiters", &lock.waiters, room.width),
@@ -61,9 +67,8 @@ pub fn lines(snapshot: &Snapshot, scroll: &mut Scroll, room: Room) -> Vec<Line> 
 fn waiting<'a>(
     lock: &'a LockSnapshot,
     snapshot: &'a Snapshot,
+    listed: &'a Listed,
 ) -> impl Iterator<Item = &'a ThreadSnapshot> {
-    let is_listed =
-        |addr| snapshot.locks.iter().any(|other| other.pid == lock.pid && Some(other.addr) == addr);
     snapshot.threads.iter().filter(move |thread| {
         let wait = thread
             .wait
@@ -72,7 +77,7 @@ fn waiting<'a>(
         wait.is_some_and(|wait| {
             wait.role == Some(lock.role)
                 && (wait.addr == Some(lock.addr)
-                    || (wait.site == lock.site && !is_listed(wait.addr)))
+                    || (wait.site == lock.site && !listed.contains(&(lock.pid, wait.addr))))
         })
     })
 }

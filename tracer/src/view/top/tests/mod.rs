@@ -6,15 +6,14 @@ use std::time::Duration;
 
 use insta::assert_snapshot;
 use proptest::prelude::*;
-use proptest::test_runner::{RngSeed, TestRunner};
+use proptest::test_runner::TestRunner;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::Color;
 
 use super::*;
-use crate::record::{Fact, Record, RecordBuf, Sink};
+use crate::record::{Fact, Record, RecordBuf, Sink, Source};
 use crate::recording::{FlightRecorder, Reader};
-use crate::source::Source;
 use crate::view::CallStyle;
 use script::{END, MILLI, Script};
 
@@ -207,8 +206,7 @@ fn any_keys_at_any_size_draw_only_text() {
         keys.chain(["\x1b[F", "\x1b[H", "\x1b[5~", "\x1b[6~"].map(String::from)).collect();
     let size = prop_oneof![(0..4u16, 0..8u16), (1..130u16, 1..30u16)];
     let steps = prop::collection::vec((prop::sample::select(keys), size), 40);
-    let config =
-        ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() };
+
     let check = |steps: Vec<(String, (u16, u16))>| {
         let mut session = Session::of(Script::new(HOSTILE));
         for (key, (width, height)) in steps {
@@ -219,5 +217,5 @@ fn any_keys_at_any_size_draw_only_text() {
         }
         Ok(())
     };
-    TestRunner::new(config).run(&steps, check).unwrap();
+    TestRunner::new(crate::seeded(24)).run(&steps, check).unwrap();
 }

@@ -84,6 +84,7 @@ impl Script {
             backend: Backend::Ebpf,
             cpus: 2,
             sees_faults: false,
+            sees_all_calls: true,
             sees_switches: true,
             sees_wakes: true,
             attached: Vec::new(),
@@ -107,7 +108,7 @@ impl Script {
             MAIN,
             Fact::Frames { id: 1, frames: vec![inner, frame("server::look_up", "cache.rs")] },
         );
-        self.tell(MAIN, Fact::Variable { addr: LOCK, name: "server::CACHE", offset: 0 });
+        self.tell(MAIN, Fact::Variable { addr: LOCK, name: "server::CACHE" });
     }
 
     fn spawn(&mut self, tid: Tid, name: &[u8]) {

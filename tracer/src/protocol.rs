@@ -1,4 +1,4 @@
-//! The handshake: one message each way, after which the daemon sends a recording.
+//! The handshake between the daemon and a client: one message each way, after which the daemon sends a recording.
 //!
 //! A message is [`MAGIC`], a version, a length, and that many bytes of JSON.
 

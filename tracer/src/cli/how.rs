@@ -1,0 +1,117 @@
+//! Which backend takes a live trace.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum};
+
+use super::Usage;
+use super::values::buffer_size;
+use crate::source::ebpf::{Ebpf, Probes, support};
+use crate::source::live::{Live, Options, Target};
+use crate::source::ptrace::{Ptrace, Stops, seccomp::Filter};
+use crate::source::socket::{self, Connection};
+
+const DEFAULT_BUFFER: u32 = 16 << 20;
+
+#[derive(Args)]
+#[command(next_help_heading = "How to trace")]
+pub struct How {
+    /// How to trace
+    #[arg(long, default_value = "auto")]
+    backend: Backend,
+    /// Go through the daemon at this socket [default without privileges: $TRACER_SOCKET, or /run/tracer/tracer.sock]
+    #[arg(long, value_name = "PATH", conflicts_with = "from")]
+    socket: Option<PathBuf>,
+    /// Under ptrace, stop only at the calls that are needed; the command then cannot outlive the trace
+    #[arg(long)]
+    seccomp_bpf: bool,
+    /// The kernel's buffer for events, from 4K to 1G, rounded up to a power of two [default: 16M]
+    #[arg(long, value_name = "SIZE", value_parser = buffer_size)]
+    buffer_size: Option<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Backend {
+    Auto,
+    Ebpf,
+    Ptrace,
+}
+
+enum Route {
+    Ebpf,
+    Ptrace,
+    Daemon(Connection),
+}
+
+impl How {
+    pub fn check(&self) -> Result<()> {
+        ensure!(
+            self.socket.is_none() || self.backend != Backend::Ptrace,
+            Usage("a daemon traces by eBPF; drop --socket or --backend ptrace".into())
+        );
+        Ok(())
+    }
+
+    pub fn buffer_bytes(&self) -> u32 {
+        self.buffer_size.unwrap_or(DEFAULT_BUFFER)
+    }
+
+    /// `sums_up` says that even the calls that were not selected are kept or counted.
+    pub fn start(&self, mut target: Target, options: Options, sums_up: bool) -> Result<Live> {
+        let route = self.route()?;
+        let stops = match &mut target {
+            _ if !self.seccomp_bpf || !matches!(route, Route::Ptrace) => Stops::Every,
+            Target::Attach(_) => {
+                log::warn!("--seccomp-bpf has no effect on a process that is already running");
+                Stops::Every
+            }
+            Target::Launch(command) => {
+                command.seccomp = Some(Filter::new(&options.capture));
+                if sums_up { Stops::Filtered } else { Stops::Fewest }
+            }
+        };
+        Live::start(target, options, |request| {
+            Ok(match route {
+                Route::Ptrace => Box::new(Ptrace::start(request, stops)?),
+                Route::Ebpf => {
+                    let probes = Probes::load(request.buffer_bytes, request.faults)?;
+                    Box::new(Ebpf::start(probes, request)?)
+                }
+                Route::Daemon(daemon) => match daemon.trace(&request, self.buffer_size) {
+                    Ok(client) => Box::new(client),
+                    Err(why) if self.backend == Backend::Auto && self.socket.is_none() => {
+                        note_ptrace(&why);
+                        if self.seccomp_bpf {
+                            log::warn!("it is too late for --seccomp-bpf; add --backend ptrace");
+                        }
+                        Box::new(Ptrace::start(request, Stops::Every)?)
+                    }
+                    Err(why) => return Err(why),
+                },
+            })
+        })
+    }
+
+    fn route(&self) -> Result<Route> {
+        if let Some(path) = &self.socket {
+            return Connection::open(path).map(Route::Daemon);
+        }
+        if self.backend == Backend::Ptrace {
+            return Ok(Route::Ptrace);
+        }
+        let Err(why) = support::check() else { return Ok(Route::Ebpf) };
+        match Connection::open(&socket::default_path()) {
+            Ok(daemon) => Ok(Route::Daemon(daemon)),
+            Err(_) if self.backend == Backend::Ebpf => Err(why.into()),
+            Err(_) => {
+                note_ptrace(&why);
+                Ok(Route::Ptrace)
+            }
+        }
+    }
+}
+
+fn note_ptrace(why: &dyn std::fmt::Display) {
+    log::info!("using ptrace, which distorts lock and scheduler figures: {why:#}");
+}

@@ -1,0 +1,72 @@
+//! A recording that is being made, by `record` or by `--record`.
+
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::opened::Opened;
+use super::output::{self, Access, Output, Standard};
+use super::subject::{Needs, Subject};
+use crate::record::{Fact, Record, Sink};
+use crate::recording::Writer;
+use crate::source::live::Verdict;
+use crate::units::{Bytes, Count};
+
+pub struct Recording {
+    output: Output,
+    writer: Writer<output::Writer>,
+    events: u64,
+    pub lost: u64,
+}
+
+impl Recording {
+    pub fn create(path: &Path, subject: &Subject) -> Result<Self> {
+        let output =
+            Output::open(Some(path), Standard::Out, Access::Private, subject.input().as_deref())?;
+        output.refuse_terminal()?;
+        let writer = Writer::new(output.writer())?;
+        // A full disk is to be found out before the command starts.
+        output.writer().flush()?;
+        Ok(Self { output, writer, events: 0, lost: 0 })
+    }
+
+    pub fn needs(&self) -> Needs {
+        Needs { sums_up: true, ..Needs::default() }.keeping_clear(&self.output)
+    }
+
+    /// Records the whole trace, which `also` gets too.
+    pub fn of(
+        &mut self,
+        opened: Opened,
+        also: impl Sink,
+        mut between: impl FnMut(&Self),
+    ) -> Result<Verdict> {
+        self.output.publish_if_new()?;
+        let verdict =
+            opened.drain(&mut (&mut *self, also), move |_, (recording, _)| between(recording));
+        let verdict = verdict.inspect_err(|_| self.output.salvage())?;
+        self.output.publish()?;
+        Ok(verdict)
+    }
+
+    pub fn status(&self) -> String {
+        format!(
+            "{}, {}, {} lost",
+            Count(self.events, "event"),
+            Bytes(self.writer.bytes_written),
+            self.lost
+        )
+    }
+}
+
+impl Sink for Recording {
+    #[inline]
+    fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        match record.fact {
+            Fact::Lost { count, .. } => self.lost = self.lost.saturating_add(count),
+            ref fact => self.events += u64::from(fact.is_event()),
+        }
+        self.writer.record(record)
+    }
+}
