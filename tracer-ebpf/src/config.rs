@@ -123,6 +123,9 @@ pub struct State {
     pub dropped: u64,
     /// Those of them that the model cannot do without.
     pub vital_dropped: u64,
+    /// Traced threads that have begun to end, and those that have left the CPU for good.
+    pub ending: u64,
+    pub ended: u64,
     /// The tracer's pid namespace, and how deep it is nested.
     pub namespace: u64,
     pub level: u64,

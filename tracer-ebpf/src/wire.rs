@@ -2,6 +2,9 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
+/// The kernel's state for a task that will never run again.
+pub const TASK_DEAD: u32 = 0x80;
+
 #[repr(u16)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Immutable, KnownLayout, TryFromBytes)]
 pub enum Kind {

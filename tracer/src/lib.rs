@@ -18,6 +18,7 @@ mod symbols;
 mod syscall;
 mod units;
 mod view;
+mod x86_64;
 
 pub use cli::main;
 

@@ -13,18 +13,20 @@ use serde_json::Value;
 use crate::{cargo, vm_image, vm_kernel};
 
 /// Emulation is slow, so these are the tests that lean hardest on the kernel's layout and tracepoints.
-const TESTS: [&str; 15] = [
+const TESTS: [&str; 17] = [
+    "attach::every_thread_is_found_while_others_are_born",
     "containers::ids_agree_with_both_in_namespaces",
     "doctor::root_has_both_backends",
     "errors::two_capabilities_are_enough",
     "findings::attaching_to_a_deadlock_explains_it_and_harms_nothing",
     "findings::faults_have_their_kind_and_add_up",
     "identity::a_name_given_just_before_the_exit_is_the_one_shown",
-    "identity::after_a_loss_the_model_finds_its_way_back",
     "identity::an_exec_from_a_thread_pairs_with_its_return",
     "launch::a_child_that_outlives_the_command_is_followed_to_its_end",
     "locks::a_label_carries_to_the_switch_and_to_the_waker",
+    "loss::after_a_loss_the_model_finds_its_way_back",
     "parity::descriptors_by_name",
+    "parity::ebpf_sees_the_calls_that_seccomp_refuses",
     "roles::a_segfault_says_whose_guard_it_hit",
     "roles::every_kind_of_memory_has_its_role",
     "roles::four_threads_have_four_stacks",

@@ -12,8 +12,8 @@ use tracer_ebpf::wire::Found;
 
 use crate::kernel::{STATE, control, load, offset, read};
 use crate::task::{self, Task};
-use crate::traced;
 use crate::x86_64::Regs;
+use crate::{notes, traced};
 
 /// `context` is a `bpf_iter__task`: the iterator's state, then the task, which is null at the end.
 #[unsafe(no_mangle)]
@@ -42,6 +42,10 @@ extern "C" fn adopt(context: *mut c_void) -> u32 {
     }
     if !task.is_traced() {
         return 0;
+    }
+    // It may have entered a call while it was not traced.
+    if let Some(note) = notes::of(task.global_ids().tid) {
+        note.between_calls = 0;
     }
     let found = describe(task);
     // SAFETY: `found` is plain bytes, and the state's first member is the iterator's `seq_file`.

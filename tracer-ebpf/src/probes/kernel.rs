@@ -14,7 +14,8 @@ use zerocopy::FromBytes;
 pub static LAYOUT: Layout = Layout::UNSET;
 
 #[unsafe(no_mangle)]
-pub static mut STATE: State = State { dropped: 0, vital_dropped: 0, namespace: 0, level: 0 };
+pub static mut STATE: State =
+    State { dropped: 0, vital_dropped: 0, ending: 0, ended: 0, namespace: 0, level: 0 };
 
 #[map]
 static CONTROL: Array<Control> = Array::with_max_entries(1, 0);
@@ -35,6 +36,15 @@ macro_rules! state {
     }};
 }
 pub(crate) use state;
+
+/// Adds one to a field of [`STATE`].
+macro_rules! count {
+    ($field:ident) => {{
+        // SAFETY: only the address is taken.
+        $crate::kernel::increment(unsafe { &raw mut $crate::kernel::STATE.$field })
+    }};
+}
+pub(crate) use count;
 
 #[inline(always)]
 pub fn volatile<T: Copy>(value: &T) -> T {

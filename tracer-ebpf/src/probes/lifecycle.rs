@@ -6,7 +6,7 @@ use aya_ebpf::programs::BtfTracePointContext;
 use tracer_ebpf::config::Control;
 use tracer_ebpf::wire::{End, Fork, Rename};
 
-use crate::kernel::{control, load, offset};
+use crate::kernel::{control, count, load, offset};
 use crate::ring::{self, Worth};
 use crate::task::Task;
 use crate::traced;
@@ -48,6 +48,7 @@ fn task_rename(context: BtfTracePointContext) -> u32 {
 fn sched_process_exit(context: BtfTracePointContext) -> u32 {
     let task = Task(context.arg(0));
     if task.is_traced() {
+        count!(ending);
         task.remember_ids();
         let ids = task.ids();
         if control().flags & Control::FAULTS != 0 {

@@ -19,8 +19,10 @@ pub struct Note {
     pub entered: u64,
     /// The thread that has faulted since its totals were last sent.
     pub faulted: u32,
+    /// The thread that has returned from a call, and entered none since.
+    pub between_calls: u32,
     /// A cache line each, since neighbouring tids run side by side.
-    _padding: [u32; 11],
+    _padding: [u32; 10],
 }
 
 #[inline(always)]

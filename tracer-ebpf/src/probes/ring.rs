@@ -11,7 +11,7 @@ use aya_ebpf::maps::RingBuf;
 use tracer_ebpf::config::MAX_RINGS;
 use tracer_ebpf::wire::{Body, Header, Ids, Kind};
 
-use crate::kernel::{STATE, increment, state, volatile};
+use crate::kernel::{count, state, volatile};
 
 macro_rules! rings {
     ($($name:ident)*) => {
@@ -101,10 +101,8 @@ pub fn send_at<B: Body + 'static>(ts: u64, ids: Ids, worth: Worth, body: B) {
 
 #[inline(always)]
 pub fn count_drop(worth: Worth) {
-    // SAFETY: only addresses are taken.
-    let (all, vital) = unsafe { (&raw mut STATE.dropped, &raw mut STATE.vital_dropped) };
     if worth == Worth::Vital {
-        increment(vital);
+        count!(vital_dropped);
     }
-    increment(all);
+    count!(dropped);
 }

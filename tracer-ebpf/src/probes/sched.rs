@@ -4,9 +4,9 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use tracer_ebpf::config::{ABSENT, Control};
-use tracer_ebpf::wire::{Ids, Switch, Wake};
+use tracer_ebpf::wire::{Ids, Switch, TASK_DEAD, Wake};
 
-use crate::kernel::{control, load, offset};
+use crate::kernel::{control, count, load, offset};
 use crate::ring::{self, Worth};
 use crate::task::Task;
 use crate::x86_64;
@@ -33,6 +33,9 @@ fn sched_switch(context: BtfTracePointContext) -> u32 {
         prev_state: if preempted { 0 } else { context.arg::<u64>(3) as u32 },
     };
     ring::send(prev.ids(), Worth::Plain, switch);
+    if prev_traced && switch.prev_state == TASK_DEAD {
+        count!(ended);
+    }
     0
 }
 

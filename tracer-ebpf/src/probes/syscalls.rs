@@ -46,6 +46,7 @@ fn enter(regs: Regs) -> Option<()> {
     let plan = plan(number).filter(|plan| !plan.has(Plan::SKIP))?;
     let tid = task.global_ids().tid;
     let note = notes::of(tid)?;
+    note.between_calls = 0;
     if notes::take(&mut note.faulted, tid) {
         ring::send(task.ids(), Worth::Plain, task.fault_totals());
     }
@@ -79,7 +80,13 @@ fn exit(regs: Regs, ret: i64) -> Option<()> {
     let plan = plan(number).filter(|plan| !plan.has(Plan::SKIP) || number.nr == u32::MAX)?;
     let (tid, ids) = (task.global_ids().tid, task.ids());
     let note = notes::of(tid)?;
-    if plan.has(Plan::GETTER) {
+    // A call that seccomp refuses has an exit alone. So has a child's return from its parent's clone.
+    let was_refused = core::mem::replace(&mut note.between_calls, tid) == tid
+        && (ret != 0 || !plan.has(Plan::VITAL));
+    if was_refused {
+        ring::send(ids, worth(plan), Enter { number, args: regs.args(number), sp: regs.sp() });
+        note.must_reread = tid;
+    } else if plan.has(Plan::GETTER) {
         let entered = note.entered;
         if notes::take(&mut note.in_getter, tid) {
             let now = ring::now();

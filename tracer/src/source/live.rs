@@ -42,7 +42,6 @@ pub enum Verdict {
 
 pub struct Live {
     tap: Box<dyn Tap>,
-    session: Option<Box<Session>>,
     child: Option<Child>,
     interrupt: Interrupt,
     refinery: Refinery,
@@ -97,13 +96,12 @@ impl Live {
             clock,
             stop: interrupt.stop.clone(),
         })?;
-        let zero = if child.is_some() { clock.now() } else { 0 };
         let sight = tap.sight();
         let session = Session {
             backend: sight.backend,
             command,
             attached,
-            started: clock.started + zero,
+            started: clock.started,
             utc_offset: clock.utc_offset(),
             kernel: procfs::kernel_release(),
             cpus: procfs::online_cpus(),
@@ -115,7 +113,8 @@ impl Live {
         };
         let refinery = Refinery {
             before_exec: child.is_some(),
-            zero,
+            session: Some(Box::new(session)),
+            zero: 0,
             latest: 0,
             stopped: None,
             abandoned: 0,
@@ -134,14 +133,7 @@ impl Live {
             )?;
         }
         child.as_mut().map(Child::release).transpose()?;
-        Ok(Self {
-            tap,
-            session: Some(Box::new(session)),
-            child,
-            interrupt,
-            refinery,
-            is_cut: false,
-        })
+        Ok(Self { tap, child, interrupt, refinery, is_cut: false })
     }
 
     pub fn interrupt(&self) -> Interrupt {
@@ -187,9 +179,6 @@ impl Live {
 
 impl Source for Live {
     fn pump(&mut self, sink: &mut dyn Sink) -> Result<Flow> {
-        if let Some(session) = self.session.take() {
-            sink.record(&Record::global(0, Fact::Begin(session)))?;
-        }
         let refinery = &mut self.refinery;
         if matches!(self.interrupt.cause(), Some(Cause::Signal(_))) {
             refinery.stopped.get_or_insert_with(Instant::now);
@@ -212,7 +201,9 @@ impl Source for Live {
 /// Makes a backend's Records fit to keep: from the command's `execve` on, with symbols and samples.
 struct Refinery {
     before_exec: bool,
-    /// The backend's time at which the trace begins. Loading the probes is no part of it.
+    /// Until the first Record.
+    session: Option<Box<Session>>,
+    /// The backend's time of that Record. Loading the probes is no part of the trace.
     zero: Nanos,
     latest: Nanos,
     stopped: Option<Instant>,
@@ -222,7 +213,15 @@ struct Refinery {
 }
 
 impl Refinery {
+    #[cold]
+    fn begin(&mut self, ts: Nanos, sink: &mut dyn Sink) -> Result<()> {
+        let Some(mut session) = self.session.take() else { return Ok(()) };
+        (self.zero, session.started) = (ts, session.started + ts);
+        sink.record(&Record::global(0, Fact::Begin(session)))
+    }
+
     fn finish(&mut self, ending: Ending, sink: &mut dyn Sink) -> Result<()> {
+        self.begin(0, sink)?;
         if self.abandoned > 0 {
             sink.record(&Record::global(
                 self.latest,
@@ -248,6 +247,9 @@ impl Sink for Refining<'_> {
                 }
                 _ => return Ok(()),
             }
+        }
+        if refinery.session.is_some() {
+            refinery.begin(record.ts, self.sink)?;
         }
         let ts = record.ts.saturating_sub(refinery.zero);
         refinery.latest = refinery.latest.max(ts);

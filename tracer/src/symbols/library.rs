@@ -5,13 +5,13 @@
 
 use std::rc::Rc;
 
-use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
-use framehop::{FrameAddress, Unwinder};
+use framehop::{FrameAddress, Unwinder as _};
 use rustc_hash::FxHashMap;
 
 use super::binary::{Binary, Section};
 use super::modules::Module;
 use crate::record::{Frame, Pid, StackSample};
+use crate::x86_64::unwind::{UnwindCache, UnwindRegisters, Unwinder};
 
 const SLOT_BYTES: u64 = 1 << 36;
 /// Each stays mapped for as long as the trace lasts. Later ones go without symbols.
@@ -30,8 +30,8 @@ pub enum Address {
 pub struct Library {
     binaries: Vec<Rc<Binary>>,
     by_file: FxHashMap<(Vec<u8>, u64), Rc<Binary>>,
-    unwinder: UnwinderX86_64<Section>,
-    cache: CacheX86_64,
+    unwinder: Unwinder<Section>,
+    cache: UnwindCache,
 }
 
 impl Library {
@@ -43,7 +43,7 @@ impl Library {
         out: &mut Vec<Address>,
     ) {
         out.clear();
-        let mut regs = UnwindRegsX86_64::new(sample.ip, sample.sp, sample.fp);
+        let mut regs = UnwindRegisters::new(sample.ip, sample.sp, sample.fp);
         let mut read = |addr: u64| {
             let at = addr
                 .checked_sub(sample.sp)

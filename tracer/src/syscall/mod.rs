@@ -16,7 +16,6 @@ mod signature;
 mod table;
 #[cfg(test)]
 mod tests;
-mod x86_64;
 
 pub use decode::{Call, Decoded, Style, restart_args, task_ids};
 pub use errno::{Outcome, errno_name, outcome};
@@ -24,4 +23,5 @@ pub use plan::{Capture, MAX_STRING_LIMIT, is_vital};
 pub use selection::Selection;
 pub use siginfo::{signal_code_name, write_siginfo};
 pub use signal::{parse_signal, signal_name};
-pub use x86_64::{name, nr, page_fault_cause};
+
+pub use crate::x86_64::calls::{name, nr};

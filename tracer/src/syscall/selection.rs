@@ -7,8 +7,8 @@ use tracer_ebpf::plan::PLANNED_CALLS;
 
 use super::signature::class;
 use super::table;
-use super::x86_64::{Native, compat_name};
 use crate::record::Sysno;
+use crate::x86_64::calls::{Native, compat_name};
 
 /// The classes by their names. All but our own may also be written without the `%`.
 const CLASSES: [(&str, u8); 10] = [

@@ -1,27 +1,16 @@
-//! What is specific to x86-64: the numbers of the calls, and their 32-bit twins.
+//! The numbers of the calls and of their 32-bit twins, and what the kernel lays out for them.
 
 use std::borrow::Cow;
 
 use syscalls::x86::Sysno as Compat;
-pub(super) use syscalls::x86_64::Sysno as Native;
+pub use syscalls::x86_64::Sysno as Native;
 
-use super::names::{Names, names};
 use crate::record::{Access, Sysno};
 
 /// Which of `clone`'s arguments are the stack, the parent's tid, the child's tid and the TLS.
-pub(super) const CLONE_ORDER: [usize; 4] = [1, 2, 3, 4];
+pub const CLONE_ORDER: [usize; 4] = [1, 2, 3, 4];
 /// How far above the stack pointer `rt_sigreturn` finds the signal mask to restore.
-pub(super) const SIGNAL_FRAME_MASK: u16 = std::mem::offset_of!(libc::ucontext_t, uc_sigmask) as u16;
-
-pub(super) const ARCH_GET_FS: u32 = 0x1003;
-pub(super) const ARCH_GET_GS: u32 = 0x1004;
-pub(super) const ARCH_GET_CPUID: u32 = 0x1011;
-pub(super) const ARCH: Names = names!("ARCH_???": ARCH_SET_GS=0x1001 ARCH_SET_FS=0x1002 ARCH_GET_FS
-    ARCH_GET_GS ARCH_GET_CPUID ARCH_SET_CPUID=0x1012 ARCH_GET_XCOMP_SUPP=0x1021
-    ARCH_GET_XCOMP_PERM=0x1022 ARCH_REQ_XCOMP_PERM=0x1023 ARCH_GET_XCOMP_GUEST_PERM=0x1024
-    ARCH_REQ_XCOMP_GUEST_PERM=0x1025 ARCH_MAP_VDSO_X32=0x2001 ARCH_MAP_VDSO_32=0x2002
-    ARCH_MAP_VDSO_64=0x2003 ARCH_SHSTK_ENABLE=0x5001 ARCH_SHSTK_DISABLE=0x5002
-    ARCH_SHSTK_LOCK=0x5003 ARCH_SHSTK_UNLOCK=0x5004 ARCH_SHSTK_STATUS=0x5005);
+pub const SIGNAL_FRAME_MASK: u16 = std::mem::offset_of!(libc::ucontext_t, uc_sigmask) as u16;
 
 /// From a page fault's error code: whether the page was present, and what was done to it.
 pub fn page_fault_cause(error_code: u64) -> (bool, Access) {
@@ -52,7 +41,7 @@ pub fn name(nr: Sysno) -> Cow<'static, str> {
     }
 }
 
-pub(super) fn compat_name(number: u32) -> Option<&'static str> {
+pub fn compat_name(number: u32) -> Option<&'static str> {
     Compat::new(number as usize).map(|call| call.name())
 }
 

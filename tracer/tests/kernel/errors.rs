@@ -55,6 +55,7 @@ fn arguments_that_make_no_sense() {
         ("-e inject=mmap", &["inject", "not supported"]),
         ("-x", &["'-x'", "not supported"]),
         ("-ff", &["'-ff'"]),
+        ("-yy", &["'-yy'"]),
         ("--role stak", &["stack"]),
         ("--buffer-size 2G", &["4K to 1G"]),
         ("--duration soon", &["1.5s"]),

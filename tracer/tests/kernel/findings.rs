@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 
 use nix::sys::signal::Signal;
 
-use crate::support::{
-    Folder, Json, Report, Run, Running, Tracer, Value, c_program, eventually, target,
-};
+use crate::support::process::{asleep_on_futexes, only_child};
+use crate::support::{Json, Report, Run, Running, Tracer, Value, c_program, target, until};
 
 fn tids(values: &[Value]) -> BTreeSet<u64> {
     values.iter().map(|value| value.as_u64().unwrap_or_else(|| value["tid"].int())).collect()
@@ -69,43 +68,81 @@ fn names_the_deadlock(report: &Report, truths: &[Value]) {
 fn until_hung(running: &mut Running) -> Vec<Value> {
     let truths: Vec<Value> =
         (0..2).map(|_| serde_json::from_str(&running.line_with("\"mutex\"")).unwrap()).collect();
-    let is_in_futex = |task: std::fs::DirEntry| {
-        std::fs::read_to_string(task.path().join("syscall")).unwrap().starts_with("202 ")
-    };
-    let asleep = || {
-        std::fs::read_dir(format!("/proc/{}/task", truths[0]["pid"]))
-            .unwrap()
-            .flatten()
-            .map(is_in_futex)
-            .filter(|&is| is)
-            .count()
-    };
-    eventually("the deadlock", || (asleep() == 4).then_some(()));
+    until("the deadlock", || asleep_on_futexes(truths[0]["pid"].int() as u32) == 4);
     truths
+}
+
+/// Reports on `command`, and interrupts it once `hangs` has returned what it said of itself.
+fn interrupted(
+    tracer: &Tracer,
+    command: (std::path::PathBuf, &str),
+    hangs: impl FnOnce(&mut Running) -> Vec<Value>,
+) -> (Report, Vec<Value>) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut reporter = tracer.command(&["report", "--json"], file.path());
+    let mut running = Running::start(reporter.arg(command.0).arg(command.1));
+    let truths = hangs(&mut running);
+    // A wait must have lasted a while to be called a hang.
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    running.signal(Signal::SIGINT);
+    running.wait();
+    (Report::of(Run::that_wrote(file.path())), truths)
 }
 
 #[test]
 fn a_deadlock_is_named_on_an_interrupt() {
-    let folder = Folder::new();
     for tracer in Tracer::each("") {
-        let mut running = Running::start(
-            tracer
-                .command(&["report", "--json"], &folder.path().join("out"))
-                .arg(target("deadlock"))
-                .arg("120"),
-        );
-        let truths = until_hung(&mut running);
-        // A wait must have lasted a while to be called a hang.
-        std::thread::sleep(std::time::Duration::from_millis(300));
-        running.signal(Signal::SIGINT);
-        let run = Run {
-            status: running.wait(),
-            stdout: String::new(),
-            stderr: String::new(),
-            output: folder.read("out").into(),
-        };
-        names_the_deadlock(&Report::of(run), &truths);
+        let (report, truths) = interrupted(&tracer, (target("deadlock"), "120"), until_hung);
+        names_the_deadlock(&report, &truths);
     }
+}
+
+#[test]
+fn a_cycle_of_pthread_mutexes_is_proven() {
+    for tracer in Tracer::each("") {
+        let (report, truths) =
+            interrupted(&tracer, (c_program("pthread_locks", "cc"), "deadlock"), |running| {
+                let truths =
+                    (0..2).map(|_| running.line_with("deadlocked").parse().unwrap()).collect();
+                until("the deadlock", || asleep_on_futexes(only_child(running.pid())) == 3);
+                truths
+            });
+        let finding = report.finding("deadlock");
+        assert!(finding["message"].text().starts_with("deadlock: "), "{finding}");
+        assert_eq!(tids(finding["tids"].list()), tids(&truths));
+    }
+}
+
+#[test]
+fn a_mutex_that_has_changed_hands_closes_no_cycle() {
+    for tracer in Tracer::each("") {
+        let (report, _) =
+            interrupted(&tracer, (c_program("pthread_locks", "cc"), "handover"), |running| {
+                running.line_with("kept");
+                until("both waits", || asleep_on_futexes(only_child(running.pid())) == 2);
+                Vec::new()
+            });
+        assert_eq!(report.kinds_of_finding(), [""; 0]);
+    }
+}
+
+#[test]
+fn an_overflow_that_is_jumped_out_of_is_no_finding() {
+    for tracer in Tracer::each("") {
+        let run = tracer.record(c_program("awkward", "cc"), &["recover"]);
+        let replay = |verb: &[&str]| Tracer::new("").replay(verb, &run.output);
+        assert!(String::from_utf8(replay(&[]).output).unwrap().contains("hit the guard page"));
+        assert_eq!(Report::of(replay(&["report", "--json"])).kinds_of_finding(), [""; 0]);
+    }
+}
+
+#[test]
+fn calls_that_were_left_out_are_not_taken_for_the_programs_own_code() {
+    require!(ebpf);
+    let args = ["if=/dev/zero", "of=/dev/null", "bs=1M", "count=10000"];
+    let report = Tracer::ebpf("-e trace=none").report("dd", &args);
+    assert_eq!(report.kinds_of_finding(), [""; 0]);
+    assert!(report.json["warnings"].to_string().contains("left out are not counted"));
 }
 
 #[test]
@@ -120,18 +157,9 @@ fn attaching_to_a_deadlock_explains_it_and_harms_nothing() {
         names_the_deadlock(&report, &truths);
         let threads = report.json["threads"].list();
         assert!(threads.len() == 4 && threads.iter().all(|thread| thread["wait"]["at_least"] == true && thread["stack"].is_object()));
+        assert!(threads.iter().all(|thread| thread["wait"]["age_ns"].int() > report.json["duration_ns"].int() / 2));
         assert_eq!(report.json["memory"][0]["arenas"], 3);
         assert!(running.child.try_wait().unwrap().is_none());
-    }
-}
-
-#[test]
-fn a_cycle_of_pthread_mutexes_is_proven() {
-    for tracer in Tracer::each("--duration 2s") {
-        let report = tracer.report(c_program("pthread_locks", "cc"), &["deadlock"]);
-        let finding = report.finding("deadlock");
-        assert!(finding["message"].text().starts_with("deadlock: "), "{finding}");
-        assert_eq!(tids(finding["tids"].list()), tids(&report.run.truth("deadlocked")));
     }
 }
 
@@ -145,6 +173,7 @@ fn a_green_thread_runtime_is_understood_from_outside() {
             .iter()
             .find(|region| region["role"] == role && region.range("") == range)
     };
+    assert!(!report.run.truth("fiber_end").is_empty());
     for (fiber, end) in report.run.truth("fiber").iter().flat_map(|fiber| {
         Some(fiber).zip(
             report.run.truth("fiber_end").into_iter().find(|end| end["fiber"] == fiber["fiber"]),
@@ -192,6 +221,7 @@ fn faults_have_their_kind_and_add_up() {
         assert_eq!(fault["role"].is_null(), truth["kind"] == "invalid", "{fault}");
     }
     let report = Report::of(Tracer::new("").replay(&["report", "--json"], &run.output));
+    assert!(!run.truth("faults").is_empty());
     for truth in run.truth("faults") {
         let faults = report.json["faults"]
             .list()

@@ -1,13 +1,8 @@
 //! Calls, names and order stay right where other tracers have got them wrong.
 
-use std::collections::HashMap;
-use std::io::Write;
+use std::collections::{HashMap, HashSet};
 
-use nix::sys::signal::Signal;
-
-use crate::support::{
-    Folder, Json, Run, Running, Trace, Tracer, Value, c_program, eventually, fixture,
-};
+use crate::support::{Folder, HOSTILE_NAMES, Json, Run, Trace, Tracer, Value, c_program, fixture};
 
 fn awkward(tracer: &Tracer, args: &[&str]) -> Trace {
     let trace = tracer.trace(c_program("awkward", "cc"), args);
@@ -87,37 +82,19 @@ fn threads_on_one_cpu_keep_their_own_arguments() {
 fn addresses_traded_between_cpus_keep_the_right_role() {
     for tracer in Tracer::each("-e trace=mmap,munmap") {
         let trace = awkward(&tracer, &["trade-addresses", "3000"]);
-        for truth in trace.run.truth("mapper") {
+        let truths = trace.run.truth("mapper");
+        assert_eq!(truths.len(), 2);
+        for truth in truths {
             let is_its_block =
                 |call: &&Value| call["tid"] == truth["tid"] && call["args"][1] == "41947136";
             let calls: Vec<_> = trace.of_type("syscall").into_iter().filter(is_its_block).collect();
             assert_eq!(calls.len(), 6000);
-            calls.iter().for_each(|call| assert_eq!(call["role"], truth["role"], "{call}"));
+            for call in &calls {
+                assert!(call["role"] == truth["role"] && call["dur"].int() > 0, "{call}");
+            }
+            assert!(calls.is_sorted_by(|a, b| a["ts"].int() + a["dur"].int() <= b["ts"].int()));
         }
     }
-}
-
-#[test]
-fn a_reused_tid_inherits_nothing() {
-    require!(ebpf);
-    let trace = awkward(&Tracer::ebpf("-e trace=none --buffer-size 256M"), &["churn", "40000"]);
-    let mut born = HashMap::new();
-    let mut spawns = 0..;
-    for event in &trace.events {
-        if event["type"] == "spawn" {
-            let index = spawns.next().unwrap();
-            let name = if index % 2 == 0 { "even".into() } else { format!("t{index}") };
-            assert_eq!(
-                (event["child_name"].text(), event["reused"] == true),
-                (name.as_str(), index > 0)
-            );
-            born.insert(event["child"].int(), (name, event["ts"].int()));
-        } else if event["type"] == "exit" && event["tid"] != event["pid"] {
-            let (name, ts) = born.remove(&event["tid"].int()).unwrap();
-            assert!(event["thread"] == name && event["ts"].int() >= ts, "{event}");
-        }
-    }
-    assert_eq!((spawns.next(), born.len()), (Some(40000), 0));
 }
 
 #[test]
@@ -130,17 +107,6 @@ fn a_name_given_just_before_the_exit_is_the_one_shown() {
             "given"
         );
     }
-}
-
-#[test]
-fn an_exec_from_a_thread_pairs_with_its_return() {
-    require!(ebpf);
-    let trace = awkward(&Tracer::ebpf(""), &["exec-from-thread"]);
-    let exec = trace.calls("execve")[1];
-    assert!(exec["ret"] == 0 && exec["tid"] != exec["pid"], "{exec}");
-    let last = trace.calls("exit_group")[0];
-    assert!(last["thread"] == "true" && last["tid"] == last["pid"], "{last}");
-    assert_eq!(trace.of_type("exit").len(), 2);
 }
 
 #[test]
@@ -161,80 +127,78 @@ fn hostile_names_stay_text() {
         }
         assert!(text.lines().all(|line| line.starts_with(|c: char| c.is_ascii_digit())));
         let trace = tracer.trace(fixture("hostile_names"), &[]);
-        assert!(trace.of_type("rename").iter().any(|rename| rename["name"] == "</script><b>x"));
+        let names: HashSet<_> =
+            trace.of_type("rename").iter().map(|rename| rename["name"].text()).collect();
+        assert!(HOSTILE_NAMES.iter().all(|name| names.contains(name)), "{names:?}");
+        let paths: HashSet<_> =
+            trace.calls("openat").iter().map(|call| call["args"][1].text()).collect();
+        for path in
+            [r#""\33[2J\33[31mred""#, r#""two\nlines""#, r#""say \"hi\"\\""#, r#""bad\377byte""#]
+        {
+            assert!(paths.contains(path), "{path} is not in {paths:?}");
+        }
     }
 }
 
-/// Runs `awkward ARGS` with the tracer stopped from its line "ready" until its line "done".
-fn with_the_reader_stopped(
-    verb: &[&str],
-    args: &str,
-    then: impl FnOnce(&mut Running, &Folder),
-) -> Vec<u8> {
+#[test]
+fn a_hostile_executable_stays_text() {
     let folder = Folder::new();
-    let mut command = Tracer::ebpf("--buffer-size 64K").command(verb, &folder.path().join("out"));
-    let mut running = Running::start(command.arg(c_program("awkward", "cc")).args(args.split(' ')));
-    running.line_with("ready");
-    running.signal(Signal::SIGSTOP);
-    // Only some of the floods wait for a line.
-    let _ = writeln!(running.child.stdin.as_ref().unwrap());
-    running.line_with("done");
-    running.signal(Signal::SIGCONT);
-    then(&mut running, &folder);
-    assert!(running.wait().success());
-    std::fs::read(folder.path().join("out")).unwrap()
-}
-
-#[test]
-fn delivered_and_lost_account_for_all_and_every_output_says_so() {
-    require!(ebpf);
-    const CALLS: u64 = 1_000_000;
-    let recording = with_the_reader_stopped(&["record"], &format!("flood {CALLS}"), |_, _| ());
-    let replay = |verb: &[&str]| Tracer::new("").replay(verb, &recording);
-    let trace = Trace::of(replay(&["--format", "jsonl"]));
-    let (delivered, lost) = (trace.calls("getppid").len() as u64, trace.footer()["lost"].int());
-    // Beside the calls, only switches and the last few events can have been lost.
-    assert!(
-        lost > 0 && (CALLS..CALLS + CALLS / 100).contains(&(delivered + lost)),
-        "{delivered} + {lost}"
-    );
-    assert_eq!(trace.of_type("lost").iter().map(|event| event["count"].int()).sum::<u64>(), lost);
-    assert_eq!(trace.footer()["complete"], false);
-    for verb in [
-        &[][..],
-        &["-c"],
-        &["report"],
-        &["report", "--json"],
-        &["-e", "trace=none", "--role", "guard"],
-    ] {
-        assert!(
-            String::from_utf8(replay(verb).output).unwrap().contains(&lost.to_string()),
-            "{verb:?}"
-        );
+    let program = folder.path().join("\x1b[2J\nx) S (");
+    assert!(folder.command("cp /bin/true").arg(&program).status().unwrap().success());
+    for tracer in Tracer::each("-y -k") {
+        for verb in [&[][..], &["report"], &["top", "--batch"]] {
+            let text = String::from_utf8(tracer.run(verb, [&program]).output).unwrap();
+            assert!(text.contains(r"\x1b[2J\x0ax) S (") && !text.contains('\x1b'), "{text}");
+        }
     }
 }
 
 #[test]
-fn after_a_loss_the_model_finds_its_way_back() {
+fn a_reused_tid_inherits_nothing() {
     require!(ebpf);
-    let mut locals = Vec::new();
-    let output =
-        with_the_reader_stopped(&["--format", "jsonl"], "flood-memory 20000", |running, folder| {
-            eventually("a survey", || folder.read("out").contains("\"found\"").then_some(()));
-            writeln!(running.child.stdin.as_ref().unwrap()).unwrap();
-            locals.push(serde_json::from_str::<Value>(&running.line_with("local")).unwrap());
-        });
-    let trace = Trace::of(Run { output, ..Run::of(&mut std::process::Command::new("true")) });
-    assert_eq!(trace.footer()["complete"], false);
-    let spawn = trace.of_type("spawn").pop().unwrap();
-    assert!(
-        spawn["child"] == locals[0]["tid"]
-            && spawn["stack"].range("").contains(&locals[0]["addr"].int()),
-        "{spawn}"
-    );
-    let floods = trace
-        .of_type("syscall")
-        .into_iter()
-        .filter(|call| call["args"][1] == "4096" && call["name"] != "mprotect");
-    floods.for_each(|call| assert!(call["role"].is_null() || call["role"] == "anon", "{call}"));
+    for (backend, threads) in [("ebpf", 40_000), ("ptrace", 1000)] {
+        let (folder, options) = (Folder::new(), "-e trace=none --buffer-size 256M --format jsonl");
+        let line = format!(
+            "unshare -pf --mount-proc tracer --backend {backend} {options} -E REWIND=1 -o out"
+        );
+        let mut command = folder.command(&line);
+        let run =
+            Run::of(command.arg(c_program("awkward", "cc")).args(["churn", &threads.to_string()]));
+        assert!(run.status.success(), "{}", run.stderr);
+        let trace = Trace::of(Run::that_wrote(&folder.path().join("out")));
+        let (mut born, mut tids, mut spawns) = (HashMap::new(), HashSet::new(), 0..);
+        for event in &trace.events {
+            if event["type"] == "spawn" {
+                let index = spawns.next().unwrap();
+                let name = if index % 3 == 0 { "awkward".into() } else { format!("t{index}") };
+                assert_eq!(
+                    (event["child_name"].text(), event["reused"] == true),
+                    (name.as_str(), index > 0)
+                );
+                tids.insert(event["child"].int());
+                born.insert(event["child"].int(), (name, event["ts"].int()));
+            } else if event["type"] == "exit" && event["tid"] != event["pid"] {
+                let (name, ts) = born.remove(&event["tid"].int()).unwrap();
+                assert!(event["thread"] == name && event["ts"].int() >= ts, "{event}");
+            }
+        }
+        assert!(tids.len() < 200, "{} tids", tids.len());
+        assert_eq!((spawns.next(), born.len()), (Some(threads), 0));
+    }
+}
+
+#[test]
+fn an_exec_from_a_thread_pairs_with_its_return() {
+    for tracer in Tracer::each("") {
+        let trace = awkward(&tracer, &["exec-from-thread"]);
+        let exec = trace.calls("execve")[1];
+        assert!(exec["ret"] == 0 && exec["tid"] != exec["pid"], "{exec}");
+        let last = trace.calls("exit_group")[0];
+        assert!(last["thread"] == "true" && last["tid"] == last["pid"], "{last}");
+        assert_eq!(trace.of_type("exit").len(), 2);
+        let report = tracer.report(c_program("awkward", "cc"), &["exec-from-thread"]);
+        let states: Vec<_> =
+            report.json["threads"].list().iter().map(|thread| &thread["state"]).collect();
+        assert_eq!(states, ["ended", "ended"]);
+    }
 }

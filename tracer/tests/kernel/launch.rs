@@ -2,13 +2,14 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::{Command, Stdio};
 
 use nix::sys::signal::Signal;
 
+use crate::support::process::is_gone;
 use crate::support::{
-    Folder, Json, Run, Running, Trace, Tracer, c_program, eventually, target, tracer,
+    Folder, Json, Run, Running, Trace, Tracer, backends, c_program, eventually, target, tracer,
+    until,
 };
 
 /// Runs `script` in a shell, in which `$TRACER` is ours.
@@ -23,7 +24,6 @@ fn shell(script: &str) -> Run {
 
 #[test]
 fn the_command_inherits_what_it_would_have() {
-    require!(ebpf);
     // `_` is the shell's note of the program that it ran.
     let looks = [
         "grep -E '^Sig(Ign|Blk)' /proc/self/status",
@@ -32,18 +32,19 @@ fn the_command_inherits_what_it_would_have() {
         "cat /proc/self/limits",
         "nice",
     ];
-    for setting in [":", "trap '' PIPE INT CHLD 40; exec 7</dev/null 0<&-"] {
-        let look =
-            |tracer: &str| {
-                shell(&looks.iter().fold(setting.to_owned(), |script, look| {
-                    format!("{script}; {tracer} {look}; :")
-                }))
-                .stdout
-            };
+    let odd = "trap '' PIPE INT CHLD 40; exec 7</dev/null 0<&-";
+    for (setting, blocking) in [(":", ""), (odd, "env --block-signal=USR1,TERM,URG")] {
+        let look = |tracer: &str| {
+            shell(&looks.iter().fold(setting.to_owned(), |script, look| {
+                format!("{script}; {blocking} {tracer} {look}; :")
+            }))
+            .stdout
+        };
         let untraced = look("");
         assert!(untraced.contains("SigIgn"));
-        assert_eq!(look("$TRACER --backend ebpf -o /dev/null"), untraced);
-        assert_eq!(look("$TRACER --backend ptrace -o /dev/null"), untraced);
+        for backend in backends() {
+            assert_eq!(look(&format!("$TRACER --backend {backend} -o /dev/null")), untraced);
+        }
     }
 }
 
@@ -66,14 +67,18 @@ fn under_sudo_the_command_and_the_output_are_the_users() {
     let id = |options: &str| {
         let run = Run::of(
             folder
-                .command(&format!("tracer {options} -o out id -u"))
+                .command(&format!("tracer {options} -o out sh -c"))
+                .arg("id -u; id -G")
                 .env("SUDO_UID", "65534")
                 .env("SUDO_GID", "65534"),
         );
         (run.stdout, folder.path().join("out").metadata().unwrap().uid())
     };
-    assert_eq!(id(""), ("65534\n".into(), 65534));
-    assert_eq!(id("-u root"), ("0\n".into(), 65534));
+    for backend in backends() {
+        assert_eq!(id(&format!("--backend {backend}")), ("65534\n65534\n".into(), 65534));
+        let (ids, owner) = id(&format!("--backend {backend} -u root"));
+        assert!(ids.starts_with("0\n0") && owner == 65534, "{ids}");
+    }
 }
 
 #[test]
@@ -103,6 +108,11 @@ fn the_first_execve_and_the_last_call_are_always_there() {
         let of_program =
             |name| trace.calls(name).iter().filter(|call| call["thread"] == "awkward").count();
         assert_eq!([of_program("getppid"), of_program("exit_group")], [1000; 2]);
+        let argv = format!("[{program:?}, \"one-call\"]");
+        assert_eq!(
+            trace.calls("execve").iter().filter(|call| call["args"][1] == argv).count(),
+            1000
+        );
     }
 }
 
@@ -113,21 +123,6 @@ fn a_child_that_outlives_the_command_is_followed_to_its_end() {
         assert_eq!(trace.of_type("exit").iter().map(|exit| exit["status"].int()).sum::<u64>(), 7);
         assert_eq!((trace.calls("getppid").len(), trace.run.status.code()), (1, Some(0)));
     }
-}
-
-#[test]
-fn dead_output_is_a_failure_and_leaves_nothing_stuck() {
-    let flood = format!("{} flood", c_program("awkward", "cc").display());
-    let full = shell(&format!("$TRACER -o /dev/full {flood}"));
-    assert!(
-        full.status.code() == Some(1) && full.stderr.contains("No space left"),
-        "{}",
-        full.stderr
-    );
-    let closed_pipe = shell(&format!("set -o pipefail; $TRACER {flood} 2>&1 >/dev/null | head -1"));
-    assert_eq!((closed_pipe.status.code(), closed_pipe.stdout.lines().count()), (Some(1), 1));
-    assert_eq!(shell("$TRACER true <&- >&- 2>&-").status.code(), Some(1));
-    assert_eq!(shell("$TRACER -o /dev/null true <&- >&- 2>&-").status.code(), Some(0));
 }
 
 #[test]
@@ -151,23 +146,9 @@ fn an_interrupt_under_load_leaves_valid_output() {
             output: std::fs::read(&path).unwrap(),
         });
         trace.footer();
-        let stat = format!("/proc/{}/stat", trace.events[1]["pid"]);
-        eventually("the command to end", || {
-            std::fs::read_to_string(&stat).map_or(true, |stat| stat.contains(") Z")).then_some(())
-        });
-    }
-}
-
-#[test]
-fn a_duration_ends_the_command_and_shows_what_it_was_in() {
-    for tracer in Tracer::each("--duration 1s") {
-        let trace = tracer.trace("sleep", &["1000"]);
-        let last = trace.of_type("syscall").pop().unwrap();
-        assert!(last["name"] == "clock_nanosleep" && last["ret"].is_null(), "{last}");
-        assert!(
-            trace.run.status.success()
-                && !Path::new(&format!("/proc/{}/fd/0", last["pid"])).exists()
-        );
+        let command = trace.calls("execve")[0]["pid"].int();
+        let last_child = trace.of_type("spawn").pop().map_or(command, |spawn| spawn["child"].int());
+        until("the command to end", || is_gone(command as u32) && is_gone(last_child as u32));
     }
 }
 
@@ -238,4 +219,42 @@ fn colour_is_for_terminals_and_can_be_refused() {
     assert!(has_colour("NO_COLOR=", "") && has_colour("NO_COLOR=1", "--color always"));
     assert!(!has_colour("NO_COLOR=1", "") && !has_colour("", "--color never"));
     assert!(!shell("$TRACER true").stderr.contains('\x1b'));
+}
+
+#[test]
+fn dead_output_is_a_failure_and_leaves_nothing_stuck() {
+    let flood = format!("{} flood", c_program("awkward", "cc").display());
+    // Each run's pipes close only once the endless flood has ended too.
+    for backend in backends() {
+        let tracer = format!("$TRACER --backend {backend}");
+        let full = shell(&format!("{tracer} -o /dev/full {flood}"));
+        assert!(
+            full.status.code() == Some(1) && full.stderr.contains("No space left"),
+            "{}",
+            full.stderr
+        );
+        let closed_pipe =
+            shell(&format!("set -o pipefail; exec 3>&2; {tracer} {flood} 2>&1 >&3 | head -1"));
+        assert_eq!((closed_pipe.status.code(), closed_pipe.stdout.lines().count()), (Some(1), 1));
+        assert_eq!(shell(&format!("{tracer} true <&- >&- 2>&-")).status.code(), Some(1));
+        assert_eq!(
+            shell(&format!("{tracer} -o /dev/null true <&- >&- 2>&-")).status.code(),
+            Some(0)
+        );
+    }
+}
+
+#[test]
+fn a_duration_ends_the_command_and_shows_what_it_was_in() {
+    for backend in backends() {
+        // On a slow machine a short run ends while the program is still being loaded.
+        let mut runs = (0..8).map(|doublings| {
+            let options = format!("--backend {backend} --duration {}ms", 300 << doublings);
+            Tracer::new(&options).trace("sleep", &["1000"])
+        });
+        let trace = runs.find(|trace| !trace.calls("clock_nanosleep").is_empty()).unwrap();
+        let last = trace.of_type("syscall").pop().unwrap();
+        assert!(last["name"] == "clock_nanosleep" && last["ret"].is_null(), "{last}");
+        assert!(trace.run.status.success() && is_gone(last["pid"].int() as u32));
+    }
 }

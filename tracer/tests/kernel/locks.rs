@@ -113,7 +113,7 @@ fn pthread_primitives_get_theirs() {
                 assert_eq!(wait["role"], role, "{compiler}: {wait}");
             }
             let held = format!(
-                "mutex contended at pthread_locks.c:16, held by thread {}",
+                "mutex contended at pthread_locks.c:17, held by thread {}",
                 trace.events[1]["pid"]
             );
             assert!(trace.calls("futex").iter().any(|call| call["note"] == held), "{compiler}");

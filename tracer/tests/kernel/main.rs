@@ -4,6 +4,7 @@
 #[macro_use]
 mod support;
 
+mod attach;
 mod containers;
 mod daemon;
 mod doctor;
@@ -13,6 +14,8 @@ mod html;
 mod identity;
 mod launch;
 mod locks;
+mod loss;
+mod options;
 mod parity;
 mod perfetto;
 mod ptrace;
@@ -21,5 +24,6 @@ mod ripgrep;
 mod roles;
 mod runtimes;
 mod scheduler;
+mod signals;
 mod soak;
 mod top;

@@ -282,3 +282,16 @@ fn the_stops_of_ptrace_are_not_the_programs_sleeps() {
     assert!(count(sleeping) <= reasons("blocked") && count(traced) > reasons("tracer") / 2);
     assert_eq!(export.flows("spawn", "spawn"), 1);
 }
+
+#[test]
+fn a_dump_begins_where_its_window_does() {
+    require!(has_schema(), NO_SCHEMA);
+    let dump = Recording(include_bytes!("../recordings/v1-dump.trec").into());
+
+    let export = Export::of(&dump, "");
+    let (earliest, _) =
+        export.packets.iter().find(|(_, packet)| packet["track_event"].is_object()).unwrap();
+    let report = Tracer::new("").replay(&["report", "--json"], &dump.0);
+    let window = crate::support::Report::of(report).json["duration_ns"].int();
+    assert!(export.packets.last().unwrap().0 - earliest <= window, "it begins at {earliest}");
+}

@@ -203,3 +203,18 @@ fn recordings_of_version_1_open_whole() {
         insta::with_settings!({ snapshot_path => &dir, prepend_module_to_snapshot => false, omit_expression => true }, { insta::assert_snapshot!(name, summary) });
     }
 }
+
+#[test]
+fn a_window_that_the_trace_never_reaches_holds_nothing() {
+    let recording = Tracer::new("").record(target("hello_thread"), &[]).output;
+    let report = Report::of(Tracer::new("--since 1h").replay(&["report", "--json"], &recording));
+    assert_eq!((report.json["duration_ns"].int(), report.json["syscalls"].list().len()), (0, 0));
+}
+
+#[test]
+fn a_recording_on_standard_output_is_kept_clear_of_the_commands() {
+    let output =
+        tracer().args(["--record", "-", "-o", "/dev/null", "echo", "noise"]).output().unwrap();
+    let trace = Trace::of(Tracer::new("").replay(&["--format", "jsonl"], &output.stdout));
+    assert!(trace.footer()["complete"] == true && output.stderr.ends_with(b"noise\n"));
+}

@@ -92,10 +92,12 @@ fn a_join_is_woken_by_the_exit() {
     let trace = Tracer::ebpf("").trace(c_program("pthread_locks", "cc"), &[]);
     let child = &trace.of_type("spawn").pop().unwrap()["child"];
     let is_its_join = |event: &&Value| event["role"] == "join" && &event["owner"] == child;
-    let kinds: Vec<_> = trace
-        .events
+    let mut events: Vec<_> = trace.events.iter().filter(is_its_join).collect();
+    // A long call is written when it ends.
+    events.sort_by_key(|event| event["ts"].int());
+    let kinds: Vec<_> = events
         .iter()
-        .filter(is_its_join)
+        .filter(|event| event["reason"] != "preempted")
         .map(|event| (event["type"].text(), &event["by"]))
         .collect();
     assert_eq!(kinds, [("syscall", &Value::Null), ("switch", &Value::Null), ("wake", child)]);

@@ -82,7 +82,22 @@ fn the_idle_task_adds_nothing() {
     assert!(trace.events.iter().all(|event| event["tid"] != 0 && event["by"] != 0));
     for thread in &report.json["threads"].list()[1..] {
         assert_eq!(thread["blocked_on"][0]["on"], "clock_nanosleep");
-        assert!(thread["running_ns"].int() < thread["blocked_ns"].int() / 10, "{thread}");
+        let accounted: u64 = ["on_cpu_ns", "blocked_ns"].map(|key| thread[key].int()).iter().sum();
+        let sleep = trace
+            .calls("clock_nanosleep")
+            .into_iter()
+            .find(|call| call["tid"] == thread["tid"])
+            .unwrap();
+        let (began, ended) = (
+            thread["began_ns"].int(),
+            trace.events.iter().rfind(|event| event["tid"] == thread["tid"]).unwrap()["ts"].int(),
+        );
+        assert!(accounted <= ended - began, "{thread}");
+        assert!(
+            thread["blocked_on"][0]["time_ns"].int().abs_diff(sleep["dur"].int())
+                < sleep["dur"].int() / 2,
+            "{thread} {sleep}"
+        );
     }
 }
 

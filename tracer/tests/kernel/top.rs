@@ -106,9 +106,11 @@ impl Terminal {
 
     /// The first number on the line that has `text`.
     fn number_beside(&self, text: &str) -> i32 {
-        let contents = self.shows(text).screen().contents();
-        let line = contents.lines().find(|line| line.contains(text)).unwrap();
-        line.split_whitespace().find_map(|word| word.parse().ok()).unwrap()
+        eventually(text, || {
+            let contents = self.screen().contents();
+            let line = contents.lines().find(|line| line.contains(text))?;
+            line.split_whitespace().find_map(|word| word.parse().ok())
+        })
     }
 }
 

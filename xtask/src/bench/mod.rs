@@ -113,10 +113,6 @@ impl Samples {
     fn median(&self) -> f64 {
         self.sorted().get(self.0.len() / 2).copied().unwrap_or(f64::NAN)
     }
-
-    fn over(&self, base: f64) -> Self {
-        Self(self.0.iter().map(|sample| sample / base).collect())
-    }
 }
 
 /// The median, then the least and the most.

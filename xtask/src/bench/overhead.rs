@@ -10,12 +10,12 @@ use crate::table;
 
 /// Each one's name, its command with `N` for the amount of work, and that amount.
 const WORKLOADS: [(&str, &str, u64); 6] = [
-    ("getppid", "syscall_overhead N getppid", 500_000),
-    ("mmap loop", "syscall_overhead N mmap", 40_000),
-    ("spawn + join", "reuse N spawn", 5000),
-    ("channel", "reuse N channel", 20_000),
+    ("getppid", "syscall_overhead N getppid", 1_500_000),
+    ("mmap loop", "syscall_overhead N mmap", 120_000),
+    ("spawn + join", "reuse N spawn", 15_000),
+    ("channel", "reuse N channel", 60_000),
     ("ripgrep", "/usr/bin/rg --stats -c --no-ignore -i needle\\w+stack tree", 0),
-    ("tokio_echo", "tokio_echo N", 30_000),
+    ("tokio_echo", "tokio_echo N", 80_000),
 ];
 
 pub fn run(lab: &Lab, only: &str) -> Result<()> {
@@ -24,15 +24,17 @@ pub fn run(lab: &Lab, only: &str) -> Result<()> {
         .iter()
         .filter(|tool| tool.name == tools::UNTRACED.name || tool.name.contains(only))
         .collect();
-    // The runs that lost nothing.
+    // Of the runs that lost nothing. A machine's speed drifts, so each is over its own round's untraced run.
     let mut results = vec![vec![Samples::default(); WORKLOADS.len()]; tools.len()];
     for round in 1..=lab.rounds {
         eprintln!("round {round} of {}", lab.rounds);
         for (column, (_, line, amount)) in WORKLOADS.iter().enumerate() {
+            let mut base = None;
             for (tool, row) in tools.iter().zip(&mut results) {
                 let (nanos, has_lost) = tool
                     .measure(lab, &line.replace(" N", &format!(" {}", amount / tool.slowness)))?;
-                row[column].0.extend((!has_lost).then_some(nanos));
+                row[column].0.extend((!has_lost).then_some(nanos / base.unwrap_or(1.0)));
+                base.get_or_insert(nanos);
             }
         }
     }
@@ -43,21 +45,19 @@ pub fn run(lab: &Lab, only: &str) -> Result<()> {
             .map(String::from)
             .collect(),
     ];
-    let untraced: Vec<f64> = results[0].iter().map(Samples::median).collect();
+
     rows.push(
         [tools[0].name.into()]
             .into_iter()
-            .chain(untraced.iter().map(|&nanos| time(nanos)))
+            .chain(results[0].iter().map(|nanos| time(nanos.median())))
             .collect(),
     );
     for (tool, row) in tools.iter().zip(&results).skip(1) {
-        let cell = |(samples, &base): (&Samples, &f64)| match lab.rounds - samples.0.len() {
-            0 => samples.over(base).to_string(),
-            lossy => format!("{}, {lossy} lossy", samples.over(base)),
+        let cell = |samples: &Samples| match lab.rounds - samples.0.len() {
+            0 => samples.to_string(),
+            lossy => format!("{samples}, {lossy} lossy"),
         };
-        rows.push(
-            [tool.name.into()].into_iter().chain(row.iter().zip(&untraced).map(cell)).collect(),
-        );
+        rows.push([tool.name.into()].into_iter().chain(row.iter().map(cell)).collect());
     }
     table::print(&rows);
     Ok(())

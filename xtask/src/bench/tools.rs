@@ -27,21 +27,26 @@ pub const PERF_RECORD: Tool = Tool {
     slowness: 1,
 };
 pub const PERF_TRACE: Tool =
-    Tool { name: "perf trace", line: "perf trace -m 16M -o out --", slowness: 10 };
+    Tool { name: "perf trace", line: "perf trace -m 16M -o out --", slowness: 20 };
 
-pub const ALL: [Tool; 10] = [
+pub const ALL: [Tool; 11] = [
     UNTRACED,
     RECORD,
     TEXT,
     PERF_RECORD,
     PERF_TRACE,
-    Tool { name: "bpftrace", line: "bpftrace -o out -e", slowness: 10 },
+    Tool { name: "bpftrace", line: "bpftrace -o out -e", slowness: 20 },
     Tool {
         name: "tracer (ptrace)",
         line: "tracer --backend ptrace -e trace=!%sched -o out --",
-        slowness: 10,
+        slowness: 20,
     },
-    Tool { name: "strace -f", line: "strace -f -o out --", slowness: 10 },
+    Tool {
+        name: "tracer (ptrace, switches)",
+        line: "tracer --backend ptrace -o out --",
+        slowness: 20,
+    },
+    Tool { name: "strace -f", line: "strace -f -o out --", slowness: 20 },
     Tool {
         name: "tracer (ptrace, seccomp)",
         line: "tracer --backend ptrace --seccomp-bpf -e trace=mmap,clone3 -o out --",

@@ -149,6 +149,6 @@ mod tests {
             watch.tell(0, tid, Fact::Rename(Name::new(format!("{tid}x").as_bytes())));
         }
         let live = &watch.1.live_threads;
-        assert_eq!((live.len(), live[OTHER]), (MAX_GROUPS + 1, 100 - MAX_GROUPS as u64));
+        assert_eq!((live.len(), live[Group::OTHER]), (MAX_GROUPS + 1, 100 - MAX_GROUPS as u64));
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
-use tracer_ebpf::wire::{self, Header, Ids, Kind, Number};
+use tracer_ebpf::wire::{self, Header, Ids, Kind, Number, TASK_DEAD};
 use zerocopy::{FromBytes, TryFromBytes};
 
 use super::probes::Losses;
@@ -11,9 +11,8 @@ use crate::record::{
     StackSample, SwitchReason, Sysno, Task,
 };
 use crate::source::Clock;
-use crate::syscall::{self, Capture};
-
-pub const TASK_DEAD: u32 = 0x80;
+use crate::syscall::Capture;
+use crate::x86_64::calls::page_fault_cause;
 
 pub struct Decoder {
     clock: Clock,
@@ -203,6 +202,6 @@ fn disposition(handler: u64) -> Disposition {
 }
 
 fn fault(addr: u64, error_code: u64) -> Fact<'static> {
-    let (present, access) = syscall::page_fault_cause(error_code);
+    let (present, access) = page_fault_cause(error_code);
     Fact::Fault { addr, access: Some(access), present: Some(present), major: None }
 }

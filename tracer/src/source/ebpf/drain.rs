@@ -5,9 +5,9 @@ use std::sync::mpsc::{Receiver, SyncSender};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use tracer_ebpf::wire::Found;
+use tracer_ebpf::wire::{Found, TASK_DEAD};
 
-use super::decode::{TASK_DEAD, sysno};
+use super::decode::sysno;
 use super::probes::{Confinement, Losses, Probes};
 use crate::record::{Ending, Fact, FoundState, FoundThread, Name, Nanos, Pid, Record, RecordBuf};
 use crate::source::process::Process;
@@ -19,6 +19,9 @@ const BATCH_BYTES: usize = 256 * 1024;
 pub const SPARE_BUFFERS: usize = 16;
 const LONGEST_NAP: Duration = Duration::from_millis(10);
 const SHORTEST_NAP: Duration = Duration::from_millis(1);
+
+/// How long to wait for a last switch. One that the kernel does not report never comes.
+const LAST_SWITCH_WITHIN: Nanos = 2_000_000_000;
 
 pub enum Batch {
     Messages(Vec<u8>),
@@ -55,6 +58,8 @@ pub struct Drain {
     /// The losses at the last tick, and at the last survey.
     ticked: Losses,
     surveyed: Losses,
+    /// What earlier traces left in [`Probes::lingering`].
+    lingered: i64,
 }
 
 impl Drain {
@@ -65,8 +70,8 @@ impl Drain {
         spent: Receiver<Vec<u8>>,
         surveys: Surveys,
     ) -> Self {
-        let (roots, ticked, surveyed) = Default::default();
-        Self { probes, request, batches, spent, surveys, roots, ticked, surveyed }
+        let (roots, ticked, surveyed, lingered) = Default::default();
+        Self { probes, request, batches, spent, surveys, roots, ticked, surveyed, lingered }
     }
 
     /// Returns the losses of earlier traces.
@@ -74,6 +79,7 @@ impl Drain {
         let Self { probes, request, roots, .. } = self;
         probes.configure(&request.capture, request.faults, confinement)?;
         let losses = probes.losses()?;
+        self.lingered = probes.lingering()?;
         probes.attach()?;
         for &pid in request.subject.pids() {
             roots.push(Process::open(pid).with_context(|| format!("cannot watch process {pid}"))?);
@@ -84,8 +90,10 @@ impl Drain {
         }
         (self.ticked, self.surveyed) = (losses, losses);
         if let Subject::Attached(_) = self.request.subject {
-            // Every thread that is born from now on is seen, so this second look misses none.
-            self.survey(0)?;
+            // Every thread that is born from now on is seen, so this second look misses none. It
+            // supersedes what has happened so far.
+            self.probes.rings.discard();
+            self.survey(self.request.clock.now())?;
         }
         Ok(losses)
     }
@@ -112,24 +120,25 @@ impl Drain {
 
     fn watch(&mut self) -> Result<Ending> {
         let (mut next_tick, mut nap) = (TICK, SHORTEST_NAP);
-        let mut next_census = 0;
+        let (mut next_census, mut gone_since) = (0, None);
         while !self.request.stop.is_requested() {
             match self.roots.last() {
                 Some(root) if root.wait_for_exit(nap) => drop(self.roots.pop()),
                 Some(_) => {}
-                None => std::thread::sleep(nap),
+                // Unless children live on, the end is a moment away.
+                None => std::thread::sleep(if next_census == 0 { SHORTEST_NAP } else { nap }),
             }
             let now = self.request.clock.now();
             if self.roots.is_empty() && now >= next_census {
                 let threads = self.probes.census(None)?;
-                if threads.iter().all(|found| found.exiting != 0) {
-                    // A thread leaves the kernel's lists a moment before its last switch.
-                    std::thread::sleep(SHORTEST_NAP);
-                    if threads.iter().all(|found| found.state == TASK_DEAD) {
+                if threads.iter().any(|found| found.exiting == 0) {
+                    next_census = now + TICK;
+                } else if threads.iter().all(|found| found.state == TASK_DEAD) {
+                    // A thread leaves the kernel's lists before its last switch.
+                    let is_overdue = now - *gone_since.get_or_insert(now) > LAST_SWITCH_WITHIN;
+                    if self.probes.lingering()? <= self.lingered || is_overdue {
                         return Ok(Ending::Exited);
                     }
-                } else {
-                    next_census = now + TICK;
                 }
             }
             let is_filling = self.probes.rings.backlog() > self.probes.rings.capacity() / 16;

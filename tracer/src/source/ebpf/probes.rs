@@ -165,10 +165,7 @@ impl Probes {
         // A probe that is already running may still send a message, or mark a child.
         self.unmark_all()?;
         outwait_probes();
-        while self.rings.backlog() > 0 {
-            self.rings.look();
-            self.rings.take(1 << 20, &mut Vec::new());
-        }
+        self.rings.discard();
         self.unmark_all()?;
         if self.is_attached() {
             // A process can have kept a mark only by forking meanwhile, which leaves a message.
@@ -207,8 +204,17 @@ impl Probes {
             .collect())
     }
 
+    fn state(&mut self) -> Result<State> {
+        Ok(self.array(".bss")?.get(&0, 0)?.0)
+    }
+
+    /// How many more threads have begun to end than have made their last switch.
+    pub(super) fn lingering(&mut self) -> Result<i64> {
+        self.state().map(|state| state.ending.wrapping_sub(state.ended) as i64)
+    }
+
     pub(super) fn losses(&mut self) -> Result<Losses> {
-        let Value(State { dropped, vital_dropped, .. }) = self.array(".bss")?.get(&0, 0)?;
+        let State { dropped, vital_dropped, .. } = self.state()?;
         let loaded = self.ebpf.programs().filter_map(|(_, program)| program.fd().ok());
         Ok(Losses {
             dropped,

@@ -80,6 +80,14 @@ impl Rings {
         self.0.iter().for_each(|lane| lane.ring.release());
     }
 
+    /// Throws away what the rings hold now.
+    pub fn discard(&mut self) {
+        self.look();
+        while self.owe_any() {
+            self.take(1 << 20, &mut Vec::new());
+        }
+    }
+
     /// The lane with the earliest message, and the time of the earliest in any other.
     #[inline]
     fn next_turn(&self) -> Option<(usize, u64)> {

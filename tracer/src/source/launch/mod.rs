@@ -162,6 +162,11 @@ impl Child {
                 process.signal(libc::SIGKILL);
             }
         }
+        // One that is stuck in the kernel must not keep us.
+        let deadline = Instant::now() + 10 * PATIENCE;
+        for process in family() {
+            process.wait_for_exit(deadline.saturating_duration_since(Instant::now()));
+        }
     }
 }
 

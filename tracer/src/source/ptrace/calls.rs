@@ -4,12 +4,12 @@ use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
 
 use super::follower::Follower;
 use super::stop::{Boundary, Halted, SignalStop};
-use super::x86_64::Registers;
 use super::{Stops, seccomp};
 use crate::record::{Disposition, Fact, Memory, MemoryBuf, PAGE, Pid, StackSample, Sysno, Tid};
 use crate::source::procfs;
 use crate::source::remote::{self, Remote};
 use crate::syscall::{Capture, nr};
+use crate::x86_64::registers::Registers;
 
 /// How much of the stack is kept when a signal may be fatal.
 const CRASH_STACK: u32 = 16384;

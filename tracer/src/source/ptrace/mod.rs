@@ -15,7 +15,6 @@ mod stop;
 pub mod support;
 mod timeline;
 mod waiter;
-mod x86_64;
 
 use std::path::Path;
 use std::sync::mpsc::{Receiver, sync_channel};

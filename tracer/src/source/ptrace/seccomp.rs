@@ -9,9 +9,9 @@ use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
 use super::calls::OpenCall;
 use super::rename::OPENS;
 use super::stop::Halted;
-use super::x86_64::NATIVE_ARCH;
 use crate::record::Sysno;
 use crate::syscall::{Capture, nr};
+use crate::x86_64::registers::NATIVE_ARCH;
 
 const TRACE: sock_filter = op(BPF_RET, libc::SECCOMP_RET_TRACE, 0, 0);
 const ALLOW: sock_filter = op(BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0);

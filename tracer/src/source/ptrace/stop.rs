@@ -8,8 +8,8 @@ use nix::errno::Errno;
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
-use super::x86_64::{self, Registers};
 use crate::record::{SigInfo, Sysno, Tid};
+use crate::x86_64::registers::{self, Registers};
 
 pub enum Report {
     Stopped(Stop),
@@ -128,7 +128,7 @@ impl Halted {
         let [head, _, sp, value, args @ ..] = info;
         match head as u8 {
             ENTRY | SECCOMP => {
-                let (nr, args) = x86_64::call((head >> 32) as u32, value, args);
+                let (nr, args) = registers::call((head >> 32) as u32, value, args);
                 Some(Boundary::Entry { nr, args, sp })
             }
             EXIT => Some(Boundary::Exit { ret: value as i64 }),

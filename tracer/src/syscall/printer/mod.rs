@@ -165,9 +165,10 @@ impl<'a> Printer<'a> {
         }
     }
 
-    /// As [`Self::peek`], but as they were at the entry.
+    /// As [`Self::peek`], but as they were at the entry. A call that failed has left them so.
     pub fn peek_entry(&self, addr: u64, len: usize) -> Option<Bytes<'a>> {
-        self.call.entry.from(addr)?.get(..len).map(Bytes)
+        let unchanged = || self.call.exit.filter(|_| !self.succeeded())?.1.from(addr);
+        self.call.entry.from(addr).or_else(unchanged)?.get(..len).map(Bytes)
     }
 
     /// What was captured at the entry of a call that has one input, at an address that we lack.

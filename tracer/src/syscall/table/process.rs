@@ -6,7 +6,7 @@ use super::file::AT_FLAGS;
 use super::prelude::*;
 use super::signal::SIGINFO;
 use super::time::microseconds;
-use crate::syscall::x86_64::CLONE_ORDER;
+use crate::x86_64::calls::CLONE_ORDER;
 
 calls! {
     clone(CLONE, UNUSED, UNUSED, UNUSED, UNUSED) -> CLONED [PROCESS];

@@ -6,8 +6,8 @@ use super::prelude::*;
 use super::time::TIMESPEC;
 use crate::record::{SigInfo, Sysno};
 use crate::syscall::signal::known_signal_name;
-use crate::syscall::x86_64::SIGNAL_FRAME_MASK;
 use crate::syscall::{name, write_siginfo};
+use crate::x86_64::calls::SIGNAL_FRAME_MASK;
 
 calls! {
     rt_sigaction(SIGNAL, ACTION, out(ACTION), ULONG) [SIGNAL];

@@ -30,6 +30,7 @@ fn attaching_to_ones_own_process_gives_its_stacks_and_its_deadlock() {
     daemon.install(&target("deadlock"), "deadlock", 0o755);
     let mut program = Running::start(&mut daemon.as_user(ALICE, "./deadlock 0"));
     program.line_with("deadlocked");
+    until("all to wait", || process::asleep_on_futexes(program.pid()) == 4);
     let line =
         format!("./tracer report --json --socket socket --duration 500ms -p {}", program.pid());
     let run = Run::of(&mut daemon.as_user(ALICE, &line));

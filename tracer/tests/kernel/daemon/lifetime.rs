@@ -29,7 +29,7 @@ fn a_client_can_stop_although_the_daemon_is_stuck() {
     require!(ebpf);
     let daemon = Daemon::start("");
     let mut client = daemon.client(ALICE, "client");
-    daemon.process.signal(Signal::SIGSTOP);
+    process::freeze(daemon.process.pid());
     client.signal(Signal::SIGTERM);
     client.wait();
     daemon.process.signal(Signal::SIGCONT);

@@ -18,7 +18,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::support::{
-    Folder, Json, Report, Run, Running, Trace, Value, eventually, fixture, target,
+    Folder, Json, Report, Run, Running, Trace, Value, eventually, fixture, process, target, until,
 };
 
 const ALICE: u32 = 60_001;
@@ -120,7 +120,8 @@ impl Daemon {
     /// Sends `bytes` as a client of our own making.
     fn send(&self, bytes: &[u8]) -> UnixStream {
         let mut socket = UnixStream::connect(self.path("socket")).unwrap();
-        socket.write_all(bytes).unwrap();
+        // It may have been refused unheard, which its answer then says.
+        let _ = socket.write_all(bytes);
         socket
     }
 }

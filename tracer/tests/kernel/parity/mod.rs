@@ -4,6 +4,8 @@
 
 mod lines;
 
+use std::collections::BTreeSet;
+
 use lines::{assert_same, calls_in};
 
 use crate::support::{Folder, Tracer, fixture};
@@ -99,5 +101,49 @@ fn a_32_bit_call_is_marked_and_has_no_role() {
         let trace = tracer.trace(&program, &["compat-call"]);
         let [call] = trace.of_type("syscall")[..] else { panic!("{:?}", trace.events) };
         assert!(call["name"] == "link@32" && call["ret"] == -1 && call["role"].is_null(), "{call}");
+    }
+}
+
+#[test]
+fn ebpf_sees_the_calls_that_seccomp_refuses() {
+    require!(ebpf);
+    let folder = Folder::new();
+    let (mock, mut seen) = (fixture("mock_calls"), Vec::new());
+    for backend in ["ptrace", "ebpf"] {
+        run(
+            &folder,
+            &format!("tracer --backend {backend} -o out"),
+            &[mock.to_str().unwrap(), "22", "4"],
+        );
+        let mut calls = calls_in(&folder.read("out")).pop_first().unwrap().1;
+        seen.push(calls.split_off(
+            calls.iter().position(|call| call.contains("SECCOMP_MODE_FILTER")).unwrap() + 1,
+        ));
+    }
+    assert!(seen[0].len() > 1000);
+    assert_same(&seen[0], &seen[1], false);
+}
+
+#[test]
+fn each_class_selects_what_it_does_in_strace() {
+    require!(tool "strace");
+    let (folder, mock) = (Folder::new(), fixture("mock_calls"));
+    let names = |tool: &str, class: &str| {
+        run(
+            &folder,
+            &format!("{tool} -f -e trace={class} -o out"),
+            &[mock.to_str().unwrap(), "22", "1"],
+        );
+        let calls = calls_in(&folder.read("out")).pop_first().unwrap().1;
+        calls.iter().map(|call| call.split('(').next().unwrap().to_owned()).collect::<BTreeSet<_>>()
+    };
+    let known_to_strace = names("strace", "all");
+    for class in ["%memory", "%process", "%signal", "%file", "%desc", "%network", "!%desc"] {
+        let (ours, theirs) = (names("tracer --backend ptrace", class), names("strace", class));
+        let differs: Vec<_> = ours
+            .symmetric_difference(&theirs)
+            .filter(|name| known_to_strace.contains(*name) && !name.starts_with("syscall_"))
+            .collect();
+        assert!(theirs.len() > 10 && differs.is_empty(), "{class}: {differs:?}");
     }
 }

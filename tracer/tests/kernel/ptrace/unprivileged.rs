@@ -6,8 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 
-use super::*;
-use crate::support::{Value, target};
+use crate::support::{Folder, Json, Report, Run, Value, delicate, fixture, target};
 
 const NOBODY: u32 = 65534;
 
@@ -54,20 +53,66 @@ fn an_ordinary_user_gets_the_names_and_roles_that_ebpf_gives() {
 fn a_setuid_program_is_warned_of() {
     require!(root);
     let folder = folder_with(Path::new("/bin/true"));
-    let line = "./tracer --backend ptrace -e none --seccomp-bpf -o trace ./true";
-    assert_eq!(as_nobody(&folder, line, 0), "");
-    fs::set_permissions(folder.path().join("true"), Permissions::from_mode(0o4755)).unwrap();
-    assert!(as_nobody(&folder, line, 0).contains("true is setuid"));
+    for options in ["", "--seccomp-bpf"] {
+        let line = format!("./tracer --backend ptrace -e none {options} -o trace ./true");
+        for (mode, warning) in [(0o755, ""), (0o4755, "true is setuid"), (0o2755, "true is setgid")]
+        {
+            fs::set_permissions(folder.path().join("true"), Permissions::from_mode(mode)).unwrap();
+            let messages = as_nobody(&folder, &line, 0);
+            assert!(
+                messages.contains(warning) && messages.is_empty() == warning.is_empty(),
+                "{messages}"
+            );
+        }
+    }
 }
 
 #[test]
 fn another_users_process_is_refused() {
     require!(root);
     let folder = folder_with(&fixture("delicate"));
-    let (program, pid) = start(&mut folder.command("./delicate idle"));
+    let (program, pid) = delicate::start(&mut folder.command("./delicate idle"));
     assert!(
         as_nobody(&folder, &format!("./tracer -p {pid}"), 1)
             .contains("belongs to another user (uid 0)")
     );
-    assert!(ends_well(program));
+    assert!(program.succeeds_at_the_end_of_its_input());
+}
+
+#[test]
+fn the_first_command_needs_no_option() {
+    require!(root);
+    let trace = as_nobody(&folder_with(&target("hello_thread")), "./tracer ./hello_thread", 0);
+    for words in [
+        "using ptrace, which distorts",
+        "# stack of worker-0, 2 MiB + guard page",
+        "# malloc arena 1",
+    ] {
+        assert!(trace.contains(words), "{words} is not in\n{trace}");
+    }
+    let paranoid = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
+    let has_perf = paranoid.trim().parse::<i32>().unwrap() <= 2;
+    assert!(
+        trace.contains(if has_perf { "sched_switch out" } else { "perf_event_paranoid" }),
+        "{trace}"
+    );
+}
+
+#[test]
+fn ones_own_process_can_be_attached_to() {
+    require!(root);
+    let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
+    let is_forbidden = scope.is_ok_and(|scope| scope.trim() != "0");
+    let folder = folder_with(&fixture("delicate"));
+    let (program, pid) = delicate::start(folder.command("./delicate idle").uid(NOBODY).gid(NOBODY));
+    let line = format!("./tracer report --json --duration 50ms -o report -p {pid}");
+    let messages = as_nobody(&folder, &line, is_forbidden.into());
+    if is_forbidden {
+        assert!(messages.contains("Yama"), "{messages}");
+    } else {
+        let report = Report::of(Run::that_wrote(&folder.path().join("report")));
+        assert_eq!(report.json["threads"][0]["name"].text(), "delicate");
+        assert!(report.json["threads"][0]["stack"].is_object());
+    }
+    assert!(program.succeeds_at_the_end_of_its_input());
 }

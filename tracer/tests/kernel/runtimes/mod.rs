@@ -8,9 +8,9 @@ use std::ffi::OsString;
 use std::fs;
 use std::process::Command;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 
+use crate::support::process::{only_child, send, states};
 use crate::support::{Json, Report, Run, Running, Tracer, Value, backends, eventually};
 use witness::Witness;
 
@@ -30,18 +30,12 @@ fn until_ready(running: &mut Running) -> String {
     lines.take_while(|line| line != "ready").collect::<Vec<_>>().join("\n")
 }
 
-fn state(pid: u32) -> Vec<String> {
-    let tasks = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
-    let stats = tasks.filter_map(|task| fs::read_to_string(task.path().join("stat")).ok());
-    stats.map(|stat| stat.rsplit(") ").next().unwrap()[..1].into()).collect()
-}
-
 /// Waits until every thread sleeps, and the memory is as it was a moment ago.
 fn until_at_rest(pid: u32) {
     let (mut before, mut calm) = (Vec::new(), 0);
     eventually("the program to rest", || {
         let now = fs::read(format!("/proc/{pid}/maps")).unwrap();
-        let is_calm = state(pid).iter().all(|state| state == "S") && now == before;
+        let is_calm = states(pid).chars().all(|state| state == 'S') && now == before;
         (before, calm) = (now, if is_calm { calm + 1 } else { 0 });
         (calm == 20).then_some(())
     });
@@ -67,7 +61,7 @@ fn each_report(program: &[OsString], check: impl Fn(&Report, Way)) {
             let witness = Witness::of(pid);
             if way == Way::Launched {
                 // It gets no chance to change anything, and the report is of how it was then.
-                kill(Pid::from_raw(pid as i32), Signal::SIGKILL).unwrap();
+                send(pid, Signal::SIGKILL);
                 running.wait();
             } else {
                 reporter.args(["--duration", "300ms", "-p", &pid.to_string()]);
@@ -78,10 +72,6 @@ fn each_report(program: &[OsString], check: impl Fn(&Report, Way)) {
             check(&report, way);
         }
     }
-}
-
-fn only_child(pid: u32) -> u32 {
-    fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap().trim().parse().unwrap()
 }
 
 fn role_at(report: &Report, addr: &Value) -> String {

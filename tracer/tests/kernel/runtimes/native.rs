@@ -155,3 +155,18 @@ fn idle_pools_of_tokio_and_rayon() {
         assert_eq!(report.kinds_of_finding(), [""; 0]);
     });
 }
+
+#[test]
+fn mimalloc_as_rusts_global_allocator() {
+    for tracer in Tracer::each("") {
+        let report = tracer.report(fixture("on_mimalloc"), &[]);
+        let truths = report.run.truth("thread");
+        assert_eq!(truths.len(), 2);
+        for truth in &truths {
+            assert_eq!(thread(&report, &truth["tid"])["stack"].range(""), truth.range("stack_"));
+            assert_eq!(role_at(&report, &truth["heap"]), "allocator");
+        }
+        // The standard library still calls libc's malloc as each thread starts.
+        assert_eq!(report.json["memory"][0]["arenas"], 1);
+    }
+}

@@ -1,8 +1,10 @@
 //! Building programs, tracing them, and reading the result.
 
 mod browser;
+pub mod delicate;
 mod exported;
 mod folder;
+pub mod process;
 mod programs;
 mod running;
 mod trace;
@@ -75,6 +77,17 @@ pub fn tracer() -> Command {
     }
     command.env("TRACER_SOCKET", NO_DAEMON);
     command
+}
+
+pub fn has_perf() -> bool {
+    let paranoid = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid");
+    paranoid.is_ok_and(|level| {
+        nix::unistd::geteuid().is_root() || level.trim().parse::<i32>().unwrap() <= 2
+    })
+}
+
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(what, || holds().then_some(()));
 }
 
 /// Waits for something that is sure to happen. The limit only keeps a failure from hanging.

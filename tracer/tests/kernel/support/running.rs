@@ -1,10 +1,10 @@
 //! A process of the test's own, which does not outlive it.
 
 use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 
 use super::eventually;
 
@@ -15,6 +15,9 @@ pub struct Running {
 
 impl Running {
     pub fn start(command: &mut Command) -> Self {
+        // A shell starts a job in the background with SIGINT ignored, and we may be one.
+        // SAFETY: `signal` is async-signal-safe, and the default action runs no code of ours.
+        unsafe { command.pre_exec(|| Ok(_ = libc::signal(libc::SIGINT, libc::SIG_DFL))) };
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         Self { stdout: BufReader::new(child.stdout.take().unwrap()), child }
     }
@@ -32,11 +35,16 @@ impl Running {
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
+        super::process::send(self.pid(), signal);
     }
 
     pub fn wait(&mut self) -> ExitStatus {
         eventually("a process to end", || self.child.try_wait().unwrap())
+    }
+
+    pub fn succeeds_at_the_end_of_its_input(mut self) -> bool {
+        drop(self.child.stdin.take());
+        self.wait().success()
     }
 }
 
