@@ -52,11 +52,24 @@ pub trait Tracee: Sized {
     fn repeat(&mut self, times: u32, body: impl FnMut(&mut Self, u32) -> bool);
 }
 
+pub fn run_all(tracee: &mut impl Tracee, steps: &[Step]) {
+    for step in steps {
+        if is_due(tracee, step) {
+            run(tracee, step);
+        }
+    }
+}
+
+/// Whether this call has anything for the step to do.
+#[inline(always)]
+pub fn is_due(tracee: &impl Tracee, step: &Step) -> bool {
+    tracee.arg(step.when_arg) as u32 & step.when_mask == step.when_value
+        && (tracee.arg(step.arg) != 0 || matches!(step.shape, Shape::Descriptor | Shape::Stack))
+}
+
+/// Carries out a step that [is due](is_due).
 #[inline(always)]
 pub fn run(tracee: &mut impl Tracee, step: &Step) {
-    if tracee.arg(step.when_arg) as u32 & step.when_mask != step.when_value {
-        return;
-    }
     let addr = tracee.arg(step.arg);
     let (size, limit) = (u32::from(step.size), u32::from(step.limit));
     let count = tracee.arg(step.count_arg);
@@ -70,7 +83,6 @@ pub fn run(tracee: &mut impl Tracee, step: &Step) {
             }
         }
         Shape::Stack => tracee.want_stack(limit),
-        _ if addr == 0 => {}
         Shape::Fixed => tracee.copy(addr, size),
         Shape::String => tracee.copy_string(addr, limit),
         Shape::Array => copy_some(tracee, addr, count * u64::from(size), limit),

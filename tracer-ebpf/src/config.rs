@@ -89,6 +89,7 @@ layout! {
     sb_device: "super_block.s_dev",
     sb_magic: "super_block.s_magic",
     dentry_parent: "dentry.d_parent",
+    dentry_hashed: "dentry.d_hash.pprev",
     dentry_name: "dentry.d_name.name",
     dentry_name_len: "dentry.d_name.len",
     mount_vfsmount: "mount.mnt",

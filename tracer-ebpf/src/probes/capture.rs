@@ -8,7 +8,7 @@ use tracer_ebpf::capture::{self, MAX_SNIPPET, SnippetHeader, Tracee, descriptor_
 use tracer_ebpf::plan::{MAX_STEPS, Step};
 use zerocopy::FromBytes;
 
-use crate::kernel::{self, offset, opaque, read};
+use crate::kernel::{self, offset, opaque, read, volatile};
 use crate::path;
 use crate::scratch::Scratch;
 use crate::task::Task;
@@ -16,12 +16,30 @@ use crate::task::Task;
 const AT_FDCWD: i32 = -100;
 const HEADER: usize = size_of::<SnippetHeader>();
 
-/// Appends to the message in `scratch` what the first `count` of `steps` ask for.
+/// A bit for each of the first `count` steps that is due. Most are not, and a turn of `repeat` is a call.
 #[inline(always)]
-pub fn follow(scratch: &mut Scratch, steps: &[Step; MAX_STEPS], count: u8) {
-    scratch.repeat(count.into(), move |scratch, index| {
-        capture::run(scratch, &steps[index as usize % MAX_STEPS]);
-        true
+pub fn due(scratch: &Scratch, steps: &[Step; MAX_STEPS], count: u8) -> u32 {
+    let mut due = 0;
+    for (index, step) in steps.iter().enumerate() {
+        if index as u64 >= opaque(count.into()) {
+            break;
+        }
+        due |= u32::from(capture::is_due(scratch, step)) << index;
+    }
+    due
+}
+
+/// Appends to the message in `scratch` what the steps that are `due` ask for.
+#[inline(always)]
+pub fn follow(scratch: &mut Scratch, steps: &[Step; MAX_STEPS], due: u32) {
+    scratch.steps_due = due;
+    scratch.repeat(if due == 0 { 0 } else { MAX_STEPS as u32 }, move |scratch, _| {
+        let due = volatile(&scratch.steps_due);
+        scratch.steps_due = due & due.wrapping_sub(1);
+        // Counting the bits below the lowest needs no table, unlike `trailing_zeros`.
+        let index = opaque((!due & due.wrapping_sub(1)).into()).count_ones();
+        capture::run(scratch, &steps[opaque(index.into()) as usize % MAX_STEPS]);
+        volatile(&scratch.steps_due) != 0
     });
 }
 

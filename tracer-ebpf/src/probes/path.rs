@@ -14,6 +14,8 @@ const NAME_MAX: u64 = 255;
 const MAX_DEPTH: u32 = 256;
 const MAX_PSEUDO_NAME: u32 = 288;
 
+const DELETED: [u8; 10] = *b" (deleted)";
+
 const PIPEFS_MAGIC: u64 = 0x5049_5045;
 const SOCKFS_MAGIC: u64 = 0x534f_434b;
 const ANON_INODE_FS_MAGIC: u64 = 0x0904_1934;
@@ -53,6 +55,8 @@ impl PathWalk {
         if self.dentry == self.parent() && !self.at_mount_root() {
             return self.pseudo_name(file, out);
         }
+        let is_deleted =
+            read::<u64>(self.dentry + offset!(dentry_hashed)) == 0 && self.dentry != self.parent();
         (self.start, self.reached_root) = (PATH_MAX, 0);
         repeat(MAX_DEPTH, |_| self.climb());
         if volatile(&self.start) == PATH_MAX {
@@ -63,15 +67,16 @@ impl PathWalk {
         if volatile(&self.reached_root) == 0 {
             return 0;
         }
-        // SAFETY: the source is within `text`, and the caller has room for `PATH_MAX` bytes.
+        // SAFETY: the source is within `text`, and the caller has room for twice `PATH_MAX` bytes.
         unsafe {
             bpf_probe_read_kernel(
                 out.cast(),
                 len as u32,
                 self.text.as_ptr().add(start as usize).cast(),
-            )
+            );
+            out.add(len as usize).cast::<[u8; DELETED.len()]>().write(DELETED);
         };
-        len
+        if is_deleted { len + DELETED.len() as u64 } else { len }
     }
 
     #[inline(always)]

@@ -28,6 +28,7 @@ static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(Owner::Exec
 pub struct Scratch {
     /// The call's arguments, its result and the stack pointer.
     pub args: [u64; 8],
+    pub steps_due: u32,
     pub stack_wanted: u32,
     pub read_failed: u32,
     /// The run of adjacent areas that `exec` is walking.

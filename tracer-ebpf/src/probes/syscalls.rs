@@ -6,7 +6,7 @@ use aya_ebpf::programs::BtfTracePointContext;
 use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
 use tracer_ebpf::wire::{Enter, Exit, Getter, Kind, Number};
 
-use crate::kernel::{opaque, volatile};
+use crate::kernel::volatile;
 use crate::ring::{self, Worth};
 use crate::scratch::{Owner, Scratch};
 use crate::task::Task;
@@ -56,14 +56,15 @@ fn enter(regs: Regs) -> Option<()> {
     }
     let ids = task.ids();
     let body = Enter { number, args: regs.args(number), sp: regs.sp() };
-    if plan.entry_steps == 0 {
+    let scratch = Scratch::of(Owner::Enter)?;
+    set_args(scratch, body.args, 0, body.sp);
+    let due = capture::due(scratch, &plan.entry, plan.entry_steps);
+    if due == 0 {
         ring::send(ids, worth(plan), body);
         return None;
     }
-    let scratch = Scratch::of(Owner::Enter)?;
     scratch.begin(body);
-    set_args(scratch, body.args, 0, body.sp);
-    capture::follow(scratch, &plan.entry, plan.entry_steps);
+    capture::follow(scratch, &plan.entry, due);
     if volatile(&scratch.read_failed) != 0 {
         note.must_reread = tid;
     }
@@ -100,18 +101,18 @@ fn exit(regs: Regs, ret: i64) -> Option<()> {
     }
     // A probe cannot fault a page in, but by now the call itself has.
     let rereads = if notes::take(&mut note.must_reread, tid) { plan.entry_steps } else { 0 };
-    let rereads = opaque(rereads.into()) as u8;
-    if plan.exit_steps == 0 && rereads == 0 {
+    let scratch = Scratch::of(Owner::Exit)?;
+    set_args(scratch, regs.args(number), ret, regs.sp());
+    let due = capture::due(scratch, &plan.exit, plan.exit_steps);
+    if due == 0 && rereads == 0 {
         ring::send(ids, worth(plan), Exit { number, ret });
         return None;
     }
-    let scratch = Scratch::of(Owner::Exit)?;
     // Read first, so that the call's duration leaves out what is copied at either end.
     let header = ring::header(Kind::Exit, ids, ring::now());
     scratch.begin(Exit { number, ret });
-    set_args(scratch, regs.args(number), ret, regs.sp());
-    capture::follow(scratch, &plan.exit, plan.exit_steps);
-    capture::follow(scratch, &plan.entry, rereads);
+    capture::follow(scratch, &plan.exit, due);
+    capture::follow(scratch, &plan.entry, capture::due(scratch, &plan.entry, rereads));
     scratch.send(header, worth(plan));
     None
 }

@@ -33,7 +33,7 @@ impl Remote {
             memory: MemoryBuf::default(),
             stack_wanted: 0,
         };
-        steps.iter().for_each(|step| capture::run(&mut remote, step));
+        capture::run_all(&mut remote, steps);
         remote
     }
 

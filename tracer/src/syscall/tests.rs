@@ -25,7 +25,7 @@ impl<'a> Program<'a> {
     ) -> MemoryBuf {
         let args = [a, b, c, d, e, f, ret as u64, BASE];
         let mut program = Self { image, args, captured: MemoryBuf::default() };
-        steps.iter().for_each(|step| capture::run(&mut program, step));
+        capture::run_all(&mut program, steps);
         program.captured
     }
 

@@ -50,10 +50,8 @@ fn is_known_gap(theirs: &str, ours: &str, names_descriptors: bool) -> bool {
     let is_rare_address = ours.contains("sa_data=") && !theirs.contains("sa_data=");
     let lacks_names = names_descriptors
         && ["select(", "pselect6(", "clone3("].iter().any(|call| ours.starts_with(call));
-    let lacks_deleted = theirs.replace(">(deleted)", ">") == ours;
     is_rare_address
         || lacks_names
-        || lacks_deleted
         || constants(ours).any(|name| !theirs.contains(name) && is_too_new(name))
 }
 
