@@ -93,7 +93,8 @@ impl Drain {
             // Every thread that is born from now on is seen, so this second look misses none. It
             // supersedes what has happened so far.
             self.probes.rings.discard();
-            self.survey(self.request.clock.now())?;
+            let survey = self.survey()?;
+            self.send(Batch::Records(survey))?;
         }
         Ok(losses)
     }
@@ -158,6 +159,10 @@ impl Drain {
     /// Sends what the rings hold now. Under a flood there is always more.
     fn empty_rings(&mut self) -> Result<()> {
         self.probes.rings.look();
+        self.send_owed()
+    }
+
+    fn send_owed(&mut self) -> Result<()> {
         while self.probes.rings.owe_any() {
             let mut bytes = self.spent.try_recv().unwrap_or_default();
             self.probes.rings.take(BATCH_BYTES, &mut bytes);
@@ -184,12 +189,17 @@ impl Drain {
         let vital = |losses: Losses| losses.vital_dropped + losses.missed;
         if vital(self.ticked) != vital(self.surveyed) && self.probes.losses()? == self.ticked {
             self.surveyed = self.ticked;
-            self.survey(self.request.clock.now())?;
+            // What came before the survey must be passed on before it, but sending may block.
+            self.probes.rings.look();
+            let survey = self.survey()?;
+            self.send_owed()?;
+            self.send(Batch::Records(survey))?;
         }
         Ok(())
     }
 
-    fn survey(&mut self, ts: Nanos) -> Result<()> {
+    fn survey(&mut self) -> Result<RecordBuf> {
+        let ts = self.request.clock.now();
         let mut processes: BTreeMap<Pid, Vec<Sighting>> = BTreeMap::new();
         for found in self.probes.census(None)?.iter().filter(|found| found.exiting == 0) {
             processes.entry(found.ids.pid).or_default().push(sighting(found));
@@ -206,7 +216,7 @@ impl Drain {
                 }
             }
         }
-        self.send(Batch::Records(records))
+        Ok(records)
     }
 
     fn send(&self, batch: Batch) -> Result<()> {

@@ -13,6 +13,7 @@ pub struct Counters {
     by_role: [Counter; Role::MEMORY_ROLES],
     /// A counter cannot have a gap, so this says when `by_role` is out of date.
     stale: Counter,
+    latest: Nanos,
 }
 
 #[derive(Default)]
@@ -29,6 +30,9 @@ impl Counters {
         ts: Nanos,
         gauges: &Gauges,
     ) -> Result<()> {
+        // Perfetto sorts by time, and must take the values in the order that they had.
+        self.latest = self.latest.max(ts);
+        let ts = self.latest;
         let mut set = |counter: &mut Counter, value, unit, name: [&str; 2]| {
             if std::mem::replace(&mut counter.value, value) == value {
                 return Ok(());

@@ -1,5 +1,7 @@
 //! One live thread: the state and the call that it is in, neither of which has an end yet.
 
+use std::cell::Cell;
+
 use anyhow::Result;
 
 use super::{Link, Painter, Piece, Stage, State};
@@ -19,6 +21,8 @@ pub struct Lane {
     /// The waker, if a wake-up came while it was still on its way to sleep.
     early_wake: Option<Option<Who>>,
     call: Option<OpenCall>,
+    /// Where its last call ended. A survey and the probes may disagree by a moment, but calls cannot overlap.
+    calls_until: Cell<Nanos>,
     saw_its_end: bool,
     /// The model has dropped it, and the next sweep will.
     pub is_doomed: bool,
@@ -43,6 +47,7 @@ impl Lane {
             cause: None,
             early_wake: None,
             call: None,
+            calls_until: Cell::new(0),
             saw_its_end: false,
             is_doomed: false,
         }
@@ -250,7 +255,8 @@ impl Lane {
         if !stage.filter.admits_kind(event) {
             return Ok(());
         }
-        let start = call.entered.max(from);
+        let start = call.entered.max(from).max(self.calls_until.get());
+        self.calls_until.set(end.max(start));
         stage.painter.paint(Piece::Call { who, span: start..end.max(start), event, call })
     }
 

@@ -22,10 +22,10 @@ impl Daemon {
         fs::read(self.path(&name)).unwrap()
     }
 
-    /// Once the window has moved past the birth of every thread.
+    /// Once the window has moved past the birth of every thread, and past the end of the input.
     fn late_dump(&self) -> Vec<u8> {
         let is_late = |trace: Trace| {
-            ["execve", "clone3", "mprotect"].iter().all(|name| trace.calls(name).is_empty())
+            ["execve", "clone3", "mprotect", "read"].iter().all(|name| trace.calls(name).is_empty())
         };
         eventually("the window to move", || {
             Some(self.dump()).filter(|dump| is_late(events_of(dump)))

@@ -10,7 +10,7 @@ use std::process::Command;
 
 use nix::sys::signal::Signal;
 
-use crate::support::process::{only_child, send, states};
+use crate::support::process::{freeze, only_child, send, states};
 use crate::support::{Json, Report, Run, Running, Tracer, Value, backends, eventually};
 use witness::Witness;
 
@@ -30,11 +30,15 @@ fn until_ready(running: &mut Running) -> String {
     lines.take_while(|line| line != "ready").collect::<Vec<_>>().join("\n")
 }
 
+fn maps(pid: u32) -> Vec<u8> {
+    fs::read(format!("/proc/{pid}/maps")).unwrap()
+}
+
 /// Waits until every thread sleeps, and the memory is as it was a moment ago.
 fn until_at_rest(pid: u32) {
     let (mut before, mut calm) = (Vec::new(), 0);
     eventually("the program to rest", || {
-        let now = fs::read(format!("/proc/{pid}/maps")).unwrap();
+        let now = maps(pid);
         let is_calm = states(pid).chars().all(|state| state == 'S') && now == before;
         (before, calm) = (now, if is_calm { calm + 1 } else { 0 });
         (calm == 20).then_some(())
@@ -58,15 +62,21 @@ fn each_report(program: &[OsString], check: impl Fn(&Report, Way)) {
             let stdout = until_ready(&mut running);
             let pid = if way == Way::Launched { only_child(running.pid()) } else { running.pid() };
             until_at_rest(pid);
-            let witness = Witness::of(pid);
-            if way == Way::Launched {
-                // It gets no chance to change anything, and the report is of how it was then.
+            // A runtime's timers may stir it again, and the witness must see what the report does.
+            let witness = if way == Way::Launched {
+                freeze(pid);
+                let witness = Witness::of(pid);
                 send(pid, Signal::SIGKILL);
                 running.wait();
+                witness
             } else {
                 reporter.args(["--duration", "300ms", "-p", &pid.to_string()]);
-                assert!(reporter.status().unwrap().success());
-            }
+                eventually("its memory to stay as it is", || {
+                    let (before, witness) = (maps(pid), Witness::of(pid));
+                    assert!(reporter.status().unwrap().success());
+                    (maps(pid) == before).then_some(witness)
+                })
+            };
             let report = Report::of(Run { stdout, ..Run::that_wrote(file.path()) });
             witness.bears_out_all(&report);
             check(&report, way);
