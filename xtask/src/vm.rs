@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::{cargo, vm_image, vm_kernel};
 
 /// Emulation is slow, so these are the tests that lean hardest on the kernel's layout and tracepoints.
-const TESTS: [&str; 17] = [
+const TESTS: [&str; 18] = [
     "attach::every_thread_is_found_while_others_are_born",
     "containers::ids_agree_with_both_in_namespaces",
     "doctor::root_has_both_backends",
@@ -25,6 +25,7 @@ const TESTS: [&str; 17] = [
     "launch::a_child_that_outlives_the_command_is_followed_to_its_end",
     "locks::a_label_carries_to_the_switch_and_to_the_waker",
     "loss::after_a_loss_the_model_finds_its_way_back",
+    "loss::one_thread_can_fill_the_rings_of_eight_cpus_and_keeps_its_order",
     "parity::descriptors_by_name",
     "parity::ebpf_sees_the_calls_that_seccomp_refuses",
     "roles::a_segfault_says_whose_guard_it_hit",

@@ -122,3 +122,32 @@ fn behind_a_stalled_output_ptrace_holds_the_program_and_loses_nothing() {
     assert_eq!(lines.filter(|line| line.as_ref().unwrap().contains("getppid() = ")).count(), CALLS);
     assert!(running.wait().success());
 }
+
+#[test]
+fn one_thread_can_fill_the_rings_of_eight_cpus_and_keeps_its_order() {
+    require!(ebpf);
+    let folder = Folder::new();
+    let script =
+        "echo 0-7 >online; mount --bind online /sys/devices/system/cpu/online; exec \"$@\"";
+    std::fs::write(folder.path().join("eight"), script).unwrap();
+    let line = "unshare -m sh eight tracer --backend ebpf --buffer-size 1M --format jsonl -o out";
+    // About 570 KiB of messages, and each ring holds 128.
+    let mut running = Running::start(
+        folder.command(line).arg(c_program("awkward", "cc")).args(["flood-memory", "2000"]),
+    );
+    running.line_with("ready");
+    let maps = std::fs::read_to_string(format!("/proc/{}/maps", running.pid())).unwrap();
+    assert!(maps.matches("bpf-map").count() >= 2 * 8, "{maps}");
+    freeze(running.pid());
+    writeln!(running.child.stdin.as_ref().unwrap()).unwrap();
+    running.line_with("done");
+    running.signal(Signal::SIGCONT);
+    drop(running.child.stdin.take());
+    assert!(running.wait().success());
+
+    let trace = Trace::of(Run::that_wrote(&folder.path().join("out")));
+    let is_floods = |call: &&Value| call["args"][1] == "4096" && call["name"] != "mprotect";
+    let calls: Vec<_> = trace.of_type("syscall").into_iter().filter(is_floods).collect();
+    assert_eq!((trace.footer()["lost"].int(), calls.len()), (0, 4000));
+    assert!(calls.chunks(2).all(|pair| pair[0]["name"] == "mmap" && pair[1]["name"] == "munmap"));
+}
