@@ -48,19 +48,17 @@ fn bystander(lab: &Lab) -> Rows {
             .spawn()?;
         BufReader::new(child.stdout.as_mut().context("no pipe")?).read_line(&mut String::new())?;
         // The difference is less than the machine's own drift, which only ever adds time.
-        let mut runs = (0..20).map(|_| UNTRACED.measure(lab, "syscall_overhead 50000 getppid"));
+        let mut runs = (0..60).map(|_| UNTRACED.measure(lab, "syscall_overhead 50000 getppid"));
         let least = runs.try_fold(f64::INFINITY, |least, run| anyhow::Ok(least.min(run?.0)));
         child.wait()?;
         least
     };
     let [alone, ours, perfs] =
         interleaved(lab, |index| beside(&[UNTRACED, RECORD, PERF_RECORD][index]))?;
-    let added = |samples: Samples| {
-        Samples(samples.0.iter().zip(&alone.0).map(|(nanos, alone)| nanos - alone).collect())
-    };
+    let added = |samples: Samples| format!("{:.0}", samples.least() - alone.least());
     Ok(vec![[
         "Added to an untraced process's call, ns".into(),
-        added(ours).to_string(),
+        added(ours),
         format!("perf record: {}", added(perfs)),
     ]])
 }

@@ -110,6 +110,10 @@ impl Samples {
         sorted
     }
 
+    fn least(&self) -> f64 {
+        self.0.iter().copied().fold(f64::NAN, f64::min)
+    }
+
     fn median(&self) -> f64 {
         self.sorted().get(self.0.len() / 2).copied().unwrap_or(f64::NAN)
     }
