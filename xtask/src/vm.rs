@@ -75,7 +75,8 @@ fn build_harness() -> Result<PathBuf> {
     let output = cargo::output(cargo::command().args([
         "test",
         "--locked",
-        "--package=tracer",
+        // The same features as `cargo xtask test` has, so that nothing is built twice.
+        "--workspace",
         "--test=kernel",
         "--no-run",
         "--message-format=json-render-diagnostics",

@@ -8,7 +8,7 @@ use tracer_ebpf::capture::{self, MAX_SNIPPET, SnippetHeader, Tracee, descriptor_
 use tracer_ebpf::plan::{MAX_STEPS, Step};
 use zerocopy::FromBytes;
 
-use crate::kernel::{self, offset, opaque, read, volatile};
+use crate::kernel::{self, offset, opaque, read, store, volatile};
 use crate::path;
 use crate::scratch::Scratch;
 use crate::task::Task;
@@ -18,15 +18,19 @@ const HEADER: usize = size_of::<SnippetHeader>();
 
 /// A bit for each of the first `count` steps that is due. Most are not, and a turn of `repeat` is a call.
 #[inline(always)]
-pub fn due(scratch: &Scratch, steps: &[Step; MAX_STEPS], count: u8) -> u32 {
-    let mut due = 0;
+pub fn due(scratch: &mut Scratch, steps: &[Step; MAX_STEPS], count: u8) -> u32 {
+    // In a register, each of its values would be a path of its own to an older verifier.
+    store(&mut scratch.steps_due, 0);
     for (index, step) in steps.iter().enumerate() {
         if index as u64 >= opaque(count.into()) {
             break;
         }
-        due |= u32::from(capture::is_due(scratch, step)) << index;
+        if capture::is_due(scratch, step) {
+            let due = volatile(&scratch.steps_due) | 1 << index;
+            store(&mut scratch.steps_due, due);
+        }
     }
-    due
+    volatile(&scratch.steps_due)
 }
 
 /// Appends to the message in `scratch` what the steps that are `due` ask for.

@@ -53,6 +53,12 @@ pub fn volatile<T: Copy>(value: &T) -> T {
 }
 
 #[inline(always)]
+pub fn store<T: Copy>(place: &mut T, value: T) {
+    // SAFETY: a mutable reference is valid for writes.
+    unsafe { core::ptr::write_volatile(place, value) }
+}
+
+#[inline(always)]
 pub fn control() -> Control {
     CONTROL.get(0).copied().unwrap_or_default()
 }

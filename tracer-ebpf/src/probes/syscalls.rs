@@ -112,7 +112,8 @@ fn exit(regs: Regs, ret: i64) -> Option<()> {
     let header = ring::header(Kind::Exit, ids, ring::now());
     scratch.begin(Exit { number, ret });
     capture::follow(scratch, &plan.exit, due);
-    capture::follow(scratch, &plan.entry, capture::due(scratch, &plan.entry, rereads));
+    let due = capture::due(scratch, &plan.entry, rereads);
+    capture::follow(scratch, &plan.entry, due);
     scratch.send(header, worth(plan));
     None
 }
