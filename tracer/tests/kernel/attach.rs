@@ -8,11 +8,11 @@ use nix::sys::signal::Signal;
 use crate::support::process::{freeze, of_each_thread, send, states, status};
 use crate::support::{
     Folder, HOSTILE_NAMES, Json, Report, Run, Running, Trace, Tracer, delicate, fixture, until,
+    yama_restricts_attaching,
 };
 
-pub fn may_attach() -> bool {
-    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
-    nix::unistd::geteuid().is_root() || !scope.is_ok_and(|scope| scope.trim() != "0")
+fn may_attach() -> bool {
+    nix::unistd::geteuid().is_root() || !yama_restricts_attaching()
 }
 
 fn alone(mode: &str) -> (Running, u32) {

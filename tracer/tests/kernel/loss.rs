@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use nix::sys::signal::Signal;
 
-use crate::support::process::{freeze, status};
+use crate::support::process::{anonymous_kib, freeze, only_child, status};
 use crate::support::{Folder, Json, Run, Running, Trace, Tracer, Value, c_program, eventually};
 
 /// Runs `awkward ARGS` with the tracer stopped from its line "ready" until its line "done".
@@ -93,8 +93,7 @@ fn behind_a_stalled_output_ebpf_loses_events_in_bounded_memory() {
         command.arg(c_program("awkward", "cc")).args(["flood", &calls.to_string()]);
         let mut running = Running::start(command.stderr(Stdio::piped()));
         running.line_with("done");
-        let peak =
-            status(running.pid(), "RssAnon:").trim_end_matches(" kB").parse::<u64>().unwrap();
+        let peak = anonymous_kib(running.pid());
         let last = BufReader::new(running.child.stderr.take().unwrap()).lines().last();
         assert!(last.unwrap().unwrap().contains("the trace is incomplete"));
         peak
@@ -111,7 +110,7 @@ fn behind_a_stalled_output_ptrace_holds_the_program_and_loses_nothing() {
     command.arg(c_program("awkward", "cc")).args(["flood", &CALLS.to_string()]);
     let mut running = Running::start(command.stderr(Stdio::piped()));
     running.line_with("ready");
-    let pid = crate::support::process::only_child(running.pid());
+    let pid = only_child(running.pid());
     let mut before = String::new();
     eventually("the program to be held", || {
         std::thread::sleep(std::time::Duration::from_millis(200));

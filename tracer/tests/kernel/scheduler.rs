@@ -5,9 +5,9 @@ use crate::support::{Json, Report, Trace, Tracer, Value, c_program, target};
 /// A report, and the events that it was made from.
 fn both(program: std::path::PathBuf, args: &[&str]) -> (Vec<Value>, Report, Trace) {
     let run = Tracer::ebpf("--buffer-size 64M").record(program, args);
-    let replay = |verb: &[&str]| Tracer::new("").replay(verb, &run.output);
+    let (report, trace) = run.report_and_events();
     let truth = run.truth("sched").into_iter().chain(run.truth("switches")).collect();
-    (truth, Report::of(replay(&["report", "--json"])), Trace::of(replay(&["--format", "jsonl"])))
+    (truth, report, trace)
 }
 
 fn agrees_with_the_kernel(program: std::path::PathBuf, args: &[&str], threads: usize) {

@@ -121,9 +121,7 @@ fn ten_thousand_bad_connections_cost_a_client_nothing_and_leave_nothing() {
         eventually("a hearing", || {
             answer(&daemon.send(&message(2, 0, b""))).to_string().contains("version").then_some(())
         });
-        let status = fs::read_to_string(format!("/proc/{}/status", daemon.process.pid())).unwrap();
-        let kib = status.split_once("RssAnon:").unwrap().1.split_whitespace().next().unwrap();
-        kib.parse::<u64>().unwrap()
+        process::anonymous_kib(daemon.process.pid())
     };
     let (descriptors, warm_kib) = (daemon.descriptors().len(), pester(1000));
     let kib = pester(10_000);

@@ -73,6 +73,12 @@ fn programs_that_we_did_not_write() {
     assert_all_agree("", &["sh", "-c", "date >a; cp a b; sort a b | wc >c; ls -l; rm a"]);
 }
 
+/// The calls that `mock_calls` made once its filter answered them.
+fn mocked_calls(trace: &str) -> Vec<String> {
+    let mut calls = calls_in(trace).pop_first().unwrap().1;
+    calls.split_off(calls.iter().position(|call| call.contains("SECCOMP_MODE_FILTER")).unwrap() + 1)
+}
+
 #[test]
 fn every_call_with_senseless_arguments() {
     require!(tool "strace");
@@ -81,12 +87,7 @@ fn every_call_with_senseless_arguments() {
         let program = [mock.to_str().unwrap(), errno, "12"];
         run(&folder, &format!("strace {} {limit} -o theirs", strace_options()), &program);
         run(&folder, &format!("tracer --backend ptrace {limit} -o ours"), &program);
-        let [theirs, ours] = ["theirs", "ours"].map(|name| {
-            let mut calls = calls_in(&folder.read(name)).pop_first().unwrap().1;
-            calls.split_off(
-                calls.iter().position(|call| call.contains("SECCOMP_MODE_FILTER")).unwrap() + 1,
-            )
-        });
+        let [theirs, ours] = ["theirs", "ours"].map(|name| mocked_calls(&folder.read(name)));
         assert!(theirs.len() > 4000);
         assert_same(&theirs, &ours, false);
     }
@@ -115,10 +116,7 @@ fn ebpf_sees_the_calls_that_seccomp_refuses() {
             &format!("tracer --backend {backend} -o out"),
             &[mock.to_str().unwrap(), "22", "4"],
         );
-        let mut calls = calls_in(&folder.read("out")).pop_first().unwrap().1;
-        seen.push(calls.split_off(
-            calls.iter().position(|call| call.contains("SECCOMP_MODE_FILTER")).unwrap() + 1,
-        ));
+        seen.push(mocked_calls(&folder.read("out")));
     }
     assert!(seen[0].len() > 1000);
     assert_same(&seen[0], &seen[1], false);

@@ -1,15 +1,10 @@
-use crate::support::{Json, Report, Trace, Tracer, c_program, delicate, fixture, has_perf};
-
-fn report_and_events(recording: &[u8]) -> (Report, Trace) {
-    let replay = |verb: &[&str]| Tracer::new("").replay(verb, recording);
-    (Report::of(replay(&["report", "--json"])), Trace::of(replay(&["--format", "jsonl"])))
-}
+use crate::support::{Json, Tracer, c_program, delicate, fixture, has_perf};
 
 #[test]
 fn they_are_labelled_left_out_of_the_counts_and_warned_of() {
     require!(has_perf(), "perf events are not allowed");
     let run = Tracer::ptrace("").record(fixture("delicate"), &["calls"]);
-    let (report, trace) = report_and_events(&run.output);
+    let (report, trace) = run.report_and_events();
     let ours = trace.events.iter().filter(|event| event["reason"] == "tracer").count() as u64;
     assert!(ours + report.json["lost"].int() >= 20_000, "{ours}");
     // The ten sleeps, and perhaps a read of the program from disk.
@@ -22,7 +17,7 @@ fn they_are_labelled_left_out_of_the_counts_and_warned_of() {
 fn with_the_programs_own_switches_they_are_all_that_the_kernel_counted() {
     require!(has_perf(), "perf events are not allowed");
     let run = Tracer::ptrace("").record(c_program("awkward", "cc"), &["switches", "200"]);
-    let ((_, trace), truths) = (report_and_events(&run.output), run.truth("switches"));
+    let ((_, trace), truths) = (run.report_and_events(), run.truth("switches"));
     assert_eq!((truths.len(), trace.footer()["lost"].int()), (4, 0));
     for truth in truths {
         let own: Vec<_> =

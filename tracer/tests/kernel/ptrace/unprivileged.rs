@@ -6,7 +6,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 
-use crate::support::{Folder, Json, Report, Run, Value, delicate, fixture, target};
+use crate::support::{
+    Folder, Json, Report, Run, Value, anyone_has_perf, delicate, fixture, target,
+    yama_restricts_attaching,
+};
 
 const NOBODY: u32 = 65534;
 
@@ -90,8 +93,7 @@ fn the_first_command_needs_no_option() {
     ] {
         assert!(trace.contains(words), "{words} is not in\n{trace}");
     }
-    let paranoid = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
-    let has_perf = paranoid.trim().parse::<i32>().unwrap() <= 2;
+    let has_perf = anyone_has_perf().unwrap();
     assert!(
         trace.contains(if has_perf { "sched_switch out" } else { "perf_event_paranoid" }),
         "{trace}"
@@ -101,8 +103,7 @@ fn the_first_command_needs_no_option() {
 #[test]
 fn ones_own_process_can_be_attached_to() {
     require!(root);
-    let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
-    let is_forbidden = scope.is_ok_and(|scope| scope.trim() != "0");
+    let is_forbidden = yama_restricts_attaching();
     let folder = folder_with(&fixture("delicate"));
     let (program, pid) = delicate::start(folder.command("./delicate idle").uid(NOBODY).gid(NOBODY));
     let line = format!("./tracer report --json --duration 50ms -o report -p {pid}");

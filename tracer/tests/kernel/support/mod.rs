@@ -79,11 +79,19 @@ pub fn tracer() -> Command {
     command
 }
 
+/// `None` where the kernel has no perf events.
+pub fn anyone_has_perf() -> Option<bool> {
+    let paranoid = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").ok()?;
+    Some(paranoid.trim().parse::<i32>().unwrap() <= 2)
+}
+
 pub fn has_perf() -> bool {
-    let paranoid = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid");
-    paranoid.is_ok_and(|level| {
-        nix::unistd::geteuid().is_root() || level.trim().parse::<i32>().unwrap() <= 2
-    })
+    anyone_has_perf().is_some_and(|anyone| anyone || nix::unistd::geteuid().is_root())
+}
+
+pub fn yama_restricts_attaching() -> bool {
+    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
+    scope.is_ok_and(|scope| scope.trim() != "0")
 }
 
 pub fn until(what: &str, mut holds: impl FnMut() -> bool) {

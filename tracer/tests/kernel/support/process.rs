@@ -12,6 +12,10 @@ pub fn status(pid: u32, key: &str) -> String {
     text.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default().trim().into()
 }
 
+pub fn anonymous_kib(pid: u32) -> u64 {
+    status(pid, "RssAnon:").trim_end_matches(" kB").parse().unwrap()
+}
+
 pub fn is_gone(pid: u32) -> bool {
     matches!(status(pid, "State:").chars().next(), None | Some('Z'))
 }

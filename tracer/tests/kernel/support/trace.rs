@@ -127,6 +127,12 @@ impl Run {
         Self { status, stdout, stderr, output: std::fs::read(path).unwrap() }
     }
 
+    /// Of the recording that it wrote.
+    pub fn report_and_events(&self) -> (Report, Trace) {
+        let replay = |verb: &[&str]| Tracer::new("").replay(verb, &self.output);
+        (Report::of(replay(&["report", "--json"])), Trace::of(replay(&["--format", "jsonl"])))
+    }
+
     /// What the program said of itself, in lines of this kind.
     pub fn truth(&self, kind: &str) -> Vec<Value> {
         let lines = self.stdout.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
