@@ -63,3 +63,10 @@ fn no_filtered_process_outlives_its_tracer() {
         until("both to go", || family.into_iter().all(is_gone));
     }
 }
+
+#[test]
+fn a_filtered_program_ends_with_the_duration() {
+    let (folder, timed) = (Folder::new(), Tracer::ptrace("--seccomp-bpf --duration 2s"));
+    let (mut tracer, pid) = delicate::start(&mut delicate::command(&folder, &timed, "idle"));
+    assert!(tracer.wait().success() && is_gone(pid));
+}
