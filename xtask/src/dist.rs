@@ -1,7 +1,7 @@
 //! `cargo xtask dist`: a .deb and a tarball of the same tree.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -20,12 +20,18 @@ const GENERATED: [(&str, &str); 4] = [
 
 pub fn run() -> Result<()> {
     let tracer = cargo::build_release()?.join("tracer");
-    let dist = cargo::target_dir().join("dist");
+    let (deb, tarball) = package(&tracer, &cargo::target_dir().join("dist"))?;
+    println!("{}\n{}", deb.display(), tarball.display());
+    Ok(())
+}
+
+/// Replaces the folder `dist` with one that holds the .deb and the tarball, and returns their paths.
+fn package(tracer: &Path, dist: &Path) -> Result<(PathBuf, PathBuf)> {
     if dist.exists() {
-        fs::remove_dir_all(&dist)?;
+        fs::remove_dir_all(dist)?;
     }
     let root = dist.join("root");
-    lay_out(&tracer, &root.join("usr"))?;
+    lay_out(tracer, &root.join("usr"))?;
 
     let name = format!("tracer-{VERSION}-x86_64-linux");
     let tarball = dist.join(format!("{name}.tar.gz"));
@@ -40,13 +46,12 @@ pub fn run() -> Result<()> {
     cargo::run(tar.arg(&tarball).arg("-C").arg(&root).arg("usr"))?;
 
     let deb = dist.join(format!("tracer_{VERSION}_amd64.deb"));
-    write(&root.join("DEBIAN/control"), control(&tracer)?.as_bytes())?;
+    write(&root.join("DEBIAN/control"), control(tracer)?.as_bytes())?;
     cargo::run(
         Command::new("dpkg-deb").args(["--root-owner-group", "--build"]).arg(&root).arg(&deb),
     )?;
     fs::remove_dir_all(root)?;
-    println!("{}\n{}", deb.display(), tarball.display());
-    Ok(())
+    Ok((deb, tarball))
 }
 
 fn lay_out(tracer: &Path, prefix: &Path) -> Result<()> {
@@ -60,6 +65,7 @@ fn lay_out(tracer: &Path, prefix: &Path) -> Result<()> {
     let copy =
         |from: &str, to: &str| write(&prefix.join(to), &fs::read(cargo::workspace().join(from))?);
     copy("tracer/dist/tracer.service", "lib/systemd/system/tracer.service")?;
+    copy("tracer/dist/copyright", "share/doc/tracer/copyright")?;
     let manual = fs::read_dir(cargo::workspace().join("docs"))?
         .flatten()
         .map(|page| format!("docs/{}", page.file_name().display()));
@@ -67,10 +73,12 @@ fn lay_out(tracer: &Path, prefix: &Path) -> Result<()> {
     pages.try_for_each(|page| copy(&page, &format!("share/doc/tracer/{page}")))
 }
 
+/// Debian's pvm-dev has a `/usr/bin/tracer` of its own. With the conflict declared, dpkg and apt say
+/// so before they unpack anything.
 fn control(tracer: &Path) -> Result<String> {
     Ok(format!(
         "Package: tracer\nVersion: {VERSION}\nArchitecture: amd64\nSection: devel\nPriority: optional\n\
-         Maintainer: The tracer authors\nDepends: libc6 (>= 2.{}), libgcc-s1\n\
+         Maintainer: The tracer authors\nDepends: libc6 (>= 2.{}), libgcc-s1\nConflicts: pvm-dev\n\
          Description: syscall and scheduler tracer that says what each event means\n \
          Annotates system calls and context switches with their thread and role:\n \
          stack, guard page, malloc arena, join, mutex. The daemon is not enabled.\n",
@@ -88,4 +96,30 @@ fn newest_glibc(binary: &[u8]) -> Option<u32> {
 fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     path.parent().map(fs::create_dir_all).transpose()?;
     fs::write(path, bytes).with_context(|| format!("cannot write {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dpkg_finds_the_conflict_and_the_copyright_file() {
+        if Command::new("dpkg-deb").arg("--version").output().is_err() {
+            assert!(std::env::var("CI").as_deref() != Ok("true"), "dpkg-deb is not installed");
+            let notice = b"SKIPPED the test of the .deb: dpkg-deb is not installed\n";
+            return std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
+        }
+        let dist = cargo::target_dir().join("tmp/dist");
+        // Any program that links glibc and accepts `--generate` can stand in for the tracer.
+        let (deb, _) = package(Path::new("/bin/true"), &dist).unwrap();
+        let ask = |action: &str| {
+            let output = Command::new("dpkg-deb").arg(action).arg(&deb).output().unwrap();
+            String::from_utf8(output.stdout).unwrap()
+        };
+        assert!(ask("--field").lines().any(|line| line == "Conflicts: pvm-dev"));
+        let contents = ask("--contents");
+        for path in ["./usr/bin/tracer", "./usr/share/doc/tracer/copyright"] {
+            assert!(contents.lines().any(|line| line.ends_with(path)), "{contents}");
+        }
+    }
 }
