@@ -46,6 +46,7 @@ pub fn compat_name(number: u32) -> Option<&'static str> {
 }
 
 /// The calls that code elsewhere asks for by name.
+#[allow(dead_code, reason = "some are asked for only by tests")]
 pub mod nr {
     use super::{Native, Sysno};
 

@@ -4,8 +4,6 @@ use crate::record::Sysno;
 
 /// `AUDIT_ARCH_X86_64`. Any other architecture on this machine is i386.
 pub const NATIVE_ARCH: u32 = 0xc000_003e;
-/// The code segment of 64-bit programs.
-const NATIVE_SEGMENT: u64 = 0x33;
 
 pub fn call(arch: u32, number: u64, args: [u64; 6]) -> (Sysno, [u64; 6]) {
     match arch {
@@ -34,12 +32,18 @@ impl Registers {
         self.0.fs_base
     }
 
-    /// The 64-bit call that the thread is on its way out of, and its result.
-    pub fn last_call(&self) -> Option<(Sysno, [u64; 6], i64)> {
+    /// The call that the thread is on its way out of, and its result. `arch` is that of the call,
+    /// which the registers do not tell: 64-bit code can make a 32-bit call.
+    pub fn last_call(&self, arch: u32) -> Option<(Sysno, [u64; 6], i64)> {
         let regs = &self.0;
-        let number = u32::try_from(regs.orig_rax).ok().filter(|_| regs.cs == NATIVE_SEGMENT)?;
-        let args = [regs.rdi, regs.rsi, regs.rdx, regs.r10, regs.r8, regs.r9];
-        Some((Sysno::Native(number), args, regs.rax as i64))
+        // Outside a call the number is -1.
+        let number = u32::try_from(regs.orig_rax).ok()?;
+        let args = match arch {
+            NATIVE_ARCH => [regs.rdi, regs.rsi, regs.rdx, regs.r10, regs.r8, regs.r9],
+            _ => [regs.rbx, regs.rcx, regs.rdx, regs.rsi, regs.rdi, regs.rbp],
+        };
+        let (nr, args) = call(arch, number.into(), args);
+        Some((nr, args, regs.rax as i64))
     }
 
     pub fn with_result(self, ret: i64) -> Self {

@@ -7,11 +7,11 @@ use nix::unistd::{geteuid, gettid};
 
 use super::calls::OpenCall;
 use super::follower::{Follower, Thread};
-use super::stop::{Halted, Report, Stop, Waited, wait};
+use super::restart;
+use super::stop::{Report, Stop, Until, Waited, wait};
 use crate::record::{FoundState, FoundThread, Nanos, Pid, Tid};
 use crate::source::survey::{Sighting, survey};
 use crate::source::{Subject, procfs, remote};
-use crate::syscall::{self, Outcome, nr};
 
 /// A thread in a vfork or in a disk wait cannot stop yet, and is described without its registers.
 const PATIENCE: Nanos = 500_000_000;
@@ -21,8 +21,17 @@ impl Follower {
         let pids = self.request.subject.pids().to_vec();
         // A thread that was in `clone` when we seized it may bear a child that is not traced.
         // So the list is complete only if it has nothing new once all that we hold have stopped.
-        while self.seize_new(&pids)? {
-            self.await_stops();
+        loop {
+            match self.seize_new(&pids) {
+                Ok(true) => self.await_stops(),
+                Ok(false) => break,
+                Err(refusal) => {
+                    // The threads that were seized before it have been interrupted all the same.
+                    self.await_stops();
+                    self.deliver_held_signals();
+                    return Err(refusal);
+                }
+            }
         }
         self.now = self.request.clock.now();
         self.timeline.watch(&self.request, self.threads.keys().copied());
@@ -40,6 +49,7 @@ impl Follower {
                     && self.seize(tid).map_err(|errno| refusal(pid, tid, errno))?
                 {
                     self.threads.insert(tid, Thread::of(pid));
+                    self.yet_to_stop.insert(tid);
                 }
             }
         }
@@ -69,16 +79,30 @@ impl Follower {
 
     fn await_stops(&mut self) {
         let deadline = self.request.clock.now() + PATIENCE;
-        let mut running: rustc_hash::FxHashSet<Tid> = self.threads.keys().copied().collect();
-        self.ready.iter().for_each(|(tid, _)| _ = running.remove(tid));
-        while !running.is_empty() && self.request.clock.now() < deadline {
+        while !self.yet_to_stop.is_empty() && self.request.clock.now() < deadline {
             match wait(true) {
-                Waited::Report(tid, report) => {
-                    running.remove(&tid);
-                    self.ready.push_back((tid, report));
-                }
+                Waited::Report(tid, report) => self.enqueue(tid, report),
                 Waited::Nothing => {}
                 Waited::NoTracees => return,
+            }
+        }
+    }
+
+    /// Every report goes through here, since a thread's first stop may come at any time.
+    pub fn enqueue(&mut self, tid: Tid, report: Report) {
+        if self.yet_to_stop.remove(&tid)
+            && let Report::Stopped(stop) = &report
+        {
+            restart::restart_if_interrupted(stop.thread());
+        }
+        self.ready.push_back((tid, report));
+    }
+
+    /// Call before detaching. The kernel drops a signal that we were told of and did not pass on.
+    pub fn deliver_held_signals(&mut self) {
+        for (_, report) in self.ready.drain(..) {
+            if let Report::Stopped(Stop::Signal(signal)) = report {
+                signal.deliver(Until::Event);
             }
         }
     }
@@ -111,7 +135,7 @@ impl Follower {
 
 fn sighting(tid: Tid, stop: Option<&Stop>) -> Sighting {
     let registers = stop.and_then(|stop| stop.thread().registers());
-    let call = stop.and_then(|stop| interrupted_call(stop.thread()));
+    let call = stop.and_then(|stop| restart::pending_call(stop.thread()));
     let is_blocked = call.is_some() || matches!(stop, None | Some(Stop::Group(_)));
     let thread = FoundThread {
         name: procfs::thread_name(tid).unwrap_or_default(),
@@ -126,25 +150,6 @@ fn sighting(tid: Tid, stop: Option<&Stop>) -> Sighting {
     };
     let (ip, fp) = registers.map_or((0, 0), |registers| (registers.ip(), registers.fp()));
     Sighting { tid, thread, ip, fp }
-}
-
-/// The call that the thread was asleep in until we stopped it.
-fn interrupted_call(halted: &Halted) -> Option<(crate::record::Sysno, [u64; 6])> {
-    const ERESTARTNOHAND: i64 = 514;
-    let registers = halted.registers()?;
-    let (nr, args, ret) = registers.last_call()?;
-    match (syscall::outcome(ret), nr) {
-        (Outcome::Restart(_), _) => {}
-        // The kernel would fail these for our stop. Have it make them again, as it does the others.
-        (
-            Outcome::Error(libc::EINTR),
-            nr::EPOLL_WAIT | nr::EPOLL_PWAIT | nr::EPOLL_PWAIT2 | nr::RT_SIGTIMEDWAIT,
-        ) => {
-            halted.set_registers(registers.with_result(-ERESTARTNOHAND));
-        }
-        _ => return None,
-    }
-    Some((nr, args))
 }
 
 /// The kernel does not tell which word it clears when a thread ends. glibc's holds the tid, just

@@ -4,7 +4,7 @@ use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
 
 use super::follower::Follower;
 use super::stop::{Boundary, Halted, SignalStop};
-use super::{Stops, seccomp};
+use super::{Stops, restart, seccomp};
 use crate::record::{Disposition, Fact, Memory, MemoryBuf, PAGE, Pid, StackSample, Sysno, Tid};
 use crate::source::procfs;
 use crate::source::remote::{self, Remote};
@@ -22,13 +22,15 @@ pub struct OpenCall {
     pub recorded: bool,
     /// We took `CLONE_UNTRACED` out of its `clone_args`.
     pub was_untraced: bool,
+    /// Attaching interrupted it, and the kernel has made it again.
+    pub was_restarted: bool,
 }
 
 impl OpenCall {
     pub fn new(nr: Sysno, mut args: [u64; 6], sp: u64, plan: &Plan) -> Self {
         let recorded = !plan.has(Plan::SKIP);
         args.iter_mut().skip(plan.arg_count.into()).for_each(|leftover| *leftover = 0);
-        Self { nr, args, sp, recorded, was_untraced: false }
+        Self { nr, args, sp, recorded, was_untraced: false, was_restarted: false }
     }
 }
 
@@ -70,7 +72,9 @@ impl Follower {
         let Some(thread) = self.threads.get_mut(&tid) else { return };
         let (pid, open) = (thread.pid, thread.call.take());
         // The exit of a call that nobody wants is not worth a request.
-        let is_unwanted = open.is_some_and(|call| !call.recorded && !self.may_rename(tid, &call));
+        let is_unwanted = open.is_some_and(|call| {
+            !call.recorded && !call.was_restarted && !self.may_rename(tid, &call)
+        });
         if is_unwanted && !self.timeline.sees().0 {
             return;
         }
@@ -78,6 +82,13 @@ impl Follower {
             (Some(Boundary::Entry { nr, args, sp }), _) => {
                 let call = OpenCall::new(nr, args, sp, self.plans.of(nr));
                 self.enter(halted, pid, call);
+            }
+            (Some(Boundary::Exit { ret }), Some(call)) if call.was_restarted => {
+                let uninterrupted = restart::uninterrupted_result(call.nr, ret);
+                if uninterrupted != ret {
+                    halted.set_result(uninterrupted);
+                }
+                self.leave(pid, tid, call, uninterrupted);
             }
             (Some(Boundary::Exit { ret }), Some(call)) => self.leave(pid, tid, call, ret),
             _ => {}
@@ -95,9 +106,9 @@ impl Follower {
     fn enter(&mut self, halted: &Halted, pid: Pid, mut call: OpenCall) {
         let tid = halted.tid();
         let Some(thread) = self.threads.get_mut(&tid) else { return };
-        let is_resumed = |old: &OpenCall| call.nr == old.nr || call.nr == nr::RESTART_SYSCALL;
+        let is_resumed = |old: &OpenCall| restart::continues(old.nr, call.nr);
         if let Some(old) = thread.interrupted.take().filter(is_resumed) {
-            thread.call = Some(old);
+            thread.call = Some(OpenCall { was_restarted: true, ..old });
             return;
         }
         if call.recorded {
@@ -155,7 +166,9 @@ impl Follower {
         let Some(thread) = self.threads.get_mut(&tid) else { return };
         let (pid, interrupted) = (thread.pid, thread.interrupted.take());
         let Some((info, registers)) = stop.info().zip(stop.thread.registers()) else { return };
-        if let Some((call, (.., ret))) = interrupted.zip(registers.last_call()) {
+        if let Some(call) = interrupted
+            && let Some((.., ret)) = stop.thread.last_call()
+        {
             self.leave(pid, tid, call, ret);
         }
         // Looking this up costs as much as the stop, so it is done only where a crash is likely.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Stops;
 use super::alarm::{self, Alarm};
@@ -46,6 +46,8 @@ pub struct Follower {
     pub postponed: Option<Entry>,
     pub plans: Plans,
     pub threads: FxHashMap<Tid, Thread>,
+    /// Threads that were seized, and have not stopped since.
+    pub yet_to_stop: FxHashSet<Tid>,
     /// Reports that are yet to be handled, oldest first.
     pub ready: VecDeque<(Tid, Report)>,
     /// Children that stopped before their parent told of them.
@@ -76,6 +78,7 @@ impl Follower {
             stops,
             postponed: None,
             threads: FxHashMap::default(),
+            yet_to_stop: FxHashSet::default(),
             ready: VecDeque::new(),
             unannounced: FxHashMap::default(),
             timeline: Timeline::default(),
@@ -97,6 +100,7 @@ impl Follower {
 
     pub fn run(mut self) -> Outcome {
         let ending = self.follow();
+        self.deliver_held_signals();
         self.now = self.request.clock.now();
         let ending = ending.and_then(|ending| self.flush().map(|()| ending));
         Outcome { unsent: self.unsent, ending, reaped: self.reaped }
@@ -140,7 +144,7 @@ impl Follower {
             waited = wait(false);
         }
         while let Waited::Report(tid, report) = waited {
-            self.ready.push_back((tid, report));
+            self.enqueue(tid, report);
             if !takes_all {
                 waited = Waited::Nothing;
                 break;

@@ -2,14 +2,12 @@
 
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 
 use nix::errno::Errno;
 
 use super::follower::{Follower, Thread};
-use super::seccomp;
 use super::stop::Halted;
-use crate::escape::Escaped;
+use super::{privilege, seccomp};
 use crate::record::{Fact, Pid, Sysno, Tid};
 use crate::source::procfs::{self, Maps};
 use crate::syscall::nr;
@@ -73,8 +71,7 @@ impl Follower {
         if let Some(name) = procfs::thread_name(pid) {
             self.emit(pid, old_tid, Fact::Rename(name));
         }
-        let link = format!("/proc/{pid}/exe");
-        let path = fs::read_link(&link).unwrap_or_default();
+        let path = fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
         let path = path.as_os_str().as_bytes();
         self.emit(
             pid,
@@ -82,12 +79,7 @@ impl Follower {
             Fact::Exec { old_tid, path, brk: procfs::heap_start(pid).unwrap_or(0) },
         );
         Maps::read(pid).areas().for_each(|area| self.emit(pid, pid, Fact::Mapped(area)));
-        if let Some(bit) = withheld_privilege(pid, &link) {
-            let path = Escaped(path);
-            log::warn!(
-                "{path} is {bit}, but under ptrace it runs without that privilege; trace it as root"
-            );
-        }
+        privilege::warn_if_withheld(pid, path);
     }
 
     /// Unlike its death, this stop comes before the thread wakes whoever is joining it.
@@ -117,16 +109,4 @@ impl Follower {
 fn is_thread_of(pid: Pid, tid: Tid) -> bool {
     // SAFETY: takes no pointers, and signal 0 is never sent.
     Errno::result(unsafe { libc::syscall(libc::SYS_tgkill, pid, tid, 0) }) != Err(Errno::ESRCH)
-}
-
-fn withheld_privilege(pid: Pid, executable: &str) -> Option<&'static str> {
-    let file = fs::metadata(executable).ok()?;
-    let bits = [
-        (libc::S_ISUID, "Uid:", file.uid(), "setuid"),
-        (libc::S_ISGID, "Gid:", file.gid(), "setgid"),
-    ];
-    let is_withheld = |&(bit, key, owner, _): &(u32, &str, u32, &str)| {
-        file.mode() & bit != 0 && procfs::effective_id(pid, key).is_some_and(|id| id != owner)
-    };
-    bits.into_iter().find(is_withheld).map(|(.., name)| name)
 }

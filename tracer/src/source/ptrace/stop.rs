@@ -114,18 +114,34 @@ impl Halted {
         Pid::from_raw(self.0 as i32)
     }
 
-    pub fn boundary(&self) -> Option<Boundary> {
-        const ENTRY: u8 = 1;
-        const EXIT: u8 = 2;
-        const SECCOMP: u8 = 3;
-        // The kernel's `ptrace_syscall_info`: the kind of stop and the architecture, ip, sp, then
-        // the result or else the number and the arguments.
+    /// The kernel's `ptrace_syscall_info`: the kind of stop and the architecture, ip, sp, then the
+    /// result or else the number and the arguments.
+    fn syscall_info(&self) -> [u64; 10] {
         let mut info = [0u64; 10];
         // SAFETY: the kernel writes no more than the size that it is given.
         unsafe {
             libc::ptrace(libc::PTRACE_GET_SYSCALL_INFO, self.0, size_of_val(&info), &raw mut info)
         };
-        let [head, _, sp, value, args @ ..] = info;
+        info
+    }
+
+    /// The call that the thread is on its way out of, and its result.
+    pub fn last_call(&self) -> Option<(Sysno, [u64; 6], i64)> {
+        let [head, ..] = self.syscall_info();
+        self.registers()?.last_call((head >> 32) as u32)
+    }
+
+    pub fn set_result(&self, ret: i64) {
+        if let Some(registers) = self.registers() {
+            self.set_registers(registers.with_result(ret));
+        }
+    }
+
+    pub fn boundary(&self) -> Option<Boundary> {
+        const ENTRY: u8 = 1;
+        const EXIT: u8 = 2;
+        const SECCOMP: u8 = 3;
+        let [head, _, sp, value, args @ ..] = self.syscall_info();
         match head as u8 {
             ENTRY | SECCOMP => {
                 let (nr, args) = registers::call((head >> 32) as u32, value, args);

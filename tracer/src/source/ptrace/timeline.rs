@@ -40,7 +40,9 @@ impl Timeline {
             Err(error) => {
                 let paranoid =
                     procfs::sysctl::<i32>("kernel.perf_event_paranoid").filter(|&level| level > 2);
-                let remedy = if paranoid.is_some() {
+                let remedy = if error.raw_os_error() == Some(libc::EMFILE) {
+                    "; it takes a descriptor for each thread and CPU, so raise `ulimit -n`"
+                } else if paranoid.is_some() {
                     "; try `sysctl kernel.perf_event_paranoid=2`"
                 } else {
                     ""

@@ -1,5 +1,6 @@
 //! What concerns ptrace alone: its own stops, its seccomp filter, and users without privileges.
 
+mod restart;
 mod seccomp;
 mod stops;
 mod unprivileged;

@@ -117,3 +117,34 @@ fn ones_own_process_can_be_attached_to() {
     }
     assert!(program.succeeds_at_the_end_of_its_input());
 }
+
+#[test]
+fn file_capabilities_are_warned_of_when_the_program_lacks_them() {
+    require!(root);
+    require!(tool "setcap");
+    let folder = folder_with(Path::new("/bin/grep"));
+    let program = "./grep CapPrm /proc/self/status";
+    let traced = format!("./tracer --backend ptrace -e none -o /dev/null {program}");
+    // The last gives nothing to a process that has no inheritable capabilities.
+    for (capabilities, gives_any) in
+        [("cap_net_raw=ep", true), ("cap_syslog=p", true), ("cap_net_raw=i", false)]
+    {
+        let mut setcap = folder.command(&format!("setcap {capabilities} grep"));
+        require!(setcap.status().unwrap().success(), "the file system has no capabilities");
+        let run = |line: &str| Run::of(folder.command(line).uid(NOBODY).gid(NOBODY));
+        let (alone, under_ptrace) = (run(program), run(&traced));
+        assert_eq!(alone.stdout != under_ptrace.stdout, gives_any);
+        let is_warned = under_ptrace.stderr.contains("grep has file capabilities");
+        assert_eq!(is_warned, gives_any, "{capabilities}: {}", under_ptrace.stderr);
+        assert_eq!(Run::of(&mut folder.command(&traced)).stderr, "", "root withholds nothing");
+    }
+}
+
+#[test]
+fn so_is_a_setuid_program_that_cannot_be_read() {
+    require!(root);
+    let folder = folder_with(Path::new("/bin/true"));
+    fs::set_permissions(folder.path().join("true"), Permissions::from_mode(0o4711)).unwrap();
+    let messages = as_nobody(&folder, "./tracer --backend ptrace -e none -o trace ./true", 0);
+    assert!(messages.contains("true is not readable"), "{messages}");
+}
