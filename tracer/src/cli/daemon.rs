@@ -8,9 +8,9 @@ use anyhow::Result;
 use clap::{Args, value_parser};
 use nix::unistd::Group;
 
-use super::logger;
 use super::select::Select;
 use super::values::{Pids, buffer_size, pids, size};
+use super::{descriptors, logger};
 use crate::daemon::{self, Config, Plan};
 use crate::source::launch::Command;
 use crate::source::live::{Options, Target, Verdict};
@@ -27,7 +27,7 @@ pub struct Daemon {
     /// How many clients may trace at once
     #[arg(long, value_name = "COUNT", default_value = "16", value_parser = value_parser!(u16).range(1..=256))]
     max_clients: u16,
-    /// How many of them may be one user's [default: all]
+    /// How many of them may be one user's [default: half, or 1]
     #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..=256))]
     max_clients_per_user: Option<u16>,
     /// The kernel's buffer for each client, and for the workload
@@ -68,6 +68,7 @@ impl Daemon {
     pub fn run(self) -> Result<Verdict> {
         logger::set_verbosity(self.verbose, false);
         self.select.check()?;
+        descriptors::check_spare()?;
         let workload = self.target()?.map(|target| Plan {
             target,
             options: Options {
@@ -81,11 +82,12 @@ impl Daemon {
             flight_bytes: self.flight_size as usize,
             dump_dir: self.dump_dir,
         });
+        let half_of_the_seats = (self.max_clients / 2).max(1);
         daemon::run(Config {
             socket: self.socket.unwrap_or_else(socket::default_path),
             group: self.group,
             max_clients: self.max_clients.into(),
-            max_clients_per_user: self.max_clients_per_user.unwrap_or(self.max_clients).into(),
+            max_clients_per_user: self.max_clients_per_user.unwrap_or(half_of_the_seats).into(),
             buffer_bytes: self.buffer_size,
             metrics: self.metrics,
             workload,

@@ -11,6 +11,7 @@ use super::progress::Progress;
 use super::select::{Narrow, Select};
 use super::show::Show;
 use super::subject::{Needs, Subject};
+use super::unmatched::Unmatched;
 use crate::model::{Model, View, Wants};
 use crate::source::live::Verdict;
 use crate::units::Span;
@@ -67,11 +68,12 @@ impl Export {
         let mut output = Output::open(
             Some(&self.output),
             Standard::Out,
-            Access::ByUmask,
+            Access::Private,
             subject.input().as_deref(),
         )?;
         let (style, since) = (select.style(), subject.since());
         let filter = select.filter(&self.narrow, subject.shows_lifecycle());
+        let mut unmatched = Unmatched::new(&filter, since);
         let wants =
             Wants { events: true, task_names: self.show.task_names, since, ..Wants::default() };
         let verdict = match format {
@@ -79,14 +81,16 @@ impl Export {
                 output.refuse_terminal()?;
                 let painter = Perfetto::new(output.writer(), style, select.stacks);
                 let wants = Wants { gauges: true, prelude: true, ..wants };
-                self.feed(&mut Model::new(wants, Timeline::new(painter, filter, since)), &output)?
+                let view = Timeline::new(painter, filter, since);
+                self.feed(&mut Model::new(wants, (view, &mut unmatched)), &output)?
             }
             Format::Html => {
                 output.refuse_terminal()?;
                 let wants = Wants { events: true, prelude: true, ..Wants::report(since) };
-                let mut model = Model::new(wants, Timeline::new(Html::new(style), filter, since));
+                let view = Timeline::new(Html::new(style), filter, since);
+                let mut model = Model::new(wants, (view, &mut unmatched));
                 let verdict = self.feed(&mut model, &output)?;
-                model.view.painter().write(&model.snapshot(), output.writer())?;
+                model.view.0.painter().write(&model.snapshot(), output.writer())?;
                 verdict
             }
             Format::Jsonl | Format::Text => {
@@ -95,10 +99,12 @@ impl Export {
                 } else {
                     Box::new(Text::new(output.writer(), self.show.text_options(select, &output)))
                 };
-                self.feed(&mut Model::new(wants, Filtered { filter, view }), &output)?
+                let view = Filtered { filter, view };
+                self.feed(&mut Model::new(wants, (view, &mut unmatched)), &output)?
             }
         };
         output.publish()?;
+        unmatched.report();
         Ok(verdict)
     }
 
@@ -106,7 +112,7 @@ impl Export {
         let needs = Needs { sums_up: self.format()? == Format::Html, ..Needs::default() };
         let opened = self.subject.open(&self.select, needs.keeping_clear(output))?;
         let mut progress = (!output.is_terminal()).then(Progress::new);
-        opened.drain(model, |opened, model| {
+        opened.drain(model, move |opened, model| {
             let share = opened.progress().map_or(String::new(), |percent| format!(", {percent}%"));
             progress.iter_mut().for_each(|progress| {
                 progress.update(|| format!("exported {} of the trace{share}", Span(model.now())))

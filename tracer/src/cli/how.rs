@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 
-use super::Usage;
 use super::values::buffer_size;
+use super::{Usage, descriptors};
 use crate::source::ebpf::{Ebpf, Probes, support};
 use crate::source::live::{Live, Options, Target};
 use crate::source::ptrace::{Ptrace, Stops, seccomp::Filter};
@@ -59,6 +59,7 @@ impl How {
 
     /// `sums_up` says that even the calls that were not selected are kept or counted.
     pub fn start(&self, mut target: Target, options: Options, sums_up: bool) -> Result<Live> {
+        descriptors::check_spare()?;
         let route = self.route()?;
         let stops = match &mut target {
             _ if !self.seccomp_bpf || !matches!(route, Route::Ptrace) => Stops::Every,
@@ -80,6 +81,7 @@ impl How {
                 }
                 Route::Daemon(daemon) => match daemon.trace(&request, self.buffer_size) {
                     Ok(client) => Box::new(client),
+                    Err(why) if request.stop.is_requested() => return Err(why),
                     Err(why) if self.backend == Backend::Auto && self.socket.is_none() => {
                         note_ptrace(&why);
                         if self.seccomp_bpf {

@@ -5,6 +5,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
+use crate::escape::Escaped;
+
 /// How many diverted messages are repeated afterwards.
 const MAX_HELD: usize = 100;
 
@@ -39,6 +41,14 @@ fn print(line: &str) {
     let _ = std::io::stderr().write_all(line.as_bytes());
 }
 
+/// Escapes what would act on a terminal or start a new line, as a file's name may. Backslashes
+/// stay as they are, since parts of a message have been escaped already.
+pub fn plain(message: &str) -> String {
+    let parts: Vec<_> =
+        message.split('\\').map(|part| Escaped(part.as_bytes()).to_string()).collect();
+    parts.join("\\")
+}
+
 pub fn install() {
     // Only a second logger would be refused.
     let _ = log::set_logger(&Stderr);
@@ -65,7 +75,7 @@ impl Log for Stderr {
     fn log(&self, record: &Record<'_>) {
         if self.enabled(record.metadata()) {
             let origin = if record.target().starts_with("probes") { "probes: " } else { "" };
-            let line = format!("tracer: {origin}{}\n", record.args());
+            let line = format!("tracer: {origin}{}\n", plain(&record.args().to_string()));
             let mut diversion = diversion();
             let Some(Diversion { show, held }) = &mut *diversion else { return print(&line) };
             show(&line);

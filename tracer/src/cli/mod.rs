@@ -1,7 +1,10 @@
 //! The command line: one file a verb, and the options that they share.
 
+mod coverage;
 mod daemon;
+mod descriptors;
 mod doctor;
+mod draft;
 mod dump;
 mod export;
 mod generate;
@@ -19,13 +22,16 @@ mod strace;
 mod stream;
 mod subject;
 mod top;
+mod unmatched;
 mod values;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::error::ContextValue;
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::source::interrupt::Interrupted;
 use crate::source::launch::CannotRun;
 use crate::source::live::Verdict;
 
@@ -87,23 +93,56 @@ impl std::error::Error for Usage {}
 
 /// Runs the `tracer` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let cli =
-        Cli::try_parse().unwrap_or_else(|error| strace::explain(error, &mut Cli::command()).exit());
+    let cli = Cli::try_parse().unwrap_or_else(|error| {
+        strace::explain(with_plain_quotes(error), &mut Cli::command()).exit()
+    });
     logger::install();
+    descriptors::raise_limit();
     match run(cli) {
         Ok(Verdict::Status(status)) => ExitCode::from(status),
         Ok(Verdict::Signal(signo)) => die_by(signo),
         Err(error) => {
-            // Whoever closed the pipe has read all that they wanted.
-            if !output::is_broken_pipe(&error) {
-                log::error!("{error:#}");
+            report(&error);
+            if let Some(&Interrupted(signo)) = error.downcast_ref() {
+                die_by(signo)
+            } else if let Some(cannot_run) = error.downcast_ref::<CannotRun>() {
+                ExitCode::from(cannot_run.status())
+            } else {
+                ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
             }
-            ExitCode::from(
-                error
-                    .downcast_ref::<CannotRun>()
-                    .map_or(if error.is::<Usage>() { 2 } else { 1 }, CannotRun::status),
-            )
         }
+    }
+}
+
+/// clap quotes a mistaken argument as it is, and a glob can make that any file's name.
+fn with_plain_quotes(mut error: clap::Error) -> clap::Error {
+    let context: Vec<_> = error.context().map(|(kind, value)| (kind, value.clone())).collect();
+    for (kind, value) in context {
+        if let ContextValue::String(quoted) = value
+            && logger::plain(&quoted) != quoted
+        {
+            error.insert(kind, ContextValue::String(logger::plain(&quoted)));
+            // Its tip would quote the argument again.
+            error.remove(clap::error::ContextKind::Suggested);
+        }
+    }
+    error
+}
+
+fn report(error: &anyhow::Error) {
+    // Whoever closed the pipe has read all that they wanted.
+    if output::is_broken_pipe(error) {
+        return;
+    }
+    if let Some(shortage) = descriptors::explain_shortage(error) {
+        log::error!("{shortage}");
+    } else if error.is::<aya::programs::ProgramError>() {
+        // The verifier's log is the one message whose line breaks are meant.
+        for line in format!("{error:#}").lines() {
+            log::error!("{line}");
+        }
+    } else {
+        log::error!("{error:#}");
     }
 }
 

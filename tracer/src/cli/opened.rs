@@ -5,27 +5,28 @@ use std::io::BufReader;
 
 use anyhow::Result;
 
+use super::coverage::Coverage;
 use crate::record::{Flow, Sink, Source};
 use crate::recording::Reader;
 use crate::source::live::{Live, Verdict};
 
 pub enum Opened {
     Live(Box<Live>),
-    Replay { reader: Box<Reader<BufReader<File>>>, size: Option<u64> },
+    Replay { reader: Box<Reader<BufReader<File>>>, size: Option<u64>, coverage: Box<Coverage> },
 }
 
 impl Opened {
-    pub fn source(&mut self) -> &mut dyn Source {
+    fn pump(&mut self, sink: &mut impl Sink) -> Result<Flow> {
         match self {
-            Self::Live(live) => &mut **live,
-            Self::Replay { reader, .. } => &mut **reader,
+            Self::Live(live) => live.pump(sink),
+            Self::Replay { reader, coverage, .. } => reader.pump(&mut (sink, &mut **coverage)),
         }
     }
 
     /// How much of a recording has been read, in percent.
     pub fn progress(&self) -> Option<u64> {
         match self {
-            Self::Replay { reader, size } => (reader.bytes_read * 100).checked_div((*size)?),
+            Self::Replay { reader, size, .. } => (reader.bytes_read * 100).checked_div((*size)?),
             Self::Live(_) => None,
         }
     }
@@ -37,11 +38,16 @@ impl Opened {
         mut between: impl FnMut(&Self, &S),
     ) -> Result<Verdict> {
         let outcome = loop {
-            match self.source().pump(sink).and_then(|flow| sink.flush().map(|()| flow)) {
+            match self.pump(sink).and_then(|flow| sink.flush().map(|()| flow)) {
                 Ok(Flow::More) => between(&self, sink),
                 ended => break ended,
             }
         };
+        // It may hold a progress line, which has to go before anything more is said.
+        drop(between);
+        if let (Ok(_), Self::Replay { coverage, .. }) = (&outcome, &self) {
+            coverage.report();
+        }
         // Even after a failure, so that a launched command is not left behind.
         let verdict = self.conclude();
         outcome.map(|_| verdict)

@@ -2,18 +2,19 @@
 //! that fails leaves an existing file as it was.
 
 use std::cell::RefCell;
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, fchown};
+use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
-use tempfile::TempPath;
 
+use super::draft::Draft;
 use super::{Usage, strace};
+use crate::source::interrupt::watch_write;
 use crate::source::launch::{Identity, Inherited};
 use crate::view::Palette;
 
@@ -27,7 +28,7 @@ pub enum Standard {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
-    /// A recording holds paths, arguments and the start of every buffer.
+    /// For whatever holds calls, with their paths, arguments and the start of every buffer.
     Private,
     ByUmask,
 }
@@ -44,13 +45,17 @@ pub struct Output {
     writer: Writer,
     standard: Option<Standard>,
     is_terminal: bool,
-    /// The file so far, and where it is to go.
-    draft: Option<(TempPath, PathBuf)>,
+    draft: Option<Draft>,
+    /// The device and inode of the file or pipe that it writes to, or will replace.
+    inode: Option<(u64, u64)>,
 }
 
 /// Names the output in each error. Views that share an output have a clone each.
 #[derive(Clone)]
-pub struct Writer(Rc<(RefCell<BufWriter<File>>, String)>);
+pub struct Writer(Rc<(RefCell<BufWriter<Watched>>, String)>);
+
+/// A file whose writes may be seen to stall.
+struct Watched(File);
 
 impl Output {
     /// Fails now if it would fail later, while no command has been started. `-` is standard output.
@@ -94,19 +99,29 @@ impl Output {
         Ok(Self::new(fd.try_clone_to_owned()?.into(), name.into(), Some(which), None))
     }
 
-    fn new(
-        file: File,
-        name: String,
-        standard: Option<Standard>,
-        draft: Option<(TempPath, PathBuf)>,
-    ) -> Self {
+    fn new(file: File, name: String, standard: Option<Standard>, draft: Option<Draft>) -> Self {
+        let target = match &draft {
+            Some(draft) => fs::metadata(&draft.destination),
+            None => file.metadata(),
+        };
+        // Any number of outputs can share a terminal, or /dev/null.
+        let is_device = |found: &Metadata| found.file_type().is_char_device();
+        let target = target.ok().filter(|found| !is_device(found));
         let is_terminal = file.is_terminal();
         Self {
-            writer: Writer(Rc::new((BufWriter::with_capacity(BUFFER, file).into(), name))),
+            writer: Writer(Rc::new((BufWriter::with_capacity(BUFFER, Watched(file)).into(), name))),
             standard,
             is_terminal,
             draft,
+            inode: target.map(|found| (found.dev(), found.ino())),
         }
+    }
+
+    /// Whether the two would be mixed up, or one would replace the other.
+    pub fn collides_with(&self, other: &Self) -> bool {
+        let drafts = self.draft.as_ref().zip(other.draft.as_ref());
+        drafts.is_some_and(|(ours, theirs)| ours.destination == theirs.destination)
+            || (self.inode.is_some() && self.inode == other.inode)
     }
 
     pub fn writer(&self) -> Writer {
@@ -135,7 +150,7 @@ impl Output {
 
     /// Puts the file in place now, if that overwrites nothing, so that it is there should we be killed.
     pub fn publish_if_new(&mut self) -> Result<()> {
-        if self.draft.as_ref().is_some_and(|(_, path)| path.exists()) {
+        if self.draft.as_ref().is_some_and(|draft| draft.destination.exists()) {
             Ok(())
         } else {
             self.publish()
@@ -145,29 +160,31 @@ impl Output {
     /// Puts the file in place. Writing may go on.
     pub fn publish(&mut self) -> Result<()> {
         self.writer.flush()?;
-        let Some((draft, path)) = self.draft.take() else { return Ok(()) };
-        draft.persist(&path).with_context(|| format!("cannot replace {}", path.display()))
+        self.draft.take().map_or(Ok(()), Draft::replace_destination)
     }
 
     /// Puts the file in place, and fails if one has come to be there.
     pub fn publish_as_new(&mut self) -> Result<()> {
         self.writer.flush()?;
-        let Some((draft, path)) = self.draft.take() else { return Ok(()) };
-        draft.persist_noclobber(&path).with_context(|| format!("cannot create {}", path.display()))
+        self.draft.take().map_or(Ok(()), Draft::create_destination)
     }
 
     /// After a failure, keeps under its draft's name a file that cannot be made again.
     pub fn salvage(&mut self) {
-        if let Some(Ok(kept)) = self.draft.take().map(|(draft, _)| draft.keep()) {
-            log::warn!(
-                "the existing file is untouched, and what was recorded is in {}",
-                kept.display()
-            );
+        if let Some(draft) = self.draft.take() {
+            draft.keep();
+        }
+    }
+
+    /// Does the same should a signal end the tracer.
+    pub fn salvage_if_interrupted(&self) {
+        if let Some(draft) = &self.draft {
+            draft.keep_if_interrupted();
         }
     }
 }
 
-fn create(path: &Path, access: Access) -> io::Result<(File, Option<(TempPath, PathBuf)>)> {
+fn create(path: &Path, access: Access) -> io::Result<(File, Option<Draft>)> {
     let existing = fs::metadata(path).ok();
     let is_special = existing.as_ref().is_some_and(|found| {
         !found.is_file() || path.starts_with("/dev/fd") || path.starts_with("/proc")
@@ -183,6 +200,7 @@ fn create(path: &Path, access: Access) -> io::Result<(File, Option<(TempPath, Pa
     let (Some(dir), Some(name)) = (path.parent(), path.file_name()) else {
         return Err(io::ErrorKind::IsADirectory.into());
     };
+    let dir = fs::canonicalize(dir)?;
     let mode = if access == Access::Private {
         0o600
     } else {
@@ -193,13 +211,13 @@ fn create(path: &Path, access: Access) -> io::Result<(File, Option<(TempPath, Pa
     let (file, draft) = tempfile::Builder::new()
         .prefix(&prefix)
         .suffix(".partial")
-        .make_in(dir, open)?
+        .make_in(&dir, open)?
         .into_parts();
     if let Some(user) = Identity::behind_sudo() {
         // Some file systems have no owners, and the file is no less written for that.
         let _ = fchown(&file, Some(user.uid.as_raw()), Some(user.gid.as_raw()));
     }
-    Ok((file, Some((draft, path))))
+    Ok((file, Some(Draft::new(draft, dir.join(name))?)))
 }
 
 impl Color {
@@ -214,7 +232,10 @@ impl Color {
 }
 
 impl Writer {
-    fn named<T>(&self, act: impl FnOnce(&mut BufWriter<File>) -> io::Result<T>) -> io::Result<T> {
+    fn named<T>(
+        &self,
+        act: impl FnOnce(&mut BufWriter<Watched>) -> io::Result<T>,
+    ) -> io::Result<T> {
         let (file, name) = &*self.0;
         act(&mut file.borrow_mut()).map_err(|error| {
             io::Error::new(error.kind(), format!("cannot write to {name}: {error}"))
@@ -234,6 +255,16 @@ impl Write for Writer {
 
     fn flush(&mut self) -> io::Result<()> {
         self.named(BufWriter::flush)
+    }
+}
+
+impl Write for Watched {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        watch_write(|| self.0.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -34,7 +34,7 @@ impl Record {
                     .into()
             )
         );
-        let mut recording = Recording::create(&self.output, subject)?;
+        let mut recording = Recording::create(&self.output, subject, None)?;
         let opened = subject.open(select, recording.needs())?;
         let mut progress = Progress::new();
         let verdict =

@@ -3,8 +3,9 @@
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
+use super::Usage;
 use super::opened::Opened;
 use super::output::{self, Access, Output, Standard};
 use super::subject::{Needs, Subject};
@@ -21,10 +22,18 @@ pub struct Recording {
 }
 
 impl Recording {
-    pub fn create(path: &Path, subject: &Subject) -> Result<Self> {
+    /// `events` is where the same run is streamed to, if anywhere.
+    pub fn create(path: &Path, subject: &Subject, events: Option<&Output>) -> Result<Self> {
         let output =
             Output::open(Some(path), Standard::Out, Access::Private, subject.input().as_deref())?;
         output.refuse_terminal()?;
+        ensure!(
+            !events.is_some_and(|events| events.collides_with(&output)),
+            Usage(format!(
+                "the events and the recording would both go to {}; give -o and --record a file each",
+                path.display()
+            ))
+        );
         let writer = Writer::new(output.writer())?;
         // A full disk is to be found out before the command starts.
         output.writer().flush()?;
@@ -43,6 +52,7 @@ impl Recording {
         mut between: impl FnMut(&Self),
     ) -> Result<Verdict> {
         self.output.publish_if_new()?;
+        self.output.salvage_if_interrupted();
         let verdict =
             opened.drain(&mut (&mut *self, also), move |_, (recording, _)| between(recording));
         let verdict = verdict.inspect_err(|_| self.output.salvage())?;

@@ -55,13 +55,12 @@ impl Report {
             subject.open(select, if self.json { needs.keeping_clear(&output) } else { needs })?;
         let mut model = Model::new(Wants::report(subject.since()), ());
         let mut progress = Progress::new();
-        let verdict = opened.drain(&mut model, |opened, model| {
+        let verdict = opened.drain(&mut model, move |opened, model| {
             progress.update(|| match opened.progress() {
                 Some(percent) => format!("read {percent}%"),
                 None => format!("traced {}; Ctrl-C reports on it so far", Span(model.now())),
             });
         })?;
-        drop(progress);
         let report = report::Report {
             snapshot: &model.snapshot(),
             only: &self.only,

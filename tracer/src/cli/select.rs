@@ -5,8 +5,11 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgAction, Args};
 use wildmatch::WildMatch;
 
+use super::coverage::Asked;
+use super::logger::plain;
 use super::{Usage, strace};
 use crate::model::Role;
+use crate::record::Nanos;
 use crate::syscall::{self, Capture, MAX_STRING_LIMIT, Selection};
 use crate::view::{CallStyle, Filter, SIGNALS};
 
@@ -67,11 +70,38 @@ impl Select {
     }
 
     /// As in strace, the last `-e` of each kind counts.
-    fn calls(&self) -> Selection {
-        let last = self.expressions.iter().rev().find_map(|expression| {
-            if let Expression::Trace(calls) = expression { Some(&**calls) } else { None }
+    fn given_calls(&self) -> Option<Selection> {
+        let last = self.expressions.iter().rev().find_map(|expression| match expression {
+            Expression::Trace(calls) => Some(&**calls),
+            Expression::Signal(_) => None,
         });
-        self.trace.as_ref().or(last).cloned().unwrap_or_else(Selection::all)
+        self.trace.as_ref().or(last).cloned()
+    }
+
+    fn given_signals(&self) -> Option<u64> {
+        let last = self.expressions.iter().rev().find_map(|expression| match expression {
+            Expression::Signal(set) => Some(*set),
+            Expression::Trace(_) => None,
+        });
+        self.signal.or(last)
+    }
+
+    fn calls(&self) -> Selection {
+        self.given_calls().unwrap_or_else(Selection::all)
+    }
+
+    /// What these options, and this window of time, ask of a recording.
+    pub fn asked(&self, since: Option<Nanos>, until: Option<Nanos>) -> Asked {
+        Asked {
+            since,
+            until,
+            calls: self.given_calls(),
+            signals: self.given_signals(),
+            faults: self.faults(),
+            string_limit: self.string_limit,
+            descriptors: self.descriptors > 0,
+            stacks: self.stacks,
+        }
     }
 
     pub fn faults(&self) -> bool {
@@ -91,13 +121,10 @@ impl Select {
     }
 
     pub fn filter(&self, narrow: &Narrow, lifecycle: bool) -> Filter {
-        let last = self.expressions.iter().rev().find_map(|expression| {
-            if let Expression::Signal(set) = expression { Some(*set) } else { None }
-        });
         Filter {
             calls: self.calls(),
             faults: self.faults(),
-            signals: self.signal.or(last).unwrap_or(u64::MAX),
+            signals: self.given_signals().unwrap_or(u64::MAX),
             lifecycle,
             success: (narrow.successful_only || narrow.failed_only)
                 .then_some(narrow.successful_only),
@@ -114,7 +141,7 @@ fn expression(text: &str) -> Result<Expression, String> {
             .map(|calls| Expression::Trace(calls.into()))
             .map_err(|error| error.to_string()),
         ("signal" | "signals" | "s", set) => signals(set).map(Expression::Signal),
-        (qualifier, _) => Err(strace::lacking(&format!("-e {qualifier}="))),
+        (qualifier, _) => Err(strace::lacking(&format!("-e {}=", plain(qualifier)))),
     }
 }
 
@@ -128,7 +155,7 @@ fn signals(text: &str) -> Result<u64, String> {
             ("none", _) => Ok(0),
             (_, signo) => signo
                 .map(|signo| 1 << (signo - 1))
-                .ok_or(format!("there is no signal '{name}'; `kill -l` lists them")),
+                .ok_or(format!("there is no signal '{}'; `kill -l` lists them", plain(name))),
         };
     text.split(',').try_fold(0, |set, name| Ok(set | bits(name)?))
 }

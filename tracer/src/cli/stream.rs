@@ -10,6 +10,7 @@ use super::recording::Recording;
 use super::select::{Narrow, Select};
 use super::show::Show;
 use super::subject::{Needs, Subject};
+use super::unmatched::Unmatched;
 use crate::model::{Model, View, Wants};
 use crate::source::live::Verdict;
 use crate::view::{CallSummary, Filtered, Jsonl, Text};
@@ -55,7 +56,7 @@ impl Stream {
         let mut output = Output::open(
             self.output.as_deref(),
             standard,
-            Access::ByUmask,
+            if self.summary_only { Access::ByUmask } else { Access::Private },
             subject.input().as_deref(),
         )?;
         let text = || Text::new(output.writer(), self.show.text_options(select, &output));
@@ -66,6 +67,7 @@ impl Stream {
             Format::Text => Box::new(text()),
         };
         let filter = select.filter(&self.narrow, subject.shows_lifecycle());
+        let mut unmatched = Unmatched::new(&filter, subject.since());
         let mut model = Model::new(
             Wants {
                 events: true,
@@ -73,10 +75,13 @@ impl Stream {
                 since: subject.since(),
                 ..Wants::default()
             },
-            Filtered { filter, view },
+            (Filtered { filter, view }, &mut unmatched),
         );
-        let mut recording =
-            self.record.as_deref().map(|path| Recording::create(path, subject)).transpose()?;
+        let mut recording = self
+            .record
+            .as_deref()
+            .map(|path| Recording::create(path, subject, Some(&output)))
+            .transpose()?;
         let opened = subject
             .open(select, recording.as_ref().map_or_else(Needs::default, Recording::needs))?;
         if !subject.is_replay() {
@@ -88,6 +93,8 @@ impl Stream {
             None => opened.drain(&mut model, |_, _| ())?,
         };
         output.publish()?;
+        drop(model);
+        unmatched.report();
         Ok(verdict)
     }
 }

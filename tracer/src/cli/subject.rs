@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clap::{ArgAction, Args};
 
+use super::coverage::Coverage;
 use super::how::How;
 use super::opened::Opened;
 use super::output::Output;
@@ -149,7 +150,8 @@ impl Subject {
             .map(|metadata| metadata.len());
         let mut reader = Box::new(Reader::new(BufReader::new(file), name)?);
         reader.until = self.end().map_or(Nanos::MAX, nanos);
-        Ok(Opened::Replay { reader, size })
+        let asked = select.asked(self.since.map(nanos), self.end().map(nanos));
+        Ok(Opened::Replay { reader, size, coverage: Box::new(Coverage::new(asked)) })
     }
 
     fn start(&self, select: &Select, needs: Needs) -> Result<Live> {

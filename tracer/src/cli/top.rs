@@ -69,7 +69,7 @@ impl Top {
         let Self { subject, select, .. } = self;
         let input = subject.input();
         let mut output =
-            Output::open(self.output.as_deref(), Standard::Out, Access::ByUmask, input.as_deref())?;
+            Output::open(self.output.as_deref(), Standard::Out, Access::Private, input.as_deref())?;
         let interval = subject::nanos(self.interval.unwrap_or(BATCH_INTERVAL));
         let mut batch = Batch::new(output.writer(), self.feed(), self.arrangement(), interval);
         let needs = Needs { sums_up: true, ..Needs::default() };

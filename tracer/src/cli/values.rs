@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::escape::Escaped;
 use crate::record::Pid;
 use crate::source::live::Target;
 
@@ -24,7 +25,7 @@ pub fn pids(text: &str) -> Result<Pids, String> {
             .ok()
             .filter(|&pid| pid > 0)
             .map(|pid| pid as Pid)
-            .ok_or(format!("'{word}' is not a pid"))
+            .ok_or(format!("'{}' is not a pid", Escaped(word.as_bytes())))
     };
     let pids = words.map(pid).collect::<Result<Vec<_>, _>>()?;
     if pids.is_empty() {
@@ -34,12 +35,32 @@ pub fn pids(text: &str) -> Result<Pids, String> {
     }
 }
 
-/// A bare number is seconds.
+/// A bare number is seconds. Units may be in either case, so `1M` is a minute.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let parsed = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     parsed
-        .or_else(|| humantime::parse_duration(text).ok())
+        .or_else(|| humantime::parse_duration(&with_whole_decimals(&text.to_lowercase())).ok())
         .ok_or_else(|| "write a time such as 500ms, 1.5s or 2m".into())
+}
+
+/// Makes `.5s` into `0.5s` and `5.s` into `5.0s`, since humantime wants a digit on each side.
+fn with_whole_decimals(text: &str) -> String {
+    let is_digit = |c: char| c.is_ascii_digit();
+    let mut whole = String::new();
+    for (index, c) in text.char_indices() {
+        if c != '.' {
+            whole.push(c);
+            continue;
+        }
+        let digit_before = text[..index].ends_with(is_digit);
+        let digit_after = text[index + 1..].starts_with(is_digit);
+        whole.push_str(match (digit_before, digit_after) {
+            (false, true) => "0.",
+            (true, false) => ".0",
+            _ => ".",
+        });
+    }
+    whole
 }
 
 /// The kernel's rings come only in powers of two.
@@ -81,7 +102,23 @@ mod tests {
             ["1.5", "1.5s", "1500ms"].map(duration),
             [1500; 3].map(|millis| Ok(Duration::from_millis(millis)))
         );
-        assert!(["-1", "nan", "soon", ""].iter().all(|text| duration(text).is_err()));
+        for (text, millis) in [
+            ("1M", 60_000),
+            ("1m", 60_000),
+            ("1S", 1000),
+            ("5MS", 5),
+            ("1H", 3_600_000),
+            (".5s", 500),
+            ("2.s", 2000),
+            (".5", 500),
+            ("1m .5s", 60_500),
+            ("1M30S", 90_000),
+        ] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+        assert!(
+            ["-1", "nan", "soon", "", ".s", "1..5s"].iter().all(|text| duration(text).is_err())
+        );
         assert_eq!(pids("1,2 3\n4").unwrap().0, [1, 2, 3, 4]);
         assert!(["", "0", "x", "-1"].iter().all(|text| pids(text).is_err()));
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use super::interrupt::{Cause, Interrupt, Signals};
+use super::interrupt::{Cause, Interrupt, Interrupted, Signals};
 use super::launch::{Child, Command};
 use super::process::Process;
 use super::sampler::Sampler;
@@ -63,7 +63,7 @@ impl Live {
         let (mut child, subject, command) = match target {
             Target::Launch(command) => {
                 let child = command.spawn_held()?;
-                let subject = Subject::Launched(child.process.pid);
+                let subject = Subject::Launched(child.pid());
                 (
                     Some(child),
                     subject,
@@ -82,12 +82,19 @@ impl Live {
                 (None, Subject::Attached(pids), command)
             }
         };
-        let signals = options.takes_signals.then(Signals::block).transpose()?;
-        let (interrupt, clock) = (Interrupt::default(), Clock::start());
+        let interrupt = Interrupt::default();
+        let mut timer = None;
+        // Before the backend starts, which takes as long as a daemon likes.
+        if options.takes_signals {
+            let family = child.as_ref().map(|child| child.family.clone());
+            timer = Some(interrupt.watch(Signals::block()?, family)?);
+        }
+        let clock = Clock::start();
         let Options { capture, faults, buffer_bytes, duration, samples_memory, .. } = options;
         let (string_limit, symbolizer) = (capture.string_limit, Symbolizer::new(capture.stacks));
         let sees_all_calls = capture.calls.has_every_call();
         let attached = if child.is_some() { Vec::new() } else { subject.pids().to_vec() };
+        let left_out = existing_children(&attached);
         let tap = tap(Request {
             subject,
             capture,
@@ -95,7 +102,12 @@ impl Live {
             buffer_bytes,
             clock,
             stop: interrupt.stop.clone(),
+        });
+        let tap = tap.map_err(|error| match interrupt.cause() {
+            Some(Cause::Signal(signo)) => Interrupted(signo).into(),
+            _ => error,
         })?;
+        note_left_out(&left_out);
         let sight = tap.sight();
         let session = Session {
             backend: sight.backend,
@@ -116,23 +128,19 @@ impl Live {
             session: Some(Box::new(session)),
             zero: 0,
             latest: 0,
+            end: duration.and_then(|end| end.as_nanos().try_into().ok()).unwrap_or(Nanos::MAX),
+            has_overrun: false,
             stopped: None,
             abandoned: 0,
             symbolizer,
-            sampler: Sampler::new(
-                clock,
-                samples_memory,
-                child.as_ref().map(|child| child.process.pid),
-            ),
+            sampler: Sampler::new(clock, samples_memory, child.as_ref().map(|child| child.pid())),
         };
-        if let Some(signals) = signals {
-            interrupt.watch(
-                signals,
-                duration,
-                child.as_ref().map(|child| child.process.clone()),
-            )?;
+        if let Some((timer, duration)) = timer.zip(duration) {
+            timer.start(duration);
         }
-        child.as_mut().map(Child::release).transpose()?;
+        if let Some(child) = &mut child {
+            child.release()?;
+        }
         Ok(Self { tap, child, interrupt, refinery, is_cut: false })
     }
 
@@ -143,38 +151,62 @@ impl Live {
     /// Call once the trace has ended, or its output has failed.
     pub fn conclude(self) -> Verdict {
         let Self { tap, child, interrupt, is_cut, .. } = self;
-        interrupt.stop.request();
+        interrupt.mark_trace_over();
         let reaped = tap.reaped();
         drop(tap);
         // The program is not to suffer for a failure of ours.
         if is_cut && interrupt.cause().is_none() {
-            if let Some(child) = child.filter(|child| !child.process.has_exited()) {
-                log::warn!("process {} runs on untraced", child.process.pid);
+            if let Some(child) = child.filter(|child| !child.has_exited()) {
+                log::warn!("process {} runs on untraced", child.pid());
             }
             return Verdict::Status(1);
         }
         let Some(child) = child else { return Verdict::Status(0) };
+        // A command that we have had to end has no status of its own to pass on.
+        if interrupt.cause() == Some(Cause::Finished) && child.family.terminate() {
+            return Verdict::Status(0);
+        }
         match (reaped.or_else(|| child.reap()), interrupt.cause()) {
             (Some(status), _) if libc::WIFSIGNALED(status) => {
                 Verdict::Signal(libc::WTERMSIG(status))
             }
             (Some(status), _) => Verdict::Status(libc::WEXITSTATUS(status) as u8),
-            (None, Some(Cause::Signal(signo))) if child.process.has_exited() => {
-                Verdict::Signal(signo)
-            }
+            (None, Some(Cause::Signal(signo))) if child.has_exited() => Verdict::Signal(signo),
             (None, Some(Cause::Signal(signo))) => {
-                log::warn!(
-                    "process {} outlived the signal, and runs on untraced",
-                    child.process.pid
-                );
+                log::warn!("process {} outlived the signal, and runs on untraced", child.pid());
                 Verdict::Signal(signo)
             }
             (None, _) => {
-                child.terminate();
+                child.family.terminate();
                 Verdict::Status(0)
             }
         }
     }
+}
+
+/// The live descendants of `attached` that are not attached to themselves.
+fn existing_children(attached: &[Pid]) -> Vec<Pid> {
+    let mut children: Vec<_> = attached.iter().flat_map(|&pid| procfs::descendants(pid)).collect();
+    children.sort_unstable();
+    children.dedup();
+    children.retain(|&pid| !attached.contains(&pid) && Process::to_attach(pid).is_ok());
+    children
+}
+
+fn note_left_out(children: &[Pid]) {
+    const MOST_LISTED: usize = 16;
+    if children.is_empty() {
+        return;
+    }
+    let count = match children.len() {
+        1 => "1 existing child process".into(),
+        count => format!("{count} existing child processes"),
+    };
+    let mut listed: Vec<_> = children.iter().take(MOST_LISTED).map(Pid::to_string).collect();
+    if children.len() > MOST_LISTED {
+        listed.push("...".into());
+    }
+    log::info!("-p leaves out {count}; to trace those too, add -p {}", listed.join(","));
 }
 
 impl Source for Live {
@@ -189,7 +221,10 @@ impl Source for Live {
         } else {
             self.tap.pump(&mut Refining { refinery, sink })
         };
-        let flow = flow?;
+        let flow = match flow? {
+            Flow::Ended(Ending::Exited) if refinery.has_overrun => Flow::Ended(Ending::Stopped),
+            flow => flow,
+        };
         if let Flow::Ended(ending) = flow {
             self.is_cut = ending == Ending::Cut;
             refinery.finish(ending, sink)?;
@@ -206,6 +241,10 @@ struct Refinery {
     /// The backend's time of that Record. Loading the probes is no part of the trace.
     zero: Nanos,
     latest: Nanos,
+    /// Where `--duration` ends the trace. A backend that is busy or blocked stops later than that.
+    end: Nanos,
+    /// Something happened after `end`, and was left out.
+    has_overrun: bool,
     stopped: Option<Instant>,
     abandoned: u64,
     symbolizer: Symbolizer,
@@ -251,7 +290,15 @@ impl Sink for Refining<'_> {
         if refinery.session.is_some() {
             refinery.begin(record.ts, self.sink)?;
         }
-        let ts = record.ts.saturating_sub(refinery.zero);
+        let mut ts = record.ts.saturating_sub(refinery.zero);
+        if ts > refinery.end {
+            // A loss is reported after the fact, so it may be of events from before the end.
+            if !matches!(record.fact, Fact::Tick | Fact::Lost { .. }) {
+                refinery.has_overrun = true;
+                return Ok(());
+            }
+            ts = refinery.end;
+        }
         refinery.latest = refinery.latest.max(ts);
         let shifted = Record { ts, ..record.clone() };
         refinery.symbolizer.pass(&shifted, self.sink)?;

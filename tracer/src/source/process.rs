@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::procfs;
@@ -33,19 +33,17 @@ impl Process {
 
     /// The process that a user means by `id`, which may be that of one of its threads.
     pub fn to_attach(id: Pid) -> Result<Self> {
-        let process = procfs::process_of(id).and_then(|pid| Self::open(pid).ok());
-        match process {
-            None => {
-                bail!("cannot attach to {id}: there is no such process; check the pid with `ps`")
+        let opened = procfs::process_of(id).map(Self::open);
+        let process = match opened {
+            Some(Ok(process)) => process,
+            Some(Err(error)) if error.raw_os_error() != Some(libc::ESRCH) => {
+                return Err(error).with_context(|| format!("cannot attach to {id}"));
             }
-            Some(process) if process.has_exited() => {
-                bail!("cannot attach to {id}: it has already exited")
-            }
-            Some(process) if process.pid == std::process::id() => {
-                bail!("cannot attach to {id}: that is the tracer")
-            }
-            Some(process) => Ok(process),
-        }
+            _ => bail!("cannot attach to {id}: there is no such process; check the pid with `ps`"),
+        };
+        ensure!(!process.has_exited(), "cannot attach to {id}: it has already exited");
+        ensure!(process.pid != std::process::id(), "cannot attach to {id}: that is the tracer");
+        Ok(process)
     }
 
     pub fn has_exited(&self) -> bool {

@@ -5,14 +5,16 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
+use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr, getsockopt, sockopt};
 
 use super::survey::{Sighting, survey};
-use super::{Request, Sight, Stop, Subject, TICK, Tap};
+use super::{Request, Sight, Stop, Subject, TICK, Tap, procfs};
 use crate::protocol::{self, Answer, Ask};
 use crate::record::{Backend, Ending, Fact, Flow, Nanos, Pid, Record, RecordBuf, Sink, Source};
 use crate::recording::Reader;
@@ -20,8 +22,11 @@ use crate::syscall::Capture;
 
 /// A daemon ticks twenty times a second, so one that is silent this long after a stop is stuck.
 const SILENCE_AFTER_STOP: Duration = Duration::from_millis(500);
+/// After this much silence, we look whether the daemon has been stopped by a signal or a debugger.
+const SUSPICIOUS_SILENCE: Duration = Duration::from_secs(3);
 /// Longer than a daemon waits for probes to be free.
-const ANSWER_TIME: Duration = Duration::from_secs(40);
+const LONGEST_SILENCE: Duration = Duration::from_secs(40);
+const READ_TIMEOUT: Duration = Duration::from_nanos(TICK);
 
 pub fn default_path() -> PathBuf {
     let named = std::env::var_os("TRACER_SOCKET").filter(|path| !path.is_empty());
@@ -36,10 +41,13 @@ pub struct Connection {
 impl Connection {
     pub fn open(path: &Path) -> Result<Self> {
         let name = format!("the daemon at {}", path.display());
-        match UnixStream::connect(path) {
+        match connect(path) {
             Ok(socket) => Ok(Self { socket, name }),
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 bail!("{name} is closed to you; join the group that owns its socket")
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                bail!("{name} takes no connections; continue it if it is stopped, or restart it")
             }
             Err(error) => {
                 bail!("cannot reach {name}: {error}; start one with `sudo tracer daemon`")
@@ -76,39 +84,79 @@ impl Connection {
         let Self { mut socket, name } = self;
         // A daemon may refuse without reading, and its answer is then still to be had.
         let _ = socket.write_all(&protocol::encode(ask)?);
-        socket.set_read_timeout(Some(ANSWER_TIME))?;
-        let answer = protocol::read(&socket).with_context(|| format!("cannot use {name}"))?;
-        if let Answer::Refused(why) = answer {
+        socket.set_read_timeout(Some(READ_TIMEOUT))?;
+        let mut incoming = Incoming { socket, stop, gave_up: None };
+        let answer = protocol::read(&mut incoming);
+        if let Some(why) = &incoming.gave_up {
+            bail!("cannot use {name}: {why}");
+        }
+        if let Answer::Refused(why) = answer.with_context(|| format!("cannot use {name}"))? {
             bail!("{name} refuses: {}", why.replace(char::is_control, " "));
         }
-        socket.set_read_timeout(Some(Duration::from_nanos(TICK)))?;
-        Reader::new(Incoming { socket, stop }, format!("the trace from {name}"))
+        Reader::new(incoming, format!("the trace from {name}"))
     }
 }
 
-/// The socket, as something that ends when the daemon dies or will not stop.
+/// A plain `connect` waits for ever once a stopped daemon's queue of connections is full.
+fn connect(path: &Path) -> io::Result<UnixStream> {
+    let fd = socket::socket(AddressFamily::Unix, SockType::Stream, SockFlag::SOCK_CLOEXEC, None)?;
+    let stream = UnixStream::from(fd);
+    stream.set_write_timeout(Some(SUSPICIOUS_SILENCE))?;
+    socket::connect(stream.as_raw_fd(), &UnixAddr::new(path)?)?;
+    Ok(stream)
+}
+
+/// The socket, as something that ends when the daemon dies or falls silent.
 struct Incoming {
     socket: UnixStream,
     stop: Stop,
+    /// Why we have stopped waiting for it.
+    gave_up: Option<String>,
+}
+
+impl Incoming {
+    /// Why not to wait any longer after this much silence, if there is a reason.
+    fn reason_to_give_up(&self, silence: Duration, has_asked_to_stop: bool) -> Option<String> {
+        if silence >= SUSPICIOUS_SILENCE
+            && let Some(pid) = self.stopped_daemon()
+        {
+            return Some(format!("it is stopped; continue it with `kill -CONT {pid}`"));
+        }
+        if has_asked_to_stop && silence >= SILENCE_AFTER_STOP {
+            return Some("it does not answer".into());
+        }
+        let seconds = LONGEST_SILENCE.as_secs();
+        (silence >= LONGEST_SILENCE)
+            .then(|| format!("it has been silent for {seconds} s; restart it"))
+    }
+
+    /// The daemon's pid, if it is stopped.
+    fn stopped_daemon(&self) -> Option<Pid> {
+        let pid = getsockopt(&self.socket, sockopt::PeerCredentials).ok()?.pid() as Pid;
+        matches!(procfs::status(pid, "State:"), Some('T' | 't')).then_some(pid)
+    }
 }
 
 impl Read for Incoming {
     fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
-        let mut asked_to_stop = None;
-        loop {
-            if self.stop.is_requested() {
+        // Timeouts are counted, not the clock: time that we spend stopped is not the daemon's silence.
+        let mut silence = Duration::ZERO;
+        let mut has_asked_to_stop = false;
+        while self.gave_up.is_none() {
+            if self.stop.is_requested() && !has_asked_to_stop {
                 // This fails only if the daemon has closed the socket already.
                 let _ = self.socket.shutdown(Shutdown::Write);
-                if asked_to_stop.get_or_insert_with(Instant::now).elapsed() > SILENCE_AFTER_STOP {
-                    return Ok(0);
-                }
+                has_asked_to_stop = true;
+                silence = Duration::ZERO;
             }
             match self.socket.read(buf) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                Err(error) if error.kind() == ErrorKind::ConnectionReset => return Ok(0),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => silence += READ_TIMEOUT,
+                Err(error) if error.kind() == ErrorKind::ConnectionReset => break,
                 outcome => return outcome,
             }
+            self.gave_up = self.reason_to_give_up(silence, has_asked_to_stop);
         }
+        Ok(0)
     }
 }
 

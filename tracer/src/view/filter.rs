@@ -4,6 +4,7 @@ use anyhow::Result;
 use wildmatch::WildMatch;
 
 use crate::model::{Call, Event, Phase, Role, View, What, Who};
+use crate::record::Sysno;
 use crate::syscall::{Outcome, Selection};
 
 #[derive(Clone, Debug)]
@@ -23,7 +24,7 @@ pub struct Filter {
 
 impl Filter {
     #[inline]
-    fn admits(&self, event: &Event) -> bool {
+    pub fn admits(&self, event: &Event) -> bool {
         let is_for_all = matches!(event.what, What::Gauges(_) | What::Released);
         self.admits_kind(event)
             && (is_for_all || event.who.as_ref().is_none_or(|who| self.admits_thread(who)))
@@ -46,7 +47,11 @@ impl Filter {
                     && self.success.is_none_or(|wanted| succeeded(call) == Some(wanted))
             }
             What::SwitchOut { .. } | What::SwitchIn { .. } | What::Wake { .. } => {
-                self.calls.switches()
+                // A switch neither succeeds nor fails, and would bury the calls that are asked for.
+                match self.success {
+                    None => self.calls.switches(),
+                    Some(_) => Self::names_switches(&self.calls),
+                }
             }
             What::Fault { .. } => self.faults,
             What::Signal { info, .. } => self
@@ -66,12 +71,18 @@ impl Filter {
 
     #[inline]
     pub(super) fn admits_thread(&self, who: &Who) -> bool {
-        if self.threads.is_empty() {
-            return true;
-        }
-        let names =
-            who.name().map(|name| name.to_string()).into_iter().chain([who.tid.to_string()]);
-        names.into_iter().any(|name| self.threads.iter().any(|glob| glob.matches(&name)))
+        self.threads.is_empty() || self.threads.iter().any(|glob| Self::names_thread(glob, who))
+    }
+
+    pub fn names_thread(glob: &WildMatch, who: &Who) -> bool {
+        who.name().is_some_and(|name| glob.matches(&name.to_string()))
+            || glob.matches(&who.tid.to_string())
+    }
+
+    /// Whether `%sched` was asked for by name. `all` and `!SET` have switches too, but unlike a list
+    /// of names they also have the numbers that no call has.
+    pub fn names_switches(calls: &Selection) -> bool {
+        calls.switches() && !calls.has(Sysno::Native(u32::MAX))
     }
 }
 

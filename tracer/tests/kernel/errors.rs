@@ -129,3 +129,63 @@ fn two_capabilities_are_enough() {
         "-v shows the probes' diagnostics"
     );
 }
+
+#[test]
+fn events_and_a_recording_that_would_share_a_file() {
+    let folder = Folder::new();
+    fs::create_dir(folder.path().join("sub")).unwrap();
+    std::os::unix::fs::symlink("out", folder.path().join("link")).unwrap();
+    for outputs in [
+        "-o out --record out",
+        "-o out --record link",
+        "-o new --record sub/../new",
+        "-o - --record -",
+        "-o - --record /dev/stdout",
+        "--record /dev/stderr",
+    ] {
+        refused(&folder, &format!("tracer {outputs} touch started"), 2, &["a file each"]);
+    }
+    let run = Run::of(&mut folder.command("tracer -o /dev/null --record /dev/null true"));
+    assert!(run.status.success(), "{}", run.stderr);
+}
+
+#[test]
+fn a_low_limit_on_open_files_is_named_at_whichever_step_it_bites() {
+    let folder = Folder::new();
+    for backend in crate::support::backends() {
+        let run = |limits: &str| {
+            let line = format!("prlimit --nofile={limits} tracer --backend {backend} -o out sh -c");
+            Run::of(folder.command(&line).arg("ulimit -n"))
+        };
+        // The step grows, since loading the probes takes a while each time.
+        let limits = std::iter::successors(Some(4), |limit| Some(limit + 1 + limit / 8));
+        for limit in limits.take_while(|&limit| limit < 80) {
+            let Run { status, stderr, .. } = run(&limit.to_string());
+            let is_sound = status.success() && stderr.is_empty();
+            assert!(is_sound || stderr.contains("ulimit -n"), "{backend}, {limit}: {stderr}");
+        }
+        // A soft limit is no obstacle, and the command still gets it.
+        let soft = run("12:1024");
+        assert_eq!((&*soft.stdout, &*soft.stderr), ("12\n", ""));
+    }
+}
+
+#[test]
+fn a_files_name_cannot_act_on_the_terminal() {
+    const NAME: &str = "a\x1b[2J\nb";
+    let folder = Folder::new();
+    for (before, after) in [
+        ("--from", ""),
+        ("--socket", "true"),
+        ("export -o", "true"),
+        ("--duration", "true"),
+        ("-p", ""),
+        ("record -o", "true"),
+    ] {
+        let mut command = folder.command(&format!("tracer {before}"));
+        command.arg(NAME).args(after.split_whitespace()).env("CLICOLOR_FORCE", "1");
+        let said = Run::of(&mut command).stderr;
+        assert!(!said.contains("\x1b[2J") && !said.contains("\nb"), "{before}: {said:?}");
+        assert!(said.contains(r"a\x1b[2J"), "{before}: {said:?}");
+    }
+}

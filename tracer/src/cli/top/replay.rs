@@ -24,7 +24,7 @@ struct Recording {
 impl Recording {
     fn open(top: &Top) -> Result<Self> {
         match top.subject.open(&top.select, Needs::default())? {
-            Opened::Replay { reader, size } => Ok(Self { reader, size }),
+            Opened::Replay { reader, size, .. } => Ok(Self { reader, size }),
             Opened::Live(_) => bail!("a running program is not a recording"),
         }
     }
@@ -32,7 +32,7 @@ impl Recording {
 
 pub fn run(top: Top, keyboard: Keyboard) -> Result<Verdict> {
     let (recording, interrupt) = (Recording::open(&top)?, Interrupt::default());
-    interrupt.watch(Signals::block()?, None, None)?;
+    interrupt.watch(Signals::block()?, None)?;
     let (top, link) = (Arc::new(top), Link::new());
     top.on_screen(keyboard, Subject::Recording, &link, || {
         // On a thread of its own, which nobody waits for: a pipe may block it for ever.

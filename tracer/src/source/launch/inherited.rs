@@ -1,7 +1,10 @@
 //! What the tracer was started with. Rust's runtime changes some of it before `main`: it ignores
-//! SIGPIPE and opens `/dev/null` on closed standard descriptors. The command must see neither.
+//! SIGPIPE and opens `/dev/null` on closed standard descriptors. We raise the limit on
+//! open files. The command must see none of this.
 
 use std::sync::OnceLock;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 static AT_START: OnceLock<Inherited> = OnceLock::new();
 
@@ -21,6 +24,8 @@ pub struct Inherited {
     ignored: u64,
     blocked: u64,
     closed: [bool; 3],
+    /// The soft limit and the hard one.
+    open_files: Option<(u64, u64)>,
 }
 
 impl Inherited {
@@ -31,6 +36,7 @@ impl Inherited {
                 .map(bit)
                 .sum(),
             blocked: swap_mask(None),
+            open_files: getrlimit(Resource::RLIMIT_NOFILE).ok(),
             // SAFETY: F_GETFD changes nothing.
             closed: [0, 1, 2].map(|fd| unsafe { libc::fcntl(fd, libc::F_GETFD) } < 0),
         })
@@ -53,6 +59,10 @@ impl Inherited {
             );
         }
         swap_mask(Some(self.blocked));
+        if let Some((soft, hard)) = self.open_files {
+            // Lowering a soft limit cannot fail.
+            let _ = setrlimit(Resource::RLIMIT_NOFILE, soft, hard);
+        }
         for fd in (0..3).filter(|&fd| self.was_closed(fd)) {
             // SAFETY: the child never uses its standard streams.
             unsafe { libc::close(fd as i32) };

@@ -1,5 +1,6 @@
 //! Starts a command as it would start untraced, but held before its `execve` until we are watching.
 
+mod family;
 mod identity;
 mod inherited;
 mod resolve;
@@ -10,20 +11,20 @@ use std::io::{Read, Write};
 use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::unistd::{ForkResult, fork, pipe2};
 
+pub use family::Family;
 pub use identity::Identity;
 pub use inherited::Inherited;
 pub use resolve::CannotRun;
 
 use super::process::Process;
-use super::procfs;
 use super::ptrace::seccomp::Filter;
+use crate::record::Pid;
 
 pub struct Command {
     pub argv: Vec<OsString>,
@@ -38,7 +39,7 @@ pub struct Command {
 
 /// Dropped before it is released, the child exits without having run anything.
 pub struct Child {
-    pub process: Arc<Process>,
+    pub family: Arc<Family>,
     name: OsString,
     gate: File,
     failure: File,
@@ -69,14 +70,16 @@ impl Command {
                 // SAFETY: ends the process at once, without running the parent's exit handlers.
                 unsafe { libc::_exit(126) }
             }
-            ForkResult::Parent { child } => Ok(Child {
-                process: Arc::new(
-                    Process::open(child.as_raw() as u32).context("cannot watch the command")?,
-                ),
-                name: name.clone(),
-                gate: gate_in.into(),
-                failure: failure_out.into(),
-            }),
+            ForkResult::Parent { child } => {
+                let root =
+                    Process::open(child.as_raw() as u32).context("cannot watch the command")?;
+                Ok(Child {
+                    family: Arc::new(Family::new(root, self.seccomp.is_some())),
+                    name: name.clone(),
+                    gate: gate_in.into(),
+                    failure: failure_out.into(),
+                })
+            }
         }
     }
 
@@ -123,6 +126,14 @@ impl Command {
 }
 
 impl Child {
+    pub fn pid(&self) -> Pid {
+        self.family.root.pid
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.family.root.has_exited()
+    }
+
     /// Lets it run, and returns once its `execve` has succeeded.
     pub fn release(&mut self) -> Result<()> {
         // A child that has already failed has left its reason in the other pipe.
@@ -140,33 +151,8 @@ impl Child {
     pub fn reap(&self) -> Option<i32> {
         let mut status = 0;
         // SAFETY: the pointer is to a live local. nix cannot represent death by a real-time signal.
-        let reaped = unsafe { libc::waitpid(self.process.pid as i32, &mut status, libc::WNOHANG) };
+        let reaped = unsafe { libc::waitpid(self.pid() as i32, &mut status, libc::WNOHANG) };
         (reaped > 0).then_some(status)
-    }
-
-    /// Ends it and its descendants: politely, and then not.
-    pub fn terminate(&self) {
-        const PATIENCE: Duration = Duration::from_millis(500);
-        if self.process.has_exited() {
-            return;
-        }
-        let descendants: Vec<_> = procfs::descendants(self.process.pid)
-            .into_iter()
-            .filter_map(|pid| Process::open(pid).ok())
-            .collect();
-        let family = || std::iter::once(&*self.process).chain(&descendants);
-        family().for_each(|process| process.signal(libc::SIGTERM));
-        let deadline = Instant::now() + PATIENCE;
-        for process in family() {
-            if !process.wait_for_exit(deadline.saturating_duration_since(Instant::now())) {
-                process.signal(libc::SIGKILL);
-            }
-        }
-        // One that is stuck in the kernel must not keep us.
-        let deadline = Instant::now() + 10 * PATIENCE;
-        for process in family() {
-            process.wait_for_exit(deadline.saturating_duration_since(Instant::now()));
-        }
     }
 }
 

@@ -25,7 +25,7 @@ fn on_a_child(trial: impl FnOnce(Pid) -> Result<()>) -> Result<()> {
         seccomp: None,
     };
     let child = command.spawn_held()?;
-    let pid = Pid::from_raw(child.process.pid as i32);
+    let pid = Pid::from_raw(child.pid() as i32);
     let outcome = trial(pid);
     drop(child);
     // It fails only where SIGCHLD is ignored, and then there is nothing to reap.

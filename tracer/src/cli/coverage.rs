@@ -1,0 +1,205 @@
+//! Says when an option asks a recording for something that it does not hold.
+//!
+//! A recording does not list the options that it was made with, so this goes by what is in it.
+
+use anyhow::Result;
+use rustc_hash::FxHashSet;
+use tracer_ebpf::capture::descriptor_key;
+use tracer_ebpf::plan::Shape;
+
+use crate::record::{Fact, Memory, Nanos, Recalled, Record, Session, Sink, Sysno};
+use crate::syscall::{Capture, Selection};
+use crate::units::Span;
+use crate::view::Filter;
+
+/// The options that were given. One that was not is `None` or false.
+pub struct Asked {
+    pub since: Option<Nanos>,
+    /// From `--until` or `--duration`.
+    pub until: Option<Nanos>,
+    pub calls: Option<Selection>,
+    /// Bit N - 1 for signal N.
+    pub signals: Option<u64>,
+    pub faults: bool,
+    pub string_limit: Option<u32>,
+    pub descriptors: bool,
+    pub stacks: bool,
+}
+
+/// Watches the Records of a replay go by.
+pub struct Coverage {
+    asked: Asked,
+    session: Option<Box<Session>>,
+    /// Later than zero in a flight recorder's dump.
+    start: Nanos,
+    end: Nanos,
+    has_event_in_window: bool,
+    has_selected_event: bool,
+    has_selected_signal: bool,
+    calls_with_paths: FxHashSet<Sysno>,
+    calls_with_stacks: FxHashSet<Sysno>,
+    /// A backtrace comes just before the call or signal that it belongs to.
+    follows_backtrace: bool,
+}
+
+impl Coverage {
+    pub fn new(asked: Asked) -> Self {
+        Self {
+            asked,
+            session: None,
+            start: 0,
+            end: 0,
+            has_event_in_window: false,
+            has_selected_event: false,
+            has_selected_signal: false,
+            calls_with_paths: FxHashSet::default(),
+            calls_with_stacks: FxHashSet::default(),
+            follows_backtrace: false,
+        }
+    }
+
+    /// Call once the whole recording has been read.
+    pub fn report(&self) {
+        let Some(session) = &self.session else { return };
+        if let Some(why) = self.why_the_window_is_empty() {
+            return log::warn!("{why}");
+        }
+        let asked = &self.asked;
+        if asked.faults && !session.sees_faults {
+            log::warn!("the recording holds no page faults; record with --faults");
+        }
+        if let Some(wanted) = asked.string_limit.filter(|&wanted| wanted > session.string_limit) {
+            let held = session.string_limit;
+            log::warn!(
+                "-s {wanted}: the recording holds only {held} bytes of each string; record with -s {wanted}"
+            );
+        }
+        if asked.descriptors && are_captured_unasked(&self.calls_with_paths, Shape::Descriptor) {
+            log::warn!("-y: the recording names no descriptors but mapped files; record with -y");
+        }
+        if asked.stacks && are_captured_unasked(&self.calls_with_stacks, Shape::Stack) {
+            log::warn!(
+                "-k: the recording holds no stacks but those of lock waits, mappings and crashes; record with -k"
+            );
+        }
+        if asked.calls.as_ref().is_some_and(selects_any_call) && !self.has_selected_event {
+            let remedy = if session.sees_all_calls {
+                ""
+            } else {
+                "; it was made with an -e of its own, so record with a wider one"
+            };
+            log::warn!("-e: no call in the recording matches{remedy}");
+        }
+        if asked.calls.as_ref().is_some_and(Filter::names_switches) && !session.sees_switches {
+            log::warn!("-e %sched: the recording holds no context switches");
+        }
+        if asked.signals.is_some_and(names_signals) && !self.has_selected_signal {
+            log::warn!("-e signal: no signal in the recording matches");
+        }
+    }
+
+    fn why_the_window_is_empty(&self) -> Option<String> {
+        let Asked { since, until, .. } = self.asked;
+        if let Some(since) = since.filter(|&since| since > self.end) {
+            return Some(format!(
+                "--since {} is past the end of the recording, at {}",
+                Span(since),
+                Span(self.end)
+            ));
+        }
+        if let Some(until) = until.filter(|&until| until < self.start) {
+            return Some(format!(
+                "--until or --duration ends at {}, and the recording begins only at {}",
+                Span(until),
+                Span(self.start)
+            ));
+        }
+        let is_narrowed = since.is_some() || until.is_some();
+        (is_narrowed && !self.has_event_in_window).then(|| {
+            format!(
+                "the recording holds no event from {} to {}; widen --since, --until or --duration",
+                Span(since.unwrap_or(0)),
+                Span(self.end)
+            )
+        })
+    }
+
+    fn note_call(&mut self, nr: Sysno) {
+        if !self.has_selected_event {
+            self.has_selected_event = self.asked.calls.as_ref().is_some_and(|calls| calls.has(nr));
+        }
+    }
+
+    fn note_paths(&mut self, nr: Sysno, memory: Memory<'_>) {
+        if self.asked.descriptors && memory.snippets().any(|(key, _)| key >= descriptor_key(0)) {
+            self.calls_with_paths.insert(nr);
+        }
+    }
+}
+
+impl Sink for Coverage {
+    #[inline]
+    fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        self.end = self.end.max(record.ts);
+        if record.fact.is_event() && record.ts >= self.asked.since.unwrap_or(0) {
+            self.has_event_in_window = true;
+        }
+        match &record.fact {
+            Fact::Begin(session) => self.session = Some(session.clone()),
+            Fact::Recalled(recalled) => {
+                if let Recalled::Window { start } = **recalled {
+                    self.start = start;
+                }
+            }
+            Fact::Backtrace { .. } => self.follows_backtrace = self.asked.stacks,
+            &Fact::Enter { nr, memory, .. } => {
+                if std::mem::take(&mut self.follows_backtrace) {
+                    self.calls_with_stacks.insert(nr);
+                }
+                self.note_paths(nr, memory);
+                self.note_call(nr);
+            }
+            &Fact::Exit { nr, memory, .. } => self.note_paths(nr, memory),
+            Fact::Found(thread) => {
+                if let Some((nr, _)) = thread.call {
+                    self.note_call(nr);
+                }
+            }
+            Fact::Signal { info, .. } | Fact::SignalSent { info, .. } => {
+                if matches!(record.fact, Fact::Signal { .. }) {
+                    self.follows_backtrace = false;
+                }
+                let bit = 1u64.checked_shl(info.signo().wrapping_sub(1) as u32).unwrap_or(0);
+                self.has_selected_signal |= self.asked.signals.is_some_and(|set| set & bit != 0);
+            }
+            Fact::SwitchOut { .. } => {
+                self.has_selected_event |=
+                    self.asked.calls.as_ref().is_some_and(Selection::switches);
+            }
+            Fact::Fault { .. } => {
+                self.has_selected_event |= self.asked.calls.as_ref().is_some_and(Selection::faults);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// Whether every recording has this for these calls, because the model needs it.
+fn are_captured_unasked(calls: &FxHashSet<Sysno>, shape: Shape) -> bool {
+    let plain =
+        Capture { calls: Selection::all(), string_limit: 0, descriptors: false, stacks: false };
+    calls.iter().all(|&nr| {
+        let plan = plain.plan(nr);
+        plan.entry[..plan.entry_steps.into()].iter().any(|step| step.shape == shape)
+    })
+}
+
+fn selects_any_call(calls: &Selection) -> bool {
+    (0..tracer_ebpf::plan::PLANNED_CALLS).any(|number| calls.has(Sysno::Native(number)))
+}
+
+/// As opposed to `none`, or to a set that only leaves some out.
+fn names_signals(set: u64) -> bool {
+    (1..32).contains(&set.count_ones())
+}

@@ -1,0 +1,77 @@
+//! Says when `--thread`, `--role`, `-z` or `-Z` has matched nothing. An empty trace would otherwise
+//! look like a program that did nothing.
+
+use anyhow::Result;
+use wildmatch::WildMatch;
+
+use crate::model::{Event, Role, View, What};
+use crate::record::Nanos;
+use crate::view::Filter;
+
+/// A view that sees every event, before the filter does.
+pub struct Unmatched {
+    filter: Filter,
+    since: Nanos,
+    /// Those of the filter's globs and roles that have yet to match.
+    threads: Vec<WildMatch>,
+    roles: Vec<Role>,
+    has_seen_any: bool,
+    has_admitted_any: bool,
+}
+
+impl Unmatched {
+    pub fn new(filter: &Filter, since: Nanos) -> Self {
+        Self {
+            filter: filter.clone(),
+            since,
+            threads: filter.threads.clone(),
+            roles: filter.roles.clone(),
+            has_seen_any: false,
+            has_admitted_any: false,
+        }
+    }
+
+    /// Call once the trace has ended.
+    pub fn report(&self) {
+        // With no event at all, the filter is not to blame.
+        if !self.has_seen_any {
+            return;
+        }
+        for glob in &self.threads {
+            log::warn!("--thread '{glob}' matches no thread; `tracer report` lists their names");
+        }
+        for role in &self.roles {
+            log::warn!("--role {}: no event has that role", role.name());
+        }
+        if self.has_admitted_any || !self.threads.is_empty() || !self.roles.is_empty() {
+            return;
+        }
+        let is_narrowed = !self.filter.threads.is_empty() || !self.filter.roles.is_empty();
+        match self.filter.success {
+            Some(true) => log::warn!("-z: no selected call succeeded"),
+            Some(false) => log::warn!("-Z: no selected call failed"),
+            None if is_narrowed => log::warn!("no event matches -e, --thread and --role together"),
+            None => {}
+        }
+    }
+}
+
+impl View for &mut Unmatched {
+    #[inline]
+    fn event(&mut self, event: &Event) -> Result<()> {
+        let is_settled = self.has_admitted_any && self.threads.is_empty() && self.roles.is_empty();
+        let Some(who) = event.who.as_ref().filter(|_| !is_settled && event.ts >= self.since) else {
+            return Ok(());
+        };
+        if matches!(event.what, What::Gauges(_) | What::Released) {
+            return Ok(());
+        }
+        self.has_seen_any = true;
+        self.threads.retain(|glob| !Filter::names_thread(glob, who));
+        self.roles.retain(|&role| event.role() != Some(role));
+        // Exits and signals pass -z and -Z, but are not what those are given for.
+        let is_sought = self.filter.success.is_none() || matches!(event.what, What::Call(_));
+        self.has_admitted_any |= is_sought && self.filter.admits(event);
+        Ok(())
+    }
+}

@@ -1,0 +1,45 @@
+//! Notices an output that nobody reads, such as a full pipe. A write to it blocks for ever, so only
+//! another thread can end the tracer then.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+/// A write that takes this long has stalled.
+const STALL: Duration = Duration::from_secs(1);
+const LOOKS: u32 = 10;
+
+/// Goes up before and after each write, so it is odd during one. Only one thread writes output.
+static EDGES: AtomicU64 = AtomicU64::new(0);
+
+/// Every write to an output goes through this.
+pub fn watch_write<T>(write: impl FnOnce() -> T) -> T {
+    EDGES.fetch_add(1, Ordering::Relaxed);
+    let outcome = write();
+    EDGES.fetch_add(1, Ordering::Relaxed);
+    outcome
+}
+
+/// Returns once one and the same write has been under way for [`STALL`].
+pub(super) async fn output_stalls() {
+    let mut last_seen = 0;
+    let mut looks = 0;
+    while looks < LOOKS {
+        tokio::time::sleep(STALL / LOOKS).await;
+        let edges = EDGES.load(Ordering::Relaxed);
+        let is_same_write = edges == last_seen && edges % 2 == 1;
+        looks = if is_same_write { looks + 1 } else { 0 };
+        last_seen = edges;
+    }
+}
+
+/// Writes a short message to standard error, unless that is the very output that has stalled.
+/// It takes no lock and allocates nothing, so a signal handler may call it.
+pub fn say_without_blocking(message: &[u8]) {
+    let mut stderr = libc::pollfd { fd: libc::STDERR_FILENO, events: libc::POLLOUT, revents: 0 };
+    // SAFETY: both pointers are to live values of the lengths given.
+    unsafe {
+        if libc::poll(&raw mut stderr, 1, 0) == 1 && stderr.revents == libc::POLLOUT {
+            libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len());
+        }
+    }
+}
