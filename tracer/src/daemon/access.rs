@@ -1,16 +1,20 @@
 //! Who a client is, and whether ptrace would let it attach to a process.
 //!
-//! `/proc` is read by pid, so each judgement ends by asking a pidfd whether the process is still
+//! The rules follow the kernel's `__ptrace_may_access`, `cap_ptrace_access_check` and Yama, in that
+//! order. They refuse some things that the kernel allows, and allow nothing that those refuse.
+//!
+//! `/proc` is read by pid, so each check ends by asking a pidfd whether the process is still
 //! there: if it is, the pid has meant that process throughout.
 
-use std::os::unix::fs::MetadataExt;
+use std::io::ErrorKind;
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::errno::Errno;
 use nix::sys::socket::{getsockopt, sockopt};
 
-use crate::record::{Pid, Tid};
+use super::credentials::{Credentials, EFFECTIVE, REAL, UserNamespace};
+use crate::record::Pid;
 use crate::source::ebpf::Confinement;
 use crate::source::process::Process;
 use crate::source::procfs;
@@ -22,7 +26,7 @@ pub struct Peer {
     pub uid: u32,
     gid: u32,
     process: Process,
-    /// Root, with `CAP_SYS_PTRACE`.
+    /// Root, with `CAP_SYS_PTRACE` in the daemon's user namespace.
     pub is_privileged: bool,
 }
 
@@ -42,14 +46,27 @@ impl Peer {
             Err(Errno::ENOPROTOOPT) => Process::open(pid)?,
             Err(errno) => return Err(errno).context("the client has gone"),
         };
-        // Its pids, its rights and its clock mean something else in any other.
-        for kind in ["pid", "user", "time"] {
+        const CHANGED: &str = "the client has gone, or changed its user, since it connected";
+        let now = Credentials::of_thread(pid, pid).context("cannot look at the client")?;
+        let now = now.context(CHANGED)?;
+        ensure!(
+            now.user_namespace != UserNamespace::Hidden,
+            "it may not look at the client; give the daemon CAP_SYS_PTRACE"
+        );
+        // Its rights, its pids and its clock mean something else in any other namespace.
+        ensure!(now.user_namespace == UserNamespace::Ours, foreign("user"));
+        for kind in ["pid", "time"] {
             let namespace = |of: &str| std::fs::read_link(format!("/proc/{of}/ns/{kind}")).ok();
             ensure!(namespace(&pid.to_string()) == namespace("self"), foreign(kind));
         }
-        let now = Credentials::of(pid).filter(|now| now.uids[1] == uid && !process.has_exited());
-        let now = now.context("the client has gone, or changed its user, since it connected")?;
+        let is_unchanged = now.uids[EFFECTIVE] == uid && now.gids[EFFECTIVE] == gid;
+        ensure!(is_unchanged && !process.has_exited(), CHANGED);
         let is_privileged = uid == 0 && now.effective & CAP_SYS_PTRACE != 0;
+        // The socket tells the effective ids, but ptrace goes by the real ones.
+        ensure!(
+            is_privileged || (now.uids[REAL] == uid && now.gids[REAL] == gid),
+            "the client's real and effective ids differ; do not run it setuid or setgid"
+        );
         Ok(Self { uid, gid, process, is_privileged })
     }
 
@@ -59,12 +76,13 @@ impl Peer {
 
     pub fn may_trace(&self, target: &Process) -> Result<()> {
         let pid = target.pid;
-        let threads = procfs::ids_in(&format!("/proc/{pid}/task"));
-        let threads: Vec<_> = threads.into_iter().filter_map(Credentials::of).collect();
-        let scope = procfs::sysctl("kernel.yama.ptrace_scope").unwrap_or(0);
-        let verdict = judge(self.confinement(), &threads, scope, || self.is_ancestor_of(pid));
-        ensure!(!threads.is_empty() && !target.has_exited(), "process {pid} has already exited");
-        verdict.with_context(|| format!("process {pid} may not be traced by uid {}", self.uid))
+        let threads = Credentials::of_process(pid)
+            .with_context(|| format!("cannot look at process {pid}"))?;
+        let outcome =
+            check(self.confinement(), &threads, yama_scope()?, || self.is_ancestor_of(pid));
+        ensure!(!target.has_exited(), "process {pid} has already exited");
+        ensure!(!threads.is_empty(), "process {pid} is exiting, or is a kernel thread");
+        outcome.with_context(|| format!("process {pid} may not be traced by uid {}", self.uid))
     }
 
     fn is_ancestor_of(&self, pid: Pid) -> bool {
@@ -75,38 +93,17 @@ impl Peer {
     }
 }
 
-/// One thread's. The ids are the real, effective, saved and file system ones.
-#[derive(Clone, Copy)]
-struct Credentials {
-    uids: [u32; 4],
-    gids: [u32; 4],
-    permitted: u64,
-    effective: u64,
-    /// Of its files in `/proc`, which are root's unless it is dumpable.
-    owner: u32,
-}
-
-impl Credentials {
-    /// `None` for a thread that has given up its memory, as an ending one has.
-    fn of(tid: Tid) -> Option<Self> {
-        let path = format!("/proc/{tid}/status");
-        let owner = std::fs::metadata(&path).ok()?.uid();
-        let status = std::fs::read(&path).ok()?;
-        // The kernel escapes a newline in the thread's name, so no line is of the thread's making.
-        let status = String::from_utf8_lossy(&status);
-        let field = |key| status.lines().find_map(|line| line.strip_prefix(key));
-        let ids = |key| {
-            let ids = field(key)?.split_whitespace().map(|id| id.parse().ok());
-            ids.collect::<Option<Vec<u32>>>()?.try_into().ok()
-        };
-        let set = |key| u64::from_str_radix(field(key)?.trim(), 16).ok();
-        field("VmSize:")?;
-        let (permitted, effective) = (set("CapPrm:")?, set("CapEff:")?);
-        Some(Self { uids: ids("Uid:")?, gids: ids("Gid:")?, permitted, effective, owner })
+/// A kernel without Yama restricts as little as scope 0 does.
+fn yama_scope() -> Result<u8> {
+    const UNREADABLE: &str = "cannot read kernel.yama.ptrace_scope";
+    match std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope") {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(0),
+        text => text.context(UNREADABLE)?.trim().parse().context(UNREADABLE),
     }
 }
 
-fn judge(
+/// `client` is `None` for a privileged one.
+fn check(
     client: Option<Confinement>,
     threads: &[Credentials],
     yama_scope: u8,
@@ -120,7 +117,19 @@ fn judge(
         ensure!(thread.uids == [uid; 4], "it belongs to another user, or is setuid; use sudo");
         ensure!(thread.gids == [gid; 4], "it belongs to another group, or is setgid; use sudo");
         ensure!(thread.permitted == 0, "it has capabilities; use sudo");
-        ensure!(thread.owner == uid, "it is not dumpable; use sudo");
+        // One that is not dumpable passes this only if the client is root of its memory's user
+        // namespace. That is the thread's own or one around it, so the next check covers it too.
+        ensure!(thread.proc_owner == uid, "it is not dumpable; use sudo");
+        match thread.user_namespace {
+            UserNamespace::Ours => {}
+            UserNamespace::Nested { owner } => ensure!(
+                owner == uid,
+                "it is in a user namespace that belongs to uid {owner}; use sudo"
+            ),
+            UserNamespace::Hidden => {
+                bail!("its user namespace cannot be seen; give the daemon CAP_SYS_PTRACE")
+            }
+        }
     }
     match yama_scope {
         0 => Ok(()),
@@ -137,28 +146,39 @@ mod tests {
     use super::*;
 
     const CLIENT: Option<Confinement> = Some(Confinement { uid: 7, gid: 8 });
-    const OWN: Credentials =
-        Credentials { uids: [7; 4], gids: [8; 4], permitted: 0, effective: 0, owner: 7 };
+    const OWN: Credentials = Credentials {
+        uids: [7; 4],
+        gids: [8; 4],
+        permitted: 0,
+        effective: 0,
+        proc_owner: 7,
+        user_namespace: UserNamespace::Ours,
+    };
 
     #[test]
     fn one_thread_with_more_than_the_client_has_is_enough_to_refuse() {
-        assert!(judge(CLIENT, &[OWN, OWN], 0, || false).is_ok());
+        assert!(check(CLIENT, &[OWN, OWN], 0, || false).is_ok());
         for (other, why) in [
             (Credentials { uids: [7, 7, 0, 7], ..OWN }, "setuid"),
             (Credentials { gids: [8, 5, 8, 8], ..OWN }, "setgid"),
             (Credentials { permitted: 1 << 13, ..OWN }, "capabilities"),
-            (Credentials { owner: 0, ..OWN }, "not dumpable"),
+            (Credentials { proc_owner: 0, ..OWN }, "not dumpable"),
+            (
+                Credentials { user_namespace: UserNamespace::Nested { owner: 0 }, ..OWN },
+                "belongs to uid 0",
+            ),
+            (Credentials { user_namespace: UserNamespace::Hidden, ..OWN }, "cannot be seen"),
         ] {
-            let refusal = judge(CLIENT, &[OWN, other], 0, || true).unwrap_err();
+            let refusal = check(CLIENT, &[OWN, other], 0, || true).unwrap_err();
             assert!(refusal.to_string().contains(why), "{refusal}");
-            assert!(judge(None, &[OWN, other], 0, || false).is_ok());
+            assert!(check(None, &[OWN, other], 0, || false).is_ok());
         }
     }
 
     #[test]
     fn yama_narrows_who_may_attach() {
         let allowed = |client, is_descendant| {
-            [0, 1, 2, 3].map(|scope| judge(client, &[OWN], scope, || is_descendant).is_ok())
+            [0, 1, 2, 3].map(|scope| check(client, &[OWN], scope, || is_descendant).is_ok())
         };
         assert_eq!(allowed(CLIENT, false), [true, false, false, false]);
         assert_eq!(allowed(CLIENT, true), [true, true, false, false]);

@@ -3,6 +3,7 @@
 //! One thread runs tokio, for signals, handshakes and metrics. Each trace has threads of its own.
 
 mod access;
+mod credentials;
 mod dumps;
 mod listener;
 mod metrics;
@@ -17,7 +18,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::{sleep, timeout};
@@ -73,9 +73,6 @@ pub fn run(config: Config) -> Result<()> {
     let metrics = Metrics::new(clients.clone());
     let workload = config.workload.map(|plan| Workload::start(plan, metrics.clone()));
     let (workload, watcher) = workload.transpose()?.unzip();
-    // Only now, so that a launched command has the limit that it would have had.
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
     let shared = Arc::new(Shared {
         pool: Pool::load(config.max_clients, config.buffer_bytes)?,
         greetings: Seats::new(MAX_GREETINGS.0, MAX_GREETINGS.1),

@@ -5,6 +5,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Result, anyhow, ensure};
+use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::Shared;
@@ -107,7 +108,9 @@ impl<'a> Session<'a> {
             }
         };
         out.writer.end_chunk()?;
-        // Before the client can know of the end, so that its next trace finds the seat free.
+        // The seat is freed before the client can know of the end, so that its next trace finds it
+        // free. The last write must then not block, or the client would hold probes without a seat.
+        wait_for_room(socket)?;
         drop(self.seat);
         out.record(&Record::global(self.request.clock.now(), Fact::Finish(ending)))
     }
@@ -141,12 +144,22 @@ fn has_spoken(socket: &UnixStream) -> bool {
     poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
 }
 
-struct Outbound<'a> {
-    writer: Writer<&'a UnixStream>,
+fn wait_for_room(socket: &UnixStream) -> nix::Result<()> {
+    loop {
+        match poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLOUT)], PollTimeout::NONE) {
+            Err(Errno::EINTR) => {}
+            outcome => return outcome.map(drop),
+        }
+    }
+}
+
+/// Passes Records on to a client, less what a confined one must not learn.
+struct Outbound<S> {
+    writer: S,
     is_confined: bool,
 }
 
-impl Sink for Outbound<'_> {
+impl<S: Sink> Sink for Outbound<S> {
     #[inline]
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
         match record.fact {
@@ -156,6 +169,42 @@ impl Sink for Outbound<'_> {
                 self.writer.record(&Record { fact, ..*record })
             }
             _ => self.writer.record(record),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Keeps `present` of each fault.
+    struct Presence(Vec<Option<bool>>);
+
+    impl Sink for Presence {
+        fn record(&mut self, record: &Record<'_>) -> Result<()> {
+            if let Fact::Fault { present, .. } = record.fact {
+                self.0.push(present);
+            }
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn only_root_learns_whether_a_kernel_address_is_mapped() {
+        const USER: u64 = 0x7fff_ffff_e000;
+        const DIRECT_MAP: u64 = 0xffff_8880_0000_0000;
+        const KERNEL_TEXT: u64 = 0xffff_ffff_8100_0000;
+        let sent = |is_confined, present| {
+            let mut out = Outbound { writer: Presence(Vec::new()), is_confined };
+            for addr in [USER, DIRECT_MAP, KERNEL_TEXT] {
+                let fact = Fact::Fault { addr, access: None, present, major: None };
+                out.record(&Record { ts: 0, pid: 1, tid: 1, fact }).unwrap();
+            }
+            out.writer.0
+        };
+        for present in [Some(true), Some(false)] {
+            assert_eq!(sent(true, present), [present, None, None]);
+            assert_eq!(sent(false, present), [present; 3]);
         }
     }
 }

@@ -142,3 +142,12 @@ fn one_users_silent_connections_keep_no_other_out() {
     assert!(daemon.trace(ALICE, "true").run.status.success());
     assert!(answer(&silent[0])["refused"].text().contains("no request came"));
 }
+
+#[test]
+fn by_default_one_user_gets_half_of_the_seats() {
+    require!(ebpf);
+    let daemon = Daemon::start("--max-clients 4 --buffer-size 1M");
+    let _hers = ["first", "second"].map(|name| daemon.client(ALICE, name));
+    assert!(daemon.refusal(ALICE, "true").contains("2 clients for each user"));
+    assert!(daemon.trace(BOB, "true").run.status.success());
+}

@@ -67,3 +67,44 @@ fn a_stop_ends_a_launched_workload_and_leaves_an_attached_one() {
     drop(Daemon::start(&format!("-p {}", cat.pid())));
     echo(&mut cat, "still here");
 }
+
+#[test]
+fn the_clients_of_a_stopped_daemon_say_so_and_leave() {
+    require!(ebpf);
+    let daemon = Daemon::start("");
+    let mut tracing = daemon.client(ALICE, "client");
+    process::freeze(daemon.process.pid());
+    let arriving = ["-o out touch started", "dump -o out"].map(|args| {
+        let args = args.replace("-o", "--socket socket -o");
+        Run::of(&mut daemon.folder.command(&format!("tracer {args}")))
+    });
+    let status = tracing.wait();
+    daemon.process.signal(Signal::SIGCONT);
+
+    for run in arriving {
+        let remedy = format!("kill -CONT {}", daemon.process.pid());
+        assert!(run.status.code() == Some(1) && run.stderr.contains(&remedy), "{}", run.stderr);
+    }
+    assert!(!daemon.path("started").exists() && !daemon.path("out").exists());
+    assert_eq!(status.code(), Some(1));
+    assert_eq!(daemon.written("client").footer()["complete"], false);
+    echo(&mut tracing, "the program runs on");
+}
+
+#[test]
+fn a_signal_ends_a_client_that_gets_no_answer() {
+    for (args, signal) in [
+        ("--socket socket -o out touch started", Signal::SIGINT),
+        ("--socket socket -o out touch started", Signal::SIGTERM),
+        ("dump --socket socket -o out", Signal::SIGTERM),
+    ] {
+        let folder = Folder::new();
+        let mute = std::os::unix::net::UnixListener::bind(folder.path().join("socket")).unwrap();
+        let mut client = Running::start(&mut folder.command(&format!("tracer {args}")));
+        let (mut connection, _) = mute.accept().unwrap();
+        connection.read_exact(&mut [0]).unwrap();
+        client.signal(signal);
+        assert_eq!(client.wait().signal(), Some(signal as i32), "{args}");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1, "only the socket is there");
+    }
+}

@@ -2,7 +2,9 @@
 
 mod access;
 mod clients;
+mod credentials;
 mod flight;
+mod leaks;
 mod lifetime;
 mod metrics;
 
@@ -10,7 +12,7 @@ use std::fs::{self, File, Permissions};
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -32,14 +34,29 @@ struct Daemon {
 impl Daemon {
     /// `options` may end with a workload. It has room for two clients unless they say otherwise.
     fn start(options: &str) -> Self {
-        let folder = Folder::new();
-        fs::set_permissions(folder.path(), Permissions::from_mode(0o777)).unwrap();
-        Self::start_in(folder, options)
+        Self::start_in(open_folder(), options)
     }
 
     fn start_in(folder: Folder, options: &str) -> Self {
-        let mut command =
-            folder.command(&format!("tracer daemon --socket socket --max-clients 2 {options}"));
+        Self::start_under("", folder, options)
+    }
+
+    /// In a mount namespace of its own, for [`Self::bind_mount`].
+    fn start_with_own_mounts() -> Self {
+        Self::start_under("unshare --mount", open_folder(), "")
+    }
+
+    /// Makes the daemon, and nothing else, see `source` at `target`.
+    fn bind_mount(&self, source: &Path, target: &str) {
+        let namespace = |pid: u32| fs::read_link(format!("/proc/{pid}/ns/mnt")).unwrap();
+        assert_ne!(namespace(self.process.pid()), namespace(std::process::id()));
+        let line = format!("nsenter --mount --target {} mount --bind", self.process.pid());
+        assert!(self.folder.command(&line).arg(source).arg(target).status().unwrap().success());
+    }
+
+    fn start_under(wrapper: &str, folder: Folder, options: &str) -> Self {
+        let line = format!("{wrapper} tracer daemon --socket socket --max-clients 2 {options}");
+        let mut command = folder.command(&line);
         command.env("TRUTH", "1").stderr(File::create(folder.path().join("log")).unwrap());
         let mut daemon = Self { process: Running::start(&mut command), folder };
         daemon.install(Path::new(env!("CARGO_BIN_EXE_tracer")), "tracer", 0o755);
@@ -134,6 +151,12 @@ impl Drop for Daemon {
             self.process.wait();
         }
     }
+}
+
+fn open_folder() -> Folder {
+    let folder = Folder::new();
+    fs::set_permissions(folder.path(), Permissions::from_mode(0o777)).unwrap();
+    folder
 }
 
 /// Returns once `cat` has passed on `word`.
