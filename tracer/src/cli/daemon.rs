@@ -13,7 +13,7 @@ use super::values::{Pids, buffer_size, pids, size};
 use super::{descriptors, logger};
 use crate::daemon::{self, Config, Plan};
 use crate::source::launch::Command;
-use crate::source::live::{Options, Target, Verdict};
+use crate::source::live::{Options, Target, TracerExit};
 use crate::source::socket;
 
 #[derive(Args)]
@@ -65,7 +65,7 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    pub fn run(self) -> Result<Verdict> {
+    pub fn run(self) -> Result<TracerExit> {
         logger::set_verbosity(self.verbose, false);
         self.select.check()?;
         descriptors::check_spare()?;
@@ -92,7 +92,7 @@ impl Daemon {
             metrics: self.metrics,
             workload,
         })?;
-        Ok(Verdict::Status(0))
+        Ok(TracerExit::Status(0))
     }
 
     fn target(&self) -> Result<Option<Target>> {

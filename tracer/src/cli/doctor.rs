@@ -5,9 +5,9 @@ use std::io::Write;
 use anyhow::Result;
 
 use crate::source::doctor::{self, Check, Health};
-use crate::source::live::Verdict;
+use crate::source::live::TracerExit;
 
-pub fn run() -> Result<Verdict> {
+pub fn run() -> Result<TracerExit> {
     let diagnosis = doctor::examine();
     let mut out = std::io::stdout().lock();
     for Check { name, health, found } in &diagnosis.checks {
@@ -29,5 +29,5 @@ pub fn run() -> Result<Verdict> {
         (_, false, false) => ("no backend works", 1),
     };
     writeln!(out, "\n{summary}")?;
-    Ok(Verdict::Status(status))
+    Ok(TracerExit::Status(status))
 }

@@ -8,7 +8,7 @@ use clap::Args;
 use super::output::{Access, Output, Standard};
 use crate::record::{Ending, Source};
 use crate::recording::Writer;
-use crate::source::live::Verdict;
+use crate::source::live::TracerExit;
 use crate::source::socket::{self, Connection};
 use crate::units::Bytes;
 
@@ -23,7 +23,7 @@ pub struct Dump {
 }
 
 impl Dump {
-    pub fn run(self) -> Result<Verdict> {
+    pub fn run(self) -> Result<TracerExit> {
         let mut output = Output::open(Some(&self.output), Standard::Out, Access::Private, None)?;
         output.refuse_terminal()?;
         let mut dump =
@@ -37,6 +37,6 @@ impl Dump {
         ensure!(is_whole, "the daemon stopped or died during the dump; what came of it is kept");
         output.publish()?;
         log::info!("saved {}: {}", self.output.display(), Bytes(writer.bytes_written));
-        Ok(Verdict::Status(0))
+        Ok(TracerExit::Status(0))
     }
 }

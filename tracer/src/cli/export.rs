@@ -13,7 +13,7 @@ use super::show::Show;
 use super::subject::{Needs, Subject};
 use super::unmatched::Unmatched;
 use crate::model::{Model, View, Wants};
-use crate::source::live::Verdict;
+use crate::source::live::TracerExit;
 use crate::units::Span;
 use crate::view::{Filtered, Html, Jsonl, Perfetto, Text, Timeline};
 
@@ -61,7 +61,7 @@ impl Export {
         }
     }
 
-    pub fn run(self) -> Result<Verdict> {
+    pub fn run(self) -> Result<TracerExit> {
         let Self { subject, select, .. } = &self;
         subject.check()?;
         let format = self.format()?;
@@ -76,7 +76,7 @@ impl Export {
         let mut unmatched = Unmatched::new(&filter, since);
         let wants =
             Wants { events: true, task_names: self.show.task_names, since, ..Wants::default() };
-        let verdict = match format {
+        let exit = match format {
             Format::Perfetto => {
                 output.refuse_terminal()?;
                 let painter = Perfetto::new(output.writer(), style, select.stacks);
@@ -89,9 +89,9 @@ impl Export {
                 let wants = Wants { events: true, prelude: true, ..Wants::report(since) };
                 let view = Timeline::new(Html::new(style), filter, since);
                 let mut model = Model::new(wants, (view, &mut unmatched));
-                let verdict = self.feed(&mut model, &output)?;
+                let exit = self.feed(&mut model, &output)?;
                 model.view.0.painter().write(&model.snapshot(), output.writer())?;
-                verdict
+                exit
             }
             Format::Jsonl | Format::Text => {
                 let view: Box<dyn View> = if format == Format::Jsonl {
@@ -105,10 +105,10 @@ impl Export {
         };
         output.publish()?;
         unmatched.report();
-        Ok(verdict)
+        Ok(exit)
     }
 
-    fn feed(&self, model: &mut Model<impl View>, output: &Output) -> Result<Verdict> {
+    fn feed(&self, model: &mut Model<impl View>, output: &Output) -> Result<TracerExit> {
         let needs = Needs { sums_up: self.format()? == Format::Html, ..Needs::default() };
         let opened = self.subject.open(&self.select, needs.keeping_clear(output))?;
         let mut progress = (!output.is_terminal()).then(Progress::new);

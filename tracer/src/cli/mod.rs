@@ -33,7 +33,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::source::interrupt::Interrupted;
 use crate::source::launch::CannotRun;
-use crate::source::live::Verdict;
+use crate::source::live::TracerExit;
 
 const USAGE: &str = "tracer [OPTIONS] [--] CMD [ARG]...
        tracer [OPTIONS] -p PID
@@ -99,8 +99,8 @@ pub fn main() -> ExitCode {
     logger::install();
     descriptors::raise_limit();
     match run(cli) {
-        Ok(Verdict::Status(status)) => ExitCode::from(status),
-        Ok(Verdict::Signal(signo)) => die_by(signo),
+        Ok(TracerExit::Status(status)) => ExitCode::from(status),
+        Ok(TracerExit::Signal(signo)) => die_by(signo),
         Err(error) => {
             report(&error);
             if let Some(&Interrupted(signo)) = error.downcast_ref() {
@@ -146,9 +146,9 @@ fn report(error: &anyhow::Error) {
     }
 }
 
-fn run(cli: Cli) -> Result<Verdict> {
+fn run(cli: Cli) -> Result<TracerExit> {
     if let Some(generated) = cli.generate {
-        return generated.write(Cli::command()).map(|()| Verdict::Status(0));
+        return generated.write(Cli::command()).map(|()| TracerExit::Status(0));
     }
     match cli.verb {
         None => cli.stream.run(),

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::coverage::Coverage;
 use crate::record::{Flow, Sink, Source};
 use crate::recording::Reader;
-use crate::source::live::{Live, Verdict};
+use crate::source::live::{Live, TracerExit};
 
 pub enum Opened {
     Live(Box<Live>),
@@ -36,7 +36,7 @@ impl Opened {
         mut self,
         sink: &mut S,
         mut between: impl FnMut(&Self, &S),
-    ) -> Result<Verdict> {
+    ) -> Result<TracerExit> {
         let outcome = loop {
             match self.pump(sink).and_then(|flow| sink.flush().map(|()| flow)) {
                 Ok(Flow::More) => between(&self, sink),
@@ -49,14 +49,14 @@ impl Opened {
             coverage.report();
         }
         // Even after a failure, so that a launched command is not left behind.
-        let verdict = self.conclude();
-        outcome.map(|_| verdict)
+        let exit = self.conclude();
+        outcome.map(|_| exit)
     }
 
-    pub fn conclude(self) -> Verdict {
+    pub fn conclude(self) -> TracerExit {
         match self {
             Self::Live(live) => live.conclude(),
-            Self::Replay { .. } => Verdict::Status(0),
+            Self::Replay { .. } => TracerExit::Status(0),
         }
     }
 }

@@ -10,7 +10,7 @@ use super::progress::Progress;
 use super::recording::Recording;
 use super::select::Select;
 use super::subject::Subject;
-use crate::source::live::Verdict;
+use crate::source::live::TracerExit;
 
 #[derive(Args)]
 pub struct Record {
@@ -24,7 +24,7 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn run(self) -> Result<Verdict> {
+    pub fn run(self) -> Result<TracerExit> {
         let Self { subject, select, .. } = &self;
         subject.check()?;
         ensure!(
@@ -37,10 +37,10 @@ impl Record {
         let mut recording = Recording::create(&self.output, subject, None)?;
         let opened = subject.open(select, recording.needs())?;
         let mut progress = Progress::new();
-        let verdict =
+        let exit =
             recording.of(opened, (), move |recording| progress.update(|| recording.status()))?;
         let level = if recording.lost > 0 { log::Level::Warn } else { log::Level::Info };
         log::log!(level, "recorded {}: {}", self.output.display(), recording.status());
-        Ok(verdict)
+        Ok(exit)
     }
 }

@@ -11,7 +11,7 @@ use super::output::{self, Access, Output, Standard};
 use super::subject::{Needs, Subject};
 use crate::record::{Fact, Record, Sink};
 use crate::recording::Writer;
-use crate::source::live::Verdict;
+use crate::source::live::TracerExit;
 use crate::units::{Bytes, Count};
 
 pub struct Recording {
@@ -50,14 +50,14 @@ impl Recording {
         opened: Opened,
         also: impl Sink,
         mut between: impl FnMut(&Self),
-    ) -> Result<Verdict> {
+    ) -> Result<TracerExit> {
         self.output.publish_if_new()?;
         self.output.salvage_if_interrupted();
-        let verdict =
+        let exit =
             opened.drain(&mut (&mut *self, also), move |_, (recording, _)| between(recording));
-        let verdict = verdict.inspect_err(|_| self.output.salvage())?;
+        let exit = exit.inspect_err(|_| self.output.salvage())?;
         self.output.publish()?;
-        Ok(verdict)
+        Ok(exit)
     }
 
     pub fn status(&self) -> String {

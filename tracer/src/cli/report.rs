@@ -10,7 +10,7 @@ use super::progress::Progress;
 use super::select::Select;
 use super::subject::{Needs, Subject};
 use crate::model::{Model, Wants};
-use crate::source::live::Verdict;
+use crate::source::live::TracerExit;
 use crate::units::Span;
 use crate::view::report::{self, Section};
 
@@ -41,7 +41,7 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn run(self) -> Result<Verdict> {
+    pub fn run(self) -> Result<TracerExit> {
         let Self { subject, select, .. } = &self;
         subject.check()?;
         let mut output = Output::open(
@@ -55,7 +55,7 @@ impl Report {
             subject.open(select, if self.json { needs.keeping_clear(&output) } else { needs })?;
         let mut model = Model::new(Wants::report(subject.since()), ());
         let mut progress = Progress::new();
-        let verdict = opened.drain(&mut model, move |opened, model| {
+        let exit = opened.drain(&mut model, move |opened, model| {
             progress.update(|| match opened.progress() {
                 Some(percent) => format!("read {percent}%"),
                 None => format!("traced {}; Ctrl-C reports on it so far", Span(model.now())),
@@ -74,6 +74,6 @@ impl Report {
             report.write_text(output.writer())
         }?;
         output.publish()?;
-        Ok(verdict)
+        Ok(exit)
     }
 }

@@ -12,7 +12,7 @@ use super::show::Show;
 use super::subject::{Needs, Subject};
 use super::unmatched::Unmatched;
 use crate::model::{Model, View, Wants};
-use crate::source::live::Verdict;
+use crate::source::live::TracerExit;
 use crate::view::{CallSummary, Filtered, Jsonl, Text};
 
 #[derive(Args)]
@@ -49,7 +49,7 @@ enum Format {
 }
 
 impl Stream {
-    pub fn run(self) -> Result<Verdict> {
+    pub fn run(self) -> Result<TracerExit> {
         let Self { subject, select, .. } = &self;
         subject.check()?;
         let standard = if subject.is_replay() { Standard::Out } else { Standard::Err };
@@ -88,13 +88,13 @@ impl Stream {
             // People follow this file as it grows.
             output.publish()?;
         }
-        let verdict = match &mut recording {
+        let exit = match &mut recording {
             Some(recording) => recording.of(opened, &mut model, |_| ())?,
             None => opened.drain(&mut model, |_, _| ())?,
         };
         output.publish()?;
         drop(model);
         unmatched.report();
-        Ok(verdict)
+        Ok(exit)
     }
 }

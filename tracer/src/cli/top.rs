@@ -15,7 +15,7 @@ use super::output::{Access, Color, Output, Standard};
 use super::select::Select;
 use super::subject::{self, Needs, Subject};
 use crate::escape::Escaped;
-use crate::source::live::Verdict;
+use crate::source::live::TracerExit;
 use crate::view::top::{
     self, App, Arrangement, Batch, Display, Feed, Grouping, Keyboard, Link, Order, Publisher,
 };
@@ -55,7 +55,7 @@ pub struct Top {
 }
 
 impl Top {
-    pub fn run(self) -> Result<Verdict> {
+    pub fn run(self) -> Result<TracerExit> {
         self.subject.check()?;
         let wants_screen = !self.batch && self.output.is_none();
         match wants_screen.then(Keyboard::open).transpose()?.flatten() {
@@ -65,7 +65,7 @@ impl Top {
         }
     }
 
-    fn print_tables(&self) -> Result<Verdict> {
+    fn print_tables(&self) -> Result<TracerExit> {
         let Self { subject, select, .. } = self;
         let input = subject.input();
         let mut output =
@@ -75,8 +75,8 @@ impl Top {
         let needs = Needs { sums_up: true, ..Needs::default() };
         let opened = subject.open(select, needs.keeping_clear(&output))?;
         output.publish_if_new()?;
-        let verdict = opened.drain(&mut batch, |_, _| ())?;
-        output.publish().map(|()| verdict)
+        let exit = opened.drain(&mut batch, |_, _| ())?;
+        output.publish().map(|()| exit)
     }
 
     fn feed(&self) -> Feed {

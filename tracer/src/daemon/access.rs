@@ -16,7 +16,7 @@ use nix::sys::socket::{getsockopt, sockopt};
 use super::credentials::{Credentials, EFFECTIVE, REAL, UserNamespace};
 use crate::record::Pid;
 use crate::source::ebpf::Confinement;
-use crate::source::process::Process;
+use crate::source::process::PidFd;
 use crate::source::procfs;
 
 const CAP_SYS_PTRACE: u64 = 1 << 19;
@@ -25,7 +25,7 @@ pub struct Peer {
     /// Effective, when it connected.
     pub uid: u32,
     gid: u32,
-    process: Process,
+    process: PidFd,
     /// Root, with `CAP_SYS_PTRACE` in the daemon's user namespace.
     pub is_privileged: bool,
 }
@@ -41,9 +41,9 @@ impl Peer {
         };
         ensure!(pid != 0, foreign("pid"));
         let process = match getsockopt(socket, sockopt::PeerPidfd) {
-            Ok(fd) => Process::from_pidfd(pid, fd),
+            Ok(fd) => PidFd::from_pidfd(pid, fd),
             // Before Linux 6.5. The check of its uid below leaves only the same user's processes to mistake it for.
-            Err(Errno::ENOPROTOOPT) => Process::open(pid)?,
+            Err(Errno::ENOPROTOOPT) => PidFd::open(pid)?,
             Err(errno) => return Err(errno).context("the client has gone"),
         };
         const CHANGED: &str = "the client has gone, or changed its user, since it connected";
@@ -74,7 +74,7 @@ impl Peer {
         (!self.is_privileged).then_some(Confinement { uid: self.uid, gid: self.gid })
     }
 
-    pub fn may_trace(&self, target: &Process) -> Result<()> {
+    pub fn may_trace(&self, target: &PidFd) -> Result<()> {
         let pid = target.pid;
         let threads = Credentials::of_process(pid)
             .with_context(|| format!("cannot look at process {pid}"))?;

@@ -38,8 +38,8 @@ use crate::source::ebpf::support;
 use crate::source::interrupt::Signals;
 
 /// Connections that have not been judged yet, in all and for each user.
-const MAX_GREETINGS: (usize, usize) = (512, 64);
-const GREETING_TIME: Duration = Duration::from_secs(5);
+const MAX_HANDSHAKES: (usize, usize) = (512, 64);
+const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
 /// How long a stop waits for clients to take the rest of their traces.
 const FLUSH_TIME: Duration = Duration::from_secs(2);
 /// After a failed `accept`, which means that descriptors or memory have run out.
@@ -57,7 +57,7 @@ pub struct Config {
 
 struct Shared {
     pool: Arc<Pool>,
-    greetings: Seats,
+    handshakes: Seats,
     clients: Seats,
     workload: Option<Workload>,
     stopping: Stop,
@@ -72,10 +72,10 @@ pub fn run(config: Config) -> Result<()> {
     let clients = Seats::new(config.max_clients, config.max_clients_per_user);
     let metrics = Metrics::new(clients.clone());
     let workload = config.workload.map(|plan| Workload::start(plan, metrics.clone()));
-    let (workload, watcher) = workload.transpose()?.unzip();
+    let (workload, workload_guard) = workload.transpose()?.unzip();
     let shared = Arc::new(Shared {
         pool: Pool::load(config.max_clients, config.buffer_bytes)?,
-        greetings: Seats::new(MAX_GREETINGS.0, MAX_GREETINGS.1),
+        handshakes: Seats::new(MAX_HANDSHAKES.0, MAX_HANDSHAKES.1),
         clients,
         workload,
         stopping: Stop::default(),
@@ -98,14 +98,14 @@ pub fn run(config: Config) -> Result<()> {
     drop(socket_file);
     shared.stopping.request();
     runtime.shutdown_timeout(FLUSH_TIME);
-    drop(watcher);
+    drop(workload_guard);
     outcome
 }
 
 async fn accept(listener: UnixListener, shared: &Arc<Shared>) -> Result<()> {
     loop {
         match listener.accept().await {
-            Ok((socket, _)) => drop(tokio::spawn(converse(shared.clone(), socket))),
+            Ok((socket, _)) => drop(tokio::spawn(handle_connection(shared.clone(), socket))),
             Err(error) => {
                 log::warn!("cannot accept a client: {error}");
                 sleep(ACCEPT_PAUSE).await;
@@ -116,19 +116,19 @@ async fn accept(listener: UnixListener, shared: &Arc<Shared>) -> Result<()> {
     }
 }
 
-async fn converse(shared: Arc<Shared>, mut socket: UnixStream) -> Result<()> {
-    let greeting = shared.greetings.take(socket.peer_cred()?.uid());
-    let asked = match greeting {
-        Ok(greeting) => hear(&mut socket).await.map(|ask| (ask, greeting)),
+async fn handle_connection(shared: Arc<Shared>, mut socket: UnixStream) -> Result<()> {
+    let handshake = shared.handshakes.take(socket.peer_cred()?.uid());
+    let asked = match handshake {
+        Ok(handshake) => read_request(&mut socket).await.map(|ask| (ask, handshake)),
         Err(_) => Err(anyhow!("too many connections are waiting; try later")),
     };
     let socket = socket.into_std()?;
     match asked {
-        Ok((Ask::Trace(trace), greeting)) => {
+        Ok((Ask::Trace(trace), handshake)) => {
             socket.set_nonblocking(false)?;
-            tokio::task::spawn_blocking(move || session::serve(&shared, socket, &trace, greeting));
+            tokio::task::spawn_blocking(move || session::serve(&shared, socket, &trace, handshake));
         }
-        Ok((Ask::Dump, _greeting)) => match dump(&shared, &socket).await {
+        Ok((Ask::Dump, _handshake)) => match dump(&shared, &socket).await {
             Ok(recording) => {
                 let mut socket = UnixStream::from_std(socket)?;
                 socket.write_all(&protocol::encode(&Answer::Accepted)?).await?;
@@ -141,7 +141,7 @@ async fn converse(shared: Arc<Shared>, mut socket: UnixStream) -> Result<()> {
     Ok(())
 }
 
-async fn hear(socket: &mut UnixStream) -> Result<Ask> {
+async fn read_request(socket: &mut UnixStream) -> Result<Ask> {
     let read = async {
         let mut header = Header::default();
         socket.read_exact(header.as_mut_bytes()).await?;
@@ -149,7 +149,7 @@ async fn hear(socket: &mut UnixStream) -> Result<Ask> {
         socket.read_exact(&mut body).await?;
         protocol::decode(&body)
     };
-    timeout(GREETING_TIME, read).await.ok().context("no request came in time")?
+    timeout(HANDSHAKE_TIME, read).await.ok().context("no request came in time")?
 }
 
 async fn dump(shared: &Shared, socket: &std::os::unix::net::UnixStream) -> Result<Vec<u8>> {

@@ -15,16 +15,16 @@ use crate::protocol::{self, Answer, Trace};
 use crate::record::{Ending, Fact, Flow, Record, Sink, Source};
 use crate::recording::Writer;
 use crate::source::ebpf::{Ebpf, Probes};
-use crate::source::process::Process;
+use crate::source::process::PidFd;
 use crate::source::{Clock, Request, Stop, Subject};
 use crate::syscall::{Capture, MAX_STRING_LIMIT};
 use crate::units::{Bytes, Count};
 
 const MAX_PIDS: usize = 64;
 
-pub fn serve(shared: &Shared, socket: UnixStream, trace: &Trace, greeting: Seat) {
+pub fn serve(shared: &Shared, socket: UnixStream, trace: &Trace, handshake: Seat) {
     let admitted = Session::admit(shared, &socket, trace);
-    drop(greeting);
+    drop(handshake);
     match admitted.and_then(|session| Ok((session, shared.pool.take()?))) {
         Ok((session, probes)) => shared.pool.give_back(session.run(probes, socket)),
         Err(why) => refuse(&socket, &why),
@@ -43,7 +43,7 @@ pub fn refuse(mut socket: &UnixStream, why: &anyhow::Error) {
 struct Session<'a> {
     shared: &'a Shared,
     peer: Peer,
-    targets: Vec<Process>,
+    targets: Vec<PidFd>,
     request: Request,
     seat: Seat,
 }
@@ -53,7 +53,7 @@ impl<'a> Session<'a> {
         let request = request(trace, shared.pool.ring_bytes)?;
         let peer = Peer::of(socket)?;
         let open = |&pid| {
-            let target = Process::open(pid).map_err(|_| anyhow!("there is no process {pid}"))?;
+            let target = PidFd::open(pid).map_err(|_| anyhow!("there is no process {pid}"))?;
             peer.may_trace(&target).map(|()| target)
         };
         let targets = trace.pids.iter().map(open).collect::<Result<_>>()?;
@@ -96,7 +96,7 @@ impl<'a> Session<'a> {
         let mut out =
             Outbound { writer: Writer::new(socket)?, is_confined: !self.peer.is_privileged };
         let ending = loop {
-            if self.shared.stopping.is_requested() || has_spoken(socket) {
+            if self.shared.stopping.is_requested() || has_asked_to_stop(socket) {
                 self.request.stop.request();
             }
             match tap.pump(&mut out)? {
@@ -140,7 +140,7 @@ pub fn request(trace: &Trace, ring_bytes: u32) -> Result<Request> {
 }
 
 /// After its request a client has one thing to say, by closing its half: stop.
-fn has_spoken(socket: &UnixStream) -> bool {
+fn has_asked_to_stop(socket: &UnixStream) -> bool {
     poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
 }
 

@@ -15,7 +15,7 @@ use crate::record::{Fact, Flow, Pid, Record, Sink, Source, Tid};
 use crate::recording::FlightRecorder;
 use crate::source::Stop;
 use crate::source::ebpf::{Ebpf, Probes};
-use crate::source::live::{Live, Options, Target, Verdict};
+use crate::source::live::{Live, Options, Target, TracerExit};
 use crate::syscall;
 
 /// How often the metrics are brought up to date, and a deadlock is looked for.
@@ -41,14 +41,14 @@ enum Order {
 pub struct Workload(mpsc::Sender<Order>);
 
 /// Dropping it ends the trace, and with it a launched command.
-pub struct Watcher {
+pub struct WorkloadGuard {
     orders: mpsc::Sender<Order>,
     stop: Stop,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Workload {
-    pub fn start(plan: Plan, metrics: Metrics) -> Result<(Self, Watcher)> {
+    pub fn start(plan: Plan, metrics: Metrics) -> Result<(Self, WorkloadGuard)> {
         let Plan { target, options, flight_bytes, dump_dir } = plan;
         let dumps = Dumps::new(dump_dir)?;
         let (orders, inbox) = mpsc::channel(1);
@@ -61,14 +61,14 @@ impl Workload {
             match live {
                 Ok(live) => {
                     let _ = started.send(Ok(live.interrupt().stop));
-                    Keeper::new(flight_bytes, dumps, metrics).keep(live, inbox);
+                    Monitor::new(flight_bytes, dumps, metrics).run(live, inbox);
                 }
                 Err(error) => drop(started.send(Err(error))),
             }
         };
         let thread = std::thread::Builder::new().name("workload".into()).spawn(watch)?;
         let stop = outcome.blocking_recv()??;
-        Ok((Self(orders.clone()), Watcher { orders, stop, thread: Some(thread) }))
+        Ok((Self(orders.clone()), WorkloadGuard { orders, stop, thread: Some(thread) }))
     }
 
     pub async fn dump(&self) -> Result<Vec<u8>> {
@@ -79,7 +79,7 @@ impl Workload {
     }
 }
 
-impl Drop for Watcher {
+impl Drop for WorkloadGuard {
     fn drop(&mut self) {
         self.stop.request();
         // Either fails only if the thread has gone already.
@@ -88,7 +88,7 @@ impl Drop for Watcher {
     }
 }
 
-struct Keeper {
+struct Monitor {
     model: Model<()>,
     recorder: FlightRecorder,
     dumps: Dumps,
@@ -100,7 +100,7 @@ struct Keeper {
     last_killed: Option<Pid>,
 }
 
-impl Keeper {
+impl Monitor {
     fn new(flight_bytes: usize, dumps: Dumps, metrics: Metrics) -> Self {
         Self {
             model: Model::new(Wants { statistics: true, ..Wants::default() }, ()),
@@ -113,7 +113,7 @@ impl Keeper {
         }
     }
 
-    fn keep(mut self, mut live: Live, mut inbox: mpsc::Receiver<Order>) {
+    fn run(mut self, mut live: Live, mut inbox: mpsc::Receiver<Order>) {
         while live.pump(&mut self).inspect_err(|error| log::error!("{error:#}")).ok()
             == Some(Flow::More)
         {
@@ -130,11 +130,11 @@ impl Keeper {
         let is_stopping = live.interrupt().stop.is_requested();
         match live.conclude() {
             _ if is_stopping => return,
-            Verdict::Signal(signo) => {
+            TracerExit::Signal(signo) => {
                 log::info!("the workload has ended by {}", syscall::signal_name(signo))
             }
-            Verdict::Status(0) => log::info!("the workload has ended"),
-            Verdict::Status(status) => log::info!("the workload has ended with status {status}"),
+            TracerExit::Status(0) => log::info!("the workload has ended"),
+            TracerExit::Status(status) => log::info!("the workload has ended with status {status}"),
         }
         // How it ended is what a dump is most often wanted for.
         while let Some(Order::Dump(reply)) = inbox.blocking_recv() {
@@ -165,7 +165,7 @@ impl Keeper {
     }
 }
 
-impl Sink for Keeper {
+impl Sink for Monitor {
     #[inline]
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
         if let Fact::End { status } = record.fact

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::interrupt::{Cause, Interrupt, Interrupted, Signals};
 use super::launch::{Child, Command};
-use super::process::Process;
+use super::process::PidFd;
 use super::sampler::Sampler;
 use super::{Clock, Request, Subject, Tap, procfs};
 use crate::record::{Ending, Fact, Flow, Nanos, Pid, Record, Session, Sink, Source};
@@ -35,7 +35,7 @@ pub struct Options {
 
 /// How the tracer is to exit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum TracerExit {
     Status(u8),
     Signal(i32),
 }
@@ -44,7 +44,7 @@ pub struct Live {
     tap: Box<dyn Tap>,
     child: Option<Child>,
     interrupt: Interrupt,
-    refinery: Refinery,
+    postprocessor: Postprocessor,
     is_cut: bool,
 }
 
@@ -73,7 +73,7 @@ impl Live {
             Target::Attach(ids) => {
                 let mut pids = ids
                     .iter()
-                    .map(|&id| Ok(Process::to_attach(id)?.pid))
+                    .map(|&id| Ok(PidFd::to_attach(id)?.pid))
                     .collect::<Result<Vec<_>>>()?;
                 let command =
                     pids.first().map(|&pid| procfs::command_line(pid)).unwrap_or_default();
@@ -123,7 +123,7 @@ impl Live {
             sees_faults: sight.faults,
             string_limit,
         };
-        let refinery = Refinery {
+        let postprocessor = Postprocessor {
             before_exec: child.is_some(),
             session: Some(Box::new(session)),
             zero: 0,
@@ -141,7 +141,7 @@ impl Live {
         if let Some(child) = &mut child {
             child.release()?;
         }
-        Ok(Self { tap, child, interrupt, refinery, is_cut: false })
+        Ok(Self { tap, child, interrupt, postprocessor, is_cut: false })
     }
 
     pub fn interrupt(&self) -> Interrupt {
@@ -149,7 +149,7 @@ impl Live {
     }
 
     /// Call once the trace has ended, or its output has failed.
-    pub fn conclude(self) -> Verdict {
+    pub fn conclude(self) -> TracerExit {
         let Self { tap, child, interrupt, is_cut, .. } = self;
         interrupt.mark_trace_over();
         let reaped = tap.reaped();
@@ -159,26 +159,26 @@ impl Live {
             if let Some(child) = child.filter(|child| !child.has_exited()) {
                 log::warn!("process {} runs on untraced", child.pid());
             }
-            return Verdict::Status(1);
+            return TracerExit::Status(1);
         }
-        let Some(child) = child else { return Verdict::Status(0) };
+        let Some(child) = child else { return TracerExit::Status(0) };
         // A command that we have had to end has no status of its own to pass on.
         if interrupt.cause() == Some(Cause::Finished) && child.family.terminate() {
-            return Verdict::Status(0);
+            return TracerExit::Status(0);
         }
         match (reaped.or_else(|| child.reap()), interrupt.cause()) {
             (Some(status), _) if libc::WIFSIGNALED(status) => {
-                Verdict::Signal(libc::WTERMSIG(status))
+                TracerExit::Signal(libc::WTERMSIG(status))
             }
-            (Some(status), _) => Verdict::Status(libc::WEXITSTATUS(status) as u8),
-            (None, Some(Cause::Signal(signo))) if child.has_exited() => Verdict::Signal(signo),
+            (Some(status), _) => TracerExit::Status(libc::WEXITSTATUS(status) as u8),
+            (None, Some(Cause::Signal(signo))) if child.has_exited() => TracerExit::Signal(signo),
             (None, Some(Cause::Signal(signo))) => {
                 log::warn!("process {} outlived the signal, and runs on untraced", child.pid());
-                Verdict::Signal(signo)
+                TracerExit::Signal(signo)
             }
             (None, _) => {
                 child.family.terminate();
-                Verdict::Status(0)
+                TracerExit::Status(0)
             }
         }
     }
@@ -189,7 +189,7 @@ fn existing_children(attached: &[Pid]) -> Vec<Pid> {
     let mut children: Vec<_> = attached.iter().flat_map(|&pid| procfs::descendants(pid)).collect();
     children.sort_unstable();
     children.dedup();
-    children.retain(|&pid| !attached.contains(&pid) && Process::to_attach(pid).is_ok());
+    children.retain(|&pid| !attached.contains(&pid) && PidFd::to_attach(pid).is_ok());
     children
 }
 
@@ -211,30 +211,32 @@ fn note_left_out(children: &[Pid]) {
 
 impl Source for Live {
     fn pump(&mut self, sink: &mut dyn Sink) -> Result<Flow> {
-        let refinery = &mut self.refinery;
+        let postprocessor = &mut self.postprocessor;
         if matches!(self.interrupt.cause(), Some(Cause::Signal(_))) {
-            refinery.stopped.get_or_insert_with(Instant::now);
+            postprocessor.stopped.get_or_insert_with(Instant::now);
         }
-        let is_late = refinery.stopped.is_some_and(|since| since.elapsed() > LAST_CALL);
+        let is_late = postprocessor.stopped.is_some_and(|since| since.elapsed() > LAST_CALL);
         let flow = if is_late {
-            self.tap.pump(&mut Count(&mut refinery.abandoned))
+            self.tap.pump(&mut EventCounter(&mut postprocessor.abandoned))
         } else {
-            self.tap.pump(&mut Refining { refinery, sink })
+            self.tap.pump(&mut PostprocessingSink { postprocessor, sink })
         };
         let flow = match flow? {
-            Flow::Ended(Ending::Exited) if refinery.has_overrun => Flow::Ended(Ending::Stopped),
+            Flow::Ended(Ending::Exited) if postprocessor.has_overrun => {
+                Flow::Ended(Ending::Stopped)
+            }
             flow => flow,
         };
         if let Flow::Ended(ending) = flow {
             self.is_cut = ending == Ending::Cut;
-            refinery.finish(ending, sink)?;
+            postprocessor.finish(ending, sink)?;
         }
         Ok(flow)
     }
 }
 
 /// Makes a backend's Records fit to keep: from the command's `execve` on, with symbols and samples.
-struct Refinery {
+struct Postprocessor {
     before_exec: bool,
     /// Until the first Record.
     session: Option<Box<Session>>,
@@ -251,7 +253,7 @@ struct Refinery {
     sampler: Sampler,
 }
 
-impl Refinery {
+impl Postprocessor {
     #[cold]
     fn begin(&mut self, ts: Nanos, sink: &mut dyn Sink) -> Result<()> {
         let Some(mut session) = self.session.take() else { return Ok(()) };
@@ -271,44 +273,44 @@ impl Refinery {
     }
 }
 
-struct Refining<'a> {
-    refinery: &'a mut Refinery,
+struct PostprocessingSink<'a> {
+    postprocessor: &'a mut Postprocessor,
     sink: &'a mut dyn Sink,
 }
 
-impl Sink for Refining<'_> {
+impl Sink for PostprocessingSink<'_> {
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
-        let refinery = &mut *self.refinery;
-        if refinery.before_exec {
+        let postprocessor = &mut *self.postprocessor;
+        if postprocessor.before_exec {
             match record.fact {
                 Fact::Enter { nr: nr::EXECVE, .. } | Fact::Lost { .. } => {
-                    refinery.before_exec = false
+                    postprocessor.before_exec = false
                 }
                 _ => return Ok(()),
             }
         }
-        if refinery.session.is_some() {
-            refinery.begin(record.ts, self.sink)?;
+        if postprocessor.session.is_some() {
+            postprocessor.begin(record.ts, self.sink)?;
         }
-        let mut ts = record.ts.saturating_sub(refinery.zero);
-        if ts > refinery.end {
+        let mut ts = record.ts.saturating_sub(postprocessor.zero);
+        if ts > postprocessor.end {
             // A loss is reported after the fact, so it may be of events from before the end.
             if !matches!(record.fact, Fact::Tick | Fact::Lost { .. }) {
-                refinery.has_overrun = true;
+                postprocessor.has_overrun = true;
                 return Ok(());
             }
-            ts = refinery.end;
+            ts = postprocessor.end;
         }
-        refinery.latest = refinery.latest.max(ts);
+        postprocessor.latest = postprocessor.latest.max(ts);
         let shifted = Record { ts, ..record.clone() };
-        refinery.symbolizer.pass(&shifted, self.sink)?;
-        refinery.sampler.observe(record, ts, self.sink)
+        postprocessor.symbolizer.pass(&shifted, self.sink)?;
+        postprocessor.sampler.observe(record, ts, self.sink)
     }
 }
 
-struct Count<'a>(&'a mut u64);
+struct EventCounter<'a>(&'a mut u64);
 
-impl Sink for Count<'_> {
+impl Sink for EventCounter<'_> {
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
         *self.0 += match record.fact {
             Fact::Lost { count, .. } => count,

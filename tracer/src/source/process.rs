@@ -11,12 +11,12 @@ use super::procfs;
 use crate::record::Pid;
 
 #[derive(Debug)]
-pub struct Process {
+pub struct PidFd {
     pub pid: Pid,
     fd: OwnedFd,
 }
 
-impl Process {
+impl PidFd {
     pub fn open(pid: Pid) -> io::Result<Self> {
         // SAFETY: the call takes no pointers, and a result that is not negative is a new descriptor.
         unsafe {
@@ -64,8 +64,11 @@ impl Process {
     }
 }
 
-impl AsFd for Process {
+impl AsFd for PidFd {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
     }
 }
+
+/// The name by which the eBPF backend knows it.
+pub type Process = PidFd;

@@ -169,7 +169,7 @@ pub struct Client {
 
 impl Source for Client {
     fn pump(&mut self, sink: &mut dyn Sink) -> Result<Flow> {
-        let flow = self.reader.pump(&mut Arriving { surveyor: &mut self.surveyor, sink })?;
+        let flow = self.reader.pump(&mut SurveyingSink { surveyor: &mut self.surveyor, sink })?;
         if flow == Flow::Ended(Ending::Cut) {
             log::error!("{} has stopped or died; the trace is kept as far as it came", self.name);
         }
@@ -190,12 +190,12 @@ struct Surveyor {
     sighted: Option<(Nanos, Pid, Vec<Sighting>)>,
 }
 
-struct Arriving<'a> {
+struct SurveyingSink<'a> {
     surveyor: &'a mut Surveyor,
     sink: &'a mut dyn Sink,
 }
 
-impl Sink for Arriving<'_> {
+impl Sink for SurveyingSink<'_> {
     #[inline]
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
         let Surveyor { capture, sighted } = self.surveyor;

@@ -18,7 +18,7 @@ use crate::cli::subject::{Needs, nanos};
 use crate::record::{Ending, Flow, Record, Sink, Source};
 use crate::recording::FlightRecorder;
 use crate::source::interrupt::{Cause, Interrupt};
-use crate::source::live::{Live, Verdict};
+use crate::source::live::{Live, TracerExit};
 use crate::syscall::signal_name;
 use crate::view::top::{Keyboard, Link, Publisher, SECOND, Stage, Subject};
 
@@ -32,7 +32,7 @@ struct Watch {
     interrupt: Interrupt,
 }
 
-pub fn run(top: &Top, keyboard: Keyboard) -> Result<Verdict> {
+pub fn run(top: &Top, keyboard: Keyboard) -> Result<TracerExit> {
     let (pty, nothing) = (program_terminal()?, File::open("/dev/null")?);
     let stdio = Some([nothing.as_raw_fd(), pty.slave.as_raw_fd(), pty.slave.as_raw_fd()]);
     let recorder = FlightRecorder::new(RECORDER_BYTES);
@@ -53,22 +53,22 @@ pub fn run(top: &Top, keyboard: Keyboard) -> Result<Verdict> {
         recorder,
         interrupt: live.interrupt(),
     };
-    let (mut live, mut verdict) = (Some(live), Verdict::Status(0));
+    let (mut live, mut exit) = (Some(live), TracerExit::Status(0));
     let outcome = top.on_screen(keyboard, subject, &link, || {
         copy_output(pty.master, link.clone())?;
         let ending = live.as_deref_mut().map(|live| watch.follow(live)).transpose()?.flatten();
         if let Some((ending, live)) = ending.and_then(|ending| Some((ending, live.take()?))) {
-            verdict = live.conclude();
-            watch.linger(epitaph(subject, ending, verdict));
+            exit = live.conclude();
+            watch.linger(end_message(subject, ending, exit));
         }
         Ok(())
     });
     // Even after a failure, so that a launched command is not left behind.
     if let Some(live) = live {
         watch.interrupt.finish();
-        verdict = live.conclude();
+        exit = live.conclude();
     }
-    outcome.map(|()| verdict)
+    outcome.map(|()| exit)
 }
 
 impl Watch {
@@ -86,8 +86,8 @@ impl Watch {
     }
 
     /// Keeps the last state up for reading, unless it was a signal that ended the trace.
-    fn linger(&mut self, epitaph: String) {
-        self.link.set_stage(Stage::Over(epitaph));
+    fn linger(&mut self, end_message: String) {
+        self.link.set_stage(Stage::Over(end_message));
         self.publisher.hurry();
         while !matches!(self.interrupt.cause(), Some(Cause::Signal(_))) && self.serve() {
             std::thread::sleep(NAP);
@@ -129,12 +129,12 @@ impl Sink for Watch {
     }
 }
 
-fn epitaph(subject: Subject, ending: Ending, verdict: Verdict) -> String {
-    match (ending, verdict) {
+fn end_message(subject: Subject, ending: Ending, exit: TracerExit) -> String {
+    match (ending, exit) {
         (Ending::Stopped | Ending::Cut, _) => "trace stopped".into(),
         _ if subject == Subject::Attached => "exited".into(),
-        (_, Verdict::Status(status)) => format!("exited with {status}"),
-        (_, Verdict::Signal(signo)) => format!("killed by {}", signal_name(signo)),
+        (_, TracerExit::Status(status)) => format!("exited with {status}"),
+        (_, TracerExit::Signal(signo)) => format!("killed by {}", signal_name(signo)),
     }
 }
 

@@ -13,7 +13,7 @@ use crate::cli::subject::{Needs, nanos};
 use crate::record::{Flow, Nanos, RecordBuf, Sink, Source};
 use crate::recording::Reader;
 use crate::source::interrupt::{Cause, Interrupt, Signals};
-use crate::source::live::Verdict;
+use crate::source::live::TracerExit;
 use crate::view::top::{Keyboard, Link, Publisher, SECOND, Stage, Subject};
 
 struct Recording {
@@ -30,7 +30,7 @@ impl Recording {
     }
 }
 
-pub fn run(top: Top, keyboard: Keyboard) -> Result<Verdict> {
+pub fn run(top: Top, keyboard: Keyboard) -> Result<TracerExit> {
     let (recording, interrupt) = (Recording::open(&top)?, Interrupt::default());
     interrupt.watch(Signals::block()?, None)?;
     let (top, link) = (Arc::new(top), Link::new());
@@ -50,8 +50,8 @@ pub fn run(top: Top, keyboard: Keyboard) -> Result<Verdict> {
         Ok(())
     })?;
     Ok(match interrupt.cause() {
-        Some(Cause::Signal(signo)) => Verdict::Signal(signo),
-        _ => Verdict::Status(0),
+        Some(Cause::Signal(signo)) => TracerExit::Signal(signo),
+        _ => TracerExit::Status(0),
     })
 }
 

@@ -3,14 +3,14 @@
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use crate::source::process::Process;
+use crate::source::process::PidFd;
 use crate::source::procfs;
 
 /// From SIGTERM to SIGKILL.
 const PATIENCE: Duration = Duration::from_millis(500);
 
 pub struct Family {
-    pub root: Process,
+    pub root: PidFd,
     /// It has a seccomp filter, and so the ptrace backend ends it with the trace.
     pub is_ended_by_backend: bool,
     /// Set by `terminate`, to whether the command was still running then.
@@ -18,7 +18,7 @@ pub struct Family {
 }
 
 impl Family {
-    pub(super) fn new(root: Process, is_ended_by_backend: bool) -> Self {
+    pub(super) fn new(root: PidFd, is_ended_by_backend: bool) -> Self {
         Self { root, is_ended_by_backend, terminated: OnceLock::new() }
     }
 
@@ -37,7 +37,7 @@ impl Family {
     fn signal_until_gone(&self) {
         let descendants: Vec<_> = procfs::descendants(self.root.pid)
             .into_iter()
-            .filter_map(|pid| Process::open(pid).ok())
+            .filter_map(|pid| PidFd::open(pid).ok())
             .collect();
         let all = || std::iter::once(&self.root).chain(&descendants);
         for process in all() {

@@ -22,7 +22,7 @@ pub use identity::Identity;
 pub use inherited::Inherited;
 pub use resolve::CannotRun;
 
-use super::process::Process;
+use super::process::PidFd;
 use super::ptrace::seccomp::Filter;
 use crate::record::Pid;
 
@@ -72,7 +72,7 @@ impl Command {
             }
             ForkResult::Parent { child } => {
                 let root =
-                    Process::open(child.as_raw() as u32).context("cannot watch the command")?;
+                    PidFd::open(child.as_raw() as u32).context("cannot watch the command")?;
                 Ok(Child {
                     family: Arc::new(Family::new(root, self.seccomp.is_some())),
                     name: name.clone(),

@@ -5,8 +5,8 @@ use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
 use nix::unistd::{geteuid, gettid};
 
-use super::calls::OpenCall;
-use super::follower::{Follower, Thread};
+use super::calls::CallInProgress;
+use super::event_loop::{EventLoop, TracedThread};
 use super::restart;
 use super::stop::{Report, Stop, Until, Waited, wait};
 use crate::record::{FoundState, FoundThread, Nanos, Pid, Tid};
@@ -16,8 +16,8 @@ use crate::source::{Subject, procfs, remote};
 /// A thread in a vfork or in a disk wait cannot stop yet, and is described without its registers.
 const PATIENCE: Nanos = 500_000_000;
 
-impl Follower {
-    pub fn take_hold(&mut self) -> Result<()> {
+impl EventLoop {
+    pub fn attach(&mut self) -> Result<()> {
         let pids = self.request.subject.pids().to_vec();
         // A thread that was in `clone` when we seized it may bear a child that is not traced.
         // So the list is complete only if it has nothing new once all that we hold have stopped.
@@ -34,7 +34,7 @@ impl Follower {
             }
         }
         self.now = self.request.clock.now();
-        self.timeline.watch(&self.request, self.threads.keys().copied());
+        self.merger.watch(&self.request, self.threads.keys().copied());
         if let Subject::Attached(_) = self.request.subject {
             pids.into_iter().for_each(|pid| self.survey(pid));
         }
@@ -48,7 +48,7 @@ impl Follower {
                 if !self.threads.contains_key(&tid)
                     && self.seize(tid).map_err(|errno| refusal(pid, tid, errno))?
                 {
-                    self.threads.insert(tid, Thread::of(pid));
+                    self.threads.insert(tid, TracedThread::of(pid));
                     self.yet_to_stop.insert(tid);
                 }
             }
@@ -125,11 +125,11 @@ impl Follower {
                 .thread
                 .call
                 .zip(sighting.thread.sp)
-                .map(|((nr, args), sp)| OpenCall::new(nr, args, sp, self.plans.of(nr)));
+                .map(|((nr, args), sp)| CallInProgress::new(nr, args, sp, self.plans.of(nr)));
             sightings.push(sighting);
         }
         sightings.sort_by_key(|sighting| (sighting.tid != pid, sighting.tid));
-        survey(self.now, pid, sightings, &self.request.capture, &mut self.timeline.own);
+        survey(self.now, pid, sightings, &self.request.capture, &mut self.merger.own);
     }
 }
 

@@ -2,8 +2,8 @@
 
 use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
 
-use super::follower::Follower;
-use super::stop::{Boundary, Halted, SignalStop};
+use super::event_loop::EventLoop;
+use super::stop::{Boundary, SignalStop, StoppedThread};
 use super::{Stops, restart, seccomp};
 use crate::record::{Disposition, Fact, Memory, MemoryBuf, PAGE, Pid, StackSample, Sysno, Tid};
 use crate::source::procfs;
@@ -15,7 +15,7 @@ use crate::x86_64::registers::Registers;
 const CRASH_STACK: u32 = 16384;
 
 #[derive(Clone, Copy)]
-pub struct OpenCall {
+pub struct CallInProgress {
     pub nr: Sysno,
     pub args: [u64; 6],
     pub sp: u64,
@@ -26,7 +26,7 @@ pub struct OpenCall {
     pub was_restarted: bool,
 }
 
-impl OpenCall {
+impl CallInProgress {
     pub fn new(nr: Sysno, mut args: [u64; 6], sp: u64, plan: &Plan) -> Self {
         let recorded = !plan.has(Plan::SKIP);
         args.iter_mut().skip(plan.arg_count.into()).for_each(|leftover| *leftover = 0);
@@ -38,7 +38,7 @@ impl OpenCall {
 pub struct Entry {
     pid: Pid,
     tid: Tid,
-    call: OpenCall,
+    call: CallInProgress,
     memory: MemoryBuf,
     stack: Option<(Registers, u32)>,
 }
@@ -66,27 +66,27 @@ impl Plans {
     }
 }
 
-impl Follower {
-    pub fn syscall(&mut self, halted: &Halted) {
-        let tid = halted.tid();
+impl EventLoop {
+    pub fn syscall(&mut self, stopped: &StoppedThread) {
+        let tid = stopped.tid();
         let Some(thread) = self.threads.get_mut(&tid) else { return };
         let (pid, open) = (thread.pid, thread.call.take());
         // The exit of a call that nobody wants is not worth a request.
         let is_unwanted = open.is_some_and(|call| {
             !call.recorded && !call.was_restarted && !self.may_rename(tid, &call)
         });
-        if is_unwanted && !self.timeline.sees().0 {
+        if is_unwanted && !self.merger.sees().0 {
             return;
         }
-        match (halted.boundary(), open) {
+        match (stopped.boundary(), open) {
             (Some(Boundary::Entry { nr, args, sp }), _) => {
-                let call = OpenCall::new(nr, args, sp, self.plans.of(nr));
-                self.enter(halted, pid, call);
+                let call = CallInProgress::new(nr, args, sp, self.plans.of(nr));
+                self.enter(stopped, pid, call);
             }
             (Some(Boundary::Exit { ret }), Some(call)) if call.was_restarted => {
                 let uninterrupted = restart::uninterrupted_result(call.nr, ret);
                 if uninterrupted != ret {
-                    halted.set_result(uninterrupted);
+                    stopped.set_result(uninterrupted);
                 }
                 self.leave(pid, tid, call, uninterrupted);
             }
@@ -95,27 +95,27 @@ impl Follower {
         }
     }
 
-    pub fn seccomp(&mut self, halted: &Halted) {
-        match self.threads.get(&halted.tid()).and_then(|thread| thread.call) {
+    pub fn seccomp(&mut self, stopped: &StoppedThread) {
+        match self.threads.get(&stopped.tid()).and_then(|thread| thread.call) {
             // It has stopped at this entry once already.
-            Some(_) => _ = halted.message(),
-            None => self.syscall(halted),
+            Some(_) => _ = stopped.message(),
+            None => self.syscall(stopped),
         }
     }
 
-    fn enter(&mut self, halted: &Halted, pid: Pid, mut call: OpenCall) {
-        let tid = halted.tid();
+    fn enter(&mut self, stopped: &StoppedThread, pid: Pid, mut call: CallInProgress) {
+        let tid = stopped.tid();
         let Some(thread) = self.threads.get_mut(&tid) else { return };
-        let is_resumed = |old: &OpenCall| restart::continues(old.nr, call.nr);
+        let is_resumed = |old: &CallInProgress| restart::continues(old.nr, call.nr);
         if let Some(old) = thread.interrupted.take().filter(is_resumed) {
-            thread.call = Some(OpenCall { was_restarted: true, ..old });
+            thread.call = Some(CallInProgress { was_restarted: true, ..old });
             return;
         }
         if call.recorded {
             let plan = self.plans.of(call.nr);
             let Remote { memory, stack_wanted, .. } =
                 Remote::capture(tid, call.args, 0, call.sp, &plan.entry[..plan.entry_steps.into()]);
-            let registers = (stack_wanted > 0).then(|| halted.registers()).flatten();
+            let registers = (stack_wanted > 0).then(|| stopped.registers()).flatten();
             let entry = Entry { pid, tid, call, memory, stack: registers.zip(Some(stack_wanted)) };
             // These leave the stack as it is, and stop at their exit. So it can be read while they run.
             if matches!(call.nr, nr::FUTEX | nr::MMAP) {
@@ -124,12 +124,12 @@ impl Follower {
                 self.record_entry(entry);
             }
         }
-        if self.is_taken_on_trust(&call) {
+        if self.may_assume_success(&call) {
             let memory = Memory::default();
             return self.emit(pid, tid, Fact::Exit { nr: call.nr, ret: 0, memory });
         }
         if self.is_filtered() {
-            seccomp::keep_child_traced(halted, &mut call);
+            seccomp::keep_child_traced(stopped, &mut call);
         }
         self.threads.entry(tid).and_modify(|thread| thread.call = Some(call));
     }
@@ -138,20 +138,20 @@ impl Follower {
         if let Some((registers, len)) = stack {
             self.sample_stack(pid, tid, registers, len);
         }
-        let OpenCall { nr, args, sp, .. } = call;
+        let CallInProgress { nr, args, sp, .. } = call;
         self.emit(pid, tid, Fact::Enter { nr, args, sp, memory: memory.view() });
     }
 
     /// Whether to spare the program a stop for a result that nobody will see. Such a call fails only
     /// for want of memory or on a range that the program did not map, and so cannot make a role.
-    fn is_taken_on_trust(&self, call: &OpenCall) -> bool {
+    fn may_assume_success(&self, call: &CallInProgress) -> bool {
         self.stops == Stops::Fewest
             && matches!(call.nr, nr::MUNMAP | nr::MPROTECT)
             && call.args[0].is_multiple_of(PAGE)
             && !self.request.capture.calls.has(call.nr)
     }
 
-    fn leave(&mut self, pid: Pid, tid: Tid, call: OpenCall, ret: i64) {
+    fn leave(&mut self, pid: Pid, tid: Tid, call: CallInProgress, ret: i64) {
         self.notice_rename(pid, tid, &call, ret);
         if call.recorded {
             let plan = self.plans.of(call.nr);

@@ -5,15 +5,15 @@ use std::os::unix::ffi::OsStrExt;
 
 use nix::errno::Errno;
 
-use super::follower::{Follower, Thread};
-use super::stop::Halted;
+use super::event_loop::{EventLoop, TracedThread};
+use super::stop::StoppedThread;
 use super::{privilege, seccomp};
 use crate::record::{Fact, Pid, Sysno, Tid};
 use crate::source::procfs::{self, Maps};
 use crate::syscall::nr;
 
-impl Follower {
-    pub fn birth(&mut self, parent: &Halted) {
+impl EventLoop {
+    pub fn birth(&mut self, parent: &StoppedThread) {
         let Some((child, thread)) = parent.message().zip(self.threads.get(&parent.tid())) else {
             return;
         };
@@ -33,13 +33,13 @@ impl Follower {
 
     fn announce(&mut self, (pid, tid): (Pid, Tid), child_pid: Pid, child_tid: Tid) {
         self.emit(pid, tid, Fact::Fork { child_pid, child_tid });
-        self.threads.insert(child_tid, Thread::of(child_pid));
+        self.threads.insert(child_tid, TracedThread::of(child_pid));
         self.ready.extend(self.unannounced.remove_entry(&child_tid));
     }
 
     /// A parent that is killed as it forks never tells of its child, which must not stay stopped.
     pub fn adopt_orphans(&mut self) {
-        let is_forking = |thread: &Thread| {
+        let is_forking = |thread: &TracedThread| {
             let forks =
                 |nr| matches!(nr, nr::CLONE | nr::CLONE3 | nr::FORK | nr::VFORK | Sysno::Compat(_));
             !thread.ended && thread.call.is_some_and(|call| forks(call.nr))
@@ -50,8 +50,8 @@ impl Follower {
         for tid in self.unannounced.keys().copied().collect::<Vec<_>>() {
             match procfs::process_of(tid) {
                 Some(pid) => {
-                    self.timeline.know(tid);
-                    self.threads.insert(tid, Thread::of(pid));
+                    self.merger.know(tid);
+                    self.threads.insert(tid, TracedThread::of(pid));
                     self.ready.extend(self.unannounced.remove_entry(&tid));
                 }
                 None => drop(self.unannounced.remove(&tid)),
@@ -59,14 +59,14 @@ impl Follower {
         }
     }
 
-    pub fn exec(&mut self, halted: &Halted) {
-        let pid = halted.tid();
-        let old_tid = halted.message().unwrap_or(pid);
+    pub fn exec(&mut self, stopped: &StoppedThread) {
+        let pid = stopped.tid();
+        let old_tid = stopped.message().unwrap_or(pid);
         if old_tid != pid {
             self.end(pid, 0);
         }
         let call = self.threads.remove(&old_tid).and_then(|thread| thread.call);
-        self.threads.insert(pid, Thread { call, ..Thread::of(pid) });
+        self.threads.insert(pid, TracedThread { call, ..TracedThread::of(pid) });
 
         if let Some(name) = procfs::thread_name(pid) {
             self.emit(pid, old_tid, Fact::Rename(name));
@@ -83,9 +83,9 @@ impl Follower {
     }
 
     /// Unlike its death, this stop comes before the thread wakes whoever is joining it.
-    pub fn exit(&mut self, halted: &Halted) {
-        if let Some(status) = halted.message() {
-            self.end(halted.tid(), status as i32);
+    pub fn exit(&mut self, stopped: &StoppedThread) {
+        if let Some(status) = stopped.message() {
+            self.end(stopped.tid(), status as i32);
         }
     }
 

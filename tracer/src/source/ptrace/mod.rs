@@ -6,8 +6,9 @@
 mod alarm;
 mod attach;
 mod calls;
-mod follower;
+mod event_loop;
 mod lifecycle;
+mod merger;
 mod perf;
 mod privilege;
 mod rename;
@@ -15,7 +16,6 @@ mod restart;
 pub mod seccomp;
 mod stop;
 pub mod support;
-mod timeline;
 mod waiter;
 
 use std::path::Path;
@@ -25,7 +25,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
-use follower::{Follower, Outcome};
+use event_loop::{EventLoop, LoopEnd};
 
 use super::{Request, Sight, Stop, Tap};
 use crate::record::{Flow, RecordBuf, Sink, Source};
@@ -45,8 +45,8 @@ pub enum Stops {
 
 pub struct Ptrace {
     batches: Receiver<RecordBuf>,
-    follower: Option<JoinHandle<Option<Outcome>>>,
-    follower_tid: nix::unistd::Pid,
+    event_loop: Option<JoinHandle<Option<LoopEnd>>>,
+    loop_tid: nix::unistd::Pid,
     stop: Stop,
     sight: Sight,
     reaped: Option<i32>,
@@ -57,23 +57,23 @@ impl Ptrace {
         let (sender, batches) = sync_channel(QUEUE_LENGTH);
         let (report, started) = sync_channel(1);
         let stop = request.stop.clone();
-        let follow = move || match Follower::begin(request, stops, sender) {
-            Ok(follower) => {
-                report.send(Ok((follower.sight(), nix::unistd::gettid()))).ok()?;
-                Some(follower.run())
+        let follow = move || match EventLoop::begin(request, stops, sender) {
+            Ok(event_loop) => {
+                report.send(Ok((event_loop.sight(), nix::unistd::gettid()))).ok()?;
+                Some(event_loop.run())
             }
             Err(error) => report.send(Err(error)).ok().and(None),
         };
-        let follower = std::thread::Builder::new().name("ptrace".into()).spawn(follow);
-        let follower = Some(follower.context("cannot start a thread")?);
-        let (sight, follower_tid) = started.recv().context("the ptrace thread has died")??;
-        Ok(Self { batches, follower, follower_tid, stop, sight, reaped: None })
+        let event_loop = std::thread::Builder::new().name("ptrace".into()).spawn(follow);
+        let event_loop = Some(event_loop.context("cannot start a thread")?);
+        let (sight, loop_tid) = started.recv().context("the ptrace thread has died")??;
+        Ok(Self { batches, event_loop, loop_tid, stop, sight, reaped: None })
     }
 
-    fn join(&mut self) -> Option<Outcome> {
-        let outcome = self.follower.take()?.join().ok().flatten();
+    fn join(&mut self) -> Option<LoopEnd> {
+        let outcome = self.event_loop.take()?.join().ok().flatten();
         // A join returns a moment before the kernel detaches the thread's tracees.
-        while Path::new(&format!("/proc/self/task/{}", self.follower_tid)).exists() {
+        while Path::new(&format!("/proc/self/task/{}", self.loop_tid)).exists() {
             std::thread::sleep(Duration::from_micros(50));
         }
         outcome

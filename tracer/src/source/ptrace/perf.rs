@@ -21,7 +21,7 @@ const RING_BYTES: usize = 512 * 1024;
 const FAULT_RING_BYTES: usize = 4 * 1024 * 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Happening {
+pub enum EventKind {
     In,
     Out { preempted: bool },
     Fault { addr: u64, major: bool },
@@ -35,7 +35,7 @@ pub struct Event {
     pub pid: Pid,
     pub tid: Tid,
     pub cpu: u16,
-    pub what: Happening,
+    pub what: EventKind,
 }
 
 pub struct Perf {
@@ -170,16 +170,16 @@ impl Ring {
             let (kind, misc, size) = (word(0) as u32, (word(0) >> 32) as u16 as u32, word(0) >> 48);
             let what = match kind {
                 PERF_RECORD_SWITCH if misc & PERF_RECORD_MISC_SWITCH_OUT == 0 => {
-                    Some((1, Happening::In))
+                    Some((1, EventKind::In))
                 }
                 PERF_RECORD_SWITCH => Some((
                     1,
-                    Happening::Out { preempted: misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0 },
+                    EventKind::Out { preempted: misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0 },
                 )),
                 PERF_RECORD_SAMPLE => {
-                    Some((1, Happening::Fault { addr: word(3), major: self.major }))
+                    Some((1, EventKind::Fault { addr: word(3), major: self.major }))
                 }
-                PERF_RECORD_LOST => Some((3, Happening::Lost { count: word(2) })),
+                PERF_RECORD_LOST => Some((3, EventKind::Lost { count: word(2) })),
                 _ => None,
             };
             // In each kind of record, the time follows the ids.

@@ -1,8 +1,8 @@
 //! ptrace has no event for a new name, so we look for one after the calls that can set it:
 //! `prctl`, and a write to a `comm` file, which is how one thread names another.
 
-use super::calls::OpenCall;
-use super::follower::Follower;
+use super::calls::CallInProgress;
+use super::event_loop::EventLoop;
 use crate::record::{Fact, Name, Pid, Sysno, Tid};
 use crate::source::{procfs, remote};
 use crate::syscall::nr;
@@ -21,18 +21,18 @@ pub struct Renaming {
 }
 
 /// The path of a call that opens a file for writing.
-fn opened_for_writing(call: &OpenCall) -> Option<u64> {
+fn opened_for_writing(call: &CallInProgress) -> Option<u64> {
     let &(_, flags) = OPENS.iter().find(|&&(nr, _)| nr == call.nr)?;
     (call.args[flags] as i32 & libc::O_ACCMODE != libc::O_RDONLY).then(|| call.args[flags - 1])
 }
 
-impl Follower {
-    pub fn may_rename(&self, tid: Tid, call: &OpenCall) -> bool {
+impl EventLoop {
+    pub fn may_rename(&self, tid: Tid, call: &CallInProgress) -> bool {
         opened_for_writing(call).is_some()
             || self.threads.get(&tid).is_some_and(|thread| thread.renaming.is_some())
     }
 
-    pub fn notice_rename(&mut self, pid: Pid, tid: Tid, call: &OpenCall, ret: i64) {
+    pub fn notice_rename(&mut self, pid: Pid, tid: Tid, call: &CallInProgress, ret: i64) {
         let Some(thread) = self.threads.get_mut(&tid) else { return };
         if call.nr == nr::PRCTL && call.args[0] as i32 == libc::PR_SET_NAME && ret == 0 {
             let name = Name::new(&remote::read(tid, call.args[1], size_of::<Name>()));

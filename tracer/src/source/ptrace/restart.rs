@@ -8,14 +8,14 @@
 //! `EINTR` says that the call has done nothing. So we turn it into `ERESTARTNOHAND`, for which the
 //! kernel makes the call again, unless a real signal runs a handler first.
 
-use super::stop::Halted;
+use super::stop::StoppedThread;
 use crate::record::Sysno;
 use crate::syscall::{self, Outcome};
 
 const ERESTARTNOHAND: i64 = 514;
 
 /// Call at a thread's first stop after it was seized.
-pub fn restart_if_interrupted(thread: &Halted) {
+pub fn restart_if_interrupted(thread: &StoppedThread) {
     let Some((nr, _, ret)) = thread.last_call() else { return };
     // `close` is the exception: it has freed the descriptor, which may be another file's by now.
     if ret == -i64::from(libc::EINTR) && !is_named(nr, "close") {
@@ -24,7 +24,7 @@ pub fn restart_if_interrupted(thread: &Halted) {
 }
 
 /// The call that the kernel will make again when the thread goes on.
-pub fn pending_call(thread: &Halted) -> Option<(Sysno, [u64; 6])> {
+pub fn pending_call(thread: &StoppedThread) -> Option<(Sysno, [u64; 6])> {
     let (nr, args, ret) = thread.last_call()?;
     matches!(syscall::outcome(ret), Outcome::Restart(_)).then_some((nr, args))
 }

@@ -6,9 +6,9 @@ use libc::{
 use nix::errno::Errno;
 use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
 
-use super::calls::OpenCall;
+use super::calls::CallInProgress;
 use super::rename::OPENS;
-use super::stop::Halted;
+use super::stop::StoppedThread;
 use crate::record::Sysno;
 use crate::syscall::{Capture, nr};
 use crate::x86_64::registers::NATIVE_ARCH;
@@ -83,7 +83,7 @@ impl Filter {
 const UNTRACED: u64 = libc::CLONE_UNTRACED as u64;
 
 /// A child would inherit the filter without the tracer, and its calls would fail with ENOSYS.
-pub fn keep_child_traced(parent: &Halted, call: &mut OpenCall) {
+pub fn keep_child_traced(parent: &StoppedThread, call: &mut CallInProgress) {
     match call.nr {
         nr::CLONE if call.args[0] & UNTRACED != 0 => {
             set_first_arg(parent, call.args[0] & !UNTRACED)
@@ -96,7 +96,7 @@ pub fn keep_child_traced(parent: &Halted, call: &mut OpenCall) {
     }
 }
 
-pub fn restore_flags(parent: &Halted, call: &OpenCall) {
+pub fn restore_flags(parent: &StoppedThread, call: &CallInProgress) {
     match call.nr {
         nr::CLONE if call.args[0] & UNTRACED != 0 => set_first_arg(parent, call.args[0]),
         nr::CLONE3 if call.was_untraced => {
@@ -106,7 +106,7 @@ pub fn restore_flags(parent: &Halted, call: &OpenCall) {
     }
 }
 
-fn set_first_arg(thread: &Halted, value: u64) {
+fn set_first_arg(thread: &StoppedThread, value: u64) {
     if let Some(registers) = thread.registers() {
         thread.set_registers(registers.with_first_arg(value));
     }

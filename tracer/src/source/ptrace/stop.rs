@@ -19,15 +19,15 @@ pub enum Report {
 
 pub enum Stop {
     /// At the entry or the exit of a call.
-    Syscall(Halted),
+    Syscall(StoppedThread),
     /// At the entry of a call that a seccomp filter picked out.
-    Seccomp(Halted),
+    Seccomp(StoppedThread),
     /// In a call that has made a thread or process.
-    Birth(Halted),
-    Exec(Halted),
-    Exit(Halted),
+    Birth(StoppedThread),
+    Exec(StoppedThread),
+    Exit(StoppedThread),
     /// Newly born, interrupted by us, or continued after a group stop.
-    Trap(Halted),
+    Trap(StoppedThread),
     Signal(SignalStop),
     Group(GroupStop),
 }
@@ -40,18 +40,18 @@ pub enum Until {
 }
 
 #[must_use = "the thread stays stopped until it is resumed"]
-pub struct Halted(Tid);
+pub struct StoppedThread(Tid);
 
 /// A signal is about to be delivered, and would be lost by a plain resume.
 #[must_use = "the thread stays stopped until the signal is delivered"]
 pub struct SignalStop {
-    pub thread: Halted,
+    pub thread: StoppedThread,
     signo: i32,
 }
 
 /// Job control has stopped the thread, and it must stay so until a SIGCONT.
 #[must_use = "a SIGCONT goes unnoticed until we listen"]
-pub struct GroupStop(Halted);
+pub struct GroupStop(StoppedThread);
 
 pub enum Waited {
     Report(Tid, Report),
@@ -75,7 +75,7 @@ fn classify(tid: Tid, status: i32) -> Report {
     if !libc::WIFSTOPPED(status) {
         return Report::Dead(status);
     }
-    let (thread, signo) = (Halted(tid), libc::WSTOPSIG(status));
+    let (thread, signo) = (StoppedThread(tid), libc::WSTOPSIG(status));
     Report::Stopped(match status >> 16 {
         0 if signo == libc::SIGTRAP | 0x80 => Stop::Syscall(thread),
         0 => Stop::Signal(SignalStop { thread, signo }),
@@ -91,7 +91,7 @@ fn classify(tid: Tid, status: i32) -> Report {
 }
 
 impl Stop {
-    pub fn thread(&self) -> &Halted {
+    pub fn thread(&self) -> &StoppedThread {
         match self {
             Self::Syscall(thread) | Self::Seccomp(thread) | Self::Trap(thread) => thread,
             Self::Birth(thread) | Self::Exec(thread) | Self::Exit(thread) => thread,
@@ -105,7 +105,7 @@ pub enum Boundary {
     Exit { ret: i64 },
 }
 
-impl Halted {
+impl StoppedThread {
     pub fn tid(&self) -> Tid {
         self.0
     }

@@ -6,12 +6,12 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::perf::{Event, Happening, Perf};
+use super::perf::{Event, EventKind, Perf};
 use crate::record::{Fact, Nanos, Record, RecordBuf, SwitchReason, Tid};
 use crate::source::{Clock, Request, TICK, procfs};
 
 #[derive(Default)]
-pub struct Timeline {
+pub struct Merger {
     pub own: RecordBuf,
     perf: Option<Perf>,
     pending: Vec<Pending>,
@@ -29,7 +29,7 @@ struct Pending {
     observed: bool,
 }
 
-impl Timeline {
+impl Merger {
     pub fn watch(&mut self, request: &Request, tids: impl Iterator<Item = Tid>) {
         let (tids, switches) = (tids.collect::<Vec<_>>(), request.capture.calls.switches());
         if !switches && !request.faults {
@@ -135,14 +135,14 @@ impl Timeline {
         // An event that was still being written at the last drain is a little late.
         let (ts, Event { pid, tid, cpu, what, .. }) = (pending.ts.max(self.latest), pending.event);
         let fact = match what {
-            Happening::Lost { count } => {
+            EventKind::Lost { count } => {
                 return out.push(&Record::global(ts, Fact::Lost { count, vital: false }));
             }
-            Happening::In => Fact::SwitchIn { cpu },
-            Happening::Out { .. } if pending.observed => switch_out(cpu, SwitchReason::Observed),
-            Happening::Out { preempted: true } => switch_out(cpu, SwitchReason::Preempted),
-            Happening::Out { preempted: false } => switch_out(cpu, SwitchReason::Blocked),
-            Happening::Fault { addr, major } => {
+            EventKind::In => Fact::SwitchIn { cpu },
+            EventKind::Out { .. } if pending.observed => switch_out(cpu, SwitchReason::Observed),
+            EventKind::Out { preempted: true } => switch_out(cpu, SwitchReason::Preempted),
+            EventKind::Out { preempted: false } => switch_out(cpu, SwitchReason::Blocked),
+            EventKind::Fault { addr, major } => {
                 Fact::Fault { addr, access: None, present: None, major: Some(major) }
             }
         };
@@ -167,7 +167,7 @@ fn label(events: &mut [Pending], holds: impl Iterator<Item = (Nanos, Tid)>) {
             events.get(next).filter(|pending| pending.ts <= held)
         {
             match event.what {
-                Happening::Out { .. } => _ = last_out.insert(event.tid, next),
+                EventKind::Out { .. } => _ = last_out.insert(event.tid, next),
                 _ => _ = last_out.remove(&event.tid),
             }
             next += 1;
@@ -184,9 +184,9 @@ mod tests {
 
     #[test]
     fn only_the_switch_before_a_hold_is_ours() {
-        let out = Happening::Out { preempted: false };
+        let out = EventKind::Out { preempted: false };
         let history =
-            [(1, out), (1, Happening::In), (1, out), (2, out), (1, Happening::In), (1, out)];
+            [(1, out), (1, EventKind::In), (1, out), (2, out), (1, EventKind::In), (1, out)];
         let mut events: Vec<_> = (10..)
             .step_by(10)
             .zip(history)

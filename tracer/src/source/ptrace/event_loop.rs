@@ -10,10 +10,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Stops;
 use super::alarm::{self, Alarm};
-use super::calls::{Entry, OpenCall, Plans};
+use super::calls::{CallInProgress, Entry, Plans};
+use super::merger::Merger;
 use super::rename::Renaming;
-use super::stop::{Halted, Report, Stop, Until, Waited, wait};
-use super::timeline::Timeline;
+use super::stop::{Report, Stop, StoppedThread, Until, Waited, wait};
 use super::waiter::Waiter;
 use crate::record::{Backend, Ending, Fact, Nanos, Pid, Record, RecordBuf, Tid};
 use crate::source::{Request, Sight, Subject};
@@ -23,36 +23,36 @@ const PATIENCE: Nanos = 300_000_000;
 
 const FAIR_EVERY: u64 = 8;
 
-pub struct Thread {
+pub struct TracedThread {
     pub pid: Pid,
-    pub call: Option<OpenCall>,
+    pub call: Option<CallInProgress>,
     /// A call that attaching interrupted, and that the kernel is about to make again.
-    pub interrupted: Option<OpenCall>,
+    pub interrupted: Option<CallInProgress>,
     pub renaming: Option<Renaming>,
     /// Its `End` is recorded, although it has not been reaped.
     pub ended: bool,
 }
 
-impl Thread {
+impl TracedThread {
     pub fn of(pid: Pid) -> Self {
         Self { pid, call: None, interrupted: None, renaming: None, ended: false }
     }
 }
 
-pub struct Follower {
+pub struct EventLoop {
     pub request: Request,
     pub stops: Stops,
     /// To be recorded once its thread has been resumed.
     pub postponed: Option<Entry>,
     pub plans: Plans,
-    pub threads: FxHashMap<Tid, Thread>,
+    pub threads: FxHashMap<Tid, TracedThread>,
     /// Threads that were seized, and have not stopped since.
     pub yet_to_stop: FxHashSet<Tid>,
     /// Reports that are yet to be handled, oldest first.
     pub ready: VecDeque<(Tid, Report)>,
     /// Children that stopped before their parent told of them.
     pub unannounced: FxHashMap<Tid, Report>,
-    pub timeline: Timeline,
+    pub merger: Merger,
     /// The time of this round. At a flush, every stop that began earlier has been waited for.
     pub now: Nanos,
     pub reaped: Option<i32>,
@@ -63,15 +63,15 @@ pub struct Follower {
     unsent: Vec<RecordBuf>,
 }
 
-pub struct Outcome {
+pub struct LoopEnd {
     pub unsent: Vec<RecordBuf>,
     pub ending: Result<Ending>,
     pub reaped: Option<i32>,
 }
 
-impl Follower {
+impl EventLoop {
     pub fn begin(request: Request, stops: Stops, batches: SyncSender<RecordBuf>) -> Result<Self> {
-        let mut follower = Self {
+        let mut event_loop = Self {
             plans: Plans::new(&request.capture),
             alarm: Alarm::start(matches!(request.subject, Subject::Launched(_)))?,
             request,
@@ -81,7 +81,7 @@ impl Follower {
             yet_to_stop: FxHashSet::default(),
             ready: VecDeque::new(),
             unannounced: FxHashMap::default(),
-            timeline: Timeline::default(),
+            merger: Merger::default(),
             now: 0,
             reaped: None,
             waiter: Waiter::default(),
@@ -89,21 +89,21 @@ impl Follower {
             batches,
             unsent: Vec::new(),
         };
-        follower.take_hold()?;
-        Ok(follower)
+        event_loop.attach()?;
+        Ok(event_loop)
     }
 
     pub fn sight(&self) -> Sight {
-        let (switches, faults) = self.timeline.sees();
+        let (switches, faults) = self.merger.sees();
         Sight { backend: Backend::Ptrace, switches, wakes: false, faults }
     }
 
-    pub fn run(mut self) -> Outcome {
+    pub fn run(mut self) -> LoopEnd {
         let ending = self.follow();
         self.deliver_held_signals();
         self.now = self.request.clock.now();
         let ending = ending.and_then(|ending| self.flush().map(|()| ending));
-        Outcome { unsent: self.unsent, ending, reaped: self.reaped }
+        LoopEnd { unsent: self.unsent, ending, reaped: self.reaped }
     }
 
     fn follow(&mut self) -> Result<Ending> {
@@ -211,9 +211,10 @@ impl Follower {
         }
     }
 
-    fn before_resuming(&mut self, thread: &Halted) -> Until {
-        self.timeline.held(thread.tid(), &self.request.clock);
-        let awaits_exit = |thread: &Thread| thread.call.is_some() || thread.renaming.is_some();
+    fn before_resuming(&mut self, thread: &StoppedThread) -> Until {
+        self.merger.held(thread.tid(), &self.request.clock);
+        let awaits_exit =
+            |thread: &TracedThread| thread.call.is_some() || thread.renaming.is_some();
         if !self.is_filtered() || self.threads.get(&thread.tid()).is_some_and(awaits_exit) {
             Until::Syscall
         } else {
@@ -230,12 +231,12 @@ impl Follower {
     }
 
     pub fn emit(&mut self, pid: Pid, tid: Tid, fact: Fact<'_>) {
-        self.timeline.own.push(&Record { ts: self.now, pid, tid, fact });
+        self.merger.own.push(&Record { ts: self.now, pid, tid, fact });
     }
 
     /// Waits for room in the queue, but not once we are asked to let the program go.
     fn flush(&mut self) -> Result<()> {
-        let mut batch = self.timeline.take(self.now, &self.request.clock)?;
+        let mut batch = self.merger.take(self.now, &self.request.clock)?;
         while self.unsent.is_empty() && !batch.is_empty() {
             match self.batches.try_send(batch) {
                 Err(TrySendError::Full(refused)) => batch = refused,
