@@ -6,6 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
 use crate::escape::Escaped;
+use crate::source::interrupt::watch_write;
 
 /// How many diverted messages are repeated afterwards.
 const MAX_HELD: usize = 100;
@@ -38,7 +39,7 @@ impl Drop for Diverted {
 
 fn print(line: &str) {
     // With standard error gone there is nowhere to say so.
-    let _ = std::io::stderr().write_all(line.as_bytes());
+    let _ = watch_write(|| std::io::stderr().write_all(line.as_bytes()));
 }
 
 /// Escapes what would act on a terminal or start a new line, as a file's name may. Backslashes

@@ -8,27 +8,28 @@ use std::time::Duration;
 const STALL: Duration = Duration::from_secs(1);
 const LOOKS: u32 = 10;
 
-/// Goes up before and after each write, so it is odd during one. Only one thread writes output.
-static EDGES: AtomicU64 = AtomicU64::new(0);
+/// How many writes have begun, and how many of them have returned.
+static BEGUN: AtomicU64 = AtomicU64::new(0);
+static RETURNED: AtomicU64 = AtomicU64::new(0);
 
-/// Every write to an output goes through this.
+/// Every write to an output, and every message, goes through this.
 pub fn watch_write<T>(write: impl FnOnce() -> T) -> T {
-    EDGES.fetch_add(1, Ordering::Relaxed);
+    BEGUN.fetch_add(1, Ordering::Relaxed);
     let outcome = write();
-    EDGES.fetch_add(1, Ordering::Relaxed);
+    RETURNED.fetch_add(1, Ordering::Relaxed);
     outcome
 }
 
-/// Returns once one and the same write has been under way for [`STALL`].
+/// Returns once a write has been under way for [`STALL`], and none has returned meanwhile.
 pub(super) async fn output_stalls() {
-    let mut last_seen = 0;
+    let mut returned_before = 0;
     let mut looks = 0;
     while looks < LOOKS {
         tokio::time::sleep(STALL / LOOKS).await;
-        let edges = EDGES.load(Ordering::Relaxed);
-        let is_same_write = edges == last_seen && edges % 2 == 1;
-        looks = if is_same_write { looks + 1 } else { 0 };
-        last_seen = edges;
+        let returned = RETURNED.load(Ordering::Relaxed);
+        let is_stuck = returned == returned_before && BEGUN.load(Ordering::Relaxed) > returned;
+        looks = if is_stuck { looks + 1 } else { 0 };
+        returned_before = returned;
     }
 }
 
