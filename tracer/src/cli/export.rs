@@ -114,9 +114,9 @@ impl Export {
         let mut progress = (!output.is_terminal()).then(Progress::new);
         opened.drain(model, move |opened, model| {
             let share = opened.progress().map_or(String::new(), |percent| format!(", {percent}%"));
-            progress.iter_mut().for_each(|progress| {
-                progress.update(|| format!("exported {} of the trace{share}", Span(model.now())))
-            });
+            if let Some(progress) = &mut progress {
+                progress.update(|| format!("exported {} of the trace{share}", Span(model.now())));
+            }
         })
     }
 }

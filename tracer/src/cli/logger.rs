@@ -33,7 +33,10 @@ pub fn divert(show: impl Fn(&str) + Send + 'static) -> Diverted {
 
 impl Drop for Diverted {
     fn drop(&mut self) {
-        diversion().take().iter().flat_map(|ended| &ended.held).for_each(|line| print(line));
+        let Some(ended) = diversion().take() else { return };
+        for line in &ended.held {
+            print(line);
+        }
     }
 }
 

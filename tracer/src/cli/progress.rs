@@ -21,7 +21,8 @@ impl Progress {
         if self.next.is_some_and(|next| next <= Instant::now()) {
             // The cursor goes back, so that whatever the program prints simply covers this.
             let _ = write!(std::io::stderr(), "{ERASE}tracer: {}\r", text());
-            (self.next, self.is_shown) = (Some(Instant::now() + INTERVAL), true);
+            self.next = Some(Instant::now() + INTERVAL);
+            self.is_shown = true;
         }
     }
 }

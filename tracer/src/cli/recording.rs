@@ -55,9 +55,12 @@ impl Recording {
         self.output.salvage_if_interrupted();
         let exit =
             opened.drain(&mut (&mut *self, also), move |_, (recording, _)| between(recording));
-        let exit = exit.inspect_err(|_| self.output.salvage())?;
+        if exit.is_err() {
+            self.output.salvage();
+            return exit;
+        }
         self.output.publish()?;
-        Ok(exit)
+        exit
     }
 
     pub fn status(&self) -> String {

@@ -118,7 +118,9 @@ impl Top {
 }
 
 fn interval(text: &str) -> Result<Duration, String> {
-    Some(super::values::duration(text)?)
-        .filter(|&interval| interval >= Duration::from_millis(50))
-        .ok_or_else(|| "the shortest interval is 50ms".into())
+    let interval = super::values::duration(text)?;
+    if interval < Duration::from_millis(50) {
+        return Err("the shortest interval is 50ms".into());
+    }
+    Ok(interval)
 }

@@ -60,9 +60,10 @@ impl View for &mut Unmatched {
     #[inline]
     fn event(&mut self, event: &Event) -> Result<()> {
         let is_settled = self.has_admitted_any && self.threads.is_empty() && self.roles.is_empty();
-        let Some(who) = event.who.as_ref().filter(|_| !is_settled && event.ts >= self.since) else {
+        if is_settled || event.ts < self.since {
             return Ok(());
-        };
+        }
+        let Some(who) = &event.who else { return Ok(()) };
         if matches!(event.what, What::Gauges(_) | What::Released) {
             return Ok(());
         }

@@ -37,7 +37,7 @@ use crate::source::Stop;
 use crate::source::ebpf::support;
 use crate::source::interrupt::Signals;
 
-/// Connections that have not been judged yet, in all and for each user.
+/// Connections whose request has not been checked yet, in all and for each user.
 const MAX_HANDSHAKES: (usize, usize) = (512, 64);
 const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
 /// How long a stop waits for clients to take the rest of their traces.

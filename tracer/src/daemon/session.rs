@@ -139,7 +139,7 @@ pub fn request(trace: &Trace, ring_bytes: u32) -> Result<Request> {
     })
 }
 
-/// After its request a client has one thing to say, by closing its half: stop.
+/// After its request a client sends nothing more. It asks for a stop by closing its half.
 fn has_asked_to_stop(socket: &UnixStream) -> bool {
     poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
 }

@@ -88,6 +88,7 @@ impl Drop for WorkloadGuard {
     }
 }
 
+/// Takes the workload's Records, on its thread: records them, and looks for what deserves a dump.
 struct Monitor {
     model: Model<()>,
     recorder: FlightRecorder,
@@ -114,9 +115,15 @@ impl Monitor {
     }
 
     fn run(mut self, mut live: Live, mut inbox: mpsc::Receiver<Order>) {
-        while live.pump(&mut self).inspect_err(|error| log::error!("{error:#}")).ok()
-            == Some(Flow::More)
-        {
+        loop {
+            match live.pump(&mut self) {
+                Ok(Flow::More) => {}
+                Ok(Flow::Ended(_)) => break,
+                Err(error) => {
+                    log::error!("{error:#}");
+                    break;
+                }
+            }
             if Instant::now() >= self.next_review {
                 self.review(true);
             }

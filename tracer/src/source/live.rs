@@ -15,7 +15,7 @@ use crate::symbols::Symbolizer;
 use crate::syscall::{Capture, nr};
 
 /// After a stop, Records that are still queued this much later are counted as lost.
-const LAST_CALL: Duration = Duration::from_millis(450);
+const DRAIN_TIME: Duration = Duration::from_millis(450);
 
 pub enum Target {
     Launch(Command),
@@ -215,7 +215,7 @@ impl Source for Live {
         if matches!(self.interrupt.cause(), Some(Cause::Signal(_))) {
             postprocessor.stopped.get_or_insert_with(Instant::now);
         }
-        let is_late = postprocessor.stopped.is_some_and(|since| since.elapsed() > LAST_CALL);
+        let is_late = postprocessor.stopped.is_some_and(|since| since.elapsed() > DRAIN_TIME);
         let flow = if is_late {
             self.tap.pump(&mut EventCounter(&mut postprocessor.abandoned))
         } else {
@@ -235,7 +235,8 @@ impl Source for Live {
     }
 }
 
-/// Makes a backend's Records fit to keep: from the command's `execve` on, with symbols and samples.
+/// Stands between a backend and the rest. It drops what came before the command's `execve` or after
+/// `--duration`, counts time from the first Record, and adds symbols and samples from `/proc`.
 struct Postprocessor {
     before_exec: bool,
     /// Until the first Record.
@@ -257,7 +258,8 @@ impl Postprocessor {
     #[cold]
     fn begin(&mut self, ts: Nanos, sink: &mut dyn Sink) -> Result<()> {
         let Some(mut session) = self.session.take() else { return Ok(()) };
-        (self.zero, session.started) = (ts, session.started + ts);
+        self.zero = ts;
+        session.started += ts;
         sink.record(&Record::global(0, Fact::Begin(session)))
     }
 

@@ -167,7 +167,8 @@ impl Player<'_> {
                 "a pipe cannot be read again; to seek backwards, give --from a file".into(),
             );
         } else if by != 0 {
-            (self.position, self.is_seeking) = (target, true);
+            self.position = target;
+            self.is_seeking = true;
             return (by < 0).then_some(target);
         }
         None

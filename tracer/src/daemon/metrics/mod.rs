@@ -54,7 +54,9 @@ impl Metrics {
     pub fn update(&self, snapshot: Snapshot, is_up: bool) {
         let mut reading = self.workload.lock().unwrap_or_else(PoisonError::into_inner);
         let reading = reading.get_or_insert_default();
-        (reading.is_up, reading.events, reading.lost) = (is_up, snapshot.events, snapshot.lost);
+        reading.is_up = is_up;
+        reading.events = snapshot.events;
+        reading.lost = snapshot.lost;
         reading.counters.update(&snapshot.groups, snapshot.threads, snapshot.lost);
         reading.run_queue = snapshot.scheduler.histograms.run_queue_wait;
         reading.address_space.clear();

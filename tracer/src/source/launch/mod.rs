@@ -119,7 +119,9 @@ impl Command {
             std::env::vars_os().map(|(name, value)| [name, value].join("=".as_ref())).collect();
         for change in &self.env_changes {
             env.retain(|entry| name_of(entry) != name_of(change));
-            env.extend(change.as_bytes().contains(&b'=').then(|| change.clone()));
+            if change.as_bytes().contains(&b'=') {
+                env.push(change.clone());
+            }
         }
         env
     }

@@ -27,7 +27,8 @@ static RUNG: AtomicBool = AtomicBool::new(false);
 static SUSPEND_ASKED: AtomicBool = AtomicBool::new(false);
 
 extern "C" fn note(signo: i32) {
-    if signo == libc::SIGTSTP { &SUSPEND_ASKED } else { &RUNG }.store(true, Ordering::Relaxed);
+    let flag = if signo == libc::SIGTSTP { &SUSPEND_ASKED } else { &RUNG };
+    flag.store(true, Ordering::Relaxed);
 }
 
 fn handle(signal: Signal, handler: SigHandler, flags: SaFlags) -> nix::Result<()> {
@@ -69,9 +70,10 @@ impl Alarm {
     pub fn follow_job_control(&mut self, now: Nanos) {
         if self.is_suspending {
             self.suspend_by = 0;
-            _ = handle(Signal::SIGTSTP, SigHandler::SigDfl, SaFlags::empty());
-            _ = raise(Signal::SIGTSTP);
-            _ = handle(Signal::SIGTSTP, SigHandler::Handler(note), SaFlags::SA_RESTART);
+            // Only the default action stops us. `raise` returns once the job is continued.
+            let _ = handle(Signal::SIGTSTP, SigHandler::SigDfl, SaFlags::empty());
+            let _ = raise(Signal::SIGTSTP);
+            let _ = handle(Signal::SIGTSTP, SigHandler::Handler(note), SaFlags::SA_RESTART);
         }
         if SUSPEND_ASKED.swap(false, Ordering::Relaxed) {
             self.suspend_by = now + SUSPEND_WITHIN;

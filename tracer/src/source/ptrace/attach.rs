@@ -1,4 +1,4 @@
-//! Takes hold of a launched command, or of every thread of running processes.
+//! Seizes a launched command, or every thread of running processes.
 
 use anyhow::{Result, anyhow};
 use nix::errno::Errno;
@@ -36,7 +36,9 @@ impl EventLoop {
         self.now = self.request.clock.now();
         self.merger.watch(&self.request, self.threads.keys().copied());
         if let Subject::Attached(_) = self.request.subject {
-            pids.into_iter().for_each(|pid| self.survey(pid));
+            for pid in pids {
+                self.survey(pid);
+            }
         }
         Ok(())
     }
@@ -68,7 +70,10 @@ impl EventLoop {
             .set(Options::PTRACE_O_TRACESECCOMP | Options::PTRACE_O_EXITKILL, self.is_filtered());
         let thread = nix::unistd::Pid::from_raw(tid as i32);
         match ptrace::seize(thread, options) {
-            Ok(()) => _ = ptrace::interrupt(thread),
+            Ok(()) => {
+                // This fails only if the thread has died, which `wait` then reports.
+                let _ = ptrace::interrupt(thread);
+            }
             // It was born to a thread that we already hold.
             Err(_) if tracer_of(tid) == Some(gettid().as_raw() as Tid) => {}
             Err(_) if matches!(procfs::stat(tid, 3), None | Some('Z' | 'X')) => return Ok(false),

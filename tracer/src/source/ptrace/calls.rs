@@ -29,7 +29,10 @@ pub struct CallInProgress {
 impl CallInProgress {
     pub fn new(nr: Sysno, mut args: [u64; 6], sp: u64, plan: &Plan) -> Self {
         let recorded = !plan.has(Plan::SKIP);
-        args.iter_mut().skip(plan.arg_count.into()).for_each(|leftover| *leftover = 0);
+        // The registers past the call's arguments hold whatever the program left in them.
+        for leftover in args.iter_mut().skip(plan.arg_count.into()) {
+            *leftover = 0;
+        }
         Self { nr, args, sp, recorded, was_untraced: false, was_restarted: false }
     }
 }
@@ -75,7 +78,7 @@ impl EventLoop {
         let is_unwanted = open.is_some_and(|call| {
             !call.recorded && !call.was_restarted && !self.may_rename(tid, &call)
         });
-        if is_unwanted && !self.merger.sees().0 {
+        if is_unwanted && !self.merger.sees_switches() {
             return;
         }
         match (stopped.boundary(), open) {
@@ -97,8 +100,8 @@ impl EventLoop {
 
     pub fn seccomp(&mut self, stopped: &StoppedThread) {
         match self.threads.get(&stopped.tid()).and_then(|thread| thread.call) {
-            // It has stopped at this entry once already.
-            Some(_) => _ = stopped.message(),
+            // It made a syscall stop at this same entry, which has been recorded.
+            Some(_) => stopped.wait_until_off_cpu(),
             None => self.syscall(stopped),
         }
     }

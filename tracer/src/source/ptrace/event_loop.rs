@@ -21,6 +21,7 @@ use crate::source::{Request, Sight, Subject};
 /// How long a program that cannot run without us has to end of its own accord.
 const PATIENCE: Nanos = 300_000_000;
 
+/// One round in this many takes every stop that is ready, so that no thread starves.
 const FAIR_EVERY: u64 = 8;
 
 pub struct TracedThread {
@@ -94,7 +95,8 @@ impl EventLoop {
     }
 
     pub fn sight(&self) -> Sight {
-        let (switches, faults) = self.merger.sees();
+        let switches = self.merger.sees_switches();
+        let faults = self.merger.sees_faults();
         Sight { backend: Backend::Ptrace, switches, wakes: false, faults }
     }
 
@@ -128,7 +130,7 @@ impl EventLoop {
     fn signal_all(&self, signal: Signal) {
         // A tracee's id is not reused until we have reaped it.
         for (&pid, _) in self.threads.iter().filter(|&(&tid, thread)| tid == thread.pid) {
-            _ = kill(nix::unistd::Pid::from_raw(pid as i32), signal);
+            let _ = kill(nix::unistd::Pid::from_raw(pid as i32), signal);
         }
     }
 
@@ -181,8 +183,7 @@ impl EventLoop {
             Stop::Exec(thread) => self.exec(thread),
             Stop::Exit(thread) => self.exit(thread),
             Stop::Signal(signal) => self.signal(signal),
-            // Like any request, this one returns only when the thread is off its CPU.
-            Stop::Trap(thread) => _ = thread.message(),
+            Stop::Trap(thread) => thread.wait_until_off_cpu(),
             Stop::Group(_) => {}
         }
         match stop {
@@ -247,7 +248,9 @@ impl EventLoop {
             }
             std::thread::sleep(Duration::from_millis(1));
         }
-        self.unsent.extend(Some(batch).filter(|batch| !batch.is_empty()));
+        if !batch.is_empty() {
+            self.unsent.push(batch);
+        }
         Ok(())
     }
 }

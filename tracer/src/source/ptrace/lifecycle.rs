@@ -34,7 +34,14 @@ impl EventLoop {
     fn announce(&mut self, (pid, tid): (Pid, Tid), child_pid: Pid, child_tid: Tid) {
         self.emit(pid, tid, Fact::Fork { child_pid, child_tid });
         self.threads.insert(child_tid, TracedThread::of(child_pid));
-        self.ready.extend(self.unannounced.remove_entry(&child_tid));
+        self.queue_early_stop(child_tid);
+    }
+
+    /// A child may stop before its parent reports the fork. That stop can be handled now.
+    fn queue_early_stop(&mut self, child: Tid) {
+        if let Some(report) = self.unannounced.remove(&child) {
+            self.ready.push_back((child, report));
+        }
     }
 
     /// A parent that is killed as it forks never tells of its child, which must not stay stopped.
@@ -52,7 +59,7 @@ impl EventLoop {
                 Some(pid) => {
                     self.merger.know(tid);
                     self.threads.insert(tid, TracedThread::of(pid));
-                    self.ready.extend(self.unannounced.remove_entry(&tid));
+                    self.queue_early_stop(tid);
                 }
                 None => drop(self.unannounced.remove(&tid)),
             }
@@ -78,7 +85,9 @@ impl EventLoop {
             pid,
             Fact::Exec { old_tid, path, brk: procfs::heap_start(pid).unwrap_or(0) },
         );
-        Maps::read(pid).areas().for_each(|area| self.emit(pid, pid, Fact::Mapped(area)));
+        for area in Maps::read(pid).areas() {
+            self.emit(pid, pid, Fact::Mapped(area));
+        }
         privilege::warn_if_withheld(pid, path);
     }
 

@@ -52,12 +52,17 @@ impl Merger {
                 );
             }
         }
-        tids.into_iter().for_each(|tid| self.know(tid));
+        for tid in tids {
+            self.know(tid);
+        }
     }
 
-    /// Whether it has switches, and faults.
-    pub fn sees(&self) -> (bool, bool) {
-        self.perf.as_ref().map_or((false, false), |perf| (perf.switches, perf.faults))
+    pub fn sees_switches(&self) -> bool {
+        self.perf.as_ref().is_some_and(|perf| perf.switches)
+    }
+
+    pub fn sees_faults(&self) -> bool {
+        self.perf.as_ref().is_some_and(|perf| perf.faults)
     }
 
     pub fn know(&mut self, tid: Tid) {
@@ -68,7 +73,7 @@ impl Merger {
 
     /// Call after a ptrace request about the thread, and before it is resumed.
     pub fn held(&mut self, tid: Tid, clock: &Clock) {
-        if self.sees().0 {
+        if self.sees_switches() {
             self.holds.push((clock.now(), tid));
         }
     }
@@ -109,7 +114,9 @@ impl Merger {
             }
             self.add_own(record, &mut merged);
         }
-        due.for_each(|pending| self.add_event(&pending, &mut merged));
+        for pending in due {
+            self.add_event(&pending, &mut merged);
+        }
         Ok(merged)
     }
 
@@ -123,7 +130,9 @@ impl Merger {
             }
             // perf lets go of a thread before its last switch.
             Fact::End { .. } => {
-                if let Some(cpu) = self.living.remove(&record.tid).filter(|_| self.sees().0) {
+                if let Some(cpu) = self.living.remove(&record.tid)
+                    && self.sees_switches()
+                {
                     out.push(&Record { fact: switch_out(cpu, SwitchReason::Exited), ..*record });
                 }
             }
@@ -158,7 +167,8 @@ fn switch_out(cpu: u16, reason: SwitchReason) -> Fact<'static> {
     Fact::SwitchOut { cpu, reason, next: None, clocks: None }
 }
 
-/// Both are in order of time.
+/// Marks as ours each switch that was a thread's last event before we held it. Both lists are in
+/// order of time.
 fn label(events: &mut [Pending], holds: impl Iterator<Item = (Nanos, Tid)>) {
     let mut last_out: FxHashMap<Tid, usize> = FxHashMap::default();
     let mut next = 0;
@@ -166,9 +176,10 @@ fn label(events: &mut [Pending], holds: impl Iterator<Item = (Nanos, Tid)>) {
         while let Some(Pending { event, .. }) =
             events.get(next).filter(|pending| pending.ts <= held)
         {
-            match event.what {
-                EventKind::Out { .. } => _ = last_out.insert(event.tid, next),
-                _ => _ = last_out.remove(&event.tid),
+            if matches!(event.what, EventKind::Out { .. }) {
+                last_out.insert(event.tid, next);
+            } else {
+                last_out.remove(&event.tid);
             }
             next += 1;
         }

@@ -123,7 +123,9 @@ impl Perf {
 
     /// Hands over what the rings hold. It is in order for each CPU, but not across them.
     pub fn drain(&mut self, mut take: impl FnMut(Event)) {
-        self.rings.iter_mut().for_each(|ring| ring.drain(&mut take));
+        for ring in &mut self.rings {
+            ring.drain(&mut take);
+        }
     }
 }
 

@@ -157,19 +157,25 @@ impl StoppedThread {
         ptrace::getevent(self.pid()).ok().map(|message| message as u32)
     }
 
+    /// A stop is reported just before the thread leaves its CPU, and any request waits until it has.
+    /// Only then is the switch that we caused there to be labelled.
+    pub fn wait_until_off_cpu(&self) {
+        self.message();
+    }
+
     pub fn registers(&self) -> Option<Registers> {
         ptrace::getregs(self.pid()).ok().map(Registers)
     }
 
     pub fn set_registers(&self, registers: Registers) {
-        _ = ptrace::setregs(self.pid(), registers.0);
+        let _ = ptrace::setregs(self.pid(), registers.0);
     }
 
     pub fn change_word(&self, addr: u64, change: impl FnOnce(u64) -> u64) {
         let Ok(old) = ptrace::read(self.pid(), addr as _) else { return };
         let new = change(old as u64) as i64;
         if new != old {
-            _ = ptrace::write(self.pid(), addr as _, new);
+            let _ = ptrace::write(self.pid(), addr as _, new);
         }
     }
 
