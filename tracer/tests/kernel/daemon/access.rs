@@ -96,9 +96,13 @@ fn only_root_learns_the_names_of_other_tasks() {
         Run::of(&mut daemon.as_user(uid, line)).stderr
     };
     // On a busy machine it may be a while before the one follows the other on the CPU.
-    eventually("root to see the name", || switches(0).contains("bystander").then_some(()));
+    eventually("root to see the name", || {
+        switches(0).contains("bystander, not traced").then_some(())
+    });
     let text = switches(ALICE);
     assert!(text.contains("preempted") && !text.contains("bystander"), "{text}");
+    // On such a machine it is other tasks that she would learn of.
+    assert!(!text.contains(", not traced"), "{text}");
 }
 
 #[test]

@@ -15,25 +15,34 @@ fn expanded(recording: &[u8]) -> Vec<u8> {
     frames.flatten().collect()
 }
 
+/// What the daemon sends Alice for `tracer record -y ARGS`.
+fn sent(daemon: &Daemon, args: &str) -> Vec<u8> {
+    let line = format!("./tracer record --socket socket -y -o trace {args}");
+    let run = Run::of(&mut daemon.as_user(ALICE, &line));
+    assert!(run.status.success(), "{}", run.stderr);
+    expanded(&fs::read(daemon.path("trace")).unwrap())
+}
+
+/// The bytes of each snippet with this key. A view would stop at the first NUL.
+fn captured(records: &[u8], key: u64) -> Vec<&[u8]> {
+    let key = key.to_ne_bytes();
+    let starts = (0..records.len()).filter(|&at| records[at] == key[0]);
+    let snippets = starts.filter_map(|at| {
+        let (len, rest) = records[at..].strip_prefix(&key)?.split_first_chunk()?;
+        rest.get(..u16::from_ne_bytes(*len).into())
+    });
+    snippets.collect()
+}
+
 #[test]
 fn the_working_directory_comes_with_its_path_and_nothing_more() {
     require!(ebpf);
     let daemon = Daemon::start("");
-    let line = "./tracer record --socket socket -y -e openat -o trace cat /dev/null";
-    assert!(daemon.as_user(ALICE, line).output().unwrap().status.success());
-    let records = expanded(&fs::read(daemon.path("trace")).unwrap());
-    let captured = |key: u64| {
-        let starts = (0..records.len()).filter(|&at| records[at..].starts_with(&key.to_ne_bytes()));
-        let snippets = starts.map(|at| {
-            let len = u16::from_ne_bytes([records[at + 8], records[at + 9]]);
-            &records[at + 10..][..len.into()]
-        });
-        snippets.collect::<Vec<_>>()
-    };
+    let records = sent(&daemon, "-e openat cat /dev/null");
     let folder = daemon.folder.path().as_os_str().as_encoded_bytes();
-    assert!(captured(descriptor_key(libc::AT_FDCWD)).contains(&folder));
+    assert!(captured(&records, descriptor_key(libc::AT_FDCWD)).contains(&folder));
     // It is no open file, so what lies where a file has its inode is something else of the kernel's.
-    for inode in captured(inode_key(libc::AT_FDCWD)) {
+    for inode in captured(&records, inode_key(libc::AT_FDCWD)) {
         assert_eq!(inode, [0; 8]);
     }
 }
@@ -43,8 +52,8 @@ fn has_two_cpus() -> bool {
 }
 
 /// What `-y` calls the descriptor at each call of `moving_file`, within the daemon's folder.
-fn names_seen(daemon: &Daemon, mode: &str, calls: u32) -> Vec<Option<String>> {
-    let trace = daemon.trace(ALICE, &format!("-y -e lseek ./moving_file {mode} {calls}"));
+fn names_seen(daemon: &Daemon) -> Vec<Option<String>> {
+    let trace = daemon.trace(ALICE, "-y -e lseek ./moving_file swap 1000");
     assert!(trace.run.status.success(), "{}", trace.run.stderr);
     let folder = format!("100<{}/", daemon.folder.path().display());
     let name = |call: &&Value| match call["args"][0].text() {
@@ -63,16 +72,24 @@ fn a_name_that_changes_as_it_is_read_does_not_run_on_into_other_memory() {
     require!(has_two_cpus(), "it needs two CPUs");
     let daemon = Daemon::start("");
     daemon.install(&c_program("moving_file", "cc"), "moving_file", 0o755);
-    let mut names: Vec<String> = Vec::new();
-    until("both names to be seen", || {
-        names.extend(names_seen(&daemon, "rename", 50_000).into_iter().flatten());
-        names.contains(&"s".into()) && names.contains(&"l".repeat(250))
-    });
-    for name in &names {
-        // A rename takes the name out of the kernel's table for a moment, as a deletion does. And
-        // the long name may be cut to the length of the short one, which tells nothing new.
-        let name = name.trim_end_matches(" (deleted)");
-        assert!(name == "s" || name.bytes().all(|byte| byte == b'l'), "{name}");
+    let folder = format!("{}/", daemon.folder.path().display());
+    // The long name cut to the length of the short one tells nothing new, but shows that a name
+    // was read in the midst of a rename. The reverse is as likely, and would be the leak.
+    let mut torn = 0;
+    let mut runs = 0;
+    while torn < 20 && runs < 3 {
+        let records = sent(&daemon, "-e lseek ./moving_file rename 50000");
+        let paths = captured(&records, descriptor_key(100));
+        assert!(!paths.is_empty());
+        for path in paths {
+            let name = path.strip_prefix(folder.as_bytes()).unwrap();
+            // A rename takes the name out of the kernel's table for a moment, as a deletion does.
+            let name = name.strip_suffix(b" (deleted)").unwrap_or(name);
+            let is_its_own = name == b"s" || name.iter().all(|&byte| byte == b'l');
+            assert!(is_its_own, "{}", name.escape_ascii());
+            torn += usize::from(name == b"l");
+        }
+        runs += 1;
     }
 }
 
@@ -86,7 +103,7 @@ fn a_descriptor_that_is_closed_as_its_path_is_read_gets_no_name() {
     let paths = ["a", "b"].map(|name| format!("{}{name}", "d/".repeat(200)));
     // The descriptor is valid throughout, so nothing else can leave it without a name.
     until("a path to be withheld", || {
-        let names = names_seen(&daemon, "swap", 1000);
+        let names = names_seen(&daemon);
         assert!(names.iter().flatten().all(|name| paths.contains(name)));
         names.contains(&None) && names.iter().any(Option::is_some)
     });
