@@ -50,3 +50,30 @@ pub fn build_release() -> Result<PathBuf> {
     ]))?;
     Ok(target_dir().join("release"))
 }
+
+/// Builds every target in release, and returns the folder that holds them.
+pub fn build_targets() -> Result<PathBuf> {
+    run(command().args(["build", "--locked", "--release", "--package", "targets"]))?;
+    Ok(target_dir().join("release"))
+}
+
+/// Builds the tracer in the dev profile, and returns its path.
+///
+/// This is the very binary that the tests run, so they need not build it again. For that, each
+/// dependency must have the features that it has under `cargo test --workspace`. `--workspace` adds
+/// those that other members ask for, and `--examples` those that dev-dependencies ask for.
+pub fn build_dev_tracer() -> Result<PathBuf> {
+    run(command().args(["build", "--locked", "--workspace", "--examples", "--bin", "tracer"]))?;
+    Ok(target_dir().join("debug/tracer"))
+}
+
+/// Builds one target in release, as the tests do, and returns its path.
+pub fn build_target(name: &str) -> Result<PathBuf> {
+    let mut cargo = command();
+    cargo.args(["build", "--locked", "--release", "--package", "targets", "--bin", name]);
+    if !name.starts_with("tokio") {
+        cargo.arg("--no-default-features");
+    }
+    run(&mut cargo)?;
+    Ok(target_dir().join("release").join(name))
+}

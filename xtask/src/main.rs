@@ -6,12 +6,12 @@ mod dist;
 mod probes;
 mod run;
 mod table;
+mod test;
 mod verify;
 mod vm;
 mod vm_image;
 mod vm_kernel;
 
-use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -20,14 +20,10 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Task {
-    /// Build the tracer and the targets, and trace one of them
+    /// Build the tracer and one of the targets, and trace it
     Run(run::Run),
-    /// Run every test
-    Test {
-        /// Passed on to `cargo test`
-        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-        args: Vec<OsString>,
-    },
+    /// Run every test, and list those that were skipped
+    Test(test::Test),
     /// Rebuild the probes that the tracer embeds
     Ebpf(probes::Probes),
     /// Trace every target, and check what each must show
@@ -43,9 +39,7 @@ enum Task {
 fn main() -> Result<ExitCode> {
     match Task::parse() {
         Task::Run(task) => return task.run(),
-        Task::Test { args } => {
-            cargo::run(cargo::command().args(["test", "--workspace", "--locked"]).args(args))?
-        }
+        Task::Test(task) => task.run()?,
         Task::Ebpf(task) => task.run()?,
         Task::Verify(task) => task.run()?,
         Task::Bench(task) => task.run()?,

@@ -32,20 +32,22 @@ impl Run {
             self.name,
             names.join(", ")
         );
-        let built = cargo::build_release()?;
-        let mut tracer = Command::new(built.join("tracer"));
+        let mut tracer = Command::new(cargo::build_dev_tracer()?);
+        let target = cargo::build_target(&self.name)?;
         if self.daemon {
             tracer.args(["daemon", "--metrics", "9464"]);
         }
-        Err(tracer.arg("--").arg(built.join(&self.name)).args(&self.args).exec())
-            .context("cannot run the tracer")
+        let error = tracer.arg("--").arg(target).args(&self.args).exec();
+        Err(error).context("cannot run the tracer")
     }
 }
 
 pub fn target_names() -> Result<Vec<String>> {
     let mut names = Vec::new();
     for entry in fs::read_dir(cargo::workspace().join("targets/src/bin"))? {
-        names.extend(entry?.path().file_stem().map(|name| name.to_string_lossy().into_owned()));
+        if let Some(name) = entry?.path().file_stem() {
+            names.push(name.to_string_lossy().into_owned());
+        }
     }
     names.sort();
     Ok(names)

@@ -16,7 +16,9 @@ use std::time::{Duration, Instant};
 pub use browser::Browser;
 pub use exported::{HOSTILE_NAMES, Recording};
 pub use folder::Folder;
-pub use programs::{Build, c_program, fixture, go_program, java_class, target, target_built};
+pub use programs::{
+    Build, built, c_program, fixture, go_program, java_class, target, target_built, workspace,
+};
 pub use running::Running;
 pub use serde_json::Value;
 pub use trace::{Json, Report, Run, Trace, Tracer};
@@ -47,6 +49,11 @@ pub fn skip(reason: &str) {
     assert!(std::env::var("CI").as_deref() != Ok("true"), "{test} would be skipped, as {reason}");
     // Straight to the descriptor, past the harness's capture.
     std::io::stderr().write_all(format!("SKIPPED {test}: {reason}\n").as_bytes()).unwrap();
+    // `cargo xtask test` ends by printing this list.
+    if let Some(list) = std::env::var_os("TRACER_TEST_SKIPS") {
+        let mut list = std::fs::File::options().append(true).open(list).unwrap();
+        list.write_all(format!("{test}\t{reason}\n").as_bytes()).unwrap();
+    }
 }
 
 /// Judged without asking the tracer, so that a broken one cannot have its tests skipped.
@@ -71,7 +78,12 @@ pub fn has_tool(name: &str) -> bool {
 
 /// The tracer's binary, with nothing of our environment that would change what it does.
 pub fn tracer() -> Command {
-    let mut command = Command::new(programs::tracer());
+    tracer_at(programs::tracer())
+}
+
+/// Like [`tracer`], for another build of it.
+pub fn tracer_at(path: &std::path::Path) -> Command {
+    let mut command = Command::new(path);
     for variable in ["SUDO_UID", "SUDO_GID", "NO_COLOR", "RUST_BACKTRACE", "RUST_MIN_STACK"] {
         command.env_remove(variable);
     }

@@ -32,11 +32,12 @@ fn listed<P: AsRef<Path>>(program: P) -> P {
     program
 }
 
-fn workspace() -> &'static Path {
+pub fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
-fn built() -> &'static Path {
+/// Cargo's target folder, which also holds what `.ci/install-test-tools` fetches and builds.
+pub fn built() -> &'static Path {
     tracer().ancestors().nth(2).unwrap()
 }
 
@@ -66,6 +67,10 @@ fn cargo_build(profile: &str, package: &str, name: &str) -> PathBuf {
         "--package",
         package,
     ]);
+    // Only the targets that are named for tokio need it, and each profile would compile it again.
+    if package == "targets" && !name.starts_with("tokio") {
+        cargo.arg("--no-default-features");
+    }
     once(cargo.args(["--bin", name, "--target-dir"]).arg(built()));
     listed(built().join(if profile == "dev" { "debug" } else { profile }).join(name))
 }
