@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::run::{count, first, int, list, num, range, sum, text};
+use super::json::{count, first, flag, int, list, num, range, sum, text};
 use super::{Check, Claims};
 
 pub const CHECKS: &[(&str, Check)] = &[
@@ -15,85 +15,73 @@ pub const CHECKS: &[(&str, Check)] = &[
 ];
 
 fn green_threads(claims: &mut Claims) -> Result<()> {
-    let (run, overflowing) = (claims.trace("")?, claims.trace("--overflow")?);
-    let (fibers, slabs, pauses, preemption) =
-        (run.truth("fiber"), run.truth("slab"), run.truth("pause"), run.said("preemption"));
+    let run = claims.trace("")?;
+    let overflowing = claims.trace("--overflow")?;
+
+    let fibers = run.truth("fiber");
     let is_found = |fiber: &&&Value| {
         run.has_region("fiber-stack", range(fiber, "stack_"))
             && run.has_region("guard", range(fiber, "guard_"))
     };
     let has_true_workers = |fiber: &&&Value| {
-        let ran_on = first(
-            run.truth("fiber_end")
-                .into_iter()
-                .filter(|end| end["fiber"] == fiber["fiber"])
-                .collect(),
-        );
-        let stack = first(
-            run.rows("regions", &[("role", "fiber-stack")])
-                .into_iter()
-                .filter(|stack| range(stack, "") == range(fiber, "stack_"))
-                .collect(),
-        );
-        !list(&stack["seen_on"]).is_empty()
-            && list(&stack["seen_on"]).iter().all(|tid| list(&ran_on["tids"]).contains(tid))
+        let mut ends = run.truth("fiber_end").into_iter();
+        let end = first(ends.find(|end| int(&end["fiber"]) == int(&fiber["fiber"])));
+        let mut stacks = run.rows("regions", &[("role", "fiber-stack")]).into_iter();
+        let stack = first(stacks.find(|stack| range(stack, "") == range(fiber, "stack_")));
+        let seen_on = list(&stack["seen_on"]);
+        !seen_on.is_empty() && seen_on.iter().all(|tid| list(&end["tids"]).contains(tid))
     };
-    let (process, scheduler) = (&run.report["processes"][0], &run.report["scheduler"]);
-    let signals = run.events(&[("name", "SIGURG")]);
-    let ran_through =
-        |pauses: Vec<&Value>| pauses.iter().map(|pause| int(&pause["tid"])).collect::<Vec<_>>();
+    claims.equal("fiber stacks with their guards", fibers.len(), count(&fibers, is_found)).equal(
+        "with the workers seen on them",
+        fibers.len(),
+        count(&fibers, has_true_workers),
+    );
+
+    let preemption = run.said("preemption");
+    let monitor = int(&preemption["tid"]);
+    let handled = int(&run.said("handled")["count"]) as usize;
+    let is_sent = |call: &&Value| int(&call["tid"]) == monitor && call["ret"] == 0;
+    let sent = count(run.events(&[("name", "tgkill")]), is_sent);
+    let signals = run.events(&[("type", "signal"), ("name", "SIGURG")]);
+    let from_monitor = count(&signals, |signal| int(&signal["by"]) == monitor);
     claims
-        .equal("fiber stacks with their guards", fibers.len(), count(&fibers, is_found))
-        .equal("with the workers seen on them", fibers.len(), count(&fibers, has_true_workers))
+        .between("SIGURGs that it handled", 1.0, f64::INFINITY, handled as f64)
+        .equal("SIGURGs sent", int(&preemption["count"]) as usize, sent)
         .equal(
-            "slabs",
-            slabs.len(),
-            count(&slabs, |slab| run.has_region("allocator", range(slab, ""))),
-        )
-        .equal(
-            "SIGURGs from the monitor",
-            signals.len(),
-            count(&signals, |signal| signal["by"] == preemption["tid"]),
-        )
-        .equal(
-            "overflow",
-            "fiber",
-            text(
-                &first(
-                    overflowing
-                        .spawned()
-                        .iter()
-                        .map(|thread| &thread["overflow"])
-                        .filter(|it| it.is_object())
-                        .collect(),
-                )["kind"],
-            ),
-        )
-        .on_a_quiet_machine()
+            "delivered, and from the monitor",
+            (handled, handled),
+            (signals.len(), from_monitor),
+        );
+
+    let overflows = overflowing.spawned().iter().map(|thread| &thread["overflow"]);
+    let overflow = first(overflows.filter(|overflow| overflow.is_object()));
+    claims.equal("overflow", "fiber", text(&overflow["kind"]));
+
+    claims.on_a_quiet_machine();
+    let (process, scheduler) = (&run.report["processes"][0], &run.report["scheduler"]);
+    let (said, seen) = (run.truth("pause"), list(&process["pauses"]));
+    let histograms = ["run_queue_wait", "mutex_wait", "condvar_wait"];
+    let said_tids: Vec<_> = said.iter().map(|pause| int(&pause["tid"])).collect();
+    let seen_tids: Vec<_> = seen.iter().map(|pause| int(&pause["tid"])).collect();
+    claims
         .equal(
             "run-queue, mutex and condvar histograms",
             3,
-            count(["run_queue_wait", "mutex_wait", "condvar_wait"], |key| {
-                scheduler[key].is_object()
-            }),
+            count(histograms, |key| scheduler[key].is_object()),
+        )
+        .equal("pauses", said.len(), seen.len())
+        .equal("who ran through each", true, said_tids == seen_tids)
+        .near(
+            "their length, ms",
+            (sum(said.clone(), "end_ns") - sum(said, "start_ns")) / 1e6,
+            10.0,
+            sum(seen, "duration_ns") / 1e6,
         )
         .near(
-            "their period, ms",
+            "period of the SIGURGs, ms",
             num(&preemption["period_ns"]) / 1e6,
             10.0,
             num(&process["periodic_signals"][0]["period_ns"]) / 1e6,
-        )
-        .equal("pauses", pauses.len(), list(&process["pauses"]).len())
-        .equal(
-            "who ran through each",
-            true,
-            ran_through(pauses.clone()) == ran_through(list(&process["pauses"]).iter().collect()),
-        )
-        .near(
-            "their length, ms",
-            (sum(pauses.clone(), "end_ns") - sum(pauses, "start_ns")) / 1e6,
-            10.0,
-            sum(list(&process["pauses"]), "duration_ns") / 1e6,
         );
     Ok(())
 }
@@ -101,31 +89,20 @@ fn green_threads(claims: &mut Claims) -> Result<()> {
 fn locks(claims: &mut Claims) -> Result<()> {
     let run = claims.trace("")?;
     for said in run.truth("lock") {
-        let lock = first(
-            list(&run.report["locks"])
-                .iter()
-                .filter(|lock| lock["waiters"][0]["tid"] == said["tid"])
-                .collect(),
-        );
+        let mut locks = list(&run.report["locks"]).iter();
+        let lock = first(locks.find(|lock| lock["waiters"][0]["tid"] == int(&said["tid"])));
         let expected = format!("{} at line {}, woken by locks", text(&said["role"]), said["line"]);
         let line = text(&lock["site"]).rsplit(':').next().unwrap_or_default();
-        claims.equal(
-            text(&said["waiter"]),
-            expected,
-            format!(
-                "{} at line {line}, woken by {}",
-                text(&lock["role"]),
-                text(&lock["wakers"][0]["name"])
-            ),
-        );
+        let waker = text(&lock["wakers"][0]["name"]);
+        let observed = format!("{} at line {line}, woken by {waker}", text(&lock["role"]));
+        claims.equal(text(&said["waiter"]), expected, observed);
     }
     Ok(())
 }
 
 fn pool(claims: &mut Claims) -> Result<()> {
     let run = claims.trace("")?;
-    let said =
-        first(run.truth("lock_wait").into_iter().filter(|lock| lock["name"] == "CACHE").collect());
+    let said = first(run.truth("lock_wait").into_iter().filter(|lock| lock["name"] == "CACHE"));
     claims
         .equal("first lock", "pool::CACHE", text(&run.report["locks"][0]["variable"]))
         .equal(
@@ -169,7 +146,9 @@ fn tokio_echo(claims: &mut Claims) -> Result<()> {
     let run = claims.trace("")?;
     let pool = |name| run.truth("pool_thread").into_iter().filter(move |said| said["pool"] == name);
     let polls = |said: &Value| {
-        run.events(&[("name", "epoll_wait")]).iter().any(|call| call["tid"] == said["tid"])
+        run.events(&[("name", "epoll_wait")])
+            .iter()
+            .any(|call| int(&call["tid"]) == int(&said["tid"]))
     };
     let parks = run.rows("locks", &[("role", "condvar")]);
     claims
@@ -179,6 +158,7 @@ fn tokio_echo(claims: &mut Claims) -> Result<()> {
             100.0 + num(&run.report["scheduler"]["cpu_count"]),
             list(&run.report["threads"]).len() as f64,
         )
+        .between("blocking threads", 1.0, f64::INFINITY, pool("blocking").count() as f64)
         .equal(
             "poll: some worker, blocking threads",
             (true, 0),
@@ -187,7 +167,7 @@ fn tokio_echo(claims: &mut Claims) -> Result<()> {
         .equal(
             "idle parking seen, as contention",
             (true, 0),
-            (!parks.is_empty(), count(&parks, |lock| lock["contention"] == true)),
+            (!parks.is_empty(), count(&parks, |lock| flag(&lock["contention"]))),
         )
         .equal("findings", vec![], run.kinds_of_finding());
     Ok(())

@@ -1,11 +1,13 @@
 //! `cargo xtask verify`: runs every target under the tracer, and checks what each must show.
 
 mod everyday;
+mod json;
 mod run;
 mod system;
 mod threads;
 
 use std::fmt::Debug;
+use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -21,11 +23,18 @@ pub struct Verify {
     /// Leave out the claims that need a quiet machine
     #[arg(long)]
     no_timing: bool,
+    /// Check this binary instead of a release build of the tracer
+    #[arg(long, value_name = "FILE")]
+    tracer: Option<PathBuf>,
 }
 
 type Check = fn(&mut Claims) -> Result<()>;
 
+/// Runs the targets, and collects a row of the table for each claim about them.
+#[derive(Default)]
 pub struct Claims {
+    tracer: PathBuf,
+    /// The folder that holds the targets.
     built: PathBuf,
     target: &'static str,
     /// Whether the claims now being made need a quiet machine.
@@ -49,20 +58,20 @@ impl Verify {
             "the targets are: {}",
             known.join(", ")
         );
-        let rows = vec![table::row(["Target", "Claim", "Expected", "Observed", "Holds"])];
-        let mut claims = Claims {
-            built: cargo::build_release()?,
-            target: "",
-            timed: false,
-            no_timing: self.no_timing,
-            rows,
-            failures: 0,
+        let (tracer, built) = match self.tracer {
+            Some(tracer) => (tracer, cargo::build_targets()?),
+            None => {
+                let built = cargo::build_release()?;
+                (built.join("tracer"), built)
+            }
         };
-        for (name, check) in checks.into_iter().filter(|(name, _)| {
-            self.names.is_empty() || self.names.iter().any(|wanted| wanted == name)
-        }) {
-            (claims.target, claims.timed) = (name, false);
-            check(&mut claims)?;
+        let rows = vec![table::row(["Target", "Claim", "Expected", "Observed", "Holds"])];
+        let mut claims =
+            Claims { tracer, built, no_timing: self.no_timing, rows, ..Claims::default() };
+        for (name, check) in checks {
+            if self.names.is_empty() || self.names.iter().any(|wanted| wanted == name) {
+                claims.check(name, check)?;
+            }
         }
         table::print(&claims.rows);
         println!("{} passed, {} failed", claims.rows.len() - 1 - claims.failures, claims.failures);
@@ -72,9 +81,24 @@ impl Verify {
 }
 
 impl Claims {
+    /// Makes the claims about one target. If they read a field that is missing, that is one more
+    /// claim, which fails. The panic has then printed the line that did the reading.
+    fn check(&mut self, target: &'static str, check: Check) -> Result<()> {
+        self.target = target;
+        self.timed = false;
+        match panic::catch_unwind(AssertUnwindSafe(|| check(self))) {
+            Ok(outcome) => outcome,
+            Err(panic) => {
+                let message = panic.downcast_ref::<String>().cloned().unwrap_or_default();
+                self.add("what the next claim reads", "there".into(), message, false);
+                Ok(())
+            }
+        }
+    }
+
     /// `line` is any `VAR=VALUE` and tracer options, then the target's arguments.
     fn trace(&mut self, line: &str) -> Result<Run> {
-        let run = Run::of(&self.built, self.target, line)?;
+        let run = Run::of(&self.tracer, &self.built.join(self.target), line)?;
         ensure!(
             run.report["complete"] == true,
             "{} {line} lost {} events",
@@ -133,5 +157,24 @@ fn short(number: f64) -> String {
         format!("{number:.0}")
     } else {
         format!("{number:.2}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_claim_about_a_missing_list_fails() {
+        let mut claims = Claims::default();
+        let no_locks: Check = |claims| {
+            claims.equal("locks", 0, json::list(&json!({ "lock": [] })["locks"]).len());
+            Ok(())
+        };
+        assert!(claims.check("target", no_locks).is_ok());
+        assert_eq!(claims.failures, 1);
+        assert_eq!(claims.rows[0][3], "null in place of a list");
     }
 }

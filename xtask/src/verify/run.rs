@@ -7,6 +7,9 @@ use std::process::{Command, ExitStatus};
 use anyhow::{Context, Result};
 use serde_json::Value;
 
+use super::json::{count, flag, list, range, text};
+use crate::cargo;
+
 pub struct Run {
     pub status: ExitStatus,
     truth: Vec<Value>,
@@ -14,77 +17,84 @@ pub struct Run {
     pub report: Value,
 }
 
-fn json_lines(bytes: &[u8]) -> Vec<Value> {
-    bytes
-        .split(|&byte| byte == b'\n')
-        .filter_map(|line| serde_json::from_slice(line).ok())
-        .collect()
+fn json_lines<'a>(lines: impl Iterator<Item = &'a str>) -> Result<Vec<Value>> {
+    lines.map(|line| line.parse().with_context(|| format!("this is not JSON: {line}"))).collect()
 }
 
 impl Run {
-    pub fn of(built: &Path, target: &str, line: &str) -> Result<Self> {
-        let tracer = || Command::new(built.join("tracer"));
-        let recording = built.join("verify.trec");
-        let (env, rest): (Vec<_>, Vec<_>) =
-            line.split_whitespace().partition(|word| word.contains('='));
-        let (options, args): (Vec<_>, Vec<_>) =
-            rest.into_iter().partition(|&word| word == "--faults");
-        let mut record = tracer();
-        record
-            .args(["record", "--backend", "ebpf", "--buffer-size", "128M", "-E", "TRUTH=1", "-o"])
-            .arg(&recording)
-            .args(&options);
+    /// `line` has any `VAR=VALUE` for the target, `--faults` for the tracer, and the target's arguments.
+    pub fn of(tracer: &Path, target: &Path, line: &str) -> Result<Self> {
+        let recording = target.with_file_name("verify.trec");
         // A recording from before must not pass for this one.
         let _ = std::fs::remove_file(&recording);
-        let output = record
-            .args(env.into_iter().flat_map(|setting| ["-E", setting]))
-            .arg(built.join(target))
-            .args(args)
-            .output()?;
-        let read = |verb: &[&str]| {
-            tracer()
-                .args(verb)
-                .args(&options)
-                .arg("--from")
-                .arg(&recording)
-                .output()
-                .map(|output| json_lines(&output.stdout))
+
+        let mut record = Command::new(tracer);
+        record.args(["record", "--backend", "ebpf", "--buffer-size", "128M", "-E", "TRUTH=1"]);
+        let (mut options, mut args) = (Vec::new(), Vec::new());
+        for word in line.split_whitespace() {
+            if word.contains('=') {
+                record.args(["-E", word]);
+            } else if word == "--faults" {
+                options.push(word);
+            } else {
+                args.push(word);
+            }
+        }
+        let output =
+            record.args(&options).arg("-o").arg(&recording).arg(target).args(args).output()?;
+        let stdout = String::from_utf8_lossy(&output.stdout);
+
+        let replay = |verb: &[&str]| {
+            cargo::output(
+                Command::new(tracer).args(verb).args(&options).arg("--from").arg(&recording),
+            )
+            .with_context(|| String::from_utf8_lossy(&output.stderr).into_owned())
         };
-        let report = read(&["report", "--json"])?
-            .pop()
-            .with_context(|| String::from_utf8_lossy(&output.stderr).into_owned())?;
         Ok(Self {
             status: output.status,
-            truth: json_lines(&output.stdout),
-            events: read(&["--format", "jsonl"])?,
-            report,
+            truth: json_lines(stdout.lines().filter(|line| line.starts_with('{')))?,
+            events: json_lines(replay(&["--format", "jsonl"])?.lines())?,
+            report: replay(&["report", "--json"])?.parse()?,
         })
     }
 
+    /// The target's lines of this kind. There must be some, or a claim about each would be empty.
+    #[track_caller]
     pub fn truth(&self, kind: &str) -> Vec<&Value> {
-        matching(&self.truth, &[("truth", kind)])
+        let lines = matching(&self.truth, &[("truth", kind)]);
+        assert!(!lines.is_empty(), "the target printed no `{kind}`");
+        lines
     }
 
-    /// The first line of this kind, or null.
+    /// The first line of this kind.
+    #[track_caller]
     pub fn said(&self, kind: &str) -> &Value {
-        first(self.truth(kind))
+        self.truth(kind)[0]
     }
 
     pub fn events(&self, fields: &[(&str, &str)]) -> Vec<&Value> {
         matching(&self.events, fields)
     }
 
+    #[track_caller]
     pub fn rows(&self, key: &str, fields: &[(&str, &str)]) -> Vec<&Value> {
         matching(list(&self.report[key]), fields)
     }
 
-    /// All but the first.
+    /// Every thread but the main one.
+    #[track_caller]
     pub fn spawned(&self) -> &[Value] {
-        list(&self.report["threads"]).get(1..).unwrap_or_default()
+        &list(&self.report["threads"])[1..]
     }
 
+    #[track_caller]
     pub fn kinds_of_finding(&self) -> Vec<&str> {
         list(&self.report["findings"]).iter().map(|finding| text(&finding["kind"])).collect()
+    }
+
+    #[track_caller]
+    pub fn contended_locks(&self) -> usize {
+        count(list(&self.report["locks"]), |lock| flag(&lock["contention"]))
     }
 
     pub fn has_region(&self, role: &str, wanted: Range<u64>) -> bool {
@@ -94,46 +104,4 @@ impl Run {
 
 fn matching<'a>(values: &'a [Value], fields: &[(&str, &str)]) -> Vec<&'a Value> {
     values.iter().filter(|value| fields.iter().all(|(key, wanted)| value[key] == *wanted)).collect()
-}
-
-// What is missing reads as something that no claim expects.
-
-pub fn first(values: Vec<&Value>) -> &Value {
-    values.first().copied().unwrap_or(&Value::Null)
-}
-
-pub fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or("missing")
-}
-
-pub fn num(value: &Value) -> f64 {
-    value.as_f64().unwrap_or(f64::NAN)
-}
-
-/// A number, or an address written as `"0x..."`.
-pub fn int(value: &Value) -> u64 {
-    value
-        .as_u64()
-        .or_else(|| u64::from_str_radix(value.as_str()?.strip_prefix("0x")?, 16).ok())
-        .unwrap_or(u64::MAX)
-}
-
-pub fn range(value: &Value, prefix: &str) -> Range<u64> {
-    int(&value[format!("{prefix}start")])..int(&value[format!("{prefix}end")])
-}
-
-pub fn size(value: &Value) -> u64 {
-    range(value, "").end.saturating_sub(range(value, "").start)
-}
-
-pub fn sum<'a>(values: impl IntoIterator<Item = &'a Value>, key: &str) -> f64 {
-    values.into_iter().map(|value| num(&value[key])).sum()
-}
-
-pub fn count<T>(values: impl IntoIterator<Item = T>, holds: impl FnMut(&T) -> bool) -> usize {
-    values.into_iter().filter(holds).count()
 }

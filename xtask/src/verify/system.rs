@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::run::{count, first, int, list, num, range, sum, text};
+use super::json::{count, first, int, list, num, range, sum, text};
 use super::{Check, Claims};
 
 pub const CHECKS: &[(&str, Check)] = &[
@@ -18,13 +18,13 @@ pub const CHECKS: &[(&str, Check)] = &[
 fn paging(claims: &mut Claims) -> Result<()> {
     let run = claims.trace("--faults")?;
     for kind in ["minor", "major", "protection", "invalid"] {
-        let (said, seen): (Vec<_>, _) = (
-            run.truth("fault").into_iter().filter(|fault| fault["kind"] == kind).collect(),
-            run.events(&[("kind", kind)]),
-        );
+        let mut said = run.truth("fault");
+        said.retain(|fault| text(&fault["kind"]) == kind);
+        assert!(!said.is_empty(), "the target made no {kind} fault");
+        let seen = run.events(&[("kind", kind)]);
         let is_seen = |said: &&&Value| {
             seen.iter().any(|fault| {
-                fault["pid"] == said["pid"]
+                int(&fault["pid"]) == int(&said["pid"])
                     && int(&fault["addr"]) == int(&said["addr"])
                     && fault["role"].is_null() == (kind == "invalid")
             })
@@ -54,18 +54,13 @@ fn bump_arena(claims: &mut Claims) -> Result<()> {
     let faults = pages.len();
     pages.sort_unstable();
     pages.dedup();
-    let measured = bump
-        .events(&[("type", "syscall")])
-        .into_iter()
-        .skip_while(|call| call["name"] != "getrusage")
-        .skip(1);
+    // The target reads its own count of faults just before the rounds and just after them.
+    let calls = bump.events(&[("type", "syscall")]);
+    let stretches: Vec<_> = calls.split(|call| text(&call["name"]) == "getrusage").collect();
+    assert!(stretches.len() > 2, "{} calls of getrusage were seen", stretches.len() - 1);
     claims
         .equal("faults, one a page", (true, pages.len()), (faults > 0, faults))
-        .equal(
-            "calls in 20 rounds of bumping",
-            0,
-            measured.take_while(|call| call["name"] != "getrusage").count(),
-        )
+        .equal("calls in 20 rounds of bumping", 0, stretches[1].len())
         .between(
             "brk calls by malloc",
             20.0,
@@ -83,20 +78,22 @@ fn bump_arena(claims: &mut Claims) -> Result<()> {
 
 fn locality(claims: &mut Claims) -> Result<()> {
     let run = claims.trace("--faults")?;
-    let reads = run.truth("reads");
-    let faults = |read: &&Value| {
-        count(run.events(&[("type", "fault")]), |fault| fault["tid"] == read["tid"]) as f64
-    };
-    let (fewest, most) = reads
-        .iter()
-        .map(faults)
-        .fold((f64::MAX, 0.0), |(low, high), faults| (low.min(faults), f64::max(high, faults)));
+    let faults = run.events(&[("type", "fault")]);
+    let (mut fewest, mut most) = (f64::INFINITY, 0.0_f64);
+    for read in run.truth("reads") {
+        let its_faults = count(&faults, |fault| int(&fault["tid"]) == int(&read["tid"])) as f64;
+        let claim = format!("faults of {}", text(&read["name"]));
+        claims.between(
+            &claim,
+            num(&read["minor_faults"]),
+            num(&read["minor_faults"]) + 30.0,
+            its_faults,
+        );
+        fewest = fewest.min(its_faults);
+        most = most.max(its_faults);
+    }
     claims.between("faults differ between the ways by", 0.0, 0.01 * most + 30.0, most - fewest);
-    claims.equal(
-        "waits for a lock",
-        0,
-        count(list(&run.report["locks"]), |lock| lock["contention"] == true),
-    );
+    claims.equal("waits for a lock", 0, run.contended_locks());
     claims.on_a_quiet_machine().finds(&run, "on-cpu");
     Ok(())
 }
@@ -109,11 +106,8 @@ fn false_sharing(claims: &mut Claims) -> Result<()> {
             true,
             (sum(shared.spawned(), "calls") - sum(padded.spawned(), "calls")).abs() <= 8.0,
         )
-        .equal(
-            "waits for a lock",
-            0,
-            count(list(&shared.report["locks"]), |lock| lock["contention"] == true),
-        )
+        .between("calls seen", 1.0, f64::INFINITY, sum(shared.spawned(), "calls"))
+        .equal("waits for a lock", 0, shared.contended_locks())
         .on_a_quiet_machine()
         .between(
             "running time, shared over padded",
@@ -131,7 +125,12 @@ fn round_robin(claims: &mut Claims) -> Result<()> {
     let is_spinner = |event: &&Value| text(&event["thread"]).starts_with("spinner");
     let arrivals: Vec<_> = run.events(&[("dir", "in")]).into_iter().filter(is_spinner).collect();
     claims
-        .equal("turns on another CPU", 0, count(&arrivals, |turn| turn["cpu"] != policy["cpu"]))
+        .between("turns", 3.0, f64::INFINITY, arrivals.len() as f64)
+        .equal(
+            "turns on another CPU",
+            0,
+            count(&arrivals, |turn| int(&turn["cpu"]) != int(&policy["cpu"])),
+        )
         .on_a_quiet_machine();
     let mut turns: Vec<_> = arrivals.iter().map(|turn| int(&turn["tid"])).collect();
     turns.dedup();
@@ -141,7 +140,7 @@ fn round_robin(claims: &mut Claims) -> Result<()> {
     claims.equal(
         "turns in the order that it saw",
         true,
-        !said.is_empty() && turns.windows(said.len()).any(|seen| seen == said),
+        turns.windows(said.len()).any(|seen| seen == said),
     );
     if let Some(quantum) = policy["quantum_ns"].as_f64() {
         let spinner = first(run.rows("threads", &[("name", "spinner-1")]));

@@ -4,7 +4,8 @@ use std::os::unix::process::ExitStatusExt;
 
 use anyhow::Result;
 
-use super::run::{Run, count, first, int, list, num, range, size, sum, text};
+use super::json::{count, first, int, list, num, range, size, sum, text};
+use super::run::Run;
 use super::{Check, Claims};
 
 pub const CHECKS: &[(&str, Check)] = &[
@@ -62,12 +63,9 @@ fn hello_thread(claims: &mut Claims) -> Result<()> {
         let run = claims.trace(&format!("RUST_MIN_STACK={}", asked << 20))?;
         claims.equal(&format!("stack mmap for {asked} MiB"), mapped, stack_mmap(&run));
     }
+    claims.on_a_quiet_machine();
     let woken = first(run.events(&[("type", "wake"), ("role", "join")]));
-    claims.on_a_quiet_machine().equal(
-        "join woken by the exit",
-        true,
-        woken["by"] == spawn["child"],
-    );
+    claims.equal("join woken by the exit", int(&spawn["child"]), int(&woken["by"]));
     Ok(())
 }
 
@@ -149,7 +147,7 @@ fn cost(claims: &mut Claims) -> Result<()> {
         .add(
             "the limit that comes first",
             "named".into(),
-            text(&first(limits.iter().collect())["name"]).into(),
+            text(&first(limits)["name"]).into(),
             limits.len() >= 3,
         )
         .finds(&run, "arena-growth")
@@ -244,6 +242,7 @@ fn oversub(claims: &mut Claims) -> Result<()> {
             / run.spawned().len() as f64
     };
     claims
+        .between("preemptions that it counted", 1.0, ANY, sum(said.clone(), "involuntary"))
         .between(
             "preemptions",
             sum(said.clone(), "involuntary"),

@@ -2,7 +2,7 @@
 //!
 //! A fiber switch makes no syscall, so a trace shows only the runtime's outline. Look for fiber stacks, which have
 //! a guard but are never cloned onto; SIGURG from `monitor` every 10 ms; pauses in which one worker runs while the
-//! others are parked; slabs advised `MADV_HUGEPAGE`; and workers that wait on a mutex or a condition variable.
+//! others are parked; and workers that wait on a mutex or a condition variable.
 //! With `--overflow`, fiber 0 runs into its guard and SIGSEGV ends the process without a message.
 
 mod fiber;
@@ -74,6 +74,7 @@ fn main() {
         });
     }
     let signals = runtime.run();
+    truth!("handled", { "signal": "SIGURG", "count": monitor::signals_handled() });
 
     let (steals, pauses) = (runtime.queues.steals.load(Relaxed), runtime.world.pauses());
     println!("{fibers} fibers ran {rounds} rounds on {workers} workers");

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::process;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -11,6 +12,8 @@ use crate::runtime::{Runtime, Worker};
 
 const PERIOD_NS: u64 = 10_000_000;
 
+static HANDLED: AtomicUsize = AtomicUsize::new(0);
+
 thread_local!(static THIS_WORKER: Cell<Option<&'static Worker>> = const { Cell::new(None) });
 
 /// Makes SIGURG on the calling thread ask `worker`'s fiber to yield at its next safepoint.
@@ -19,14 +22,20 @@ pub fn accept_preemption(worker: &'static Worker) {
 }
 
 extern "C" fn on_sigurg(_: libc::c_int) {
+    HANDLED.fetch_add(1, Relaxed);
     if let Some(worker) = THIS_WORKER.get() {
         worker.request_preemption();
     }
 }
 
+/// How often the handler has run. A signal merges with one that is still pending, so more may have been sent.
+pub fn signals_handled() -> usize {
+    HANDLED.load(Relaxed)
+}
+
 /// The thread's result is the number of signals that it sent.
 pub fn start(runtime: &'static Runtime) -> JoinHandle<usize> {
-    // SAFETY: the handler reads a thread local that needs no initialisation, and stores to an atomic.
+    // SAFETY: the handler reads a thread local that needs no initialisation, and stores to atomics.
     unsafe { os::handle_signal(libc::SIGURG, on_sigurg) };
     threads::spawn("monitor", || watch(runtime))
 }
