@@ -1,7 +1,6 @@
 //! Reads the calls out of our text or strace's, and compares them.
 
-use std::collections::{BTreeMap, HashSet};
-use std::sync::LazyLock;
+use std::collections::BTreeMap;
 
 /// Each thread's calls, with those that were shown in two parts joined, and without our notes.
 pub fn calls_in(trace: &str) -> BTreeMap<u32, Vec<String>> {
@@ -34,40 +33,19 @@ fn thread_and_text(line: &str) -> Option<(u32, &str)> {
     Some((thread.rsplit_once('[')?.1.parse().ok()?, text))
 }
 
-pub fn assert_same(expected: &[String], seen: &[String], names_descriptors: bool) {
-    let differs = |(theirs, ours): &(&String, &String)| {
-        theirs != ours && !is_known_gap(theirs, ours, names_descriptors)
-    };
-    let pairs = expected.iter().zip(seen).filter(differs).take(8);
-    let report: Vec<_> =
-        pairs.map(|(theirs, ours)| format!("expected {theirs}\n    seen {ours}")).collect();
-    assert!(report.is_empty(), "{}", report.join("\n"));
+/// `agree` is given an expected call and the one that was seen in its place.
+pub fn assert_same(expected: &[String], seen: &[String], agree: impl Fn(&str, &str) -> bool) {
+    let differences: Vec<_> = expected
+        .iter()
+        .zip(seen)
+        .filter(|(theirs, ours)| !agree(theirs, ours))
+        .take(8)
+        .map(|(theirs, ours)| format!("expected {theirs}\n    seen {ours}"))
+        .collect();
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
     assert_eq!(expected.len(), seen.len());
 }
 
-/// The differences that `docs/syscalls.md` lists.
-fn is_known_gap(theirs: &str, ours: &str, names_descriptors: bool) -> bool {
-    let is_rare_address = ours.contains("sa_data=") && !theirs.contains("sa_data=");
-    let lacks_names = names_descriptors
-        && ["select(", "pselect6(", "clone3("].iter().any(|call| ours.starts_with(call));
-    is_rare_address
-        || lacks_names
-        || constants(ours).any(|name| !theirs.contains(name) && is_too_new(name))
-}
-
-fn constants(text: &str) -> impl Iterator<Item = &str> {
-    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    words.filter(|word| word.contains('_') && word.starts_with(|c: char| c.is_ascii_uppercase()))
-}
-
-/// Whether the installed strace lacks this constant, which we name.
-fn is_too_new(name: &str) -> bool {
-    static KNOWN: LazyLock<HashSet<String>> = LazyLock::new(|| {
-        let folders = std::env::var_os("PATH").unwrap();
-        let strace =
-            std::env::split_paths(&folders).find_map(|dir| std::fs::read(dir.join("strace")).ok());
-        constants(&String::from_utf8_lossy(&strace.unwrap())).map(String::from).collect()
-    });
-    // The linker stores a string only once if another ends with it.
-    !name.contains("RT_") && !KNOWN.iter().any(|known| known.ends_with(name))
+pub fn to_the_letter(expected: &str, seen: &str) -> bool {
+    expected == seen
 }

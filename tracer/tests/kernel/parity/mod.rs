@@ -2,11 +2,14 @@
 //!
 //! eBPF can watch a program that is being ptraced, so two tracers can see the very same run.
 
+mod constants;
+mod gaps;
 mod lines;
 
 use std::collections::BTreeSet;
 
-use lines::{assert_same, calls_in};
+use gaps::but_for_known_gaps;
+use lines::{assert_same, calls_in, to_the_letter};
 
 use crate::support::{Folder, Tracer, fixture};
 
@@ -24,7 +27,7 @@ fn run(folder: &Folder, line: &str, program: &[&str]) {
 }
 
 /// Traces `program` with the ptracer `inner`, and both of them with eBPF.
-fn assert_ebpf_agrees(inner: &str, options: &str, program: &[&str]) {
+fn assert_ebpf_agrees(inner: &str, options: &str, program: &[&str], agree: fn(&str, &str) -> bool) {
     let folder = Folder::new();
     run(
         &folder,
@@ -36,19 +39,20 @@ fn assert_ebpf_agrees(inner: &str, options: &str, program: &[&str]) {
     for (tid, expected) in inner {
         let seen = outer.remove(&tid).unwrap();
         // The first thread made calls before the inner tracer took hold of it.
-        assert_same(
-            &expected,
-            &seen[seen.len().saturating_sub(expected.len())..],
-            options.contains("-y"),
-        );
+        assert_same(&expected, &seen[seen.len().saturating_sub(expected.len())..], agree);
     }
 }
 
 fn assert_all_agree(options: &str, program: &[&str]) {
     require!(ebpf);
     require!(tool "strace");
-    assert_ebpf_agrees(&format!("strace {}", strace_options()), options, program);
-    assert_ebpf_agrees("tracer --backend ptrace", options, program);
+    assert_ebpf_agrees(
+        &format!("strace {}", strace_options()),
+        options,
+        program,
+        but_for_known_gaps,
+    );
+    assert_ebpf_agrees("tracer --backend ptrace", options, program, to_the_letter);
 }
 
 #[test]
@@ -89,7 +93,7 @@ fn every_call_with_senseless_arguments() {
         run(&folder, &format!("tracer --backend ptrace {limit} -o ours"), &program);
         let [theirs, ours] = ["theirs", "ours"].map(|name| mocked_calls(&folder.read(name)));
         assert!(theirs.len() > 4000);
-        assert_same(&theirs, &ours, false);
+        assert_same(&theirs, &ours, but_for_known_gaps);
     }
 }
 
@@ -119,7 +123,7 @@ fn ebpf_sees_the_calls_that_seccomp_refuses() {
         seen.push(mocked_calls(&folder.read("out")));
     }
     assert!(seen[0].len() > 1000);
-    assert_same(&seen[0], &seen[1], false);
+    assert_same(&seen[0], &seen[1], to_the_letter);
 }
 
 #[test]
