@@ -20,7 +20,17 @@ fn nothing_false(program: &[OsString], check: impl Fn(&Report)) {
 fn every_thread_has_a_stack(report: &Report) {
     let threads = report.json["threads"].list();
     assert!(threads.len() > 4 && count(report, "regions", "arena") > 0);
-    threads.iter().for_each(|thread| assert!(thread["stack"].is_object(), "{thread}"));
+    for thread in threads {
+        assert!(thread["stack"].is_object(), "{thread}");
+    }
+}
+
+/// Where the program waited for locks. It did so somewhere.
+fn sites(report: &Report) -> Vec<&str> {
+    let locks = report.json["locks"].list();
+    let sites: Vec<_> = locks.iter().filter_map(|lock| lock["site"].as_str()).collect();
+    assert!(!sites.is_empty(), "{locks:#?}");
+    sites
 }
 
 #[test]
@@ -31,6 +41,7 @@ fn go() {
             assert_eq!(count(report, "regions", libcs), 0, "{libcs}");
         }
         assert_eq!(count(report, "regions", "stack"), 1);
+        assert!(!report.json["locks"].list().is_empty());
         assert_eq!(count(report, "locks", "futex"), report.json["locks"].list().len());
     });
 }
@@ -51,8 +62,8 @@ fn the_jvm_and_a_stack_overflow_that_it_catches() {
     let classes = java_class("Busy");
     nothing_false(&words([&"java", &"-Xmx64m", &"-cp", &classes, &"Busy"]), |report| {
         every_thread_has_a_stack(report);
-        let mut sites = report.json["locks"].list().iter().filter_map(|lock| lock["site"].as_str());
-        assert!(!sites.any(|site| site.starts_with("_Z")), "C++ names are demangled");
+        let sites = sites(report);
+        assert!(!sites.iter().any(|site| site.starts_with("_Z")), "C++ names are demangled");
     });
     for tracer in Tracer::each("-e signal=SIGSEGV -e trace=none") {
         let program = words([&"java", &"-cp", &classes, &"Busy"]);
@@ -78,7 +89,7 @@ fn node() {
     nothing_false(&words([&"node", &"-e", &script]), |report| {
         every_thread_has_a_stack(report);
         // Its executable has gaps between its segments, none of which may be missed.
-        let mut sites = report.json["locks"].list().iter().filter_map(|lock| lock["site"].as_str());
-        assert!(!sites.any(|site| site.starts_with("0x")), "{}", report.json["locks"]);
+        let sites = sites(report);
+        assert!(!sites.iter().any(|site| site.starts_with("0x")), "{sites:?}");
     });
 }

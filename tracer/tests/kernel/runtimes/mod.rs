@@ -2,6 +2,7 @@
 
 mod managed;
 mod native;
+mod snapshot;
 mod witness;
 
 use std::ffi::OsString;
@@ -10,9 +11,9 @@ use std::process::Command;
 
 use nix::sys::signal::Signal;
 
-use crate::support::process::{freeze, only_child, send, states};
+use crate::support::process::{freeze, only_child, send, states, status};
 use crate::support::{Json, Report, Run, Running, Tracer, Value, backends, eventually};
-use witness::Witness;
+use snapshot::Snapshot;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Way {
@@ -45,6 +46,21 @@ fn until_at_rest(pid: u32) {
     });
 }
 
+/// The kernel shows a thread's alt-stack to no other process, but it does describe it in each signal
+/// frame. Go handles SIGURG on its alt-stacks, and takes no notice of one that it did not send.
+fn leave_a_signal_frame_on_each_thread(pid: u32) {
+    let handled = u64::from_str_radix(&status(pid, "SigCgt:"), 16).unwrap();
+    if handled & (1 << (libc::SIGURG - 1)) == 0 {
+        return;
+    }
+    until_at_rest(pid);
+    for task in fs::read_dir(format!("/proc/{pid}/task")).unwrap() {
+        let tid: u32 = task.unwrap().file_name().to_str().unwrap().parse().unwrap();
+        // SAFETY: tgkill takes only numbers, and reaches only a thread of the test's own process `pid`.
+        assert_eq!(unsafe { libc::syscall(libc::SYS_tgkill, pid, tid, libc::SIGURG) }, 0);
+    }
+}
+
 /// Reports on the program both ways with each backend, checks that no region has a false role,
 /// and hands each report on.
 fn each_report(program: &[OsString], check: impl Fn(&Report, Way)) {
@@ -61,24 +77,25 @@ fn each_report(program: &[OsString], check: impl Fn(&Report, Way)) {
             });
             let stdout = until_ready(&mut running);
             let pid = if way == Way::Launched { only_child(running.pid()) } else { running.pid() };
+            leave_a_signal_frame_on_each_thread(pid);
             until_at_rest(pid);
-            // A runtime's timers may stir it again, and the witness must see what the report does.
-            let witness = if way == Way::Launched {
+            // A runtime's timers may stir it again, and the snapshot must see what the report does.
+            let snapshot = if way == Way::Launched {
                 freeze(pid);
-                let witness = Witness::of(pid);
+                let snapshot = Snapshot::of(pid);
                 send(pid, Signal::SIGKILL);
                 running.wait();
-                witness
+                snapshot
             } else {
                 reporter.args(["--duration", "300ms", "-p", &pid.to_string()]);
                 eventually("its memory to stay as it is", || {
-                    let (before, witness) = (maps(pid), Witness::of(pid));
+                    let (before, snapshot) = (maps(pid), Snapshot::of(pid));
                     assert!(reporter.status().unwrap().success());
-                    (maps(pid) == before).then_some(witness)
+                    (maps(pid) == before).then_some(snapshot)
                 })
             };
             let report = Report::of(Run { stdout, ..Run::that_wrote(file.path()) });
-            witness.bears_out_all(&report);
+            witness::assert_roles_are_true(&report, &snapshot);
             check(&report, way);
         }
     }
@@ -96,5 +113,5 @@ fn thread<'a>(report: &'a Report, tid: &Value) -> &'a Value {
 }
 
 fn count(report: &Report, list: &str, role: &str) -> usize {
-    report.json[list].list().iter().filter(|entry| entry["role"] == role).count()
+    report.json[list].list().iter().filter(|entry| entry["role"].text() == role).count()
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::*;
 use crate::roles::agrees_with_every_thread;
-use crate::support::{c_program, fixture, target};
+use crate::support::{built, c_program, fixture, target};
 
 /// The roles of a small and of a large allocation, and of a wait for a mutex.
 struct Expected {
@@ -52,13 +52,13 @@ fn static_glibc() {
 
 /// `.ci/fetch-glibc` puts one there.
 fn newer_glibc() -> PathBuf {
-    Path::new(env!("CARGO_TARGET_TMPDIR")).join("../glibc/usr/lib/x86_64-linux-gnu")
+    built().join("glibc/usr/lib/x86_64-linux-gnu")
 }
 
 #[test]
 fn glibc_with_guards_made_by_madvise() {
     let (libraries, loader) = (newer_glibc(), newer_glibc().join("ld-linux-x86-64.so.2"));
-    require!(loader.exists(), "there is no newer glibc; run .ci/fetch-glibc");
+    require!(loader.exists(), "a newer glibc has not been fetched");
     let program = c_program("workers", "cc");
     workers(&words([&loader, &"--library-path", &libraries, &program]), &GLIBC);
     for tracer in Tracer::each("") {
