@@ -156,7 +156,8 @@ pub const fn out_always(arg: Arg) -> Arg {
     arg.flow(Flow::OutAlways)
 }
 
-/// Makes a closure's last call, which hands back the printer for chaining, its whole body.
+/// A kind's closure must return `()`, but the printer's methods return the printer, for chaining.
+/// This writes the closure with that value dropped.
 macro_rules! show {
     (|$p:ident, $value:pat_param| $body:expr) => {
         |$p, $value| {

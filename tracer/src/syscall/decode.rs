@@ -30,7 +30,8 @@ pub struct Decoded {
     pub tasks: Vec<(Tid, Name)>,
 }
 
-/// `restart_syscall` takes no arguments. Given these, it is shown with the call that it takes up.
+/// `restart_syscall` takes no arguments, but strace shows it with the name of the call that it
+/// resumes. These made-up arguments carry that call's number to its row in the table.
 pub fn restart_args(interrupted: Option<Sysno>) -> [u64; 6] {
     let Some(Sysno::Native(number)) = interrupted else { return [0; 6] };
     [0, 1, number.into(), 0, 0, 0]
@@ -39,8 +40,10 @@ pub fn restart_args(interrupted: Option<Sysno>) -> [u64; 6] {
 /// The threads and processes that a call's registers and result stand for.
 pub fn task_ids(nr: Sysno, args: [u64; 6], ret: Option<i64>) -> impl Iterator<Item = Tid> {
     let form = form_of(nr, &args);
-    let values = form.args.iter().zip(args).chain(ret.map(|ret| (&form.result, ret as u64)));
-    values
+    let arguments = form.args.iter().zip(args);
+    let result = ret.map(|ret| (&form.result, ret as u64));
+    arguments
+        .chain(result)
         .filter(|&(kind, id)| matches!(kind.format, Format::Task) && id as i32 > 0)
         .map(|(_, id)| id as Tid)
 }
@@ -99,6 +102,7 @@ impl Decoded {
     }
 
     fn split(&self) -> usize {
-        self.layout.split.unwrap_or(usize::MAX).min(self.args.len())
+        // An argument that was omitted after the split was noted can leave it past the end.
+        self.layout.split.map_or(self.args.len(), |split| split.min(self.args.len()))
     }
 }

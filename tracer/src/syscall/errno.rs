@@ -14,21 +14,34 @@ pub enum Outcome {
     Restart(i32),
 }
 
+// The kernel's codes for an interrupted call. A tracer sees them, and the program never does.
+const ERESTARTSYS: i32 = 512;
+const ERESTARTNOINTR: i32 = 513;
 pub const ERESTARTNOHAND: i32 = 514;
 pub const ERESTART_RESTARTBLOCK: i32 = 516;
+/// Also meant for the kernel alone, but some drivers let it out.
+const ENOTSUPP: i32 = 524;
+/// A return value from -1 down to minus this is an error. Any other is a result.
+const MAX_ERRNO: i64 = 4095;
 
+/// Each code with its name and its message.
 const RESTARTS: [(i32, &str, &str); 4] = [
-    (512, "ERESTARTSYS", "To be restarted if SA_RESTART is set"),
-    (513, "ERESTARTNOINTR", "To be restarted"),
+    (ERESTARTSYS, "ERESTARTSYS", "To be restarted if SA_RESTART is set"),
+    (ERESTARTNOINTR, "ERESTARTNOINTR", "To be restarted"),
     (ERESTARTNOHAND, "ERESTARTNOHAND", "To be restarted if no handler"),
     (ERESTART_RESTARTBLOCK, "ERESTART_RESTARTBLOCK", "Interrupted by signal"),
 ];
 
 pub fn outcome(ret: i64) -> Outcome {
-    match ret {
-        -516 | -514..=-512 => Outcome::Restart(-ret as i32),
-        -4095..=-1 => Outcome::Error(-ret as i32),
-        _ => Outcome::Value(ret),
+    if !(-MAX_ERRNO..0).contains(&ret) {
+        return Outcome::Value(ret);
+    }
+    let errno = -ret as i32;
+    match errno {
+        ERESTARTSYS | ERESTARTNOINTR | ERESTARTNOHAND | ERESTART_RESTARTBLOCK => {
+            Outcome::Restart(errno)
+        }
+        _ => Outcome::Error(errno),
     }
 }
 
@@ -38,10 +51,10 @@ pub fn errno_name(errno: i32) -> Cow<'static, str> {
 
 pub(super) fn known_errno_name(errno: i32) -> Option<&'static str> {
     match errno {
+        // These two numbers have two names each. Choose the ones that strace writes.
         libc::EAGAIN => Some("EAGAIN"),
         libc::EDEADLK => Some("EDEADLK"),
-        // The kernel's own code, which leaks out of some drivers.
-        524 => Some("ENOTSUPP"),
+        ENOTSUPP => Some("ENOTSUPP"),
         _ => restart(errno).map(|row| row.1).or_else(|| syscalls::Errno::new(errno).name()),
     }
 }

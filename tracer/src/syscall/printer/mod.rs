@@ -150,7 +150,8 @@ impl<'a> Printer<'a> {
         self.call.exit.map_or(0, |(ret, _)| ret as u64)
     }
 
-    /// An input that could not be read at the entry is looked for at the exit.
+    /// Looks in the captured memory. A probe cannot fault a page in, so an input may be missing at
+    /// the entry. The call itself then faults it in, and it is looked for at the exit.
     fn find<T>(&self, look: impl Fn(Memory<'a>) -> Option<T>) -> Option<T> {
         let at_entry = if self.at_exit { None } else { look(self.call.entry) };
         at_entry.or_else(|| look(self.call.exit?.1))
@@ -158,17 +159,24 @@ impl<'a> Printer<'a> {
 
     /// Exactly `len` bytes, if they were captured.
     pub fn peek(&self, addr: u64, len: usize) -> Option<Bytes<'a>> {
-        match len {
-            _ if addr == 0 => None,
-            0 => Some(Bytes(&[])),
-            _ => self.find(|memory| memory.from(addr)?.get(..len)).map(Bytes),
+        if addr == 0 {
+            return None;
         }
+        if len == 0 {
+            return Some(Bytes(&[]));
+        }
+        self.find(|memory| memory.from(addr)?.get(..len)).map(Bytes)
     }
 
-    /// As [`Self::peek`], but as they were at the entry. A call that failed has left them so.
+    /// As [`Self::peek`], but for bytes as they were at the entry. A call that failed has not
+    /// changed them, so then what was captured at its exit will do.
     pub fn peek_entry(&self, addr: u64, len: usize) -> Option<Bytes<'a>> {
-        let unchanged = || self.call.exit.filter(|_| !self.succeeded())?.1.from(addr);
-        self.call.entry.from(addr).or_else(unchanged)?.get(..len).map(Bytes)
+        let mut bytes = self.call.entry.from(addr);
+        if bytes.is_none() && !self.succeeded() {
+            let (_, at_exit) = self.call.exit?;
+            bytes = at_exit.from(addr);
+        }
+        bytes?.get(..len).map(Bytes)
     }
 
     /// What was captured at the entry of a call that has one input, at an address that we lack.
@@ -214,14 +222,14 @@ impl<'a> Printer<'a> {
         quote: impl for<'p> FnOnce(&'p mut Self, &[u8]) -> &'p mut Self,
     ) -> &mut Self {
         let wanted = len.min(self.limit() as u64) as usize;
+        // Under `-s0` nothing is shown, but one byte must be there to tell that the buffer is readable.
+        let needed = if len == 0 { 0 } else { wanted.max(1) };
         // A recording may hold less than this view was asked to show.
-        let bytes = self.peek(addr, wanted.max(len.min(1) as usize)).map(|bytes| bytes.0);
-        let bytes =
-            bytes.or_else(|| self.peek_rest(addr)).map(|bytes| &bytes[..bytes.len().min(wanted)]);
-        match bytes {
-            Some(bytes) => quote(self, bytes).text_if((bytes.len() as u64) < len, "..."),
-            None => self.address(addr),
-        }
+        let captured =
+            self.peek(addr, needed).map(|bytes| bytes.0).or_else(|| self.peek_rest(addr));
+        let Some(captured) = captured else { return self.address(addr) };
+        let shown = &captured[..captured.len().min(wanted)];
+        quote(self, shown).text_if((shown.len() as u64) < len, "...")
     }
 
     /// `[a, b, ...]` of `count` elements of `size` bytes, cut at the string limit.
@@ -230,11 +238,12 @@ impl<'a> Printer<'a> {
         (addr, count, size): (u64, u64, usize),
         element: impl FnMut(&mut Self, Bytes),
     ) -> &mut Self {
-        if count.checked_mul(size as u64).and_then(|len| addr.checked_add(len)).is_none() {
+        let end = count.checked_mul(size as u64).and_then(|len| addr.checked_add(len));
+        if addr == 0 || end.is_none() {
             return self.address(addr);
         }
         let captured = if count == 0 { Some(&[][..]) } else { self.peek_rest(addr) };
-        match captured.filter(|_| addr != 0) {
+        match captured {
             Some(captured) => self.elements(Bytes(captured), (count, size), element),
             None => self.address(addr),
         }

@@ -14,7 +14,7 @@ pub trait Text: Sized {
         self
     }
 
-    /// Ends a chain where a value is not wanted.
+    /// Every other method returns `self`. This ends a chain where `()` is wanted, as in a match arm.
     fn end(&mut self) {}
 
     fn text_if(&mut self, condition: bool, text: &str) -> &mut Self {
@@ -33,6 +33,7 @@ pub trait Text: Sized {
     fn digits(&mut self, value: u64, bits: u32, width: u32) -> &mut Self {
         let count = (u64::BITS - value.leading_zeros()).div_ceil(bits).max(width);
         let digit = |place| DIGITS[(value >> (place * bits)) as usize & ((1 << bits) - 1)];
+        // The mask changes no digit. It shows the compiler that each is one byte of UTF-8.
         self.buffer().extend((0..count).rev().map(|place| char::from(digit(place) & 0x7f)));
         self
     }
@@ -96,7 +97,7 @@ pub trait Text: Sized {
         }
     }
 
-    /// Returns the bits that have no name.
+    /// Writes the name of each bit that has one, the first after `separator`. Returns the other bits.
     fn named_bits(&mut self, names: &Names, mut value: u64, mut separator: &str) -> u64 {
         for &(bits, name) in names.entries {
             if value == 0 {
@@ -104,7 +105,8 @@ pub trait Text: Sized {
             }
             if bits != 0 && value & bits == bits {
                 self.text(separator).text(name);
-                (separator, value) = ("|", value & !bits);
+                separator = "|";
+                value &= !bits;
             }
         }
         value
@@ -147,6 +149,7 @@ pub trait Text: Sized {
                 b'\r' => self.text("\\r").end(),
                 b' '..=b'~' if !also.contains(&byte) => self.buffer().push(byte.into()),
                 _ => {
+                    // A reader would take a following digit for part of a short escape.
                     let digit_follows = matches!(bytes.get(index + 1), Some(b'0'..=b'7'));
                     self.text("\\").digits(byte.into(), 3, if digit_follows { 3 } else { 1 });
                 }

@@ -64,14 +64,19 @@ fn header(p: &mut Printer, s: Bytes, name_room: i32, filled: u64) {
 }
 
 fn control_messages(p: &mut Printer, addr: u64, len: u64) {
+    /// The size of a `cmsghdr`.
     const HEAD: usize = 16;
     let Some(mut rest) = p.peek(addr, len as usize).filter(|all| all.0.len() >= HEAD) else {
         return p.address(addr).end();
     };
 
     let messages = std::iter::from_fn(|| {
-        let message = Some(rest).filter(|rest| rest.0.len() >= HEAD)?;
+        if rest.0.len() < HEAD {
+            return None;
+        }
+        let message = rest;
         let len = message.u64(0).min(message.0.len() as u64) as usize;
+        // A length that is shorter than the header does not say where the next message begins.
         rest = if len < HEAD { Bytes(&[]) } else { rest.skip(len.next_multiple_of(8)) };
         Some((message, message.take(len).skip(HEAD)))
     });

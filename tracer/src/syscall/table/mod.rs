@@ -58,7 +58,9 @@ pub fn find(nr: Sysno) -> Option<&'static Signature> {
     static BY_NUMBER: LazyLock<[Option<&Signature>; PLANNED_CALLS as usize]> =
         LazyLock::new(|| {
             let mut index = [None; _];
-            rows().for_each(|row| index[row.call as usize] = Some(row));
+            for row in rows() {
+                index[row.call as usize] = Some(row);
+            }
             index
         });
     match nr {

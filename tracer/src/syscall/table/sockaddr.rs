@@ -98,10 +98,10 @@ pub fn socket_address(p: &mut Printer, addr: u64, len: i32) {
 }
 
 pub fn ipv4(p: &mut Printer, s: Bytes) {
-    _ = write!(p.buffer(), "inet_addr(\"{}\")", Ipv4Addr::from(s.at::<[u8; 4]>(0)));
+    let _ = write!(p.buffer(), "inet_addr(\"{}\")", Ipv4Addr::from(s.at::<[u8; 4]>(0)));
 }
 
 pub fn ipv6(p: &mut Printer, s: Bytes, field: &str) {
     let ip = Ipv6Addr::from(s.at::<[u8; 16]>(0));
-    _ = write!(p.buffer(), "inet_pton(AF_INET6, \"{ip}\", &{field})");
+    let _ = write!(p.buffer(), "inet_pton(AF_INET6, \"{ip}\", &{field})");
 }

@@ -162,11 +162,11 @@ fn date(p: &mut Printer, (seconds, fraction, places): (i64, u64, u32), [open, cl
         return;
     }
     let out = p.text(open).buffer();
-    _ = write!(out, "{}-{:02}-{:02}", i64::from(tm.tm_year) + 1900, tm.tm_mon + 1, tm.tm_mday);
-    _ = write!(out, "T{:02}:{:02}:{:02}", tm.tm_hour, tm.tm_min, tm.tm_sec);
+    let _ = write!(out, "{}-{:02}-{:02}", i64::from(tm.tm_year) + 1900, tm.tm_mon + 1, tm.tm_mday);
+    let _ = write!(out, "T{:02}:{:02}:{:02}", tm.tm_hour, tm.tm_min, tm.tm_sec);
     if fraction != 0 {
-        _ = write!(out, ".{fraction:0width$}", width = places as usize);
+        let _ = write!(out, ".{fraction:0width$}", width = places as usize);
     }
     let minutes_east = tm.tm_gmtoff / 60;
-    _ = write!(out, "{:+05}{close}", minutes_east / 60 * 100 + minutes_east % 60);
+    let _ = write!(out, "{:+05}{close}", minutes_east / 60 * 100 + minutes_east % 60);
 }
