@@ -15,7 +15,7 @@ use crate::model::{About, Call, Event, Rival, What};
 use crate::record::Nanos;
 use crate::syscall::{self, Decoded, Outcome};
 use crate::units::Count;
-use sheet::{LONGEST_TEXT, Of, Sheet, clip};
+use sheet::{LONGEST_TEXT, RowKind, Sheet, clip};
 
 #[derive(Default)]
 pub struct Html {
@@ -39,11 +39,13 @@ impl Painter for Html {
             Piece::Thread { who, .. } => sheet.name(who),
             Piece::ThreadGone { who, .. } => sheet.end(who),
             Piece::Stint { who, span, state, .. } if !span.is_empty() => {
-                sheet.add(Some((who, Of::States)), span, state_kind(state), || state_text(state))
+                sheet.add(Some((who, RowKind::States)), span, state_kind(state), || {
+                    state_text(state)
+                })
             }
             Piece::Call { who, span, event, call } => {
                 let began_earlier = call.was_found || call.entered < span.start;
-                sheet.add(Some((who, Of::Calls)), span, call_kind(event, call), || {
+                sheet.add(Some((who, RowKind::Calls)), span, call_kind(event, call), || {
                     decoded.fill(&call.raw(), style.for_decoder());
                     let mut args = decoded.arg_text().to_owned();
                     clip(&mut args, LONGEST_TEXT / 2);
@@ -53,7 +55,7 @@ impl Painter for Html {
                 })
             }
             Piece::Mark { who, event } => {
-                sheet.add(Some((who, Of::Marks)), event.ts..event.ts, mark_kind(event), || {
+                sheet.add(Some((who, RowKind::Marks)), event.ts..event.ts, mark_kind(event), || {
                     let mut text = String::new();
                     write_other(&mut text, event);
                     clip(&mut text, LONGEST_TEXT / 2);
@@ -73,7 +75,8 @@ impl Painter for Html {
     }
 }
 
-/// The page splits them at the newline, which neither can hold.
+/// A cell has one text, which holds both the event and its note. Neither can contain a newline, so
+/// the page splits them there.
 fn with_note(mut text: String, event: &Event) -> String {
     text.push('\n');
     event.write_note(&mut text);

@@ -5,18 +5,20 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
+use serde::ser::SerializeSeq;
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
 use super::Html;
-use super::row::{Cell, Row};
+use super::row::Row;
 use crate::model::Snapshot;
 use crate::model::snapshot::MemorySnapshot;
 use crate::record::{Pid, Tid};
 
 const FRAME: &str = include_str!("web/page.html");
 const STYLE: &str = include_str!("web/page.css");
-/// Each comes after those that it imports, and no two have a top-level name in common.
+/// The modules are joined into one script, without their imports. So each comes after those
+/// that it imports, and no two have a top-level name in common.
 const MODULES: [&str; 8] = [
     include_str!("web/data.js"),
     include_str!("web/dom.js"),
@@ -49,25 +51,31 @@ struct Thread<'a> {
 
 /// A flat list. For each cell: the gap before it, its length, its kind, the index of its text and
 /// its count; then, if that is more than one, the time of each kind.
-struct Cells<'a>(&'a Row, &'a FxHashMap<*const str, u64>);
+struct Cells<'a> {
+    row: &'a Row,
+    /// Where each text is in [`Data::texts`], by its address.
+    indexes: &'a FxHashMap<*const str, u64>,
+}
 
 impl Serialize for Cells<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut now = 0;
-        serializer.collect_seq(self.0.0.iter().flat_map(
-            |cell @ Cell { span, kind, text, merged }| {
-                let gap = span.start - std::mem::replace(&mut now, span.end);
-                [
-                    gap,
-                    span.end - span.start,
-                    (*kind).into(),
-                    self.1[&Rc::as_ptr(text)],
-                    cell.count(),
-                ]
-                .into_iter()
-                .chain(merged.iter().flat_map(|merged| merged.time_by_kind))
-            },
-        ))
+        let mut list = serializer.serialize_seq(None)?;
+        let mut previous_end = 0;
+        for cell in &self.row.0 {
+            let gap = cell.span.start - previous_end;
+            let length = cell.span.end - cell.span.start;
+            let text = self.indexes[&Rc::as_ptr(&cell.text)];
+            for number in [gap, length, cell.kind.into(), text, cell.count()] {
+                list.serialize_element(&number)?;
+            }
+            if let Some(merged) = &cell.merged {
+                for time in &merged.time_by_kind {
+                    list.serialize_element(time)?;
+                }
+            }
+            previous_end = cell.span.end;
+        }
+        list.end()
     }
 }
 
@@ -79,8 +87,9 @@ impl Html {
                 "data" => self.write_data(snapshot, InScript(&mut out))?,
                 "script" => {
                     let lines = MODULES.iter().flat_map(|module| module.lines());
-                    let mut lines = lines.filter(|line| !line.starts_with("import "));
-                    lines.try_for_each(|line| writeln!(out, "{line}"))?
+                    for line in lines.filter(|line| !line.starts_with("import ")) {
+                        writeln!(out, "{line}")?;
+                    }
                 }
                 fixed => out.write_all(fixed.as_bytes())?,
             }
@@ -91,15 +100,15 @@ impl Html {
     fn write_data(&self, snapshot: &Snapshot, out: impl Write) -> io::Result<()> {
         let texts = &self.sheet.texts.all;
         let indexes = texts.iter().map(Rc::as_ptr).zip(0..).collect();
-        let threads = self.sheet.threads.values().map(|strip| Thread {
-            label: &strip.label,
-            ids: strip.ids,
-            rows: strip.rows.each_ref().map(|row| Cells(row, &indexes)),
+        let threads = self.sheet.threads.values().map(|thread| Thread {
+            label: &thread.label,
+            ids: thread.ids,
+            rows: thread.rows.each_ref().map(|row| Cells { row, indexes: &indexes }),
         });
         let data = Data {
             summary: self.summary(snapshot),
             texts: texts.iter().map(|text| &**text).collect(),
-            losses: Cells(&self.sheet.losses, &indexes),
+            losses: Cells { row: &self.sheet.losses, indexes: &indexes },
             threads: threads.collect(),
         };
         Ok(serde_json::to_writer(out, &data)?)
@@ -155,7 +164,8 @@ fn space(snapshot: &Snapshot, memory: &MemorySnapshot) -> serde_json::Value {
     })
 }
 
-/// Keeps JSON from ending the element that holds it. A `<` can only be in a string.
+/// The JSON goes inside a `<script>`, which a `</script>` in a thread's name would end. In JSON a `<`
+/// can only be in a string, so this writer can replace each with its escape.
 struct InScript<W>(W);
 
 impl<W: Write> Write for InScript<W> {

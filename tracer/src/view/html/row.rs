@@ -23,13 +23,15 @@ pub struct Cell {
 pub struct Merged {
     count: u64,
     pub time_by_kind: [Nanos; KINDS],
-    /// Its length and its kind: of two instants, the higher kind is the one to show.
+    /// The length and the kind of the longest span. Marks have no length, so among them the highest
+    /// kind counts as longest, and is the one to show.
     longest: (Nanos, u8),
 }
 
 impl Merged {
     fn of(span: &Range<Nanos>, kind: u8) -> Self {
-        let (mut time_by_kind, time) = ([0; KINDS], span.end - span.start);
+        let time = span.end - span.start;
+        let mut time_by_kind = [0; KINDS];
         time_by_kind[usize::from(kind)] = time;
         Self { count: 1, time_by_kind, longest: (time, kind) }
     }
@@ -52,16 +54,22 @@ impl Cell {
         let own = self.sums();
         let merged = self.merged.get_or_insert_with(|| Box::new(own));
         merged.count += other.count;
-        merged.time_by_kind.iter_mut().zip(other.time_by_kind).for_each(|(sum, time)| *sum += time);
+        for (sum, time) in merged.time_by_kind.iter_mut().zip(other.time_by_kind) {
+            *sum += time;
+        }
         if other.longest > merged.longest {
-            (merged.longest, self.kind, self.text) = (other.longest, other.longest.1, text());
+            let (_, kind) = other.longest;
+            merged.longest = other.longest;
+            self.kind = kind;
+            self.text = text();
         }
         self.span.end = end;
     }
 }
 
 impl Row {
-    /// Says whether it took a new cell. `text` runs only if it is kept.
+    /// Adds a span, and says whether that took a new cell. Formatting is costly and a merged cell keeps
+    /// only one text, so `text` is called only if its result will be kept.
     pub fn push(
         &mut self,
         span: Range<Nanos>,

@@ -19,35 +19,37 @@ pub const LONGEST_TEXT: usize = 300;
 const TEXT_OVERHEAD: usize = 40;
 const FINEST: Nanos = 1000;
 
-// At the coarsest, each row is one cell, and that must leave room to go on.
+// `make_room` coarsens until the texts take three quarters of their budget. At the coarsest, each row
+// is one cell with one text. Those must fit, or it would never return.
 const _: () =
     assert!((MAX_THREADS * 3 + 1) * (LONGEST_TEXT + TEXT_OVERHEAD) < MAX_TEXT_BYTES / 4 * 3);
 
 #[derive(Default)]
 pub struct Sheet {
     /// By serial, which is in order of birth.
-    pub threads: BTreeMap<u64, Strip>,
+    pub threads: BTreeMap<u64, ThreadRows>,
     pub losses: Row,
     pub texts: Texts,
     /// `None` while every span has a cell of its own.
     pub resolution: Option<Nanos>,
     pub threads_left_out: u64,
-    /// The serials of the threads in `threads` that have ended, and of the live ones that found no room.
+    /// The serials of the threads in `threads` that have ended.
     ended: FxHashSet<u64>,
+    /// The serials of the live threads for which there was no room.
     refused: FxHashSet<u64>,
     cells: usize,
 }
 
 #[derive(Default)]
-pub struct Strip {
+pub struct ThreadRows {
     pub label: String,
     pub ids: (Pid, Tid),
-    /// In the order of [`Of`].
+    /// In the order of [`RowKind`].
     pub rows: [Row; 3],
 }
 
 #[derive(Clone, Copy)]
-pub enum Of {
+pub enum RowKind {
     States,
     Calls,
     Marks,
@@ -62,12 +64,13 @@ pub struct Texts {
 impl Texts {
     fn share(&mut self, mut text: String) -> Rc<str> {
         clip(&mut text, LONGEST_TEXT);
-        self.all.get(&*text).cloned().unwrap_or_else(|| {
-            let text: Rc<str> = text.into();
-            self.bytes += text.len() + TEXT_OVERHEAD;
-            self.all.insert(text.clone());
-            text
-        })
+        if let Some(shared) = self.all.get(&*text) {
+            return shared.clone();
+        }
+        let text: Rc<str> = text.into();
+        self.bytes += text.len() + TEXT_OVERHEAD;
+        self.all.insert(text.clone());
+        text
     }
 
     pub fn drop_unused(&mut self) {
@@ -89,7 +92,7 @@ impl Sheet {
         if self.refused.contains(&serial) {
             return;
         }
-        // An exec can bring it back under another tid.
+        // A thread that execs takes over its leader's tid, so one that has ended can come back.
         self.ended.remove(&serial);
         if self.threads.len() >= MAX_THREADS && !self.threads.contains_key(&serial) && !self.evict()
         {
@@ -97,8 +100,9 @@ impl Sheet {
             self.threads_left_out += 1;
             return;
         }
-        let strip = self.threads.entry(serial).or_default();
-        (strip.label, strip.ids) = (who.to_string(), (who.thread.pid, who.tid));
+        let thread = self.threads.entry(serial).or_default();
+        thread.label = who.to_string();
+        thread.ids = (who.thread.pid, who.tid);
     }
 
     pub fn end(&mut self, who: &Who) {
@@ -114,12 +118,12 @@ impl Sheet {
             return false;
         }
         let ended = self.threads.iter().filter(|(serial, _)| self.ended.contains(serial));
-        let spans = |strip: &Strip| strip.rows.iter().map(Row::spans).sum::<u64>();
+        let spans = |thread: &ThreadRows| thread.rows.iter().map(Row::spans).sum::<u64>();
         let mut ranked: Vec<_> =
-            ended.map(|(&serial, strip)| (spans(strip), Reverse(serial))).collect();
+            ended.map(|(&serial, thread)| (spans(thread), Reverse(serial))).collect();
         ranked.sort_unstable();
         for (_, Reverse(serial)) in ranked.into_iter().take(BATCH) {
-            let rows = self.threads.remove(&serial).into_iter().flat_map(|strip| strip.rows);
+            let rows = self.threads.remove(&serial).into_iter().flat_map(|thread| thread.rows);
             self.cells -= rows.map(|row| row.0.len()).sum::<usize>();
             self.ended.remove(&serial);
             self.threads_left_out += 1;
@@ -130,15 +134,18 @@ impl Sheet {
     /// To a thread's row, or with no thread to the losses.
     pub fn add(
         &mut self,
-        to: Option<(&Who, Of)>,
+        to: Option<(&Who, RowKind)>,
         span: Range<Nanos>,
         kind: u8,
         text: impl FnOnce() -> String,
     ) {
-        let row = to.map_or(Some(&mut self.losses), |(who, of)| {
-            self.threads.get_mut(&who.thread.serial).map(|strip| &mut strip.rows[of as usize])
-        });
-        let Some(row) = row else { return };
+        let row = match to {
+            None => &mut self.losses,
+            Some((who, row_kind)) => match self.threads.get_mut(&who.thread.serial) {
+                Some(thread) => &mut thread.rows[row_kind as usize],
+                None => return,
+            },
+        };
         let is_new = row.push(span, kind, self.resolution, || self.texts.share(text()));
         self.cells += usize::from(is_new);
         if self.cells > MAX_CELLS || self.texts.bytes > MAX_TEXT_BYTES {
@@ -150,8 +157,9 @@ impl Sheet {
         self.texts.drop_unused();
         while self.cells > MAX_CELLS / 4 * 3 || self.texts.bytes > MAX_TEXT_BYTES / 4 * 3 {
             let resolution = self.resolution.map_or(FINEST, |finer| finer.saturating_mul(2));
-            (self.resolution, self.cells) = (Some(resolution), 0);
-            let rows = self.threads.values_mut().flat_map(|strip| &mut strip.rows);
+            self.resolution = Some(resolution);
+            self.cells = 0;
+            let rows = self.threads.values_mut().flat_map(|thread| &mut thread.rows);
             for row in rows.chain([&mut self.losses]) {
                 row.coarsen(resolution);
                 self.cells += row.0.len();

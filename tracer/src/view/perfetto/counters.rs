@@ -11,7 +11,8 @@ use crate::record::Nanos;
 pub struct Counters {
     threads: Counter,
     by_role: [Counter; Role::MEMORY_ROLES],
-    /// A counter cannot have a gap, so this says when `by_role` is out of date.
+    /// After a loss the address space is not known, but Perfetto draws a counter's last value on
+    /// without a gap. So this one is 1 for as long as `by_role` is out of date.
     stale: Counter,
     latest: Nanos,
 }
@@ -33,10 +34,11 @@ impl Counters {
         // Perfetto sorts by time, and must take the values in the order that they had.
         self.latest = self.latest.max(ts);
         let ts = self.latest;
-        let mut set = |counter: &mut Counter, value, unit, name: [&str; 2]| {
-            if std::mem::replace(&mut counter.value, value) == value {
+        let mut set = |counter: &mut Counter, value, unit, name: [&str; 2]| -> Result<()> {
+            if counter.value == value {
                 return Ok(());
             }
+            counter.value = value;
             let is_new = counter.track.is_none();
             let track = *counter.track.get_or_insert_with(|| packets.new_track());
             if is_new {
@@ -53,9 +55,11 @@ impl Counters {
         set(&mut self.threads, gauges.threads.into(), UNIT_COUNT, ["live threads", ""])?;
         let is_stale = gauges.by_role.is_none() && self.by_role.iter().any(|role| role.value > 0);
         set(&mut self.stale, is_stale.into(), UNIT_COUNT, ["address space is out of date", ""])?;
-        let known = self.by_role.iter_mut().zip(gauges.by_role.iter().flatten()).zip(Role::ALL);
-        known.into_iter().try_for_each(|((counter, &bytes), role)| {
-            set(counter, bytes, UNIT_SIZE_BYTES, ["address space: ", role.name()])
-        })
+        if let Some(by_role) = &gauges.by_role {
+            for ((counter, &bytes), role) in self.by_role.iter_mut().zip(by_role).zip(Role::ALL) {
+                set(counter, bytes, UNIT_SIZE_BYTES, ["address space: ", role.name()])?;
+            }
+        }
+        Ok(())
     }
 }
