@@ -24,7 +24,8 @@ pub fn run(lab: &Lab, only: &str) -> Result<()> {
         .iter()
         .filter(|tool| tool.name == tools::UNTRACED.name || tool.name.contains(only))
         .collect();
-    // Of the runs that lost nothing. A machine's speed drifts, so each is over its own round's untraced run.
+    // A machine's speed drifts, so each time is divided by that of the untraced run in the same round.
+    // That run comes first, and keeps its time in nanoseconds. Runs that lost events are left out.
     let mut results = vec![vec![Samples::default(); WORKLOADS.len()]; tools.len()];
     for round in 1..=lab.rounds {
         eprintln!("round {round} of {}", lab.rounds);
@@ -33,7 +34,9 @@ pub fn run(lab: &Lab, only: &str) -> Result<()> {
             for (tool, row) in tools.iter().zip(&mut results) {
                 let (nanos, has_lost) = tool
                     .measure(lab, &line.replace(" N", &format!(" {}", amount / tool.slowness)))?;
-                row[column].0.extend((!has_lost).then_some(nanos / base.unwrap_or(1.0)));
+                if !has_lost {
+                    row[column].0.push(nanos / base.unwrap_or(1.0));
+                }
                 base.get_or_insert(nanos);
             }
         }

@@ -21,9 +21,10 @@ pub struct Pane {
 impl Pane {
     pub fn write(&mut self, bytes: &[u8]) {
         for &byte in bytes {
-            if std::mem::take(&mut self.has_returned) && !matches!(byte, b'\n' | b'\r') {
+            if self.has_returned && !matches!(byte, b'\n' | b'\r') {
                 self.partial.clear();
             }
+            self.has_returned = false;
             match byte {
                 b'\n' => self.end_line(),
                 b'\r' => self.has_returned = true,
@@ -72,9 +73,11 @@ mod tests {
     #[test]
     fn styling_goes_and_every_other_control_becomes_text() {
         let mut pane = Pane::default();
-        b"\x1b[1;31mred\x1b[0m\r\n10%\r99%\na\tb\n\x1b[2J\x1b]0;title\x07\xff"
-            .chunks(3)
-            .for_each(|piece| pane.write(piece));
+        for piece in
+            b"\x1b[1;31mred\x1b[0m\r\n10%\r99%\na\tb\n\x1b[2J\x1b]0;title\x07\xff".chunks(3)
+        {
+            pane.write(piece);
+        }
         let lines: Vec<_> = (0..pane.len()).map(|index| pane.line(index)).collect();
         assert_eq!(lines, ["red", "99%", "a       b", r"\x1b[2J\x1b]0;title\x07\xff"]);
     }

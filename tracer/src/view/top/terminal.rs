@@ -19,10 +19,13 @@ use ratatui::crossterm::{cursor, execute, style, terminal};
 use super::keys::{self, Key};
 use super::{App, Link, screen};
 
-/// How long news may wait. A key is answered at once.
-const NAP_MILLIS: u8 = 40;
+/// The model's thread does not wake the display, which looks for a new frame this often. A key
+/// does wake it.
+const POLL_MILLIS: u8 = 40;
 
-/// The screen is ours. It changes, and the screen is drawn, only under the lock of standard output.
+/// Whether the terminal is in raw mode and on the alternate screen. Any thread may restore it, in a
+/// panic or an exit, and no frame may be drawn after that. So this changes, and frames are drawn, only
+/// under the lock of standard output.
 static IS_TAKEN: AtomicBool = AtomicBool::new(false);
 
 type Terminal = ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>;
@@ -55,18 +58,16 @@ impl Keyboard {
     fn wait(&mut self) -> Result<Option<Vec<Key>>> {
         let mut ready =
             [self.tty.as_fd(), self.signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        match poll(&mut ready, NAP_MILLIS) {
+        match poll(&mut ready, POLL_MILLIS) {
             Ok(_) if ready[0].any() == Some(true) => {}
             Ok(_) | Err(Errno::EINTR) => return Ok(Some(Vec::new())),
             Err(errno) => return Err(errno.into()),
         }
         let mut bytes = [0; 4096];
-        Ok(self
-            .tty
-            .read(&mut bytes)
-            .ok()
-            .filter(|&len| len > 0)
-            .map(|len| keys::parse(&bytes[..len])))
+        match self.tty.read(&mut bytes) {
+            Ok(0) | Err(_) => Ok(None),
+            Ok(len) => Ok(Some(keys::parse(&bytes[..len]))),
+        }
     }
 }
 
@@ -80,13 +81,13 @@ impl Display {
         struct QuitOnDrop(Arc<Link>);
         impl Drop for QuitOnDrop {
             fn drop(&mut self) {
-                give_back();
+                restore_terminal();
                 self.0.wishes().quit = true;
             }
         }
 
-        give_back_at_any_end();
-        // The choice has been made, with NO_COLOR in mind.
+        restore_terminal_on_panic_or_exit();
+        // crossterm would obey NO_COLOR even under `--color always`. We have weighed both already.
         style::force_color_output(true);
         let link = app.link.clone();
         let thread = std::thread::Builder::new().name("display".into()).spawn(move || {
@@ -107,7 +108,9 @@ fn run(mut keyboard: Keyboard, mut app: App) -> Result<()> {
     let mut terminal = take()?;
     let mut is_stale = true;
     while !app.link.wishes().quit {
-        if app.catch_up() | std::mem::take(&mut is_stale) {
+        is_stale |= app.catch_up();
+        if is_stale {
+            is_stale = false;
             let _drawing = io::stdout().lock();
             if !IS_TAKEN.load(Ordering::Relaxed) {
                 break;
@@ -135,7 +138,7 @@ fn run(mut keyboard: Keyboard, mut app: App) -> Result<()> {
         }
         if must_retake {
             drop(terminal);
-            give_back();
+            restore_terminal();
             terminal = take()?;
         }
     }
@@ -144,7 +147,7 @@ fn run(mut keyboard: Keyboard, mut app: App) -> Result<()> {
 
 /// Returns once the job is continued.
 fn suspend(send: impl FnOnce() -> nix::Result<()>) -> Result<()> {
-    give_back();
+    restore_terminal();
     send()?;
     let stop = SigSet::from(Signal::SIGTSTP);
     stop.thread_unblock()?;
@@ -159,23 +162,25 @@ fn take() -> Result<Terminal> {
     Ok(Terminal::new(CrosstermBackend::new(BufWriter::with_capacity(1 << 16, io::stdout())))?)
 }
 
-fn give_back() {
+fn restore_terminal() {
     let mut out = io::stdout().lock();
     if IS_TAKEN.swap(false, Ordering::Relaxed) {
         // A terminal that is gone needs nothing put back.
         let _ = execute!(out, style::ResetColor, terminal::LeaveAlternateScreen, cursor::Show);
-        let _ = (terminal::disable_raw_mode(), out.flush());
+        let _ = terminal::disable_raw_mode();
+        let _ = out.flush();
     }
 }
 
-/// Before a panic's message, which would vanish with the screen, and at an `exit` from any thread.
-fn give_back_at_any_end() {
+/// A panic's message would vanish with the alternate screen, so the terminal is restored before it
+/// is printed. It is also restored when any thread calls `exit`.
+fn restore_terminal_on_panic_or_exit() {
     extern "C" fn at_exit() {
-        give_back();
+        restore_terminal();
     }
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        give_back();
+        restore_terminal();
         report(panic);
     }));
     // SAFETY: the function is static, and needs nothing that is torn down before it runs.
@@ -195,7 +200,7 @@ mod tests {
     #[test]
     fn a_panic_gives_the_terminal_back_before_its_message() {
         if std::env::var_os(IN_CHILD).is_some() {
-            give_back_at_any_end();
+            restore_terminal_on_panic_or_exit();
             std::mem::forget(take().unwrap());
             panic!("on purpose");
         }

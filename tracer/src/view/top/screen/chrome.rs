@@ -23,10 +23,11 @@ pub fn header(app: &App, room: Room) -> Vec<Line> {
     let warnings = frame.snapshot.warnings.iter().map(|warning| ("warning: ", warning));
     let finding = frame.snapshot.findings.first().filter(|_| app.tab != Tab::Findings);
     let notes = warnings.chain(finding.map(|finding| ("finding: ", &finding.message)));
-    lines.extend(notes.take((room.height / 8).max(1)).map(|(lead, note)| {
+    let most_notes = (room.height / 8).max(1);
+    for (lead, note) in notes.take(most_notes) {
         let note = clip(note, room.width.saturating_sub(lead.len()));
-        Line::from(vec![Span::styled(lead, ALARM), note.into()])
-    }));
+        lines.push(Line::from(vec![Span::styled(lead, ALARM), note.into()]));
+    }
     lines
 }
 
@@ -54,8 +55,11 @@ fn stage(app: &App) -> Span {
         Stage::Over(how) if app.frame.is_final => how.clone(),
         Stage::Seeking => "seeking".into(),
         Stage::Playing { position, percent } => {
+            // In slow motion the clock needs more digits to be seen to move.
             time = moment(*position, TENTH >> (-wishes.speed).max(0));
-            time.extend(percent.map(|percent| format!(" ({percent}%)")));
+            if let Some(percent) = percent {
+                time += &format!(" ({percent}%)");
+            }
             let speed = match wishes.speed {
                 ..0 => format!("1/{}", 1 << -wishes.speed),
                 _ => (1 << wishes.speed).to_string(),

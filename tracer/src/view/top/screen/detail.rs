@@ -18,7 +18,8 @@ pub fn field(label: &str, text: impl Into<Span>) -> Line {
 
 /// As many of `items` as fit beside the label.
 pub fn list(label: &str, items: impl Iterator<Item = String>, room: usize) -> Line {
-    let text = Some(items.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty());
+    let joined = items.collect::<Vec<_>>().join(", ");
+    let text = if joined.is_empty() { None } else { Some(joined) };
     field(label, clip(&or_unknown(text), room.saturating_sub(LABEL_WIDTH)))
 }
 
@@ -60,8 +61,12 @@ pub fn page(app: &mut App, serial: u64, room: usize) -> Vec<Line> {
         lines.extend(histograms);
     }
     lines.push(rule("last events, newest first", room));
-    let events = app.events.iter().filter(|events| events.serial == serial);
-    lines.extend(events.flat_map(|events| &events.lines).map(|line| event(line, room)));
+    // Just after the selection has moved, the events may still be those of another thread.
+    if let Some(events) = &app.events
+        && events.serial == serial
+    {
+        lines.extend(events.lines.iter().map(|line| event(line, room)));
+    }
     lines
 }
 

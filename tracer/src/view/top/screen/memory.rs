@@ -61,22 +61,21 @@ fn process(memory: &MemorySnapshot, snapshot: &Snapshot, room: usize) -> Vec<Lin
         [Some(memory.end_bytes), Some(memory.peak_bytes), resident.map(|sample| sample.bytes)];
     lines.push(Line::styled(row("total", sizes(totals)), BOLD));
 
-    let per_thread = memory.per_thread.map(|cost| {
-        let resident = cost
-            .resident_bytes
-            .map_or(String::new(), |bytes| format!(", {} of it resident", Bytes(bytes)));
-        format!(
-            "A thread takes {} in {}{resident}.",
-            Bytes(cost.bytes),
-            Count(cost.mappings, "mapping")
-        )
-    });
-    let cached = Some(memory.end_cached_stack_bytes).filter(|&bytes| bytes > 0);
-    let cached =
-        cached.map(|bytes| format!("libc keeps {} of stacks for threads to come.", Bytes(bytes)));
-    let arenas = (memory.arenas > 0)
-        .then(|| format!("malloc has made {}.", Count(memory.arenas.into(), "arena")));
-    lines.extend([per_thread, cached, arenas].into_iter().flatten().map(Line::from));
+    if let Some(cost) = memory.per_thread {
+        let resident = match cost.resident_bytes {
+            Some(bytes) => format!(", {} of it resident", Bytes(bytes)),
+            None => String::new(),
+        };
+        let mappings = Count(cost.mappings, "mapping");
+        lines.push(format!("A thread takes {} in {mappings}{resident}.", Bytes(cost.bytes)).into());
+    }
+    if memory.end_cached_stack_bytes > 0 {
+        let cached = Bytes(memory.end_cached_stack_bytes);
+        lines.push(format!("libc keeps {cached} of stacks for threads to come.").into());
+    }
+    if memory.arenas > 0 {
+        lines.push(format!("malloc has made {}.", Count(memory.arenas.into(), "arena")).into());
+    }
     lines.push(Line::default());
     lines
 }

@@ -42,9 +42,13 @@ pub fn draw(app: &mut App, buffer: &mut Buffer) {
     body.resize(room.height, Line::default());
     lines.extend(body);
     lines.push(chrome::footer(app, screen.width));
-    lines.iter().zip(area.rows()).for_each(|(line, row)| line.render(row, buffer));
+    for (line, row) in lines.iter().zip(area.rows()) {
+        line.render(row, buffer);
+    }
     if !app.has_color {
-        buffer.content.iter_mut().for_each(|cell| cell.fg = Color::Reset);
+        for cell in &mut buffer.content {
+            cell.fg = Color::Reset;
+        }
     }
 }
 

@@ -71,12 +71,15 @@ pub fn lines(app: &mut App, room: Room, brief: Option<Range<usize>>) -> Vec<Line
     for index in shown {
         let row = &threads.rows[index];
         let style = if index == threads.scroll.index { INVERSE } else { PLAIN };
-        let tid = Some(row.first(frame).tid).filter(|_| !are_distinct && !row.is_group);
-        let label =
-            pad(&row.name, name_width) + &tid.map_or(String::new(), |tid| format!(" {tid}"));
+        let mut label = pad(&row.name, name_width);
+        if !are_distinct && !row.is_group {
+            label += &format!(" {}", row.first(frame).tid);
+        }
         lines.push(lane(&label, style, thread_cells(&row.members, frame, window)));
     }
-    lines.extend(threads.selected().filter(|_| has_readout).map(|row| readout(row, frame, window)));
+    if has_readout && let Some(row) = threads.selected() {
+        lines.push(readout(row, frame, window));
+    }
     lines
 }
 
@@ -117,10 +120,9 @@ fn ruler(window: Window) -> Vec<Span> {
             && column + width(&label) <= window.columns
         {
             free_from = column + width(&label) + 1;
-            cells[column..]
-                .iter_mut()
-                .zip(label.chars())
-                .for_each(|(cell, c)| *cell = Span::styled(c.to_string(), FAINT));
+            for (cell, letter) in cells[column..].iter_mut().zip(label.chars()) {
+                *cell = Span::styled(letter.to_string(), FAINT);
+            }
         }
     }
     cells
@@ -152,7 +154,9 @@ fn spans(frame: &Frame, window: Window) -> impl Iterator<Item = Range<Nanos>> {
 
 fn shares(members: &[usize], frame: &Frame, spans: &[Range<Nanos>]) -> Vec<Shares> {
     let mut sums = vec![Shares::default(); spans.len()];
-    members.iter().for_each(|&index| frame.timeline.threads[index].add_shares(spans, &mut sums));
+    for &index in members {
+        frame.timeline.threads[index].add_shares(spans, &mut sums);
+    }
     sums
 }
 
@@ -166,13 +170,18 @@ pub fn thread_cells(members: &[usize], frame: &Frame, window: Window) -> Vec<Spa
             let thread = &frame.snapshot.threads[index];
             thread.began_ns <= span.start && thread.ended_ns.is_none_or(|ended| ended >= span.end)
         };
-        match () {
-            () if is_held_up && contending > runnable => glyph(CONTENDING, Mode::Contending),
-            () if is_held_up => glyph(RUNNABLE, Mode::Runnable),
-            () if running > 0 => glyph(bar(running, known), Mode::Running),
-            () if known > 0 => glyph(BLOCKED, Mode::Blocked),
-            () if members.iter().any(is_alive) => glyph(NOT_KNOWN, Mode::Blocked),
-            () => " ".into(),
+        if is_held_up && contending > runnable {
+            glyph(CONTENDING, Mode::Contending)
+        } else if is_held_up {
+            glyph(RUNNABLE, Mode::Runnable)
+        } else if running > 0 {
+            glyph(bar(running, known), Mode::Running)
+        } else if known > 0 {
+            glyph(BLOCKED, Mode::Blocked)
+        } else if members.iter().any(is_alive) {
+            glyph(NOT_KNOWN, Mode::Blocked)
+        } else {
+            " ".into()
         }
     };
     let spans: Vec<_> = spans(frame, window).collect();
@@ -202,7 +211,8 @@ fn cpu_cells(lane: &Lane, frame: &Frame, window: Window) -> Vec<Span> {
                 })
             });
         if let Some(name) = thread.and_then(|thread| thread.name.as_ref()) {
-            // Siblings differ at the end. A cell holds one narrow character.
+            // Names such as worker-1 and worker-2 differ at the end, so cut the start. A cell has
+            // room only for a narrow character.
             let name = clip_start(name, run.len());
             for (cell, letter) in cells[column..].iter_mut().zip(name.chars()) {
                 let letter = if letter.width() == Some(1) { letter } else { NOT_KNOWN };

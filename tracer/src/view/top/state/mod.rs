@@ -15,7 +15,7 @@ use super::keys::Key;
 use super::link::RecentEvents;
 use super::{Link, SECOND, Stage, Subject};
 
-/// From 1/1024 to 64 times, as powers of two.
+/// A recording plays at 1/1024 to 64 times its own speed. These are the powers of two.
 const SPEEDS: (i32, i32) = (-10, 6);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,25 +65,23 @@ impl App {
         arrangement: Arrangement,
         has_color: bool,
     ) -> Self {
-        let (frame, events, stage, notice, viewport, scroll) = Default::default();
-        let (tab, overlay, threads) = (Tab::Threads, None, Threads::new(arrangement));
         Self {
             link,
             subject,
             has_color,
-            frame,
-            events,
-            stage,
-            notice,
-            tab,
-            overlay,
-            threads,
-            viewport,
-            scroll,
+            frame: Frame::default(),
+            events: None,
+            stage: Stage::default(),
+            notice: None,
+            tab: Tab::Threads,
+            overlay: None,
+            threads: Threads::new(arrangement),
+            viewport: Viewport::default(),
+            scroll: Scroll::default(),
         }
     }
 
-    /// Takes the news, and says whether there was any.
+    /// Takes what the model's thread has left since the last call, and says whether to draw again.
     pub(super) fn catch_up(&mut self) -> bool {
         let news = std::mem::take(&mut *self.link.news());
         let mut has_changed = news.has_output && self.tab == Tab::Output;
@@ -93,11 +91,17 @@ impl App {
             has_changed = true;
         }
         if let Some(stage) = news.stage {
-            has_changed |= std::mem::replace(&mut self.stage, stage) != self.stage;
+            has_changed |= stage != self.stage;
+            self.stage = stage;
         }
-        has_changed |= news.events.is_some() || news.notice.is_some();
-        self.events = news.events.or(self.events.take());
-        self.notice = news.notice.or(self.notice.take());
+        if news.events.is_some() {
+            self.events = news.events;
+            has_changed = true;
+        }
+        if news.notice.is_some() {
+            self.notice = news.notice;
+            has_changed = true;
+        }
         has_changed
     }
 
@@ -128,7 +132,9 @@ impl App {
                 self.notice = Some("this is a recording already".into())
             }
             Key::Char('w') => self.link.wishes().save = true,
-            Key::Char(key @ ('[' | ']' | '{' | '}' | '0' | '<' | '>')) => self.steer(key),
+            Key::Char(key @ ('[' | ']' | '{' | '}' | '0' | '<' | '>')) => {
+                self.seek_or_change_speed(key)
+            }
             _ if self.overlay.is_none() && matches!(self.tab, Tab::Threads | Tab::Timeline) => {
                 self.press_on_threads(key)
             }
@@ -137,12 +143,16 @@ impl App {
     }
 
     fn show(&mut self, tab: Tab, overlay: Option<Overlay>) {
-        (self.tab, self.overlay, self.scroll) = (tab, overlay, Scroll::default());
-        if (tab, overlay) == (Tab::Output, None) {
+        self.tab = tab;
+        self.overlay = overlay;
+        self.scroll = Scroll::default();
+        if tab == Tab::Output && overlay.is_none() {
             self.scroll.press(Key::End);
         }
-        self.link.wishes().focus =
-            if let Some(Overlay::Detail(serial)) = overlay { Some(serial) } else { None };
+        self.link.wishes().focus = match overlay {
+            Some(Overlay::Detail(serial)) => Some(serial),
+            _ => None,
+        };
     }
 
     fn pause(&mut self, paused: bool) {
@@ -152,7 +162,7 @@ impl App {
         }
     }
 
-    fn steer(&mut self, key: char) {
+    fn seek_or_change_speed(&mut self, key: char) {
         if self.subject != Subject::Recording {
             self.notice = Some("only a recording can seek or change speed; w saves one".into());
             return;
@@ -170,6 +180,7 @@ impl App {
             ']' => step,
             '{' => -10 * step,
             '}' => 10 * step,
+            // `0` goes back to the start.
             _ => i64::MIN,
         };
         wishes.seek = wishes.seek.saturating_add(seek);
@@ -185,11 +196,11 @@ impl App {
             }
             Key::Escape if self.viewport.cursor.is_some() => self.pause(false),
             Key::Char('c') => {
-                self.viewport.lists_cpus ^= true;
+                self.viewport.lists_cpus = !self.viewport.lists_cpus;
                 self.show(Tab::Timeline, None);
             }
             _ if self.viewport.press(key, &self.frame, self.threads.selected()) => {
-                // What is under the cursor would blur with age.
+                // Older history is kept only as averages. Pause, so that what is under the cursor stays exact.
                 if self.viewport.cursor.is_some() && !self.frame.is_final {
                     self.pause(true);
                 }

@@ -49,6 +49,15 @@ pub struct Arrangement {
     pub filter: String,
 }
 
+/// In the order of [`Order::Activity`].
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Idleness {
+    Active,
+    WaitingForLock,
+    Idle,
+    Ended,
+}
+
 /// A thread, or a group of them.
 pub struct Row {
     pub name: String,
@@ -78,30 +87,37 @@ impl Row {
         self.threads(frame).map(|thread| thread.migrations).sum()
     }
 
-    fn idleness(&self, frame: &Frame) -> u8 {
+    /// Of a group, that of its most active member.
+    fn idleness(&self, frame: &Frame) -> Idleness {
+        // Once the trace is over every thread has ended, and the order of birth says more.
+        if frame.is_final {
+            return Idleness::Active;
+        }
         let edge = frame.timeline.edge;
         let of = |&index: &usize| {
             let thread = &frame.snapshot.threads[index];
             let lately =
                 frame.timeline.threads[index].shares(&(edge.saturating_sub(IDLE_AFTER)..edge));
             match thread.state {
-                _ if frame.is_final => 0,
-                ThreadState::Ended => 3,
-                ThreadState::Running | ThreadState::Runnable => 0,
-                _ if lately[Mode::Running as usize] > 0 => 0,
-                _ if thread.wait.as_ref().is_some_and(|wait| wait.is_for_a_lock) => 1,
-                _ => 2,
+                ThreadState::Ended => Idleness::Ended,
+                ThreadState::Running | ThreadState::Runnable => Idleness::Active,
+                _ if lately[Mode::Running as usize] > 0 => Idleness::Active,
+                _ if thread.wait.as_ref().is_some_and(|wait| wait.is_for_a_lock) => {
+                    Idleness::WaitingForLock
+                }
+                _ => Idleness::Idle,
             }
         };
-        self.members.iter().map(of).min().unwrap_or(0)
+        self.members.iter().map(of).min().unwrap_or(Idleness::Active)
     }
 
     /// Smaller comes first.
     fn rank(&self, order: Order, frame: &Frame) -> i64 {
+        // To put the largest first, negate it. What is not known gets 1, and so comes last.
         let largest = |value: Option<f64>| value.map_or(1, |value| -(value * 1000.0) as i64);
         let count = |value: Option<u64>| largest(value.map(|value| value as f64));
         match order {
-            Order::Activity => self.idleness(frame).into(),
+            Order::Activity => self.idleness(frame) as i64,
             Order::Running => largest(self.activity.percent(Activity::RUNNING)),
             Order::Runnable => largest(self.activity.percent(Activity::RUNNABLE)),
             Order::Blocked => largest(self.activity.percent(Activity::BLOCKED)),
@@ -122,8 +138,9 @@ impl Row {
 pub struct Threads {
     pub arrangement: Arrangement,
     pub is_reversed: bool,
-    /// Figures are since each thread's start, rather than of late.
-    wants_totals: bool,
+    /// Figures cover the last second while a trace runs, and each thread's whole life once it is over.
+    /// This is set if the user has asked for the other one.
+    is_span_swapped: bool,
     pub is_typing: bool,
     /// The group that has been opened.
     pub within: Option<String>,
@@ -145,7 +162,7 @@ impl Threads {
     }
 
     pub fn shows_totals(&self, frame: &Frame) -> bool {
-        self.wants_totals != frame.is_final
+        self.is_span_swapped != frame.is_final
     }
 
     pub fn selected(&self) -> Option<&Row> {
@@ -204,9 +221,12 @@ impl Threads {
             } else {
                 frame.recent[index]
             };
-            let group = group.filter(|_| self.within.is_none());
-            let place =
-                group.clone().map_or(rows.len(), |name| *groups.entry(name).or_insert(rows.len()));
+            // Inside a group that has been opened, each of its threads has a row of its own.
+            let group = if self.within.is_some() { None } else { group };
+            let place = match &group {
+                Some(name) => *groups.entry(name.clone()).or_insert(rows.len()),
+                None => rows.len(),
+            };
             if let Some(row) = rows.get_mut(place) {
                 row.members.push(index);
                 row.activity = row.activity.plus(activity);
@@ -222,13 +242,13 @@ impl Threads {
     /// Opens the selected group, or returns the serial of the selected thread.
     pub fn open(&mut self, frame: &Frame) -> Option<u64> {
         let row = self.selected()?;
-        let (serial, group) =
-            (row.first(frame).serial, (row.members.len() > 1).then(|| row.name.clone()));
-        self.anchor = Some(serial);
-        if group.is_none() {
+        let serial = row.first(frame).serial;
+        if row.members.len() == 1 {
+            self.anchor = Some(serial);
             return Some(serial);
         }
-        self.within = group;
+        self.within = Some(row.name.clone());
+        self.anchor = Some(serial);
         self.arrange(frame);
         None
     }
@@ -237,11 +257,15 @@ impl Threads {
         let Arrangement { order, grouping, filter } = &mut self.arrangement;
         match key {
             Key::Char(key @ ('s' | 'S')) => {
-                (*order, self.is_reversed) = (next(*order, key == 's'), false)
+                *order = next(*order, key == 's');
+                self.is_reversed = false;
             }
-            Key::Char('r') => self.is_reversed ^= true,
-            Key::Char('g') => (*grouping, self.within) = (next(*grouping, true), None),
-            Key::Char('a') => self.wants_totals ^= true,
+            Key::Char('r') => self.is_reversed = !self.is_reversed,
+            Key::Char('g') => {
+                *grouping = next(*grouping, true);
+                self.within = None;
+            }
+            Key::Char('a') => self.is_span_swapped = !self.is_span_swapped,
             Key::Char('/') => self.is_typing = true,
             Key::Escape if self.within.is_some() => self.within = None,
             Key::Escape => filter.clear(),
@@ -254,7 +278,8 @@ impl Threads {
         }
         // Whoever sorts wants to see what comes first.
         if matches!(key, Key::Char('s' | 'S' | 'r')) {
-            (self.scroll, self.anchor) = Default::default();
+            self.scroll = Scroll::default();
+            self.anchor = None;
         }
         self.arrange(frame);
     }
@@ -264,7 +289,9 @@ impl Threads {
         let filter = &mut self.arrangement.filter;
         match key {
             Key::Char(c) if filter.len() < LONGEST => filter.push(c),
-            Key::Backspace => drop(filter.pop()),
+            Key::Backspace => {
+                filter.pop();
+            }
             Key::Escape | Key::Control('u') => filter.clear(),
             _ => self.scroll.press(key),
         }

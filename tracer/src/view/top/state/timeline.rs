@@ -27,7 +27,8 @@ pub struct Viewport {
     drawn: u32,
 }
 
-/// Columns of equal length. They begin at multiples of it, so that the past does not shimmer.
+/// Columns that each cover `step` nanoseconds. If their edges moved with the present, the past would
+/// be drawn differently in each frame, so they begin at multiples of `step`.
 #[derive(Clone, Copy, Debug)]
 pub struct Window {
     pub start: Nanos,
@@ -43,7 +44,8 @@ impl Window {
     }
 
     pub fn column_of(&self, ts: Nanos) -> Option<usize> {
-        Some((ts.checked_sub(self.start)? / self.step) as usize).filter(|&at| at < self.columns)
+        let column = (ts.checked_sub(self.start)? / self.step) as usize;
+        (column < self.columns).then_some(column)
     }
 }
 
@@ -71,10 +73,17 @@ impl Viewport {
             frame.pauses().map(|(span, _)| (span.start.midpoint(span.end), span.end - span.start))
         };
         let target = match key {
-            Key::Char('+' | '=') => return self.zoom_to(self.drawn.saturating_sub(1)),
-            Key::Char('-') => return self.zoom_to(self.drawn + 1),
+            Key::Char('+' | '=') => {
+                self.zoom_to(self.drawn.saturating_sub(1));
+                None
+            }
+            Key::Char('-') => {
+                self.zoom_to(self.drawn + 1);
+                None
+            }
             Key::Char('f') => {
-                (self.zoom, self.cursor) = (None, None);
+                self.zoom = None;
+                self.cursor = None;
                 None
             }
             Key::Left | Key::Char('h') => Some(here.saturating_sub(stride)),
@@ -85,22 +94,24 @@ impl Viewport {
             Key::Char('.') => lanes().filter_map(|lane| lane.change_after(here)).min(),
             Key::Char('p') => {
                 let earlier = pauses().filter(|&(middle, _)| middle < here).max();
-                earlier.or_else(|| pauses().max()).map(|(middle, length)| {
-                    self.zoom_to(
-                        (0..LEVELS).find(|&level| step(level) * 20 >= length).unwrap_or(LEVELS),
-                    );
-                    middle
-                })
+                // From the first pause, wrap round to the last.
+                let Some((middle, length)) = earlier.or_else(|| pauses().max()) else {
+                    return true;
+                };
+                let fits_in_20_columns = |&level: &u32| step(level) * 20 >= length;
+                self.zoom_to((0..LEVELS).find(fits_in_20_columns).unwrap_or(LEVELS));
+                Some(middle)
             }
             _ => return false,
         };
-        self.cursor = target.map(|ts| ts.clamp(timeline.start, timeline.edge)).or(self.cursor);
+        if let Some(ts) = target {
+            self.cursor = Some(ts.clamp(timeline.start, timeline.edge));
+        }
         true
     }
 
-    fn zoom_to(&mut self, level: u32) -> bool {
+    fn zoom_to(&mut self, level: u32) {
         self.drawn = level.min(LEVELS - 1);
         self.zoom = Some(self.drawn);
-        true
     }
 }
