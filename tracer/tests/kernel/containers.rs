@@ -171,6 +171,7 @@ fn a_file_at_the_same_path_outside_lends_no_symbols() {
             running.line_with("ready");
             let trace = finish(running, &folder);
             assert_eq!(folder.read("inner"), folder.read("outer"));
+            assert!(!trace.calls("futex").is_empty());
             assert!(!trace.calls("futex").iter().any(|call| call.to_string().contains("impostor")));
             assert!(is_gone_by_then || waits_at_the_gate(&trace).len() == 3);
         }

@@ -9,7 +9,9 @@ fn outputs(options: &str, script: &str) -> Vec<String> {
         let line = format!("tracer --backend {backend} {options} sh -c");
         let run = Run::of(folder.command(&line).arg(script).env("TZ", "UTC"));
         assert!(run.status.success(), "{options}: {}", run.stderr);
-        folder.read("out")
+        let trace = folder.read("out");
+        assert!(!trace.is_empty(), "{options} wrote nothing");
+        trace
     };
     backends().iter().map(output).collect()
 }
@@ -46,6 +48,7 @@ fn calls_are_selected_by_their_outcome() {
     for (option, has_failed) in [("-z", false), ("-Z", true)] {
         for trace in outputs(&format!("{option} -o out"), "test -e /nonesuch; :") {
             assert_eq!(trace.contains("/nonesuch\", 0x"), has_failed, "{trace}");
+            assert!(calls(&trace).next().is_some(), "{trace}");
             assert!(calls(&trace).all(|line| line.contains(" = -1 E") == has_failed), "{trace}");
         }
     }

@@ -105,12 +105,14 @@ fn the_idle_task_adds_nothing() {
 fn the_switches_in_a_trace_add_up_to_its_report() {
     require!(ebpf);
     let (_, report, trace) = both(target("oversub"), &["8", "10"]);
+    assert_eq!(report.json["threads"].list().len(), 9);
     for thread in &report.json["threads"].list()[1..] {
         let switches: Vec<_> = trace
             .of_type("switch")
             .into_iter()
             .filter(|switch| switch["tid"] == thread["tid"])
             .collect();
+        assert!(!switches.is_empty(), "{thread}");
         assert!(switches.chunks(2).all(|pair| pair[0]["dir"] == "in" && pair[1]["dir"] == "out"));
         assert_eq!(
             switches.chunks(2).map(|pair| pair[1]["ts"].int() - pair[0]["ts"].int()).sum::<u64>(),
