@@ -82,10 +82,12 @@ pub fn value_in_the_kernel(name: &str) -> Option<u64> {
 }
 
 pub fn parse_number(text: &str) -> Option<u64> {
-    match text.strip_prefix("0x") {
-        Some(digits) => u64::from_str_radix(&digits.replace('_', ""), 16).ok(),
-        None => text.parse().ok(),
-    }
+    let (digits, radix) = match text.split_at_checked(2) {
+        Some(("0x", digits)) => (digits, 16),
+        Some(("0o", digits)) => (digits, 8),
+        _ => (text, 10),
+    };
+    u64::from_str_radix(&digits.replace('_', ""), radix).ok()
 }
 
 /// A table takes most values from `linux-raw-sys`, where a misspelt name does not compile. The rest
@@ -98,9 +100,10 @@ fn each_that_a_table_spells_out_is_the_kernels() {
     for (_, source) in files_under(&workspace().join("tracer/src/syscall/table")) {
         for entry in source.split([' ', '\n', ')']) {
             let Some((name, value)) = entry.split_once('=') else { continue };
-            let (Some(value), true) = (parse_number(value), looks_like_a_constant(name)) else {
+            if !looks_like_a_constant(name) || !words(name).eq([name]) {
                 continue;
-            };
+            }
+            let value = parse_number(value).unwrap_or_else(|| panic!("cannot read {entry}"));
             spelt_out += 1;
             if is_unknown_to_strace(name) && value_in_the_kernel(name) != Some(value) {
                 wrong.push((name.to_owned(), value, value_in_the_kernel(name)));
