@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -56,8 +57,10 @@ fn build() -> Result<Vec<u8>> {
     without_line_info(fs::read(stripped)?)
 }
 
-/// aya misplaces the line records of callbacks, and the kernel then refuses the program.
+/// aya misplaces the line records of callbacks, and the kernel then refuses the program. Setting
+/// their length to zero in the header of `.BTF.ext` hides them all.
 fn without_line_info(mut object: Vec<u8>) -> Result<Vec<u8>> {
+    /// The offset of `line_info_len` in `struct btf_ext_header`.
     const LINE_INFO_LEN: usize = 20;
     let section = object::File::parse(&*object)?
         .section_by_name(".BTF.ext")
@@ -72,18 +75,15 @@ fn for_bpf(subcommand: &str) -> Command {
         .map(String::from)
         .to_vec();
     // BTF names source files, and the object is to say nothing of the machine that built it.
-    let cargo_home = std::env::var_os("CARGO_HOME")
-        .map(Into::into)
-        .or_else(|| Some(std::env::home_dir()?.join(".cargo")));
-    let registries = cargo_home
-        .and_then(|home: std::path::PathBuf| fs::read_dir(home.join("registry/src")).ok());
-    let sources = registries.into_iter().flatten().flatten().map(|entry| entry.path());
-    for (dir, name) in sources
-        .map(|dir| (dir, "crates"))
-        .chain([(rust_src(), "rust"), (cargo::workspace().into(), ".")])
-    {
+    let mut remap = |dir: PathBuf, name: &str| {
         flags.push(format!("--remap-path-prefix={}={name}", dir.display()));
+    };
+    for dir in registry_sources() {
+        remap(dir, "crates");
     }
+    remap(rust_src(), "rust");
+    remap(cargo::workspace().into(), ".");
+
     let mut cargo = cargo::command();
     cargo
         .args([
@@ -102,7 +102,19 @@ fn for_bpf(subcommand: &str) -> Command {
     cargo
 }
 
-fn rust_src() -> std::path::PathBuf {
+/// The folders in which cargo unpacks crates, one for each registry.
+fn registry_sources() -> Vec<PathBuf> {
+    let cargo_home = match std::env::var_os("CARGO_HOME") {
+        Some(home) => PathBuf::from(home),
+        None => std::env::home_dir().unwrap_or_default().join(".cargo"),
+    };
+    match fs::read_dir(cargo_home.join("registry/src")) {
+        Ok(entries) => entries.flatten().map(|entry| entry.path()).collect(),
+        Err(_) => Vec::new(),
+    }
+}
+
+fn rust_src() -> PathBuf {
     if let Some(dir) = std::env::var_os("__CARGO_TESTS_ONLY_SRC_ROOT") {
         return dir.into();
     }
@@ -115,7 +127,8 @@ fn rust_src() -> std::path::PathBuf {
     .into()
 }
 
-/// Instructions, maps and constants. Symbol hashes differ with where rust-src lies, so files do too.
+/// Symbol hashes depend on where rust-src lies, so two builds of the same source can differ as files.
+/// These are the parts that reach the kernel: instructions, maps and constants.
 fn loaded_parts(bytes: &[u8]) -> Result<BTreeMap<String, &[u8]>> {
     let file = object::File::parse(bytes)?;
     let loaded =

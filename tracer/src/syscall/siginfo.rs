@@ -63,6 +63,7 @@ pub fn write_siginfo(out: &mut String, info: &SigInfo) {
         (_, Some(name)) => out.text(", si_errno=").text(name).end(),
         (errno, None) => out.text(", si_errno=").number(errno as u32).end(),
     }
+    // The kernel's own codes are positive. The union of further fields begins at byte 16.
     if info.code() <= 0 {
         from_program(out, info.code(), fields.skip(16));
     } else {

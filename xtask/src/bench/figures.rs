@@ -36,8 +36,9 @@ fn interleaved<const N: usize>(
     Ok(samples)
 }
 
+/// What each tool, while it traces an idle `cat`, adds to the calls of a process that it does not trace.
 fn bystander(lab: &Lab) -> Rows {
-    let beside = |tool: &Tool| {
+    let beside = |tool: &Tool| -> Result<f64> {
         let mut words = tool.words(lab, "sh -c");
         words.push("echo ready; exec cat".into());
         let mut child = lab
@@ -47,11 +48,15 @@ fn bystander(lab: &Lab) -> Rows {
             .stderr(Stdio::null())
             .spawn()?;
         BufReader::new(child.stdout.as_mut().context("no pipe")?).read_line(&mut String::new())?;
-        // The difference is less than the machine's own drift, which only ever adds time.
-        let mut runs = (0..60).map(|_| UNTRACED.measure(lab, "syscall_overhead 50000 getppid"));
-        let least = runs.try_fold(f64::INFINITY, |least, run| anyhow::Ok(least.min(run?.0)));
+        // What a tool adds is less than the machine's own noise. Noise only ever adds time, so take
+        // the least of many runs.
+        let mut least = f64::INFINITY;
+        for _ in 0..60 {
+            let (nanos, _) = UNTRACED.measure(lab, "syscall_overhead 50000 getppid")?;
+            least = least.min(nanos);
+        }
         child.wait()?;
-        least
+        Ok(least)
     };
     let [alone, ours, perfs] =
         interleaved(lab, |index| beside(&[UNTRACED, RECORD, PERF_RECORD][index]))?;
@@ -115,6 +120,7 @@ fn flood(lab: &Lab) -> Rows {
     ]])
 }
 
+/// Whether our text keeps up with calls that come ten times as fast as `perf trace` lets them.
 fn text_rate(lab: &Lab) -> Rows {
     let [allowed] =
         interleaved(lab, |_| Ok(PERF_TRACE.measure(lab, "syscall_overhead 100000 getppid")?.0))?;

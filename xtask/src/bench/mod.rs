@@ -86,9 +86,8 @@ impl Lab {
     /// Splits `line` at spaces. A word that names one of our binaries becomes its path.
     fn words(&self, line: &str) -> Vec<String> {
         let resolve = |word: &str| {
-            Some(self.built.join(word))
-                .filter(|path| path.is_file())
-                .map_or(word.into(), |path| path.display().to_string())
+            let path = self.built.join(word);
+            if path.is_file() { path.display().to_string() } else { word.to_owned() }
         };
         line.split_whitespace().map(resolve).collect()
     }
@@ -122,7 +121,12 @@ impl Samples {
 /// The median, then the least and the most.
 impl fmt::Display for Samples {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let digits = [100.0, 10.0].iter().position(|&bound| self.median() >= bound).unwrap_or(2);
+        // Three significant digits.
+        let digits = match self.median() {
+            100.0.. => 0,
+            10.0.. => 1,
+            _ => 2,
+        };
         match self.sorted()[..] {
             [] => f.write_str("no result"),
             [only] => write!(f, "{only:.digits$}"),

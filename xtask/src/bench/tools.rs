@@ -127,7 +127,9 @@ impl Lab {
         let [stdout, stderr] = ["stdout", "stderr"].map(|name| self.scratch.join(name));
         let mut command = self.command(words);
         command.stdout(File::create(&stdout)?).stderr(File::create(&stderr)?);
-        // SAFETY: the hook does nothing. It forces a fork, as a spawned child would start with our own peak.
+        // A child that shares our memory until its exec inherits our peak in `ru_maxrss`. With a hook,
+        // std forks instead.
+        // SAFETY: the hook does nothing.
         unsafe { command.pre_exec(|| Ok(())) };
         let started = Instant::now();
         let child = command

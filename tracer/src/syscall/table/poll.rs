@@ -57,7 +57,9 @@ const PPOLLED: Arg =
     value(|p, ready| polled(p, ready, p.arg(2))).needs(&[ALL_POLL_FDS, Need::fixed(16).of_arg(2)]);
 
 fn polled(p: &mut Printer, ready: u64, timeout: u64) {
-    if p.number(ready).text_if(ready == 0, " (Timeout)").returned() == 0 {
+    p.number(ready);
+    if ready == 0 {
+        p.text(" (Timeout)");
         return;
     }
     let Some(captured) = p.peek_rest(p.arg(0)) else { return };
@@ -107,7 +109,9 @@ const SELECTED: Arg = value(|p, ready| selected(p, ready, &TIMEVAL)).needs(&[
 const PSELECTED: Arg = value(|p, ready| selected(p, ready, &TIMESPEC)).needs(SELECTED.needs);
 
 fn selected(p: &mut Printer, ready: u64, timeout: &Arg) {
-    if p.number(ready).text_if(ready == 0, " (Timeout)").returned() == 0 {
+    p.number(ready);
+    if ready == 0 {
+        p.text(" (Timeout)");
         return;
     }
     let sets = [("in [", 1), ("out [", 2), ("except [", 3)].map(|(label, index)| {

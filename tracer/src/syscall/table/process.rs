@@ -65,6 +65,7 @@ const CLONE: Arg = value(|p, flags| {
     let [stack, parent_tid, child_tid, tls] = CLONE_ORDER.map(|index| p.arg(index));
     let has = |bits: u32| flags & u64::from(bits) != 0;
     p.text("child_stack=").address(stack).next_arg().text("flags=");
+    // The low byte of the flags is the signal that the child sends its parent as it ends.
     match (flags & !0xff, flags as u8) {
         (bits, 0) => p.flags(&OLD_CLONE_FLAGS, bits),
         (0, signo) => p.signal(signo.into()),
@@ -83,6 +84,7 @@ const CLONE: Arg = value(|p, flags| {
     }
 });
 
+// The sizes of the first `struct clone_args`, and of the latest that we can name the fields of.
 const CLONE_ARGS_LEAST: usize = 64;
 const CLONE_ARGS_KNOWN: usize = 88;
 /// The kernel refuses an extensible struct that is larger.
@@ -134,7 +136,7 @@ const CLONE_ARGS: Arg = value(|p, addr| {
         };
         p.text(", set_tid_size=").number(tids);
     }
-    if size > 80 && (cgroup != 0 || flags & CLONE_INTO_CGROUP != 0) {
+    if size > CLONE_ARGS_SIZE_VER1 as usize && (cgroup != 0 || flags & CLONE_INTO_CGROUP != 0) {
         p.text(", cgroup=").number(cgroup);
     }
     p.unknown_tail(", ", s, CLONE_ARGS_KNOWN).text("}").turn_to_exit();

@@ -21,9 +21,12 @@ pub struct Packets<W> {
 pub struct Track(pub u64);
 
 impl Track {
-    /// Odd, unlike the others. An exec that changes a thread's tid, which is to its pid, changes this too.
+    /// A thread's track is odd, so that it cannot clash with the even ones of [`Packets::new_track`].
+    /// A thread that execs takes its process's pid as its tid. A track has one tid, so the thread then
+    /// needs a second track, which bit 1 tells apart.
     pub fn of(who: &Who) -> Self {
-        Self(who.thread.serial << 2 | u64::from(who.tid == who.thread.pid) << 1 | 1)
+        let is_leader = who.tid == who.thread.pid;
+        Self(who.thread.serial << 2 | u64::from(is_leader) << 1 | 1)
     }
 }
 
@@ -73,7 +76,8 @@ impl<W: Write> Packets<W> {
         self.describe(track, ts, TrackDescriptor { process, ..TrackDescriptor::default() })
     }
 
-    /// Perfetto keeps the first name that a descriptor gives a process.
+    /// Perfetto keeps the first name that a descriptor gives a process, so a later one has to come
+    /// as a process tree.
     pub fn rename_process(&mut self, ts: Nanos, pid: Pid, name: String) -> Result<()> {
         let process_tree = Some(ProcessTree { processes: Process { pid, cmdline: name } });
         self.write(TracePacket { timestamp: Some(ts), process_tree, ..TracePacket::default() })

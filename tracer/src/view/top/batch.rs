@@ -41,6 +41,7 @@ impl<W: Write> Sink for Batch<W> {
         self.feed.record(record)?;
         self.due = self.due.max(self.feed.since.saturating_add(self.interval));
         if record.ts >= self.due || matches!(record.fact, Fact::Finish(_)) {
+            // Tables stay at multiples of the interval, however late this Record is.
             let late = record.ts.saturating_sub(self.due) % self.interval;
             self.due = (record.ts - late).saturating_add(self.interval);
             self.print()?;

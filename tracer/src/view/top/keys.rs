@@ -1,7 +1,7 @@
 //! The bytes of a terminal as keys.
 //!
-//! crossterm's reader would own the wait, so that signals could not share it, and spins when the
-//! terminal goes away.
+//! The display waits for keys and signals in one `poll`. crossterm's reader does its own waiting, and
+//! spins when the terminal goes away, so it is not used.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key {
@@ -29,7 +29,7 @@ pub fn parse(bytes: &[u8]) -> Vec<Key> {
     let mut chars = text.chars().peekable();
     let mut keys = Vec::new();
     while let Some(c) = chars.next() {
-        keys.extend(match c {
+        let key = match c {
             '\x1b' if chars.next_if(|c| matches!(c, '[' | 'O')).is_some() => {
                 let parameters: String =
                     std::iter::from_fn(|| chars.next_if(|c| ('0'..='?').contains(c))).collect();
@@ -41,11 +41,15 @@ pub fn parse(bytes: &[u8]) -> Vec<Key> {
             '\x7f' | '\x08' => Some(Key::Backspace),
             '\x01'..='\x1a' => Some(Key::Control((c as u8 - 1 + b'a').into())),
             _ => (!c.is_control()).then_some(Key::Char(c)),
-        });
+        };
+        if let Some(key) = key {
+            keys.push(key);
+        }
     }
     keys
 }
 
+/// The key that sends `ESC [` or `ESC O`, then `parameters`, then `last`.
 fn sequence(parameters: &str, last: char) -> Option<Key> {
     Some(match (parameters, last) {
         (_, 'A') => Key::Up,

@@ -21,7 +21,8 @@ pub fn lines(snapshot: &Snapshot, scroll: &mut Scroll, room: Room) -> Vec<Line> 
             "No thread has waited on a futex. A lock that is free makes no system call.".into(),
         ];
     }
-    // A thread with nothing to do waits longest, and is no problem.
+    // The snapshot ranks by wait time, but the longest waits are those of idle threads, which are no
+    // problem. So contended locks go first.
     let mut locks: Vec<_> = snapshot.locks.iter().collect();
     locks.sort_by_key(|lock| !lock.contention);
     let shown = scroll.list(locks.len(), room.less(1 + DETAIL_LINES).height.max(1));
@@ -63,21 +64,19 @@ pub fn lines(snapshot: &Snapshot, scroll: &mut Scroll, room: Room) -> Vec<Line> 
     lines
 }
 
-/// Where each waiter has a word of its own, a lock is known by its site.
+/// The threads that wait for `lock` now. With some locks each waiter sleeps on a futex word of its own,
+/// which is not in the list of locks. Such a waiter is matched by its call site.
 fn waiting<'a>(
     lock: &'a LockSnapshot,
     snapshot: &'a Snapshot,
     listed: &'a Listed,
 ) -> impl Iterator<Item = &'a ThreadSnapshot> {
     snapshot.threads.iter().filter(move |thread| {
-        let wait = thread
-            .wait
-            .as_ref()
-            .filter(|_| thread.pid == lock.pid && thread.state != ThreadState::Ended);
-        wait.is_some_and(|wait| {
-            wait.role == Some(lock.role)
-                && (wait.addr == Some(lock.addr)
-                    || (wait.site == lock.site && !listed.contains(&(lock.pid, wait.addr))))
-        })
+        let Some(wait) = &thread.wait else { return false };
+        if thread.pid != lock.pid || thread.state == ThreadState::Ended {
+            return false;
+        }
+        let is_known_by_site = wait.site == lock.site && !listed.contains(&(lock.pid, wait.addr));
+        wait.role == Some(lock.role) && (wait.addr == Some(lock.addr) || is_known_by_site)
     })
 }

@@ -37,12 +37,20 @@ pub fn clip(text: &str, room: usize) -> String {
     if text.width() <= room {
         return text.into();
     }
+    let mut clipped = String::new();
     let mut used = 0;
-    let fitting = text.chars().take_while(|c| {
-        used += c.width().unwrap_or(0);
-        used < room
-    });
-    fitting.chain((room > 0).then_some('…')).collect()
+    for letter in text.chars() {
+        used += letter.width().unwrap_or(0);
+        // The last column is for the ellipsis.
+        if used >= room {
+            break;
+        }
+        clipped.push(letter);
+    }
+    if room > 0 {
+        clipped.push('…');
+    }
+    clipped
 }
 
 /// For a path, whose end says the most.

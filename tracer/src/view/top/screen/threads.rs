@@ -78,7 +78,12 @@ pub fn table(
     let spent =
         |columns: &[(_, _, usize, _)]| columns.iter().map(|column| column.2 + 1).sum::<usize>();
     for spare in EXPENDABLE {
-        if room.map_or(spare == Spark, |room| spent(&columns) > room) {
+        let must_go = match room {
+            Some(room) => spent(&columns) > room,
+            None => spare == Spark,
+        };
+        if must_go {
+            // The column that the rows are sorted by always stays.
             columns.retain(|&(column, .., sorts)| column != spare || sorts == order);
         }
     }
