@@ -16,7 +16,7 @@ pub const MAX_POINTERS: u32 = MAX_SNIPPET / 8;
 #[repr(C, packed)]
 #[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned)]
 pub struct SnippetHeader {
-    /// An address in the program, a [`descriptor_key`] or an [`inode_key`].
+    /// An address in the program, a [`descriptor_key`], an [`inode_key`] or [`AREA_END_KEY`].
     pub key: u64,
     pub len: u16,
 }
@@ -24,6 +24,24 @@ pub struct SnippetHeader {
 /// The key of the text that names a descriptor. No readable address has the top bit.
 pub const fn descriptor_key(fd: i32) -> u64 {
     1 << 63 | fd as u32 as u64
+}
+
+/// The key of the address at which a [`Shape::Area`] ends.
+pub const AREA_END_KEY: u64 = 0b101 << 61;
+
+/// How much of the stack is copied for a whole backtrace.
+pub const WHOLE_STACK: u32 = 16 * 1024;
+
+/// Whether a signal is one by which a program crashes, and so always comes with its stack.
+pub const fn is_crash_signal(signo: u32) -> bool {
+    const SIGILL: u32 = 4;
+    const SIGFPE: u32 = 8;
+    const SIGSEGV: u32 = 11;
+    const SIGXCPU: u32 = 24;
+    const SIGXFSZ: u32 = 25;
+    const SIGSYS: u32 = 31;
+    // SIGTRAP, SIGABRT and SIGBUS lie between the first two.
+    matches!(signo, SIGILL..=SIGFPE | SIGSEGV | SIGXCPU | SIGXFSZ | SIGSYS)
 }
 
 /// Inode numbers repeat from one file system to the next, so the kernel's device number is folded in.
@@ -48,6 +66,7 @@ pub trait Tracee: Sized {
     fn copy_string(&mut self, addr: u64, limit: u32);
     fn name_descriptor(&mut self, fd: i32);
     fn want_stack(&mut self, bytes: u32);
+    fn want_area(&mut self, addr: u64);
     /// Calls `body` with 0, 1, 2 ... until it returns false. The verifier wants loops made by a helper.
     fn repeat(&mut self, times: u32, body: impl FnMut(&mut Self, u32) -> bool);
 }
@@ -83,7 +102,9 @@ pub fn run(tracee: &mut impl Tracee, step: &Step) {
             }
         }
         Shape::Stack => tracee.want_stack(limit),
+        Shape::Area => tracee.want_area(addr),
         Shape::Fixed => tracee.copy(addr, size),
+        Shape::Before => tracee.copy(addr.wrapping_sub(size.into()), size),
         Shape::String => tracee.copy_string(addr, limit),
         Shape::Array => copy_some(tracee, addr, count * u64::from(size), limit),
         Shape::Bits => copy_some(tracee, addr, count.div_ceil(64) * 8, limit),
@@ -133,8 +154,10 @@ fn iovecs(tracee: &mut impl Tracee, list: u64, count: u64, step: &Step) {
     let count = count.min(step.size.into());
     copy_some(tracee, list, count * 16, MAX_SNIPPET);
     tracee.repeat(count as u32, move |tracee, index| {
-        let iovec = tracee.peek::<[u64; 2]>(list.wrapping_add(u64::from(index) * 16));
-        iovec.inspect(|&[base, len]| copy_some(tracee, base, len, step.limit.into())).is_some()
+        let addr = list.wrapping_add(u64::from(index) * 16);
+        let Some([base, len]) = tracee.peek::<[u64; 2]>(addr) else { return false };
+        copy_some(tracee, base, len, step.limit.into());
+        true
     });
 }
 

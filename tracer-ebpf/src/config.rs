@@ -59,6 +59,10 @@ layout! {
     task_fs: "task_struct.fs",
     fs_cwd_mount: "fs_struct.pwd.mnt",
     task_cred: "task_struct.cred",
+    task_exec_id: "task_struct.self_exec_id",
+    task_exec_state: "task_struct.exec_state?",
+    exec_state_dumpable: "task_exec_state.dumpable?",
+    mm_flags: "mm_struct.flags",
     pid_level: "pid.level",
     pid_numbers: "pid.numbers",
     upid_size: "upid",
@@ -77,7 +81,6 @@ layout! {
     vma_ops: "vm_area_struct.vm_ops",
     vma_file: "vm_area_struct.vm_file",
     vma_pgoff: "vm_area_struct.vm_pgoff",
-    binprm_interp_flags: "linux_binprm.interp_flags",
     files_table: "files_struct.fdt",
     table_len: "fdtable.max_fds",
     table_files: "fdtable.fd",
@@ -96,6 +99,15 @@ layout! {
     mount_root: "mount.mnt.mnt_root",
     mount_parent: "mount.mnt_parent",
     mount_point: "mount.mnt_mountpoint",
+    file_private: "file.private_data",
+    prog_stats: "bpf_prog.stats",
+    stats_misses: "bpf_prog_stats.misses",
+    array_per_cpu: "bpf_array.pptrs",
+    perf_event_call: "perf_event.tp_event",
+    call_list: "trace_event_call.list",
+    call_tracepoint: "trace_event_call.tp",
+    call_id: "trace_event_call.event.type",
+    tracepoint_name: "tracepoint.name",
 }
 
 /// Settings for one trace.
@@ -114,6 +126,28 @@ impl Control {
     /// The reader has no privileges: it learns nothing of other tasks or of a setuid program.
     pub const CONFINED: u32 = 1 << 0;
     pub const FAULTS: u32 = 1 << 1;
+    /// Every signal that runs a handler comes with the stack that it interrupts.
+    pub const SIGNAL_STACKS: u32 = 1 << 2;
+}
+
+/// The probes that the kernel may preempt: call entry, call exit, exec, thread exit and rename.
+pub const PREEMPTIBLE_PROBES: usize = 5;
+/// The first of them, which can also be attached through perf.
+pub const PERF_TRACEPOINTS: usize = 4;
+
+/// The questions for one run of `inspect`, and its answers. A descriptor of -1 asks nothing.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes)]
+pub struct Inspection {
+    /// The names of tracepoints, padded with zeros, and the ids that perf knows them by.
+    pub names: [[u64; 3]; PERF_TRACEPOINTS],
+    pub ids: [u32; PERF_TRACEPOINTS],
+    /// A perf event on any tracepoint at all.
+    pub any_event_fd: i32,
+    /// The programs whose misses are to be counted for each thread.
+    pub probe_fds: [i32; PREEMPTIBLE_PROBES],
+    /// The program's own place in the list of trace events.
+    pub cursor: u64,
 }
 
 /// What the probes keep for themselves, and the tracer may read.
@@ -130,4 +164,6 @@ pub struct State {
     /// The tracer's pid namespace, and how deep it is nested.
     pub namespace: u64,
     pub level: u64,
+    /// Where the kernel counts each preemptible probe's misses. Zeros if they are not watched.
+    pub miss_counters: [u64; PREEMPTIBLE_PROBES],
 }

@@ -58,6 +58,8 @@ pub enum Shape {
     /// `size` bytes.
     #[default]
     Fixed,
+    /// The `size` bytes just below the address.
+    Before,
     /// A string with its NUL, or its first `limit` bytes.
     String,
     /// `count_arg` elements of `size` bytes, and at most `limit` bytes.
@@ -78,4 +80,6 @@ pub enum Shape {
     Descriptor,
     /// `limit` bytes of the caller's stack. Of several such steps, the largest counts.
     Stack,
+    /// Where the mapped area that holds the address ends. Only at an exit.
+    Area,
 }

@@ -4,6 +4,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 /// The kernel's state for a task that will never run again.
 pub const TASK_DEAD: u32 = 0x80;
+/// Bits of a sleeping task's state: no signal wakes it; but it is merely idle.
+pub const TASK_UNINTERRUPTIBLE: u32 = 0x2;
+pub const TASK_NOLOAD: u32 = 0x400;
 
 #[repr(u16)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Immutable, KnownLayout, TryFromBytes)]
@@ -24,6 +27,7 @@ pub enum Kind {
     Signal,
     Fault,
     FaultTotals,
+    Missed,
 }
 
 #[repr(C)]
@@ -114,8 +118,8 @@ bodies! {
     Wake { by: u32, cpu: u32, }
 
     Fork { child: Ids, }
-    /// The tail is the path. `old_tid` is zero where it has no number in our namespace any more.
-    Exec { brk: u64, old_tid: u64, }
+    /// The tail is the path.
+    Exec { brk: u64, }
     /// The tail is the path of the file, if there is one.
     Area { start: u64, end: u64, flags: u64, offset: u64, inode: u64, special: u64, }
     Rename { name: [u8; 16], }
@@ -126,4 +130,7 @@ bodies! {
     Signal { info: [u64; 6], sp: u64, handler: u64, }
     Fault { addr: u64, error_code: u64, minor: u64, major: u64, }
     FaultTotals { minor: u64, major: u64, }
+
+    /// The kernel has skipped this many probe runs during the time slice that the thread is ending.
+    Missed { count: u64, vital: u64, }
 }

@@ -5,9 +5,10 @@ use std::io::sink;
 use zerocopy::FromBytes;
 
 use crate::daemon;
-use crate::model::{Model, Wants};
+use crate::findings::Diagnosis;
+use crate::model::{Model, ThreadFilter, Wants};
 use crate::protocol::{self, Ask};
-use crate::record::{Ending, Fact, Memory, Record, RecordBuf, Sink, Source, Sysno};
+use crate::record::{Decoder, Ending, Fact, Record, Sink, Snippets, Source, Sysno};
 use crate::recording::{FlightRecorder, Reader};
 use crate::syscall::{Call, Decoded, Selection, Style};
 use crate::view::report::Report;
@@ -32,7 +33,7 @@ pub fn records(bytes: &[u8]) {
         signals: u64::MAX,
         lifecycle: true,
         success: None,
-        threads: Vec::new(),
+        threads: ThreadFilter::default(),
         roles: Vec::new(),
     };
     let text = Text::new(
@@ -51,20 +52,23 @@ pub fn records(bytes: &[u8]) {
         Timeline::new(Perfetto::new(sink(), style, true), filter, 0),
     );
     let mut model = Model::new(
-        Wants { events: true, gauges: true, prelude: true, ..Wants::report(0) },
+        Wants { gauges: true, thread_names: true, ..Wants::report(0) }.with_timeline(),
         (timelines, streams),
     );
-    let records = RecordBuf::decode(bytes)
-        .map_while(Result::ok)
-        .take_while(|record| !matches!(record.fact, Fact::Finish(_)));
-    for record in records.chain([Record::global(0, Fact::Finish(Ending::Cut))]) {
-        assert!(model.record(&record).is_ok());
+    let mut records = Decoder::new(bytes);
+    while let Some(record) = records.advance() {
+        if let Ok(record) = record
+            && !matches!(record.fact, Fact::Finish(_))
+        {
+            assert!(model.record(record).is_ok());
+        }
     }
-    assert!(model.checkpoint(&mut FlightRecorder::new(1 << 20)).is_ok());
-    let snapshot = model.snapshot();
-    assert!(model.view.0.0.painter().write(&snapshot, sink()).is_ok());
+    assert!(model.record(&Record::global(0, Fact::Finish(Ending::Cut))).is_ok());
+    assert!(model.summarize(&mut FlightRecorder::new(1 << 20)).is_ok());
+    let diagnosis = Diagnosis::of(model.snapshot());
+    assert!(model.view.0.0.painter().write(&diagnosis, sink()).is_ok());
     let (report, mut page) = (
-        Report { snapshot: &snapshot, only: &[], by_name: false, all_rows: true, palette },
+        Report { diagnosis: &diagnosis, only: &[], by_name: false, all_rows: true, palette },
         Vec::new(),
     );
     assert!(report.write_json(sink()).is_ok() && report.write_text(&mut page).is_ok());
@@ -77,7 +81,7 @@ pub fn decoders(bytes: &[u8]) {
         return;
     };
     let (nr, memory, mut decoded) =
-        (Sysno::Native(nr as u32 % 512), Memory(memory), Decoded::default());
+        (Sysno::Native(nr as u32 % 512), Snippets(memory), Decoded::default());
     for exit in [None, Some((ret as i64, memory))] {
         decoded.fill(
             &Call { nr, args: [a, b, c, d, e, f], entry: memory, exit },

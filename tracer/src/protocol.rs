@@ -16,12 +16,17 @@ use crate::units::Bytes;
 const MAGIC: [u8; 8] = *b"\x89TRCD\r\n\x1a";
 const VERSION: u32 = 1;
 const MAX_MESSAGE: usize = 16 << 10;
+/// Every release says this of a request that it does not know.
+pub const MALFORMED: &str = "the message is malformed";
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Ask {
     Trace(Trace),
+    /// In format 1, which is all that a client that asks like this can read.
     Dump,
+    /// In a format of recording up to this one.
+    DumpIn(u32),
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -39,6 +44,9 @@ pub struct Trace {
     pub buffer_bytes: Option<u32>,
     /// The `CLOCK_MONOTONIC` from which times are to count.
     pub clock_zero: u64,
+    /// The newest format of recording that the client reads. One that does not say reads format 1.
+    #[serde(default)]
+    pub format: u32,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -78,7 +86,7 @@ pub fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
 }
 
 pub fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
-    serde_json::from_slice(body).context("the message is malformed")
+    serde_json::from_slice(body).context(MALFORMED)
 }
 
 pub fn read<T: DeserializeOwned>(mut input: impl Read) -> Result<T> {

@@ -32,7 +32,7 @@ enum Task {
     Bench(bench::Bench),
     /// Build a .deb and a tarball
     Dist,
-    /// Run kernel tests on Linux 6.1 and 6.12, under QEMU
+    /// Run kernel tests on Linux 6.1, 6.12 and 7, under QEMU
     VmTest(vm::VmTest),
 }
 

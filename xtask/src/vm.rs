@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::{cargo, vm_image, vm_kernel};
 
 /// Emulation is slow, so these are the tests that lean hardest on the kernel's layout and tracepoints.
-const TESTS: [&str; 18] = [
+const TESTS: [&str; 20] = [
     "attach::every_thread_is_found_while_others_are_born",
     "containers::ids_agree_with_both_in_namespaces",
     "doctor::root_has_both_backends",
@@ -28,6 +28,8 @@ const TESTS: [&str; 18] = [
     "loss::one_thread_can_fill_the_rings_of_eight_cpus_and_keeps_its_order",
     "parity::descriptors_by_name",
     "parity::ebpf_sees_the_calls_that_seccomp_refuses",
+    "preemption::threads_that_preempt_each_other_lose_no_call",
+    "preemption::untraced_load_is_no_loss",
     "roles::a_segfault_says_whose_guard_it_hit",
     "roles::every_kind_of_memory_has_its_role",
     "roles::four_threads_have_four_stacks",
@@ -117,7 +119,7 @@ fn boot(kernel: &Path, image: &Path, tests: &[String], dir: &Path) -> Result<()>
         "none",
     ])
     .args(["-cpu", "max", "-smp", "2", "-m", "2G", "-display", "none", "-serial", "stdio"])
-    .args(["-no-reboot", "-append", "console=ttyS0 quiet panic=-1 mitigations=off"])
+    .args(["-no-reboot", "-append", "console=ttyS0 quiet panic=-1 mitigations=off preempt=full"])
     .args([Path::new("-kernel"), kernel, Path::new("-initrd"), image]);
     cargo::run(qemu.stdin(Stdio::null()).stdout(File::create(&console)?)).with_context(|| {
         format!("{name} did not run to its end; it needs qemu-system-x86 and at most {TIME_LIMIT}")

@@ -12,6 +12,9 @@ use crate::cargo;
 const SERIES: [(&str, &str); 2] =
     [("6.1", "linux-image-cloud-amd64"), ("6.12", "linux-image-6.12-cloud-amd64")];
 
+/// Debian unstable's, which preempts the programs on a tracepoint as no earlier series does.
+const UNSTABLE: &str = r"linux-binary-7\.[0-9.]+\+deb[0-9]+-cloud-amd64";
+
 pub fn fetch_all(dir: &Path) -> Result<Vec<PathBuf>> {
     let cached_or_fetched = |(series, latest): &(&str, &str)| {
         let image = dir.join(format!("linux-{series}"));
@@ -25,7 +28,24 @@ pub fn fetch_all(dir: &Path) -> Result<Vec<PathBuf>> {
         }
         Ok(image)
     };
-    SERIES.iter().map(cached_or_fetched).collect()
+    let mut images = SERIES.iter().map(cached_or_fetched).collect::<Result<Vec<_>>>()?;
+    let unstable = dir.join("linux-7");
+    if !unstable.exists() {
+        fetch_unstable(&unstable).context("cannot fetch Linux 7; give an image with --kernel")?;
+    }
+    images.push(unstable);
+    Ok(images)
+}
+
+fn fetch_unstable(image: &Path) -> Result<()> {
+    let package = image.with_added_extension("package");
+    let unpack = Path::new(env!("CARGO_MANIFEST_DIR")).join("../.ci/unpack-debian");
+    cargo::run(Command::new(unpack).args(["sid", UNSTABLE]).arg(&package))?;
+    let release = fs::read_dir(package.join("usr/lib/modules"))?
+        .next()
+        .context("the package has no kernel")??;
+    fs::rename(release.path().join("vmlinuz"), image)?;
+    Ok(fs::remove_dir_all(package)?)
 }
 
 fn fetch(series: &str, latest: &str, image: &Path) -> Result<()> {

@@ -7,13 +7,12 @@ use core::ffi::c_void;
 use aya_ebpf::helpers::generated::{bpf_get_current_pid_tgid, bpf_seq_write};
 use aya_ebpf::programs::BtfTracePointContext;
 use aya_log_ebpf::{debug, error};
-use tracer_ebpf::config::Control;
 use tracer_ebpf::wire::Found;
 
 use crate::kernel::{STATE, control, load, offset, read};
 use crate::task::{self, Task};
 use crate::x86_64::Regs;
-use crate::{notes, traced};
+use crate::{confinement, notes, traced};
 
 /// `context` is a `bpf_iter__task`: the iterator's state, then the task, which is null at the end.
 #[unsafe(no_mangle)]
@@ -33,11 +32,9 @@ extern "C" fn adopt(context: *mut c_void) -> u32 {
     }
     learn_namespace(tracer);
     let ids = task.ids();
-    let Control { adopt, flags, .. } = control();
     // It may have gained privileges since the daemon judged it, and must not be watched even briefly.
-    if ids.pid != 0 && ids.pid == adopt && (flags & Control::CONFINED == 0 || task.is_the_readers())
-    {
-        traced::set(task.global_ids().pid, true);
+    if ids.pid != 0 && ids.pid == control().adopt && confinement::is_allowed(task) {
+        traced::set(task.global_ids().pid, task.exec_mark());
         debug!(&context, "tracing thread {} of process {}", ids.tid, ids.pid);
     }
     if !task.is_traced() {

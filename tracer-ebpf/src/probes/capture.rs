@@ -4,22 +4,24 @@ use core::ffi::c_void;
 use core::mem::MaybeUninit;
 
 use aya_ebpf::helpers::generated::{bpf_probe_read_user, bpf_probe_read_user_str};
-use tracer_ebpf::capture::{self, MAX_SNIPPET, SnippetHeader, Tracee, descriptor_key, inode_key};
+use tracer_ebpf::capture::{
+    self, AREA_END_KEY, MAX_SNIPPET, SnippetHeader, Tracee, descriptor_key, inode_key,
+};
 use tracer_ebpf::plan::{MAX_STEPS, Step};
 use zerocopy::FromBytes;
 
 use crate::kernel::{self, offset, opaque, read, store, volatile};
-use crate::path;
 use crate::scratch::Scratch;
 use crate::task::Task;
+use crate::{areas, path};
 
 const AT_FDCWD: i32 = -100;
 const HEADER: usize = size_of::<SnippetHeader>();
 
-/// A bit for each of the first `count` steps that is due. Most are not, and a turn of `repeat` is a call.
+/// Sets a bit in `steps_due` for each of the first `count` steps that is due.
 #[inline(always)]
-pub fn due(scratch: &mut Scratch, steps: &[Step; MAX_STEPS], count: u8) -> u32 {
-    // In a register, each of its values would be a path of its own to an older verifier.
+fn mark_due(scratch: &mut Scratch, steps: &[Step; MAX_STEPS], count: u8) {
+    // In a register, each of the mask's values would be a path of its own to an older verifier.
     store(&mut scratch.steps_due, 0);
     for (index, step) in steps.iter().enumerate() {
         if index as u64 >= opaque(count.into()) {
@@ -30,14 +32,17 @@ pub fn due(scratch: &mut Scratch, steps: &[Step; MAX_STEPS], count: u8) -> u32 {
             store(&mut scratch.steps_due, due);
         }
     }
-    volatile(&scratch.steps_due)
 }
 
-/// Appends to the message in `scratch` what the steps that are `due` ask for.
+/// Appends to the message in `scratch` what the first `count` steps ask for.
 #[inline(always)]
-pub fn follow(scratch: &mut Scratch, steps: &[Step; MAX_STEPS], due: u32) {
-    scratch.steps_due = due;
-    scratch.repeat(if due == 0 { 0 } else { MAX_STEPS as u32 }, move |scratch, _| {
+pub fn follow(scratch: &mut Scratch, steps: &[Step; MAX_STEPS], count: u8) {
+    // Most steps are not due, and each turn of `repeat` is a call. So it visits only those that are.
+    mark_due(scratch, steps, count);
+    if volatile(&scratch.steps_due) == 0 {
+        return;
+    }
+    scratch.repeat(MAX_STEPS as u32, move |scratch, _| {
         let due = volatile(&scratch.steps_due);
         scratch.steps_due = due & due.wrapping_sub(1);
         // Counting the bits below the lowest needs no table, unlike `trailing_zeros`.
@@ -45,6 +50,24 @@ pub fn follow(scratch: &mut Scratch, steps: &[Step; MAX_STEPS], due: u32) {
         capture::run(scratch, &steps[opaque(index.into()) as usize % MAX_STEPS]);
         volatile(&scratch.steps_due) != 0
     });
+}
+
+/// Appends the end of the area that a step has asked for. It is done after the steps, since the
+/// verifier would otherwise walk this callback once for each of them.
+#[inline(always)]
+pub fn measure_wanted_area(scratch: &mut Scratch) {
+    extern "C" fn note_end(_task: u64, vma: u64, scratch: &mut &mut Scratch) -> u64 {
+        scratch.run.end = read(vma + offset!(vma_end));
+        0
+    }
+    let addr = volatile(&scratch.area_wanted);
+    if addr == 0 || areas::visit(addr, note_end, scratch) != areas::FOUND {
+        return;
+    }
+    let Some(at) = scratch.end() else { return };
+    // SAFETY: `end` leaves room for a header and more than a word.
+    unsafe { at.add(HEADER).cast::<u64>().write_unaligned(volatile(&scratch.run.end)) };
+    scratch.commit(at, AREA_END_KEY, 8);
 }
 
 impl Scratch {
@@ -120,9 +143,11 @@ impl Tracee for Scratch {
             at.add(HEADER).cast::<u64>().write_unaligned(inode);
             at.add(HEADER + 8)
         };
-        let len = self.walk.name(file, path_at.wrapping_add(HEADER));
-        // Closed meanwhile, its memory may have become another process's file.
-        if file_of(fd) != file {
+        let place = path::FilePlace::of(file);
+        let len = self.walk.name(file, place, path_at.wrapping_add(HEADER));
+        // If it was closed meanwhile, its memory may have become another process's file, and even
+        // one of this process's again.
+        if file_of(fd) != file || path::FilePlace::of(file) != place {
             return;
         }
         self.commit(at, inode_key(fd), 8);
@@ -137,6 +162,11 @@ impl Tracee for Scratch {
     }
 
     #[inline(always)]
+    fn want_area(&mut self, addr: u64) {
+        self.area_wanted = addr;
+    }
+
+    #[inline(always)]
     fn repeat(&mut self, times: u32, mut body: impl FnMut(&mut Self, u32) -> bool) {
         kernel::repeat(times, move |index| body(self, index));
     }
@@ -145,14 +175,11 @@ impl Tracee for Scratch {
 /// The open file behind `fd`, or zero.
 #[inline(always)]
 fn file_of(fd: i32) -> u64 {
-    let task = Task::current().0;
+    let task = Task::current();
     if fd == AT_FDCWD {
         // A file is named by its `path` alone, so this is where a file with that path would begin.
-        return read::<u64>(task + offset!(task_fs)) + offset!(fs_cwd_mount) - offset!(file_mount);
+        let fs: u64 = read(task.0 + offset!(task_fs));
+        return fs + offset!(fs_cwd_mount) - offset!(file_mount);
     }
-    let table: u64 = read(read::<u64>(task + offset!(task_files)) + offset!(files_table));
-    if fd as u32 >= read::<u32>(table + offset!(table_len)) {
-        return 0;
-    }
-    read(read::<u64>(table + offset!(table_files)) + u64::from(fd as u32) * 8)
+    task.file(fd)
 }

@@ -1,20 +1,14 @@
 //! A new image and its mappings. A short-lived program is gone before `/proc` could be read.
 
-use core::ffi::c_void;
+use tracer_ebpf::wire::{Area, Exec, Kind};
 
-use aya_ebpf::helpers::generated::bpf_find_vma;
-use aya_ebpf::macros::btf_tracepoint;
-use aya_ebpf::programs::BtfTracePointContext;
-use aya_log_ebpf::debug;
-use tracer_ebpf::config::Control;
-use tracer_ebpf::wire::{Area, Exec, Kind, Released};
-
-use crate::kernel::{control, offset, read, repeat, state, volatile};
+use crate::areas::{self, Visitor};
+use crate::kernel::{offset, read, repeat, volatile};
 use crate::ring::{self, Worth};
-use crate::scratch::{Owner, Scratch};
+use crate::scratch::{Claim, Scratch};
 use crate::task::Task;
 use crate::x86_64::Regs;
-use crate::{path, traced};
+use crate::{confinement, path};
 
 /// More adjacent areas than the kernel makes for an executable and its interpreter.
 const MAX_RUN: u32 = 64;
@@ -23,20 +17,16 @@ const MAX_STEPS: u32 = 4096;
 const PAGE: u64 = 4096;
 const LANDMARKS: u32 = 5;
 
-#[btf_tracepoint(function = "sched_process_exec")]
-fn sched_process_exec(context: BtfTracePointContext) -> u32 {
-    let task = Task(context.arg(0));
-    let Some(scratch) = Scratch::of(Owner::Exec).filter(|_| task.is_traced()) else { return 0 };
-    let ids = task.ids();
-    if is_out_of_bounds(task, context.arg(2)) {
-        traced::set(task.global_ids().pid, false);
-        ring::send(ids, Worth::Vital, Released {});
-        debug!(&context, "process {} gained privileges and is released", ids.pid);
-        return 0;
+#[inline(always)]
+pub fn executed() {
+    let task = Task::current();
+    if !task.is_traced() || !confinement::judge_exec() {
+        return;
     }
+    let Some(mut claim) = Claim::new(Worth::Vital) else { return };
+    let scratch = &mut *claim;
     let mm: u64 = read(task.0 + offset!(task_mm));
-    let old_tid = if state!(level) == 0 { context.arg::<u64>(1) as u32 } else { 0 };
-    scratch.begin(Exec { brk: read(mm + offset!(mm_brk)), old_tid: old_tid.into() });
+    scratch.begin(Exec { brk: read(mm + offset!(mm_brk)) });
     send_with_path(scratch, Kind::Exec, read(mm + offset!(mm_exe_file)));
 
     // No helper lists the areas, but each lies next to one of a few known addresses.
@@ -48,15 +38,6 @@ fn sched_process_exec(context: BtfTracePointContext) -> u32 {
         send_run(scratch, scratch.args[index as usize % 8]);
         true
     });
-    0
-}
-
-/// Whether an unprivileged reader could no longer ptrace this process.
-#[inline(always)]
-fn is_out_of_bounds(task: Task, binprm: u64) -> bool {
-    const ENFORCE_NONDUMP: u32 = 1;
-    let unreadable = read::<u32>(binprm + offset!(binprm_interp_flags)) & ENFORCE_NONDUMP != 0;
-    control().flags & Control::CONFINED != 0 && (unreadable || !task.is_the_readers())
 }
 
 /// Sends the areas that adjoin the one at `addr`, lowest first. From code to data it crosses gaps.
@@ -84,20 +65,14 @@ fn cross_gap(scratch: &mut Scratch) -> bool {
     is_in_executable
 }
 
-type Visitor = extern "C" fn(task: u64, vma: u64, scratch: &mut &mut Scratch) -> u64;
-
 /// Calls `visitor` for the area at `addr`, and says whether there is one.
 #[inline(always)]
-fn visit(addr: u64, visitor: Visitor, mut scratch: &mut Scratch) -> bool {
-    let task = Task::current().0 as *mut _;
-    // SAFETY: the kernel calls `visitor` at most once, before it returns, with the pointer to `scratch`.
-    let outcome =
-        unsafe { bpf_find_vma(task, addr, visitor as *mut c_void, (&raw mut scratch).cast(), 0) };
-    const NO_AREA: i64 = -2;
-    if outcome != 0 && outcome != NO_AREA {
+fn visit(addr: u64, visitor: Visitor, scratch: &mut Scratch) -> bool {
+    let outcome = areas::visit(addr, visitor, scratch);
+    if outcome != areas::FOUND && outcome != areas::NO_AREA {
         ring::count_drop(Worth::Vital);
     }
-    outcome == 0
+    outcome == areas::FOUND
 }
 
 extern "C" fn lower_start(_task: u64, vma: u64, scratch: &mut &mut Scratch) -> u64 {
@@ -124,7 +99,7 @@ extern "C" fn send_area(_task: u64, vma: u64, scratch: &mut &mut Scratch) -> u64
 #[inline(always)]
 fn send_with_path(scratch: &mut Scratch, kind: Kind, file: u64) {
     if let Some(out) = scratch.end().filter(|_| file != 0) {
-        let len = scratch.walk.name(file, out);
+        let len = scratch.walk.name(file, path::FilePlace::of(file), out);
         scratch.grow(len);
     }
     scratch.send(ring::header(kind, Task::current().ids(), ring::now()), Worth::Vital);

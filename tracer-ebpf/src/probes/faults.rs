@@ -4,14 +4,13 @@ use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use tracer_ebpf::wire::{Fault, FaultTotals};
 
-use crate::notes;
 use crate::ring::{self, Worth};
-use crate::task::Task;
+use crate::{confinement, notes};
 
 /// This runs before the fault is handled. Only the thread's next totals say whether it was major.
 #[btf_tracepoint(function = "page_fault_user")]
 fn page_fault_user(context: BtfTracePointContext) -> u32 {
-    if let Some(task) = Task::current_if_traced() {
+    if let Some(task) = confinement::current_if_allowed() {
         let FaultTotals { minor, major } = task.fault_totals();
         ring::send(
             task.ids(),

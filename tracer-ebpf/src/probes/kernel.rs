@@ -1,4 +1,4 @@
-//! The probes' footing: kernel memory, loops, settings and shared state.
+//! What every probe builds on: kernel memory, loops, settings and shared state.
 
 use core::arch::asm;
 use core::ffi::c_void;
@@ -14,8 +14,15 @@ use zerocopy::FromBytes;
 pub static LAYOUT: Layout = Layout::UNSET;
 
 #[unsafe(no_mangle)]
-pub static mut STATE: State =
-    State { dropped: 0, vital_dropped: 0, ending: 0, ended: 0, namespace: 0, level: 0 };
+pub static mut STATE: State = State {
+    dropped: 0,
+    vital_dropped: 0,
+    ending: 0,
+    ended: 0,
+    namespace: 0,
+    level: 0,
+    miss_counters: [0; _],
+};
 
 #[map]
 static CONTROL: Array<Control> = Array::with_max_entries(1, 0);
@@ -31,7 +38,7 @@ pub(crate) use offset;
 /// One field of [`STATE`].
 macro_rules! state {
     ($field:ident) => {{
-        // SAFETY: an aligned word of a static; other CPUs change it only by whole stores or atomically.
+        // SAFETY: aligned words of a static; other CPUs change them only by whole stores or atomically.
         unsafe { (&raw const $crate::kernel::STATE.$field).read_volatile() }
     }};
 }
@@ -41,7 +48,7 @@ pub(crate) use state;
 macro_rules! count {
     ($field:ident) => {{
         // SAFETY: only the address is taken.
-        $crate::kernel::increment(unsafe { &raw mut $crate::kernel::STATE.$field })
+        $crate::kernel::add_atomically(unsafe { &raw mut $crate::kernel::STATE.$field }, 1)
     }};
 }
 pub(crate) use count;
@@ -100,10 +107,10 @@ pub fn opaque(mut value: u64) -> u64 {
 }
 
 #[inline(always)]
-pub fn increment(counter: *mut u64) {
+pub fn add_atomically(counter: *mut u64, change: i64) {
     // SAFETY: the verifier checks that `counter` is an aligned word in a map.
     unsafe {
-        asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) counter, in(reg) 1u64, options(nostack))
+        asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) counter, in(reg) change, options(nostack))
     };
 }
 

@@ -11,18 +11,21 @@ use crate::ring::{self, Worth};
 use crate::task::Task;
 use crate::traced;
 
-#[btf_tracepoint(function = "sched_process_fork")]
-fn sched_process_fork(context: BtfTracePointContext) -> u32 {
-    let (parent, child) = (Task(context.arg(0)), Task(context.arg(1)));
-    let is_traced = parent.is_traced();
+/// The running task has made `child`, which has not run yet.
+///
+/// This is called at the child's first wake-up rather than at `sched_process_fork`, which can be
+/// preempted, and which does not fire for the threads that io_uring makes.
+#[inline(always)]
+pub fn born(child: Task) {
+    let parent = Task::current();
+    let mark = traced::mark(parent.global_ids().pid);
     let ids = child.global_ids();
     if ids.tid == ids.pid {
-        traced::set(ids.pid, is_traced);
+        traced::set(ids.pid, mark);
     }
-    if is_traced {
+    if mark != traced::UNTRACED {
         ring::send(parent.ids(), Worth::Vital, Fork { child: child.ids() });
     }
-    0
 }
 
 /// The task still has its old name here.
@@ -44,21 +47,19 @@ fn task_rename(context: BtfTracePointContext) -> u32 {
     0
 }
 
-#[btf_tracepoint(function = "sched_process_exit")]
-fn sched_process_exit(context: BtfTracePointContext) -> u32 {
-    let task = Task(context.arg(0));
-    if task.is_traced() {
-        count!(ending);
-        task.remember_ids();
-        let ids = task.ids();
-        if control().flags & Control::FAULTS != 0 {
-            ring::send(ids, Worth::Plain, task.fault_totals());
-        }
-        ring::send(
-            ids,
-            Worth::Vital,
-            End { status: load::<i32>(task.0, offset!(task_exit_code)).into() },
-        );
+/// The running task is ending.
+#[inline(always)]
+pub fn ending() {
+    let task = Task::current();
+    if !task.is_traced() {
+        return;
     }
-    0
+    count!(ending);
+    task.remember_ids();
+    let ids = task.ids();
+    if control().flags & Control::FAULTS != 0 {
+        ring::send(ids, Worth::Plain, task.fault_totals());
+    }
+    let status: i32 = load(task.0, offset!(task_exit_code));
+    ring::send(ids, Worth::Vital, End { status: status.into() });
 }

@@ -4,11 +4,16 @@
 #![feature(asm_experimental_arch)]
 
 mod adopt;
+mod areas;
 mod capture;
+mod confinement;
 mod exec;
 mod faults;
+mod hooks;
+mod inspect;
 mod kernel;
 mod lifecycle;
+mod misses;
 mod notes;
 mod path;
 mod ring;

@@ -46,18 +46,33 @@ fn inode_number(file: u64) -> u64 {
     read(read::<u64>(file + offset!(file_inode)) + offset!(inode_number))
 }
 
+/// Where a file is. It never changes while the file is open.
+#[derive(Clone, Copy, PartialEq)]
+pub struct FilePlace {
+    dentry: u64,
+    mount: u64,
+}
+
+impl FilePlace {
+    #[inline(always)]
+    pub fn of(file: u64) -> Self {
+        Self { dentry: read(file + offset!(file_dentry)), mount: read(file + offset!(file_mount)) }
+    }
+}
+
 impl PathWalk {
     /// Writes the name of `file` to `out`, which has room for a path. Returns its length, or zero.
     #[inline(always)]
-    pub fn name(&mut self, file: u64, out: *mut u8) -> u64 {
-        self.dentry = read(file + offset!(file_dentry));
-        self.mount = read::<u64>(file + offset!(file_mount)) - offset!(mount_vfsmount);
+    pub fn name(&mut self, file: u64, place: FilePlace, out: *mut u8) -> u64 {
+        self.dentry = place.dentry;
+        self.mount = place.mount - offset!(mount_vfsmount);
         if self.dentry == self.parent() && !self.at_mount_root() {
             return self.pseudo_name(file, out);
         }
         let is_deleted =
             read::<u64>(self.dentry + offset!(dentry_hashed)) == 0 && self.dentry != self.parent();
-        (self.start, self.reached_root) = (PATH_MAX, 0);
+        self.start = PATH_MAX;
+        self.reached_root = 0;
         repeat(MAX_DEPTH, |_| self.climb());
         if volatile(&self.start) == PATH_MAX {
             self.prepend(0, 0);
@@ -97,7 +112,8 @@ impl PathWalk {
                 self.reached_root = 1;
                 return false;
             }
-            (self.dentry, self.mount) = (read(self.mount + offset!(mount_point)), parent);
+            self.dentry = read(self.mount + offset!(mount_point));
+            self.mount = parent;
             return true;
         }
         let len: u32 = read(self.dentry + offset!(dentry_name_len));
@@ -124,7 +140,8 @@ impl PathWalk {
                 len as u32 + 1,
                 name as *const c_void,
             );
-            (*slash, *slash.add(len as usize + 1)) = (b'/', b'/');
+            *slash = b'/';
+            *slash.add(len as usize + 1) = b'/';
             with_nul as u64 == len + 1
         }
     }

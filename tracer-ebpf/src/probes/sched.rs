@@ -9,11 +9,12 @@ use tracer_ebpf::wire::{Ids, Switch, TASK_DEAD, Wake};
 use crate::kernel::{control, count, load, offset};
 use crate::ring::{self, Worth};
 use crate::task::Task;
-use crate::x86_64;
+use crate::{lifecycle, misses, x86_64};
 
 #[btf_tracepoint(function = "sched_switch")]
 fn sched_switch(context: BtfTracePointContext) -> u32 {
     let (prev, next) = (Task(context.arg(1)), Task(context.arg(2)));
+    misses::at_switch(prev, next);
     let (prev_traced, next_traced) = (prev.is_traced(), next.is_traced());
     if !prev_traced && !next_traced {
         return 0;
@@ -47,6 +48,7 @@ fn sched_waking(context: BtfTracePointContext) -> u32 {
 
 #[btf_tracepoint(function = "sched_wakeup_new")]
 fn sched_wakeup_new(context: BtfTracePointContext) -> u32 {
+    lifecycle::born(Task(context.arg(0)));
     woken(&context)
 }
 
@@ -62,7 +64,10 @@ fn woken(context: &BtfTracePointContext) -> u32 {
 /// The traced thread on whose behalf this tracepoint fired, or zero.
 #[inline(always)]
 pub fn cause(context: &BtfTracePointContext) -> u32 {
-    let current =
-        Task::current_if_traced().filter(|&task| x86_64::acts_for(task, context.as_ptr() as u64));
-    current.map_or(0, |task| task.ids().tid)
+    let task = Task::current();
+    if task.is_traced() && x86_64::acts_for(task, context.as_ptr() as u64) {
+        task.ids().tid
+    } else {
+        0
+    }
 }

@@ -1,36 +1,95 @@
 //! Room to put together a message whose length is not known beforehand.
 
+use core::ops::{Deref, DerefMut};
+
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
 use tracer_ebpf::capture::{MAX_CAPTURE, MAX_SNIPPET};
 use tracer_ebpf::wire::{Body, Header};
 
-use crate::kernel::{opaque, volatile};
+use crate::kernel::{add_atomically, opaque, volatile};
 use crate::path::PathWalk;
 use crate::ring::{self, Message, QUIETLY, Worth};
 
 /// Past the last place where a snippet may begin there is room for two headers and the longest one.
 const CAPACITY: usize = (MAX_CAPTURE + MAX_SNIPPET) as usize + 64;
 
-/// The kernel never runs one program twice at once on a CPU, even where it preempts programs. So
-/// with a scratch space for each program and CPU, no thread's data can land in another's message.
-#[derive(Clone, Copy)]
-pub enum Owner {
-    Enter,
-    Exit,
-    Exec,
-}
+/// How many probes on one CPU may hold a scratch space at once: one that runs, and three preempted.
+const SLOTS: u32 = 4;
 
 #[map]
-static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(Owner::Exec as u32 + 1, 0);
+static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(SLOTS, 0);
+
+/// The sole use of a scratch space, until it is dropped.
+///
+/// A probe stays on its CPU, but it may be preempted, and another probe may run there meanwhile. So
+/// each one counts itself in, and has the space only if it then finds itself alone.
+pub struct Claim(&'static mut Scratch);
+
+impl Claim {
+    /// If every space is taken, the message that needed one is counted as dropped.
+    #[inline(always)]
+    pub fn new(worth: Worth) -> Option<Self> {
+        let Some(scratch) = SCRATCH.get_ptr_mut(claim_slot()) else {
+            ring::count_drop(worth);
+            return None;
+        };
+        // SAFETY: `claim_slot` has made the space ours alone. Any bytes are a `Scratch`.
+        Some(Self(unsafe { &mut *scratch }))
+    }
+}
+
+/// Returns [`SLOTS`] if none is free.
+#[inline(never)]
+fn claim_slot() -> u32 {
+    for slot in 0..SLOTS {
+        let Some(scratch) = SCRATCH.get_ptr_mut(slot) else { break };
+        // SAFETY: the pointer is to a map's value, and this word is only ever changed atomically.
+        let (claims, is_alone) = unsafe {
+            let claims = &raw mut (*scratch).claims;
+            add_atomically(claims, 1);
+            (claims, claims.read_volatile() == 1)
+        };
+        if is_alone {
+            return slot;
+        }
+        add_atomically(claims, -1);
+    }
+    SLOTS
+}
+
+impl Drop for Claim {
+    #[inline(always)]
+    fn drop(&mut self) {
+        add_atomically(&raw mut self.0.claims, -1);
+    }
+}
+
+impl Deref for Claim {
+    type Target = Scratch;
+
+    #[inline(always)]
+    fn deref(&self) -> &Scratch {
+        self.0
+    }
+}
+
+impl DerefMut for Claim {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Scratch {
+        self.0
+    }
+}
 
 #[repr(C)]
 pub struct Scratch {
+    claims: u64,
     /// The call's arguments, its result and the stack pointer.
     pub args: [u64; 8],
     pub steps_due: u32,
     pub stack_wanted: u32,
     pub read_failed: u32,
+    pub area_wanted: u64,
     /// The run of adjacent areas that `exec` is walking.
     pub run: core::ops::Range<u64>,
     pub walk: PathWalk,
@@ -39,12 +98,6 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    #[inline(always)]
-    pub fn of(owner: Owner) -> Option<&'static mut Self> {
-        // SAFETY: see `Owner` for why the reference is unique. Any bytes are a `Scratch`.
-        SCRATCH.get_ptr_mut(owner as u32).map(|scratch| unsafe { &mut *scratch })
-    }
-
     /// Starts a message, whose tail is empty so far.
     #[inline(always)]
     pub fn begin<B: Body>(&mut self, body: B) {

@@ -3,6 +3,7 @@
 use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
+use tracer_ebpf::capture::WHOLE_STACK;
 use tracer_ebpf::wire::{Ids, Kind, Stack};
 
 use crate::kernel::opaque;
@@ -10,7 +11,6 @@ use crate::ring::{self, Message, QUIETLY, Worth};
 use crate::x86_64::Regs;
 
 const PAGE: u64 = 4096;
-pub const DEEPEST: u32 = 16384;
 
 /// The ring reserves only sizes that are known when the program loads.
 #[inline(always)]
@@ -19,7 +19,7 @@ pub fn send(ids: Ids, regs: Regs, wanted: u32) {
         0 => {}
         1..=768 => send_sized::<768>(ids, regs),
         769..=2048 => send_sized::<2048>(ids, regs),
-        _ => send_sized::<{ DEEPEST as usize }>(ids, regs),
+        _ => send_sized::<{ WHOLE_STACK as usize }>(ids, regs),
     }
 }
 

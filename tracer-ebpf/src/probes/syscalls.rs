@@ -1,24 +1,23 @@
 //! The entry and exit of every system call.
 
-use aya_ebpf::macros::{btf_tracepoint, map};
+use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
-use aya_ebpf::programs::BtfTracePointContext;
 use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
-use tracer_ebpf::wire::{Enter, Exit, Getter, Kind, Number};
+use tracer_ebpf::wire::{Enter, Exit, Getter, Ids, Kind, Number};
 
 use crate::kernel::volatile;
+use crate::notes::Note;
 use crate::ring::{self, Worth};
-use crate::scratch::{Owner, Scratch};
-use crate::task::Task;
+use crate::scratch::{Claim, Scratch};
 use crate::x86_64::Regs;
-use crate::{capture, notes, stack};
+use crate::{capture, confinement, misses, notes, stack};
 
 /// The last one is for every call that has none of its own.
 #[map]
 static PLANS: Array<Plan> = Array::with_max_entries(PLANNED_CALLS + 1, 0);
 
 #[inline(always)]
-fn plan(number: Number) -> Option<&'static Plan> {
+pub fn plan(number: Number) -> Option<&'static Plan> {
     PLANS.get(if number.compat == 0 { number.nr.min(PLANNED_CALLS) } else { PLANNED_CALLS })
 }
 
@@ -27,21 +26,10 @@ fn worth(plan: &Plan) -> Worth {
     if plan.has(Plan::VITAL) { Worth::Vital } else { Worth::Plain }
 }
 
-#[btf_tracepoint(function = "sys_enter")]
-fn sys_enter(context: BtfTracePointContext) -> u32 {
-    enter(Regs(context.arg(0)));
-    0
-}
-
-#[btf_tracepoint(function = "sys_exit")]
-fn sys_exit(context: BtfTracePointContext) -> u32 {
-    exit(Regs(context.arg(0)), context.arg(1));
-    0
-}
-
 #[inline(always)]
-fn enter(regs: Regs) -> Option<()> {
-    let task = Task::current_if_traced()?;
+pub fn enter() -> Option<()> {
+    let task = confinement::current_if_allowed()?;
+    let regs = Regs::of(task);
     let number = regs.number(task);
     let plan = plan(number).filter(|plan| !plan.has(Plan::SKIP))?;
     let tid = task.global_ids().tid;
@@ -51,20 +39,24 @@ fn enter(regs: Regs) -> Option<()> {
         ring::send(task.ids(), Worth::Plain, task.fault_totals());
     }
     if plan.has(Plan::GETTER) {
-        (note.in_getter, note.entered) = (tid, ring::now());
+        note.in_getter = tid;
+        note.entered = ring::now();
         return None;
+    }
+    if plan.has(Plan::VITAL) {
+        misses::note_vital_call();
     }
     let ids = task.ids();
     let body = Enter { number, args: regs.args(number), sp: regs.sp() };
-    let scratch = Scratch::of(Owner::Enter)?;
-    set_args(scratch, body.args, 0, body.sp);
-    let due = capture::due(scratch, &plan.entry, plan.entry_steps);
-    if due == 0 {
+    if plan.entry_steps == 0 {
         ring::send(ids, worth(plan), body);
         return None;
     }
+
+    let mut scratch = Claim::new(worth(plan))?;
+    set_args(&mut scratch, body.args, 0, body.sp);
     scratch.begin(body);
-    capture::follow(scratch, &plan.entry, due);
+    capture::follow(&mut scratch, &plan.entry, plan.entry_steps);
     if volatile(&scratch.read_failed) != 0 {
         note.must_reread = tid;
     }
@@ -74,52 +66,66 @@ fn enter(regs: Regs) -> Option<()> {
 }
 
 #[inline(always)]
-fn exit(regs: Regs, ret: i64) -> Option<()> {
-    let task = Task::current_if_traced()?;
-    let number = regs.number(task);
+pub fn exit() -> Option<()> {
+    let task = confinement::current_if_allowed()?;
+    let regs = Regs::of(task);
+    let (number, ret) = (regs.number(task), regs.result());
     // A return from a signal handler has no number any more, and is never skipped.
     let plan = plan(number).filter(|plan| !plan.has(Plan::SKIP) || number.nr == u32::MAX)?;
     let (tid, ids) = (task.global_ids().tid, task.ids());
     let note = notes::of(tid)?;
-    // A call that seccomp refuses has an exit alone. So has a child's return from its parent's clone.
-    let was_refused = core::mem::replace(&mut note.between_calls, tid) == tid
-        && (ret != 0 || !plan.has(Plan::VITAL));
-    if was_refused {
+    if plan.has(Plan::VITAL) {
+        misses::note_vital_call();
+    }
+
+    // seccomp refuses a call before `sys_enter` fires. So an exit that finds no open call sends the
+    // entry too. A child's return from its parent's clone has no entry either, and is to have none.
+    let has_no_entry = note.between_calls == tid;
+    note.between_calls = tid;
+    let may_be_from_clone = ret == 0 && plan.has(Plan::VITAL);
+    if has_no_entry && !may_be_from_clone {
         ring::send(ids, worth(plan), Enter { number, args: regs.args(number), sp: regs.sp() });
         note.must_reread = tid;
     } else if plan.has(Plan::GETTER) {
-        let entered = note.entered;
-        if notes::take(&mut note.in_getter, tid) {
-            let now = ring::now();
-            let duration = now.saturating_sub(entered).min(u32::MAX.into()) as u32;
-            let getter = Getter { nr: number.nr, duration, ret, sp: regs.sp() };
-            ring::send_at(now, ids, Worth::Plain, getter);
-        } else {
-            ring::count_drop(Worth::Plain);
-        }
+        send_getter(note, tid, ids, Getter { nr: number.nr, duration: 0, ret, sp: regs.sp() });
         return None;
     }
+
     // A probe cannot fault a page in, but by now the call itself has.
     let rereads = if notes::take(&mut note.must_reread, tid) { plan.entry_steps } else { 0 };
-    let scratch = Scratch::of(Owner::Exit)?;
-    set_args(scratch, regs.args(number), ret, regs.sp());
-    let due = capture::due(scratch, &plan.exit, plan.exit_steps);
-    if due == 0 && rereads == 0 {
+    if plan.exit_steps == 0 && rereads == 0 {
         ring::send(ids, worth(plan), Exit { number, ret });
         return None;
     }
-    // Read first, so that the call's duration leaves out what is copied at either end.
+    // The time is read first, so that the call's duration leaves out what is copied at either end.
     let header = ring::header(Kind::Exit, ids, ring::now());
+    let mut scratch = Claim::new(worth(plan))?;
+    set_args(&mut scratch, regs.args(number), ret, regs.sp());
     scratch.begin(Exit { number, ret });
-    capture::follow(scratch, &plan.exit, due);
-    let due = capture::due(scratch, &plan.entry, rereads);
-    capture::follow(scratch, &plan.entry, due);
+    capture::follow(&mut scratch, &plan.exit, plan.exit_steps);
+    capture::follow(&mut scratch, &plan.entry, rereads);
+    capture::measure_wanted_area(&mut scratch);
     scratch.send(header, worth(plan));
     None
 }
 
 #[inline(always)]
+fn send_getter(note: &mut Note, tid: u32, ids: Ids, getter: Getter) {
+    let entered = note.entered;
+    if notes::take(&mut note.in_getter, tid) {
+        let now = ring::now();
+        let duration = now.saturating_sub(entered).min(u32::MAX.into()) as u32;
+        ring::send_at(now, ids, Worth::Plain, Getter { duration, ..getter });
+    } else {
+        // Another thread that shares the note has taken it over, so the time of entry is gone.
+        ring::count_drop(Worth::Plain);
+    }
+}
+
+#[inline(always)]
 fn set_args(scratch: &mut Scratch, [a, b, c, d, e, f]: [u64; 6], ret: i64, sp: u64) {
     scratch.args = [a, b, c, d, e, f, ret as u64, sp];
-    (scratch.stack_wanted, scratch.read_failed) = (0, 0);
+    scratch.stack_wanted = 0;
+    scratch.area_wanted = 0;
+    scratch.read_failed = 0;
 }

@@ -3,10 +3,9 @@
 use aya_ebpf::helpers::generated::bpf_get_current_task_btf;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::LruHashMap;
-use tracer_ebpf::config::Control;
 use tracer_ebpf::wire::{FaultTotals, Ids};
 
-use crate::kernel::{control, load, offset, read, state};
+use crate::kernel::{load, offset, read, state};
 use crate::traced;
 
 /// An exiting task gives up its `struct pid` before its last switch. Only a nested namespace needs this.
@@ -24,12 +23,6 @@ impl Task {
         Self(unsafe { bpf_get_current_task_btf() } as u64)
     }
 
-    /// The running task, if it is traced. Every system call on the machine pays for this test.
-    #[inline(always)]
-    pub fn current_if_traced() -> Option<Self> {
-        Some(Self::current()).filter(|task| task.is_traced())
-    }
-
     #[inline(always)]
     pub fn global_ids(self) -> Ids {
         Ids { tid: load(self.0, offset!(task_pid)), pid: load(self.0, offset!(task_tgid)) }
@@ -37,19 +30,23 @@ impl Task {
 
     #[inline(always)]
     pub fn is_traced(self) -> bool {
-        traced::contains(load(self.0, offset!(task_tgid)))
+        traced::mark(load(self.0, offset!(task_tgid))) != traced::UNTRACED
     }
 
-    /// Whether it has a confined reader's credentials, and no more.
+    /// Changes at every exec, and is never [`traced::UNTRACED`].
     #[inline(always)]
-    pub fn is_the_readers(self) -> bool {
-        let Control { uid, gid, .. } = control();
-        let cred: u64 = read(self.0 + offset!(task_cred));
-        // The real, saved and effective ids lie side by side, each uid before its gid.
-        let [real, saved, effective] = read::<[u64; 3]>(cred + offset!(cred_uid));
-        let own = u64::from(gid) << 32 | u64::from(uid);
-        let capabilities: u64 = read(cred + offset!(cred_permitted));
-        (real ^ own) | (saved ^ own) | (effective ^ own) | capabilities == 0
+    pub fn exec_mark(self) -> u8 {
+        load::<u64>(self.0, offset!(task_exec_id)) as u8 | 0x80
+    }
+
+    /// The open file behind `fd`, or zero.
+    #[inline(always)]
+    pub fn file(self, fd: i32) -> u64 {
+        let table: u64 = read(read::<u64>(self.0 + offset!(task_files)) + offset!(files_table));
+        if fd as u32 >= read::<u32>(table + offset!(table_len)) {
+            return 0;
+        }
+        read(read::<u64>(table + offset!(table_files)) + u64::from(fd as u32) * 8)
     }
 
     #[inline(always)]

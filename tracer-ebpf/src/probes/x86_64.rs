@@ -15,6 +15,7 @@ const BX: u64 = 5;
 const R10: u64 = 7;
 const R9: u64 = 8;
 const R8: u64 = 9;
+const AX: u64 = 10;
 const CX: u64 = 11;
 const DX: u64 = 12;
 const SI: u64 = 13;
@@ -48,6 +49,12 @@ impl Regs {
     #[inline(always)]
     pub fn fp(self) -> u64 {
         self.get(BP)
+    }
+
+    /// What a call returns, at its exit.
+    #[inline(always)]
+    pub fn result(self) -> i64 {
+        self.get(AX) as i64
     }
 
     /// `nr` is all ones after an interrupt, an exception or a return from a signal handler.

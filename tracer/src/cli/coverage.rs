@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use tracer_ebpf::capture::descriptor_key;
 use tracer_ebpf::plan::Shape;
 
-use crate::record::{Fact, Memory, Nanos, Recalled, Record, Session, Sink, Sysno};
+use crate::record::{Fact, Nanos, Record, Session, Sink, Snippets, Sysno};
 use crate::syscall::{Capture, Selection};
 use crate::units::Span;
 use crate::view::Filter;
@@ -130,8 +130,8 @@ impl Coverage {
         }
     }
 
-    fn note_paths(&mut self, nr: Sysno, memory: Memory<'_>) {
-        if self.asked.descriptors && memory.snippets().any(|(key, _)| key >= descriptor_key(0)) {
+    fn note_paths(&mut self, nr: Sysno, memory: Snippets<'_>) {
+        if self.asked.descriptors && memory.iter().any(|(key, _)| key >= descriptor_key(0)) {
             self.calls_with_paths.insert(nr);
         }
     }
@@ -146,12 +146,8 @@ impl Sink for Coverage {
         }
         match &record.fact {
             Fact::Begin(session) => self.session = Some(session.clone()),
-            Fact::Recalled(recalled) => {
-                if let Recalled::Window { start } = **recalled {
-                    self.start = start;
-                }
-            }
-            Fact::Backtrace { .. } => self.follows_backtrace = self.asked.stacks,
+            &Fact::Window { start } => self.start = start,
+            Fact::AtStack { .. } => self.follows_backtrace = self.asked.stacks,
             &Fact::Enter { nr, memory, .. } => {
                 if std::mem::take(&mut self.follows_backtrace) {
                     self.calls_with_stacks.insert(nr);

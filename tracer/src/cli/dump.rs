@@ -26,8 +26,7 @@ impl Dump {
     pub fn run(self) -> Result<TracerExit> {
         let mut output = Output::open(Some(&self.output), Standard::Out, Access::Private, None)?;
         output.refuse_terminal()?;
-        let mut dump =
-            Connection::open(&self.socket.unwrap_or_else(socket::default_path))?.dump()?;
+        let mut dump = Connection::dump(&self.socket.unwrap_or_else(socket::default_path))?;
         let mut writer = Writer::new(output.writer())?;
         let is_whole = dump.run(&mut writer)? != Ending::Cut;
         if !is_whole {

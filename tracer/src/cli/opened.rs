@@ -26,7 +26,7 @@ impl Opened {
     /// How much of a recording has been read, in percent.
     pub fn progress(&self) -> Option<u64> {
         match self {
-            Self::Replay { reader, size, .. } => (reader.bytes_read * 100).checked_div((*size)?),
+            Self::Replay { reader, size, .. } => (reader.bytes_read() * 100).checked_div((*size)?),
             Self::Live(_) => None,
         }
     }

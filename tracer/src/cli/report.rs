@@ -7,8 +7,10 @@ use clap::Args;
 
 use super::output::{Access, Color, Output, Standard};
 use super::progress::Progress;
-use super::select::Select;
+use super::select::{Select, Threads};
 use super::subject::{Needs, Subject};
+use super::unmatched::warn_of_thread;
+use crate::findings::Diagnosis;
 use crate::model::{Model, Wants};
 use crate::source::live::TracerExit;
 use crate::units::Span;
@@ -35,6 +37,8 @@ pub struct Report {
     #[arg(long, value_name = "WHEN", default_value = "auto")]
     color: Color,
     #[command(flatten)]
+    threads: Threads,
+    #[command(flatten)]
     subject: Subject,
     #[command(flatten)]
     select: Select,
@@ -53,7 +57,10 @@ impl Report {
         let needs = Needs { sums_up: true, ..Needs::default() };
         let opened =
             subject.open(select, if self.json { needs.keeping_clear(&output) } else { needs })?;
-        let mut model = Model::new(Wants::report(subject.since()), ());
+        let mut model = Model::new(
+            Wants { threads: self.threads.filter(), ..Wants::report(subject.since()) },
+            (),
+        );
         let mut progress = Progress::new();
         let exit = opened.drain(&mut model, move |opened, model| {
             progress.update(|| match opened.progress() {
@@ -61,8 +68,19 @@ impl Report {
                 None => format!("traced {}; Ctrl-C reports on it so far", Span(model.now())),
             });
         })?;
+        let diagnosis = Diagnosis::of(model.snapshot());
+        for glob in self.threads.filter().each() {
+            if !diagnosis
+                .snapshot
+                .threads
+                .iter()
+                .any(|thread| glob.matches(thread.name.as_ref(), thread.tid))
+            {
+                warn_of_thread(&glob);
+            }
+        }
         let report = report::Report {
-            snapshot: &model.snapshot(),
+            diagnosis: &diagnosis,
             only: &self.only,
             by_name: self.group,
             all_rows: self.all,

@@ -3,12 +3,11 @@
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgAction, Args};
-use wildmatch::WildMatch;
 
 use super::coverage::Asked;
 use super::logger::plain;
 use super::{Usage, strace};
-use crate::model::Role;
+use crate::model::{Role, ThreadFilter};
 use crate::record::Nanos;
 use crate::syscall::{self, Capture, MAX_STRING_LIMIT, Selection};
 use crate::view::{CallStyle, Filter, SIGNALS};
@@ -49,9 +48,8 @@ enum Expression {
 #[derive(Args)]
 #[command(next_help_heading = "What to show")]
 pub struct Narrow {
-    /// Only threads whose name or tid matches
-    #[arg(long = "thread", value_name = "GLOB")]
-    threads: Vec<String>,
+    #[command(flatten)]
+    threads: Threads,
     /// Only events with one of these roles
     #[arg(long = "role", value_name = "ROLE", value_delimiter = ',', value_parser = role_parser(), hide_possible_values = true)]
     roles: Vec<Role>,
@@ -61,6 +59,20 @@ pub struct Narrow {
     /// Only calls that failed
     #[arg(short = 'Z', long)]
     failed_only: bool,
+}
+
+/// Every verb that has `--thread` has this one.
+#[derive(Args)]
+pub struct Threads {
+    /// Only threads whose name or tid matches; may be given several times
+    #[arg(long = "thread", value_name = "GLOB")]
+    threads: Vec<String>,
+}
+
+impl Threads {
+    pub fn filter(&self) -> ThreadFilter {
+        ThreadFilter::new(&self.threads)
+    }
 }
 
 impl Select {
@@ -128,7 +140,7 @@ impl Select {
             lifecycle,
             success: (narrow.successful_only || narrow.failed_only)
                 .then_some(narrow.successful_only),
-            threads: narrow.threads.iter().map(|glob| WildMatch::new(glob)).collect(),
+            threads: narrow.threads.filter(),
             roles: narrow.roles.clone(),
         }
     }

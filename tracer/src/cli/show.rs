@@ -20,7 +20,7 @@ pub struct Show {
     durations: bool,
     /// Name the traced threads whose ids a call takes or returns
     #[arg(short = 'Y')]
-    pub task_names: bool,
+    pub thread_names: bool,
     /// When to use colour; auto honours NO_COLOR
     #[arg(long, value_name = "WHEN", default_value = "auto", num_args = 1)]
     color: Color,

@@ -67,15 +67,15 @@ impl Stream {
             Format::Text => Box::new(text()),
         };
         let filter = select.filter(&self.narrow, subject.shows_lifecycle());
-        let mut unmatched = Unmatched::new(&filter, subject.since());
+        let unmatched = Unmatched::new(&filter, subject.since());
         let mut model = Model::new(
             Wants {
                 events: true,
-                task_names: self.show.task_names,
+                thread_names: self.show.thread_names,
                 since: subject.since(),
                 ..Wants::default()
             },
-            (Filtered { filter, view }, &mut unmatched),
+            (Filtered { filter, view }, unmatched),
         );
         let mut recording = self
             .record
@@ -93,7 +93,7 @@ impl Stream {
             None => opened.drain(&mut model, |_, _| ())?,
         };
         output.publish()?;
-        drop(model);
+        let (_, unmatched) = &model.view;
         unmatched.report();
         Ok(exit)
     }

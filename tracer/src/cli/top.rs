@@ -12,7 +12,7 @@ use clap::Args;
 
 use super::logger;
 use super::output::{Access, Color, Output, Standard};
-use super::select::Select;
+use super::select::{Select, Threads};
 use super::subject::{self, Needs, Subject};
 use crate::escape::Escaped;
 use crate::source::live::TracerExit;
@@ -22,7 +22,7 @@ use crate::view::top::{
 
 const SCREEN_INTERVAL: Duration = Duration::from_millis(250);
 const BATCH_INTERVAL: Duration = Duration::from_secs(1);
-/// How long a wish may wait while there is nothing else to do.
+/// How long a key press may wait while there is nothing else to do.
 const NAP: Duration = Duration::from_millis(20);
 
 #[derive(Args)]
@@ -42,9 +42,8 @@ pub struct Top {
     /// One row for all threads of a name or process
     #[arg(long, value_name = "WHAT", default_value = "none")]
     group_by: Grouping,
-    /// Only threads whose name, tid or wait contains this text or matches this glob
-    #[arg(long, value_name = "GLOB")]
-    thread: Option<String>,
+    #[command(flatten)]
+    threads: Threads,
     /// When to use colour on the screen; auto honours NO_COLOR
     #[arg(long, value_name = "WHEN", default_value = "auto")]
     color: Color,
@@ -88,11 +87,11 @@ impl Top {
     }
 
     fn arrangement(&self) -> Arrangement {
-        let filter = self.thread.as_ref().map(|text| Escaped(text.as_bytes()).to_string());
         Arrangement {
             order: self.sort,
             grouping: self.group_by,
-            filter: filter.unwrap_or_default(),
+            threads: self.threads.filter(),
+            filter: String::new(),
         }
     }
 

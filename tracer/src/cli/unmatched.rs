@@ -2,9 +2,8 @@
 //! look like a program that did nothing.
 
 use anyhow::Result;
-use wildmatch::WildMatch;
 
-use crate::model::{Event, Role, View, What};
+use crate::model::{Event, Role, ThreadFilter, View, What};
 use crate::record::Nanos;
 use crate::view::Filter;
 
@@ -13,7 +12,7 @@ pub struct Unmatched {
     filter: Filter,
     since: Nanos,
     /// Those of the filter's globs and roles that have yet to match.
-    threads: Vec<WildMatch>,
+    threads: Vec<ThreadFilter>,
     roles: Vec<Role>,
     has_seen_any: bool,
     has_admitted_any: bool,
@@ -24,7 +23,7 @@ impl Unmatched {
         Self {
             filter: filter.clone(),
             since,
-            threads: filter.threads.clone(),
+            threads: filter.threads.each(),
             roles: filter.roles.clone(),
             has_seen_any: false,
             has_admitted_any: false,
@@ -38,7 +37,7 @@ impl Unmatched {
             return;
         }
         for glob in &self.threads {
-            log::warn!("--thread '{glob}' matches no thread; `tracer report` lists their names");
+            warn_of_thread(glob);
         }
         for role in &self.roles {
             log::warn!("--role {}: no event has that role", role.name());
@@ -56,7 +55,11 @@ impl Unmatched {
     }
 }
 
-impl View for &mut Unmatched {
+pub fn warn_of_thread(glob: &ThreadFilter) {
+    log::warn!("--thread '{glob}' matches no thread; a plain `tracer report` lists their names");
+}
+
+impl View for Unmatched {
     #[inline]
     fn event(&mut self, event: &Event) -> Result<()> {
         let is_settled = self.has_admitted_any && self.threads.is_empty() && self.roles.is_empty();
@@ -64,11 +67,11 @@ impl View for &mut Unmatched {
             return Ok(());
         }
         let Some(who) = &event.who else { return Ok(()) };
-        if matches!(event.what, What::Gauges(_) | What::Released) {
+        if matches!(event.what, What::Gauges(_) | What::Transition(_) | What::Released) {
             return Ok(());
         }
         self.has_seen_any = true;
-        self.threads.retain(|glob| !Filter::names_thread(glob, who));
+        self.threads.retain(|glob| !glob.matches(who.name(), who.tid));
         self.roles.retain(|&role| event.role() != Some(role));
         // Exits and signals pass -z and -Z, but are not what those are given for.
         let is_sought = self.filter.success.is_none() || matches!(event.what, What::Call(_));

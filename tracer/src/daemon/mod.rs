@@ -24,6 +24,7 @@ use tokio::time::{sleep, timeout};
 use zerocopy::IntoBytes;
 
 use crate::protocol::{self, Answer, Ask, Header};
+use crate::recording::Format;
 use access::Peer;
 use metrics::Metrics;
 use pool::Pool;
@@ -128,14 +129,10 @@ async fn handle_connection(shared: Arc<Shared>, mut socket: UnixStream) -> Resul
             socket.set_nonblocking(false)?;
             tokio::task::spawn_blocking(move || session::serve(&shared, socket, &trace, handshake));
         }
-        Ok((Ask::Dump, _handshake)) => match dump(&shared, &socket).await {
-            Ok(recording) => {
-                let mut socket = UnixStream::from_std(socket)?;
-                socket.write_all(&protocol::encode(&Answer::Accepted)?).await?;
-                socket.write_all(&recording).await?;
-            }
-            Err(why) => session::refuse(&socket, &why),
-        },
+        Ok((Ask::Dump, _handshake)) => send_dump(&shared, socket, Format::V1).await?,
+        Ok((Ask::DumpIn(newest), _handshake)) => {
+            send_dump(&shared, socket, Format::up_to(newest)).await?
+        }
         Err(why) => session::refuse(&socket, &why),
     }
     Ok(())
@@ -152,7 +149,27 @@ async fn read_request(socket: &mut UnixStream) -> Result<Ask> {
     timeout(HANDSHAKE_TIME, read).await.ok().context("no request came in time")?
 }
 
-async fn dump(shared: &Shared, socket: &std::os::unix::net::UnixStream) -> Result<Vec<u8>> {
+async fn send_dump(
+    shared: &Shared,
+    socket: std::os::unix::net::UnixStream,
+    format: Format,
+) -> Result<()> {
+    match dump(shared, &socket, format).await {
+        Ok(recording) => {
+            let mut socket = UnixStream::from_std(socket)?;
+            socket.write_all(&protocol::encode(&Answer::Accepted)?).await?;
+            socket.write_all(&recording).await?;
+        }
+        Err(why) => session::refuse(&socket, &why),
+    }
+    Ok(())
+}
+
+async fn dump(
+    shared: &Shared,
+    socket: &std::os::unix::net::UnixStream,
+    format: Format,
+) -> Result<Vec<u8>> {
     let peer = Peer::of(socket)?;
     let own = nix::unistd::Uid::effective();
     // The workload is traced unconfined, so its recording may name anyone's tasks.
@@ -163,6 +180,6 @@ async fn dump(shared: &Shared, socket: &std::os::unix::net::UnixStream) -> Resul
     let workload = shared.workload.as_ref();
     workload
         .context("it has no workload to record; start it with a command or -p PID")?
-        .dump()
+        .dump(format)
         .await
 }

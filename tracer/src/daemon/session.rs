@@ -13,7 +13,7 @@ use super::access::Peer;
 use super::seats::{Full, Seat};
 use crate::protocol::{self, Answer, Trace};
 use crate::record::{Ending, Fact, Flow, Record, Sink, Source};
-use crate::recording::Writer;
+use crate::recording::{Format, Writer};
 use crate::source::ebpf::{Ebpf, Probes};
 use crate::source::process::PidFd;
 use crate::source::{Clock, Request, Stop, Subject};
@@ -45,6 +45,7 @@ struct Session<'a> {
     peer: Peer,
     targets: Vec<PidFd>,
     request: Request,
+    format: Format,
     seat: Seat,
 }
 
@@ -65,41 +66,43 @@ impl<'a> Session<'a> {
             let limit = Count(limit as u64, "client");
             anyhow!("it is at its limit of {limit}{whose}; try later, or raise its {option}")
         })?;
-        Ok(Self { shared, peer, targets, request, seat })
+        Ok(Self { shared, peer, targets, request, format: Format::up_to(trace.format), seat })
     }
 
     fn run(self, probes: Probes, socket: UnixStream) -> Option<Probes> {
         let started = Ebpf::start_for_client(probes, self.request.clone(), self.peer.confinement());
         // From here on the probes release a process that gains privileges. This covers the time before.
         let allowed = self.targets.iter().try_for_each(|target| self.peer.may_trace(target));
-        let (mut tap, why) = match (started, allowed) {
+        let (mut collector, why) = match (started, allowed) {
             (Err(failure), allowed) => {
                 refuse(&socket, &allowed.err().unwrap_or(failure.error));
                 return failure.probes;
             }
-            (Ok(tap), allowed) => (tap, allowed.err()),
+            (Ok(collector), allowed) => (collector, allowed.err()),
         };
         let (uid, pids) = (self.peer.uid, self.request.subject.pids().to_vec());
         if let Some(why) = why {
             refuse(&socket, &why);
         } else {
             log::info!("uid {uid} traces {pids:?}");
-            let outcome = self.stream(&mut tap, &socket);
+            let outcome = self.stream(&mut collector, &socket);
             outcome.unwrap_or_else(|error| log::info!("uid {uid}'s trace broke off: {error:#}"));
         }
         drop(socket);
-        tap.retire()
+        collector.retire()
     }
 
-    fn stream(self, tap: &mut Ebpf, mut socket: &UnixStream) -> Result<()> {
+    fn stream(self, collector: &mut Ebpf, mut socket: &UnixStream) -> Result<()> {
         socket.write_all(&protocol::encode(&Answer::Accepted)?)?;
-        let mut out =
-            Outbound { writer: Writer::new(socket)?, is_confined: !self.peer.is_privileged };
+        let mut out = Outbound {
+            writer: Writer::with_format(socket, self.format)?,
+            is_confined: !self.peer.is_privileged,
+        };
         let ending = loop {
             if self.shared.stopping.is_requested() || has_asked_to_stop(socket) {
                 self.request.stop.request();
             }
-            match tap.pump(&mut out)? {
+            match collector.pump(&mut out)? {
                 Flow::More => out.writer.end_chunk()?,
                 Flow::Ended(Ending::Stopped) if self.shared.stopping.is_requested() => {
                     break Ending::Cut;

@@ -7,12 +7,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use tokio::sync::{mpsc, oneshot};
+use tracer_ebpf::capture::is_crash_signal;
 
 use super::dumps::Dumps;
 use super::metrics::Metrics;
+use crate::findings::Diagnosis;
 use crate::model::{Model, Wants};
 use crate::record::{Fact, Flow, Pid, Record, Sink, Source, Tid};
-use crate::recording::FlightRecorder;
+use crate::recording::{FlightRecorder, Format};
 use crate::source::Stop;
 use crate::source::ebpf::{Ebpf, Probes};
 use crate::source::live::{Live, Options, Target, TracerExit};
@@ -33,7 +35,7 @@ pub struct Plan {
 type Reply = oneshot::Sender<Result<Vec<u8>>>;
 
 enum Order {
-    Dump(Reply),
+    Dump(Format, Reply),
     /// For a thread whose trace has ended, and so would not notice a stop.
     Quit,
 }
@@ -71,10 +73,10 @@ impl Workload {
         Ok((Self(orders.clone()), WorkloadGuard { orders, stop, thread: Some(thread) }))
     }
 
-    pub async fn dump(&self) -> Result<Vec<u8>> {
+    pub async fn dump(&self, format: Format) -> Result<Vec<u8>> {
         const GONE: &str = "its flight recorder has stopped";
         let (reply, recording) = oneshot::channel();
-        self.0.send(Order::Dump(reply)).await.ok().context(GONE)?;
+        self.0.send(Order::Dump(format, reply)).await.ok().context(GONE)?;
         recording.await.context(GONE)?
     }
 }
@@ -128,8 +130,8 @@ impl Monitor {
                 self.review(true);
             }
             self.dumps.save_if_due(&self.recorder);
-            if let Ok(Order::Dump(reply)) = inbox.try_recv() {
-                self.answer(reply);
+            if let Ok(Order::Dump(format, reply)) = inbox.try_recv() {
+                self.answer(format, reply);
             }
         }
         self.review(false);
@@ -144,22 +146,22 @@ impl Monitor {
             TracerExit::Status(status) => log::info!("the workload has ended with status {status}"),
         }
         // How it ended is what a dump is most often wanted for.
-        while let Some(Order::Dump(reply)) = inbox.blocking_recv() {
-            self.answer(reply);
+        while let Some(Order::Dump(format, reply)) = inbox.blocking_recv() {
+            self.answer(format, reply);
         }
     }
 
-    fn answer(&self, reply: Reply) {
+    fn answer(&self, format: Format, reply: Reply) {
         let mut recording = Vec::new();
         // The client may have gone.
-        let _ = reply.send(self.recorder.save(&mut recording).map(|()| recording));
+        let _ = reply.send(self.recorder.save_as(&mut recording, format).map(|()| recording));
     }
 
     fn review(&mut self, is_up: bool) {
         let began = Instant::now();
-        let snapshot = self.model.snapshot();
+        let Diagnosis { snapshot, findings } = Diagnosis::of(self.model.snapshot());
         let mut deadlocks = HashSet::new();
-        for finding in snapshot.findings.iter().filter(|finding| finding.kind == "deadlock") {
+        for finding in findings.iter().filter(|finding| finding.kind == "deadlock") {
             let deadlock = (finding.pid, finding.tids.clone());
             if !self.deadlocks.contains(&deadlock) {
                 self.dumps.request(finding.pid, "deadlock", &finding.message);
@@ -189,8 +191,6 @@ impl Sink for Monitor {
 
 /// A crash, or the signal of the out-of-memory killer. The rest are ways to ask a program to end.
 fn fatal_signal(status: i32) -> Option<i32> {
-    use libc::*;
-    WIFSIGNALED(status).then(|| WTERMSIG(status)).filter(|&signo| {
-        matches!(signo, SIGSEGV | SIGBUS | SIGABRT | SIGILL | SIGFPE | SIGTRAP | SIGSYS | SIGKILL)
-    })
+    let signo = libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status))?;
+    (is_crash_signal(signo as u32) || signo == libc::SIGKILL).then_some(signo)
 }

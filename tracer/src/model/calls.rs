@@ -1,306 +1,295 @@
-//! Pairs each call's entry with its exit, and hands the call to whichever part has a use for it.
+//! The call that each thread is in: pairs its entry with its exit, shows it, and counts it.
 
 use std::rc::Rc;
 
-use super::event::{About, Call, Phase, Return, What};
-use super::futex::{Operation, Wait};
-use super::lookahead::Ticket;
-use super::memory::roles::fiber;
-use super::memory::{self, Request};
-use super::state::{Epoch, Task, World};
-use super::{Backtrace, FutexLabel, Model, Thread, View, Who};
-use crate::record::{Memory, MemoryBuf, Nanos, Record, Sysno, Tid};
+use slotmap::SecondaryMap;
+
+use super::about::About;
+use super::backtrace::Backtrace;
+use super::call_totals::CallTotals;
+use super::event::{Call, Phase, Return, What};
+use super::events::{Events, Ticket};
+use super::part::Part;
+use super::snapshot::{Snapshot, ThreadSnapshot, WaitSnapshot};
+use super::thread::{Thread, ThreadKey, Who};
+use crate::record::{Nanos, SnippetBuf, Snippets, Sysno, Tid};
 use crate::syscall::{self, Outcome, nr};
+
+/// The beginning of a call.
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    pub nr: Sysno,
+    pub args: [u64; 6],
+    pub sp: u64,
+    pub memory: Snippets<'a>,
+    /// It was under way when we first looked.
+    pub was_found: bool,
+}
 
 pub struct OpenCall {
     pub nr: Sysno,
     pub args: [u64; 6],
-    pub entry: MemoryBuf,
+    pub sp: u64,
+    pub entry: SnippetBuf,
     pub entered: Nanos,
     pub was_found: bool,
     pub about: About,
-    pub wait: Option<Wait>,
     pub backtrace: Option<Rc<Backtrace>>,
-    pub tasks: Vec<(Tid, Who)>,
-    pub ticket: Option<Ticket>,
-    epoch: Epoch,
+    named_threads: Vec<(Tid, Who)>,
+    ticket: Option<Ticket>,
+    /// Records have been lost since it began, so it may have ended unseen.
+    is_in_doubt: bool,
 }
 
 impl OpenCall {
-    pub fn futex_wait(&self) -> Option<(&Wait, &FutexLabel)> {
-        match (&self.wait, &self.about) {
-            (Some(wait), About::Wait(label)) => Some((wait, label)),
-            _ => None,
-        }
-    }
-
     pub fn is_exec(&self) -> bool {
         matches!(self.nr, nr::EXECVE | nr::EXECVEAT)
     }
 
-    /// Whether it may have ended unseen, so that an exit now could be a later call's.
-    pub fn is_in_doubt(&self, now: Epoch) -> bool {
-        if syscall::is_vital(self.nr) { self.epoch.vital != now.vital } else { self.epoch != now }
-    }
-
-    fn request<'a>(&'a self, ts: Nanos, thread: &'a Rc<Thread>) -> Request<'a> {
-        let backtrace = self.backtrace.as_deref();
-        Request { ts, nr: self.nr, args: self.args, entry: self.entry.view(), backtrace, thread }
+    /// Whether an exit with this number can be its own.
+    #[inline]
+    pub fn is_ended_by(&self, nr: Sysno) -> bool {
+        // These leave another number in the register.
+        let changes_number =
+            self.nr == nr::RT_SIGRETURN || self.is_exec() || matches!(self.nr, Sysno::Compat(_));
+        !self.is_in_doubt && (self.nr == nr || changes_number)
     }
 
     fn event(&self, exit: Option<Return>, phase: Phase) -> (What, About) {
         let Self { nr, args, entered, was_found, .. } = *self;
-        (
-            What::Call(Call {
-                nr,
-                args,
-                entry: self.entry.clone(),
-                tasks: self.tasks.clone(),
-                entered,
-                was_found,
-                exit,
-                phase,
-            }),
-            self.about.clone(),
-        )
+        let (entry, named_threads) = (self.entry.clone(), self.named_threads.clone());
+        let call = Call { nr, args, entry, named_threads, entered, was_found, exit, phase };
+        (What::Call(call), self.about.clone())
     }
 }
 
-impl<V: View> Model<V> {
+pub struct Calls {
+    threads: SecondaryMap<ThreadKey, ThreadCalls>,
+    /// Of the selected threads that have gone.
+    gone: CallTotals,
+    counts: bool,
+    since: Nanos,
+}
+
+struct ThreadCalls {
+    thread: Rc<Thread>,
+    open: Option<OpenCall>,
+    /// The last call that a signal cut short, which a `restart_syscall` takes up.
+    interrupted: Option<Sysno>,
+    last_wait: Option<Box<LastWait>>,
+    totals: CallTotals,
+}
+
+/// A wait that a signal may have broken off, until the thread does something else. If the signal
+/// kills, this is how the thread hung.
+pub struct LastWait {
+    pub wait: WaitSnapshot,
+    /// The wait succeeded, and counts only if the thread goes on to die.
+    pub has_succeeded: bool,
+}
+
+impl Calls {
+    pub fn new(counts: bool, since: Nanos) -> Self {
+        Self { threads: SecondaryMap::new(), gone: CallTotals::default(), counts, since }
+    }
+
+    /// It may have ended during a loss.
     #[inline]
-    pub(super) fn enter(
-        &mut self,
-        record: &Record<'_>,
-        nr: Sysno,
-        args: [u64; 6],
-        sp: u64,
-        memory: Memory<'_>,
-    ) {
-        if nr == nr::FUTEX
-            && self.world.wants.statistics
-            && let Operation::Wake { addr, all: true } = Operation::of(args, sp, memory)
-        {
-            self.note_broadcast(record, addr);
+    pub fn open(&self, thread: &Thread) -> Option<&OpenCall> {
+        self.threads[thread.key].open.as_ref()
+    }
+
+    #[inline]
+    pub fn open_mut(&mut self, thread: &Thread) -> Option<&mut OpenCall> {
+        self.threads[thread.key].open.as_mut()
+    }
+
+    /// The call that the thread is sure to be in.
+    #[inline]
+    pub fn current(&self, thread: &Thread) -> Option<&OpenCall> {
+        self.open(thread).filter(|call| !call.is_in_doubt)
+    }
+
+    /// What the thread sleeps in, should it sleep now.
+    pub fn blocker(&self, thread: &Thread) -> About {
+        match self.current(thread) {
+            Some(OpenCall { about: wait @ About::Wait(_), .. }) => wait.clone(),
+            Some(call) => About::Call(call.nr),
+            None => About::Nothing,
         }
-        self.with_task(record, |task, world| {
-            task.is_running(world, record.ts);
-            task.enter(world, record.ts, nr, args, sp, memory, false);
-        });
     }
-}
 
-impl Task {
+    /// The thread must have no open call.
     #[inline]
-    #[expect(clippy::too_many_arguments, reason = "the fields of one Record")]
     pub fn enter(
         &mut self,
-        world: &mut World,
         ts: Nanos,
-        nr: Sysno,
-        args: [u64; 6],
-        sp: u64,
-        memory: Memory<'_>,
-        was_found: bool,
+        thread: &Rc<Thread>,
+        entry: &Entry<'_>,
+        about: About,
+        backtrace: Option<Rc<Backtrace>>,
+        events: &mut Events,
     ) {
-        self.abandon_call(world, ts);
-        let args =
-            if nr == nr::RESTART_SYSCALL { syscall::restart_args(self.interrupted) } else { args };
-        self.thread.calls.set(self.thread.calls.get() + 1);
-        self.stats.carries_on(nr, sp, &self.memory);
-        self.stack_pointer_seen(ts, sp);
-        let backtrace = self.take_backtrace(world);
-        let (entry, epoch) = (memory.into(), world.epoch);
-        let call = OpenCall {
-            nr,
-            args,
-            entry,
+        let own = &mut self.threads[thread.key];
+        own.last_wait = None;
+        let is_restart = entry.nr == nr::RESTART_SYSCALL;
+        let call = own.open.insert(OpenCall {
+            nr: entry.nr,
+            args: if is_restart { syscall::restart_args(own.interrupted) } else { entry.args },
+            sp: entry.sp,
+            entry: entry.memory.into(),
             entered: ts,
-            was_found,
-            about: About::Nothing,
-            wait: None,
+            was_found: entry.was_found,
+            about,
             backtrace,
-            tasks: Vec::new(),
+            named_threads: Vec::new(),
             ticket: None,
-            epoch,
-        };
-        let call = self.call.insert(call);
-        if nr == nr::FUTEX {
-            let image = &mut *self.image.borrow_mut();
-            match Operation::of(args, sp, memory) {
-                Operation::Wait(wait) => {
-                    call.about = About::Wait(image.futexes.wait(
-                        ts,
-                        &wait,
-                        call.backtrace.clone(),
-                        &image.memory,
-                    ));
-                    call.wait = Some(wait);
-                }
-                Operation::Wake { addr, .. } => {
-                    call.about = About::Wake(image.futexes.wake(ts, addr, &self.thread))
-                }
-                Operation::Other => {}
-            }
-        } else if memory::touched(nr) {
-            call.about =
-                about(self.image.borrow_mut().memory.enter(&call.request(ts, &self.thread)));
-        }
-        call.ticket = world.show_with(ts, &self.thread, call.backtrace.as_ref(), || {
-            call.event(None, Phase::Unfinished)
+            is_in_doubt: false,
         });
-        if matches!(nr, nr::EXIT | nr::EXIT_GROUP) {
-            self.abandon_call(world, ts);
-        }
+        call.ticket = events
+            .push(ts, thread, call.backtrace.as_ref(), || call.event(None, Phase::Unfinished));
     }
 
+    /// `exit` is `None` if the call will not return, or we will not see it do so.
     #[inline]
-    pub fn stack_pointer_seen(&mut self, ts: Nanos, sp: u64) {
-        if !self.memory.is_familiar(sp) {
-            fiber::stack_pointer_seen(
-                &mut self.image.borrow_mut().memory,
-                ts,
-                sp,
-                &self.thread,
-                &mut self.memory,
-            );
+    pub fn close(
+        &mut self,
+        ts: Nanos,
+        thread: &Rc<Thread>,
+        exit: Option<(i64, Snippets<'_>)>,
+        events: &mut Events,
+    ) {
+        let own = &mut self.threads[thread.key];
+        let Some(call) = &own.open else { return };
+        let outcome = exit.map(|(ret, _)| syscall::outcome(ret));
+        if matches!(outcome, Some(Outcome::Restart(_))) && call.nr != nr::RESTART_SYSCALL {
+            own.interrupted = Some(call.nr);
         }
-    }
-
-    /// An exit with no entry is a new thread's return from its parent's clone, or follows a counted loss.
-    #[inline]
-    pub fn exit(&mut self, world: &mut World, ts: Nanos, nr: Sysno, ret: i64, memory: Memory<'_>) {
-        let Some(call) = &mut self.call else { return };
-        // These two leave another number in the register.
-        let is_same = call.nr == nr
-            || call.nr == nr::RT_SIGRETURN
-            || call.is_exec()
-            || matches!(call.nr, Sysno::Compat(_));
-        if !is_same || call.is_in_doubt(world.epoch) {
-            return self.abandon_call(world, ts);
+        if self.counts {
+            let began = call.entered.max(self.since);
+            let time = if call.is_in_doubt { 0 } else { ts.saturating_sub(began) };
+            own.totals.add(call.nr, time, outcome);
         }
-        let outcome = syscall::outcome(ret);
-        if matches!(outcome, Outcome::Restart(_)) && nr != nr::RESTART_SYSCALL {
-            self.interrupted = Some(nr);
+        if events.is_wanted() {
+            let exit = exit.map(|(ret, memory)| Return { ts, ret, memory: memory.into() });
+            show_end(ts, thread, call, exit, self.since, events);
         }
-        let value = if let Outcome::Value(value) = outcome { Some(value as u64) } else { None };
-        if memory::touched(nr) {
-            let entered = match std::mem::take(&mut call.about) {
-                About::Memory(operation, place) => Some((operation, place)),
-                _ => None,
-            };
-            let mut request = call.request(ts, &self.thread);
-            if request.entry.0.is_empty() {
-                request.entry = memory;
-            }
-            let image = &mut *self.image.borrow_mut();
-            call.about = about(image.memory.exit(&request, value, entered, &mut self.memory));
-            if nr == nr::SET_TID_ADDRESS {
-                image.futexes.namespace.learn(self.thread.tid(), ret as Tid);
-                image.futexes.thread_exits_at(
-                    *self.exit_word.insert(call.args[0]),
-                    &self.thread,
-                    false,
-                );
-            }
-        } else if let (About::Spawn(spawn), Some(own)) = (&call.about, value) {
-            if spawn.is_thread() && !spawn.child.thread.ended.get() {
-                self.image.borrow_mut().futexes.namespace.learn(spawn.child.tid, own as Tid);
-            }
-        } else if value.is_some()
-            && let Some(limit) = stack_limit(call, memory)
-        {
-            self.image.borrow_mut().memory.stack_limit =
-                Some(limit).filter(|&limit| limit != libc::RLIM_INFINITY);
-        }
-        if matches!(call.about, About::Memory(memory::Operation::Enable, _)) {
-            self.count_footprint(self.memory.alt_stack.as_deref());
-        }
-        self.close_call(world, ts, Some((ret, memory)));
-    }
-
-    /// It will not return, or we will not see it do so.
-    #[inline]
-    pub fn abandon_call(&mut self, world: &mut World, ts: Nanos) {
-        if self.call.is_some() {
-            self.close_call(world, ts, None);
-        }
-    }
-
-    #[inline]
-    fn close_call(&mut self, world: &mut World, ts: Nanos, exit: Option<(i64, Memory<'_>)>) {
-        let Some(call) = &self.call else { return };
-        if let Some(wait) = &call.wait {
-            self.image.borrow_mut().futexes.wait_ended(ts, wait.addr, &self.thread);
-        }
-        if world.wants.statistics {
-            self.stats.count_call(
-                world,
-                &self.thread,
-                &self.process,
-                call,
-                ts,
-                exit.map(|(ret, _)| syscall::outcome(ret)),
-            );
-        }
-        if world.wants.events {
-            show_end(
-                world,
-                ts,
-                &self.thread,
-                call,
-                exit.map(|(ret, memory)| Return { ts, ret, memory: memory.into() }),
-            );
-        }
-        self.call = None;
+        own.open = None;
     }
 
     /// At the end of the trace. The call stays open, since a snapshot must show what the thread waits for.
-    pub fn show_unreturned(&self, world: &mut World, ts: Nanos) {
-        if let Some(call) = &self.call {
-            show_end(world, ts, &self.thread, call, None);
+    pub fn show_unreturned(&self, ts: Nanos, thread: &Rc<Thread>, events: &mut Events) {
+        if let Some(call) = self.open(thread) {
+            show_end(ts, thread, call, None, self.since, events);
         }
+    }
+
+    /// A call that the model cannot do without is in doubt only after the loss of such a call.
+    pub fn doubt(&mut self, thread: &Thread, is_vital: bool) {
+        if let Some(call) = self.open_mut(thread) {
+            call.is_in_doubt |= is_vital || !syscall::is_vital(call.nr);
+        }
+    }
+
+    /// Adds to the threads that the open call's arguments and result stand for.
+    pub fn name_threads(&mut self, thread: &Thread, named: Vec<(Tid, Who)>, events: &mut Events) {
+        let Some(call) = self.open_mut(thread) else { return };
+        call.named_threads.extend(named);
+        if let Some(What::Call(held)) = events.held(call.ticket).map(|event| &mut event.what) {
+            held.named_threads.clone_from(&call.named_threads);
+        }
+    }
+
+    /// The call that the thread is in, with nothing of what it means.
+    pub fn describe_wait(&self, thread: &Thread, now: Nanos) -> Option<WaitSnapshot> {
+        let call = self.current(thread)?;
+        Some(WaitSnapshot {
+            on: syscall::name(call.nr).into(),
+            age_ns: now.saturating_sub(call.entered),
+            at_least: call.was_found,
+            ..WaitSnapshot::default()
+        })
+    }
+
+    pub fn set_last_wait(&mut self, thread: &Thread, last: LastWait) {
+        self.threads[thread.key].last_wait = Some(Box::new(last));
+    }
+
+    /// The window of a dump opens here.
+    pub fn hide_before(&mut self, since: Nanos) {
+        self.since = since;
     }
 }
 
 #[inline]
 fn show_end(
-    world: &mut World,
     ts: Nanos,
     thread: &Rc<Thread>,
     call: &OpenCall,
     exit: Option<Return>,
+    since: Nanos,
+    events: &mut Events,
 ) {
     // A call from before the window was never shown as begun.
-    let is_shown = call.entered >= world.wants.since;
-    match call.ticket.filter(|_| is_shown).and_then(|ticket| world.lookahead.held(ticket)) {
-        Some(event) => {
-            if let What::Call(held) = &mut event.what {
-                (held.exit, held.phase) = (exit, Phase::Whole);
-            }
-            if call.wait.is_none() {
-                event.about = call.about.clone();
-            }
-        }
-        None => {
-            _ = world
-                .show_with(ts, thread, call.backtrace.as_ref(), || call.event(exit, Phase::Resumed))
-        }
+    let ticket = if call.entered >= since { call.ticket } else { None };
+    let Some(event) = events.held(ticket) else {
+        events.push(ts, thread, call.backtrace.as_ref(), || call.event(exit, Phase::Resumed));
+        return;
+    };
+    if let What::Call(held) = &mut event.what {
+        held.exit = exit;
+        held.phase = Phase::Whole;
+    }
+    // Only a wait knows all that it is about from its entry.
+    if !matches!(call.about, About::Wait(_)) {
+        event.about = call.about.clone();
     }
 }
 
-fn about(effect: Option<(memory::Operation, memory::Place)>) -> About {
-    effect.map_or(About::Nothing, |(operation, place)| About::Memory(operation, place))
-}
+impl Part for Calls {
+    fn thread_began(&mut self, thread: &Rc<Thread>, _: Nanos) {
+        let own = ThreadCalls {
+            thread: thread.clone(),
+            open: None,
+            interrupted: None,
+            last_wait: None,
+            totals: CallTotals::default(),
+        };
+        self.threads.insert(thread.key, own);
+    }
 
-/// The caller's own `RLIMIT_STACK`, if this call set or read it.
-#[inline]
-fn stack_limit(call: &OpenCall, exit: Memory<'_>) -> Option<u64> {
-    const STACK: u64 = libc::RLIMIT_STACK as u64;
-    match (call.nr, call.args) {
-        (nr::PRLIMIT64, [0, STACK, 0, old, ..]) => exit.read(old),
-        (nr::PRLIMIT64, [0, STACK, new, ..]) | (nr::SETRLIMIT, [STACK, new, ..]) => {
-            call.entry.view().read(new)
+    fn thread_gone(&mut self, thread: &Thread) {
+        if let Some(own) = self.threads.remove(thread.key)
+            && thread.is_selected()
+        {
+            self.gone.merge(&own.totals);
         }
-        _ => None,
+    }
+
+    fn restart_totals(&mut self, _: Nanos) {
+        self.gone = CallTotals::default();
+        for own in self.threads.values_mut() {
+            own.totals = CallTotals::default();
+            own.last_wait = None;
+        }
+    }
+
+    fn describe_thread(&self, thread: &Thread, now: Nanos, out: &mut ThreadSnapshot) {
+        let own = &self.threads[thread.key];
+        let sum = own.totals.sum();
+        let so_far =
+            self.current(thread).map(|call| now.saturating_sub(call.entered.max(self.since)));
+        out.calls = sum.calls;
+        out.call_ns = sum.time_ns.saturating_add(so_far.unwrap_or(0));
+        let last = own.last_wait.as_ref().filter(|last| thread.has_ended() || !last.has_succeeded);
+        out.wait = self.describe_wait(thread, now).or_else(|| last.map(|last| last.wait.clone()));
+    }
+
+    fn describe_trace(&self, _: Nanos, out: &mut Snapshot) {
+        let mut totals = self.gone.clone();
+        for own in self.threads.values().filter(|own| own.thread.is_selected()) {
+            totals.merge(&own.totals);
+        }
+        out.syscalls = totals.rows();
     }
 }

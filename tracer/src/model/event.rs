@@ -2,13 +2,59 @@
 
 use std::rc::Rc;
 
-use super::lookahead::BRIEFLY;
-use super::memory::{Operation, Place};
-use super::{Backtrace, FutexLabel, Role, Spawn, Thread, Who};
+use anyhow::Result;
+
+use super::about::About;
+use super::backtrace::Backtrace;
+use super::hold::SHORT_HOLD;
+use super::locks::label::FutexLabel;
+use super::role::Role;
+use super::state::{Rival, State};
+use super::thread::Who;
 use crate::record::{
-    Access, Ending, FoundState, MemoryBuf, Name, Nanos, Session, SigInfo, SwitchReason, Sysno, Tid,
+    Access, Ending, FoundState, Name, Nanos, Session, SigInfo, SnippetBuf, SwitchReason, Sysno, Tid,
 };
 use crate::syscall;
+
+/// Takes a model's events. The model calls it with each one in order, once its meaning is known.
+pub trait View {
+    fn event(&mut self, event: &Event) -> Result<()>;
+
+    /// The source has nothing more for the moment, so what is buffered should be written.
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// For a model that is wanted only for its snapshots.
+impl View for () {
+    fn event(&mut self, _: &Event) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl<V: View + ?Sized> View for Box<V> {
+    #[inline]
+    fn event(&mut self, event: &Event) -> Result<()> {
+        (**self).event(event)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        (**self).flush()
+    }
+}
+
+impl<A: View, B: View> View for (A, B) {
+    fn event(&mut self, event: &Event) -> Result<()> {
+        self.0.event(event)?;
+        self.1.event(event)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.0.flush()?;
+        self.1.flush()
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Event {
@@ -36,6 +82,9 @@ pub enum What {
     Finish(Summary),
     /// A process's totals have changed. Only on request.
     Gauges(Box<Gauges>),
+    /// The thread is in this state from now on. Only on request. Each thread's are in order, but
+    /// one may be dated before events that have come already.
+    Transition(State),
 
     Call(Call),
     /// [`Event::about`] has the child.
@@ -64,10 +113,8 @@ pub enum What {
         cpu: u16,
         waited: Option<Nanos>,
     },
-    /// `cpu` is where it last ran.
     Wake {
         by: Option<Who>,
-        cpu: u16,
     },
 
     Signal {
@@ -106,21 +153,21 @@ impl Summary {
 pub struct Call {
     pub nr: Sysno,
     pub args: [u64; 6],
-    pub entry: MemoryBuf,
+    pub entry: SnippetBuf,
     pub entered: Nanos,
     /// It was under way when we first looked, so it began before `entered`.
     pub was_found: bool,
     pub exit: Option<Return>,
     pub phase: Phase,
     /// On request, the traced threads that it mentions, by the ids that it knows them by.
-    pub tasks: Vec<(Tid, Who)>,
+    pub named_threads: Vec<(Tid, Who)>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Return {
     pub ts: Nanos,
     pub ret: i64,
-    pub memory: MemoryBuf,
+    pub memory: SnippetBuf,
 }
 
 /// A call is one `Whole` event, or an `Unfinished` and later a `Resumed` one. Either may end with
@@ -151,13 +198,6 @@ impl Call {
     }
 }
 
-/// The task that took a CPU from a thread that wanted to keep it.
-#[derive(Clone, Debug)]
-pub enum Rival {
-    Traced(Rc<Thread>),
-    Untraced(Name),
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum FaultKind {
     Minor,
@@ -177,35 +217,22 @@ impl FaultKind {
     }
 }
 
-#[derive(Clone, Debug, Default)]
-pub enum About {
-    #[default]
-    Nothing,
-    Memory(Operation, Place),
-    /// A wait, or the switch or wake-up that it causes.
-    Wait(FutexLabel),
-    Wake(FutexLabel),
-    Spawn(Rc<Spawn>),
-    /// A switch or wake-up in a call that is no futex wait.
-    Call(Sysno),
-}
-
 impl Event {
     /// How long this is worth holding for what may still become known of it.
     #[inline]
-    pub(super) fn patience(&self) -> Nanos {
+    pub(super) fn hold_time(&self) -> Nanos {
         let of_itself = match self.what {
             What::Call(Call { phase: Phase::Unfinished, .. }) | What::Fault { kind: None, .. } => {
-                BRIEFLY
+                SHORT_HOLD
             }
             _ => 0,
         };
         let of_subject = match &self.about {
-            About::Memory(_, place) => place.region().patience(),
-            About::Wait(FutexLabel { target: Some(thread), .. }) => thread.patience(),
-            About::Spawn(spawn) => spawn.child.thread.patience(),
+            About::Memory(_, place) => place.region().hold_time(),
+            About::Wait(FutexLabel { target: Some(thread), .. }) => thread.hold_time(),
+            About::Spawn(spawn) => spawn.child.thread.hold_time(),
             _ => 0,
         };
-        of_itself.max(of_subject).max(self.who.as_ref().map_or(0, Who::patience))
+        of_itself.max(of_subject).max(self.who.as_ref().map_or(0, Who::hold_time))
     }
 }

@@ -1,81 +1,156 @@
 //! Page faults, and the kind of each.
+//!
+//! The probe fires before the kernel has handled a fault, so its kind shows only afterwards: either
+//! the thread's count of minor or of major faults rises, or it gets a signal for that address.
 
-use super::Role;
-use super::event::{About, FaultKind, What};
-use super::lookahead::Ticket;
-use super::memory::Operation;
-use super::memory::roles::main_stack;
-use super::state::{Epoch, Task, World};
-use crate::record::{Access, Nanos};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use slotmap::SecondaryMap;
+
+use super::event::{FaultKind, What};
+use super::events::{Events, Ticket};
+use super::part::Part;
+use super::role::Role;
+use super::snapshot::{FaultRow, FaultSnapshot, Snapshot};
+use super::thread::{Thread, ThreadKey};
+use crate::record::{Nanos, Pid, SigInfo};
+
+/// Processes past this many are counted together.
+const MAX_PROCESSES: usize = 4096;
+/// The `si_code` of a SIGSEGV at an address where nothing is mapped.
+const SEGV_MAPERR: i32 = 1;
 
 #[derive(Default)]
 pub struct Faults {
-    /// The kernel's minor and major counts for this thread, when we last heard.
-    totals: Option<(u64, u64)>,
-    /// A fault that will turn out minor or major.
-    pending: Option<(Option<Ticket>, Option<Role>, Epoch)>,
+    threads: SecondaryMap<ThreadKey, ThreadFaults>,
+    totals: BTreeMap<Option<Pid>, Totals>,
 }
 
-impl Task {
-    pub fn fault(
-        &mut self,
-        world: &mut World,
-        ts: Nanos,
-        addr: u64,
-        access: Option<Access>,
-        present: Option<bool>,
-        major: Option<bool>,
-    ) {
-        main_stack::reached(&mut self.image.borrow_mut().memory, ts, addr);
-        let place = self.place_of_fault(addr);
-        let kind = match major {
-            Some(major) => Some(if major { FaultKind::Major } else { FaultKind::Minor }),
-            // A fault on a present page that is allowed is a copy on write, which reads nothing.
-            None => {
-                self.refusal(addr, access).or((present == Some(true)).then_some(FaultKind::Minor))
-            }
-        };
-        let role = place.as_ref().map(|place| place.role());
-        let about = place.map_or(About::Nothing, |place| About::Memory(Operation::Mention, place));
-        let ticket = world.show(ts, &self.thread, || (What::Fault { addr, access, kind }, about));
-        match kind {
-            Some(_) => world.stats.count_fault(self.thread.pid, role, kind),
-            None => self.faults.pending = Some((ticket, role, world.epoch)),
+#[derive(Default)]
+struct ThreadFaults {
+    /// The kernel's minor and major counts for this thread, when we last heard.
+    counts: Option<(u64, u64)>,
+    pending: Option<Pending>,
+}
+
+/// A fault whose kind is yet to show.
+pub struct Pending {
+    pub addr: u64,
+    pub role: Option<Role>,
+    pub ticket: Option<Ticket>,
+}
+
+#[derive(Default)]
+struct Totals {
+    seen: BTreeMap<(Option<Role>, Option<FaultKind>), u64>,
+    kernel_minor: Option<u64>,
+    kernel_major: Option<u64>,
+}
+
+impl Faults {
+    pub fn count(&mut self, thread: &Thread, role: Option<Role>, kind: Option<FaultKind>) {
+        if thread.is_selected() {
+            *self.totals_of(thread.pid).seen.entry((role, kind)).or_default() += 1;
         }
     }
 
-    /// Why the kernel will not let this access through, if it will not.
-    fn refusal(&self, addr: u64, access: Option<Access>) -> Option<FaultKind> {
-        let memory = &self.image.borrow().memory;
-        let Some((_, span)) = memory.space.at(addr) else {
-            return memory.is_whole.then_some(FaultKind::Invalid);
-        };
-        let is_allowed = match access {
-            Some(Access::Write) => span.prot.writable(),
-            Some(Access::Execute) => span.prot.executable(),
-            _ => span.prot.readable(),
-        };
-        (span.fenced || !is_allowed).then_some(FaultKind::Protection)
+    pub fn await_kind(&mut self, thread: &Thread, fault: Pending) {
+        self.threads[thread.key].pending = Some(fault);
     }
 
-    pub fn fault_totals(&mut self, world: &mut World, minor: u64, major: u64) {
-        let before = self.faults.totals.replace((minor, major));
-        // An attached thread's counts begin before the trace does.
-        let base = before.or((!self.stats.was_found).then_some((0, 0))).unwrap_or((minor, major));
+    /// An attached thread's counts begin before the trace does, which `was_found` says.
+    pub fn kernel_counts(
+        &mut self,
+        thread: &Thread,
+        (minor, major): (u64, u64),
+        was_found: bool,
+        events: &mut Events,
+    ) {
+        let before = self.threads[thread.key].counts.replace((minor, major));
+        let base = before.unwrap_or(if was_found { (minor, major) } else { (0, 0) });
         let (minor, major) = (minor.saturating_sub(base.0), major.saturating_sub(base.1));
-        world.stats.add_kernel_faults(self.thread.pid, minor, major);
-        let Some((ticket, role, epoch)) = self.faults.pending.take() else { return };
-        let kind = if major > 0 {
-            Some(FaultKind::Major)
-        } else {
-            (minor > 0).then_some(FaultKind::Minor)
+        if thread.is_selected() {
+            let totals = self.totals_of(thread.pid);
+            totals.kernel_minor = Some(totals.kernel_minor.unwrap_or(0).saturating_add(minor));
+            totals.kernel_major = Some(totals.kernel_major.unwrap_or(0).saturating_add(major));
+        }
+        let kind = match (before, minor, major) {
+            (Some(_), _, 1..) => Some(FaultKind::Major),
+            (Some(_), 1.., 0) => Some(FaultKind::Minor),
+            // The kernel counts no fault that it refuses. The signal for it is still to come.
+            (Some(_), 0, 0) => return,
+            (None, ..) => None,
         };
-        let kind = kind.filter(|_| before.is_some() && epoch == world.epoch);
-        world.stats.count_fault(self.thread.pid, role, kind);
+        self.settle(thread, kind, events);
+    }
+
+    /// The kernel has raised this signal for the thread, which may be its answer to the last fault.
+    pub fn signal_raised(&mut self, thread: &Thread, info: &SigInfo, events: &mut Events) {
+        let Some(pending) = &self.threads[thread.key].pending else { return };
+        if info.fault_addr() != Some(pending.addr) {
+            return;
+        }
+        // The kernel reports a guard that was made by madvise as if nothing were mapped there.
+        let is_unmapped = info.code() == SEGV_MAPERR && pending.role.is_none();
+        let is_invalid = is_unmapped || info.signo() != libc::SIGSEGV;
+        let kind = if is_invalid { FaultKind::Invalid } else { FaultKind::Protection };
+        self.settle(thread, Some(kind), events);
+    }
+
+    /// No evidence will come of the thread's last fault, or after a loss it may be of a later one.
+    pub fn give_up_waiting(&mut self, thread: &Thread, events: &mut Events) {
+        self.settle(thread, None, events);
+    }
+
+    fn settle(&mut self, thread: &Thread, kind: Option<FaultKind>, events: &mut Events) {
+        let Some(Pending { role, ticket, .. }) = self.threads[thread.key].pending.take() else {
+            return;
+        };
+        self.count(thread, role, kind);
         if let Some(What::Fault { kind: held, .. }) =
-            ticket.and_then(|ticket| world.lookahead.held(ticket)).map(|event| &mut event.what)
+            events.held(ticket).map(|event| &mut event.what)
         {
             *held = kind;
+        }
+    }
+
+    fn totals_of(&mut self, pid: Pid) -> &mut Totals {
+        let has_room = self.totals.len() < MAX_PROCESSES || self.totals.contains_key(&Some(pid));
+        self.totals.entry(has_room.then_some(pid)).or_default()
+    }
+}
+
+impl Part for Faults {
+    fn thread_began(&mut self, thread: &Rc<Thread>, _: Nanos) {
+        self.threads.insert(thread.key, ThreadFaults::default());
+    }
+
+    fn thread_gone(&mut self, thread: &Thread) {
+        self.threads.remove(thread.key);
+    }
+
+    fn restart_totals(&mut self, _: Nanos) {
+        self.totals.clear();
+    }
+
+    fn describe_trace(&self, _: Nanos, out: &mut Snapshot) {
+        let Some(processes) = &mut out.faults else { return };
+        for (&pid, totals) in &self.totals {
+            let rows = totals.seen.iter().map(|(&(role, kind), &count)| FaultRow {
+                role,
+                kind: kind.map(FaultKind::name),
+                count,
+            });
+            let mut seen: Vec<_> = rows.collect();
+            seen.sort_by_key(|row| Reverse(row.count));
+            processes.push(FaultSnapshot {
+                pid,
+                minor: totals.kernel_minor,
+                major: totals.kernel_major,
+                seen,
+            });
         }
     }
 }

@@ -4,8 +4,44 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-macro_rules! roles {
-    ($($variant:ident $name:literal)*) => {
+/// Hands the table of roles to the macro `$then`. Each line has a variant and the name that users see.
+///
+/// A role that one mmap call shows by itself also names its rule, which is a file in `memory/roles`.
+/// Memory comes first, and ends with `Anon`. `Anon` and `Futex` are what the evidence does not decide.
+macro_rules! with_roles {
+    ($then:ident) => {
+        $then! {
+            Stack "stack";
+            Guard "guard";
+            AltStack "alt-stack";
+            Arena "arena";
+            Heap "heap";
+            MallocBlock "malloc-block" by malloc_block;
+            Allocator "allocator" by allocator;
+            FiberStack "fiber-stack";
+            SpawnStack "spawn-stack";
+            Tls "tls";
+            Code "code";
+            File "file";
+            Anon "anon";
+
+            Join "join";
+            Mutex "mutex";
+            RwLock "rwlock";
+            Condvar "condvar";
+            Once "once";
+            Barrier "barrier";
+            Park "park";
+            Channel "channel";
+            ArenaLock "arena-lock";
+            Futex "futex";
+        }
+    };
+}
+pub(super) use with_roles;
+
+macro_rules! define_role {
+    ($($variant:ident $name:literal $(by $rule:ident)?;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Role { $($variant,)* }
 
@@ -18,34 +54,7 @@ macro_rules! roles {
         }
     };
 }
-
-// Memory comes first, and ends with `Anon`. `Anon` and `Futex` are what the evidence does not decide.
-roles! {
-    Stack "stack"
-    Guard "guard"
-    AltStack "alt-stack"
-    Arena "arena"
-    Heap "heap"
-    MallocBlock "malloc-block"
-    Allocator "allocator"
-    FiberStack "fiber-stack"
-    SpawnStack "spawn-stack"
-    Tls "tls"
-    Code "code"
-    File "file"
-    Anon "anon"
-
-    Join "join"
-    Mutex "mutex"
-    RwLock "rwlock"
-    Condvar "condvar"
-    Once "once"
-    Barrier "barrier"
-    Park "park"
-    Channel "channel"
-    ArenaLock "arena-lock"
-    Futex "futex"
-}
+with_roles!(define_role);
 
 impl Role {
     pub const MEMORY_ROLES: usize = Self::Anon as usize + 1;

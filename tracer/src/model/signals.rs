@@ -1,110 +1,233 @@
-//! Signals: who sent each, and what a fault hit.
+//! Signals: who sent each, which are sent on a timer, and the one that a process dies of.
 
-use super::event::{About, What};
-use super::memory::roles::main_stack;
-use super::memory::{Operation, Place};
-use super::state::{Task, World};
-use super::{Model, Role, View, Who};
-use crate::record::{Disposition, Nanos, Record, SigInfo, Tid};
+use std::rc::Rc;
+
+use slotmap::SecondaryMap;
+use tracer_ebpf::capture::is_crash_signal;
+
+use super::backtrace::Backtrace;
+use super::memory::region::Place;
+use super::part::Part;
+use super::snapshot::{Addr, Death, ProcessSnapshot, SignalStream};
+use super::thread::{Process, ProcessKey, Thread, Who};
+use crate::record::{Disposition, Nanos, SigInfo};
+use crate::syscall;
 
 /// Signals that stay blocked are never delivered, so the oldest are forgotten.
 const MAX_UNDELIVERED: usize = 64;
+/// One that `signalfd` or `sigwait` has taken is never seen to arrive. After this long it will not kill.
+const KILLS_WITHIN: Nanos = 1_000_000_000;
+const MAX_SENDERS: usize = 16;
+const MAX_GAPS: usize = 1024;
+/// Signals closer together than this are one round, sent to several threads.
+const ROUND: Nanos = 500_000;
+
+#[derive(Default)]
+pub struct Signals(SecondaryMap<ProcessKey, ProcessSignals>);
+
+#[derive(Default)]
+struct ProcessSignals {
+    undelivered: Vec<Sent>,
+    /// The latest delivered signal that may turn out to be the end of the process.
+    suspect: Option<Delivered>,
+    death: Option<Death>,
+    senders: Vec<Sender>,
+}
 
 pub struct Sent {
-    info: SigInfo,
-    by: Option<Who>,
-    at: Nanos,
+    pub info: SigInfo,
+    pub by: Option<Who>,
+    pub at: Nanos,
 }
 
-impl Sent {
-    /// One that `signalfd` or `sigwait` has taken is never seen to arrive.
-    pub fn may_yet_kill(&self, now: Nanos) -> bool {
-        now.saturating_sub(self.at) < 1_000_000_000
-    }
+pub struct Delivered {
+    pub thread: Rc<Thread>,
+    pub signal: Sent,
+    pub disposition: Disposition,
+    /// What a fault has hit.
+    pub place: Option<Place>,
+    pub backtrace: Option<Rc<Backtrace>>,
 }
 
-impl<V: View> Model<V> {
-    pub(super) fn signal_sent(
-        &mut self,
-        record: &Record<'_>,
-        info: SigInfo,
-        by: Option<Tid>,
-        ignored: bool,
-    ) {
-        let by = self.who(by).filter(|_| info.sender().is_some());
-        // A leader that has ended still receives its process's signals, and is no new thread.
-        if !self.tasks.contains_key(&record.tid) {
-            return;
+/// One of the process's own threads, sending it one signal.
+struct Sender {
+    signo: i32,
+    thread: Rc<Thread>,
+    count: u64,
+    last_round: Nanos,
+    gaps: Vec<Nanos>,
+}
+
+impl Signals {
+    pub fn sent(&mut self, to: &Process, signal: Sent) {
+        let undelivered = &mut self.0[to.key].undelivered;
+        if undelivered.len() == MAX_UNDELIVERED {
+            undelivered.remove(0);
         }
-        self.with_task(record, |task, world| {
-            let mut process = task.process.borrow_mut();
-            if let Some(by) =
-                by.as_ref().filter(|by| by.thread.pid == record.pid && world.wants.statistics)
+        undelivered.push(signal);
+    }
+
+    /// Who has sent the signal that is being delivered, if a traced thread has.
+    pub fn take_sender(&mut self, to: &Process, info: &SigInfo) -> Option<Who> {
+        // The number, the code, and the sender or the address.
+        self.0[to.key].take_sent(|sent| sent.0[..3] == info.0[..3])?.by
+    }
+
+    pub fn delivered(&mut self, signal: Delivered) {
+        let suspect = &mut self.0[signal.thread.process.key].suspect;
+        if !suspect.as_ref().is_some_and(|earlier| earlier.tells_more_than(&signal)) {
+            *suspect = Some(signal);
+        }
+    }
+
+    /// A signal may be about to end every thread of it.
+    pub fn may_be_dying(&self, process: &Process, now: Nanos) -> bool {
+        let signals = &self.0[process.key];
+        let is_recent = |sent: &Sent| now.saturating_sub(sent.at) < KILLS_WITHIN;
+        signals.death.is_some() || signals.undelivered.last().is_some_and(is_recent)
+    }
+
+    /// `thread` is ending by this signal. The kernel does not deliver a signal that simply kills, so
+    /// if it has not been seen to arrive, it is returned to be shown now.
+    pub fn killed(&mut self, ts: Nanos, thread: &Rc<Thread>, signo: i32) -> Option<Sent> {
+        let signals = &mut self.0[thread.process.key];
+        let undelivered = signals.take_sent(|sent| sent.signo() == signo);
+        if signals.death.is_none() {
+            let delivered = signals.suspect.take_if(|suspect| suspect.signal.info.signo() == signo);
+            let mut death = Death {
+                signo,
+                is_fault: is_crash_signal(signo as u32),
+                at_ns: ts,
+                ..Death::default()
+            };
+            if let Some(signal) =
+                delivered.as_ref().map(|delivered| &delivered.signal).or(undelivered.as_ref())
             {
-                process.stats.count_signal(record.ts, info.signo(), &by.thread);
+                signal.describe(&mut death);
             }
-            if ignored {
-                world.show(record.ts, &task.thread, || {
-                    (What::Signal { info, by, ignored }, About::Nothing)
-                });
-                return;
+            if let Some(delivered) = delivered {
+                delivered.describe(&mut death);
             }
-            if process.sent.len() == MAX_UNDELIVERED {
-                process.sent.remove(0);
-            }
-            process.sent.push(Sent { info, by, at: record.ts });
-        });
-    }
-}
-
-impl Task {
-    pub fn signal(
-        &mut self,
-        world: &mut World,
-        ts: Nanos,
-        info: SigInfo,
-        sp: u64,
-        disposition: Disposition,
-    ) {
-        self.stack_pointer_seen(ts, sp);
-        let by = self.take_sent(|sent| sent.0[..3] == info.0[..3]).and_then(|sent| sent.by);
-        let backtrace = self.take_backtrace(world);
-        let place = info.fault_addr().and_then(|addr| self.place_of_fault(addr));
-        if let (Some(place), Some(addr)) = (&place, info.fault_addr())
-            && place.role() == Role::Guard
-        {
-            self.stats.hit_guard(
-                ts,
-                addr,
-                sp,
-                place,
-                backtrace.as_deref(),
-                &self.image.borrow().memory,
-            );
+            signals.death = Some(death);
         }
-        let about = place.map_or(About::Nothing, |place| About::Memory(Operation::Mention, place));
-        let what = What::Signal { info, by, ignored: disposition == Disposition::Ignored };
-        world.show_with(ts, &self.thread, backtrace.as_ref(), || (what, about));
+        undelivered
     }
 
-    pub fn place_of_fault(&self, addr: u64) -> Option<Place> {
-        let memory = &self.image.borrow().memory;
-        memory.space.place_of(addr).or_else(|| main_stack::beyond_limit(memory, addr))
-    }
-
-    /// The kernel does not deliver a signal that simply kills. It ends every thread with that status.
-    pub fn show_fatal_signal(&mut self, world: &mut World, ts: Nanos, status: i32) {
-        let is_fatal =
-            |sent: &SigInfo| libc::WIFSIGNALED(status) && sent.signo() == libc::WTERMSIG(status);
-        if let Some(Sent { info, by, .. }) = self.take_sent(is_fatal) {
-            world.show(ts, &self.thread, || {
-                (What::Signal { info, by, ignored: false }, About::Nothing)
+    /// `by` has signalled a thread of its own process.
+    pub fn count_internal(&mut self, ts: Nanos, signo: i32, by: &Rc<Thread>) {
+        let Some(ProcessSignals { senders, .. }) = self.0.get_mut(by.process.key) else { return };
+        let is_it = |sender: &&mut Sender| sender.signo == signo && sender.thread.key == by.key;
+        if let Some(sender) = senders.iter_mut().find(is_it) {
+            sender.count_at(ts);
+        } else if senders.len() < MAX_SENDERS {
+            senders.push(Sender {
+                signo,
+                thread: by.clone(),
+                count: 1,
+                last_round: ts,
+                gaps: Vec::new(),
             });
         }
     }
+}
 
-    fn take_sent(&self, is_it: impl Fn(&SigInfo) -> bool) -> Option<Sent> {
-        let sent = &mut self.process.borrow_mut().sent;
-        sent.iter().position(|sent| is_it(&sent.info)).map(|index| sent.remove(index))
+impl ProcessSignals {
+    fn take_sent(&mut self, is_it: impl Fn(&SigInfo) -> bool) -> Option<Sent> {
+        let index = self.undelivered.iter().position(|sent| is_it(&sent.info))?;
+        Some(self.undelivered.remove(index))
+    }
+}
+
+impl Sent {
+    fn describe(&self, death: &mut Death) {
+        death.at_ns = self.at;
+        death.code = Some(syscall::signal_code_name(&self.info).to_string());
+        death.addr = self.info.fault_addr().map(Addr);
+        death.sender_pid = self.by.as_ref().map(|by| by.thread.pid).or(self.info.sender());
+        death.sender = self.by.as_ref().map(Who::to_string);
+        death.is_from_kernel = self.info.code() == libc::SI_KERNEL && self.by.is_none();
+    }
+}
+
+impl Delivered {
+    fn tells_more_than(&self, later: &Self) -> bool {
+        let (info, later_info) = (&self.signal.info, &later.signal.info);
+        // Other threads may take signals, even faults that they expect, until the kernel has stopped them.
+        let is_fatal =
+            self.disposition == Disposition::Default && is_crash_signal(info.signo() as u32);
+        // A crash handler ends by raising its signal again, which has no address and another stack.
+        let is_raised_again = self.thread.key == later.thread.key
+            && info.signo() == later_info.signo()
+            && info.fault_addr().is_some()
+            && later_info.fault_addr().is_none();
+        is_fatal || is_raised_again
+    }
+
+    fn describe(&self, death: &mut Death) {
+        death.tid = Some(self.thread.tid());
+        death.place = self.place.as_ref().map(Place::to_string);
+        if let Some(backtrace) = &self.backtrace {
+            death.site =
+                backtrace.site().or_else(|| backtrace.innermost()).map(|site| site.to_string());
+            death.stack = backtrace.describe();
+            death.is_stack_cut = backtrace.is_cut;
+        }
+    }
+}
+
+impl Sender {
+    fn count_at(&mut self, ts: Nanos) {
+        self.count += 1;
+        let gap = ts.saturating_sub(self.last_round);
+        if gap >= ROUND {
+            self.last_round = ts;
+            if self.gaps.len() < MAX_GAPS {
+                self.gaps.push(gap);
+            }
+        }
+    }
+
+    /// The median gap, if enough gaps are near it. A sender skips the rounds in which it has no one to signal.
+    fn period(&self) -> Option<Nanos> {
+        const FEWEST: usize = 10;
+        if self.gaps.len() < FEWEST {
+            return None;
+        }
+        let mut gaps = self.gaps.clone();
+        let median = *gaps.select_nth_unstable(self.gaps.len() / 2).1;
+        let near = gaps.iter().filter(|gap| gap.abs_diff(median) <= median / 3).count();
+        (near * 5 >= gaps.len() * 2).then_some(median)
+    }
+}
+
+impl Part for Signals {
+    fn process_began(&mut self, process: &Process, _: Nanos) {
+        self.0.insert(process.key, ProcessSignals::default());
+    }
+
+    fn process_gone(&mut self, process: &Process) {
+        self.0.remove(process.key);
+    }
+
+    fn restart_totals(&mut self, _: Nanos) {
+        for signals in self.0.values_mut() {
+            signals.senders.clear();
+        }
+    }
+
+    fn describe_process(&self, process: &Process, _: Nanos, out: &mut ProcessSnapshot) {
+        let signals = &self.0[process.key];
+        out.death = signals.death.clone();
+        for sender in &signals.senders {
+            if let Some(period_ns) = sender.period() {
+                out.periodic_signals.push(SignalStream {
+                    signal: syscall::signal_name(sender.signo).into(),
+                    tid: sender.thread.tid(),
+                    name: sender.thread.to_string(),
+                    count: sender.count,
+                    period_ns,
+                });
+            }
+        }
     }
 }

@@ -3,9 +3,9 @@
 use std::fmt::{self, Write};
 use std::rc::Rc;
 
-use super::memory::{Purpose, Region, len};
+use super::memory::region::{Purpose, Region, len};
 use super::thread::Who;
-use crate::record::{Memory, Sysno};
+use crate::record::{Snippets, Sysno};
 use crate::syscall::nr;
 use crate::units::Bytes;
 
@@ -21,7 +21,7 @@ pub struct CloneArgs {
 
 impl CloneArgs {
     /// `None` for any other call, and where clone3's struct was not captured.
-    pub fn of(nr: Sysno, args: [u64; 6], memory: Memory<'_>) -> Option<Self> {
+    pub fn of(nr: Sysno, args: [u64; 6], memory: Snippets<'_>) -> Option<Self> {
         let (flags, base, top, tls, exit_word) = match nr {
             nr::FORK => Default::default(),
             nr::VFORK => ((libc::CLONE_VM | libc::CLONE_VFORK) as u64, 0, 0, 0, 0),
@@ -33,8 +33,8 @@ impl CloneArgs {
             }
             _ => return None,
         };
-        let given = |addr, flag: i32| {
-            Some(addr).filter(|&addr| addr != 0 && flags & flag as u64 == flag as u64)
+        let given = |addr: u64, flag: i32| {
+            (addr != 0 && flags & flag as u64 == flag as u64).then_some(addr)
         };
         Some(Self {
             flags,
@@ -51,6 +51,11 @@ impl CloneArgs {
 
     pub fn shares_memory(&self) -> bool {
         self.has(libc::CLONE_VM)
+    }
+
+    /// The child carries on in a copy of its parent's stack, as after a fork.
+    pub fn copies_stack(&self) -> bool {
+        self.stack_top.is_none() && !self.shares_memory()
     }
 
     pub fn is_vfork(&self) -> bool {
@@ -105,19 +110,19 @@ impl Spawn {
         if clone.tls.is_some() {
             out.write_str("; has its own TLS")?;
         }
-        clone
-            .exit_word
-            .filter(|_| self.is_thread())
-            .map_or(Ok(()), |word| write!(out, "; its exit wakes {word:#x}"))
+        match clone.exit_word {
+            Some(word) if self.is_thread() => write!(out, "; its exit wakes {word:#x}"),
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn describe_stack(&self, out: &mut String) -> fmt::Result {
         let Some(stack) = &self.stack else { return Ok(()) };
         let age = self.reused().map_or("", |reused| if reused { "cached " } else { "new " });
         write!(out, "on a {age}stack of {}", Bytes(len(&stack.usable())))?;
-        stack
-            .guard
-            .as_ref()
-            .map_or(Ok(()), |guard| write!(out, " with a {} guard", Bytes(len(guard))))
+        match &stack.guard {
+            Some(guard) => write!(out, " with a {} guard", Bytes(len(guard))),
+            None => Ok(()),
+        }
     }
 }

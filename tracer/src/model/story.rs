@@ -5,8 +5,8 @@ use zerocopy::IntoBytes;
 
 use super::{Event, Model, Role, Snapshot, View, Wants, What};
 use crate::record::{
-    Backend, Ending, Fact, Frame, Memory, MemoryBuf, Name, Nanos, Record, RecordBuf, Session, Sink,
-    Sysno, Tid,
+    Backend, CodeAddress, Ending, Fact, Machine, Name, Nanos, Record, RecordBuf, Session, Sink,
+    SnippetBuf, Snippets, SourceFrame, Sysno, Tid,
 };
 use crate::syscall::{self, nr};
 
@@ -36,6 +36,8 @@ impl View for Lines {
 pub struct Story {
     pub model: Model<Lines>,
     pub records: RecordBuf,
+    /// How many Records there have been.
+    pub len: usize,
     pub ts: Nanos,
     /// The thread that acts, and where its stack pointer is.
     pub tid: Tid,
@@ -48,6 +50,7 @@ impl Story {
         let mut story = Self {
             model: Model::new(wants, Lines::default()),
             records: RecordBuf::default(),
+            len: 0,
             ts: 0,
             tid: MAIN,
             sp: 0,
@@ -65,6 +68,7 @@ impl Story {
             sees_wakes: true,
             sees_faults: false,
             string_limit: 32,
+            machine: Machine::this(),
         };
         story.tell(Fact::Begin(Box::new(session))).name("app").tell(Fact::Exec {
             old_tid: MAIN,
@@ -78,6 +82,7 @@ impl Story {
         self.ts += 1000;
         let record = Record { ts: self.ts, pid: MAIN, tid: self.tid, fact };
         self.records.push(&record);
+        self.len += 1;
         self.model.record(&record).unwrap();
         self
     }
@@ -98,14 +103,14 @@ impl Story {
 
     /// `pointee` is what the first argument points to.
     pub fn enter(&mut self, nr: Sysno, given: &[u64], pointee: &[u8]) -> &mut Self {
-        let (mut args, mut memory) = ([0; 6], MemoryBuf::default());
+        let (mut args, mut memory) = ([0; 6], SnippetBuf::default());
         args[..given.len()].copy_from_slice(given);
         memory.push(args[0], pointee);
         self.tell(Fact::Enter { nr, args, sp: self.sp, memory: memory.view() })
     }
 
     pub fn exit(&mut self, nr: Sysno, ret: i64) -> &mut Self {
-        self.tell(Fact::Exit { nr, ret, memory: Memory::default() })
+        self.tell(Fact::Exit { nr, ret, memory: Snippets::default() })
     }
 
     pub fn call(&mut self, nr: Sysno, args: &[u64], ret: u64) -> &mut Self {
@@ -114,14 +119,17 @@ impl Story {
 
     /// The next call comes from these `(module, function)` frames.
     pub fn called_from(&mut self, frames: &[(&str, &str)]) -> &mut Self {
-        let frame = |(offset, &(module, function)): (u64, &(&str, &str))| Frame {
-            module: Some(module.into()),
-            function: Some(function.into()),
-            offset,
-            ..Frame::default()
-        };
-        self.tell(Fact::Frames { id: 0, frames: (0..).zip(frames).map(frame).collect() })
-            .tell(Fact::Backtrace { id: 0 })
+        let mut addresses = Vec::new();
+        for (offset, &(path, function)) in (0..).zip(frames) {
+            let module = 1 + frames.iter().position(|frame| frame.0 == path).unwrap() as u32;
+            let address = CodeAddress { module, offset };
+            let frames =
+                vec![SourceFrame { function: Some(function.into()), ..SourceFrame::default() }];
+            self.tell(Fact::Module { id: module, path: path.as_bytes(), build_id: &[] });
+            self.tell(Fact::Symbol { address, frames });
+            addresses.push(address);
+        }
+        self.tell(Fact::Stack { id: 0, addresses, is_cut: false }).tell(Fact::AtStack { id: 0 })
     }
 
     pub fn mmap(&mut self, addr: u64, len: u64, prot: i32, flags: i32) -> &mut Self {

@@ -4,45 +4,69 @@ use std::cell::Cell;
 use std::fmt;
 use std::rc::Rc;
 
-use super::lookahead::{BRIEFLY, PATIENTLY};
+use super::hold::{LONG_HOLD, SHORT_HOLD};
 use crate::record::{Name, Nanos, Pid, Tid};
 
 /// A runtime names its thread within this many calls, if it names it at all.
 const CALLS_TO_SETTLE: u64 = 6;
 
+slotmap::new_key_type! {
+    /// The parts index their tables by these. Unlike ids, they are never reused.
+    pub struct ThreadKey;
+    pub struct ProcessKey;
+    /// An address space. An exec gives a process a new one, and a `vfork` child shares its parent's.
+    pub struct ImageKey;
+}
+
+#[derive(Debug)]
+pub struct Process {
+    pub(super) key: ProcessKey,
+    pub pid: Pid,
+    pub(super) image: Cell<ImageKey>,
+}
+
 #[derive(Debug)]
 pub struct Thread {
-    /// Unlike a tid, never reused.
+    pub(super) key: ThreadKey,
+    pub(super) process: Rc<Process>,
+    /// Counts threads in order of birth.
     pub serial: u64,
     pub pid: Pid,
-    pub(super) tid: Cell<Tid>,
+    tid: Cell<Tid>,
     name: Cell<Option<Name>>,
     /// The name for events from before its first rename.
     birth_name: Cell<Option<Name>>,
     /// It still has the name of the thread that spawned it.
     unnamed: Cell<bool>,
-    pub(super) calls: Cell<u64>,
-    pub(super) ended: Cell<bool>,
+    calls: Cell<u64>,
+    is_exiting: Cell<bool>,
+    ended: Cell<bool>,
+    is_selected: Cell<bool>,
 }
 
 impl Thread {
     pub(super) fn new(
+        key: ThreadKey,
         serial: u64,
-        pid: Pid,
+        process: Rc<Process>,
         tid: Tid,
         name: Option<Name>,
-        inherited: bool,
-    ) -> Rc<Self> {
-        Rc::new(Self {
+        is_inherited: bool,
+    ) -> Self {
+        Self {
+            key,
             serial,
-            pid,
+            pid: process.pid,
+            process,
             tid: tid.into(),
             name: name.into(),
             birth_name: name.into(),
-            unnamed: inherited.into(),
+            unnamed: is_inherited.into(),
             calls: 0.into(),
+            is_exiting: false.into(),
             ended: false.into(),
-        })
+            is_selected: true.into(),
+        }
     }
 
     pub fn tid(&self) -> Tid {
@@ -63,19 +87,64 @@ impl Thread {
         self.unnamed.get()
     }
 
-    pub(super) fn rename(&self, name: Name) {
-        if self.unnamed.replace(false) {
+    #[inline]
+    pub(super) fn image(&self) -> ImageKey {
+        self.process.image.get()
+    }
+
+    /// How many calls it has entered.
+    pub(super) fn calls(&self) -> u64 {
+        self.calls.get()
+    }
+
+    /// Its last call was `exit`, so it ends by itself and not with its process.
+    pub(super) fn is_exiting(&self) -> bool {
+        self.is_exiting.get()
+    }
+
+    /// `--thread` matches it, by the name that it has now.
+    pub(super) fn is_selected(&self) -> bool {
+        self.is_selected.get()
+    }
+
+    #[inline]
+    pub(super) fn set_calls(&self, calls: u64, is_exiting: bool) {
+        self.calls.set(calls);
+        self.is_exiting.set(is_exiting);
+    }
+
+    pub(super) fn set_tid(&self, tid: Tid) {
+        self.tid.set(tid);
+    }
+
+    pub(super) fn set_ended(&self) {
+        self.ended.set(true);
+    }
+
+    pub(super) fn set_selected(&self, is_selected: bool) {
+        self.is_selected.set(is_selected);
+    }
+
+    pub(super) fn set_name(&self, name: Name) {
+        if self.is_unnamed() {
+            self.unnamed.set(false);
             self.birth_name.set(Some(name));
         }
         self.name.set(Some(name));
     }
 
+    fn is_newborn(&self) -> bool {
+        self.is_unnamed() && self.calls() < CALLS_TO_SETTLE
+    }
+
     /// How long an event about it is worth holding for a name.
-    pub(super) fn patience(&self) -> Nanos {
-        match self.unnamed.get() && !self.ended.get() {
-            false => 0,
-            true if self.calls.get() < CALLS_TO_SETTLE => PATIENTLY,
-            true => BRIEFLY,
+    pub(super) fn hold_time(&self) -> Nanos {
+        if !self.is_unnamed() || self.has_ended() {
+            0
+        } else if self.is_newborn() {
+            LONG_HOLD
+        } else {
+            SHORT_HOLD
         }
     }
 }
@@ -83,9 +152,9 @@ impl Thread {
 /// In a sentence. An inherited name would point at the wrong thread, so the tid stands in for it.
 impl fmt::Display for Thread {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.name().filter(|_| !self.is_unnamed()) {
-            Some(name) => write!(f, "{name}"),
-            None => write!(f, "thread {}", self.tid()),
+        match self.name() {
+            Some(name) if !self.is_unnamed() => write!(f, "{name}"),
+            _ => write!(f, "thread {}", self.tid()),
         }
     }
 }
@@ -101,18 +170,14 @@ pub struct Who {
 
 impl Who {
     pub(super) fn now(thread: &Rc<Thread>) -> Self {
-        let is_newborn = thread.is_unnamed() && thread.calls.get() < CALLS_TO_SETTLE;
-        Self {
-            thread: thread.clone(),
-            tid: thread.tid(),
-            name: thread.name().filter(|_| !is_newborn),
-            is_newborn,
-        }
+        let is_newborn = thread.is_newborn();
+        let name = if is_newborn { None } else { thread.name() };
+        Self { thread: thread.clone(), tid: thread.tid(), name, is_newborn }
     }
 
     /// Only a thread's first events wait for its name. Many threads never get one.
-    pub(super) fn patience(&self) -> Nanos {
-        if self.is_newborn { self.thread.patience() } else { 0 }
+    pub(super) fn hold_time(&self) -> Nanos {
+        if self.is_newborn { self.thread.hold_time() } else { 0 }
     }
 
     /// A thread's first few events come before its name, and are given that name all the same.

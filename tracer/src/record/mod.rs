@@ -1,34 +1,39 @@
-//! What happened, with no interpretation. Sources yield Records, and recordings store them.
+//! What happened, as sources see it. Recordings store these Records, and the model explains them.
 //!
-//! These types are also the recording format: postcard writes fields and variants by position.
-//! Any change to them, even a new variant, needs a new format version.
+//! [`codec`] says how each is written, and what may be changed here without breaking old recordings.
 
 mod buffer;
-mod memory;
+mod codec;
 mod name;
 mod process;
-mod recalled;
+mod sched;
 mod session;
-mod shortcut;
 mod signal;
 mod sink;
+mod snippets;
 mod source;
 mod stack;
+mod summary;
 
 use serde::{Deserialize, Serialize};
 
 pub use buffer::RecordBuf;
-pub use memory::{Memory, MemoryBuf};
+pub use codec::{Decoder, Unreadable};
 pub use name::Name;
 pub use process::{
-    Area, Backing, FoundStack, FoundState, FoundThread, Limits, Prot, Resident, file_id,
+    Area, Backing, FoundStack, FoundState, FoundThread, Limits, Prot, Resident, Usage, file_id,
 };
-pub use recalled::{Recalled, RecalledCall, RecalledPurpose, RecalledRegion, RecalledSpan};
-pub use session::{Backend, Ending, Session};
+pub use sched::{Clocks, NextThread, SwitchReason};
+pub use session::{Backend, Ending, Machine, Session};
 pub use signal::{Disposition, SigInfo};
 pub use sink::Sink;
+pub use snippets::{SnippetBuf, Snippets};
 pub use source::{Flow, Source};
-pub use stack::{Frame, StackSample};
+pub use stack::{CodeAddress, ModuleId, SourceFrame, StackCopy, StackId};
+pub use summary::{
+    ActivitySummary, CallSummary, MemorySummary, MmapSummary, RegionSummary, SpanSummary,
+    ThreadSummary,
+};
 
 /// Nanoseconds since the trace began, or a span of them.
 pub type Nanos = u64;
@@ -37,16 +42,18 @@ pub type Pid = u32;
 pub type Tid = u32;
 
 pub const PAGE: u64 = 4096;
+pub const HUGE_PAGE: u64 = 2 << 20;
 /// The size and alignment of each heap of a glibc malloc arena.
 pub const MALLOC_HEAP: u64 = 64 << 20;
+/// The same under the tunable `glibc.malloc.hugetlb=2`, in some releases of glibc.
+pub const HUGE_PAGE_MALLOC_HEAP: u64 = 4 * HUGE_PAGE;
 
 /// One fact about one thread. Facts about the whole trace have `pid` and `tid` zero.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Record<'a> {
     pub ts: Nanos,
     pub pid: Pid,
     pub tid: Tid,
-    #[serde(borrow)]
     pub fact: Fact<'a>,
 }
 
@@ -56,7 +63,7 @@ impl<'a> Record<'a> {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Fact<'a> {
     /// Always first.
     Begin(Box<Session>),
@@ -64,7 +71,8 @@ pub enum Fact<'a> {
     Finish(Ending),
     /// Time has passed, and nothing older is still to come.
     Tick,
-    /// Records are missing here. If any was `vital`, what is known of threads and memory may be stale.
+    /// Records are missing here: of this process, or with no `pid`, of any. If one was `vital`, what
+    /// is known of threads and memory may be stale.
     Lost {
         count: u64,
         vital: bool,
@@ -74,15 +82,18 @@ pub enum Fact<'a> {
         nr: Sysno,
         args: [u64; 6],
         sp: u64,
-        #[serde(borrow)]
-        memory: Memory<'a>,
+        memory: Snippets<'a>,
     },
     /// `memory` also holds what could not be read at the entry. `ret` may be an `ERESTART` code.
     Exit {
         nr: Sysno,
         ret: i64,
-        #[serde(borrow)]
-        memory: Memory<'a>,
+        memory: Snippets<'a>,
+    },
+    /// What the writer of a recording calls this number. Only a recording's reader sees it.
+    CallName {
+        nr: Sysno,
+        name: &'a str,
     },
 
     /// Comes between the entry and the exit of the call, and before any Record of the child.
@@ -90,7 +101,8 @@ pub enum Fact<'a> {
         child_pid: Pid,
         child_tid: Tid,
     },
-    /// A new image, whose `Mapped` Records follow. The thread that was `old_tid` is now the leader.
+    /// A new image, whose `Mapped` Records follow. The thread that made the call is now the leader.
+    /// `old_tid` is the id that it had before, or zero if that is not known.
     Exec {
         old_tid: Tid,
         path: &'a [u8],
@@ -101,25 +113,36 @@ pub enum Fact<'a> {
     End {
         status: i32,
     },
+    /// The process is no longer traced, because it gained privileges.
+    Released,
 
     /// A process was looked at as it ran. Its `Mapped`, `Peeked`, `OwnId` and `Found` Records follow, in that order.
     Survey {
         brk: Option<u64>,
     },
-    Mapped(#[serde(borrow)] Area<'a>),
+    Mapped(Area<'a>),
     /// The first word of a surveyed block that is aligned like a malloc heap.
     Peeked {
         addr: u64,
         word: u64,
     },
+    /// Thread `tid` of this process goes by `own` in its own pid namespace.
+    OwnId {
+        tid: Tid,
+        own: Tid,
+    },
     Found(Box<FoundThread>),
-    /// The process is no longer traced, because it gained privileges.
-    Released,
+    /// What a daemon's probes say of a running thread. Its client makes a survey from these.
+    Listed {
+        thread: Box<FoundThread>,
+        ip: u64,
+        fp: u64,
+    },
 
     SwitchOut {
         cpu: u16,
         reason: SwitchReason,
-        next: Option<Task>,
+        next: Option<NextThread>,
         clocks: Option<Clocks>,
     },
     SwitchIn {
@@ -156,17 +179,33 @@ pub enum Fact<'a> {
         major: u64,
     },
 
-    /// The stack at the thread's next `Enter` or `Signal`. The symbolizer turns it into a `Backtrace`.
-    Stack(#[serde(borrow)] StackSample<'a>),
-    /// Defines a backtrace, innermost frame first. An id may be defined again.
-    Frames {
-        id: u32,
-        frames: Vec<Frame>,
+    /// The raw stack at the thread's next event. The symbolizer turns it into an `AtStack`.
+    StackCopy(StackCopy<'a>),
+    /// Defines a binary or library that stacks pass through. `build_id` is empty if it has none.
+    Module {
+        id: ModuleId,
+        path: &'a [u8],
+        build_id: &'a [u8],
     },
-    Backtrace {
-        id: u32,
+    /// Names an address: the functions that were inlined there, and then the one that holds it.
+    /// It comes before the stacks that have the address, and may come again with more detail.
+    Symbol {
+        address: CodeAddress,
+        frames: Vec<SourceFrame>,
     },
-    /// `addr` lies in this static variable.
+    /// Defines a stack, innermost address first. One that `is_cut` lacks its outermost callers.
+    Stack {
+        id: StackId,
+        addresses: Vec<CodeAddress>,
+        is_cut: bool,
+    },
+    /// The thread's next event happens at this stack.
+    AtStack {
+        id: StackId,
+    },
+    /// No module, symbol or stack that has been defined so far will be referred to again.
+    ForgetStacks,
+    /// `addr` lies in this static variable, until its memory is unmapped.
     Variable {
         addr: u64,
         name: &'a str,
@@ -174,21 +213,17 @@ pub enum Fact<'a> {
 
     Limits(Box<Limits>),
     Resident(Box<Resident>),
+    Usage(Usage),
 
-    /// Stands in for Records that a flight recorder has dropped.
-    Recalled(Box<Recalled>),
-    /// A daemon's bare account of a thread. Its client makes a survey of those of one process.
-    Sighted {
-        thread: Box<FoundThread>,
-        ip: u64,
-        fp: u64,
+    /// Follows `Begin` in a flight recorder's dump. What is older than `start` is only a
+    /// [summary](summary), which gives roles and names and is not itself shown.
+    Window {
+        start: Nanos,
     },
-
-    /// Thread `tid` of this process goes by `own` in its own pid namespace.
-    OwnId {
-        tid: Tid,
-        own: Tid,
-    },
+    ThreadSummary(Box<ThreadSummary>),
+    MemorySummary(Box<MemorySummary>),
+    RegionSummary(Box<RegionSummary>),
+    ActivitySummary(Box<ActivitySummary>),
 }
 
 impl Fact<'_> {
@@ -209,6 +244,28 @@ impl Fact<'_> {
                 | Fault { .. }
         )
     }
+
+    /// The system call that it is about.
+    #[inline]
+    pub fn call(&self) -> Option<Sysno> {
+        match self {
+            Self::Enter { nr, .. } | Self::Exit { nr, .. } => Some(*nr),
+            Self::Found(thread) | Self::Listed { thread, .. } => thread.call.map(|(nr, _)| nr),
+            Self::ActivitySummary(activity) => activity.call.as_ref().map(|call| call.nr),
+            _ => None,
+        }
+    }
+
+    pub fn call_mut(&mut self) -> Option<&mut Sysno> {
+        match self {
+            Self::Enter { nr, .. } | Self::Exit { nr, .. } => Some(nr),
+            Self::Found(thread) | Self::Listed { thread, .. } => {
+                thread.call.as_mut().map(|(nr, _)| nr)
+            }
+            Self::ActivitySummary(activity) => activity.call.as_mut().map(|call| &mut call.nr),
+            _ => None,
+        }
+    }
 }
 
 /// A system call's number, and the table that it belongs to.
@@ -217,31 +274,8 @@ pub enum Sysno {
     Native(u32),
     /// A 32-bit call, whose number means something else.
     Compat(u32),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum SwitchReason {
-    /// Still runnable, which includes a yield.
-    Preempted,
-    Blocked,
-    Exited,
-    /// Held by ptrace on our behalf: the program would not have stopped here.
-    Observed,
-}
-
-/// The task that took over a CPU. It need not be traced.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Task {
-    pub tid: Tid,
-    /// Given for untraced tasks, where we may know it.
-    pub name: Option<Name>,
-}
-
-/// The scheduler's own totals for a thread since its birth, as in `/proc/TID/schedstat`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Clocks {
-    pub running: Nanos,
-    pub runnable: Nanos,
+    /// A call that a recording has named, and that this build has no number for.
+    Foreign(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

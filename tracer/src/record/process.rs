@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, Sysno};
+use super::{Name, Nanos, Sysno};
 
 /// One of the kernel's virtual memory areas.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,7 +75,7 @@ pub struct FoundThread {
     pub exit_word: Option<u64>,
     pub stack: Option<FoundStack>,
     pub alt_stack: Option<Range<u64>>,
-    /// The call that it is in. A `Stack` Record may come just before, as for `Enter`.
+    /// The call that it is in. A `StackCopy` may come just before, as for `Enter`.
     pub call: Option<(Sysno, [u64; 6])>,
     /// Snippets for that call's arguments.
     pub memory: Vec<u8>,
@@ -121,6 +121,16 @@ pub struct Limits {
 /// One look at a process's resident memory.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Resident {
-    /// `(start, length, resident bytes)` for each area.
+    /// `(start, length, resident bytes)` for each area, as `smaps` listed them.
     pub areas: Vec<(u64, u64, u64)>,
+}
+
+/// The kernel's totals for a process since its birth.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    /// CPU time in the program's own code, and in the kernel. The split is sampled at each timer tick.
+    pub user: Nanos,
+    pub system: Nanos,
+    pub minor_faults: u64,
+    pub major_faults: u64,
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Nanos, Pid};
+use super::{Nanos, PAGE, Pid};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Session {
@@ -24,6 +24,27 @@ pub struct Session {
     pub sees_faults: bool,
     /// The most bytes that were captured of a string or buffer.
     pub string_limit: u32,
+    pub machine: Machine,
+}
+
+/// What a reader on another kind of machine has to know.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Machine {
+    /// As `uname -m` has it.
+    pub arch: String,
+    pub page_size: u64,
+    /// The clock that the times of Records were read from.
+    pub clock: String,
+}
+
+impl Machine {
+    pub fn this() -> Self {
+        Self {
+            arch: std::env::consts::ARCH.into(),
+            page_size: PAGE,
+            clock: "CLOCK_MONOTONIC".into(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

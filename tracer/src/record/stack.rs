@@ -2,8 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
+/// Counted from one. Zero stands for code that is in no file.
+pub type ModuleId = u32;
+pub type StackId = u32;
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct StackSample<'a> {
+pub struct StackCopy<'a> {
     pub ip: u64,
     pub sp: u64,
     /// The frame pointer register, whatever the code uses it for.
@@ -13,16 +17,20 @@ pub struct StackSample<'a> {
     pub bytes: &'a [u8],
 }
 
-/// One function on a stack. An inlined function has a frame of its own, with its caller's `offset`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Frame {
-    /// The path of the binary or library.
-    pub module: Option<String>,
-    /// The address as the module's own symbols count it, or the plain address if there is no module.
+/// An instruction, wherever its module was loaded. For a caller it is the last byte of the call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct CodeAddress {
+    pub module: ModuleId,
+    /// As the module's own symbols count it. In a file that could not be read it is the offset in
+    /// that file, and with no module it is the plain address.
     pub offset: u64,
+}
+
+/// One function at an address, and the place in it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceFrame {
     /// Demangled, without a hash.
     pub function: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
-    pub inlined: bool,
 }

@@ -1,6 +1,6 @@
 //! Keeps the latest Records in bounded memory, and saves them as a recording that stands alone.
 //!
-//! What falls out of the window goes to a model that trails behind. Its checkpoint opens each saved
+//! What falls out of the window goes to a model that trails behind. Its summary opens each saved
 //! recording, so a thread born long ago still has its name, its stack and its wait.
 
 use std::collections::VecDeque;
@@ -8,8 +8,8 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use super::Writer;
-use super::writer::{CHUNK_BYTES, ZSTD_LEVEL};
+use super::call_names::UsedCalls;
+use super::{Format, Writer, chunk};
 use crate::model::{Model, Wants};
 use crate::record::{Ending, Fact, Nanos, Record, RecordBuf, Sink};
 
@@ -23,6 +23,7 @@ pub struct FlightRecorder {
     stored_bytes: usize,
     newest: RecordBuf,
     newest_count: u64,
+    used_calls: UsedCalls,
     trailing: Option<Model<()>>,
     latest: Nanos,
     ending: Ending,
@@ -43,6 +44,7 @@ impl FlightRecorder {
             stored_bytes: 0,
             newest: RecordBuf::default(),
             newest_count: 0,
+            used_calls: UsedCalls::default(),
             trailing: None,
             latest: 0,
             ending: Ending::Stopped,
@@ -51,12 +53,32 @@ impl FlightRecorder {
 
     /// Writes the window as an ordinary recording. The recorder keeps it, and carries on.
     pub fn save(&self, out: impl Write) -> Result<()> {
-        let mut writer = Writer::new(out)?;
+        self.save_as(out, Format::NEWEST)
+    }
+
+    pub fn save_as(&self, out: impl Write, format: Format) -> Result<()> {
+        let mut writer = Writer::with_format(out, format)?;
         if let Some(trailing) = &self.trailing {
-            trailing.checkpoint(&mut writer)?;
+            trailing.summarize(&mut writer)?;
         }
-        for Chunk { stored, expanded_len, count } in &self.chunks {
-            writer.copy_chunk(stored, *expanded_len, *count)?;
+        let mut chunks = self.chunks.iter();
+        if format == Format::NEWEST {
+            // `Begin` must come first, and is still in the oldest chunk unless that has been dropped.
+            if self.trailing.is_none()
+                && let Some(oldest) = chunks.next()
+            {
+                replay(oldest, &mut writer)?;
+            }
+            if chunks.len() > 0 {
+                for nr in self.used_calls.sorted() {
+                    writer.name_call(0, nr);
+                }
+            }
+            for Chunk { stored, expanded_len, count } in chunks {
+                writer.copy_chunk(stored, *expanded_len, *count)?;
+            }
+        } else {
+            chunks.try_for_each(|chunk| replay(chunk, &mut writer))?;
         }
         self.newest.replay(&mut writer)?;
         writer.record(&Record::global(self.latest, Fact::Finish(self.ending)))
@@ -64,7 +86,7 @@ impl FlightRecorder {
 
     fn end_chunk(&mut self) -> Result<()> {
         let expanded = self.newest.as_bytes();
-        let stored = zstd::bulk::compress(expanded, ZSTD_LEVEL)?;
+        let stored = zstd::bulk::compress(expanded, chunk::ZSTD_LEVEL)?;
         self.stored_bytes += stored.len();
         let count = std::mem::take(&mut self.newest_count);
         self.chunks.push_back(Chunk {
@@ -91,9 +113,10 @@ impl Sink for FlightRecorder {
             self.ending = ending;
             return Ok(());
         }
+        self.used_calls.first_use(&record.fact);
         self.newest.push(record);
         self.newest_count += 1;
-        if self.newest.as_bytes().len() >= CHUNK_BYTES.min(self.max_bytes / FEWEST_CHUNKS) {
+        if self.newest.as_bytes().len() >= chunk::USUAL_BYTES.min(self.max_bytes / FEWEST_CHUNKS) {
             self.end_chunk()?;
         }
         Ok(())
@@ -102,7 +125,7 @@ impl Sink for FlightRecorder {
 
 fn replay(chunk: &Chunk, sink: &mut dyn Sink) -> Result<()> {
     let expanded = zstd::bulk::decompress(&chunk.stored, chunk.expanded_len)?;
-    RecordBuf::decode(&expanded).replay(sink)
+    RecordBuf::replay_bytes(&expanded, sink)
 }
 
 #[cfg(test)]

@@ -1,42 +1,37 @@
 //! The recording format. `docs/recordings.md` describes it for readers who write their own tools.
 //!
-//! A file is [`MAGIC`], a version, and chunks. Each chunk stands alone, and its header has a checksum
-//! of its own, so a reader can find the next chunk after damage and count the Records in between.
+//! A file is a header with the format's version, and then [chunks](chunk) of Records.
 
+mod call_names;
+mod chunk;
 mod flight;
 mod reader;
 #[cfg(test)]
 mod tests;
+mod v1;
 mod writer;
-
-use zerocopy::little_endian::{U32, U64};
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 pub use flight::FlightRecorder;
 pub use reader::Reader;
 pub use writer::Writer;
 
 const MAGIC: [u8; 8] = *b"\x89TREC\r\n\x1a";
-pub const VERSION: u32 = 1;
-const CHUNK_MARK: [u8; 4] = *b"\xffCHK";
-/// The most bytes in a chunk, stored or expanded.
-const MAX_CHUNK: usize = 16 << 20;
+/// The magic bytes and the version.
+const FILE_HEADER: usize = MAGIC.len() + 4;
 
-#[repr(C)]
-#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
-struct ChunkHeader {
-    mark: [u8; 4],
-    /// How many Records came before this chunk.
-    first_record: U64,
-    expanded_len: U32,
-    stored_len: U32,
-    stored_crc: U32,
-    /// Of all the fields above.
-    header_crc: U32,
+/// How the Records inside the chunks are written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// Still read, and written for the clients of a daemon that know no other.
+    V1 = 1,
+    V2 = 2,
 }
 
-impl ChunkHeader {
-    fn checksum(&self) -> u32 {
-        crc32fast::hash(&self.as_bytes()[..std::mem::offset_of!(Self, header_crc)])
+impl Format {
+    pub const NEWEST: Self = Self::V2;
+
+    /// The best for a reader that knows every version up to this one.
+    pub fn up_to(version: u32) -> Self {
+        if version >= Self::V2 as u32 { Self::V2 } else { Self::V1 }
     }
 }

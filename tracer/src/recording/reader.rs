@@ -2,171 +2,218 @@
 
 use std::io::Read;
 
-use anyhow::{Context, Result, bail};
-use zerocopy::FromBytes;
+use anyhow::{Result, bail};
 
-use super::{CHUNK_MARK, ChunkHeader, MAGIC, MAX_CHUNK, VERSION};
-use crate::record::{Ending, Fact, Flow, Nanos, Record, RecordBuf, Sink, Source};
-use crate::units::{Bytes, Count, Span};
-
-const HEADER: usize = size_of::<ChunkHeader>();
+use super::call_names::Renumbering;
+use super::chunk::{Chunks, Next};
+use super::{Format, MAGIC, v1};
+use crate::escape::Escaped;
+use crate::record::{
+    Decoder, Ending, Fact, Flow, Machine, Nanos, Record, RecordBuf, Sink, Source, Unreadable,
+};
+use crate::units::{Count, Span};
 
 pub struct Reader<R> {
-    input: R,
-    /// For messages.
-    name: String,
-    /// Bytes that have been read and not yet used, from `start`.
-    window: Vec<u8>,
-    start: usize,
-    decompressor: zstd::bulk::Decompressor<'static>,
+    chunks: Chunks<R>,
+    /// Only for a recording in format 1.
+    upgrade: Option<v1::Upgrade>,
+    renumbering: Renumbering,
     expanded: Vec<u8>,
-    pub bytes_read: u64,
     next_record: u64,
     latest: Nanos,
     is_damaged: bool,
+    /// What a later build has written: whole Records, and Records with more fields.
+    unknown_records: u64,
+    with_unknown_fields: u64,
     /// Records from after this time are not wanted.
     pub until: Nanos,
 }
 
 impl<R: Read> Reader<R> {
     pub fn new(input: R, name: String) -> Result<Self> {
-        let mut reader = Self {
-            input,
-            name,
-            window: Vec::new(),
-            start: 0,
-            decompressor: zstd::bulk::Decompressor::new()?,
+        let mut chunks = Chunks::new(input, name)?;
+        let header = chunks.take_file_header()?;
+        let format = format_of(&header, &chunks.name)?;
+        Ok(Self {
+            chunks,
+            upgrade: (format == Format::V1).then(v1::Upgrade::default),
+            renumbering: Renumbering::default(),
             expanded: Vec::new(),
-            bytes_read: 0,
             next_record: 0,
             latest: 0,
             is_damaged: false,
+            unknown_records: 0,
+            with_unknown_fields: 0,
             until: Nanos::MAX,
-        };
-        reader.fill(MAGIC.len() + 4)?;
-        let (name, head) = (&reader.name, &reader.window);
-        match head
-            .strip_prefix(&MAGIC)
-            .and_then(|rest| rest.first_chunk().copied())
-            .map(u32::from_le_bytes)
+        })
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.chunks.bytes_read
+    }
+
+    /// Tells of `count` Records that damage has taken.
+    fn lose(&mut self, count: u64, sink: &mut dyn Sink) -> Result<()> {
+        let (name, count_text, time) =
+            (&self.chunks.name, Count(count, "record"), Span(self.latest));
+        log::warn!("{name} is incomplete: damage has cost it {count_text} after {time}");
+        self.is_damaged = true;
+        sink.record(&Record::global(self.latest, Fact::Lost { count, vital: true }))
+    }
+
+    /// Passes on a chunk's Records. Returns when and how the recording ends, if it ends here.
+    fn read_chunk(&mut self, bytes: &[u8], sink: &mut dyn Sink) -> Result<Option<(Nanos, Ending)>> {
+        let mut upgraded = RecordBuf::default();
+        let mut records = Decoder::new(bytes);
+        let mut count = 0;
+        let mut count_in_file = None;
+        if let Some(upgrade) = &mut self.upgrade {
+            count_in_file = Some(upgrade.convert(bytes, &mut upgraded));
+            records = upgraded.records();
+        }
+        let (mut end, mut bad) = (None, 0);
+        while end.is_none()
+            && let Some(record) = records.advance()
         {
-            Some(VERSION) => reader.start = head.len(),
-            Some(newer) if newer > VERSION => {
-                bail!(
-                    "{name} is a recording of format version {newer}, and this tracer reads up to {VERSION}; use a newer tracer"
-                )
+            match record {
+                Ok(record) => end = self.pass_on(record, sink)?,
+                Err(Unreadable::UnknownTag) => self.unknown_records += 1,
+                Err(Unreadable::BadFields) => bad += 1,
+                // The next chunk's number tells how many Records the rest of this one had.
+                Err(Unreadable::BadFraming) => break,
             }
-            _ if head.is_empty() => {
-                bail!("{name} is empty; make a recording with `tracer record -o FILE CMD`")
-            }
-            None if MAGIC.starts_with(&head[..head.len().min(MAGIC.len())]) => {
-                bail!("{name} is cut short within its header, so it holds no events")
-            }
-            _ => bail!("{name} is not a recording; make one with `tracer record -o FILE CMD`"),
+            count += 1;
         }
-        Ok(reader)
+        self.next_record = self.next_record.saturating_add(count_in_file.unwrap_or(count));
+        self.with_unknown_fields += records.with_unknown_fields;
+        if bad > 0 {
+            self.lose(bad, sink)?;
+        }
+        Ok(end)
     }
 
-    /// Makes the window hold `len` unused bytes, and says whether there were that many. It reads no
-    /// further, since on a socket more may be long in coming.
-    fn fill(&mut self, len: usize) -> Result<bool> {
-        let missing = len.saturating_sub(self.window.len() - self.start);
-        if missing > 0 {
-            self.window.drain(..std::mem::take(&mut self.start));
-            let got = self.input.by_ref().take(missing as u64).read_to_end(&mut self.window);
-            self.bytes_read += got.with_context(|| format!("cannot read {}", self.name))? as u64;
+    #[inline]
+    fn pass_on(
+        &mut self,
+        record: &mut Record<'_>,
+        sink: &mut dyn Sink,
+    ) -> Result<Option<(Nanos, Ending)>> {
+        if record.ts > self.until {
+            return Ok(Some((self.until, Ending::Stopped)));
         }
-        Ok(self.window.len() - self.start >= len)
-    }
-
-    /// Expands the next chunk that is intact, and returns the number of its first Record.
-    fn next_chunk(&mut self) -> Result<Option<u64>> {
-        while self.fill(HEADER)? {
-            let header = ChunkHeader::read_from_prefix(&self.window[self.start..])
-                .ok()
-                .map(|(header, _)| header);
-            let Some(header) = header.filter(|header| {
-                header.mark == CHUNK_MARK && header.header_crc == header.checksum()
-            }) else {
-                (self.start, self.is_damaged) = (self.start + 1, true);
-                continue;
-            };
-            let (stored_len, expanded_len) =
-                (header.stored_len.get() as usize, header.expanded_len.get() as usize);
-            if stored_len.max(expanded_len) > MAX_CHUNK {
-                let (claimed, limit) =
-                    (Bytes(stored_len.max(expanded_len) as u64), Bytes(MAX_CHUNK as u64));
-                log::warn!(
-                    "{}: a chunk claims {claimed}, past the limit of {limit}, and is refused",
-                    self.name
-                );
-            } else if self.fill(HEADER + stored_len)? && self.expand(&header) {
-                self.start += HEADER + stored_len;
-                return Ok(Some(header.first_record.get()));
+        match &record.fact {
+            &Fact::Finish(ending) => return Ok(Some((record.ts, ending))),
+            &Fact::CallName { nr, name } => {
+                self.renumbering.learn(nr, name);
+                return Ok(None);
             }
-            // Bytes may be missing from it, so the next chunk may begin anywhere.
-            (self.start, self.is_damaged) = (self.start + 1, true);
+            Fact::Begin(session) => self.check_machine(&session.machine),
+            _ => {}
         }
+        self.renumbering.apply(&mut record.fact);
+        self.latest = self.latest.max(record.ts);
+        sink.record(record)?;
         Ok(None)
     }
 
-    fn expand(&mut self, header: &ChunkHeader) -> bool {
-        let stored = &self.window[self.start + HEADER..][..header.stored_len.get() as usize];
-        self.expanded.clear();
-        self.expanded.reserve_exact(header.expanded_len.get() as usize);
-        header.stored_crc == crc32fast::hash(stored)
-            && self
-                .decompressor
-                .decompress_to_buffer(stored, &mut self.expanded)
-                .is_ok_and(|len| len == header.expanded_len.get() as usize)
+    fn check_machine(&self, machine: &Machine) {
+        let own = Machine::this();
+        if machine.arch != own.arch || machine.page_size != own.page_size {
+            log::warn!(
+                "{} was made on {} with pages of {} bytes, which this build does not know; \
+                 arguments and roles may be wrong",
+                self.chunks.name,
+                Escaped(machine.arch.as_bytes()),
+                machine.page_size
+            );
+        }
+    }
+
+    /// Nothing may follow a recording's last Record.
+    fn check_for_more(&mut self) -> Result<()> {
+        // Bytes that are no chunk take nothing from what came before them.
+        let has_skipped = self.chunks.has_skipped;
+        if let Next::AnotherRecording { at } = self.chunks.next(&mut self.expanded)? {
+            self.refuse_another(at);
+        }
+        self.chunks.has_skipped = has_skipped;
+        Ok(())
+    }
+
+    fn refuse_another(&mut self, at: u64) {
+        self.is_damaged = true;
+        log::warn!(
+            "{} is more than one recording, and only the first is shown; \
+             `tail -c +{} FILE | tracer --from -` reads the next",
+            self.chunks.name,
+            at + 1
+        );
     }
 
     fn finish(&self, ts: Nanos, ending: Ending, sink: &mut dyn Sink) -> Result<Flow> {
-        let ending = if self.is_damaged { Ending::Cut } else { ending };
+        if self.unknown_records > 0 || self.with_unknown_fields > 0 {
+            log::warn!(
+                "{} was made by a newer tracer: {} and the last fields of {} were skipped; \
+                 use that tracer to see it all",
+                self.chunks.name,
+                Count(self.unknown_records, "record"),
+                Count(self.with_unknown_fields, "record"),
+            );
+        }
+        let ending = if self.is_damaged || self.chunks.has_skipped { Ending::Cut } else { ending };
         sink.record(&Record::global(ts, Fact::Finish(ending)))?;
         Ok(Flow::Ended(ending))
     }
 }
 
+fn format_of(header: &[u8], name: &str) -> Result<Format> {
+    let version = header.strip_prefix(&MAGIC).and_then(|rest| rest.first_chunk().copied());
+    let newest = Format::NEWEST as u32;
+    match version.map(u32::from_le_bytes) {
+        Some(newer) if newer > newest => bail!(
+            "{name} is a recording of format version {newer}, and this tracer reads up to {newest}; use a newer tracer"
+        ),
+        Some(version @ 1..) => Ok(Format::up_to(version)),
+        _ if header.is_empty() => {
+            bail!("{name} is empty; make a recording with `tracer record -o FILE CMD`")
+        }
+        None if MAGIC.starts_with(&header[..header.len().min(MAGIC.len())]) => {
+            bail!("{name} is cut short within its header, so it holds no events")
+        }
+        _ => bail!("{name} is not a recording; make one with `tracer record -o FILE CMD`"),
+    }
+}
+
 impl<R: Read> Source for Reader<R> {
     fn pump(&mut self, sink: &mut dyn Sink) -> Result<Flow> {
-        let Some(first) = self.next_chunk()? else {
-            log::warn!(
-                "{} is incomplete: it is cut short, and all after {} is missing",
-                self.name,
-                Span(self.latest)
-            );
-            return self.finish(self.latest, Ending::Cut, sink);
+        let first_record = match self.chunks.next(&mut self.expanded)? {
+            Next::Chunk { first_record } => first_record,
+            end => {
+                let (name, time) = (&self.chunks.name, Span(self.latest));
+                log::warn!(
+                    "{name} is incomplete: it is cut short, and all after {time} is missing"
+                );
+                if let Next::AnotherRecording { at } = end {
+                    self.refuse_another(at);
+                }
+                return self.finish(self.latest, Ending::Cut, sink);
+            }
         };
         // A chunk that comes twice has nothing new.
-        let Some(count) = first.checked_sub(self.next_record) else { return Ok(Flow::More) };
-        if count > 0 {
-            log::warn!(
-                "{} is incomplete: damage has cost it {} after {}",
-                self.name,
-                Count(count, "record"),
-                Span(self.latest)
-            );
-            sink.record(&Record::global(self.latest, Fact::Lost { count, vital: true }))?;
-            (self.next_record, self.is_damaged) = (first, true);
+        let Some(missing) = first_record.checked_sub(self.next_record) else {
+            return Ok(Flow::More);
+        };
+        if missing > 0 {
+            self.lose(missing, sink)?;
+            self.next_record = first_record;
         }
-        let mut records = RecordBuf::decode(&self.expanded);
-        while let Some(record) = records.advance() {
-            match record {
-                Ok(&Record { ts, .. }) if ts > self.until => {
-                    return self.finish(self.until, Ending::Stopped, sink);
-                }
-                Ok(&Record { ts, fact: Fact::Finish(ending), .. }) => {
-                    return self.finish(ts, ending, sink);
-                }
-                Ok(record) => {
-                    (self.latest, self.next_record) =
-                        (self.latest.max(record.ts), self.next_record.saturating_add(1));
-                    sink.record(record)?;
-                }
-                Err(_) => self.is_damaged = true,
-            }
+        let expanded = std::mem::take(&mut self.expanded);
+        let end = self.read_chunk(&expanded, sink);
+        self.expanded = expanded;
+        let Some((ts, ending)) = end? else { return Ok(Flow::More) };
+        if ts < self.until {
+            self.check_for_more()?;
         }
-        Ok(Flow::More)
+        self.finish(ts, ending, sink)
     }
 }

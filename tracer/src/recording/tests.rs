@@ -2,8 +2,10 @@ use anyhow::Result;
 use proptest::prelude::*;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::{ChunkHeader, MAGIC, Reader, VERSION, Writer};
-use crate::record::{Ending, Fact, Record, Sink, Source};
+use super::chunk::Header as ChunkHeader;
+use super::{Format, MAGIC, Reader, Writer};
+use crate::record::{Ending, Fact, Record, RecordBuf, Sink, Snippets, Source, Sysno};
+use crate::syscall::{self, nr};
 
 const CHUNKS: u32 = 6;
 const PER_CHUNK: u32 = 20;
@@ -77,7 +79,7 @@ fn cut_anywhere_it_yields_every_whole_chunk() {
 
 #[test]
 fn other_files_are_told_apart() {
-    let newer = [&MAGIC[..], &(VERSION + 1).to_le_bytes()].concat();
+    let newer = [&MAGIC[..], &(Format::NEWEST as u32 + 1).to_le_bytes()].concat();
     for (bytes, expected) in [
         (&newer[..], "use a newer tracer"),
         (b"", "is empty"),
@@ -102,6 +104,70 @@ fn a_length_past_the_limit_costs_only_its_chunk() {
         (read.forks.len() as u32, read.lost, read.ending),
         ((CHUNKS - 1) * PER_CHUNK, PER_CHUNK.into(), Some(Ending::Cut))
     );
+}
+
+/// A recording of one chunk with these bytes in it.
+fn of_one_chunk(expanded: &[u8]) -> Vec<u8> {
+    let stored = zstd::bulk::compress(expanded, 1).unwrap();
+    let header = ChunkHeader::new(0, &stored, expanded.len());
+    [&MAGIC, &2u32.to_le_bytes()[..], header.as_bytes(), &stored].concat()
+}
+
+#[test]
+fn a_record_of_a_later_build_is_skipped_and_a_bad_one_is_counted() {
+    let mut rest = RecordBuf::default();
+    rest.push(&Record::global(0, Fact::Fork { child_pid: 0, child_tid: 7 }));
+    rest.push(&Record::global(0, Fact::Finish(Ending::Exited)));
+    let (unknown_tag, bad_boolean) = ([0, 120, 3, 0, 0, 9], [0, 4, 4, 0, 0, 1, 9]);
+    let newer = read(&of_one_chunk(&[&unknown_tag, rest.as_bytes()].concat())).unwrap();
+    assert_eq!((newer.forks, newer.lost, newer.ending), (vec![7], 0, Some(Ending::Exited)));
+    let bad = read(&of_one_chunk(&[&bad_boolean, rest.as_bytes()].concat())).unwrap();
+    assert_eq!((bad.forks, bad.lost, bad.ending), (vec![7], 1, Some(Ending::Cut)));
+}
+
+#[test]
+fn calls_go_by_the_names_that_the_recording_gives_them() {
+    let mut theirs = RecordBuf::default();
+    for (number, name) in [(222, "mmap"), (9, "frobnicate\x1b"), (202, "syscall_0xca")] {
+        let nr = Sysno::Native(number);
+        theirs.push(&Record::global(0, Fact::CallName { nr, name }));
+        theirs.push(&Record::global(0, Fact::Exit { nr, ret: 0, memory: Snippets::default() }));
+    }
+    let mut ours = RecordBuf::default();
+    Reader::new(&of_one_chunk(theirs.as_bytes())[..], "it".into()).unwrap().run(&mut ours).unwrap();
+    let (mut records, mut calls) = (ours.records(), Vec::new());
+    while let Some(record) = records.advance() {
+        calls.extend(record.unwrap().fact.call());
+    }
+    assert_eq!((calls[0], calls[2]), (nr::MMAP, nr::FUTEX));
+    assert_eq!(syscall::name(calls[1]), "frobnicate_");
+}
+
+#[test]
+fn a_second_recording_is_never_taken_for_more_of_the_first() {
+    let (bytes, ends) = sample();
+    for (len, forks) in [(bytes.len(), CHUNKS * PER_CHUNK), (ends[1] + 30, 2 * PER_CHUNK)] {
+        let read = read(&[&bytes[..len], &bytes].concat()).unwrap();
+        assert_eq!((read.forks, read.ending), ((0..forks).collect(), Some(Ending::Cut)));
+    }
+}
+
+#[test]
+fn a_recording_in_format_1_survives_the_way_there_and_back() {
+    let records_of = |bytes: &[u8]| {
+        let mut records = RecordBuf::default();
+        Reader::new(bytes, "it".into()).unwrap().run(&mut records).unwrap();
+        records
+    };
+    for name in ["launch", "attach", "dump"] {
+        let path = format!("{}/tests/recordings/v1-{name}.trec", env!("CARGO_MANIFEST_DIR"));
+        let records = records_of(&std::fs::read(path).unwrap());
+        for format in [Format::V1, Format::V2] {
+            let mut bytes = Vec::new();
+            records.replay(&mut Writer::with_format(&mut bytes, format).unwrap()).unwrap();
+            assert!(records_of(&bytes).as_bytes() == records.as_bytes(), "{name} in {format:?}");
+        }
+    }
 }
 
 proptest! {

@@ -2,66 +2,97 @@
 
 use std::io::Write;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use zerocopy::IntoBytes;
 
-use super::{CHUNK_MARK, ChunkHeader, MAGIC, MAX_CHUNK, VERSION};
-use crate::record::{Fact, Nanos, Record, RecordBuf, Sink};
+use super::call_names::UsedCalls;
+use super::{FILE_HEADER, Format, MAGIC, chunk, v1};
+use crate::record::{Fact, Nanos, Record, RecordBuf, Sink, Sysno};
+use crate::syscall;
 
-/// Fits the cache, and compresses nearly as well as any larger size.
-pub(super) const CHUNK_BYTES: usize = 256 * 1024;
-pub(super) const ZSTD_LEVEL: i32 = 1;
 /// How long a Record may wait for its chunk to fill, in trace time.
-const PATIENCE: Nanos = 100_000_000;
+const LONGEST_WAIT: Nanos = 100_000_000;
 
 pub struct Writer<W> {
     out: W,
     compressor: zstd::bulk::Compressor<'static>,
-    records: RecordBuf,
+    pending: Pending,
+    used_calls: UsedCalls,
     stored: Vec<u8>,
-    /// Records written, and those with the ones that wait.
-    written: u64,
-    taken: u64,
+    /// Records in the chunks that have been written, and in the one that is being filled.
+    records_written: u64,
+    records_pending: u64,
+    /// When the pending chunk is to be written, full or not.
     due: Option<Nanos>,
     pub bytes_written: u64,
 }
 
+/// The chunk that is being filled.
+enum Pending {
+    V1(v1::Downgrade),
+    V2(RecordBuf),
+}
+
+impl Pending {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::V1(downgrade) => downgrade.as_bytes(),
+            Self::V2(records) => records.as_bytes(),
+        }
+    }
+
+    fn clear(&mut self) {
+        match self {
+            Self::V1(downgrade) => downgrade.clear(),
+            Self::V2(records) => records.clear(),
+        }
+    }
+}
+
 impl<W: Write> Writer<W> {
-    pub fn new(mut out: W) -> Result<Self> {
-        let header = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
-        out.write_all(&header)?;
-        let (compressor, bytes_written) =
-            (zstd::bulk::Compressor::new(ZSTD_LEVEL)?, header.len() as u64);
+    pub fn new(out: W) -> Result<Self> {
+        Self::with_format(out, Format::NEWEST)
+    }
+
+    pub fn with_format(mut out: W, format: Format) -> Result<Self> {
+        out.write_all(&[&MAGIC[..], &(format as u32).to_le_bytes()].concat())?;
         Ok(Self {
             out,
-            compressor,
-            records: RecordBuf::default(),
+            compressor: zstd::bulk::Compressor::new(chunk::ZSTD_LEVEL)?,
+            pending: match format {
+                Format::V1 => Pending::V1(v1::Downgrade::default()),
+                Format::V2 => Pending::V2(RecordBuf::default()),
+            },
+            used_calls: UsedCalls::default(),
             stored: Vec::new(),
-            written: 0,
-            taken: 0,
+            records_written: 0,
+            records_pending: 0,
             due: None,
-            bytes_written,
+            bytes_written: FILE_HEADER as u64,
         })
     }
 
-    /// Writes the Records that wait, however few.
+    /// Writes the Records that are pending, however few.
     pub fn end_chunk(&mut self) -> Result<()> {
-        if self.records.is_empty() {
+        let expanded = self.pending.bytes();
+        let expanded_len = expanded.len();
+        if expanded_len == 0 {
             return Ok(());
         }
-        let expanded = self.records.as_bytes();
-        anyhow::ensure!(expanded.len() <= MAX_CHUNK, "a Record is larger than a chunk may be");
-        self.stored.clear();
-        self.stored.reserve(zstd::zstd_safe::compress_bound(expanded.len()));
-        self.compressor.compress_to_buffer(expanded, &mut self.stored)?;
-        let (stored, expanded_len) = (std::mem::take(&mut self.stored), expanded.len());
-        self.write_chunk(&stored, expanded_len)?;
+        ensure!(expanded_len <= chunk::MAX_BYTES, "a Record is larger than a chunk may be");
+        let mut stored = std::mem::take(&mut self.stored);
+        stored.clear();
+        stored.reserve(zstd::zstd_safe::compress_bound(expanded_len));
+        self.compressor.compress_to_buffer(expanded, &mut stored)?;
+        self.write_chunk(&stored, expanded_len, self.records_pending)?;
         self.stored = stored;
-        self.records.clear();
+        self.pending.clear();
+        self.records_pending = 0;
         Ok(())
     }
 
-    /// Writes `count` Records that are compressed already.
+    /// Writes `count` Records in the newest format that are compressed already. The calls in them
+    /// must have been [named](Self::name_call).
     pub(super) fn copy_chunk(
         &mut self,
         stored: &[u8],
@@ -69,51 +100,65 @@ impl<W: Write> Writer<W> {
         count: u64,
     ) -> Result<()> {
         self.end_chunk()?;
-        self.taken += count;
-        self.write_chunk(stored, expanded_len)
+        self.write_chunk(stored, expanded_len, count)
     }
 
-    fn write_chunk(&mut self, stored: &[u8], expanded_len: usize) -> Result<()> {
-        let mut header = ChunkHeader {
-            mark: CHUNK_MARK,
-            first_record: self.written.into(),
-            expanded_len: (expanded_len as u32).into(),
-            stored_len: (stored.len() as u32).into(),
-            stored_crc: crc32fast::hash(stored).into(),
-            header_crc: 0.into(),
-        };
-        header.header_crc = header.checksum().into();
+    pub(super) fn name_call(&mut self, ts: Nanos, nr: Sysno) {
+        self.used_calls.insert(nr);
+        self.push(&Record::global(ts, Fact::CallName { nr, name: &syscall::name(nr) }));
+    }
+
+    #[inline]
+    fn push(&mut self, record: &Record<'_>) {
+        match &mut self.pending {
+            Pending::V1(downgrade) => self.records_pending += u64::from(downgrade.push(record)),
+            Pending::V2(records) => {
+                records.push(record);
+                self.records_pending += 1;
+            }
+        }
+    }
+
+    fn write_chunk(&mut self, stored: &[u8], expanded_len: usize, count: u64) -> Result<()> {
+        let header = chunk::Header::new(self.records_written, stored, expanded_len);
         self.out.write_all(header.as_bytes())?;
         self.out.write_all(stored)?;
         self.out.flush()?;
         self.bytes_written += (size_of_val(&header) + stored.len()) as u64;
-        (self.written, self.due) = (self.taken, None);
+        self.records_written += count;
+        self.due = None;
         Ok(())
+    }
+
+    /// Brings forward the time by which the pending chunk is to be written, and returns that time.
+    #[inline]
+    fn write_within(&mut self, now: Nanos, wait: Nanos) -> Nanos {
+        let due = self.due.unwrap_or(Nanos::MAX).min(now.saturating_add(wait));
+        self.due = Some(due);
+        due
     }
 }
 
 impl<W: Write> Sink for Writer<W> {
     #[inline]
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
-        self.records.push(record);
-        self.taken += 1;
+        if let Some(nr) = self.used_calls.first_use(&record.fact) {
+            self.name_call(record.ts, nr);
+        }
+        self.push(record);
         let is_due = match record.fact {
             // The first has a chunk to itself, so that damage to the next does not take it too.
             Fact::Begin(_) | Fact::Finish(_) => true,
             // An idle program's ticks alone are worth a chunk only now and then.
-            Fact::Tick => {
-                record.ts >= *self.due.get_or_insert(record.ts.saturating_add(10 * PATIENCE))
-            }
+            Fact::Tick => record.ts >= self.write_within(record.ts, 10 * LONGEST_WAIT),
             _ => {
-                self.due =
-                    Some(self.due.unwrap_or(Nanos::MAX).min(record.ts.saturating_add(PATIENCE)));
+                self.write_within(record.ts, LONGEST_WAIT);
                 false
             }
         };
-        if is_due || self.records.as_bytes().len() >= CHUNK_BYTES {
-            self.end_chunk()
-        } else {
-            Ok(())
+        if is_due || self.pending.bytes().len() >= chunk::USUAL_BYTES {
+            self.end_chunk()?;
         }
+        Ok(())
     }
 }

@@ -9,19 +9,26 @@ use crate::record::Nanos;
 #[derive(Clone, Copy, Debug)]
 pub struct Clock {
     zero: u64,
+    /// How far a time namespace has put our clock ahead of the kernel's own.
+    namespace_offset: i64,
     /// The wall clock at time zero, since the Unix epoch.
     pub started: Nanos,
 }
 
 impl Clock {
     pub fn start() -> Self {
-        Self { zero: read(ClockId::CLOCK_MONOTONIC), started: read(ClockId::CLOCK_REALTIME) }
+        Self {
+            zero: read(ClockId::CLOCK_MONOTONIC),
+            namespace_offset: namespace_offset(),
+            started: read(ClockId::CLOCK_REALTIME),
+        }
     }
 
     /// Another process's clock, from its [`Self::zero`]. `None` if that is yet to come.
     pub fn started_at(zero: u64) -> Option<Self> {
         let now = Self::start();
-        Some(Self { zero, started: now.started.saturating_sub(now.zero.checked_sub(zero)?) })
+        let age = now.zero.checked_sub(zero)?;
+        Some(Self { zero, started: now.started.saturating_sub(age), ..now })
     }
 
     pub fn zero(&self) -> u64 {
@@ -29,11 +36,12 @@ impl Clock {
     }
 
     pub fn now(&self) -> Nanos {
-        self.since_start(read(ClockId::CLOCK_MONOTONIC))
+        read(ClockId::CLOCK_MONOTONIC).saturating_sub(self.zero)
     }
 
-    pub fn since_start(&self, monotonic: u64) -> Nanos {
-        monotonic.saturating_sub(self.zero)
+    /// For a time from a probe or from perf, which know nothing of time namespaces.
+    pub fn since_start(&self, kernel_time: u64) -> Nanos {
+        kernel_time.saturating_add_signed(self.namespace_offset).saturating_sub(self.zero)
     }
 
     /// Seconds east of UTC, here and at time zero.
@@ -46,6 +54,15 @@ impl Clock {
             local.tm_gmtoff as i32
         }
     }
+}
+
+/// The file has a line such as `monotonic -5 300`, in seconds and nanoseconds.
+fn namespace_offset() -> i64 {
+    let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+    let line = offsets.lines().find_map(|line| line.strip_prefix("monotonic")).unwrap_or_default();
+    let mut numbers = line.split_whitespace().map(|number| number.parse::<i64>().unwrap_or(0));
+    let (seconds, nanos) = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
+    seconds.saturating_mul(1_000_000_000).saturating_add(nanos)
 }
 
 fn read(clock: ClockId) -> u64 {

@@ -9,8 +9,8 @@ use super::interrupt::{Cause, Interrupt, Interrupted, Signals};
 use super::launch::{Child, Command};
 use super::process::PidFd;
 use super::sampler::Sampler;
-use super::{Clock, Request, Subject, Tap, procfs};
-use crate::record::{Ending, Fact, Flow, Nanos, Pid, Record, Session, Sink, Source};
+use super::{Clock, Collector, Request, Subject, procfs};
+use crate::record::{Ending, Fact, Flow, Machine, Nanos, Pid, Record, Session, Sink, Source};
 use crate::symbols::Symbolizer;
 use crate::syscall::{Capture, nr};
 
@@ -41,7 +41,7 @@ pub enum TracerExit {
 }
 
 pub struct Live {
-    tap: Box<dyn Tap>,
+    collector: Box<dyn Collector>,
     child: Option<Child>,
     interrupt: Interrupt,
     postprocessor: Postprocessor,
@@ -53,7 +53,7 @@ impl Live {
     pub fn start(
         target: Target,
         options: Options,
-        tap: impl FnOnce(Request) -> Result<Box<dyn Tap>>,
+        collector: impl FnOnce(Request) -> Result<Box<dyn Collector>>,
     ) -> Result<Self> {
         ensure!(
             procfs::is_of_our_namespace(),
@@ -95,7 +95,7 @@ impl Live {
         let sees_all_calls = capture.calls.has_every_call();
         let attached = if child.is_some() { Vec::new() } else { subject.pids().to_vec() };
         let left_out = existing_children(&attached);
-        let tap = tap(Request {
+        let collector = collector(Request {
             subject,
             capture,
             faults,
@@ -103,14 +103,14 @@ impl Live {
             clock,
             stop: interrupt.stop.clone(),
         });
-        let tap = tap.map_err(|error| match interrupt.cause() {
+        let collector = collector.map_err(|error| match interrupt.cause() {
             Some(Cause::Signal(signo)) => Interrupted(signo).into(),
             _ => error,
         })?;
         note_left_out(&left_out);
-        let sight = tap.sight();
+        let visibility = collector.visibility();
         let session = Session {
-            backend: sight.backend,
+            backend: visibility.backend,
             command,
             attached,
             started: clock.started,
@@ -118,10 +118,11 @@ impl Live {
             kernel: procfs::kernel_release(),
             cpus: procfs::online_cpus(),
             sees_all_calls,
-            sees_switches: sight.switches,
-            sees_wakes: sight.wakes,
-            sees_faults: sight.faults,
+            sees_switches: visibility.switches,
+            sees_wakes: visibility.wakes,
+            sees_faults: visibility.faults,
             string_limit,
+            machine: Machine::this(),
         };
         let postprocessor = Postprocessor {
             before_exec: child.is_some(),
@@ -141,7 +142,7 @@ impl Live {
         if let Some(child) = &mut child {
             child.release()?;
         }
-        Ok(Self { tap, child, interrupt, postprocessor, is_cut: false })
+        Ok(Self { collector, child, interrupt, postprocessor, is_cut: false })
     }
 
     pub fn interrupt(&self) -> Interrupt {
@@ -150,10 +151,10 @@ impl Live {
 
     /// Call once the trace has ended, or its output has failed.
     pub fn conclude(self) -> TracerExit {
-        let Self { tap, child, interrupt, is_cut, .. } = self;
+        let Self { collector, child, interrupt, is_cut, .. } = self;
         interrupt.mark_trace_over();
-        let reaped = tap.reaped();
-        drop(tap);
+        let reaped = collector.reaped();
+        drop(collector);
         // The program is not to suffer for a failure of ours.
         if is_cut && interrupt.cause().is_none() {
             if let Some(child) = child.filter(|child| !child.has_exited()) {
@@ -217,9 +218,9 @@ impl Source for Live {
         }
         let is_late = postprocessor.stopped.is_some_and(|since| since.elapsed() > DRAIN_TIME);
         let flow = if is_late {
-            self.tap.pump(&mut EventCounter(&mut postprocessor.abandoned))
+            self.collector.pump(&mut EventCounter(&mut postprocessor.abandoned))
         } else {
-            self.tap.pump(&mut PostprocessingSink { postprocessor, sink })
+            self.collector.pump(&mut PostprocessingSink { postprocessor, sink })
         };
         let flow = match flow? {
             Flow::Ended(Ending::Exited) if postprocessor.has_overrun => {
@@ -260,7 +261,7 @@ impl Postprocessor {
         let Some(mut session) = self.session.take() else { return Ok(()) };
         self.zero = ts;
         session.started += ts;
-        sink.record(&Record::global(0, Fact::Begin(session)))
+        self.symbolizer.pass(&Record::global(0, Fact::Begin(session)), sink)
     }
 
     fn finish(&mut self, ending: Ending, sink: &mut dyn Sink) -> Result<()> {

@@ -26,8 +26,8 @@ use crate::syscall::Capture;
 pub const TICK: Nanos = 50_000_000;
 
 /// A backend at work on running processes. [`live::Live`] adds `Begin`, `Finish` and symbols.
-pub trait Tap: Source {
-    fn sight(&self) -> Sight;
+pub trait Collector: Source {
+    fn visibility(&self) -> Visibility;
 
     /// The wait status of the launched command, if it was this backend that reaped it.
     fn reaped(&self) -> Option<i32> {
@@ -36,7 +36,7 @@ pub trait Tap: Source {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Sight {
+pub struct Visibility {
     pub backend: Backend,
     pub switches: bool,
     pub wakes: bool,

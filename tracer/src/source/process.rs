@@ -69,6 +69,3 @@ impl AsFd for PidFd {
         self.fd.as_fd()
     }
 }
-
-/// The name by which the eBPF backend knows it.
-pub type Process = PidFd;

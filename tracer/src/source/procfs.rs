@@ -9,10 +9,14 @@ use std::str::FromStr;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::{SysconfVar, sysconf};
 
-use crate::record::{Area, Backing, Limits, Name, Pid, Prot, Resident, Tid, file_id};
+use crate::record::{Area, Backing, Limits, Name, Pid, Prot, Resident, Tid, Usage, file_id};
 
 /// Fields of [`stat`].
 const PARENT: usize = 4;
+const MINOR_FAULTS: usize = 10;
+const MAJOR_FAULTS: usize = 12;
+const USER_TICKS: usize = 14;
+const SYSTEM_TICKS: usize = 15;
 pub const THREADS: usize = 20;
 const HEAP_START: usize = 47;
 
@@ -110,7 +114,11 @@ pub fn command_line(pid: Pid) -> Vec<Vec<u8>> {
 
 /// The field of `stat` that `man proc_pid_stat` gives this number, from 3 up.
 pub fn stat<T: FromStr>(id: Tid, field: usize) -> Option<T> {
-    let text = read(id, "stat");
+    stat_field(&read(id, "stat"), field)
+}
+
+/// The second field is the thread's name in brackets, which may hold anything.
+fn stat_field<T: FromStr>(text: &[u8], field: usize) -> Option<T> {
     parse(words(text.rsplit(|&byte| byte == b')').next()?).nth(field - 3)?)
 }
 
@@ -187,22 +195,37 @@ fn area(line: &[u8]) -> Option<Area<'_>> {
     Some(Area { range, prot: Prot::from_bits(bits), backing })
 }
 
+/// The leader's `maps` and `smaps` are empty once it has exited, but any other thread's will do.
 pub fn resident(pid: Pid) -> Option<Resident> {
+    let mut text = read(pid, "smaps");
+    if text.is_empty() {
+        let threads = ids_in(&format!("/proc/{pid}/task")).into_iter();
+        text = threads.map(|tid| read(tid, "smaps")).find(|text| !text.is_empty())?;
+    }
     let mut areas: Vec<(u64, u64, u64)> = Vec::new();
-    for line in lines(&read(pid, "smaps")) {
+    for line in lines(&text) {
         if let Some(kib) = line.strip_prefix(b"Rss:") {
             areas.last_mut()?.2 = parse::<u64>(words(kib).next()?)? * 1024;
-        } else if !line.first().is_some_and(u8::is_ascii_uppercase) {
-            areas.extend(
-                words(line)
-                    .next()
-                    .and_then(address_range)
-                    .map(|range| (range.start, range.end - range.start, 0)),
-            );
+        } else if let Some(range) = words(line).next().and_then(address_range) {
+            areas.push((range.start, range.end - range.start, 0));
         }
     }
     areas.retain(|&(_, _, resident)| resident > 0);
     (!areas.is_empty()).then_some(Resident { areas })
+}
+
+/// What all threads of the process have used, the ended ones too.
+pub fn usage(pid: Pid) -> Option<Usage> {
+    let text = read(pid, "stat");
+    let field = |number| stat_field::<u64>(&text, number);
+    let ticks_per_second = sysconf(SysconfVar::CLK_TCK).ok()?? as u64;
+    let nanos = |ticks: u64| ticks.saturating_mul(1_000_000_000 / ticks_per_second);
+    Some(Usage {
+        user: nanos(field(USER_TICKS)?),
+        system: nanos(field(SYSTEM_TICKS)?),
+        minor_faults: field(MINOR_FAULTS)?,
+        major_faults: field(MAJOR_FAULTS)?,
+    })
 }
 
 pub fn limits(pid: Pid) -> Option<Limits> {

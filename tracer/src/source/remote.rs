@@ -5,16 +5,17 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
-use tracer_ebpf::capture::{self, MAX_CAPTURE, Tracee, descriptor_key, inode_key};
+use tracer_ebpf::capture::{self, AREA_END_KEY, MAX_CAPTURE, Tracee, descriptor_key, inode_key};
 use tracer_ebpf::plan::Step;
 use zerocopy::FromBytes;
 
-use crate::record::{MemoryBuf, Tid, file_id};
+use super::procfs::Maps;
+use crate::record::{SnippetBuf, Tid, file_id};
 
 pub struct Remote {
     tid: Tid,
     args: [u64; 8],
-    pub memory: MemoryBuf,
+    pub memory: SnippetBuf,
     pub stack_wanted: u32,
 }
 
@@ -30,7 +31,7 @@ impl Remote {
         let mut remote = Self {
             tid,
             args: [a, b, c, d, e, f, ret as u64, sp],
-            memory: MemoryBuf::default(),
+            memory: SnippetBuf::default(),
             stack_wanted: 0,
         };
         capture::run_all(&mut remote, steps);
@@ -97,7 +98,17 @@ impl Tracee for Remote {
         self.stack_wanted = self.stack_wanted.max(bytes);
     }
 
+    fn want_area(&mut self, addr: u64) {
+        if let Some(area) = Maps::read(self.tid).areas().find(|area| area.range.contains(&addr)) {
+            self.keep(AREA_END_KEY, &area.range.end.to_ne_bytes());
+        }
+    }
+
     fn repeat(&mut self, times: u32, mut body: impl FnMut(&mut Self, u32) -> bool) {
-        (0..times).all(|index| body(self, index));
+        for index in 0..times {
+            if !body(self, index) {
+                break;
+            }
+        }
     }
 }

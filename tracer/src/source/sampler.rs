@@ -1,4 +1,5 @@
-//! Adds what only `/proc` can tell: each process's limits, and now and then its resident memory.
+//! Adds what only `/proc` can tell: each process's limits, and now and then its CPU time and
+//! resident memory.
 //!
 //! A sample means something only next to the Records of its own time, so it is held until the
 //! stream, which may lag, has caught up with it.
@@ -28,7 +29,9 @@ pub struct Sampler {
 #[derive(Default)]
 struct Watched {
     limits_known: bool,
-    /// Its threads at the last look, and the most that it has been sampled with.
+    /// Its threads that have not ended, by the Records. The leader need not be the last.
+    live_threads: u32,
+    /// Its threads at the last look in `/proc`, and the most that it has been sampled with.
     threads: u32,
     most_sampled: u32,
     /// It has spawned none since two looks agreed. A look walks every thread, so then it is skipped.
@@ -36,13 +39,18 @@ struct Watched {
 }
 
 impl Watched {
-    /// Whether it has stopped growing at a new height, which is worth a sample out of turn.
-    fn has_peaked(&mut self, pid: Pid) -> bool {
+    fn with_threads(live_threads: u32) -> Self {
+        Self { live_threads, ..Self::default() }
+    }
+
+    /// Looks at its number of threads. A new height at which that has settled is worth a sample out of turn.
+    fn check_for_peak(&mut self, pid: Pid) -> bool {
         if self.is_settled {
             return false;
         }
         let threads = procfs::stat(pid, procfs::THREADS).unwrap_or(0);
-        self.is_settled = std::mem::replace(&mut self.threads, threads) == threads;
+        self.is_settled = threads == self.threads;
+        self.threads = threads;
         self.is_settled && threads > self.most_sampled + self.most_sampled / 8
     }
 }
@@ -64,18 +72,20 @@ impl Sampler {
     /// `record` has the backend's time, and `ts` is the same moment in the trace.
     #[inline]
     pub fn observe(&mut self, record: &Record<'_>, ts: Nanos, sink: &mut dyn Sink) -> Result<()> {
+        let pid = record.pid;
         match record.fact {
-            Fact::Exec { .. } | Fact::Survey { .. } => {
-                _ = self.processes.insert(record.pid, Watched::default())
+            Fact::Exec { .. } => self.watch(pid, 1),
+            Fact::Survey { .. } => self.watch(pid, 0),
+            Fact::Fork { child_pid, .. } if child_pid != pid => self.watch(child_pid, 1),
+            Fact::Fork { .. } | Fact::Found(_) => {
+                if let Some(watched) = self.processes.get_mut(&pid) {
+                    watched.live_threads += 1;
+                    watched.is_settled = false;
+                }
             }
-            Fact::Fork { child_pid, child_tid } if child_pid == child_tid => {
-                _ = self.processes.insert(child_pid, Watched::default())
-            }
-            Fact::Fork { .. } => {
-                self.processes.entry(record.pid).and_modify(|watched| watched.is_settled = false);
-            }
-            Fact::End { .. } | Fact::Released if record.pid == record.tid => {
-                _ = self.processes.remove(&record.pid)
+            Fact::End { .. } => self.thread_ended(pid, ts, sink)?,
+            Fact::Released => {
+                self.processes.remove(&pid);
             }
             Fact::Tick if self.held.len() < MAX_HELD => self.sample(),
             _ => {}
@@ -86,21 +96,43 @@ impl Sampler {
         Ok(())
     }
 
+    fn watch(&mut self, pid: Pid, live_threads: u32) {
+        self.processes.insert(pid, Watched::with_threads(live_threads));
+    }
+
+    fn thread_ended(&mut self, pid: Pid, ts: Nanos, sink: &mut dyn Sink) -> Result<()> {
+        let Some(watched) = self.processes.get_mut(&pid) else { return Ok(()) };
+        watched.live_threads = watched.live_threads.saturating_sub(1);
+        if watched.live_threads > 0 {
+            return Ok(());
+        }
+        self.processes.remove(&pid);
+        // Its totals are still there if it has not been reaped, as a launched command has not.
+        match procfs::usage(pid) {
+            Some(usage) => sink.record(&about(pid, ts, Fact::Usage(usage))),
+            None => Ok(()),
+        }
+    }
+
     fn sample(&mut self) {
         let began = self.clock.now();
         let is_due = began >= self.next_sample;
         for (&pid, watched) in &mut self.processes {
             let mut hold = |fact| self.held.push_back(about(pid, self.clock.now(), fact));
-            if !std::mem::replace(&mut watched.limits_known, true) {
-                procfs::limits(pid)
-                    .into_iter()
-                    .for_each(|limits| hold(Fact::Limits(Box::new(limits))));
+            if !watched.limits_known {
+                watched.limits_known = true;
+                if let Some(limits) = procfs::limits(pid) {
+                    hold(Fact::Limits(Box::new(limits)));
+                }
             }
-            if self.samples_memory && (watched.has_peaked(pid) || is_due) {
+            if is_due && let Some(usage) = procfs::usage(pid) {
+                hold(Fact::Usage(usage));
+            }
+            if self.samples_memory && (watched.check_for_peak(pid) || is_due) {
                 watched.most_sampled = watched.most_sampled.max(watched.threads);
-                procfs::resident(pid)
-                    .into_iter()
-                    .for_each(|sample| hold(Fact::Resident(Box::new(sample))));
+                if let Some(sample) = procfs::resident(pid) {
+                    hold(Fact::Resident(Box::new(sample)));
+                }
             }
         }
         if is_due {

@@ -13,11 +13,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr, getsockopt, sockopt};
 
-use super::survey::{Sighting, survey};
-use super::{Request, Sight, Stop, Subject, TICK, Tap, procfs};
+use super::survey::{ListedThread, survey};
+use super::{Collector, Request, Stop, Subject, TICK, Visibility, procfs};
 use crate::protocol::{self, Answer, Ask};
 use crate::record::{Backend, Ending, Fact, Flow, Nanos, Pid, Record, RecordBuf, Sink, Source};
-use crate::recording::Reader;
+use crate::recording::{Format, Reader};
 use crate::syscall::Capture;
 
 /// A daemon ticks twenty times a second, so one that is silent this long after a stop is stuck.
@@ -68,16 +68,22 @@ impl Connection {
             faults: *faults,
             buffer_bytes,
             clock_zero: clock.zero(),
+            format: Format::NEWEST as u32,
         };
         let name = self.name.clone();
         let reader = self.ask(&Ask::Trace(trace), stop.clone())?;
-        let surveyor = Surveyor { capture: capture.clone(), sighted: None };
+        let surveyor = Surveyor { capture: capture.clone(), listed: None };
         Ok(Client { reader, surveyor, name, faults: *faults })
     }
 
-    /// What the daemon's flight recorder holds.
-    pub fn dump(self) -> Result<impl Source> {
-        self.ask(&Ask::Dump, Stop::default())
+    /// What the flight recorder of the daemon at `path` holds.
+    pub fn dump(path: &Path) -> Result<impl Source + use<>> {
+        let ask = |ask| Self::open(path)?.ask(&ask, Stop::default());
+        match ask(Ask::DumpIn(Format::NEWEST as u32)) {
+            // A daemon that knows only format 1 does not know this way of asking either.
+            Err(refusal) if refusal.to_string().contains(protocol::MALFORMED) => ask(Ask::Dump),
+            outcome => outcome,
+        }
     }
 
     fn ask(self, ask: &Ask, stop: Stop) -> Result<Reader<Incoming>> {
@@ -177,17 +183,17 @@ impl Source for Client {
     }
 }
 
-impl Tap for Client {
-    fn sight(&self) -> Sight {
-        Sight { backend: Backend::Ebpf, switches: true, wakes: true, faults: self.faults }
+impl Collector for Client {
+    fn visibility(&self) -> Visibility {
+        Visibility { backend: Backend::Ebpf, switches: true, wakes: true, faults: self.faults }
     }
 }
 
-/// Turns the threads that the daemon has sighted into surveys.
+/// Turns the threads that the daemon has listed into surveys.
 struct Surveyor {
     capture: Capture,
     /// Those of one process, until a Record of another kind or process shows that they are all.
-    sighted: Option<(Nanos, Pid, Vec<Sighting>)>,
+    listed: Option<(Nanos, Pid, Vec<ListedThread>)>,
 }
 
 struct SurveyingSink<'a> {
@@ -198,19 +204,19 @@ struct SurveyingSink<'a> {
 impl Sink for SurveyingSink<'_> {
     #[inline]
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
-        let Surveyor { capture, sighted } = self.surveyor;
-        let is_sighting = matches!(record.fact, Fact::Sighted { .. });
-        if let Some((ts, pid, sightings)) =
-            sighted.take_if(|(_, pid, _)| !is_sighting || *pid != record.pid)
+        let Surveyor { capture, listed } = self.surveyor;
+        let is_listing = matches!(record.fact, Fact::Listed { .. });
+        if let Some((ts, pid, threads)) =
+            listed.take_if(|(_, pid, _)| !is_listing || *pid != record.pid)
         {
             let mut records = RecordBuf::default();
-            survey(ts, pid, sightings, capture, &mut records);
+            survey(ts, pid, threads, capture, &mut records);
             records.replay(self.sink)?;
         }
         match record.fact {
-            Fact::Sighted { ref thread, ip, fp } => {
-                let (.., sightings) = sighted.get_or_insert((record.ts, record.pid, Vec::new()));
-                sightings.push(Sighting { tid: record.tid, thread: (**thread).clone(), ip, fp });
+            Fact::Listed { ref thread, ip, fp } => {
+                let (.., threads) = listed.get_or_insert((record.ts, record.pid, Vec::new()));
+                threads.push(ListedThread { tid: record.tid, thread: (**thread).clone(), ip, fp });
                 Ok(())
             }
             // A live trace writes its own.

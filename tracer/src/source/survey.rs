@@ -3,13 +3,13 @@
 use super::procfs::{self, Maps};
 use super::remote::{self, Remote};
 use crate::record::{
-    Backing, Fact, FoundStack, FoundThread, MALLOC_HEAP, Nanos, PAGE, Pid, Prot, Record, RecordBuf,
-    StackSample, Tid,
+    Backing, Fact, FoundStack, FoundThread, HUGE_PAGE_MALLOC_HEAP, MALLOC_HEAP, Nanos, PAGE, Pid,
+    Prot, Record, RecordBuf, StackCopy, Tid,
 };
 use crate::syscall::Capture;
 
 /// A thread as a backend found it. The survey fills in `thread.stack` and `thread.memory`.
-pub struct Sighting {
+pub struct ListedThread {
     pub tid: Tid,
     pub thread: FoundThread,
     pub ip: u64,
@@ -19,42 +19,51 @@ pub struct Sighting {
 pub fn survey(
     ts: Nanos,
     pid: Pid,
-    sightings: Vec<Sighting>,
+    threads: Vec<ListedThread>,
     capture: &Capture,
     out: &mut RecordBuf,
 ) {
-    let Some(reader) = sightings.first().map(|sighting| sighting.tid) else { return };
+    let Some(reader) = threads.first().map(|listed| listed.tid) else { return };
     let maps = Maps::read(reader);
     let mut push = |tid, fact: Fact<'_>| out.push(&Record { ts, pid, tid, fact });
     let heap_end =
         maps.areas().filter(|area| area.backing == Backing::Heap).map(|area| area.range.end).max();
     push(pid, Fact::Survey { brk: heap_end.or_else(|| procfs::heap_start(pid)) });
-    maps.areas().for_each(|area| push(pid, Fact::Mapped(area)));
-    for area in
-        maps.areas().filter(|area| area.backing == Backing::Anon && area.prot == Prot::READ_WRITE)
-    {
-        for addr in (area.range.start.next_multiple_of(MALLOC_HEAP)..area.range.end)
-            .step_by(MALLOC_HEAP as usize)
-        {
-            arena_of(reader, addr)
-                .into_iter()
-                .for_each(|word| push(pid, Fact::Peeked { addr, word }));
+    for area in maps.areas() {
+        push(pid, Fact::Mapped(area));
+    }
+    for area in maps.areas() {
+        if area.backing != Backing::Anon || area.prot != Prot::READ_WRITE {
+            continue;
+        }
+        let first = area.range.start.next_multiple_of(HUGE_PAGE_MALLOC_HEAP);
+        for addr in (first..area.range.end).step_by(HUGE_PAGE_MALLOC_HEAP as usize) {
+            if let Some(word) = arena_of(reader, addr) {
+                push(pid, Fact::Peeked { addr, word });
+            }
         }
     }
-    for &Sighting { tid, .. } in &sightings {
-        procfs::own_id(tid).into_iter().for_each(|own| push(pid, Fact::OwnId { tid, own }));
+    for &ListedThread { tid, .. } in &threads {
+        if let Some(own) = procfs::own_id(tid) {
+            push(pid, Fact::OwnId { tid, own });
+        }
     }
-    for Sighting { tid, mut thread, ip, fp } in sightings {
+    for ListedThread { tid, mut thread, ip, fp } in threads {
+        // The threads that the kernel makes for io_uring never run in user space. Their stack pointer
+        // is zero, and their other registers are a copy of their creator's.
+        if thread.sp.is_none_or(|sp| sp == 0) {
+            thread = FoundThread { sp: None, tls: None, call: None, ..thread };
+        }
         thread.stack = thread.tls.and_then(|tls| stack_in_descriptor(tid, tls));
         if let (Some((nr, args)), Some(sp)) = (&mut thread.call, thread.sp) {
             let plan = capture.plan(*nr);
-            args.iter_mut().skip(plan.arg_count.into()).for_each(|leftover| *leftover = 0);
+            args[usize::from(plan.arg_count)..].fill(0);
             let captured =
                 Remote::capture(tid, *args, 0, sp, &plan.entry[..plan.entry_steps.into()]);
             thread.memory = captured.memory.view().0.to_vec();
             if captured.stack_wanted > 0 {
                 let bytes = remote::read(tid, sp, captured.stack_wanted as usize);
-                push(tid, Fact::Stack(StackSample { ip, sp, fp, bytes: &bytes }));
+                push(tid, Fact::StackCopy(StackCopy { ip, sp, fp, bytes: &bytes }));
             }
         }
         push(tid, Fact::Found(Box::new(thread)));
@@ -65,8 +74,8 @@ pub fn survey(
 /// words are the program's own business.
 fn arena_of(tid: Tid, heap: u64) -> Option<u64> {
     let [arena, previous, used, opened] = words(tid, heap, 32).try_into().ok()?;
-    let is_header = (1..PAGE).contains(&(arena % MALLOC_HEAP))
-        && previous % MALLOC_HEAP == 0
+    let is_header = (1..PAGE).contains(&(arena % HUGE_PAGE_MALLOC_HEAP))
+        && previous % HUGE_PAGE_MALLOC_HEAP == 0
         && (used | opened) % PAGE == 0
         && (1..=opened).contains(&used)
         && opened <= MALLOC_HEAP;

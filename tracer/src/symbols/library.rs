@@ -1,132 +1,141 @@
-//! The binaries that have been opened, and unwinding through their `.eh_frame`.
-//!
-//! Each binary has a slot in one made-up address space. So all processes share one unwinder and its
-//! cache, and a backtrace is the same wherever its libraries were loaded.
+//! The binaries that have been read. Each lives as long as some process has it mapped, and the
+//! latest few for longer, since a build runs the same compiler again and again.
 
-use std::rc::Rc;
+use std::collections::VecDeque;
+use std::rc::{Rc, Weak};
+use std::time::{Duration, SystemTime};
 
-use framehop::{FrameAddress, Unwinder as _};
-use rustc_hash::FxHashMap;
+use anyhow::{Context, Result, ensure};
+use nix::time::{ClockId, clock_getres};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::binary::{Binary, Section};
-use super::modules::Module;
-use crate::record::{Frame, Pid, StackSample};
-use crate::x86_64::unwind::{UnwindCache, UnwindRegisters, Unwinder};
+use super::binary::Binary;
+use super::code_map::Code;
+use super::locate::{self, Opened, Version};
+use crate::escape::Escaped;
+use crate::record::{CodeAddress, ModuleId, Nanos, Tid};
 
-const SLOT_BYTES: u64 = 1 << 36;
-/// Each stays mapped for as long as the trace lasts. Later ones go without symbols.
-const MAX_BINARIES: usize = 1024;
-const MAX_FRAMES: usize = 128;
+/// What is kept of binaries that no process has mapped.
+const KEPT_BINARIES: usize = 64;
+const KEPT_BYTES: usize = 256 << 20;
+/// How many files without symbols are named in a notice.
+const MAX_NOTICES: usize = 3;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Address {
-    /// An instruction, in the binary's own terms. For a caller, the last byte of its call.
-    In { slot: u32, address: u64 },
-    /// Generated code, or a file that we could not open.
-    Unknown(u64),
-}
+type Key = (Vec<u8>, u64, Option<Version>);
 
 #[derive(Default)]
 pub struct Library {
-    binaries: Vec<Rc<Binary>>,
-    by_file: FxHashMap<(Vec<u8>, u64), Rc<Binary>>,
-    unwinder: Unwinder<Section>,
-    cache: UnwindCache,
+    /// The wall clock at the trace's time zero.
+    pub trace_started: Nanos,
+    known: FxHashMap<Key, Weak<Binary>>,
+    /// The size of `known` at which those that are gone are swept out.
+    sweep_at: usize,
+    /// The latest last.
+    recent: VecDeque<Rc<Binary>>,
+    last_id: ModuleId,
+    noticed: FxHashSet<Vec<u8>>,
 }
 
 impl Library {
-    pub fn unwind(
-        &mut self,
-        pid: Pid,
-        modules: &[Rc<Module>],
-        sample: &StackSample<'_>,
-        out: &mut Vec<Address>,
-    ) {
-        out.clear();
-        let mut regs = UnwindRegisters::new(sample.ip, sample.sp, sample.fp);
-        let mut read = |addr: u64| {
-            let at = addr
-                .checked_sub(sample.sp)
-                .and_then(|at| sample.bytes.get(at as usize..)?.first_chunk());
-            at.map(|word| u64::from_ne_bytes(*word)).ok_or(())
-        };
-        let (mut pc, mut is_guess) = (sample.ip, false);
-        while out.len() < MAX_FRAMES {
-            let Some((binary, address)) = self.locate(pid, modules, pc) else {
-                return out.extend((!is_guess).then_some(Address::Unknown(pc)));
-            };
-            let has_rule = binary.can_unwind(address);
-            if is_guess && !has_rule {
-                return;
-            }
-            out.push(Address::In { slot: binary.slot, address });
-            let is_leaf = out.len() == 1;
-            // Without a rule the unwinder would guess from rbp, and could skip the frame that matters.
-            // For a leaf, such as clone3, it takes the word at rsp, which the next turn can check.
-            if !has_rule && !is_leaf {
-                return;
-            }
-            is_guess = !has_rule;
-            let made_up = base(binary.slot) + address;
-            let frame = if is_leaf {
-                Some(FrameAddress::from_instruction_pointer(made_up))
-            } else {
-                FrameAddress::from_return_address(made_up + 1)
-            };
-            match frame.map(|frame| {
-                self.unwinder.unwind_frame(frame, &mut regs, &mut self.cache, &mut read)
-            }) {
-                Some(Ok(Some(returns_to @ 1..))) => pc = returns_to - 1,
-                _ => return,
-            }
-        }
-    }
-
+    /// The instruction at `pc`, in the terms of the binary that `code` maps.
     #[inline]
-    fn locate<'a>(
+    pub fn locate<'a>(
         &mut self,
-        pid: Pid,
-        modules: &'a [Rc<Module>],
+        tid: Tid,
+        code: &'a Rc<Code>,
         pc: u64,
-    ) -> Option<(&'a Binary, u64)> {
-        let module = modules.iter().find(|module| module.range.contains(&pc))?;
-        let opened = module.opened.get_or_init(|| module.with(self.open(pid, module)?)).as_ref()?;
-        let address = Some(pc.wrapping_sub(opened.bias)).filter(|&address| address < SLOT_BYTES)?;
-        Some((&opened.binary, address))
+    ) -> Option<(&'a Rc<Code>, CodeAddress)> {
+        let (binary, bias) = code.binary.get_or_init(|| {
+            let binary = self.binary_for(tid, code);
+            let start = binary.address_of(code.offset).unwrap_or(code.offset);
+            (binary, code.file().range.start.wrapping_sub(start))
+        });
+        Some((code, CodeAddress { module: binary.id, offset: pc.wrapping_sub(*bias) }))
     }
 
-    fn open(&mut self, pid: Pid, module: &Module) -> Option<Rc<Binary>> {
-        let key = (module.path.clone(), module.inode);
-        if let Some(binary) = self.by_file.get(&key).filter(|binary| !binary.was_replaced()) {
-            return Some(binary.clone());
+    #[cold]
+    fn binary_for(&mut self, tid: Tid, code: &Code) -> Rc<Binary> {
+        let path = &code.file().path;
+        let read = self.open(tid, code).and_then(|opened| {
+            let key = (path.clone(), code.file().inode, Some(opened.version));
+            self.shared(key, |id| Binary::read(id, path, &opened))
+        });
+        let binary = read.unwrap_or_else(|why| {
+            self.notice(path, &why);
+            let key = (path.clone(), 0, None);
+            self.known.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+                let id = self.new_id();
+                self.add(key, Binary::unreadable(id, path))
+            })
+        });
+        self.keep(&binary);
+        binary
+    }
+
+    /// We run behind the program, so a file may have been rewritten since it was mapped.
+    fn open(&self, tid: Tid, code: &Code) -> Result<Opened> {
+        let opened =
+            locate::open(tid, code.file()).context("it is gone, replaced or unreadable")?;
+        let nanos = |time: Duration| time.as_nanos() as i128;
+        let mut mapped = i128::from(self.trace_started) + i128::from(code.mapped_at);
+        if !opened.is_in_use {
+            // A file's time may lag by a tick. While the program runs, what it sees is what we read.
+            mapped -=
+                clock_getres(ClockId::CLOCK_REALTIME_COARSE).map_or(0, |tick| nanos(tick.into()));
         }
-        let slot = Some(self.binaries.len()).filter(|&slot| slot < MAX_BINARIES)? as u32;
-        let opened = Binary::open(pid, module, slot);
-        let binary =
-            Rc::new(opened.inspect_err(|error| log::debug!("no symbols: {error:#}")).ok()?);
-        let range = base(slot)..base(slot) + SLOT_BYTES;
-        self.unwinder.add_module(framehop::Module::new(
-            String::new(),
-            range,
-            base(slot),
-            binary.unwind_sections(),
-        ));
-        self.binaries.push(binary.clone());
-        self.by_file.insert(key, binary.clone());
-        Some(binary)
+        // A time that is still to come was not set by a write.
+        let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, nanos);
+        let is_rewritten = (mapped..=now).contains(&opened.version.modified);
+        ensure!(!is_rewritten, "it may have been rewritten since the program loaded it");
+        Ok(opened)
     }
 
-    pub fn frames(&self, addresses: &[Address], with_lines: bool) -> Vec<Frame> {
-        let frames_at = |address: &Address| match *address {
-            Address::In { slot, address } => {
-                self.binaries[slot as usize].frames(address, with_lines)
+    fn shared(
+        &mut self,
+        key: Key,
+        read: impl FnOnce(ModuleId) -> Result<Binary>,
+    ) -> Result<Rc<Binary>> {
+        if let Some(binary) = self.known.get(&key).and_then(Weak::upgrade) {
+            return Ok(binary);
+        }
+        let binary = read(self.new_id())?;
+        Ok(self.add(key, binary))
+    }
+
+    fn new_id(&mut self) -> ModuleId {
+        self.last_id = self.last_id.wrapping_add(1).max(1);
+        self.last_id
+    }
+
+    fn add(&mut self, key: Key, binary: Binary) -> Rc<Binary> {
+        if self.known.len() >= self.sweep_at {
+            self.known.retain(|_, binary| binary.strong_count() > 0);
+            self.sweep_at = 2 * self.known.len() + KEPT_BINARIES;
+        }
+        let binary = Rc::new(binary);
+        self.known.insert(key, Rc::downgrade(&binary));
+        binary
+    }
+
+    fn keep(&mut self, binary: &Rc<Binary>) {
+        self.recent.retain(|kept| !Rc::ptr_eq(kept, binary));
+        self.recent.push_back(binary.clone());
+        let mut bytes: usize = self.recent.iter().map(|kept| kept.bytes()).sum();
+        while (self.recent.len() > KEPT_BINARIES || bytes > KEPT_BYTES)
+            && let Some(oldest) = self.recent.pop_front()
+        {
+            bytes -= oldest.bytes();
+        }
+    }
+
+    fn notice(&mut self, path: &[u8], why: &anyhow::Error) {
+        if self.noticed.len() <= MAX_NOTICES && self.noticed.insert(path.into()) {
+            if self.noticed.len() <= MAX_NOTICES {
+                log::info!("{} has no names in stacks: {why:#}", Escaped(path));
+                return;
             }
-            Address::Unknown(offset) => vec![Frame { offset, ..Frame::default() }],
-        };
-        addresses.iter().flat_map(frames_at).collect()
+            log::info!("more files have no names in stacks; -v lists them");
+        }
+        log::debug!("{} has no names in stacks: {why:#}", Escaped(path));
     }
-}
-
-fn base(slot: u32) -> u64 {
-    u64::from(slot + 1) * SLOT_BYTES
 }

@@ -1,35 +1,44 @@
-//! Turns stack samples into named backtraces, and futex addresses into variables.
+//! Turns copies of stacks into named stacks, and the addresses of locks into variables.
 //!
 //! The answers travel on as Records, so a recording needs none of the binaries.
+//!
+//! A traced program's files are hostile, and may be rewritten or deleted at any moment. So nothing
+//! here maps a file or keeps one open: what is needed of each is read into memory.
 
 mod binary;
+mod catalog;
+mod cfi;
+mod code_map;
+mod elf;
 mod library;
-mod modules;
-mod unwindable;
+mod lines;
+mod locate;
+mod symbol_table;
+mod unwind;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use library::{Address, Library};
-use modules::Processes;
+use catalog::Catalog;
+use code_map::CodeMaps;
+use library::Library;
+use unwind::{Interrupted, Unwound};
 
-use crate::record::{Fact, Record, Sink, Sysno, Tid};
+use crate::record::{Disposition, Fact, Record, Sink, Snippets, StackCopy, Sysno, Tid};
+use crate::syscall::futex::Operation;
 use crate::syscall::nr;
-
-/// Ids are used again from here, which bounds what the model keeps.
-const MAX_BACKTRACES: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct Symbolizer {
     /// Every call is to have its lines, as for `-k`.
     all_lines: bool,
-    processes: Processes,
+    code_maps: CodeMaps,
     library: Library,
-    /// Unwound stacks, each until the call or signal that it belongs to.
-    unwound: Vec<(Tid, Vec<Address>)>,
-    spare: Vec<Address>,
-    /// Those without lines, and those with.
-    ids: [FxHashMap<Vec<Address>, u32>; 2],
+    catalog: Catalog,
+    /// Each stack waits here for the call or signal that it belongs to, which is a few Records away.
+    unwound: Vec<(Tid, Unwound)>,
+    spare: Unwound,
+    interrupted: FxHashMap<Tid, Interrupted>,
 }
 
 impl Symbolizer {
@@ -37,63 +46,72 @@ impl Symbolizer {
         Self { all_lines, ..Self::default() }
     }
 
-    /// Passes `record` on, after any answers that it calls for. A stack sample goes no further.
+    /// Passes `record` on, after any answers that it calls for. A copy of a stack goes no further.
     #[inline]
     pub fn pass(&mut self, record: &Record<'_>, sink: &mut dyn Sink) -> Result<()> {
         match &record.fact {
-            Fact::Stack(sample) => {
-                let mut addresses = std::mem::take(&mut self.spare);
-                self.library.unwind(
-                    record.pid,
-                    self.processes.modules(record.pid),
-                    sample,
-                    &mut addresses,
-                );
-                self.unwound.retain(|&(tid, _)| tid != record.tid);
-                self.unwound.push((record.tid, addresses));
+            Fact::StackCopy(copy) => {
+                self.unwind(record, copy);
                 return Ok(());
             }
-            _ if self.unwound.is_empty() => {}
-            &Fact::Enter { nr, args, .. } => self.answer(record, Some((nr, args)), sink)?,
-            Fact::Found(thread) => self.answer(record, thread.call, sink)?,
-            Fact::Signal { .. } => self.answer(record, None, sink)?,
+            Fact::Begin(session) => self.library.trace_started = session.started,
+            Fact::End { .. } | Fact::Exec { .. } => {
+                self.interrupted.remove(&record.tid);
+            }
             Fact::Lost { .. } => self.unwound.clear(),
+            _ if self.unwound.is_empty() => {}
+            &Fact::Enter { nr, args, memory, .. } => {
+                self.answer(record, Some((nr, args, memory)), sink)?;
+            }
+            Fact::Found(thread) => {
+                let call = thread.call.map(|(nr, args)| (nr, args, Snippets(&thread.memory)));
+                self.answer(record, call, sink)?;
+            }
+            Fact::Signal { .. } => self.answer(record, None, sink)?,
             _ => {}
         }
-        self.processes.follow(record);
+        self.code_maps.follow(record);
         sink.record(record)
+    }
+
+    fn unwind(&mut self, record: &Record<'_>, copy: &StackCopy<'_>) {
+        let mut stack = std::mem::take(&mut self.spare);
+        let code = self.code_maps.of(record.pid);
+        let locate = |pc| self.library.locate(record.tid, code?.at(pc)?, pc);
+        unwind::unwind(copy, locate, self.interrupted.get(&record.tid), &mut stack);
+        self.unwound.retain(|&(tid, _)| tid != record.tid);
+        self.unwound.push((record.tid, stack));
     }
 
     fn answer(
         &mut self,
         record: &Record<'_>,
-        call: Option<(Sysno, [u64; 6])>,
+        call: Option<(Sysno, [u64; 6], Snippets<'_>)>,
         sink: &mut dyn Sink,
     ) -> Result<()> {
         let Some(index) = self.unwound.iter().position(|&(tid, _)| tid == record.tid) else {
             return Ok(());
         };
-        self.spare = self.unwound.swap_remove(index).1;
-        let mut tell = |fact: Fact<'_>| sink.record(&Record { fact, ..*record });
-        if let Some((nr::FUTEX, [addr, ..])) = call
-            && let Some(name) = self.processes.new_variable(record.pid, addr)
+        let (_, stack) = self.unwound.swap_remove(index);
+        let mut emit = |fact: Fact<'_>| sink.record(&Record { fact, ..*record });
+        if let Some((nr, args, memory)) = call
+            && let Some(Operation::Wait(wait)) = Operation::of(nr, args, memory)
         {
-            tell(Fact::Variable { addr, name: &name })?;
+            for addr in [Some(wait.addr), wait.parking_key()].into_iter().flatten() {
+                if let Some(name) = self.code_maps.new_variable(record.pid, addr) {
+                    emit(Fact::Variable { addr, name: &name })?;
+                }
+            }
+        }
+        if let Fact::Signal { disposition: Disposition::Handled | Disposition::Unknown, .. } =
+            record.fact
+        {
+            self.interrupted.entry(record.tid).or_default().remember(&stack);
         }
         // Reading line tables is slow, and an mmap's role needs only names.
-        let with_lines = self.all_lines || !matches!(call, Some((nr::MMAP, _)));
-        let id = match self.ids[usize::from(with_lines)].get(&self.spare) {
-            Some(&id) => id,
-            None => {
-                if self.ids.iter().map(FxHashMap::len).sum::<usize>() == MAX_BACKTRACES {
-                    self.ids = Default::default();
-                }
-                let id = self.ids.iter().map(FxHashMap::len).sum::<usize>() as u32;
-                self.ids[usize::from(with_lines)].insert(self.spare.clone(), id);
-                tell(Fact::Frames { id, frames: self.library.frames(&self.spare, with_lines) })?;
-                id
-            }
-        };
-        tell(Fact::Backtrace { id })
+        let with_lines = self.all_lines || !matches!(call, Some((nr::MMAP, ..)));
+        let id = self.catalog.define(&stack, record.tid, with_lines, &mut emit)?;
+        self.spare = stack;
+        emit(Fact::AtStack { id })
     }
 }

@@ -5,13 +5,13 @@ use super::errno::{Outcome, outcome, write_failure};
 use super::printer::{Layout, Printer, Text};
 use super::signature::Form;
 use super::table;
-use crate::record::{Memory, Name, Sysno, Tid};
+use crate::record::{Name, Snippets, Sysno, Tid};
 
 pub struct Call<'a> {
     pub nr: Sysno,
     pub args: [u64; 6],
-    pub entry: Memory<'a>,
-    pub exit: Option<(i64, Memory<'a>)>,
+    pub entry: Snippets<'a>,
+    pub exit: Option<(i64, Snippets<'a>)>,
 }
 
 #[derive(Clone, Copy)]

@@ -4,8 +4,11 @@
 //! out of the program and how to write it, so the two cannot drift apart.
 
 mod arg;
+mod call_name;
 mod decode;
 mod errno;
+pub mod futex;
+pub mod mapping;
 mod names;
 mod plan;
 mod printer;
@@ -17,6 +20,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+pub use call_name::{name, number};
 pub use decode::{Call, Decoded, Style, restart_args, task_ids};
 pub use errno::{Outcome, errno_name, outcome};
 pub use plan::{Capture, MAX_STRING_LIMIT, is_vital};
@@ -24,4 +28,4 @@ pub use selection::Selection;
 pub use siginfo::{signal_code_name, write_siginfo};
 pub use signal::{parse_signal, signal_name};
 
-pub use crate::x86_64::calls::{name, nr};
+pub use crate::x86_64::calls::nr;

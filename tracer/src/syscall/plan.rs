@@ -1,23 +1,20 @@
 //! Makes each call's capture plan from its row of the table, and from what the model needs.
 
 use linux_raw_sys::general::*;
-use tracer_ebpf::capture::MAX_SNIPPET;
+use tracer_ebpf::capture::{MAX_SNIPPET, WHOLE_STACK};
 use tracer_ebpf::plan::{MAX_STEPS, Plan, RETURN_VALUE, Shape, Step};
 
 use super::arg::{Amount, Flow, Format, Need};
 use super::signature::{Form, Signature};
-use super::{Selection, nr, table};
+use super::{Selection, futex, mapping, nr, table};
 use crate::record::Sysno;
 
 /// One byte more than the limit is captured, to tell whether a string ends there.
 pub const MAX_STRING_LIMIT: u32 = MAX_SNIPPET - 1;
 
-/// How much of the stack it takes to name an allocator, to name a lock's caller, and for `-k`.
+/// How much of the stack it takes to name an allocator, and to name a lock's caller.
 const MMAP_STACK: u16 = 768;
 const FUTEX_STACK: u16 = 2048;
-const FULL_STACK: u16 = 16384;
-/// A pthread mutex's lock word, count and owner.
-const MUTEX_HEAD: u16 = 12;
 
 #[derive(Clone, Debug)]
 pub struct Capture {
@@ -67,13 +64,13 @@ impl Capture {
         }
 
         let mut steps = Steps::default();
-        add_model_steps(nr, &mut steps.entry);
+        add_model_steps(nr, &mut steps);
         if let Some(row) = row {
             self.add_row(row, &mut steps);
         }
         if self.stacks && selected {
             steps.entry.retain(|step| step.shape != Shape::Stack);
-            steps.entry.push(stack(FULL_STACK));
+            steps.entry.push(stack(WHOLE_STACK as u16));
         } else if is_getter(nr) {
             plan.flags |= Plan::GETTER;
         }
@@ -171,7 +168,8 @@ fn stack(limit: u16) -> Step {
     Step { shape: Shape::Stack, limit, ..Step::default() }
 }
 
-fn add_model_steps(nr: Sysno, entry: &mut Vec<Step>) {
+/// What the model needs of a call, beyond what it takes to print it.
+fn add_model_steps(nr: Sysno, Steps { entry, exit }: &mut Steps) {
     match nr {
         nr::MMAP => {
             let flags = |mask, value| When { arg: 3, mask, value };
@@ -180,24 +178,45 @@ fn add_model_steps(nr: Sysno, entry: &mut Vec<Step>) {
             entry.extend([flags(MAP_ANONYMOUS, 0).then(file), plain.then(stack(MMAP_STACK))]);
         }
         nr::FUTEX => {
-            let operation = |value| When { arg: 1, mask: FUTEX_CMD_MASK as u32, value };
+            let operation = |value| When { arg: 1, mask: futex::COMMAND_MASK, value };
             for lock in [FUTEX_WAIT, FUTEX_LOCK_PI, FUTEX_LOCK_PI2] {
-                add(entry, operation(lock).then(Step { size: MUTEX_HEAD, ..Step::default() }));
+                add(
+                    entry,
+                    operation(lock).then(Step { size: futex::BYTES_FROM, ..Step::default() }),
+                );
                 add(entry, operation(lock).then(stack(FUTEX_STACK)));
             }
+            let below = Step { shape: Shape::Before, size: futex::BYTES_BELOW, ..Step::default() };
+            add(entry, operation(FUTEX_WAIT).then(below));
             for wait in [FUTEX_WAIT_BITSET, FUTEX_WAIT_REQUEUE_PI] {
                 add(entry, operation(wait).then(stack(FUTEX_STACK)));
             }
         }
+        nr::FUTEX_WAIT | nr::FUTEX_WAITV => entry.push(stack(FUTEX_STACK)),
+        // The first of its two `struct futex_waitv` has the word that is woken.
+        nr::FUTEX_REQUEUE => entry.push(Step { size: 16, ..Step::default() }),
+        nr::PROCESS_MADVISE => {
+            let limit = 16 * mapping::MAX_RANGES;
+            entry.push(Step {
+                shape: Shape::Array,
+                arg: 1,
+                count_arg: 2,
+                size: 16,
+                limit,
+                ..Step::default()
+            });
+        }
+        nr::SHMAT => exit.push(Step { shape: Shape::Area, arg: RETURN_VALUE, ..Step::default() }),
         _ => {}
     }
 }
 
+/// Whether the model's roles cannot be trusted once such a call is lost.
 pub fn is_vital(nr: Sysno) -> bool {
     use nr::*;
     matches!(nr, MMAP | MUNMAP | MPROTECT | PKEY_MPROTECT | MREMAP | MADVISE | BRK | SHMAT | SHMDT)
         || matches!(nr, CLONE | CLONE3 | FORK | VFORK | EXECVE | EXECVEAT | EXIT | EXIT_GROUP)
-        || matches!(nr, SIGALTSTACK | PRCTL | ARCH_PRCTL | SET_TID_ADDRESS)
+        || matches!(nr, PROCESS_MADVISE | SIGALTSTACK | PRCTL | ARCH_PRCTL | SET_TID_ADDRESS)
 }
 
 fn informs_model(nr: Sysno) -> bool {

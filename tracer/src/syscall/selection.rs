@@ -6,9 +6,9 @@ use std::str::FromStr;
 use tracer_ebpf::plan::PLANNED_CALLS;
 
 use super::signature::class;
-use super::table;
+use super::{futex, nr, table};
 use crate::record::Sysno;
-use crate::x86_64::calls::{Native, compat_name};
+use crate::x86_64::calls::compat_name;
 
 /// The classes by their names. All but our own may also be written without the `%`.
 const CLASSES: [(&str, u8); 10] = [
@@ -48,6 +48,7 @@ impl Selection {
         let number = match nr {
             Sysno::Native(number) => Some(number as usize),
             Sysno::Compat(number) => compat_name(number).and_then(number_of),
+            Sysno::Foreign(_) => None,
         };
         number.and_then(|number| self.calls.get(number).copied()).unwrap_or(self.unknown)
     }
@@ -56,8 +57,12 @@ impl Selection {
         self.unknown && !self.calls.contains(&false)
     }
 
+    /// Adds every call that waits on a futex or wakes one. An interrupted wait goes on as `restart_syscall`.
     pub fn with_futexes(mut self) -> Self {
-        self.calls[Native::futex as usize] = true;
+        for (number, is_selected) in (0..).zip(&mut self.calls) {
+            let nr = Sysno::Native(number);
+            *is_selected |= futex::is_futex_call(nr) || nr == nr::RESTART_SYSCALL;
+        }
         self
     }
 

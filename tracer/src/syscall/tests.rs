@@ -4,7 +4,7 @@ use tracer_ebpf::plan::{PLANNED_CALLS, Plan, Shape, Step};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::*;
-use crate::record::{MemoryBuf, Sysno};
+use crate::record::{SnippetBuf, Sysno};
 use crate::x86_64::calls::Native;
 
 const BASE: u64 = 0x1000;
@@ -13,7 +13,7 @@ const BASE: u64 = 0x1000;
 struct Program<'a> {
     image: &'a [u8],
     args: [u64; 8],
-    captured: MemoryBuf,
+    captured: SnippetBuf,
 }
 
 impl<'a> Program<'a> {
@@ -22,9 +22,9 @@ impl<'a> Program<'a> {
         [a, b, c, d, e, f]: [u64; 6],
         ret: i64,
         steps: &[Step],
-    ) -> MemoryBuf {
+    ) -> SnippetBuf {
         let args = [a, b, c, d, e, f, ret as u64, BASE];
-        let mut program = Self { image, args, captured: MemoryBuf::default() };
+        let mut program = Self { image, args, captured: SnippetBuf::default() };
         capture::run_all(&mut program, steps);
         program.captured
     }
@@ -59,6 +59,8 @@ impl Tracee for Program<'_> {
     }
 
     fn want_stack(&mut self, _: u32) {}
+
+    fn want_area(&mut self, _: u64) {}
 
     fn repeat(&mut self, times: u32, mut body: impl FnMut(&mut Self, u32) -> bool) {
         (0..times).all(|index| body(self, index));
@@ -145,7 +147,7 @@ fn a_call_splits_where_its_outputs_begin() {
 
 #[test]
 fn an_input_is_found_at_the_exit_or_shown_as_an_address() {
-    let mut late = MemoryBuf::default();
+    let mut late = SnippetBuf::default();
     late.push(BASE, b"/late\0");
     let mut decoded = Decoded::default();
     for (exit, text) in [(late.view(), "\"/late\""), (Default::default(), "0x1000")] {

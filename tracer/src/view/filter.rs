@@ -1,9 +1,8 @@
 //! Chooses the events to show. It comes after the model, so it can never change a role.
 
 use anyhow::Result;
-use wildmatch::WildMatch;
 
-use crate::model::{Call, Event, Phase, Role, View, What, Who};
+use crate::model::{Call, Event, Phase, Role, ThreadFilter, View, What, Who};
 use crate::record::Sysno;
 use crate::syscall::{Outcome, Selection};
 
@@ -17,8 +16,8 @@ pub struct Filter {
     pub lifecycle: bool,
     /// Show only the calls that succeeded, or only those that failed.
     pub success: Option<bool>,
-    /// Names or tids. Empty for all, as is `roles`.
-    pub threads: Vec<WildMatch>,
+    pub threads: ThreadFilter,
+    /// Empty for all.
     pub roles: Vec<Role>,
 }
 
@@ -41,6 +40,7 @@ impl Filter {
             | What::Lost { .. }
             | What::Finish(_)
             | What::Gauges(_)
+            | What::Transition(_)
             | What::Released => return true,
             What::Call(call) => {
                 self.calls.has(call.nr)
@@ -71,12 +71,7 @@ impl Filter {
 
     #[inline]
     pub(super) fn admits_thread(&self, who: &Who) -> bool {
-        self.threads.is_empty() || self.threads.iter().any(|glob| Self::names_thread(glob, who))
-    }
-
-    pub fn names_thread(glob: &WildMatch, who: &Who) -> bool {
-        who.name().is_some_and(|name| glob.matches(&name.to_string()))
-            || glob.matches(&who.tid.to_string())
+        self.threads.matches(who.name(), who.tid)
     }
 
     /// Whether `%sched` was asked for by name. `all` and `!SET` have switches too, but unlike a list

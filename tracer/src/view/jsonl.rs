@@ -10,7 +10,7 @@ use super::text::{access_name, reason_name};
 use crate::escape::Escaped;
 use crate::model::snapshot::{Addr, Extent};
 use crate::model::{About, Call, Event, Phase, Rival, Site, View, What};
-use crate::record::{FoundState, Session};
+use crate::record::{FoundState, Session, SwitchReason};
 use crate::syscall::{self, Decoded, Outcome};
 
 /// Of this format. Fields may be added without a new one.
@@ -44,7 +44,9 @@ impl Object {
     }
 
     fn put(&mut self, key: &str, value: impl Serialize) -> &mut Self {
-        [b",\"", key.as_bytes(), b"\":"].iter().for_each(|part| self.0.extend_from_slice(part));
+        for part in [b",\"", key.as_bytes(), b"\":"] {
+            self.0.extend_from_slice(part);
+        }
         self.value(value)
     }
 
@@ -100,12 +102,13 @@ impl<W: Write> Jsonl<W> {
             .put("command", command);
         object
             .maybe("started", session.map(|session| session.started))
-            .maybe("kernel", session.map(|session| &session.kernel));
+            .maybe("kernel", session.map(|session| &session.kernel))
+            .maybe("arch", session.map(|session| &session.machine.arch));
         self.events = Some(0);
         self.out.write_all(object.end())
     }
 
-    /// Fills in the fields of a thread's event, and says whether it is one.
+    /// Fills in the fields of a thread's event, or returns `None` if it gets no line.
     fn describe(&mut self, event: &Event) -> Option<()> {
         let who = event.who.as_ref()?;
         let (kind, ts) = match &event.what {
@@ -156,6 +159,10 @@ impl<W: Write> Jsonl<W> {
                     .put("dir", "out")
                     .put("cpu", cpu)
                     .put("reason", reason_name(*reason))
+                    .maybe(
+                        "uninterruptible",
+                        (*reason == SwitchReason::Uninterruptible).then_some(true),
+                    )
                     .maybe("by", next)
             }
             (What::SwitchIn { cpu, waited }, _) => {
@@ -179,13 +186,15 @@ impl<W: Write> Jsonl<W> {
             .maybe("role", event.role())
             .maybe("region", event.region().map(Extent::from))
             .maybe("owner", event.owner().map(|owner| owner.tid()));
-        object.maybe("note", Some(&self.note).filter(|note| !note.is_empty()));
-        let frames =
-            event.backtrace.as_ref().filter(|_| self.stacks).map(|backtrace| &backtrace.frames);
-        object.maybe(
-            "backtrace",
-            frames.map(|frames| frames.iter().map(|frame| Shown(Site(frame))).collect::<Vec<_>>()),
-        );
+        if !self.note.is_empty() {
+            object.put("note", &self.note);
+        }
+        if let Some(backtrace) = event.backtrace.as_ref().filter(|_| self.stacks) {
+            let frames: Vec<_> = backtrace.frames.iter().map(|frame| Shown(Site(frame))).collect();
+            object
+                .put("backtrace", frames)
+                .maybe("backtrace_cut", backtrace.is_cut.then_some(true));
+        }
         Some(())
     }
 }

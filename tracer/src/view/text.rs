@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::style::Ink;
 use super::{CallStyle, Palette};
 use crate::escape::Escaped;
-use crate::model::{About, Call, Event, Phase, Site, Summary, View, What, Who};
+use crate::model::{About, Backtrace, Call, Event, Phase, Site, Summary, View, What, Who};
 use crate::record::{Access, Ending, FoundState, Name, Nanos, SwitchReason};
 use crate::syscall::{self, Decoded};
 use crate::units::Count;
@@ -76,7 +76,9 @@ impl<W: Write> Text<W> {
 
     fn write_thread(&mut self, who: &Who) {
         let (key, label) = &mut self.label;
-        if key.replace((who.tid, who.name())) != *key {
+        let current = Some((who.tid, who.name()));
+        if *key != current {
+            *key = current;
             label.clear();
             self.options.palette.write(label, Ink::of_thread(who.thread.serial), |label| {
                 label.push_str(&who.to_string())
@@ -89,7 +91,9 @@ impl<W: Write> Text<W> {
     fn write_call(&mut self, call: &Call) {
         let Self { line, decoded, options, .. } = self;
         decoded.tasks.clear();
-        decoded.tasks.extend(call.tasks.iter().filter_map(|(id, who)| Some((*id, who.name()?))));
+        decoded
+            .tasks
+            .extend(call.named_threads.iter().filter_map(|(id, who)| Some((*id, who.name()?))));
         decoded.fill(&call.raw(), options.style.for_decoder());
         let name = |line: &mut String| {
             options.palette.write(line, Ink::BOLD, |line| line.push_str(&syscall::name(call.nr)))
@@ -124,12 +128,18 @@ impl<W: Write> View for Text<W> {
                 return Ok(());
             }
             What::Finish(summary) if !summary.is_complete() => {}
-            What::Window { .. } | What::Tick | What::Gauges(_) | What::Finish(_) => return Ok(()),
+            What::Window { .. }
+            | What::Tick
+            | What::Gauges(_)
+            | What::Transition(_)
+            | What::Finish(_) => return Ok(()),
             _ => {}
         }
         self.line.clear();
         self.write_time(event.ts);
-        event.who.iter().for_each(|who| self.write_thread(who));
+        if let Some(who) = &event.who {
+            self.write_thread(who);
+        }
         let palette = self.options.palette;
         match &event.what {
             What::Call(call) => self.write_call(call),
@@ -147,26 +157,28 @@ impl<W: Write> View for Text<W> {
         }
         self.line.push('\n');
         let is_first_half = !matches!(event.what, What::Call(Call { phase: Phase::Resumed, .. }));
-        for frame in event
-            .backtrace
-            .iter()
-            .filter(|_| self.options.stacks && is_first_half)
-            .flat_map(|backtrace| &backtrace.frames)
+        if let Some(backtrace) = &event.backtrace
+            && self.options.stacks
+            && is_first_half
         {
-            let module = frame.module.as_deref().unwrap_or_default();
-            let _ = writeln!(
-                self.line,
-                " > {}({}) [{:#x}]",
-                Escaped(module.as_bytes()),
-                Site(frame),
-                frame.offset
-            );
+            write_stack(&mut self.line, backtrace);
         }
         Ok(self.out.write_all(self.line.as_bytes())?)
     }
 
     fn flush(&mut self) -> Result<()> {
         Ok(self.out.flush()?)
+    }
+}
+
+fn write_stack(lines: &mut String, backtrace: &Backtrace) {
+    for frame in &backtrace.frames {
+        let module = Escaped(frame.module.as_deref().unwrap_or_default().as_bytes());
+        // Writing to a String cannot fail.
+        let _ = writeln!(lines, " > {module}({}) [{:#x}]", Site(frame), frame.offset);
+    }
+    if backtrace.is_cut {
+        lines.push_str(" > ... the outer callers could not be found\n");
     }
 }
 
@@ -201,9 +213,13 @@ pub fn write_other(line: &mut String, event: &Event) {
             line.write_str(" ---")
         }
         (&What::Fault { addr, access, kind }, _) => {
-            let words = access.map(access_name).into_iter().chain(kind.map(|kind| kind.name()));
-            write!(line, "page_fault {addr:#x}")
-                .map(|()| line.extend(words.flat_map(|word| [" ", word])))
+            let _ = write!(line, "page_fault {addr:#x}");
+            for word in
+                [access.map(access_name), kind.map(|kind| kind.name())].into_iter().flatten()
+            {
+                line.extend([" ", word]);
+            }
+            Ok(())
         }
         (&What::Lost { count }, _) => write!(line, "!!! lost {} !!!", Count(count, "event")),
         (&What::Finish(summary), _) => write!(line, "!!! {} !!!", incomplete(summary)),
@@ -220,7 +236,7 @@ pub fn incomplete(Summary { lost, ending }: Summary) -> String {
 pub fn reason_name(reason: SwitchReason) -> &'static str {
     match reason {
         SwitchReason::Preempted => "preempted",
-        SwitchReason::Blocked => "blocked",
+        SwitchReason::Blocked | SwitchReason::Uninterruptible => "blocked",
         SwitchReason::Exited => "exited",
         SwitchReason::Observed => "tracer",
     }

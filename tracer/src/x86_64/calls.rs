@@ -1,7 +1,5 @@
 //! The numbers of the calls and of their 32-bit twins, and what the kernel lays out for them.
 
-use std::borrow::Cow;
-
 use syscalls::x86::Sysno as Compat;
 pub use syscalls::x86_64::Sysno as Native;
 
@@ -27,18 +25,16 @@ pub fn page_fault_cause(error_code: u64) -> (bool, Access) {
     )
 }
 
-/// The call's name. A 32-bit call has its i386 name and is marked, as in `getpid@32`.
-pub fn name(nr: Sysno) -> Cow<'static, str> {
-    // The kernel takes the number as an int, so -1 is shown as the program wrote it.
-    let unknown = |number: u32| format!("syscall_{:#x}", i64::from(number as i32));
-    match nr {
-        Sysno::Native(number) => Native::new(number as usize)
-            .map_or_else(|| unknown(number).into(), |call| call.name().into()),
-        Sysno::Compat(number) => {
-            format!("{}@32", compat_name(number).map_or_else(|| unknown(number), String::from))
-                .into()
-        }
-    }
+pub fn native_name(number: u32) -> Option<&'static str> {
+    Native::new(number as usize).map(|call| call.name())
+}
+
+pub fn native_number(name: &str) -> Option<u32> {
+    name.parse::<Native>().ok().map(|call| call as u32)
+}
+
+pub fn compat_number(name: &str) -> Option<u32> {
+    name.parse::<Compat>().ok().map(|call| call as u32)
 }
 
 pub fn compat_name(number: u32) -> Option<&'static str> {
@@ -46,7 +42,6 @@ pub fn compat_name(number: u32) -> Option<&'static str> {
 }
 
 /// The calls that code elsewhere asks for by name.
-#[allow(dead_code, reason = "some are asked for only by tests")]
 pub mod nr {
     use super::{Native, Sysno};
 
@@ -54,15 +49,16 @@ pub mod nr {
     pub const BRK: Sysno = Sysno::Native(Native::brk as u32);
     pub const CLONE: Sysno = Sysno::Native(Native::clone as u32);
     pub const CLONE3: Sysno = Sysno::Native(Native::clone3 as u32);
-    pub const EPOLL_PWAIT: Sysno = Sysno::Native(Native::epoll_pwait as u32);
-    pub const EPOLL_PWAIT2: Sysno = Sysno::Native(Native::epoll_pwait2 as u32);
-    pub const EPOLL_WAIT: Sysno = Sysno::Native(Native::epoll_wait as u32);
     pub const EXECVE: Sysno = Sysno::Native(Native::execve as u32);
     pub const EXECVEAT: Sysno = Sysno::Native(Native::execveat as u32);
     pub const EXIT: Sysno = Sysno::Native(Native::exit as u32);
     pub const EXIT_GROUP: Sysno = Sysno::Native(Native::exit_group as u32);
     pub const FORK: Sysno = Sysno::Native(Native::fork as u32);
     pub const FUTEX: Sysno = Sysno::Native(Native::futex as u32);
+    pub const FUTEX_REQUEUE: Sysno = Sysno::Native(Native::futex_requeue as u32);
+    pub const FUTEX_WAIT: Sysno = Sysno::Native(Native::futex_wait as u32);
+    pub const FUTEX_WAITV: Sysno = Sysno::Native(Native::futex_waitv as u32);
+    pub const FUTEX_WAKE: Sysno = Sysno::Native(Native::futex_wake as u32);
     pub const GETEGID: Sysno = Sysno::Native(Native::getegid as u32);
     pub const GETEUID: Sysno = Sysno::Native(Native::geteuid as u32);
     pub const GETGID: Sysno = Sysno::Native(Native::getgid as u32);
@@ -71,6 +67,7 @@ pub mod nr {
     pub const GETPPID: Sysno = Sysno::Native(Native::getppid as u32);
     pub const GETTID: Sysno = Sysno::Native(Native::gettid as u32);
     pub const GETUID: Sysno = Sysno::Native(Native::getuid as u32);
+    pub const KILL: Sysno = Sysno::Native(Native::kill as u32);
     pub const MADVISE: Sysno = Sysno::Native(Native::madvise as u32);
     pub const MMAP: Sysno = Sysno::Native(Native::mmap as u32);
     pub const MPROTECT: Sysno = Sysno::Native(Native::mprotect as u32);
@@ -81,10 +78,10 @@ pub mod nr {
     pub const PKEY_MPROTECT: Sysno = Sysno::Native(Native::pkey_mprotect as u32);
     pub const PRCTL: Sysno = Sysno::Native(Native::prctl as u32);
     pub const PRLIMIT64: Sysno = Sysno::Native(Native::prlimit64 as u32);
+    pub const PROCESS_MADVISE: Sysno = Sysno::Native(Native::process_madvise as u32);
     pub const RESTART_SYSCALL: Sysno = Sysno::Native(Native::restart_syscall as u32);
     pub const RSEQ: Sysno = Sysno::Native(Native::rseq as u32);
     pub const RT_SIGRETURN: Sysno = Sysno::Native(Native::rt_sigreturn as u32);
-    pub const RT_SIGTIMEDWAIT: Sysno = Sysno::Native(Native::rt_sigtimedwait as u32);
     pub const SETRLIMIT: Sysno = Sysno::Native(Native::setrlimit as u32);
     pub const SET_ROBUST_LIST: Sysno = Sysno::Native(Native::set_robust_list as u32);
     pub const SET_TID_ADDRESS: Sysno = Sysno::Native(Native::set_tid_address as u32);

@@ -187,14 +187,15 @@ fn a_green_thread_runtime_is_understood_from_outside() {
             "{stack} {end}"
         );
     }
+    // Nothing says what a runtime does with plain memory, whatever advice it gives the kernel.
     let slabs = report.run.truth("slab");
     assert!(
-        !slabs.is_empty()
-            && slabs.iter().all(|slab| has_region("allocator", slab.range("")).is_some())
+        !slabs.is_empty() && slabs.iter().all(|slab| has_region("anon", slab.range("")).is_some())
     );
+    // A pause is told by the order of sleeps and wake-ups, which a busy machine can upset now and then.
     let (seen, said) = (report.json["processes"][0]["pauses"].list(), report.run.truth("pause"));
     assert!(
-        seen.len() <= said.len() && tids(seen).is_subset(&tids(&said)),
+        !seen.is_empty() && seen.len() <= said.len() && tids(seen).is_subset(&tids(&said)),
         "{seen:?} against {said:?}"
     );
 }

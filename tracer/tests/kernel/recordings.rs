@@ -173,9 +173,9 @@ fn a_call_takes_under_eight_bytes() {
 
 /// A launch, an attach and a flight recorder each yield Records that the others do not.
 #[test]
-fn recordings_of_version_1_open_whole() {
+fn recordings_of_every_version_open_whole() {
     let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/recordings");
-    for name in ["v1-launch", "v1-attach", "v1-dump"] {
+    for name in ["v1-launch", "v1-attach", "v1-dump", "v2-launch", "v2-attach", "v2-dump"] {
         let recording = std::fs::read(dir.join(format!("{name}.trec"))).unwrap();
         let trace = Trace::of(Tracer::new("--faults").replay(&["--format", "jsonl"], &recording));
         assert_eq!(trace.footer()["complete"], true);

@@ -96,8 +96,8 @@ impl Watch {
 
     /// Does what the user has asked for, and says whether to go on.
     fn serve(&mut self) -> bool {
-        let wishes = self.link.take_wishes();
-        if wishes.save {
+        let controls = self.link.take_controls();
+        if controls.save {
             match self.save() {
                 Ok(path) => {
                     log::warn!("saved {0}; see it with `tracer top --from {0}`", path.display())
@@ -107,8 +107,8 @@ impl Watch {
                 }
             }
         }
-        self.publisher.update(wishes.paused, wishes.focus);
-        !wishes.quit
+        self.publisher.update(controls.paused, controls.focus);
+        !controls.quit
     }
 
     fn save(&self) -> Result<PathBuf> {

@@ -41,7 +41,7 @@ pub fn run(top: Top, keyboard: Keyboard) -> Result<TracerExit> {
         let player = player
             .spawn(move || play(&top, &to_player, recording))
             .context("cannot start a thread")?;
-        while !link.wishes().quit && interrupt.cause().is_none() {
+        while !link.controls().quit && interrupt.cause().is_none() {
             if player.is_finished() {
                 return player.join().map_err(|_| anyhow!("the player has crashed"))?;
             }
@@ -93,10 +93,11 @@ impl Player<'_> {
     fn play(&mut self, Recording { mut reader, size }: Recording) -> Result<Nanos> {
         let (mut chunk, mut flow) = (RecordBuf::default(), Flow::More);
         while flow == Flow::More {
-            self.percent = size.and_then(|size| (reader.bytes_read * 100).checked_div(size));
+            self.percent = size.and_then(|size| (reader.bytes_read() * 100).checked_div(size));
             chunk.clear();
             flow = reader.pump(&mut chunk)?;
-            for record in RecordBuf::decode(chunk.as_bytes()) {
+            let mut records = chunk.records();
+            while let Some(record) = records.advance() {
                 let record = record?;
                 self.position = self.position.max(self.publisher.feed.since);
                 while record.ts > self.position {
@@ -113,7 +114,7 @@ impl Player<'_> {
                     self.publisher.take_reading();
                 }
                 self.fed = self.fed.max(record.ts);
-                self.publisher.feed.record(&record)?;
+                self.publisher.feed.record(record)?;
             }
             // Where the model cannot keep up, or a pipe is behind, the clock waits for it.
             if !self.is_seeking {
@@ -126,12 +127,12 @@ impl Player<'_> {
         self.link.set_stage(Stage::Over("end of recording".into()));
         self.publisher.hurry();
         loop {
-            let wishes = self.link.take_wishes();
+            let controls = self.link.take_controls();
             self.position = self.fed;
-            if let Some(earlier) = self.seek(wishes.seek.min(0)) {
+            if let Some(earlier) = self.seek(controls.seek.min(0)) {
                 return Ok(earlier);
             }
-            self.publisher.update(false, wishes.focus);
+            self.publisher.update(false, controls.focus);
             std::thread::sleep(NAP);
         }
     }
@@ -145,16 +146,16 @@ impl Player<'_> {
 
     /// Moves the clock and updates the screen, or returns the earlier time that is asked for.
     fn serve(&mut self) -> Option<Nanos> {
-        let wishes = self.link.take_wishes();
+        let controls = self.link.take_controls();
         let elapsed = std::mem::replace(&mut self.moved, Instant::now()).elapsed();
-        if !wishes.paused && !self.is_seeking {
+        if !controls.paused && !self.is_seeking {
             self.position =
-                self.position.saturating_add(nanos(elapsed.mul_f64(2f64.powi(wishes.speed))));
+                self.position.saturating_add(nanos(elapsed.mul_f64(2f64.powi(controls.speed))));
         }
-        let earlier = self.seek(wishes.seek);
+        let earlier = self.seek(controls.seek);
         if self.is_seeking {
             self.link.set_stage(Stage::Seeking);
-        } else if self.publisher.update(false, wishes.focus) {
+        } else if self.publisher.update(false, controls.focus) {
             self.link.set_stage(Stage::Playing { position: self.position, percent: self.percent });
         }
         earlier

@@ -117,7 +117,7 @@ mod tests {
         }
 
         fn tell(&mut self, ts: u64, tid: u32, fact: Fact<'_>) {
-            self.0.record(&Record { ts, pid: 1, tid, fact }).unwrap();
+            self.0.record(&Record { ts, pid: tid.min(1), tid, fact }).unwrap();
             let snapshot = self.0.snapshot();
             self.1.update(&snapshot.groups, snapshot.threads, snapshot.lost);
         }

@@ -1,61 +1,41 @@
-//! What each memory call does to the address space.
-//!
-//! An unmap counts from its entry and a map from its exit. In between, another CPU may already
-//! have been given the same addresses, and this is the order in which that is safe.
+//! Applies each call's [`Change`] to an image, and asks the rules what the memory is for.
 
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::region::{Origin, Place, Purpose, Region, covers};
-use super::roles::{allocator, alt_stack, arena, image, malloc_block, tls};
-use super::space::Span;
-use super::{Memory, ThreadMemory, page_up, pages};
-use crate::model::{Backtrace, Thread};
-use crate::record::{self, Nanos, PAGE, Prot, Sysno};
+use super::image::{Image, ThreadMemory};
+use super::region::{Operation, Origin, Place, Purpose, Region, SYSTEM_V_PATH, covers, len};
+use super::roles::{self, Mmap, allocator, alt_stack, arena, code, tls};
+use super::space::{Marks, Span};
+use crate::model::backtrace::Backtrace;
+use crate::model::role::Role;
+use crate::model::thread::Thread;
+use crate::record::{Nanos, Prot, Snippets, Sysno};
+use crate::syscall::mapping::{Change, MappedFile, Mapping, page_up, pages};
 use crate::syscall::nr;
 
 const MADV_GUARD_INSTALL: i32 = 102;
 const MADV_GUARD_REMOVE: i32 = 103;
 const ARCH_SET_FS: u64 = 0x1002;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
-    Map,
-    /// A fixed mapping over part of a region that goes on being what it was.
-    MapOver,
-    Unmap,
-    Open,
-    Close,
-    Protect,
-    Discard,
-    Advise,
-    Remap {
-        from_bytes: u64,
-    },
-    Break {
-        change: i64,
-    },
-    Enable,
-    Disable,
-    /// The call only points into the place.
-    Mention,
-}
-
-/// A call that is being made.
-pub struct Request<'a> {
+/// A call that is returning.
+pub struct MemoryCall<'a> {
     pub ts: Nanos,
+    pub thread: &'a Rc<Thread>,
     pub nr: Sysno,
     pub args: [u64; 6],
-    pub entry: record::Memory<'a>,
+    /// What was captured at its entry.
+    pub entry: Snippets<'a>,
     pub backtrace: Option<&'a Backtrace>,
-    pub thread: &'a Rc<Thread>,
+    pub change: Option<Change<'a>>,
 }
 
+/// What a call did, and to what.
 pub type Effect = Option<(Operation, Place)>;
 
-/// Whether a call is one that [`Memory::enter`] or [`Memory::exit`] has any use for.
+/// Whether a call changes the address space, or says what some of it is for.
 #[inline]
-pub fn touched(nr: Sysno) -> bool {
+pub fn is_memory_call(nr: Sysno) -> bool {
     matches!(
         nr,
         nr::MMAP
@@ -64,7 +44,10 @@ pub fn touched(nr: Sysno) -> bool {
             | nr::PKEY_MPROTECT
             | nr::MREMAP
             | nr::MADVISE
+            | nr::PROCESS_MADVISE
             | nr::BRK
+            | nr::SHMAT
+            | nr::SHMDT
             | nr::SIGALTSTACK
             | nr::PRCTL
             | nr::ARCH_PRCTL
@@ -74,91 +57,136 @@ pub fn touched(nr: Sysno) -> bool {
     )
 }
 
-impl Memory {
-    pub fn enter(&mut self, call: &Request<'_>) -> Effect {
-        let [addr, len, ..] = call.args;
-        match call.nr {
-            // The kernel refuses any other munmap, short of a sealed mapping or a full table.
-            nr::MUNMAP
-                if addr % PAGE == 0 && addr.checked_add(len).is_some_and(|end| end <= 1 << 47) =>
-            {
-                let place = self.space.place(pages(addr, len));
-                self.space.unmap(pages(addr, len));
-                Some((Operation::Unmap, place?))
+impl Image {
+    pub fn enter(&mut self, nr: Sysno, args: [u64; 6], change: Option<Change<'_>>) -> Effect {
+        match change {
+            Some(Change::Unmap(range)) => self.unmap(range),
+            Some(Change::Detach(start)) => {
+                let is_segment = self.space.region_at(start)?.is_system_v();
+                let segment = self
+                    .space
+                    .remains(start)
+                    .filter(|segment| is_segment && segment.start == start)?;
+                self.unmap(segment)
             }
-            nr::MREMAP => Some((Operation::Mention, self.space.place(pages(addr, len))?)),
+            _ if nr == nr::MREMAP => {
+                Some((Operation::Mention, self.space.place(pages(args[0], args[1]))?))
+            }
             _ => None,
         }
     }
 
-    /// `ret` is `None` for a failure. `entered` is what [`Self::enter`] returned.
-    pub fn exit(
+    pub(super) fn exit(
         &mut self,
-        call: &Request<'_>,
-        ret: Option<u64>,
+        mut call: MemoryCall<'_>,
+        result: Option<u64>,
         entered: Effect,
         own: &mut ThreadMemory,
     ) -> Effect {
-        let [addr, len, third, ..] = call.args;
-        let range = pages(addr, len);
-        let operation = match call.nr {
+        if let Some(change) = call.change.take() {
+            return self.apply(&call, change, entered, own);
+        }
+        let [first, second, ..] = call.args;
+        match call.nr {
             // A kernel without names for areas refuses this, but the program has told us all the same.
-            nr::PRCTL => return allocator::named(self, call),
-            nr::MUNMAP => return entered.filter(|_| ret.is_some()),
-            nr::MMAP => return self.map(call, ret?),
-            nr::MREMAP => return self.remap(call, ret?, entered.map(|(_, place)| place)),
-            nr::BRK => return self.move_break(call.ts, ret?),
-            _ if ret.is_none() => return None,
-            nr::MPROTECT | nr::PKEY_MPROTECT => {
-                self.protect(call, range.clone(), Prot::from_bits(third), own)
-            }
-            nr::MADVISE => self.advise(range.clone(), third as i32),
-            nr::SIGALTSTACK => return alt_stack::set(self, call, own),
-            nr::ARCH_PRCTL if addr == ARCH_SET_FS => return tls::set(self, len, call.thread),
-            nr::SET_TID_ADDRESS | nr::SET_ROBUST_LIST | nr::RSEQ => {
-                return tls::mentioned(self, addr);
-            }
-            _ => return None,
-        };
-        Some((operation, self.space.place(range)?))
+            nr::PRCTL => allocator::named(self, &call),
+            _ if result.is_none() => None,
+            nr::MUNMAP | nr::SHMDT => entered,
+            nr::SIGALTSTACK => alt_stack::set(self, &call, own),
+            nr::ARCH_PRCTL if first == ARCH_SET_FS => tls::set(self, second, call.thread),
+            nr::SET_TID_ADDRESS | nr::SET_ROBUST_LIST | nr::RSEQ => tls::mentioned(self, first),
+            _ => None,
+        }
     }
 
-    fn map(&mut self, call: &Request<'_>, addr: u64) -> Effect {
-        let [_, len, prot, flags, fd, _] = call.args;
-        let has = |flag: i32| flags & flag as u64 != 0;
-        let (range, prot) = (pages(addr, len), Prot::from_bits(prot));
-        let file = (!has(libc::MAP_ANONYMOUS)).then(|| {
-            (
-                call.entry.descriptor(fd as i32).unwrap_or_default(),
-                call.entry.inode(fd as i32).unwrap_or(0),
-            )
-        });
-        let host = has(libc::MAP_FIXED).then(|| self.space.place(range.clone())).flatten();
-        let host = host
-            .map(|place| place.region)
-            .filter(|host| covers(&host.block, &range) && stays(host, file));
-        let operation = if host.is_some() { Operation::MapOver } else { Operation::Map };
-        let region = host.unwrap_or_else(|| {
-            let purpose = match file {
-                Some((path, inode)) => Purpose::File { path: path.into(), inode, is_code: false },
-                None => anonymous(call, prot, has(libc::MAP_STACK)),
-            };
-            let region = Region::new(purpose, range.clone(), None);
-            self.space.note(&region);
-            region
-        });
-        self.space.map(call.ts, range.clone(), prot, region);
-        if prot.executable() {
-            image::executable(self, addr);
+    fn apply(
+        &mut self,
+        call: &MemoryCall<'_>,
+        change: Change<'_>,
+        entered: Effect,
+        own: &mut ThreadMemory,
+    ) -> Effect {
+        match change {
+            Change::Map(mapping) => self.map(call, &mapping),
+            Change::Remap { from, to, keeps_source } => {
+                self.remap(call.ts, from, to, keeps_source, entered.map(|(_, place)| place))
+            }
+            Change::Protect { range, prot } => {
+                let operation = self.protect(range.clone(), prot, call.thread, own);
+                Some((operation, self.space.place(range)?))
+            }
+            Change::Advise { ranges, advice } => {
+                let mut operation = Operation::Advise;
+                for range in &ranges {
+                    operation = self.advise(range.clone(), advice);
+                }
+                let [only] = &ranges[..] else { return None };
+                Some((operation, self.space.place(only.clone())?))
+            }
+            Change::Break(brk) => self.move_break(call.ts, brk),
+            Change::Attach { start, end: Some(end), prot } => {
+                let purpose =
+                    Purpose::File { path: SYSTEM_V_PATH.into(), inode: 0, is_code: false };
+                self.space.map(call.ts, start..end, prot, Region::new(purpose, start..end, None));
+                Some((Operation::Map, self.space.place(start..end)?))
+            }
+            Change::Attach { end: None, .. } => {
+                self.has_had_gaps = true;
+                None
+            }
+            // These count from the entry.
+            Change::Unmap(_) | Change::Detach(_) => entered,
+        }
+    }
+
+    fn unmap(&mut self, range: Range<u64>) -> Effect {
+        let place = self.space.place(range.clone());
+        self.space.unmap(range);
+        Some((Operation::Unmap, place?))
+    }
+
+    fn map(&mut self, call: &MemoryCall<'_>, mapping: &Mapping<'_>) -> Effect {
+        let range = mapping.range.clone();
+        let (operation, region) = match self.host_of(mapping) {
+            Some(host) => (Operation::MapOver, host),
+            None => {
+                let region = Region::new(purpose_of(call, mapping), range.clone(), None);
+                self.space.note(&region);
+                (Operation::Map, region)
+            }
+        };
+        self.space.map(call.ts, range.clone(), mapping.prot, region);
+        if mapping.has(libc::MAP_GROWSDOWN) {
+            self.space.edit(range.clone(), |span| span.marks.grows_down = true);
+        }
+        if mapping.prot.executable() {
+            code::executable(self, range.start);
         }
         Some((operation, self.space.place(range)?))
     }
 
+    /// The region that keeps its purpose under a fixed mapping: a library under its segments and
+    /// bss, a stack under the JVM's guard, or an allocator's memory when it drops pages.
+    fn host_of(&self, mapping: &Mapping<'_>) -> Option<Rc<Region>> {
+        if !mapping.has(libc::MAP_FIXED) {
+            return None;
+        }
+        let host = self.space.place(mapping.range.clone())?.region;
+        let keeps_purpose = match (&host.purpose, mapping.file) {
+            (Purpose::File { inode, .. }, Some(file)) => *inode == file.inode,
+            (Purpose::File { is_code, .. }, None) => *is_code,
+            (Purpose::Stack { .. } | Purpose::Arena { .. } | Purpose::Heap, None) => true,
+            (Purpose::Recognised { role: Role::Allocator, .. }, None) => true,
+            _ => false,
+        };
+        (keeps_purpose && covers(&host.block, &mapping.range)).then_some(host)
+    }
+
     fn protect(
         &mut self,
-        call: &Request<'_>,
         range: Range<u64>,
         prot: Prot,
+        thread: &Rc<Thread>,
         own: &mut ThreadMemory,
     ) -> Operation {
         let was_closed =
@@ -168,10 +196,10 @@ impl Memory {
             return Operation::Close;
         }
         if prot.executable() {
-            image::executable(self, range.start);
+            code::executable(self, range.start);
         }
         if was_closed && prot == Prot::READ_WRITE {
-            arena::opened(self, range.start, call.thread, own);
+            arena::opened(self, range.start, thread, own);
         }
         if was_closed { Operation::Open } else { Operation::Protect }
     }
@@ -179,65 +207,104 @@ impl Memory {
     fn advise(&mut self, range: Range<u64>, advice: i32) -> Operation {
         match advice {
             libc::MADV_DONTNEED | libc::MADV_FREE => Operation::Discard,
-            MADV_GUARD_INSTALL | MADV_GUARD_REMOVE => {
-                let fenced = advice == MADV_GUARD_INSTALL;
-                self.space.edit(range, |span| span.fenced = fenced);
-                if fenced { Operation::Close } else { Operation::Open }
+            MADV_GUARD_INSTALL => {
+                self.space.edit(range, |span| span.marks.guard = true);
+                Operation::Close
             }
-            libc::MADV_HUGEPAGE => {
-                allocator::advised_huge(self, range);
+            MADV_GUARD_REMOVE => {
+                self.space.edit(range, |span| span.marks.guard = false);
+                Operation::Open
+            }
+            libc::MADV_DONTFORK | libc::MADV_DOFORK => {
+                self.space.edit(range, |span| span.marks.dont_fork = advice == libc::MADV_DONTFORK);
                 Operation::Advise
             }
             _ => Operation::Advise,
         }
     }
 
-    /// `before` is the old range as it was at the entry. By now it may be someone else's.
-    fn remap(&mut self, call: &Request<'_>, to: u64, before: Option<Place>) -> Effect {
-        let [from, old_len, new_len, flags, ..] = call.args;
-        let (old, new) = (pages(from, old_len), pages(to, new_len));
+    /// `before` is `from` as it was at the entry. By now another thread may have been given those
+    /// addresses, and what it has mapped there stays.
+    fn remap(
+        &mut self,
+        ts: Nanos,
+        from: Range<u64>,
+        to: Range<u64>,
+        keeps_source: bool,
+        before: Option<Place>,
+    ) -> Effect {
         let is_ours = |span: &Span| {
             before.as_ref().is_none_or(|before| Rc::ptr_eq(&span.region, &before.region))
         };
-        let ours: Vec<_> = self
-            .space
-            .within(old.clone())
-            .filter(|(_, span)| is_ours(span))
-            .map(|(range, span)| (range, span.prot))
-            .collect();
-        let prot = ours.first().map_or(Prot::READ_WRITE, |&(_, prot)| prot);
-        if flags & libc::MREMAP_DONTUNMAP as u64 == 0 {
-            ours.into_iter().for_each(|(range, _)| self.space.unmap(range));
-        }
-        let purpose = match before.as_ref().map(|place| &place.region().purpose) {
-            Some(Purpose::MallocBlock) => Purpose::MallocBlock,
-            Some(Purpose::Allocator { name }) => Purpose::Allocator { name: name.clone() },
-            Some(Purpose::File { path, inode, is_code }) => {
-                Purpose::File { path: path.clone(), inode: *inode, is_code: *is_code }
+        let ours = self.space.within(from.clone()).filter(|(_, span)| is_ours(span));
+        let mut pieces: Vec<_> = ours.map(|(range, span)| (range, span.clone())).collect();
+        if !keeps_source {
+            for (range, _) in &pieces {
+                self.space.unmap(range.clone());
             }
-            // We missed its mmap, so we cannot even say that it is anonymous.
-            None if !self.is_whole => return None,
-            _ => Purpose::Anon(None),
-        };
-        self.space.map(call.ts, new.clone(), prot, Region::new(purpose, new.clone(), None));
-        Some((Operation::Remap { from_bytes: super::len(&old) }, self.space.place(new)?))
+        }
+        // What another thread has replaced is taken to have been one piece.
+        if let Some(before) =
+            before.filter(|_| len(&from) != pieces.iter().map(|(range, _)| len(range)).sum::<u64>())
+        {
+            let prot = pieces.first().map_or(Prot::READ_WRITE, |(_, span)| span.prot);
+            pieces = vec![(from.clone(), Span::new(before.region, prot))];
+        }
+        if pieces.is_empty() {
+            // We have missed its mmap. After a loss, we cannot even say that it is anonymous.
+            if !self.is_complete {
+                return None;
+            }
+            let unknown = Region::new(Purpose::Anon(None), from.clone(), None);
+            pieces.push((from.clone(), Span::new(unknown, Prot::READ_WRITE)));
+        }
+        self.map_moved(ts, pieces, &from, &to);
+        Some((Operation::Remap { from_bytes: len(&from) }, self.space.place(to)?))
+    }
+
+    /// Each piece keeps its offset, its protection and its marks. If `to` is longer, the last one grows.
+    fn map_moved(
+        &mut self,
+        ts: Nanos,
+        mut pieces: Vec<(Range<u64>, Span)>,
+        from: &Range<u64>,
+        to: &Range<u64>,
+    ) {
+        let moved = |addr: u64| to.start.saturating_add(addr - from.start).min(to.end);
+        for (range, _) in &mut pieces {
+            *range = moved(range.start)..moved(range.end);
+        }
+        if let Some((_, last)) = pieces.last() {
+            let marks = Marks { guard: false, ..last.marks };
+            pieces.push((moved(from.end)..to.end, last.clone().marked(marks)));
+        }
+        pieces.retain(|(range, _)| !range.is_empty());
+        for run in pieces.chunk_by(|(_, a), (_, b)| Rc::ptr_eq(&a.region, &b.region)) {
+            let (first, last) = (&run[0], &run[run.len() - 1]);
+            let region = Region::new(
+                first.1.region.settled().purpose.moved(),
+                first.0.start..last.0.end,
+                None,
+            );
+            for (range, span) in run {
+                self.space.map(ts, range.clone(), span.prot, region.clone());
+                self.space
+                    .edit(range.clone(), |new| new.marks = Marks { cached: false, ..span.marks });
+            }
+        }
     }
 
     /// brk always returns the break, whether or not it moved.
     fn move_break(&mut self, ts: Nanos, brk: u64) -> Effect {
         let (old, new) = (page_up(self.brk.replace(brk)?), page_up(brk));
-        let top = self
-            .space
-            .at(old.wrapping_sub(1))
-            .filter(|(_, span)| matches!(span.region.purpose, Purpose::Heap));
-        let start = top.and_then(|_| {
-            self.space.run(old - 1, |span| matches!(span.region.purpose, Purpose::Heap))
-        });
-        let heap =
-            Region::new(Purpose::Heap, start.map_or(old, |run| run.start).min(new)..new, None);
-        match top.map(|(_, span)| span.clone()) {
+        let is_heap = |span: &Span| matches!(span.region.purpose, Purpose::Heap);
+        let last_byte = old.wrapping_sub(1);
+        let start = self.space.run(last_byte, is_heap).map_or(old, |heap| heap.start);
+        let heap = Region::new(Purpose::Heap, start.min(new)..new, None);
+        let top = self.space.at(last_byte).map(|(_, span)| span.clone()).filter(is_heap);
+        match top {
             _ if new <= old => self.space.unmap(new..old),
-            Some(top) => self.space.grow(ts, old..new, top),
+            Some(top) => self.space.grow(ts, old..new, &top),
             None => self.space.map(ts, old..new, Prot::READ_WRITE, heap.clone()),
         }
         let place =
@@ -246,40 +313,19 @@ impl Memory {
     }
 }
 
-fn anonymous(call: &Request<'_>, prot: Prot, map_stack: bool) -> Purpose {
-    let from_callers = call.backtrace.and_then(|backtrace| {
-        allocator::by_caller(backtrace).or_else(|| malloc_block::by_caller(call, backtrace))
-    });
-    from_callers.unwrap_or_else(|| {
-        let module = |index| {
-            call.backtrace
-                .and_then(|backtrace: &Backtrace| backtrace.frames.get(index))
-                .map(|frame: &record::Frame| &frame.module)
-        };
+fn purpose_of(call: &MemoryCall<'_>, mapping: &Mapping<'_>) -> Purpose {
+    if let Some(MappedFile { path, inode, .. }) = mapping.file {
+        return Purpose::File { path: path.into(), inode, is_code: false };
+    }
+    let frames = call.backtrace.map_or(&[][..], |backtrace| &backtrace.frames);
+    roles::recognise(&Mmap { mapping, frames }).unwrap_or_else(|| {
         Purpose::Anon(Some(Origin {
             creator: call.thread.clone(),
-            at_call: call.thread.calls.get(),
-            bytes: call.args[1],
-            map_stack,
-            inaccessible: prot == Prot::NONE,
-            foreign: module(0).zip(module(1)).is_some_and(|(wrapper, caller)| wrapper != caller),
+            at_call: call.thread.calls(),
+            bytes: mapping.bytes,
+            map_stack: mapping.has(libc::MAP_STACK),
+            inaccessible: mapping.prot == Prot::NONE,
+            foreign: matches!(frames, [wrapper, caller, ..] if wrapper.module != caller.module),
         }))
     })
-}
-
-/// Whether a region keeps its purpose under a fixed mapping: a library's segments and bss, the JVM's
-/// guard in a stack, or an allocator's way of dropping pages.
-fn stays(host: &Region, file: Option<(&[u8], u64)>) -> bool {
-    match (&host.purpose, file) {
-        (Purpose::File { inode, .. }, Some((_, mapped))) => *inode == mapped,
-        (Purpose::File { is_code, .. }, None) => *is_code,
-        (
-            Purpose::Stack { .. }
-            | Purpose::Arena { .. }
-            | Purpose::Allocator { .. }
-            | Purpose::Heap,
-            None,
-        ) => true,
-        _ => false,
-    }
 }

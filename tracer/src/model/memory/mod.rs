@@ -1,82 +1,250 @@
-//! Memory: the address space, the calls that change it, and the rules that give it roles.
+//! Memory: each address space, the calls that change it, and the rules that give it roles.
 
 mod calls;
-mod checkpoint;
-mod note;
-mod region;
+mod describe;
+mod image;
+pub(super) mod note;
+mod overflow;
+pub(super) mod region;
 pub(super) mod roles;
 mod space;
+mod summary;
 #[cfg(test)]
 mod tests;
+mod totals;
 
-use std::ops::Range;
 use std::rc::Rc;
 
-pub use calls::Operation;
-pub(super) use calls::{Request, touched};
-pub use note::Named;
-pub(super) use note::describe;
-pub use region::{Place, Purpose, Region, len};
-pub(super) use space::{AddressSpace, Tally};
+use slotmap::SecondaryMap;
 
-use crate::record::PAGE;
+pub use calls::{Effect, MemoryCall, is_memory_call};
+pub use image::Image;
 
-/// What the threads of a process share, and a `vfork` child with them.
-#[derive(Debug, Default)]
-pub(super) struct Memory {
-    pub space: AddressSpace,
-    brk: Option<u64>,
-    pub arenas: u32,
-    pub arena_heaps: u32,
-    /// `RLIMIT_STACK`.
-    pub stack_limit: Option<u64>,
-    /// What the main stack has grown to, as far as we have seen.
-    main_stack: Option<Range<u64>>,
-    /// False from a loss until the next survey: a gap may then be a mapping that we missed.
-    pub is_whole: bool,
-}
+use super::backtrace::Backtrace;
+use super::part::Part;
+use super::role::Role;
+use super::snapshot::{Extent, ProcessSnapshot, ThreadSnapshot};
+use super::spawn::CloneArgs;
+use super::thread::{ImageKey, Process, ProcessKey, Thread, ThreadKey};
+use crate::record::{Area, Backing, FoundThread, Nanos, Resident, Sysno};
+use image::ThreadMemory;
+use overflow::OverflowWatch;
+use region::{Operation, Place, Purpose, Region};
+use roles::{alt_stack, code, fiber, main_stack, stack};
+use totals::ProcessTotals;
 
-/// What the rules remember of each thread.
-#[derive(Debug, Default)]
-pub(super) struct ThreadMemory {
-    pub stack: Option<Rc<Region>>,
-    pub alt_stack: Option<Rc<Region>>,
-    /// The malloc arena that it was last seen to use.
-    pub arena: Option<u32>,
-    /// Where its stack pointer has been seen already, and so tells nothing new.
-    familiar: Range<u64>,
+pub struct Memory {
+    images: SecondaryMap<ImageKey, Image>,
+    threads: SecondaryMap<ThreadKey, ThreadMemory>,
+    overflows: SecondaryMap<ThreadKey, OverflowWatch>,
+    totals: SecondaryMap<ProcessKey, ProcessTotals>,
+    /// How many regions that are gone a snapshot still lists, for each process.
+    max_past_regions: usize,
 }
 
 impl Memory {
-    /// Empty, ready for the areas of a new image or a survey.
-    pub fn fresh(brk: Option<u64>, stack_limit: Option<u64>) -> Self {
-        Self { brk, stack_limit, is_whole: true, ..Self::default() }
+    pub fn new(max_past_regions: usize) -> Self {
+        Self {
+            images: SecondaryMap::new(),
+            threads: SecondaryMap::new(),
+            overflows: SecondaryMap::new(),
+            totals: SecondaryMap::new(),
+            max_past_regions,
+        }
     }
 
-    pub fn forked(&self, ts: u64) -> Self {
-        Self { space: self.space.forked(ts), main_stack: self.main_stack.clone(), ..*self }
+    pub fn add_image(&mut self, key: ImageKey, mut image: Image) {
+        image.space.max_log = self.max_past_regions;
+        self.images.insert(key, image);
     }
 
-    /// Keeps only what a missed call cannot have changed.
-    pub fn forget(&mut self) {
-        self.space.clear();
-        (self.brk, self.main_stack, self.is_whole) = (None, None, false);
+    #[inline]
+    pub fn image(&self, key: ImageKey) -> &Image {
+        &self.images[key]
     }
 
-    pub fn resurvey(&mut self, brk: Option<u64>) {
-        self.forget();
-        (self.brk, self.arenas, self.arena_heaps, self.is_whole) = (brk, 0, 0, true);
+    #[inline]
+    pub fn image_mut(&mut self, key: ImageKey) -> &mut Image {
+        &mut self.images[key]
+    }
+
+    /// Each call shows which stack its thread is on, and whether it has survived an overflow.
+    #[inline]
+    pub fn call_entered(&mut self, ts: Nanos, thread: &Rc<Thread>, nr: Sysno, sp: u64) {
+        if let Some(watch) = self.overflows.get_mut(thread.key)
+            && watch.has_recovered(nr, sp, self.threads[thread.key].alt_stack.as_deref())
+        {
+            self.overflows.remove(thread.key);
+        }
+        self.stack_pointer_seen(ts, thread, sp);
+    }
+
+    #[inline]
+    pub fn stack_pointer_seen(&mut self, ts: Nanos, thread: &Rc<Thread>, sp: u64) {
+        let own = &mut self.threads[thread.key];
+        if !own.known_stack.contains(&sp) {
+            fiber::stack_pointer_seen(&mut self.images[thread.image()], ts, sp, thread, own);
+        }
+    }
+
+    /// `result` is `None` for a failure. `entered` is what [`Image::enter`] returned.
+    pub fn exit(&mut self, call: MemoryCall<'_>, result: Option<u64>, entered: Effect) -> Effect {
+        let thread = call.thread;
+        let own = &mut self.threads[thread.key];
+        let effect = self.images[thread.image()].exit(call, result, entered, own);
+        if matches!(effect, Some((Operation::Enable, _))) {
+            let alt_stack = own.alt_stack.clone();
+            self.count_footprint(thread, alt_stack.as_deref());
+        }
+        effect
+    }
+
+    /// Returns the child's stack, if the clone gave it a new one.
+    pub fn cloned(
+        &mut self,
+        parent: &Thread,
+        child: &Rc<Thread>,
+        clone: &CloneArgs,
+    ) -> Option<Rc<Region>> {
+        let image = &mut self.images[child.image()];
+        let given = stack::cloned(image, clone, child);
+        self.threads[child.key].stack = if clone.copies_stack() {
+            stack::inherited(image, &self.threads[parent.key], child)
+        } else {
+            given.clone()
+        };
+        self.count_footprint(child, given.as_deref());
+        given
+    }
+
+    /// An exec leaves the thread nothing of its old image.
+    pub fn forget_thread_regions(&mut self, thread: &Thread) {
+        self.threads[thread.key] = ThreadMemory::default();
+        self.overflows.remove(thread.key);
+    }
+
+    /// The thread ends by itself. When a whole process goes, its memory is left as it was, to be reported.
+    pub fn thread_exited(&mut self, thread: &Thread) {
+        let (image, own) = (&mut self.images[thread.image()], &mut self.threads[thread.key]);
+        alt_stack::released(image, own);
+        stack::vacated(image, own);
+    }
+
+    /// The kernel has listed an area, at an exec or in a survey. A main stack comes with its thread.
+    pub fn listed(
+        &mut self,
+        ts: Nanos,
+        image: ImageKey,
+        area: &Area<'_>,
+        main: Option<&Rc<Thread>>,
+    ) {
+        let image = &mut self.images[image];
+        code::listed(image, ts, area, main);
+        if let Some(main) = main.filter(|_| area.backing == Backing::Stack) {
+            self.threads[main.key].stack = image.space.region_at(area.range.start).cloned();
+        }
+    }
+
+    /// Gives a surveyed thread its stacks. Returns the one that libc's descriptor has shown.
+    pub fn found(&mut self, thread: &Rc<Thread>, found: &FoundThread) -> Option<Rc<Region>> {
+        let (image, own) = (&mut self.images[thread.image()], &mut self.threads[thread.key]);
+        let stack =
+            found.stack.as_ref().and_then(|stack| stack::found(image, stack, found.tls, thread));
+        let main = own.stack.take().filter(|stack| matches!(stack.purpose, Purpose::MainStack));
+        own.stack = stack.clone().or(main);
+        let alt_stack =
+            found.alt_stack.clone().and_then(|range| alt_stack::claim(image, range, thread));
+        own.alt_stack = alt_stack.clone();
+        self.count_footprint(thread, stack.as_deref());
+        self.count_footprint(thread, alt_stack.as_deref());
+        stack
+    }
+
+    /// What a signal for a fault at `addr` has hit. If that is a guard, the thread may have overflowed.
+    pub fn fault_signalled(
+        &mut self,
+        ts: Nanos,
+        thread: &Thread,
+        addr: u64,
+        sp: u64,
+        backtrace: Option<&Backtrace>,
+    ) -> Option<Place> {
+        let image = &self.images[thread.image()];
+        let place = image.place_of_fault(addr)?;
+        if place.role() == Role::Guard
+            && let Some(watch) = OverflowWatch::new(ts, addr, sp, place.region(), backtrace, image)
+        {
+            self.overflows.insert(thread.key, watch);
+        }
+        Some(place)
+    }
+
+    pub fn sample_resident(
+        &mut self,
+        ts: Nanos,
+        process: &Process,
+        sample: &Resident,
+        threads: u32,
+    ) {
+        let image = &self.images[process.image.get()];
+        if image.is_complete {
+            self.totals[process.key].sample_resident(ts, sample, threads, &image.space);
+        }
+    }
+
+    fn count_footprint(&mut self, thread: &Thread, region: Option<&Region>) {
+        if let Some(region) = region {
+            let space = &self.images[thread.image()].space;
+            self.totals[thread.process.key].count_footprint(region, space);
+        }
     }
 }
 
-fn page_down(addr: u64) -> u64 {
-    addr & !(PAGE - 1)
-}
+impl Part for Memory {
+    fn process_began(&mut self, process: &Process, _: Nanos) {
+        self.totals.insert(process.key, ProcessTotals::default());
+    }
 
-fn page_up(addr: u64) -> u64 {
-    page_down(addr.saturating_add(PAGE - 1))
-}
+    fn thread_began(&mut self, thread: &Rc<Thread>, _: Nanos) {
+        self.threads.insert(thread.key, ThreadMemory::default());
+    }
 
-fn pages(addr: u64, len: u64) -> Range<u64> {
-    addr..page_up(addr.saturating_add(len))
+    fn thread_gone(&mut self, thread: &Thread) {
+        self.threads.remove(thread.key);
+        self.overflows.remove(thread.key);
+    }
+
+    fn process_gone(&mut self, process: &Process) {
+        self.totals.remove(process.key);
+    }
+
+    fn image_gone(&mut self, image: ImageKey) {
+        self.images.remove(image);
+    }
+
+    fn restart_totals(&mut self, _: Nanos) {
+        self.overflows.clear();
+        for totals in self.totals.values_mut() {
+            *totals = ProcessTotals::default();
+        }
+    }
+
+    fn describe_thread(&self, thread: &Thread, _: Nanos, out: &mut ThreadSnapshot) {
+        if let Some(stack) = &self.threads[thread.key].stack {
+            let reach = match stack.purpose {
+                Purpose::MainStack => main_stack::reach(&self.images[thread.image()]),
+                _ => None,
+            };
+            out.stack = Some(reach.unwrap_or(stack.usable()).into());
+            out.guard = stack.guard.clone().map(Extent::from);
+        }
+        out.overflow = self.overflows.get(thread.key).map(|watch| watch.overflow.clone());
+    }
+
+    fn describe_process(&self, process: &Process, _: Nanos, out: &mut ProcessSnapshot) {
+        let image = &self.images[process.image.get()];
+        out.memory = describe::totals(process.pid, image);
+        out.regions = describe::regions(process.pid, &image.space);
+        self.totals[process.key].describe(&mut out.memory);
+    }
 }

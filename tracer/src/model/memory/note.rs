@@ -2,10 +2,10 @@
 
 use std::fmt::{self, Write};
 
-use super::calls::Operation;
-use super::region::{Place, Purpose, Region, len};
+use super::region::{Operation, Place, Purpose, Region, len};
+use super::roles;
 use crate::escape::Escaped;
-use crate::model::Role;
+use crate::model::role::Role;
 use crate::record::PAGE;
 use crate::units::Bytes;
 
@@ -29,8 +29,11 @@ impl fmt::Display for Named<'_> {
             Purpose::Arena { number, is_first_heap: true } => write!(f, "malloc arena {number}"),
             Purpose::Arena { number, .. } => write!(f, "further heap of malloc arena {number}"),
             Purpose::Heap => f.write_str("heap"),
-            Purpose::MallocBlock => f.write_str("malloc block"),
-            Purpose::Allocator { name } => write!(f, "allocator memory ({})", Escaped(name)),
+            Purpose::Recognised { role, name } => {
+                f.write_str(roles::rule_for(*role).map_or(role.name(), |rule| rule.noun))?;
+                if name.is_empty() { Ok(()) } else { write!(f, " ({})", Escaped(name)) }
+            }
+            Purpose::File { .. } if self.0.is_system_v() => f.write_str("System V shared memory"),
             Purpose::File { path, .. } if path.is_empty() => f.write_str("mapped file"),
             Purpose::File { path, is_code: true, .. } => {
                 write!(
@@ -74,13 +77,11 @@ pub fn describe(operation: Operation, place: &Place, out: &mut String) -> fmt::R
         (Operation::Map, Purpose::Arena { .. }) => write!(out, "{place}, address space only"),
         (Operation::Map, _) => {
             write!(out, "{place}, {}", Bytes(len(&region.usable())))?;
-            guard.map_or(Ok(()), |bytes| {
-                if bytes == PAGE {
-                    out.write_str(" + guard page")
-                } else {
-                    write!(out, " + {} guard", Bytes(bytes))
-                }
-            })
+            match guard {
+                Some(PAGE) => out.write_str(" + guard page"),
+                Some(bytes) => write!(out, " + {} guard", Bytes(bytes)),
+                None => Ok(()),
+            }
         }
         (Operation::MapOver, Purpose::File { .. }) => write!(out, "{place}, a segment of {size}"),
         (Operation::MapOver, _) => write!(out, "remaps {size} of {place}"),
@@ -104,9 +105,12 @@ pub fn describe(operation: Operation, place: &Place, out: &mut String) -> fmt::R
         }
         (Operation::Open, _) => {
             write!(out, "opens {place}")?;
-            guard
-                .filter(|_| place.role() != Role::Guard)
-                .map_or(Ok(()), |bytes| write!(out, ", leaves {} guard page", Bytes(bytes)))
+            match guard {
+                Some(bytes) if place.role() != Role::Guard => {
+                    write!(out, ", leaves {} guard page", Bytes(bytes))
+                }
+                _ => Ok(()),
+            }
         }
         (Operation::Close, _) if place.role() == Role::Guard => {
             write!(out, "makes the {size} {place}")

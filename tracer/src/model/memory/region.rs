@@ -4,9 +4,13 @@ use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 use std::rc::Rc;
 
-use crate::model::lookahead::{BRIEFLY, PATIENTLY};
-use crate::model::{Role, Thread};
+use crate::model::hold::{LONG_HOLD, SHORT_HOLD};
+use crate::model::role::Role;
+use crate::model::thread::Thread;
 use crate::record::Nanos;
+
+/// How the kernel's name for a segment of System V shared memory begins.
+pub const SYSTEM_V_PATH: &[u8] = b"/SYSV";
 
 /// Regions do not change. New evidence, or a new owner, makes a new one.
 #[derive(Debug)]
@@ -45,8 +49,9 @@ pub enum Purpose {
         is_first_heap: bool,
     },
     Heap,
-    MallocBlock,
-    Allocator {
+    /// By the [`Rule`](super::roles::Rule) for `role`. `name` may be empty.
+    Recognised {
+        role: Role,
         name: Rc<[u8]>,
     },
     Tls,
@@ -56,6 +61,19 @@ pub enum Purpose {
         is_code: bool,
     },
     Vdso,
+}
+
+impl Purpose {
+    /// What memory is once mremap has moved it. A role that rests on its address is gone.
+    pub(super) fn moved(&self) -> Self {
+        match self {
+            Self::Recognised { role, name } => Self::Recognised { role: *role, name: name.clone() },
+            Self::File { path, inode, is_code } => {
+                Self::File { path: path.clone(), inode: *inode, is_code: *is_code }
+            }
+            _ => Self::Anon(None),
+        }
+    }
 }
 
 /// The mmap that made an anonymous region.
@@ -95,8 +113,7 @@ impl Region {
             Purpose::SpawnStack => Role::SpawnStack,
             Purpose::Arena { .. } => Role::Arena,
             Purpose::Heap => Role::Heap,
-            Purpose::MallocBlock => Role::MallocBlock,
-            Purpose::Allocator { .. } => Role::Allocator,
+            Purpose::Recognised { role, .. } => role,
             Purpose::Tls => Role::Tls,
             Purpose::File { is_code: true, .. } | Purpose::Vdso => Role::Code,
             Purpose::File { .. } => Role::File,
@@ -109,10 +126,11 @@ impl Region {
 
     /// Whether later evidence may give it another purpose. libc maps more than malloc's blocks.
     pub(super) fn is_provisional(&self) -> bool {
-        matches!(
-            self.purpose,
-            Purpose::Anon(_) | Purpose::MallocBlock | Purpose::File { is_code: false, .. }
-        )
+        matches!(self.role(), Role::Anon | Role::MallocBlock | Role::File)
+    }
+
+    pub(super) fn is_system_v(&self) -> bool {
+        matches!(&self.purpose, Purpose::File { path, .. } if path.starts_with(SYSTEM_V_PATH))
     }
 
     /// The block without its guard.
@@ -126,20 +144,46 @@ impl Region {
     }
 
     /// How long an event about it is worth holding for more evidence.
-    pub(in crate::model) fn patience(&self) -> Nanos {
+    pub(in crate::model) fn hold_time(&self) -> Nanos {
         /// From a stack's mmap to its clone, or an arena's to its mprotect, there are fewer calls than this.
         const CALLS_TO_SETTLE: u64 = 8;
         let region = self.settled();
         match &region.purpose {
             Purpose::Anon(Some(Origin { creator, at_call, map_stack, inaccessible, .. })) => {
                 let is_under_way =
-                    !creator.ended.get() && creator.calls.get() - at_call < CALLS_TO_SETTLE;
-                if is_under_way && (*map_stack || *inaccessible) { PATIENTLY } else { BRIEFLY }
+                    !creator.has_ended() && creator.calls() - at_call < CALLS_TO_SETTLE;
+                if is_under_way && (*map_stack || *inaccessible) { LONG_HOLD } else { SHORT_HOLD }
             }
-            Purpose::File { is_code: false, .. } => BRIEFLY,
-            _ => region.owner.as_ref().map_or(0, |owner| owner.patience()),
+            Purpose::File { is_code: false, .. } => SHORT_HOLD,
+            _ => region.owner.as_ref().map_or(0, |owner| owner.hold_time()),
         }
     }
+}
+
+/// What a call did to a [`Place`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Map,
+    /// A fixed mapping over part of a region that goes on being what it was.
+    MapOver,
+    Unmap,
+    /// Makes inaccessible memory accessible, and the reverse.
+    Open,
+    Close,
+    Protect,
+    Discard,
+    Advise,
+    Remap {
+        from_bytes: u64,
+    },
+    Break {
+        change: i64,
+    },
+    /// Installs an alt-stack, and removes it.
+    Enable,
+    Disable,
+    /// The call only points into the place.
+    Mention,
 }
 
 /// The part of a region that an event is about.

@@ -6,37 +6,51 @@ use std::rc::Rc;
 use rangemap::RangeMap;
 use smallvec::SmallVec;
 
-use super::page_up;
 use super::region::{Place, Region, covers, len};
-use crate::model::Role;
+use crate::model::role::Role;
 use crate::record::{Nanos, Prot};
+use crate::syscall::mapping::page_up;
 
 /// A run of bytes that are alike.
 #[derive(Clone, Debug)]
 pub struct Span {
     pub region: Rc<Region>,
     pub prot: Prot,
-    /// By `MADV_GUARD_INSTALL`, which leaves `prot` as it was.
-    pub fenced: bool,
-    pub cached: bool,
+    pub marks: Marks,
     /// Counts the mappings made before this one, which tells whether it was there at the peak.
     epoch: u64,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Marks {
+    /// By `MADV_GUARD_INSTALL`, which leaves the protection as it was.
+    pub guard: bool,
+    /// The stack of a thread that has ended, which libc keeps for the next one.
+    pub cached: bool,
+    pub dont_fork: bool,
+    pub grows_down: bool,
+}
+
 impl PartialEq for Span {
     fn eq(&self, other: &Self) -> bool {
-        let traits = |span: &Self| {
-            (Rc::as_ptr(&span.region), span.prot, span.fenced, span.cached, span.epoch)
-        };
-        traits(self) == traits(other)
+        Rc::ptr_eq(&self.region, &other.region)
+            && (self.prot, self.marks, self.epoch) == (other.prot, other.marks, other.epoch)
     }
 }
 
 impl Eq for Span {}
 
 impl Span {
+    pub fn new(region: Rc<Region>, prot: Prot) -> Self {
+        Self { region, prot, marks: Marks::default(), epoch: 0 }
+    }
+
+    pub fn marked(self, marks: Marks) -> Self {
+        Self { marks, ..self }
+    }
+
     pub fn is_closed(&self) -> bool {
-        self.fenced || self.prot == Prot::NONE
+        self.marks.guard || self.prot == Prot::NONE
     }
 
     pub fn role(&self) -> Role {
@@ -45,31 +59,35 @@ impl Span {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct Totals {
     pub by_role: [u64; Role::MEMORY_ROLES],
-    pub total: u64,
+    pub bytes: u64,
     /// The part of the stacks and guards that no thread is using.
     pub cached: u64,
 }
 
-impl Tally {
-    /// `sign` is 1 or -1.
-    fn count(&mut self, range: &Range<u64>, span: &Span, sign: i64) {
-        let bytes = len(range).wrapping_mul(sign as u64);
-        let cached = if span.cached { bytes } else { 0 };
-        for (sum, change) in [
-            (&mut self.by_role[span.role() as usize], bytes),
-            (&mut self.total, bytes),
-            (&mut self.cached, cached),
-        ] {
-            *sum = sum.wrapping_add(change);
+impl Totals {
+    fn add(&mut self, range: &Range<u64>, span: &Span) {
+        self.add_wrapping(len(range), span);
+    }
+
+    fn subtract(&mut self, range: &Range<u64>, span: &Span) {
+        self.add_wrapping(len(range).wrapping_neg(), span);
+    }
+
+    fn add_wrapping(&mut self, bytes: u64, span: &Span) {
+        let of_role = &mut self.by_role[span.role() as usize];
+        *of_role = of_role.wrapping_add(bytes);
+        self.bytes = self.bytes.wrapping_add(bytes);
+        if span.marks.cached {
+            self.cached = self.cached.wrapping_add(bytes);
         }
     }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Peak {
-    pub tally: Tally,
+    pub totals: Totals,
     pub at: Nanos,
     epoch: u64,
 }
@@ -77,12 +95,12 @@ pub struct Peak {
 #[derive(Debug, Default)]
 pub struct AddressSpace {
     spans: RangeMap<u64, Span>,
-    pub tally: Tally,
+    pub totals: Totals,
     pub peak: Peak,
     epoch: u64,
     /// The regions that were given a role, gone or not, while there is room. Only a report has any.
     pub log: Vec<Rc<Region>>,
-    pub log_room: usize,
+    pub max_log: usize,
 }
 
 type Pieces = SmallVec<[(Range<u64>, Span); 4]>;
@@ -119,7 +137,7 @@ impl AddressSpace {
                 return None;
             }
         }
-        Some(Place { region: first.region.clone(), range, closed, cached: first.cached })
+        Some(Place { region: first.region.clone(), range, closed, cached: first.marks.cached })
     }
 
     pub fn place_of(&self, addr: u64) -> Option<Place> {
@@ -154,25 +172,29 @@ impl AddressSpace {
     pub fn map(&mut self, ts: Nanos, range: Range<u64>, prot: Prot, region: Rc<Region>) {
         self.epoch += 1;
         self.unmap(range.clone());
-        self.insert(range, Span { region, prot, fenced: false, cached: false, epoch: self.epoch });
-        if self.tally.total > self.peak.tally.total {
-            self.peak = Peak { tally: self.tally, at: ts, epoch: self.epoch };
+        self.insert(range, Span { epoch: self.epoch, ..Span::new(region, prot) });
+        if self.totals.bytes > self.peak.totals.bytes {
+            self.peak = Peak { totals: self.totals, at: ts, epoch: self.epoch };
         }
     }
 
     /// Maps more at the edge of a span, as part of it. The heap and the main stack grow so.
-    pub fn grow(&mut self, ts: Nanos, range: Range<u64>, like: Span) {
+    pub fn grow(&mut self, ts: Nanos, range: Range<u64>, like: &Span) {
         self.map(ts, range.clone(), Prot::READ_WRITE, like.region.clone());
-        // Left with an epoch each, the steps would never merge. Their role never changes, so none is needed.
-        self.edit(range, |span| span.epoch = like.epoch);
+        self.edit(range, |span| {
+            // Left with an epoch each, the steps would never merge.
+            span.epoch = like.epoch;
+            span.marks.grows_down = like.marks.grows_down;
+        });
     }
 
     pub fn unmap(&mut self, range: Range<u64>) {
-        let mut tally = self.tally;
-        let removed =
-            self.within(range.clone()).map(|(piece, span)| tally.count(&piece, span, -1)).count();
-        if removed > 0 {
-            self.tally = tally;
+        let mut totals = self.totals;
+        for (piece, span) in self.within(range.clone()) {
+            totals.subtract(&piece, span);
+        }
+        if totals != self.totals {
+            self.totals = totals;
             self.spans.remove(range);
         }
     }
@@ -190,10 +212,10 @@ impl AddressSpace {
             // The peak often comes between a mapping and the evidence of what it is.
             let is_first_meaning = before.region.is_provisional() && !after.region.is_provisional();
             if is_first_meaning && before.epoch <= self.peak.epoch {
-                self.peak.tally.count(&piece, &before, -1);
-                self.peak.tally.count(&piece, &after, 1);
+                self.peak.totals.subtract(&piece, &before);
+                self.peak.totals.add(&piece, &after);
             }
-            self.tally.count(&piece, &before, -1);
+            self.totals.subtract(&piece, &before);
             self.insert(piece, after);
         }
     }
@@ -215,12 +237,15 @@ impl AddressSpace {
         {
             earlier.became.get_or_init(|| region.clone());
         }
-        self.edit(block, |span| (span.region, span.cached) = (region.clone(), false));
+        self.edit(block, |span| {
+            span.region = region.clone();
+            span.marks.cached = false;
+        });
         self.note(region);
     }
 
     pub fn note(&mut self, region: &Rc<Region>) {
-        if self.log.len() < self.log_room
+        if self.log.len() < self.max_log
             && !matches!(region.role(), Role::Anon | Role::File | Role::Code)
         {
             self.log.push(region.clone());
@@ -230,7 +255,7 @@ impl AddressSpace {
     /// Credits to `role` bytes that were unmapped, still anonymous, after the last mapping at `addr`.
     pub fn explain_peak(&mut self, addr: u64, bytes: u64, role: Role) {
         let was_the_peak = self.at(addr).is_some_and(|(_, span)| span.epoch == self.peak.epoch);
-        let by_role = &mut self.peak.tally.by_role;
+        let by_role = &mut self.peak.totals.by_role;
         if was_the_peak && by_role[Role::Anon as usize] >= bytes {
             by_role[Role::Anon as usize] -= bytes;
             by_role[role as usize] += bytes;
@@ -239,18 +264,23 @@ impl AddressSpace {
 
     /// Forgets every mapping, but not the peak.
     pub fn clear(&mut self) {
-        (self.spans, self.tally) = Default::default();
+        self.spans.clear();
+        self.totals = Totals::default();
     }
 
     /// A child's peak starts from what it inherits.
     pub fn forked(&self, ts: Nanos) -> Self {
-        let peak = Peak { tally: self.tally, at: ts, epoch: self.epoch };
-        Self { spans: self.spans.clone(), peak, log: Vec::new(), ..*self }
+        let mut child = Self { spans: self.spans.clone(), log: Vec::new(), ..*self };
+        for (range, _) in self.spans().filter(|(_, span)| span.marks.dont_fork) {
+            child.unmap(range.clone());
+        }
+        child.peak = Peak { totals: child.totals, at: ts, epoch: self.epoch };
+        child
     }
 
     fn insert(&mut self, range: Range<u64>, span: Span) {
         if !range.is_empty() {
-            self.tally.count(&range, &span, 1);
+            self.totals.add(&range, &span);
             self.spans.insert(range, span);
         }
     }

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use proptest::prelude::*;
 
-use crate::model::Role;
+use crate::model::role::Role;
 use crate::model::story::{Line, MAIN, READ_WRITE, Story};
 use crate::record::{Fact, MALLOC_HEAP, PAGE, SigInfo};
 use crate::syscall::nr;
@@ -215,18 +215,13 @@ fn naive(pages: &mut BTreeMap<u64, Page>, id: usize, step: &Step, first: u64, co
         Step::Protect { open } => pages.range_mut(range).for_each(|(_, page)| page.open = open),
         Step::Fence(fenced) => pages.range_mut(range).for_each(|(_, page)| page.fenced = fenced),
         Step::Remap { to, pages: new } => {
-            let old: Vec<_> = range.clone().filter_map(|page| pages.remove(&page)).collect();
-            let is_block = !old.is_empty()
-                && old
-                    .iter()
-                    .all(|page| page.region == old[0].region && page.role == Role::MallocBlock);
-            let page = fresh(
-                if is_block { Role::MallocBlock } else { Role::Anon },
-                old.first().is_none_or(|page| page.open),
-                to,
-                new,
-            );
-            pages.extend((to..to + new).map(|index| (index, page)));
+            let old: Vec<_> = range.filter_map(|page| pages.remove(&page)).collect();
+            for index in 0..new {
+                let source = old[index.min(count - 1) as usize];
+                let role = if source.role == Role::MallocBlock { source.role } else { Role::Anon };
+                let fenced = source.fenced && index < count;
+                pages.insert(to + index, Page { fenced, ..fresh(role, source.open, to, new) });
+            }
         }
         Step::Spawn => pages.range_mut(range).for_each(|(_, page)| {
             (page.role, page.region) = (Role::Stack, (id, first, first + count))
@@ -263,10 +258,10 @@ proptest! {
                 Step::Unmap => story.munmap(addr, len - 1),
                 Step::Protect { open } => story.mprotect(addr, len, prot(open)),
                 Step::Fence(fenced) => story.call(nr::MADVISE, &[addr, len, if fenced { 102 } else { 103 }], 0),
-                Step::Remap { to, pages } => story.call(nr::MREMAP, &[addr, len, pages * PAGE, 1], BASE + to * PAGE),
+                Step::Remap { to, pages } if is_mapped => story.call(nr::MREMAP, &[addr, len, pages * PAGE, 1], BASE + to * PAGE),
                 // With more of its mapping just above or below, a stack would rightly be taken to include that.
                 Step::Spawn if is_mapped && count > 2 && !has_neighbour(first + count) && !has_neighbour(first.wrapping_sub(1)) => story.clone3(101 + id as u32, addr, len),
-                Step::Spawn => continue,
+                Step::Remap { .. } | Step::Spawn => continue,
             };
             naive(&mut pages, id, &step, first, count);
             peak = peak.max(pages.len() as u64 * PAGE);

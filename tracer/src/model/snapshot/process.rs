@@ -1,15 +1,21 @@
 //! Processes in a snapshot.
 
+use std::fmt;
+
 use serde::Serialize;
 
-use super::{Distribution, MemorySnapshot, RegionSnapshot, ThreadLimits, memory};
-use crate::model::state::{Process, World};
+use super::{Addr, Distribution, FrameSnapshot, MemorySnapshot, RegionSnapshot, ThreadLimits};
 use crate::record::{Nanos, Pid, Tid};
 use crate::syscall;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct ProcessSnapshot {
     pub pid: Pid,
+    /// It was launched or attached to, and is not merely a descendant.
+    #[serde(skip)]
+    pub is_root: bool,
+    #[serde(flatten)]
+    pub exit: ExitStatus,
     pub began_ns: Nanos,
     pub duration_ns: Nanos,
     pub live_threads: u32,
@@ -23,17 +29,25 @@ pub struct ProcessSnapshot {
     pub thread_lifetime: Option<Distribution>,
     pub pauses: Vec<Pause>,
     pub periodic_signals: Vec<SignalStream>,
+    /// The kernel's totals, from the beginning of the trace to their latest sample.
+    pub user_ns: Option<Nanos>,
+    pub system_ns: Option<Nanos>,
+    pub minor_faults: Option<u64>,
+    pub major_faults: Option<u64>,
 
+    #[serde(skip)]
+    pub death: Option<Death>,
     /// Entry N is the time during which N threads wanted a CPU.
     #[serde(skip)]
     pub time_at_demand: Vec<Nanos>,
+    /// How many spawns the kernel has refused, and the last errno.
     #[serde(skip)]
     pub refusals: Option<(u64, i32)>,
     // A snapshot has these under keys of their own.
     #[serde(skip)]
     pub memory: MemorySnapshot,
     #[serde(skip)]
-    pub(super) regions: Vec<RegionSnapshot>,
+    pub regions: Vec<RegionSnapshot>,
     #[serde(skip)]
     pub limits: Option<ThreadLimits>,
 }
@@ -59,58 +73,55 @@ pub struct SignalStream {
     pub period_ns: Nanos,
 }
 
-impl ProcessSnapshot {
-    pub(in crate::model) fn of(process: &Process, world: &World, now: Nanos) -> Self {
-        let (stats, image) = (&process.stats, process.image.borrow());
-        let memory = MemorySnapshot::of(process, &image.memory, world.epoch.vital > 0);
-        let spawning = stats.first_spawn.map(|first| stats.last_spawn.saturating_sub(first));
-        let streams = stats.senders.iter().filter_map(|sender| {
-            let (signal, name) =
-                (syscall::signal_name(sender.signo).into(), sender.thread.to_string());
-            Some(SignalStream {
-                signal,
-                tid: sender.thread.tid(),
-                name,
-                count: sender.count,
-                period_ns: period(&sender.gaps)?,
-            })
-        });
-        Self {
-            pid: process.pid,
-            began_ns: stats.began,
-            duration_ns: now.saturating_sub(stats.began),
-            live_threads: process.live,
-            peak_threads: stats.peak_threads,
-            cpu_count: process
-                .limits
-                .as_ref()
-                .and_then(|(limits, _)| limits.cpus)
-                .or(world.session.as_ref().map(|session| session.cpus)),
-            spawns: stats.spawns,
-            spawns_per_second: spawning.and_then(|time| {
-                (stats.spawns - 1).saturating_mul(1_000_000_000).checked_div(time)
-            }),
-            reused_stacks: stats.reused_stacks,
-            thread_lifetime: stats.lifetimes.distribution(),
-            pauses: stats.broadcasts.pauses(),
-            periodic_signals: streams.collect(),
-            time_at_demand: stats.time_at_demand(now),
-            refusals: stats.refusals,
-            regions: memory::regions(process.pid, &image.memory.space),
-            limits: process.limits.as_ref().map(|(limits, threads)| {
-                ThreadLimits::of(limits, *threads, stats.peak_threads, &memory)
-            }),
-            memory,
+/// Neither field is given for a process that is still running, or whose end was not seen.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct ExitStatus {
+    pub status: Option<i32>,
+    pub signal: Option<String>,
+}
+
+impl ExitStatus {
+    pub fn of(wait_status: i32) -> Self {
+        if libc::WIFSIGNALED(wait_status) {
+            Self {
+                status: None,
+                signal: Some(syscall::signal_name(libc::WTERMSIG(wait_status)).into()),
+            }
+        } else {
+            Self { status: Some(libc::WEXITSTATUS(wait_status)), signal: None }
         }
     }
 }
 
-/// The median gap, if enough gaps are near it. A sender skips the rounds in which it has no one to signal.
-fn period(gaps: &[Nanos]) -> Option<Nanos> {
-    const FEWEST: usize = 10;
-    let mut gaps = Some(gaps.to_vec()).filter(|gaps| gaps.len() >= FEWEST)?;
-    let middle = gaps.len() / 2;
-    let median = *gaps.select_nth_unstable(middle).1;
-    let near = gaps.iter().filter(|gap| gap.abs_diff(median) <= median / 3).count();
-    (near * 5 >= gaps.len() * 2).then_some(median)
+impl fmt::Display for ExitStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.status, &self.signal) {
+            (_, Some(signal)) => write!(f, "killed by {signal}"),
+            (Some(status), None) => write!(f, "exit status {status}"),
+            (None, None) => f.write_str("no exit seen"),
+        }
+    }
+}
+
+/// The signal that has ended a process. What the trace did not see of it is `None`.
+#[derive(Clone, Debug, Default)]
+pub struct Death {
+    pub signo: i32,
+    /// It is one by which the kernel or `abort` says that the program has gone wrong.
+    pub is_fault: bool,
+    pub at_ns: Nanos,
+    /// Such as `SEGV_MAPERR`.
+    pub code: Option<String>,
+    /// The address of a fault, and what lies there.
+    pub addr: Option<Addr>,
+    pub place: Option<String>,
+    pub sender_pid: Option<Pid>,
+    /// The sender as `name[tid]`, if it is traced.
+    pub sender: Option<String>,
+    pub is_from_kernel: bool,
+    /// The thread that took the signal, and where it was.
+    pub tid: Option<Tid>,
+    pub site: Option<String>,
+    pub stack: Vec<FrameSnapshot>,
+    pub is_stack_cut: bool,
 }

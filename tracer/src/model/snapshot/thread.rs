@@ -2,25 +2,17 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use serde::Serialize;
 
 use super::{Addr, Extent, Histograms, Peer};
-use crate::model::Role;
-use crate::model::calls::OpenCall;
-use crate::model::futex::Futexes;
-use crate::model::memory::Purpose;
-use crate::model::memory::roles::main_stack;
-use crate::model::sched::{Cause, State};
-use crate::model::state::{Task, World};
+use crate::model::role::Role;
 use crate::record::{Nanos, Pid, Tid};
-use crate::syscall;
 
 /// Past this many names, threads that are no longer listed are grouped as [`Group::OTHER`].
 const MAX_GROUPS: usize = 256;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct ThreadSnapshot {
     /// Unlike a tid, never reused.
     #[serde(skip)]
@@ -38,7 +30,10 @@ pub struct ThreadSnapshot {
     pub wait: Option<WaitSnapshot>,
     /// It ended with its process, and not by its own exit.
     #[serde(skip)]
-    pub was_cut_down: bool,
+    pub ended_with_process: bool,
+    /// `--thread` matches it.
+    #[serde(skip)]
+    pub is_selected: bool,
 
     pub voluntary: Option<u64>,
     pub involuntary: Option<u64>,
@@ -48,6 +43,8 @@ pub struct ThreadSnapshot {
     /// From each switch in to the next switch out.
     pub on_cpu_ns: Option<Nanos>,
     pub blocked_ns: Option<Nanos>,
+    /// The part of `blocked_ns` in which no signal could have woken it.
+    pub uninterruptible_ns: Option<Nanos>,
     /// Most time first.
     pub blocked_on: Vec<Blocked>,
     pub migrations: Option<u64>,
@@ -65,7 +62,7 @@ pub struct ThreadSnapshot {
     pub overflow: Option<Overflow>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ThreadState {
     Running,
@@ -74,6 +71,7 @@ pub enum ThreadState {
     /// Held by the ptrace backend.
     Stopped,
     Ended,
+    #[default]
     Unknown,
 }
 
@@ -85,7 +83,7 @@ pub struct Blocked {
     pub time_ns: Nanos,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct WaitSnapshot {
     /// `mutex at cache.rs:41`, `join worker-2`, `epoll_wait`.
     pub on: String,
@@ -98,37 +96,25 @@ pub struct WaitSnapshot {
     pub site: Option<String>,
     /// The thread that must act first, where that can be proved.
     pub waits_for: Option<Tid>,
-    /// Only a thread of the same process can end it: it has no timeout, and the word is not shared.
     #[serde(skip)]
-    pub is_endless: bool,
-    /// A lock by its role, or failing a role by its arguments.
-    #[serde(skip)]
-    pub is_for_a_lock: bool,
+    pub futex: Option<FutexWait>,
 }
 
 impl WaitSnapshot {
-    pub(in crate::model) fn of(call: &OpenCall, now: Nanos, futexes: &Futexes) -> Self {
-        let futex = call.futex_wait();
-        let label = futex.map(|(_, label)| label.held_by(futexes.holder(label.addr)));
-        let label = label.as_ref();
-        Self {
-            on: label.map_or_else(|| syscall::name(call.nr).into(), ToString::to_string),
-            age_ns: now.saturating_sub(call.entered),
-            at_least: call.was_found,
-            role: label.map(|label| label.role),
-            addr: label.map(|label| Addr(label.addr)),
-            site: label.and_then(|label| label.site()).map(|site| site.to_string()),
-            waits_for: label.and_then(|label| {
-                label.target.as_ref().map(|thread| thread.tid()).or(label.holder)
-            }),
-            is_endless: futex.is_some_and(|(wait, label)| {
-                !wait.is_timed && (wait.is_private || label.role == Role::Join)
-            }),
-            is_for_a_lock: futex.is_some_and(|(wait, label)| {
-                label.role.is_contention() || (label.role == Role::Futex && wait.is_like_a_mutex())
-            }),
-        }
+    pub fn is_for_a_lock(&self) -> bool {
+        self.role.is_some_and(Role::is_contention)
     }
+}
+
+#[derive(Clone, Debug)]
+pub struct FutexWait {
+    pub is_timed: bool,
+    /// Only a thread of the same process can wake it.
+    pub is_private: bool,
+    /// [`WaitSnapshot::addr`] is the lock's, and not that of a word which belongs to the waiter.
+    pub has_lock_address: bool,
+    /// The function of the program's own that waits, with all inlining undone.
+    pub function: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -139,9 +125,6 @@ pub struct Overflow {
     pub stack_bytes: u64,
     pub reused: Option<bool>,
     pub function: Option<String>,
-    /// From the stack pointer at the fault to the top of the stack.
-    #[serde(skip)]
-    pub frames: Range<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -154,78 +137,6 @@ pub enum StackKind {
 }
 
 impl ThreadSnapshot {
-    pub(in crate::model) fn of(task: &Task, world: &World) -> Self {
-        let Task { thread, stats, sched, .. } = task;
-        let state = if sched.epoch == world.epoch || sched.state == State::Ended {
-            sched.state
-        } else {
-            State::Unknown
-        };
-        let mut times = stats.times.clone();
-        times.add(state, world.now.saturating_sub(sched.since));
-        times.blocked.sort_by_key(|&(.., time)| Reverse(time));
-        let seen = |count| world.sees_switches().then_some(count);
-        let was_cut_down = stats.ended.is_some() && !stats.left_by_itself;
-        let open = task.call.as_ref().filter(|call| !call.is_in_doubt(world.epoch));
-        let stack = task.memory.stack.as_deref();
-        Self {
-            serial: thread.serial,
-            pid: thread.pid,
-            tid: thread.tid(),
-            name: thread.name().map(|name| name.to_string()),
-            unnamed: thread.is_unnamed(),
-            began_ns: stats.began,
-            ended_ns: stats.ended,
-            state: match state {
-                _ if stats.ended.is_some() => ThreadState::Ended,
-                State::Running => ThreadState::Running,
-                State::Runnable => ThreadState::Runnable,
-                State::Blocked(_) => ThreadState::Blocked,
-                State::Observed => ThreadState::Stopped,
-                State::Unknown | State::Ended => ThreadState::Unknown,
-            },
-            cpu: sched.cpu,
-            wait: open
-                .map(|call| WaitSnapshot::of(call, world.now, &task.image.borrow().futexes))
-                .or_else(|| {
-                    stats.interrupted.clone().filter(|_| stats.ended.is_some() || !stats.was_let_go)
-                }),
-            was_cut_down,
-            voluntary: seen(stats.voluntary),
-            involuntary: seen(stats.involuntary),
-            running_ns: seen(stats.clocks(&times).running),
-            on_cpu_ns: seen(times.running),
-            runnable_ns: seen(stats.clocks(&times).runnable),
-            blocked_ns: seen(
-                times.blocked.iter().fold(0, |sum, &(.., time)| time.saturating_add(sum)),
-            ),
-            blocked_on: times
-                .blocked
-                .iter()
-                .map(|&(cause, sleeps, time_ns)| Blocked { on: name_of(cause), sleeps, time_ns })
-                .collect(),
-            migrations: seen(stats.migrations),
-            cpus: stats.cpus.clone(),
-            woken_by: stats.woken_by.peers(),
-            preempted_by: stats.preempted_by.peers(),
-            histograms: Histograms::of(&stats.waits),
-            spawn_latency_ns: stats.spawn_latency,
-            calls: stats.calls,
-            call_ns: stats.call_time.saturating_add(
-                open.map_or(0, |call| world.now.saturating_sub(call.entered.max(stats.began))),
-            ),
-
-            stack: stack.map(|stack| match stack.purpose {
-                Purpose::MainStack => {
-                    main_stack::reach(&task.image.borrow().memory).unwrap_or(stack.usable()).into()
-                }
-                _ => stack.usable().into(),
-            }),
-            guard: stack.and_then(|stack| stack.guard.clone()).map(Extent::from),
-            overflow: stats.overflow.clone(),
-        }
-    }
-
     /// `name[tid]`, which stays distinct where names do not.
     pub fn label(&self) -> String {
         format!("{}[{}]", self.name.as_deref().unwrap_or("?"), self.tid)
@@ -238,14 +149,6 @@ impl ThreadSnapshot {
             stem if stem.len() < name.len() && !stem.contains('\\') => format!("{stem}*"),
             _ => name.into(),
         }
-    }
-}
-
-fn name_of(cause: Cause) -> String {
-    match cause {
-        Cause::Futex(role) => role.name().into(),
-        Cause::Call(nr) => syscall::name(nr).into(),
-        Cause::Other => "other".into(),
     }
 }
 
@@ -279,9 +182,9 @@ impl Groups {
 
     /// For sums that are kept for the whole trace, and so must be bounded.
     pub fn add_for_good(&mut self, thread: &ThreadSnapshot) {
-        let name = Some(thread.group())
-            .filter(|name| self.0.len() < MAX_GROUPS || self.0.contains_key(name));
-        self.add_to(name.unwrap_or_else(|| Group::OTHER.into()), thread);
+        let name = thread.group();
+        let has_room = self.0.len() < MAX_GROUPS || self.0.contains_key(&name);
+        self.add_to(if has_room { name } else { Group::OTHER.into() }, thread);
     }
 
     fn add_to(&mut self, name: String, thread: &ThreadSnapshot) {

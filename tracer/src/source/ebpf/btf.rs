@@ -9,17 +9,53 @@ use anyhow::{Context, Result, ensure};
 use tracer_ebpf::config::{ABSENT, Layout};
 
 const MAGIC: u16 = 0xeb9f;
+/// Every type begins with three words: its name, its kind and count, and its size or target type.
+const TYPE_HEADER: usize = 12;
+/// A member is three words too: its name, its type and its offset in bits.
+const MEMBER: usize = 12;
+
+const INT: u32 = 1;
+const POINTER: u32 = 2;
+const ARRAY: u32 = 3;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
-/// Typedef, volatile, const, restrict and type tag.
-const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
+const ENUM: u32 = 6;
+const FORWARD: u32 = 7;
+const TYPEDEF: u32 = 8;
+const VOLATILE: u32 = 9;
+const CONST: u32 = 10;
+const RESTRICT: u32 = 11;
+const FUNCTION: u32 = 12;
+const PROTOTYPE: u32 = 13;
+const VARIABLE: u32 = 14;
+const DATA_SECTION: u32 = 15;
+const FLOAT: u32 = 16;
+const DECLARATION_TAG: u32 = 17;
+const TYPE_TAG: u32 = 18;
+const ENUM64: u32 = 19;
+/// These only stand for another type.
+const ALIASES: [u32; 5] = [TYPEDEF, VOLATILE, CONST, RESTRICT, TYPE_TAG];
+
+/// How many bytes follow the header of a type with `count` members.
+fn tail_len(kind: u32, count: usize) -> Option<usize> {
+    match kind {
+        INT | VARIABLE | DECLARATION_TAG => Some(4),
+        ARRAY => Some(12),
+        STRUCT | UNION | DATA_SECTION | ENUM64 => Some(MEMBER * count),
+        ENUM | PROTOTYPE => Some(8 * count),
+        POINTER | FORWARD | FUNCTION | FLOAT => Some(0),
+        _ => ALIASES.contains(&kind).then_some(0),
+    }
+}
 
 pub fn layout(bytes: &[u8]) -> Result<Layout> {
     let btf = Btf::index(bytes).context("the kernel's BTF is malformed")?;
     let mut missing = Vec::new();
     let layout = Layout::resolve(&mut |path| {
         btf.resolve(path.trim_end_matches('?')).unwrap_or_else(|| {
-            missing.extend((!path.ends_with('?')).then_some(path));
+            if !path.ends_with('?') {
+                missing.push(path);
+            }
             ABSENT
         })
     });
@@ -64,15 +100,7 @@ impl<'a> Btf<'a> {
                 let name = btf.name(at)?;
                 btf.structs.entry(name).or_insert(at);
             }
-            at += 12
-                + match kind {
-                    1 | 14 | 17 => 4,
-                    3 => 12,
-                    STRUCT | UNION | 15 | 19 => 12 * count,
-                    6 | 13 => 8 * count,
-                    2 | 7..=12 | 16 | 18 => 0,
-                    _ => return None,
-                };
+            at += TYPE_HEADER + tail_len(kind, count)?;
         }
         Some(btf)
     }
@@ -104,7 +132,7 @@ impl<'a> Btf<'a> {
             return self.member(self.referred(at + 8)?, wanted);
         }
         let members = if matches!(kind, STRUCT | UNION) { 0..count } else { 0..0 };
-        members.map(|index| at + 12 + 12 * index).find_map(|member| {
+        members.map(|index| at + TYPE_HEADER + MEMBER * index).find_map(|member| {
             // The top byte is the width of a bit field.
             let (inner, offset) =
                 (self.referred(member + 4)?, (word(self.types, member + 8)? & 0xff_ffff) / 8);

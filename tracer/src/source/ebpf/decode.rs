@@ -1,14 +1,18 @@
 //! From the probes' messages to Records.
 
+use std::sync::mpsc::Sender;
+
 use anyhow::{Context, Result};
 use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
-use tracer_ebpf::wire::{self, Header, Ids, Kind, Number, TASK_DEAD};
+use tracer_ebpf::wire::{
+    self, Header, Ids, Kind, Number, TASK_DEAD, TASK_NOLOAD, TASK_UNINTERRUPTIBLE,
+};
 use zerocopy::{FromBytes, TryFromBytes};
 
 use super::probes::Losses;
 use crate::record::{
-    Area, Backing, Clocks, Disposition, Fact, Memory, Name, Nanos, Prot, Record, SigInfo, Sink,
-    StackSample, SwitchReason, Sysno, Task,
+    Area, Backing, Clocks, Disposition, Fact, Name, Nanos, NextThread, Pid, Prot, Record, SigInfo,
+    Sink, Snippets, StackCopy, SwitchReason, Sysno,
 };
 use crate::source::Clock;
 use crate::syscall::Capture;
@@ -19,6 +23,8 @@ pub struct Decoder {
     capture: Capture,
     arg_counts: Vec<u8>,
     reported: Losses,
+    /// Takes the processes that need a new survey.
+    gaps: Sender<Pid>,
 }
 
 pub fn sysno(number: Number) -> Sysno {
@@ -30,10 +36,10 @@ fn split<B: FromBytes>(bytes: &[u8]) -> Result<(B, &[u8])> {
 }
 
 impl Decoder {
-    pub fn new(clock: Clock, capture: &Capture, so_far: Losses) -> Self {
+    pub fn new(clock: Clock, capture: &Capture, so_far: Losses, gaps: Sender<Pid>) -> Self {
         let arg_counts =
             (0..PLANNED_CALLS).map(|nr| capture.plan(Sysno::Native(nr)).arg_count).collect();
-        Self { clock, capture: capture.clone(), arg_counts, reported: so_far }
+        Self { clock, capture: capture.clone(), arg_counts, reported: so_far, gaps }
     }
 
     pub fn caught_up(&mut self, ts: Nanos, losses: Losses, sink: &mut dyn Sink) -> Result<()> {
@@ -62,8 +68,8 @@ impl Decoder {
         // So many drops can take the short counter all the way round.
         let vital = vital_dropped != self.reported.vital_dropped as u16
             || (vital_dropped != 0 && count > 0xffff);
-        (self.reported.dropped, self.reported.vital_dropped) =
-            (dropped.into(), vital_dropped.into());
+        self.reported.dropped = dropped.into();
+        self.reported.vital_dropped = vital_dropped.into();
         sink.record(&Record::global(ts, Fact::Lost { count: count as u64, vital }))
     }
 
@@ -75,21 +81,22 @@ impl Decoder {
         self.report_drops(ts, header.dropped, header.vital_dropped, sink)?;
         let mut emit =
             |ts, Ids { pid, tid }, fact: Fact<'_>| sink.record(&Record { ts, pid, tid, fact });
-        let known = |tid| Some(tid).filter(|&tid| tid != 0);
+        let known = |tid: u32| (tid != 0).then_some(tid);
         let fact = match header.kind {
             Kind::Enter => {
                 let (wire::Enter { number, mut args, sp }, memory) = split(body)?;
                 let Some(count) = self.arg_count(number) else { return Ok(()) };
-                args.iter_mut().skip(count.into()).for_each(|leftover| *leftover = 0);
-                Fact::Enter { nr: sysno(number), args, sp, memory: Memory(memory) }
+                // Registers past the call's own arguments hold leftovers.
+                args[usize::from(count)..].fill(0);
+                Fact::Enter { nr: sysno(number), args, sp, memory: Snippets(memory) }
             }
             Kind::Exit => {
                 let (wire::Exit { number, ret }, memory) = split(body)?;
-                Fact::Exit { nr: sysno(number), ret, memory: Memory(memory) }
+                Fact::Exit { nr: sysno(number), ret, memory: Snippets(memory) }
             }
             Kind::Getter => {
                 let (wire::Getter { nr, duration, ret, sp }, _) = split(body)?;
-                let (nr, memory) = (Sysno::Native(nr), Memory::default());
+                let (nr, memory) = (Sysno::Native(nr), Snippets::default());
                 emit(
                     ts.saturating_sub(duration.into()),
                     header.ids,
@@ -99,7 +106,7 @@ impl Decoder {
             }
             Kind::Stack => {
                 let (wire::Stack { ip, sp, fp, len }, bytes) = split(body)?;
-                Fact::Stack(StackSample {
+                Fact::StackCopy(StackCopy {
                     ip,
                     sp,
                     fp,
@@ -123,8 +130,8 @@ impl Decoder {
                 Fact::Fork { child_pid: child.pid, child_tid: child.tid }
             }
             Kind::Exec => {
-                let (wire::Exec { brk, old_tid }, path) = split(body)?;
-                Fact::Exec { old_tid: old_tid as u32, path, brk }
+                let (wire::Exec { brk }, path) = split(body)?;
+                Fact::Exec { old_tid: 0, path, brk }
             }
             Kind::Area => split(body).map(|(found, path)| Fact::Mapped(area(found, path)))?,
             Kind::Rename => {
@@ -150,6 +157,14 @@ impl Decoder {
             Kind::FaultTotals => split(body).map(|(wire::FaultTotals { minor, major }, _)| {
                 Fact::FaultTotals { minor, major }
             })?,
+            Kind::Missed => {
+                let (wire::Missed { count, vital }, _) = split(body)?;
+                if vital != 0 {
+                    // If the drain has stopped, there is nothing left to survey.
+                    let _ = self.gaps.send(header.ids.pid);
+                }
+                Fact::Lost { count, vital: vital != 0 }
+            }
         };
         emit(ts, header.ids, fact)
     }
@@ -159,9 +174,8 @@ impl Decoder {
         let planned =
             self.arg_counts.get(number.nr as usize).filter(|_| number.compat == 0).copied();
         planned.or_else(|| {
-            Some(self.capture.plan(sysno(number)))
-                .filter(|plan| !plan.has(Plan::SKIP))
-                .map(|plan| plan.arg_count)
+            let plan = self.capture.plan(sysno(number));
+            (!plan.has(Plan::SKIP)).then_some(plan.arg_count)
         })
     }
 }
@@ -170,10 +184,13 @@ fn switch_out(switch: &wire::Switch) -> Fact<'static> {
     let reason = match switch.prev_state {
         0 => SwitchReason::Preempted,
         TASK_DEAD => SwitchReason::Exited,
+        state if state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD) == TASK_UNINTERRUPTIBLE => {
+            SwitchReason::Uninterruptible
+        }
         _ => SwitchReason::Blocked,
     };
     // Only a preemption makes the next task of interest, and never the idle task, which is number 0.
-    let next = (reason == SwitchReason::Preempted && switch.next.tid != 0).then(|| Task {
+    let next = (reason == SwitchReason::Preempted && switch.next.tid != 0).then(|| NextThread {
         tid: switch.next.tid,
         name: (switch.next_traced == 0).then(|| Name::new(&switch.next_name)),
     });

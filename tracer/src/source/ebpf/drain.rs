@@ -1,6 +1,6 @@
 //! The thread that empties the rings, surveys after a loss, and notices the end.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::mpsc::{Receiver, SyncSender};
 use std::time::Duration;
 
@@ -10,8 +10,8 @@ use tracer_ebpf::wire::{Found, TASK_DEAD};
 use super::decode::sysno;
 use super::probes::{Confinement, Losses, Probes};
 use crate::record::{Ending, Fact, FoundState, FoundThread, Name, Nanos, Pid, Record, RecordBuf};
-use crate::source::process::Process;
-use crate::source::survey::{Sighting, survey};
+use crate::source::process::PidFd;
+use crate::source::survey::{ListedThread, survey};
 use crate::source::{Request, Subject, TICK};
 
 /// Small enough to stay in the cache between the copy and the decoding.
@@ -52,9 +52,11 @@ pub struct Drain {
     batches: SyncSender<Batch>,
     /// Buffers to use again. A new one would have to be faulted in.
     spent: Receiver<Vec<u8>>,
+    /// The processes for which the decoder has found that a vital probe was skipped.
+    gaps: Receiver<Pid>,
     surveys: Surveys,
     /// The processes that were asked for and have not exited. Their children may outlive them.
-    roots: Vec<Process>,
+    roots: Vec<PidFd>,
     /// The losses at the last tick, and at the last survey.
     ticked: Losses,
     surveyed: Losses,
@@ -68,10 +70,21 @@ impl Drain {
         request: Request,
         batches: SyncSender<Batch>,
         spent: Receiver<Vec<u8>>,
+        gaps: Receiver<Pid>,
         surveys: Surveys,
     ) -> Self {
-        let (roots, ticked, surveyed, lingered) = Default::default();
-        Self { probes, request, batches, spent, surveys, roots, ticked, surveyed, lingered }
+        Self {
+            probes,
+            request,
+            batches,
+            spent,
+            gaps,
+            surveys,
+            roots: Vec::new(),
+            ticked: Losses::default(),
+            surveyed: Losses::default(),
+            lingered: 0,
+        }
     }
 
     /// Returns the losses of earlier traces.
@@ -82,18 +95,19 @@ impl Drain {
         self.lingered = probes.lingering()?;
         probes.attach()?;
         for &pid in request.subject.pids() {
-            roots.push(Process::open(pid).with_context(|| format!("cannot watch process {pid}"))?);
+            roots.push(PidFd::open(pid).with_context(|| format!("cannot watch process {pid}"))?);
             ensure!(
-                probes.census(Some(pid))?.iter().any(|found| found.ids.pid == pid),
+                probes.list_threads(Some(pid))?.iter().any(|found| found.ids.pid == pid),
                 "the probes cannot find process {pid}; check that /proc belongs to this pid namespace"
             );
         }
-        (self.ticked, self.surveyed) = (losses, losses);
+        self.ticked = losses;
+        self.surveyed = losses;
         if let Subject::Attached(_) = self.request.subject {
             // Every thread that is born from now on is seen, so this second look misses none. It
             // supersedes what has happened so far.
             self.probes.rings.discard();
-            let survey = self.survey()?;
+            let survey = self.survey(|_| true)?;
             self.send(Batch::Records(survey))?;
         }
         Ok(losses)
@@ -121,19 +135,19 @@ impl Drain {
 
     fn watch(&mut self) -> Result<Ending> {
         let (mut next_tick, mut nap) = (TICK, SHORTEST_NAP);
-        let (mut next_census, mut gone_since) = (0, None);
+        let (mut next_listing, mut gone_since) = (0, None);
         while !self.request.stop.is_requested() {
             match self.roots.last() {
                 Some(root) if root.wait_for_exit(nap) => drop(self.roots.pop()),
                 Some(_) => {}
                 // Unless children live on, the end is a moment away.
-                None => std::thread::sleep(if next_census == 0 { SHORTEST_NAP } else { nap }),
+                None => std::thread::sleep(if next_listing == 0 { SHORTEST_NAP } else { nap }),
             }
             let now = self.request.clock.now();
-            if self.roots.is_empty() && now >= next_census {
-                let threads = self.probes.census(None)?;
+            if self.roots.is_empty() && now >= next_listing {
+                let threads = self.probes.list_threads(None)?;
                 if threads.iter().any(|found| found.exiting == 0) {
-                    next_census = now + TICK;
+                    next_listing = now + TICK;
                 } else if threads.iter().all(|found| found.state == TASK_DEAD) {
                     // A thread leaves the kernel's lists before its last switch.
                     let is_overdue = now - *gone_since.get_or_insert(now) > LAST_SWITCH_WITHIN;
@@ -158,12 +172,12 @@ impl Drain {
 
     /// Sends what the rings hold now. Under a flood there is always more.
     fn empty_rings(&mut self) -> Result<()> {
-        self.probes.rings.look();
-        self.send_owed()
+        self.probes.rings.mark_ends();
+        self.send_marked()
     }
 
-    fn send_owed(&mut self) -> Result<()> {
-        while self.probes.rings.owe_any() {
+    fn send_marked(&mut self) -> Result<()> {
+        while self.probes.rings.have_unread() {
             let mut bytes = self.spent.try_recv().unwrap_or_default();
             self.probes.rings.take(BATCH_BYTES, &mut bytes);
             if bytes.is_empty() {
@@ -184,33 +198,41 @@ impl Drain {
         self.send(Batch::CaughtUp { ts, losses })
     }
 
-    /// A survey is of no use while the loss goes on, so wait for a calm moment.
+    /// A survey is of no use while the loss goes on, so this waits for a calm moment.
     fn survey_after_loss(&mut self) -> Result<()> {
         let vital = |losses: Losses| losses.vital_dropped + losses.missed;
-        if vital(self.ticked) != vital(self.surveyed) && self.probes.losses()? == self.ticked {
-            self.surveyed = self.ticked;
-            // What came before the survey must be passed on before it, but sending may block.
-            self.probes.rings.look();
-            let survey = self.survey()?;
-            self.send_owed()?;
-            self.send(Batch::Records(survey))?;
+        let affects_all = vital(self.ticked) != vital(self.surveyed);
+        if affects_all && self.probes.losses()? != self.ticked {
+            return Ok(());
         }
-        Ok(())
+        let affected: BTreeSet<Pid> = self.gaps.try_iter().collect();
+        if !affects_all && affected.is_empty() {
+            return Ok(());
+        }
+        self.surveyed = self.ticked;
+        // What came before the survey must be passed on before it. Sending may block, and the survey
+        // should be taken at once, so the rings' ends are only marked for now.
+        self.probes.rings.mark_ends();
+        let survey = self.survey(|pid| affects_all || affected.contains(&pid))?;
+        self.send_marked()?;
+        self.send(Batch::Records(survey))
     }
 
-    fn survey(&mut self) -> Result<RecordBuf> {
+    fn survey(&mut self, is_wanted: impl Fn(Pid) -> bool) -> Result<RecordBuf> {
         let ts = self.request.clock.now();
-        let mut processes: BTreeMap<Pid, Vec<Sighting>> = BTreeMap::new();
-        for found in self.probes.census(None)?.iter().filter(|found| found.exiting == 0) {
-            processes.entry(found.ids.pid).or_default().push(sighting(found));
+        let mut processes: BTreeMap<Pid, Vec<ListedThread>> = BTreeMap::new();
+        for found in self.probes.list_threads(None)? {
+            if found.exiting == 0 && is_wanted(found.ids.pid) {
+                processes.entry(found.ids.pid).or_default().push(listed_thread(&found));
+            }
         }
         let mut records = RecordBuf::default();
-        for (pid, sightings) in processes {
+        for (pid, threads) in processes {
             match self.surveys {
-                Surveys::Here => survey(ts, pid, sightings, &self.request.capture, &mut records),
+                Surveys::Here => survey(ts, pid, threads, &self.request.capture, &mut records),
                 Surveys::ByClient => {
-                    for Sighting { tid, thread, ip, fp } in sightings {
-                        let fact = Fact::Sighted { thread: Box::new(thread), ip, fp };
+                    for ListedThread { tid, thread, ip, fp } in threads {
+                        let fact = Fact::Listed { thread: Box::new(thread), ip, fp };
                         records.push(&Record { ts, pid, tid, fact });
                     }
                 }
@@ -224,7 +246,7 @@ impl Drain {
     }
 }
 
-fn sighting(found: &Found) -> Sighting {
+fn listed_thread(found: &Found) -> ListedThread {
     let state = match (u16::try_from(found.cpu), found.state) {
         (Ok(cpu), _) => FoundState::Running { cpu },
         (_, 0) => FoundState::Runnable,
@@ -232,7 +254,7 @@ fn sighting(found: &Found) -> Sighting {
     };
     // The registers of a thread that is not asleep are those of some earlier call.
     let is_in_call = state == FoundState::Blocked && found.number.nr != u32::MAX;
-    let known = |addr| Some(addr).filter(|&addr| addr != 0);
+    let known = |addr: u64| (addr != 0).then_some(addr);
     let thread = FoundThread {
         name: Name::new(&found.name),
         state,
@@ -245,5 +267,5 @@ fn sighting(found: &Found) -> Sighting {
         call: is_in_call.then(|| (sysno(found.number), found.args)),
         memory: Vec::new(),
     };
-    Sighting { tid: found.ids.tid, thread, ip: found.ip, fp: found.fp }
+    ListedThread { tid: found.ids.tid, thread, ip: found.ip, fp: found.fp }
 }

@@ -6,12 +6,15 @@
 mod btf;
 mod decode;
 mod drain;
+mod maps;
+mod preemption;
 mod probes;
+mod programs;
 mod ring;
 mod rings;
 pub mod support;
 
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, anyhow};
@@ -20,7 +23,7 @@ use decode::Decoder;
 use drain::{Batch, Drain, Surveys};
 pub use probes::{Confinement, Probes};
 
-use super::{Request, Sight, Stop, Tap};
+use super::{Collector, Request, Stop, Visibility};
 use crate::record::{Backend, Flow, Sink, Source};
 
 pub struct Ebpf {
@@ -43,7 +46,7 @@ impl Ebpf {
         Self::begin(probes, request, None, Surveys::Here).map_err(|failure| failure.error)
     }
 
-    /// Reads neither the memory nor the maps of a process. It yields `Sighted` Records instead, so
+    /// Reads neither the memory nor the maps of a process. It yields `Listed` Records instead, so
     /// that the client can, with no rights but its own.
     pub fn start_for_client(
         probes: Probes,
@@ -61,7 +64,8 @@ impl Ebpf {
     ) -> Result<Self, Box<Failure>> {
         let (sender, batches) = sync_channel(drain::queue_length(probes.rings.capacity()));
         let (spent, to_reuse) = sync_channel(drain::SPARE_BUFFERS);
-        let mut drain = Drain::new(probes, request.clone(), sender, to_reuse, surveys);
+        let (report_gap, gaps) = channel();
+        let mut drain = Drain::new(probes, request.clone(), sender, to_reuse, gaps, surveys);
         let losses = match drain.begin(confinement) {
             Ok(losses) => losses,
             Err(error) => return Err(Failure { error, probes: Some(drain.abandon()) }.into()),
@@ -72,7 +76,7 @@ impl Ebpf {
             batches: Some(batches),
             spent,
             drain: Some(drain.map_err(|error| Failure { error, probes: None })?),
-            decoder: Decoder::new(request.clock, &request.capture, losses),
+            decoder: Decoder::new(request.clock, &request.capture, losses, report_gap),
             stop: request.stop,
             faults: request.faults,
         })
@@ -104,9 +108,9 @@ impl Source for Ebpf {
     }
 }
 
-impl Tap for Ebpf {
-    fn sight(&self) -> Sight {
-        Sight { backend: Backend::Ebpf, switches: true, wakes: true, faults: self.faults }
+impl Collector for Ebpf {
+    fn visibility(&self) -> Visibility {
+        Visibility { backend: Backend::Ebpf, switches: true, wakes: true, faults: self.faults }
     }
 }
 

@@ -21,87 +21,109 @@ pub fn count(buffer_bytes: u32) -> u32 {
     wanted.min(buffer_bytes / SMALLEST_RING).clamp(1, MAX_RINGS as u32)
 }
 
-pub struct Rings(Vec<Lane>);
+pub struct Rings(Vec<Cursor>);
 
-struct Lane {
+struct Cursor {
     ring: Ring,
     /// The ring's end at the first look, and at the second.
-    owed: u64,
-    in_view: u64,
+    marked_end: u64,
+    visible_end: u64,
     head: Head,
 }
 
-impl Lane {
-    fn owes(&self) -> bool {
-        self.ring.start() < self.owed
+impl Cursor {
+    /// No message has a time of zero, so this takes none.
+    fn peek(&mut self, out: &mut Vec<u8>) -> Head {
+        self.ring.take(self.visible_end, 0, out)
+    }
+
+    fn has_unread(&self) -> bool {
+        self.ring.start() < self.marked_end
     }
 }
 
 impl Rings {
     pub fn new(rings: Vec<Ring>) -> Self {
-        let lane = |ring| Lane { ring, owed: 0, in_view: 0, head: Head::None };
-        Self(rings.into_iter().map(lane).collect())
+        let cursor = |ring| Cursor { ring, marked_end: 0, visible_end: 0, head: Head::None };
+        Self(rings.into_iter().map(cursor).collect())
     }
 
     pub fn capacity(&self) -> usize {
-        self.0.iter().map(|lane| lane.ring.capacity()).sum()
+        self.0.iter().map(|cursor| cursor.ring.capacity()).sum()
     }
 
     /// Bytes that are reserved and not yet taken.
     pub fn backlog(&self) -> usize {
-        self.0.iter().map(|lane| (lane.ring.end() - lane.ring.start()) as usize).sum()
+        self.0.iter().map(|cursor| (cursor.ring.end() - cursor.ring.start()) as usize).sum()
     }
 
-    /// From now on, what the rings hold at this moment is owed.
-    pub fn look(&mut self) {
-        self.0.iter_mut().for_each(|lane| lane.owed = lane.ring.end());
-        self.0.iter_mut().for_each(|lane| lane.in_view = lane.ring.end());
+    /// The merge may not pass a message that another ring still holds. So this notes each ring's end
+    /// now, and [`Self::take`] reads up to there. A second pass brings every earlier cause into view.
+    pub fn mark_ends(&mut self) {
+        for cursor in &mut self.0 {
+            cursor.marked_end = cursor.ring.end();
+        }
+        for cursor in &mut self.0 {
+            cursor.visible_end = cursor.ring.end();
+        }
     }
 
-    pub fn owe_any(&self) -> bool {
-        self.0.iter().any(Lane::owes)
+    /// Whether any message from before the marked ends is still to be taken.
+    pub fn have_unread(&self) -> bool {
+        self.0.iter().any(Cursor::has_unread)
     }
 
-    /// Fills `out` with what is owed, until it has `enough` bytes or a message is being written.
+    /// Fills `out` with messages from before the marked ends, until it has `enough` bytes or a message is being written.
     pub fn take(&mut self, enough: usize, out: &mut Vec<u8>) {
         out.clear();
-        self.0.iter_mut().for_each(|lane| lane.head = lane.ring.take(lane.in_view, 0, out));
+        for cursor in &mut self.0 {
+            cursor.head = cursor.peek(out);
+        }
         while let Some((earliest, until)) = self.next_turn().filter(|_| out.len() < enough) {
-            let others_owe =
-                self.0.iter().enumerate().any(|(index, lane)| index != earliest && lane.owes());
-            let lane = &mut self.0[earliest];
-            let room = lane.ring.start() + (enough - out.len()) as u64;
-            let end = if others_owe { lane.in_view } else { lane.owed };
-            lane.head = match lane.ring.take(end.min(room), until, out) {
-                Head::None => lane.ring.take(lane.in_view, 0, out),
+            let others_have_unread = self
+                .0
+                .iter()
+                .enumerate()
+                .any(|(index, cursor)| index != earliest && cursor.has_unread());
+            let cursor = &mut self.0[earliest];
+            let room = cursor.ring.start() + (enough - out.len()) as u64;
+            let end = if others_have_unread { cursor.visible_end } else { cursor.marked_end };
+            cursor.head = match cursor.ring.take(end.min(room), until, out) {
+                Head::None => cursor.peek(out),
                 head => head,
             };
         }
-        self.0.iter().for_each(|lane| lane.ring.release());
+        for cursor in &self.0 {
+            cursor.ring.release();
+        }
     }
 
     /// Throws away what the rings hold now.
     pub fn discard(&mut self) {
-        self.look();
-        while self.owe_any() {
+        self.mark_ends();
+        while self.have_unread() {
             self.take(1 << 20, &mut Vec::new());
         }
     }
 
-    /// The lane with the earliest message, and the time of the earliest in any other.
+    /// The cursor with the earliest message, and the time of the earliest in any other.
     #[inline]
     fn next_turn(&self) -> Option<(usize, u64)> {
         let (mut earliest, mut first, mut second) = (0, u64::MAX, u64::MAX);
-        for (index, lane) in self.0.iter().enumerate() {
-            match lane.head {
-                Head::At(ts) if ts < first => (earliest, first, second) = (index, ts, first),
+        for (index, cursor) in self.0.iter().enumerate() {
+            match cursor.head {
+                Head::At(ts) if ts < first => {
+                    second = first;
+                    first = ts;
+                    earliest = index;
+                }
                 Head::At(ts) => second = second.min(ts),
                 // An interrupt may have put a cause behind it.
                 Head::Busy => return None,
                 Head::None => {}
             }
         }
-        self.owe_any().then_some((earliest, second))
+        self.have_unread().then_some((earliest, second))
     }
 }
 
@@ -129,24 +151,24 @@ mod tests {
         let finish = rings.0[0].ring.reserve(2);
         rings.0[0].ring.reserve(3)();
         rings.0[1].ring.reserve(4)();
-        rings.look();
+        rings.mark_ends();
         assert_eq!(take(&mut rings, 4096), [1]);
         finish();
         assert_eq!(take(&mut rings, 4096), [2, 3, 4]);
-        assert!(!rings.owe_any());
+        assert!(!rings.have_unread());
     }
 
     #[test]
     fn an_effect_seen_only_at_the_second_look_waits_for_its_cause() {
         let mut rings = rings(2);
         rings.0[1].ring.reserve(1)();
-        rings.look();
+        rings.mark_ends();
         // Both are sent after the second look at ring 0, and before that at ring 1.
         rings.0[0].ring.reserve(2)();
         rings.0[1].ring.reserve(3)();
-        rings.0[1].in_view = rings.0[1].ring.end();
+        rings.0[1].visible_end = rings.0[1].ring.end();
         assert_eq!(take(&mut rings, 4096), [1]);
-        rings.look();
+        rings.mark_ends();
         assert_eq!(take(&mut rings, 4096), [2, 3]);
     }
 
@@ -158,15 +180,15 @@ mod tests {
             enough in 1..200usize,
         ) {
             let (mut rings, mut taken) = (rings(4), Vec::new());
-            for (ts, &(lane, drains)) in (1..).zip(&sends) {
-                rings.0[lane].ring.reserve(ts)();
+            for (ts, &(cursor, drains)) in (1..).zip(&sends) {
+                rings.0[cursor].ring.reserve(ts)();
                 if drains {
-                    rings.look();
+                    rings.mark_ends();
                     taken.extend(take(&mut rings, enough));
                 }
             }
-            rings.look();
-            while rings.owe_any() {
+            rings.mark_ends();
+            while rings.have_unread() {
                 taken.extend(take(&mut rings, enough));
             }
             prop_assert_eq!(taken, (1..=sends.len() as u64).collect::<Vec<_>>());

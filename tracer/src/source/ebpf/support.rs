@@ -52,12 +52,19 @@ pub fn check() -> Result<(), Unsupported> {
     kernel().and_then(|()| privilege()).and_then(|()| btf()).and_then(|()| lockdown())
 }
 
-pub fn kernel() -> Result<(), Unsupported> {
+/// The major and minor numbers of the running kernel.
+pub fn kernel_version() -> (u32, u32) {
     let release = procfs::kernel_release();
     let mut numbers =
         release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
-    let version = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
-    if version >= OLDEST_KERNEL { Ok(()) } else { Err(Unsupported::OldKernel(release)) }
+    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+}
+
+pub fn kernel() -> Result<(), Unsupported> {
+    if kernel_version() < OLDEST_KERNEL {
+        return Err(Unsupported::OldKernel(procfs::kernel_release()));
+    }
+    Ok(())
 }
 
 pub fn btf() -> Result<(), Unsupported> {
@@ -88,7 +95,7 @@ pub fn lockdown_mode() -> Option<String> {
 pub fn try_probes() -> anyhow::Result<()> {
     let (mut probes, pid) = (Probes::load(PAGE as u32, true)?, std::process::id());
     probes.attach()?;
-    let is_found = probes.census(Some(pid))?.iter().any(|found| found.ids.pid == pid);
+    let is_found = probes.list_threads(Some(pid))?.iter().any(|found| found.ids.pid == pid);
     anyhow::ensure!(is_found, "the probes load, but cannot find this process");
     Ok(())
 }

@@ -10,7 +10,7 @@ use super::event_loop::{EventLoop, TracedThread};
 use super::restart;
 use super::stop::{Report, Stop, Until, Waited, wait};
 use crate::record::{FoundState, FoundThread, Nanos, Pid, Tid};
-use crate::source::survey::{Sighting, survey};
+use crate::source::survey::{ListedThread, survey};
 use crate::source::{Subject, procfs, remote};
 
 /// A thread in a vfork or in a disk wait cannot stop yet, and is described without its registers.
@@ -138,7 +138,7 @@ impl EventLoop {
     }
 }
 
-fn sighting(tid: Tid, stop: Option<&Stop>) -> Sighting {
+fn sighting(tid: Tid, stop: Option<&Stop>) -> ListedThread {
     let registers = stop.and_then(|stop| stop.thread().registers());
     let call = stop.and_then(|stop| restart::pending_call(stop.thread()));
     let is_blocked = call.is_some() || matches!(stop, None | Some(Stop::Group(_)));
@@ -154,7 +154,7 @@ fn sighting(tid: Tid, stop: Option<&Stop>) -> Sighting {
         memory: Vec::new(),
     };
     let (ip, fp) = registers.map_or((0, 0), |registers| (registers.ip(), registers.fp()));
-    Sighting { tid, thread, ip, fp }
+    ListedThread { tid, thread, ip, fp }
 }
 
 /// The kernel does not tell which word it clears when a thread ends. glibc's holds the tid, just

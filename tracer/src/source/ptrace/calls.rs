@@ -1,18 +1,16 @@
 //! The entries and exits of system calls, and the signals that come between them.
 
+use tracer_ebpf::capture::{WHOLE_STACK, is_crash_signal};
 use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
 
 use super::event_loop::EventLoop;
 use super::stop::{Boundary, SignalStop, StoppedThread};
 use super::{Stops, restart, seccomp};
-use crate::record::{Disposition, Fact, Memory, MemoryBuf, PAGE, Pid, StackSample, Sysno, Tid};
+use crate::record::{Disposition, Fact, PAGE, Pid, SnippetBuf, Snippets, StackCopy, Sysno, Tid};
 use crate::source::procfs;
 use crate::source::remote::{self, Remote};
 use crate::syscall::{Capture, nr};
 use crate::x86_64::registers::Registers;
-
-/// How much of the stack is kept when a signal may be fatal.
-const CRASH_STACK: u32 = 16384;
 
 #[derive(Clone, Copy)]
 pub struct CallInProgress {
@@ -42,7 +40,7 @@ pub struct Entry {
     pid: Pid,
     tid: Tid,
     call: CallInProgress,
-    memory: MemoryBuf,
+    memory: SnippetBuf,
     stack: Option<(Registers, u32)>,
 }
 
@@ -128,7 +126,7 @@ impl EventLoop {
             }
         }
         if self.may_assume_success(&call) {
-            let memory = Memory::default();
+            let memory = Snippets::default();
             return self.emit(pid, tid, Fact::Exit { nr: call.nr, ret: 0, memory });
         }
         if self.is_filtered() {
@@ -174,19 +172,20 @@ impl EventLoop {
         {
             self.leave(pid, tid, call, ret);
         }
-        // Looking this up costs as much as the stop, so it is done only where a crash is likely.
-        let mut disposition = Disposition::Unknown;
-        if matches!(info.signo(), libc::SIGSEGV | libc::SIGBUS | libc::SIGABRT) {
-            self.sample_stack(pid, tid, registers, CRASH_STACK);
-            disposition = disposition_of(tid, info.signo());
+        let may_be_crash = is_crash_signal(info.signo() as u32);
+        if may_be_crash || self.request.capture.stacks {
+            self.sample_stack(pid, tid, registers, WHOLE_STACK);
         }
+        // Looking this up costs as much as the stop, so it is done only where a crash is likely.
+        let disposition =
+            if may_be_crash { disposition_of(tid, info.signo()) } else { Disposition::Unknown };
         self.emit(pid, tid, Fact::Signal { info, sp: registers.sp(), disposition });
     }
 
     fn sample_stack(&mut self, pid: Pid, tid: Tid, registers: Registers, len: u32) {
         let (ip, sp, fp) = (registers.ip(), registers.sp(), registers.fp());
         let bytes = remote::read(tid, sp, len as usize);
-        self.emit(pid, tid, Fact::Stack(StackSample { ip, sp, fp, bytes: &bytes }));
+        self.emit(pid, tid, Fact::StackCopy(StackCopy { ip, sp, fp, bytes: &bytes }));
     }
 }
 

@@ -16,7 +16,7 @@ use super::rename::Renaming;
 use super::stop::{Report, Stop, StoppedThread, Until, Waited, wait};
 use super::waiter::Waiter;
 use crate::record::{Backend, Ending, Fact, Nanos, Pid, Record, RecordBuf, Tid};
-use crate::source::{Request, Sight, Subject};
+use crate::source::{Request, Subject, Visibility};
 
 /// How long a program that cannot run without us has to end of its own accord.
 const PATIENCE: Nanos = 300_000_000;
@@ -94,10 +94,10 @@ impl EventLoop {
         Ok(event_loop)
     }
 
-    pub fn sight(&self) -> Sight {
+    pub fn visibility(&self) -> Visibility {
         let switches = self.merger.sees_switches();
         let faults = self.merger.sees_faults();
-        Sight { backend: Backend::Ptrace, switches, wakes: false, faults }
+        Visibility { backend: Backend::Ptrace, switches, wakes: false, faults }
     }
 
     pub fn run(mut self) -> LoopEnd {

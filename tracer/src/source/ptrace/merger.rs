@@ -106,7 +106,7 @@ impl Merger {
             self.pending.split_off(self.pending.partition_point(|pending| pending.ts <= horizon));
         let mut due = std::mem::replace(&mut self.pending, later).into_iter().peekable();
         let mut merged = RecordBuf::default();
-        let mut own = RecordBuf::decode(own.as_bytes());
+        let mut own = own.records();
         while let Some(record) = own.advance() {
             let record = record?;
             while let Some(pending) = due.next_if(|pending| pending.ts <= record.ts) {

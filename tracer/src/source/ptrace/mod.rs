@@ -27,7 +27,7 @@ use anyhow::{Context, Result, anyhow};
 
 use event_loop::{EventLoop, LoopEnd};
 
-use super::{Request, Sight, Stop, Tap};
+use super::{Collector, Request, Stop, Visibility};
 use crate::record::{Flow, RecordBuf, Sink, Source};
 
 /// When this many batches wait for the output, so does the program: nothing is dropped.
@@ -48,7 +48,7 @@ pub struct Ptrace {
     event_loop: Option<JoinHandle<Option<LoopEnd>>>,
     loop_tid: nix::unistd::Pid,
     stop: Stop,
-    sight: Sight,
+    visibility: Visibility,
     reaped: Option<i32>,
 }
 
@@ -59,15 +59,15 @@ impl Ptrace {
         let stop = request.stop.clone();
         let follow = move || match EventLoop::begin(request, stops, sender) {
             Ok(event_loop) => {
-                report.send(Ok((event_loop.sight(), nix::unistd::gettid()))).ok()?;
+                report.send(Ok((event_loop.visibility(), nix::unistd::gettid()))).ok()?;
                 Some(event_loop.run())
             }
             Err(error) => report.send(Err(error)).ok().and(None),
         };
         let event_loop = std::thread::Builder::new().name("ptrace".into()).spawn(follow);
         let event_loop = Some(event_loop.context("cannot start a thread")?);
-        let (sight, loop_tid) = started.recv().context("the ptrace thread has died")??;
-        Ok(Self { batches, event_loop, loop_tid, stop, sight, reaped: None })
+        let (visibility, loop_tid) = started.recv().context("the ptrace thread has died")??;
+        Ok(Self { batches, event_loop, loop_tid, stop, visibility, reaped: None })
     }
 
     fn join(&mut self) -> Option<LoopEnd> {
@@ -92,9 +92,9 @@ impl Source for Ptrace {
     }
 }
 
-impl Tap for Ptrace {
-    fn sight(&self) -> Sight {
-        self.sight
+impl Collector for Ptrace {
+    fn visibility(&self) -> Visibility {
+        self.visibility
     }
 
     fn reaped(&self) -> Option<i32> {

@@ -10,7 +10,7 @@ use super::arg::{Arg, Flow, Format};
 use super::decode::{Call, Style};
 use super::errno::{Outcome, outcome};
 use super::names::Names;
-use crate::record::{Memory, Name, Tid};
+use crate::record::{Name, Snippets, Tid};
 
 const SEPARATOR: &str = ", ";
 
@@ -152,7 +152,7 @@ impl<'a> Printer<'a> {
 
     /// Looks in the captured memory. A probe cannot fault a page in, so an input may be missing at
     /// the entry. The call itself then faults it in, and it is looked for at the exit.
-    fn find<T>(&self, look: impl Fn(Memory<'a>) -> Option<T>) -> Option<T> {
+    fn find<T>(&self, look: impl Fn(Snippets<'a>) -> Option<T>) -> Option<T> {
         let at_entry = if self.at_exit { None } else { look(self.call.entry) };
         at_entry.or_else(|| look(self.call.exit?.1))
     }
@@ -181,7 +181,7 @@ impl<'a> Printer<'a> {
 
     /// What was captured at the entry of a call that has one input, at an address that we lack.
     pub fn only_snippet(&self) -> Option<Bytes<'a>> {
-        self.call.entry.snippets().next().map(|(_, bytes)| Bytes(bytes))
+        self.call.entry.iter().next().map(|(_, bytes)| Bytes(bytes))
     }
 
     /// All that was captured from `addr` on.

@@ -4,6 +4,7 @@ use linux_raw_sys::general::*;
 
 use super::prelude::*;
 use super::time::{CLOCK, TIMESPEC};
+use crate::syscall::futex::{COMMAND_MASK, ROBUST_LIST32, ROBUST_UNLOCK};
 
 calls! {
     futex(PTR, OP, UINT, PTR, PTR, HEX32) [FUTEX] or OPERATIONS;
@@ -17,7 +18,7 @@ calls! {
 }
 
 const OPERATIONS: Cases = cases! {
-    arg 1 & FUTEX_CMD_MASK as u32;
+    arg 1 & COMMAND_MASK;
     FUTEX_WAIT => (PTR, OP, UINT, TIMESPEC);
     FUTEX_WAKE | FUTEX_FD => (PTR, OP, UINT);
     FUTEX_WAIT_BITSET => (PTR, OP, UINT, TIMESPEC, UNUSED, BITSET);
@@ -42,14 +43,16 @@ const BITSET: Arg = choice(&names!("": FUTEX_BITSET_MATCH_ANY));
 
 const OP: Arg = value(|p, value| {
     let op = value as u32;
-    let command = op & FUTEX_CMD_MASK as u32;
+    let command = op & COMMAND_MASK;
     let realtime = op & FUTEX_CLOCK_REALTIME != 0;
     let takes_clock = matches!(command, FUTEX_WAIT | FUTEX_WAIT_BITSET | FUTEX_WAIT_REQUEUE_PI);
     match COMMANDS.get(command.into()).filter(|_| takes_clock || !realtime) {
         Some(name) => p
             .text(name)
             .text_if(op & FUTEX_PRIVATE_FLAG != 0, "_PRIVATE")
-            .text_if(realtime, "|FUTEX_CLOCK_REALTIME"),
+            .text_if(realtime, "|FUTEX_CLOCK_REALTIME")
+            .text_if(op & ROBUST_UNLOCK != 0, "|FUTEX_ROBUST_UNLOCK")
+            .text_if(op & ROBUST_LIST32 != 0, "|FUTEX_ROBUST_LIST32"),
         None => p.unnamed(&COMMANDS, op.into()),
     };
 });

@@ -65,7 +65,7 @@ pub fn find(nr: Sysno) -> Option<&'static Signature> {
         });
     match nr {
         Sysno::Native(number) => *BY_NUMBER.get(number as usize)?,
-        Sysno::Compat(_) => None,
+        Sysno::Compat(_) | Sysno::Foreign(_) => None,
     }
 }
 

@@ -10,8 +10,8 @@ use anyhow::Result;
 
 use super::CallStyle;
 use super::text::write_other;
-use super::timeline::{Painter, Piece, State};
-use crate::model::{About, Call, Event, Rival, What};
+use super::timeline::{Painter, Piece};
+use crate::model::{About, Call, Event, Queued, Rival, State, What};
 use crate::record::Nanos;
 use crate::syscall::{self, Decoded, Outcome};
 use crate::units::Count;
@@ -38,7 +38,7 @@ impl Painter for Html {
             Piece::Begin(event) => style.follow(event),
             Piece::Thread { who, .. } => sheet.name(who),
             Piece::ThreadGone { who, .. } => sheet.end(who),
-            Piece::Stint { who, span, state, .. } if !span.is_empty() => {
+            Piece::State { who, span, state, .. } if !span.is_empty() => {
                 sheet.add(Some((who, RowKind::States)), span, state_kind(state), || {
                     state_text(state)
                 })
@@ -85,13 +85,23 @@ fn with_note(mut text: String, event: &Event) -> String {
 
 fn state_text(state: &State) -> String {
     match state {
-        State::Running(Some(cpu)) => format!("CPU {cpu}"),
-        State::Queued(Some(Rival::Traced(thread))) => format!("gave way to {thread}"),
-        State::Queued(Some(Rival::Untraced(name))) => format!("gave way to {name}, not traced"),
-        State::Woken(Some(by)) => format!("woken by {by}"),
-        State::Woken(None) => "woken by an interrupt or another task".into(),
-        State::Blocked(About::Wait(label)) => label.to_string(),
-        &State::Blocked(About::Call(nr)) => syscall::name(nr).into(),
+        State::Running { cpu: Some(cpu) } => format!("CPU {cpu}"),
+        State::Runnable(Queued::Preempted { by: Some(Rival::Traced(thread)) }) => {
+            format!("gave way to {thread}")
+        }
+        State::Runnable(Queued::Preempted { by: Some(Rival::Untraced(name)) }) => {
+            format!("gave way to {name}, not traced")
+        }
+        State::Runnable(Queued::Woken { by: Some(by), .. }) => format!("woken by {by}"),
+        State::Runnable(Queued::Woken { by: None, .. }) => {
+            "woken by an interrupt or another task".into()
+        }
+        State::Sleeping(About::Wait(label)) => label.to_string(),
+        &State::Sleeping(About::Call(nr)) => syscall::name(nr).into(),
+        &State::Uninterruptible(About::Call(nr)) => {
+            format!("{}, uninterruptible", syscall::name(nr))
+        }
+        State::Uninterruptible(_) => "uninterruptible".into(),
         _ => String::new(),
     }
 }
@@ -100,10 +110,10 @@ fn state_text(state: &State) -> String {
 
 fn state_kind(state: &State) -> u8 {
     match state {
-        State::Running(_) => 0,
-        State::Queued(_) | State::Woken(_) => 1,
-        State::Blocked(About::Wait(label)) if label.role.is_contention() => 2,
-        State::Held => 4,
+        State::Running { .. } => 0,
+        State::Runnable(_) => 1,
+        _ if state.is_contending() => 2,
+        State::Stopped => 4,
         _ => 3,
     }
 }

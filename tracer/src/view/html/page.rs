@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::Html;
 use super::row::Row;
+use crate::findings::{Diagnosis, Finding};
 use crate::model::Snapshot;
 use crate::model::snapshot::MemorySnapshot;
 use crate::record::{Pid, Tid};
@@ -80,11 +81,11 @@ impl Serialize for Cells<'_> {
 }
 
 impl Html {
-    pub fn write(&self, snapshot: &Snapshot, mut out: impl Write) -> Result<()> {
+    pub fn write(&self, diagnosis: &Diagnosis, mut out: impl Write) -> Result<()> {
         for part in FRAME.split("@@") {
             match part {
                 "style" => out.write_all(STYLE.as_bytes())?,
-                "data" => self.write_data(snapshot, InScript(&mut out))?,
+                "data" => self.write_data(diagnosis, InScript(&mut out))?,
                 "script" => {
                     let lines = MODULES.iter().flat_map(|module| module.lines());
                     for line in lines.filter(|line| !line.starts_with("import ")) {
@@ -97,7 +98,7 @@ impl Html {
         Ok(())
     }
 
-    fn write_data(&self, snapshot: &Snapshot, out: impl Write) -> io::Result<()> {
+    fn write_data(&self, diagnosis: &Diagnosis, out: impl Write) -> io::Result<()> {
         let texts = &self.sheet.texts.all;
         let indexes = texts.iter().map(Rc::as_ptr).zip(0..).collect();
         let threads = self.sheet.threads.values().map(|thread| Thread {
@@ -106,7 +107,7 @@ impl Html {
             rows: thread.rows.each_ref().map(|row| Cells { row, indexes: &indexes }),
         });
         let data = Data {
-            summary: self.summary(snapshot),
+            summary: self.summary(diagnosis),
             texts: texts.iter().map(|text| &**text).collect(),
             losses: Cells { row: &self.sheet.losses, indexes: &indexes },
             threads: threads.collect(),
@@ -114,12 +115,13 @@ impl Html {
         Ok(serde_json::to_writer(out, &data)?)
     }
 
-    fn summary(&self, snapshot: &Snapshot) -> serde_json::Value {
+    fn summary(&self, Diagnosis { snapshot, findings }: &Diagnosis) -> serde_json::Value {
         let locks = snapshot.locks.iter().take(MAX_LOCKS);
         let spaces = snapshot.memory.iter().take(MAX_PROCESSES);
         json!({
             "command": snapshot.command,
             "backend": snapshot.backend,
+            "exit": snapshot.exit.to_string(),
             "start": self.span.start,
             "end": self.span.end,
             "events": snapshot.events,
@@ -128,7 +130,7 @@ impl Html {
             "threads": snapshot.groups.iter().map(|group| group.threads).sum::<u64>(),
             "cpus": snapshot.scheduler.cpu_count,
             "warnings": snapshot.warnings,
-            "findings": snapshot.findings,
+            "findings": findings.iter().map(with_stack_as_text).collect::<Vec<_>>(),
             "resolution": self.sheet.resolution,
             "threadsLeftOut": self.sheet.threads_left_out,
             "spaces": spaces.map(|memory| space(snapshot, memory)).collect::<Vec<_>>(),
@@ -138,6 +140,12 @@ impl Html {
             "histograms": snapshot.scheduler.histograms.titled(),
         })
     }
+}
+
+fn with_stack_as_text(finding: &Finding) -> serde_json::Value {
+    let mut json = json!(finding);
+    json["stack"] = finding.stack.iter().map(|frame| frame.text.as_str()).collect();
+    json
 }
 
 fn space(snapshot: &Snapshot, memory: &MemorySnapshot) -> serde_json::Value {

@@ -10,6 +10,7 @@ use rustc_hash::FxHashSet;
 use super::row::Row;
 use crate::model::Who;
 use crate::record::{Nanos, Pid, Tid};
+use crate::view::timeline::LaneId;
 
 const MAX_THREADS: usize = 12_000;
 const MAX_CELLS: usize = 500_000;
@@ -26,17 +27,17 @@ const _: () =
 
 #[derive(Default)]
 pub struct Sheet {
-    /// By serial, which is in order of birth.
-    pub threads: BTreeMap<u64, ThreadRows>,
+    /// By lane, which is in order of birth.
+    pub threads: BTreeMap<LaneId, ThreadRows>,
     pub losses: Row,
     pub texts: Texts,
     /// `None` while every span has a cell of its own.
     pub resolution: Option<Nanos>,
     pub threads_left_out: u64,
     /// The serials of the threads in `threads` that have ended.
-    ended: FxHashSet<u64>,
+    ended: FxHashSet<LaneId>,
     /// The serials of the live threads for which there was no room.
-    refused: FxHashSet<u64>,
+    refused: FxHashSet<LaneId>,
     cells: usize,
 }
 
@@ -88,26 +89,25 @@ pub fn clip(text: &mut String, bytes: usize) {
 
 impl Sheet {
     pub fn name(&mut self, who: &Who) {
-        let serial = who.thread.serial;
-        if self.refused.contains(&serial) {
+        let lane = LaneId::of(who);
+        if self.refused.contains(&lane) {
             return;
         }
         // A thread that execs takes over its leader's tid, so one that has ended can come back.
-        self.ended.remove(&serial);
-        if self.threads.len() >= MAX_THREADS && !self.threads.contains_key(&serial) && !self.evict()
-        {
-            self.refused.insert(serial);
+        self.ended.remove(&lane);
+        if self.threads.len() >= MAX_THREADS && !self.threads.contains_key(&lane) && !self.evict() {
+            self.refused.insert(lane);
             self.threads_left_out += 1;
             return;
         }
-        let thread = self.threads.entry(serial).or_default();
+        let thread = self.threads.entry(lane).or_default();
         thread.label = who.to_string();
         thread.ids = (who.thread.pid, who.tid);
     }
 
     pub fn end(&mut self, who: &Who) {
-        if !self.refused.remove(&who.thread.serial) {
-            self.ended.insert(who.thread.serial);
+        if !self.refused.remove(&LaneId::of(who)) {
+            self.ended.insert(LaneId::of(who));
         }
     }
 
@@ -117,15 +117,15 @@ impl Sheet {
         if self.ended.len() < BATCH {
             return false;
         }
-        let ended = self.threads.iter().filter(|(serial, _)| self.ended.contains(serial));
+        let ended = self.threads.iter().filter(|(lane, _)| self.ended.contains(lane));
         let spans = |thread: &ThreadRows| thread.rows.iter().map(Row::spans).sum::<u64>();
         let mut ranked: Vec<_> =
-            ended.map(|(&serial, thread)| (spans(thread), Reverse(serial))).collect();
+            ended.map(|(&lane, thread)| (spans(thread), Reverse(lane))).collect();
         ranked.sort_unstable();
-        for (_, Reverse(serial)) in ranked.into_iter().take(BATCH) {
-            let rows = self.threads.remove(&serial).into_iter().flat_map(|thread| thread.rows);
+        for (_, Reverse(lane)) in ranked.into_iter().take(BATCH) {
+            let rows = self.threads.remove(&lane).into_iter().flat_map(|thread| thread.rows);
             self.cells -= rows.map(|row| row.0.len()).sum::<usize>();
-            self.ended.remove(&serial);
+            self.ended.remove(&lane);
             self.threads_left_out += 1;
         }
         true
@@ -141,7 +141,7 @@ impl Sheet {
     ) {
         let row = match to {
             None => &mut self.losses,
-            Some((who, row_kind)) => match self.threads.get_mut(&who.thread.serial) {
+            Some((who, row_kind)) => match self.threads.get_mut(&LaneId::of(who)) {
                 Some(thread) => &mut thread.rows[row_kind as usize],
                 None => return,
             },

@@ -158,8 +158,8 @@ impl<W: Write> Painter for Perfetto<W> {
         match piece {
             Piece::Begin(event) => self.style.follow(event),
             Piece::Thread { who, ts } => self.thread(who, ts)?,
-            Piece::Stint { who, span, state, next } => {
-                self.scheduler.stint(&mut self.packets, who, span, (state, next))?
+            Piece::State { who, span, state, next } => {
+                self.scheduler.state(&mut self.packets, who, span, (state, next))?
             }
             Piece::Call { who, span, event, call } => self.call(who, span, event, call)?,
             Piece::Mark { who, event } => self.mark(who, event)?,

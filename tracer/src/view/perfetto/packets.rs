@@ -9,6 +9,7 @@ use super::proto::{
 };
 use crate::model::Who;
 use crate::record::{Nanos, Pid, Tid};
+use crate::view::timeline::LaneId;
 
 pub struct Packets<W> {
     out: W,
@@ -26,7 +27,7 @@ impl Track {
     /// needs a second track, which bit 1 tells apart.
     pub fn of(who: &Who) -> Self {
         let is_leader = who.tid == who.thread.pid;
-        Self(who.thread.serial << 2 | u64::from(is_leader) << 1 | 1)
+        Self(LaneId::of(who).0 << 2 | u64::from(is_leader) << 1 | 1)
     }
 }
 

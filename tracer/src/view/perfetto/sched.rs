@@ -12,9 +12,8 @@ use super::packets::{Packets, Track};
 use super::proto::{
     FtraceEvent, FtraceEventBundle, SchedProcessFree, SchedSwitch, SchedWaking, TrackEvent,
 };
-use crate::model::{Rival, Who};
+use crate::model::{Queued, Rival, State, Who};
 use crate::record::{Nanos, Tid};
-use crate::view::timeline::State;
 
 /// The stand-ins' process, and the waker that has no name. No real id is this high.
 const OTHERS: Tid = 5_000_000;
@@ -22,6 +21,7 @@ const OTHERS: Tid = 5_000_000;
 // Task states, as Perfetto reads them when a trace names no kernel.
 const RUNNABLE: u32 = 0;
 const SLEEPING: u32 = 1;
+const UNINTERRUPTIBLE: u32 = 2;
 const TRACED: u32 = 8;
 const DEAD: u32 = 16;
 /// It has no state for "unknown", and no user thread is ever parked.
@@ -37,18 +37,18 @@ struct Cpu {
     number: u16,
     stand_in: Track,
     /// The end of the last run, which is written once we know whether one of ours comes next.
-    leaving: Option<(Task, u32)>,
+    leaving: Option<(FtraceThread, u32)>,
     busy_until: Nanos,
 }
 
 #[derive(Clone)]
-struct Task {
+struct FtraceThread {
     tid: Tid,
     name: String,
 }
 
 impl Scheduler {
-    pub fn stint(
+    pub fn state(
         &mut self,
         packets: &mut Packets<impl Write>,
         who: &Who,
@@ -56,10 +56,10 @@ impl Scheduler {
         (state, next): (&State, &State),
     ) -> Result<()> {
         match state {
-            &State::Running(Some(cpu)) => self.run(packets, who, span, cpu, next),
-            State::Woken(by) => {
+            &State::Running { cpu: Some(cpu) } => self.run(packets, who, span, cpu, next),
+            State::Runnable(Queued::Woken { by, .. }) => {
                 self.name_others(packets, span.start)?;
-                let target_cpu = if let &State::Running(cpu) = next { cpu } else { None };
+                let target_cpu = if let &State::Running { cpu } = next { cpu } else { None };
                 let target_cpu = target_cpu.map(u32::from);
                 let event = FtraceEvent {
                     timestamp: span.start,
@@ -96,10 +96,11 @@ impl Scheduler {
         if span.start > cpu.busy_until {
             cpu.vacate(packets)?;
         }
-        let task = Task { tid: who.tid, name: name_of(who) };
+        let task = FtraceThread { tid: who.tid, name: name_of(who) };
         cpu.switch(packets, span.start.max(cpu.busy_until), task.clone())?;
-        (cpu.leaving, cpu.busy_until) = (Some((task, task_state(next))), span.end);
-        if let State::Queued(Some(Rival::Untraced(name))) = next {
+        cpu.leaving = Some((task, task_state(next)));
+        cpu.busy_until = span.end;
+        if let State::Runnable(Queued::Preempted { by: Some(Rival::Untraced(name)) }) = next {
             let event = TrackEvent::new("preempt", format!("{name} preempts {who}"));
             packets.instant(cpu.stand_in, span.end, event)?;
         }
@@ -123,13 +124,16 @@ impl Scheduler {
 impl Cpu {
     fn new(packets: &mut Packets<impl Write>, number: u16, ts: Nanos) -> Result<Self> {
         let cpu = Self { number, stand_in: packets.new_track(), leaving: None, busy_until: 0 };
-        let Task { tid, name } = cpu.others();
+        let FtraceThread { tid, name } = cpu.others();
         packets.name_thread(cpu.stand_in, ts, (OTHERS, tid), name)?;
         Ok(cpu)
     }
 
-    fn others(&self) -> Task {
-        Task { tid: OTHERS + 1 + Tid::from(self.number), name: "(idle or other tasks)".into() }
+    fn others(&self) -> FtraceThread {
+        FtraceThread {
+            tid: OTHERS + 1 + Tid::from(self.number),
+            name: "(idle or other tasks)".into(),
+        }
     }
 
     fn vacate(&mut self, packets: &mut Packets<impl Write>) -> Result<()> {
@@ -139,7 +143,12 @@ impl Cpu {
         }
     }
 
-    fn switch(&mut self, packets: &mut Packets<impl Write>, ts: Nanos, next: Task) -> Result<()> {
+    fn switch(
+        &mut self,
+        packets: &mut Packets<impl Write>,
+        ts: Nanos,
+        next: FtraceThread,
+    ) -> Result<()> {
         let (prev, prev_state) = self.leaving.take().unwrap_or_else(|| (self.others(), SLEEPING));
         let sched_switch = Some(SchedSwitch {
             prev_comm: prev.name,
@@ -171,9 +180,10 @@ fn write(packets: &mut Packets<impl Write>, cpu: u32, event: FtraceEvent) -> Res
 
 fn task_state(state: &State) -> u32 {
     match state {
-        State::Running(_) | State::Queued(_) | State::Woken(_) => RUNNABLE,
-        State::Blocked(_) => SLEEPING,
-        State::Held => TRACED,
+        State::Running { .. } | State::Runnable(_) => RUNNABLE,
+        State::Sleeping(_) => SLEEPING,
+        State::Uninterruptible(_) => UNINTERRUPTIBLE,
+        State::Stopped => TRACED,
         State::Ended => DEAD,
         State::Unknown => PARKED,
     }

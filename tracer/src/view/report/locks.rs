@@ -1,6 +1,6 @@
 //! Locks by time waited. Contention comes first, and apart from waiting for work.
 
-use super::{Page, known};
+use super::{Page, known, span};
 use crate::model::Role;
 use crate::model::snapshot::{LockSnapshot, Peer};
 use crate::units::{Count, Span};
@@ -22,10 +22,17 @@ impl Page<'_> {
             });
         }
         let room = self.room(DETAILED);
-        contended.iter().take(room).for_each(|lock| self.contended(lock));
+        for lock in contended.iter().take(room) {
+            self.contended(lock);
+        }
         self.say_more(contended.len(), room);
+        let unknown = if undecided.iter().any(|lock| lock.lacks_symbols) {
+            "Futexes of unknown purpose (a binary with symbols would say more)"
+        } else {
+            "Futexes of unknown purpose"
+        };
         for (title, locks) in [
-            ("Futexes of unknown purpose (a binary with symbols would say more)", undecided),
+            (unknown, undecided),
             ("Waiting for work or for other threads, which is not contention", idle),
         ] {
             if !locks.is_empty() {
@@ -60,21 +67,24 @@ impl Page<'_> {
             };
             self.item(format!("         in       {}{share}", site.site));
         }
-        for (title, peers) in [("waiters", &lock.waiters), ("wakers", &lock.wakers)] {
+        for (title, peers, omitted) in [
+            ("waiters", &lock.waiters, lock.waiters_omitted),
+            ("wakers", &lock.wakers, lock.wakers_omitted),
+        ] {
             if !peers.is_empty() {
-                self.item(format!("         {title:<8} {}", list(peers, self.room(3))));
+                self.item(format!("         {title:<8} {}", list(peers, omitted, self.room(3))));
             }
         }
     }
 }
 
-fn list(peers: &[Peer], room: usize) -> String {
-    let more = (peers.len() > room).then(|| "...".into());
-    peers
-        .iter()
-        .take(room)
-        .map(|peer| format!("{peer} x{}", peer.count))
-        .chain(more)
-        .collect::<Vec<_>>()
-        .join(", ")
+/// `omitted` is how many more there are than `peers` has.
+fn list(peers: &[Peer], omitted: u64, room: usize) -> String {
+    let describe = |peer: &Peer| format!("{peer} {} x{}", span(peer.wait_ns), peer.count);
+    let mut items: Vec<_> = peers.iter().take(room).map(describe).collect();
+    let more = omitted + (peers.len() - items.len()) as u64;
+    if more > 0 {
+        items.push(format!("and {more} more"));
+    }
+    items.join(", ")
 }

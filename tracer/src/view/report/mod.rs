@@ -14,12 +14,15 @@ use clap::ValueEnum;
 
 use super::Palette;
 use super::style::Ink;
+use crate::findings::Diagnosis;
 use crate::model::Snapshot;
 use crate::units::{Count, Span};
 use table::Table;
 
 /// Rows that a table shows unless all are asked for.
 const ROWS: usize = 12;
+/// Likewise the frames of a finding's stack. An abort has a dozen of std's before the program's own.
+const FRAMES: usize = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Section {
@@ -49,7 +52,7 @@ impl Section {
 }
 
 pub struct Report<'a> {
-    pub snapshot: &'a Snapshot,
+    pub diagnosis: &'a Diagnosis,
     /// Empty for all.
     pub only: &'a [Section],
     pub by_name: bool,
@@ -64,9 +67,9 @@ impl Report<'_> {
 
     pub fn write_json(&self, mut out: impl Write) -> Result<()> {
         if self.only.is_empty() {
-            serde_json::to_writer(&mut out, self.snapshot).map_err(std::io::Error::from)?;
+            serde_json::to_writer(&mut out, self.diagnosis).map_err(std::io::Error::from)?;
         } else {
-            let mut json = serde_json::to_value(self.snapshot)?;
+            let mut json = serde_json::to_value(self.diagnosis)?;
             let unwanted = Section::value_variants().iter().filter(|&&section| !self.has(section));
             for key in unwanted.flat_map(|section| section.json_keys()) {
                 json.as_object_mut().and_then(|object| object.remove(*key));
@@ -78,17 +81,18 @@ impl Report<'_> {
 
     pub fn write_text(&self, mut out: impl Write) -> Result<()> {
         let mut page = Page { report: self, text: String::new() };
-        let Snapshot { command, duration_ns, events, lost, backend, warnings, .. } = self.snapshot;
+        let Snapshot { command, duration_ns, events, lost, backend, warnings, exit, .. } =
+            &self.diagnosis.snapshot;
         page.line(self.palette.paint(Ink::BOLD, command.join(" ")));
         page.line(format!(
-            "{}, {}, {lost} lost, by {}",
+            "{}, {}, {lost} lost, by {}; {exit}",
             Span(*duration_ns),
             Count(*events, "event"),
             backend.unwrap_or("?")
         ));
-        warnings.iter().for_each(|warning| {
-            page.line(self.palette.paint(Ink::ALARM, format!("warning: {warning}")))
-        });
+        for warning in warnings {
+            page.line(self.palette.paint(Ink::ALARM, format!("warning: {warning}")));
+        }
         for &section in Section::value_variants().iter().filter(|&&section| self.has(section)) {
             match section {
                 Section::Findings => page.findings(),
@@ -112,7 +116,7 @@ struct Page<'a> {
 
 impl<'a> Page<'a> {
     fn snapshot(&self) -> &'a Snapshot {
-        self.report.snapshot
+        &self.report.diagnosis.snapshot
     }
 
     fn line(&mut self, text: impl AsRef<str>) {
@@ -161,7 +165,7 @@ impl<'a> Page<'a> {
 
     fn findings(&mut self) {
         self.heading("Findings");
-        let findings = &self.snapshot().findings;
+        let findings = &self.report.diagnosis.findings;
         if findings.is_empty() {
             self.item("None.");
         }
@@ -177,7 +181,19 @@ impl<'a> Page<'a> {
                 self.report.palette.paint(Ink::ALARM, finding.kind),
                 finding.message
             ));
-            finding.evidence.iter().for_each(|evidence| self.item(format!("    {evidence}")));
+            for evidence in &finding.evidence {
+                self.item(format!("    {evidence}"));
+            }
+            let frames = self.room(FRAMES);
+            for frame in finding.stack.iter().take(frames) {
+                self.item(format!("      > {}", frame.text));
+            }
+            if finding.stack.len() > frames {
+                self.item(format!(
+                    "      > ... and {} more; --all shows them",
+                    finding.stack.len() - frames
+                ));
+            }
             self.item(format!(
                 "    {} {}",
                 self.report.palette.paint(Ink::NOTE, "Remedy:"),

@@ -86,7 +86,7 @@ impl<'a> Page<'a> {
     fn waits_at_the_end(&mut self, threads: &[&ThreadSnapshot]) {
         let mut waits: Vec<_> =
             threads.iter().filter_map(|thread| Some((thread, thread.wait.as_ref()?))).collect();
-        waits.sort_by_key(|(_, wait)| (!wait.is_for_a_lock, Reverse(wait.age_ns)));
+        waits.sort_by_key(|(_, wait)| (!wait.is_for_a_lock(), Reverse(wait.age_ns)));
         if !waits.is_empty() {
             self.line("");
             let age = |at_least, age| format!("{}{}", if at_least { ">= " } else { "" }, Span(age));

@@ -9,8 +9,8 @@ use crate::record::Nanos;
 
 #[derive(Default)]
 pub struct Link {
-    wishes: Mutex<Wishes>,
-    news: Mutex<News>,
+    controls: Mutex<Controls>,
+    updates: Mutex<Updates>,
     pane: Mutex<Pane>,
 }
 
@@ -23,7 +23,7 @@ pub enum Subject {
 
 /// From the display.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Wishes {
+pub struct Controls {
     pub paused: bool,
     /// The serial of the thread whose events are wanted.
     pub focus: Option<u64>,
@@ -37,7 +37,7 @@ pub struct Wishes {
 
 /// For the display. What is `None` has not changed.
 #[derive(Default)]
-pub(super) struct News {
+pub(super) struct Updates {
     pub frame: Option<Frame>,
     pub events: Option<RecentEvents>,
     pub stage: Option<Stage>,
@@ -71,34 +71,34 @@ impl Link {
         Arc::default()
     }
 
-    pub fn wishes(&self) -> MutexGuard<'_, Wishes> {
-        lock(&self.wishes)
+    pub fn controls(&self) -> MutexGuard<'_, Controls> {
+        lock(&self.controls)
     }
 
     /// A seek or a save is asked for once, and the rest stand.
-    pub fn take_wishes(&self) -> Wishes {
-        let mut wishes = self.wishes();
-        let standing = Wishes { seek: 0, save: false, ..*wishes };
-        std::mem::replace(&mut wishes, standing)
+    pub fn take_controls(&self) -> Controls {
+        let mut controls = self.controls();
+        let standing = Controls { seek: 0, save: false, ..*controls };
+        std::mem::replace(&mut controls, standing)
     }
 
     pub fn set_stage(&self, stage: Stage) {
-        self.news().stage = Some(stage);
+        self.updates().stage = Some(stage);
     }
 
     /// Shows a line until the next key.
     pub fn notify(&self, notice: String) {
-        self.news().notice = Some(notice);
+        self.updates().notice = Some(notice);
     }
 
     /// Adds to the output pane. The bytes may be anything.
     pub fn print(&self, bytes: &[u8]) {
         self.pane().write(bytes);
-        self.news().has_output = true;
+        self.updates().has_output = true;
     }
 
-    pub(super) fn news(&self) -> MutexGuard<'_, News> {
-        lock(&self.news)
+    pub(super) fn updates(&self) -> MutexGuard<'_, Updates> {
+        lock(&self.updates)
     }
 
     pub(super) fn pane(&self) -> MutexGuard<'_, Pane> {

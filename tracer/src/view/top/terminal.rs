@@ -82,7 +82,7 @@ impl Display {
         impl Drop for QuitOnDrop {
             fn drop(&mut self) {
                 restore_terminal();
-                self.0.wishes().quit = true;
+                self.0.controls().quit = true;
             }
         }
 
@@ -99,7 +99,7 @@ impl Display {
 
     /// Returns with the terminal as it was.
     pub fn close(self) -> Result<()> {
-        self.link.wishes().quit = true;
+        self.link.controls().quit = true;
         self.thread.join().map_err(|_| anyhow!("the display has crashed"))?
     }
 }
@@ -107,7 +107,7 @@ impl Display {
 fn run(mut keyboard: Keyboard, mut app: App) -> Result<()> {
     let mut terminal = take()?;
     let mut is_stale = true;
-    while !app.link.wishes().quit {
+    while !app.link.controls().quit {
         is_stale |= app.catch_up();
         if is_stale {
             is_stale = false;

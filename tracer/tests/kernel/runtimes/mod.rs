@@ -94,7 +94,15 @@ fn each_report(program: &[OsString], check: impl Fn(&Report, Way)) {
                     (maps(pid) == before).then_some(snapshot)
                 })
             };
-            let report = Report::of(Run { stdout, ..Run::that_wrote(file.path()) });
+            let mut report = Report::of(Run { stdout, ..Run::that_wrote(file.path()) });
+            if way == Way::Launched {
+                // This one is the test's own doing.
+                assert!(report.finding("crash")["message"].text().contains("died of SIGKILL"));
+                report.json["findings"]
+                    .as_array_mut()
+                    .unwrap()
+                    .retain(|finding| finding["kind"] != "crash");
+            }
             witness::assert_roles_are_true(&report, &snapshot);
             check(&report, way);
         }

@@ -81,6 +81,10 @@ pub fn target(name: &str) -> PathBuf {
 }
 
 pub fn target_built(name: &str, build: Build) -> PathBuf {
+    built_as("targets", name, build)
+}
+
+fn built_as(package: &str, name: &str, build: Build) -> PathBuf {
     let (profile, strip) = match build {
         Build::Debug => ("dev", None),
         Build::Release => ("release", None),
@@ -89,7 +93,7 @@ pub fn target_built(name: &str, build: Build) -> PathBuf {
         Build::FatLto => ("fat-lto", None),
         Build::FatLtoPlain => ("fat-lto", Some("--strip-debug")),
     };
-    let whole = cargo_build(profile, "targets", name);
+    let whole = cargo_build(profile, package, name);
     let Some(flag) = strip else { return whole };
     let stripped = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{build:?}"));
     once(Command::new("strip").arg(flag).arg(whole).arg("-o").arg(&stripped));
@@ -98,7 +102,11 @@ pub fn target_built(name: &str, build: Build) -> PathBuf {
 
 /// A binary of `targets/fixtures`.
 pub fn fixture(name: &str) -> PathBuf {
-    cargo_build("release", "fixtures", name)
+    fixture_built(name, Build::Release)
+}
+
+pub fn fixture_built(name: &str, build: Build) -> PathBuf {
+    built_as("fixtures", name, build)
 }
 
 /// `targets/fixtures/c/NAME.c`. `compiler` is a command with any flags, such as `musl-gcc -static`.

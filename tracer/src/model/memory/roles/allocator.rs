@@ -1,12 +1,15 @@
-//! Memory that an allocator other than libc's hands out: known by who maps it, or by what is said of it.
+//! Memory that an allocator other than libc's hands out. It is known by who maps it, or by the name
+//! that the program gives it.
 
-use std::ops::Range;
+use super::{Mmap, Rule};
+use crate::model::backtrace::{Frame, file_name};
+use crate::model::memory::calls::{Effect, MemoryCall};
+use crate::model::memory::image::Image;
+use crate::model::memory::region::{Operation, Purpose, Region};
+use crate::model::role::Role;
+use crate::syscall::mapping::pages;
 
-use crate::model::Backtrace;
-use crate::model::backtrace::file_name;
-use crate::model::memory::calls::{Effect, Operation, Request};
-use crate::model::memory::region::{Purpose, Region};
-use crate::model::memory::{Memory, pages};
+pub const RULE: Rule = Rule { noun: "allocator memory", recognise };
 
 const PR_SET_VMA: u64 = 0x5356_4d41;
 
@@ -17,55 +20,41 @@ const ALLOCATORS: [(&str, &[&str]); 3] = [
     ("tcmalloc", &["TCMalloc_", "tcmalloc::"]),
 ];
 
-pub fn by_caller(backtrace: &Backtrace) -> Option<Purpose> {
+fn recognise(mmap: &Mmap<'_>) -> Option<&'static str> {
     // Deeper frames may be the allocator's while it calls something else, such as pthread_create.
     const DEPTH: usize = 6;
-    backtrace.frames.iter().take(DEPTH).find_map(|frame| {
-        let library = frame
-            .module
-            .as_deref()
-            .and_then(|path| file_name(path).strip_prefix("lib"))
-            .unwrap_or_default();
-        let function = frame.function.as_deref().unwrap_or_default();
-        // A Rust path is no C function, whatever its crate is called.
-        let begins = |prefix: &&str| {
-            function.starts_with(prefix) && function.contains("::") == prefix.contains("::")
-        };
-        let is_its = |(name, prefixes): &&(&str, &[&str])| {
-            library.starts_with(name) || prefixes.iter().any(begins)
-        };
-        ALLOCATORS
-            .iter()
-            .find(is_its)
-            .map(|(name, _)| Purpose::Allocator { name: name.as_bytes().into() })
-    })
+    mmap.frames.iter().take(DEPTH).find_map(|frame| allocator_of(frame))
 }
 
-pub fn named(memory: &mut Memory, call: &Request<'_>) -> Effect {
+fn allocator_of(frame: &Frame) -> Option<&'static str> {
+    let library = frame.module.as_deref().and_then(|path| file_name(path).strip_prefix("lib"));
+    let function = frame.function.as_deref().unwrap_or_default();
+    // A Rust path is no C function, whatever its crate is called.
+    let is_function_of = |prefix: &&str| {
+        function.starts_with(prefix) && function.contains("::") == prefix.contains("::")
+    };
+    let &(name, _) = ALLOCATORS.iter().find(|(name, prefixes)| {
+        library.is_some_and(|library| library.starts_with(name))
+            || prefixes.iter().any(is_function_of)
+    })?;
+    Some(name)
+}
+
+pub fn named(image: &mut Image, call: &MemoryCall<'_>) -> Effect {
     let [PR_SET_VMA, 0, addr, len, name, _] = call.args else { return None };
     let range = pages(addr, len);
-    if let Some(purpose) = call.entry.string(name).and_then(by_name) {
-        claim(memory, range.clone(), purpose);
+    let is_unexplained =
+        matches!(image.space.place(range.clone())?.region.purpose, Purpose::Anon(_));
+    if is_unexplained && let Some(purpose) = call.entry.string(name).and_then(by_name) {
+        image.space.claim(&Region::new(purpose, range.clone(), None));
     }
-    Some((Operation::Mention, memory.space.place(range)?))
+    Some((Operation::Mention, image.space.place(range)?))
 }
 
-/// glibc's names are for stacks and arenas, which have better rules.
 pub fn by_name(name: &[u8]) -> Option<Purpose> {
-    (!name.starts_with(b" glibc: ")).then(|| Purpose::Allocator { name: name.trim_ascii().into() })
-}
-
-/// A runtime asks for huge pages for the slabs that it carves small objects from.
-pub fn advised_huge(memory: &mut Memory, range: Range<u64>) {
-    claim(memory, range, Purpose::Allocator { name: b"slab".as_slice().into() });
-}
-
-fn claim(memory: &mut Memory, range: Range<u64>, purpose: Purpose) {
-    if memory
-        .space
-        .place(range.clone())
-        .is_some_and(|place| matches!(place.region.purpose, Purpose::Anon(_)))
-    {
-        memory.space.claim(&Region::new(purpose, range, None));
+    // glibc's names are for stacks and arenas, which have better rules.
+    if name.starts_with(b" glibc: ") {
+        return None;
     }
+    Some(Purpose::Recognised { role: Role::Allocator, name: name.trim_ascii().into() })
 }

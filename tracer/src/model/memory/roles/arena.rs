@@ -2,77 +2,96 @@
 //!
 //! Go's heap has the same shape, but is opened by mmap rather than by mprotect.
 
+use std::ops::Range;
 use std::rc::Rc;
 
+use crate::model::memory::image::{Image, ThreadMemory};
 use crate::model::memory::region::{Origin, Purpose, Region, len};
-use crate::model::memory::{Memory, ThreadMemory};
-use crate::model::{Role, Thread};
-use crate::record::{MALLOC_HEAP, PAGE};
+use crate::model::role::Role;
+use crate::model::thread::Thread;
+use crate::record::{HUGE_PAGE_MALLOC_HEAP, MALLOC_HEAP, PAGE};
 
 /// An arena follows the header of its first heap, and begins with its lock. The header grew in glibc 2.35.
 const ARENA_OFFSETS: [u64; 2] = [0x30, 0x20];
 
-pub fn opened(memory: &mut Memory, addr: u64, thread: &Rc<Thread>, own: &mut ThreadMemory) {
-    let Some(earlier) = memory.space.region_at(addr).cloned() else { return };
-    let heap = addr..addr.saturating_add(MALLOC_HEAP);
-    match earlier.purpose {
-        Purpose::Arena { number, .. } => own.arena = Some(number),
-        Purpose::Anon(Some(Origin {
-            inaccessible: true,
-            foreign: false,
-            map_stack: false,
-            ..
-        })) if addr.is_multiple_of(MALLOC_HEAP)
-            && memory.space.remains(addr) == Some(heap.clone()) =>
-        {
-            // A thread gets one arena. Any heap that it makes later is because that one is full.
-            let is_first_heap = own.arena.is_none();
-            let number = *own.arena.get_or_insert(memory.arenas + 1);
-            memory.space.explain_peak(addr, len(&earlier.block) - MALLOC_HEAP, Role::Arena);
-            add(memory, Region::new(Purpose::Arena { number, is_first_heap }, heap, Some(thread)));
-        }
-        _ => {}
+/// `thread` has made closed memory at `addr` readable and writable.
+pub fn opened(image: &mut Image, addr: u64, thread: &Rc<Thread>, own: &mut ThreadMemory) {
+    let Some(earlier) = image.space.region_at(addr).cloned() else { return };
+    if let Purpose::Arena { number, .. } = earlier.purpose {
+        own.arena = Some(number);
+    } else if let Some(heap) = new_heap(image, addr, &earlier) {
+        // A thread gets one arena. Any heap that it makes later is because that one is full.
+        let is_first_heap = own.arena.is_none();
+        let number = *own.arena.get_or_insert(image.arenas.saturating_add(1));
+        image.space.explain_peak(addr, len(&earlier.block).saturating_sub(len(&heap)), Role::Arena);
+        add(image, &Region::new(Purpose::Arena { number, is_first_heap }, heap, Some(thread)));
     }
+}
+
+/// What is left of `reservation`, if that is a heap which begins at `addr`.
+fn new_heap(image: &Image, addr: u64, reservation: &Region) -> Option<Range<u64>> {
+    let Purpose::Anon(Some(Origin {
+        inaccessible: true, foreign: false, map_stack: false, ..
+    })) = reservation.purpose
+    else {
+        return None;
+    };
+    let heap = image.space.remains(addr)?;
+    let is_heap_size = match len(&heap) {
+        MALLOC_HEAP => true,
+        // This is also a common size for a stack, so it takes more: glibc reserves twice the size
+        // for a process's first heap, to be able to align it.
+        bytes @ HUGE_PAGE_MALLOC_HEAP => {
+            len(&reservation.block) == 2 * bytes || image.arena_heap_bytes == Some(bytes)
+        }
+        _ => false,
+    };
+    (is_heap_size && heap.start == addr && addr.is_multiple_of(len(&heap))).then_some(heap)
 }
 
 /// In a survey, a heap is known by its first word, which points at its arena.
-pub fn peeked(memory: &mut Memory, addr: u64, word: u64) {
-    let heap = addr..addr.saturating_add(MALLOC_HEAP);
-    let mapped: u64 = memory
-        .space
-        .within(heap.clone())
-        .filter(|(_, span)| span.role() == Role::Anon)
-        .map(|(range, _)| len(&range))
-        .sum();
-    if mapped != MALLOC_HEAP || !ARENA_OFFSETS.contains(&(word % MALLOC_HEAP)) {
-        return;
-    }
-    let is_first_heap = (addr..addr + PAGE).contains(&word);
-    let number = match memory.space.region_at(word).map(|first| &first.purpose) {
-        Some(&Purpose::Arena { number, .. }) => number,
-        _ if is_first_heap => memory.arenas + 1,
+pub fn peeked(image: &mut Image, addr: u64, word: u64) {
+    let fits = |&bytes: &u64| {
+        ARENA_OFFSETS.contains(&(word % bytes)) && has_shape_of_heap(image, addr, bytes)
+    };
+    let Some(bytes) = [MALLOC_HEAP, HUGE_PAGE_MALLOC_HEAP].into_iter().find(fits) else { return };
+    let is_first_heap = word.wrapping_sub(addr) < PAGE;
+    if !is_first_heap && matches!(image.purpose_at(word), Some(Purpose::Anon(_))) {
         // Its first heap lies higher up, and has no number yet.
-        Some(Purpose::Anon(_)) => {
-            let first = word - word % MALLOC_HEAP;
-            peeked(memory, first, word);
-            memory.arenas
-        }
+        peeked(image, word - word % bytes, word);
+    }
+    let number = match image.purpose_at(word) {
+        Some(&Purpose::Arena { number, .. }) => number,
+        _ if is_first_heap => image.arenas.saturating_add(1),
         _ => return,
     };
-    add(memory, Region::new(Purpose::Arena { number, is_first_heap }, heap, None));
+    let heap = addr..addr.saturating_add(bytes);
+    add(image, &Region::new(Purpose::Arena { number, is_first_heap }, heap, None));
 }
 
-fn add(memory: &mut Memory, heap: Rc<Region>) {
-    memory.arenas += u32::from(matches!(heap.purpose, Purpose::Arena { is_first_heap: true, .. }));
-    memory.arena_heaps += 1;
-    memory.space.claim(&heap);
+/// Aligned, all of it anonymous, and open only from its base up.
+fn has_shape_of_heap(image: &Image, addr: u64, bytes: u64) -> bool {
+    let spans = || image.space.within(addr..addr.saturating_add(bytes));
+    let anonymous = spans().filter(|(_, span)| span.role() == Role::Anon);
+    addr.is_multiple_of(bytes)
+        && anonymous.map(|(range, _)| len(&range)).sum::<u64>() == bytes
+        && spans().skip_while(|(_, span)| !span.is_closed()).all(|(_, span)| span.is_closed())
 }
 
-/// The arena whose lock is at `addr`.
-pub fn locked_by(memory: &Memory, addr: u64) -> Option<u32> {
-    ARENA_OFFSETS.contains(&(addr % MALLOC_HEAP)).then_some(())?;
-    match memory.space.region_at(addr)?.purpose {
-        Purpose::Arena { number, is_first_heap: true } => Some(number),
-        _ => None,
+fn add(image: &mut Image, heap: &Rc<Region>) {
+    if matches!(heap.purpose, Purpose::Arena { is_first_heap: true, .. }) {
+        image.arenas = image.arenas.saturating_add(1);
     }
+    image.arena_heaps = image.arena_heaps.saturating_add(1);
+    image.arena_heap_bytes = Some(len(&heap.block));
+    image.space.claim(heap);
+}
+
+pub fn is_lock(image: &Image, addr: u64) -> bool {
+    // Every futex wait asks this, so the cheap test comes first.
+    ARENA_OFFSETS.contains(&(addr % HUGE_PAGE_MALLOC_HEAP))
+        && image.space.region_at(addr).is_some_and(|heap| {
+            matches!(heap.purpose, Purpose::Arena { is_first_heap: true, .. })
+                && addr.wrapping_sub(heap.block.start) < PAGE
+        })
 }

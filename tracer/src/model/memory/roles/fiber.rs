@@ -3,10 +3,11 @@
 use std::rc::Rc;
 
 use super::main_stack;
+use crate::model::memory::image::{Image, ThreadMemory};
 use crate::model::memory::region::{Purpose, Region, len};
 use crate::model::memory::space::Span;
-use crate::model::memory::{Memory, ThreadMemory};
-use crate::model::{Role, Thread};
+use crate::model::role::Role;
+use crate::model::thread::Thread;
 use crate::record::Nanos;
 
 /// A fiber moves between a few workers. Past this many, the list stops growing.
@@ -14,27 +15,20 @@ const MAX_WORKERS: usize = 64;
 /// More than this is a reservation, such as the unused part of Go's heap, and no guard.
 const LARGEST_GUARD: u64 = 1 << 20;
 
-impl ThreadMemory {
-    #[inline]
-    pub fn is_familiar(&self, sp: u64) -> bool {
-        self.familiar.contains(&sp)
-    }
-}
-
-/// Learns what it can from a stack pointer that is not [familiar](ThreadMemory::is_familiar).
+/// Learns what it can from a stack pointer that is outside the thread's known stack.
 pub fn stack_pointer_seen(
-    memory: &mut Memory,
+    image: &mut Image,
     ts: Nanos,
     sp: u64,
     thread: &Rc<Thread>,
     own: &mut ThreadMemory,
 ) {
-    main_stack::reached(memory, ts, sp);
+    main_stack::grow_to(image, ts, sp);
     // Without a stack of its own elsewhere, this may simply be the thread's.
     if own.stack.is_some() {
-        claim(memory, sp);
+        claim(image, sp);
     }
-    let Some((range, span)) = memory.space.at(sp) else { return };
+    let Some((range, span)) = image.space.at(sp) else { return };
     match &span.region.purpose {
         Purpose::FiberStack { seen_on } => {
             let mut seen_on = seen_on.borrow_mut();
@@ -42,27 +36,29 @@ pub fn stack_pointer_seen(
                 seen_on.push(thread.clone());
             }
         }
-        _ if span.role() == Role::Stack => own.familiar = range.clone(),
+        _ if span.role() == Role::Stack => own.known_stack = range.clone(),
         _ => {}
     }
 }
 
-fn claim(memory: &mut Memory, sp: u64) -> Option<()> {
-    let (_, span) = memory.space.at(sp)?;
-    let earlier = Some(&span.region)
-        .filter(|region| matches!(region.role(), Role::Anon | Role::MallocBlock))?;
+fn claim(image: &mut Image, sp: u64) -> Option<()> {
+    let (_, span) = image.space.at(sp)?;
+    let earlier = &span.region;
+    if !matches!(earlier.role(), Role::Anon | Role::MallocBlock) {
+        return None;
+    }
     // A survey gives each area a region of its own, the guard too.
     let is_same = |span: &Span| match earlier.purpose {
         Purpose::Anon(None) => matches!(span.region.purpose, Purpose::Anon(None)),
         _ => Rc::ptr_eq(&span.region, earlier),
     };
     let run =
-        |addr, closed| memory.space.run(addr, |span| is_same(span) && span.is_closed() == closed);
+        |addr, closed| image.space.run(addr, |span| is_same(span) && span.is_closed() == closed);
     // After an overflow the pointer is in the guard itself.
     let usable = run(sp, false).or_else(|| run(run(sp, true)?.end, false))?;
     let guard =
         run(usable.start.checked_sub(1)?, true).filter(|guard| len(guard) <= LARGEST_GUARD)?;
     let purpose = Purpose::FiberStack { seen_on: Default::default() };
-    memory.space.claim(&Region::guarded(purpose, guard.start..usable.end, Some(guard), None));
+    image.space.claim(&Region::guarded(purpose, guard.start..usable.end, Some(guard), None));
     Some(())
 }

@@ -1,25 +1,27 @@
 //! A malloc block is plain memory that libc maps for itself. A program's own mmap looks the same,
 //! so only the caller can tell them apart.
 
-use crate::model::Backtrace;
+use super::{Mmap, Rule};
 use crate::model::backtrace::is_libc;
-use crate::model::memory::calls::Request;
-use crate::model::memory::region::Purpose;
+use crate::record::Prot;
+
+pub const RULE: Rule = Rule { noun: "malloc block", recognise };
 
 /// Where libc is linked statically, its frames are known only by name.
 const MALLOC_FUNCTIONS: [&str; 4] =
     ["sysmalloc", "__libc_malloc_impl", "alloc_slot", "alloc_group"];
+/// glibc adds these under the tunable `glibc.malloc.hugetlb`.
+const HUGE_PAGE_FLAGS: i32 = libc::MAP_HUGETLB | libc::MAP_HUGE_MASK << libc::MAP_HUGE_SHIFT;
 
-pub fn by_caller(call: &Request<'_>, backtrace: &Backtrace) -> Option<Purpose> {
-    let [hint, _, prot, flags, ..] = call.args.map(|arg| arg as i32);
-    let is_plain = hint == 0
-        && prot == libc::PROT_READ | libc::PROT_WRITE
-        && flags == libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+fn recognise(Mmap { mapping, frames }: &Mmap<'_>) -> Option<&'static str> {
+    let is_plain = mapping.hint == 0
+        && mapping.prot == Prot::READ_WRITE
+        && mapping.flags & !HUGE_PAGE_FLAGS == libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
     // The first frame is the mmap wrapper, which with debug information is several.
-    let wrapper = backtrace.frames.first()?;
-    let caller = backtrace.frames.iter().find(|frame| frame.offset != wrapper.offset)?;
+    let wrapper = frames.first()?;
+    let caller = frames.iter().find(|frame| frame.offset != wrapper.offset)?;
     let function = caller.function.as_deref().unwrap_or_default();
     let is_malloc =
         is_libc(caller) || MALLOC_FUNCTIONS.iter().any(|name| function.starts_with(name));
-    (is_plain && is_malloc).then_some(Purpose::MallocBlock)
+    (is_plain && is_malloc).then_some("")
 }

@@ -3,21 +3,22 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use crate::model::Thread;
-use crate::model::memory::region::{Origin, Purpose, Region};
-use crate::model::memory::{Memory, ThreadMemory, len, page_up};
+use crate::model::memory::image::{Image, ThreadMemory};
+use crate::model::memory::region::{Origin, Purpose, Region, len};
 use crate::model::spawn::CloneArgs;
+use crate::model::thread::Thread;
 use crate::record::{FoundStack, PAGE};
+use crate::syscall::mapping::page_up;
 
 /// How far below the end of its block a thread pointer may lie: the descriptor, and padding to align it.
 const DESCRIPTOR_ROOM: u64 = 2 * PAGE;
 /// A thread pointer further than this above a stack is taken to be somewhere else.
 const TLS_ROOM: u64 = 16 * PAGE;
 
-pub fn cloned(memory: &mut Memory, clone: &CloneArgs, child: &Rc<Thread>) -> Option<Rc<Region>> {
+pub fn cloned(image: &mut Image, clone: &CloneArgs, child: &Rc<Thread>) -> Option<Rc<Region>> {
     let top = clone.stack_top?;
-    let earlier = memory.space.region_at(top - 1)?.clone();
-    let whole = whole_block(memory, &earlier, clone, top);
+    let earlier = image.space.region_at(top - 1)?.clone();
+    let whole = whole_block(image, &earlier, clone, top);
     let region = if clone.is_vfork() {
         // Some libcs lend the child a buffer in the parent's own stack, which is no region.
         Region::new(Purpose::SpawnStack, whole.filter(|_| earlier.is_provisional())?, Some(child))
@@ -32,30 +33,25 @@ pub fn cloned(memory: &mut Memory, clone: &CloneArgs, child: &Rc<Thread>) -> Opt
         Region::guarded(
             Purpose::Stack { reused, tls },
             block.clone(),
-            memory.space.guard_of(&block),
+            image.space.guard_of(&block),
             Some(child),
         )
     };
-    memory.space.claim(&region);
+    image.space.claim(&region);
     Some(region)
 }
 
 /// All of `earlier`, if the clone's arguments reach from its one end to its other.
-fn whole_block(
-    memory: &Memory,
-    earlier: &Region,
-    clone: &CloneArgs,
-    top: u64,
-) -> Option<Range<u64>> {
+fn whole_block(image: &Image, earlier: &Region, clone: &CloneArgs, top: u64) -> Option<Range<u64>> {
     let is_stack = matches!(earlier.purpose, Purpose::Stack { .. });
     let mut block =
-        memory.space.remains(top - 1).filter(|_| is_stack || earlier.is_provisional())?;
+        image.space.remains(top - 1).filter(|_| is_stack || earlier.is_provisional())?;
     block.end = block.end.min(match &earlier.purpose {
         Purpose::Anon(Some(origin)) => earlier.block.start.saturating_add(origin.bytes),
         _ => earlier.block.end,
     });
     let highest = clone.tls.filter(|tls| (top..block.end).contains(tls)).unwrap_or(top);
-    let guard = memory.space.guard_of(&block);
+    let guard = image.space.guard_of(&block);
     let usable_start = guard.as_ref().map_or(block.start, |guard| guard.end);
     let reaches_bottom = match clone.stack_base {
         Some(base) => base == block.start || base == usable_start,
@@ -63,7 +59,7 @@ fn whole_block(
             let meant_as_stack =
                 matches!(earlier.purpose, Purpose::Anon(Some(Origin { map_stack: true, .. })));
             let is_one_stack =
-                memory.space.within(usable_start..top).all(|(_, span)| !span.is_closed());
+                image.space.within(usable_start..top).all(|(_, span)| !span.is_closed());
             (is_stack || meant_as_stack || guard.is_some()) && is_one_stack
         }
     };
@@ -79,50 +75,48 @@ fn given_block(clone: &CloneArgs, top: u64) -> Option<Range<u64>> {
 
 /// A fork child carries on in its copy of the stack that its parent's thread was on.
 pub fn inherited(
-    memory: &mut Memory,
+    image: &mut Image,
     parent: &ThreadMemory,
     child: &Rc<Thread>,
 ) -> Option<Rc<Region>> {
     let theirs = parent.stack.as_ref()?;
     let (purpose, block) = match theirs.purpose {
         Purpose::Stack { tls, .. } => (Purpose::Stack { reused: None, tls }, theirs.block.clone()),
-        _ => (Purpose::MainStack, memory.main_stack.clone()?),
+        _ => (Purpose::MainStack, image.main_stack.clone()?),
     };
     let region = Region::guarded(purpose, block, theirs.guard.clone(), Some(child));
-    memory.space.claim(&region);
+    image.space.claim(&region);
     Some(region)
 }
 
 pub fn found(
-    memory: &mut Memory,
+    image: &mut Image,
     stack: &FoundStack,
     tls: Option<u64>,
     thread: &Rc<Thread>,
 ) -> Option<Rc<Region>> {
     let FoundStack { block, guard_bytes } = stack;
-    let mapped: u64 = memory.space.within(block.clone()).map(|(range, _)| len(&range)).sum();
+    let mapped: u64 = image.space.within(block.clone()).map(|(range, _)| len(&range)).sum();
     if block.is_empty() || mapped != len(block) {
         return None;
     }
     if let Some(bytes) = guard_bytes {
         // A guard that madvise made does not show in the list of areas.
         let guard = block.start..block.start.saturating_add(*bytes).min(block.end);
-        memory.space.edit(guard, |span| span.fenced = !span.is_closed());
+        image.space.edit(guard, |span| span.marks.guard = !span.is_closed());
     }
     let purpose = Purpose::Stack { reused: None, tls };
-    let region =
-        Region::guarded(purpose, block.clone(), memory.space.guard_of(block), Some(thread));
-    memory.space.claim(&region);
+    let region = Region::guarded(purpose, block.clone(), image.space.guard_of(block), Some(thread));
+    image.space.claim(&region);
     Some(region)
 }
 
 /// libc keeps the block for its next thread, who may have it already.
-pub fn vacated(memory: &mut Memory, own: &ThreadMemory) {
-    if let Some(stack) =
-        own.stack.as_ref().filter(|stack| matches!(stack.purpose, Purpose::Stack { .. }))
-    {
-        memory.space.edit(stack.block.start..page_up(stack.block.end), |span| {
-            span.cached |= Rc::ptr_eq(&span.region, stack)
+pub fn vacated(image: &mut Image, own: &ThreadMemory) {
+    let Some(stack) = &own.stack else { return };
+    if matches!(stack.purpose, Purpose::Stack { .. }) {
+        image.space.edit(stack.block.start..page_up(stack.block.end), |span| {
+            span.marks.cached |= Rc::ptr_eq(&span.region, stack);
         });
     }
 }

@@ -2,32 +2,26 @@
 
 use std::rc::Rc;
 
-use crate::model::memory::Memory;
-use crate::model::memory::calls::{Effect, Operation};
-use crate::model::memory::region::{Origin, Purpose, Region};
-use crate::model::{Role, Thread};
+use crate::model::memory::calls::Effect;
+use crate::model::memory::image::Image;
+use crate::model::memory::region::{Operation, Origin, Purpose, Region};
+use crate::model::role::Role;
+use crate::model::thread::Thread;
 
 /// The loader maps a block for the main thread's. A runtime that keeps it in its heap has no such block.
-pub fn set(memory: &mut Memory, pointer: u64, thread: &Rc<Thread>) -> Effect {
-    let earlier = memory.space.region_at(pointer)?;
+pub fn set(image: &mut Image, pointer: u64, thread: &Rc<Thread>) -> Effect {
+    let earlier = image.space.region_at(pointer)?;
     let is_loaders = matches!(
         earlier.purpose,
         Purpose::Anon(Some(Origin { foreign: false, inaccessible: false, .. }))
     );
     if is_loaders && thread.tid() == thread.pid {
-        memory.space.claim(&Region::new(
-            Purpose::Tls,
-            memory.space.remains(pointer)?,
-            Some(thread),
-        ));
+        image.space.claim(&Region::new(Purpose::Tls, image.space.remains(pointer)?, Some(thread)));
     }
-    mentioned(memory, pointer)
+    mentioned(image, pointer)
 }
 
-pub fn mentioned(memory: &Memory, addr: u64) -> Effect {
-    memory
-        .space
-        .place_of(addr)
-        .filter(|place| place.role() == Role::Tls)
-        .map(|place| (Operation::Mention, place))
+pub fn mentioned(image: &Image, addr: u64) -> Effect {
+    let place = image.space.place_of(addr)?;
+    (place.role() == Role::Tls).then_some((Operation::Mention, place))
 }

@@ -1,7 +1,7 @@
 // The trace as the exporter wrote it. Times are nanoseconds.
 
 /**
- * @typedef {{kind: string, tids: number[], message: string, evidence: string[], remedy: string}} Finding
+ * @typedef {{kind: string, tids: number[], message: string, evidence: string[], stack: string[], remedy: string}} Finding
  * @typedef {{tid: ?number, name: ?string, count: number}} Peer
  * @typedef {{contention: boolean, waits: number, wait_ns: number, longest_ns: number, site: ?string,
  *   waiters: Peer[], wakers: Peer[]}} Lock
@@ -16,6 +16,7 @@
  * @typedef {object} Summary
  * @property {string[]} command
  * @property {?string} backend
+ * @property {string} exit
  * @property {number} start
  * @property {number} end
  * @property {number} events

@@ -10,11 +10,11 @@ const FIRST_LOCKS = 10;
 const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 /** @param {Summary} summary */
-export function showHeading({ command, backend, start, end, events, lost, threads, cpus }) {
+export function showHeading({ command, backend, exit, start, end, events, lost, threads, cpus }) {
   const title = command.join(" ") || "A trace";
   document.title = `${title} - tracer`;
   fill(byId("command"), title);
-  const facts = [duration(end - start), counted(threads, "thread"), cpus && counted(cpus, "CPU"), counted(events, "event"), `${grouped(lost)} lost`, backend];
+  const facts = [duration(end - start), counted(threads, "thread"), cpus && counted(cpus, "CPU"), counted(events, "event"), `${grouped(lost)} lost`, backend, exit];
   fill(byId("facts"), facts.filter(Boolean).join(" · "));
 }
 
@@ -23,11 +23,11 @@ export function showFindings({ complete, warnings, findings }, showThreads) {
   /** @param {string[]} lines */
   const list = (lines) => el("ul", ...lines.map((line) => el("li", line)));
   /** @param {Finding} finding */
-  const card = ({ kind, tids, message, evidence, remedy }) => {
+  const card = ({ kind, tids, message, evidence, stack, remedy }) => {
     const button = el("button", `Show ${counted(tids.length, "thread")}`);
     button.onclick = () => showThreads(tids);
     const title = el("h3", capital(kind.replaceAll("-", " ")));
-    return el("div.card.finding", tids.length > 0 && button, title, el("p", message), list(evidence), el("p", el("span.faint", "Remedy: "), remedy));
+    return el("div.card.finding", tids.length > 0 && button, title, el("p", message), list([...evidence, ...stack.map((frame) => `at ${frame}`)]), el("p", el("span.faint", "Remedy: "), remedy));
   };
   fill(
     byId("findings"),

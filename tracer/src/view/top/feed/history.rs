@@ -6,20 +6,22 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::ENDED_THREADS;
-use super::lane::{Lane, Mode, Shares};
+use super::lane::{Lane, Mode};
 use crate::model::snapshot::ThreadSnapshot;
-use crate::model::{About, Event, Phase, View, What, Who};
-use crate::record::{FoundState, Nanos, SwitchReason};
+use crate::model::{Event, State, View, What, Who};
+use crate::record::Nanos;
 use crate::view::{CallStyle, Clock, Palette, Text, TextOptions};
 
-/// Shared out among the threads, within the limits beside each.
-const MARKS: (usize, usize, usize) = (1 << 18, 128, 1 << 14);
-const EVENTS: (usize, usize, usize) = (1 << 14, 8, 100);
+/// How many marks the lanes keep, and how many events the threads.
+const MARKS: Budget = Budget { total: 1 << 18, least: 128, most: 1 << 14 };
+const EVENTS: Budget = Budget { total: 1 << 14, least: 8, most: 100 };
+/// Stands for a CPU that is not known.
+const SOME_CPU: u16 = u16::MAX;
 /// A recording may claim any CPU number.
 const MAX_CPUS: u16 = 4096;
 
 #[derive(Default)]
-pub struct Timeline {
+pub struct Lanes {
     pub start: Nanos,
     /// How far the lanes reach. Events wait for their meaning, so this is a little behind the snapshot.
     pub edge: Nanos,
@@ -38,12 +40,13 @@ pub type Journal = FxHashMap<u64, VecDeque<Event>>;
 struct Track {
     lane: Lane,
     mode: Option<Mode>,
+    /// Where it last ran.
+    cpu: u16,
     events: VecDeque<Event>,
 }
 
 pub struct History {
     style: CallStyle,
-    sees_switches: bool,
     start: Nanos,
     edge: Nanos,
     pub events: u64,
@@ -53,40 +56,51 @@ pub struct History {
     crowd: Lane,
 }
 
-fn portion((total, least, most): (usize, usize, usize), among: usize) -> usize {
-    (total >> among.next_power_of_two().ilog2()).clamp(least, most)
+struct Budget {
+    total: usize,
+    least: usize,
+    most: usize,
+}
+
+impl Budget {
+    /// It changes only when `among` doubles, so that lanes are seldom thinned anew.
+    fn share(&self, among: usize) -> usize {
+        (self.total / among.next_power_of_two()).clamp(self.least, self.most)
+    }
 }
 
 impl Track {
-    #[inline]
-    fn shift(&mut self, ts: Nanos, mode: Option<Mode>, cpu: u16, crowd: &mut Lane, room: usize) {
-        self.lane.enter(ts, mode, cpu.into(), room);
-        self.count_as(ts, mode, crowd);
-    }
-
+    /// Moves the thread from one of the crowd's counts to another.
     #[inline]
     fn count_as(&mut self, ts: Nanos, mode: Option<Mode>, crowd: &mut Lane) {
-        let mut level = crowd.level;
-        std::mem::replace(&mut self.mode, mode).inspect(|&mode| level[mode as usize] -= 1);
-        mode.inspect(|&mode| level[mode as usize] += 1);
-        if level != crowd.level {
-            crowd.set_level(ts, level, 0, MARKS.2);
+        if mode == self.mode {
+            return;
         }
+        let mut level = crowd.level;
+        if let Some(before) = self.mode {
+            level[before as usize] -= 1;
+        }
+        if let Some(now) = mode {
+            level[now as usize] += 1;
+        }
+        self.mode = mode;
+        crowd.set_level(ts, level, 0, MARKS.most);
     }
 }
 
 impl History {
     pub fn new(start: Nanos, style: CallStyle) -> Self {
         let (events, tracks, ended, cpus, crowd) = Default::default();
-        Self { style, sees_switches: true, start, edge: start, events, tracks, ended, cpus, crowd }
+        Self { style, start, edge: start, events, tracks, ended, cpus, crowd }
     }
 
     pub fn start_at(&mut self, start: Nanos) {
-        (self.start, self.edge) = (start, self.edge.max(start));
+        self.start = start;
+        self.edge = self.edge.max(start);
     }
 
     /// Also forgets the threads that are not among `threads`, whose end may have been lost.
-    pub fn timeline(&mut self, threads: &[ThreadSnapshot]) -> Timeline {
+    pub fn timeline(&mut self, threads: &[ThreadSnapshot]) -> Lanes {
         self.tracks.retain(|serial, track| {
             let is_listed = threads.binary_search_by_key(serial, |thread| thread.serial).is_ok();
             if !is_listed {
@@ -98,7 +112,7 @@ impl History {
         let lane = |thread: &ThreadSnapshot| {
             tracks.get(&thread.serial).map_or(&unseen, |track| &track.lane).clone()
         };
-        Timeline {
+        Lanes {
             start: self.start,
             edge: self.edge,
             threads: threads.iter().map(lane).collect(),
@@ -133,22 +147,18 @@ impl History {
         String::from_utf8_lossy(&bytes).lines().map(str::to_owned).collect()
     }
 
-    /// After a loss nobody's state is known until it is next seen.
-    fn forget_states(&mut self, ts: Nanos) {
-        let room = portion(MARKS, self.tracks.len());
-        for track in self.tracks.values_mut().filter(|track| track.mode.is_some()) {
-            track.mode = None;
-            track.lane.enter(ts, None, 0, room);
+    /// After a loss, who is on a CPU is not known until its next switch.
+    fn forget_cpus(&mut self, ts: Nanos) {
+        let room = MARKS.share(self.cpus.len());
+        for lane in self.cpus.values_mut() {
+            lane.enter(ts, None, 0, room);
         }
-        let room = portion(MARKS, self.cpus.len());
-        self.cpus.values_mut().for_each(|lane| lane.enter(ts, None, 0, room));
-        self.crowd.set_level(ts, Shares::default(), 0, MARKS.2);
     }
 
     #[inline]
     fn occupy(&mut self, ts: Nanos, cpu: u16, by: Option<&Who>) {
         if cpu < MAX_CPUS {
-            let room = portion(MARKS, self.cpus.len());
+            let room = MARKS.share(self.cpus.len());
             let mode = if by.is_some() { Mode::Running } else { Mode::Blocked };
             let tid = by.map_or(0, |who| who.tid);
             self.cpus.entry(cpu).or_default().enter(ts, Some(mode), tid, room);
@@ -156,57 +166,39 @@ impl History {
     }
 
     #[inline]
-    fn follow(&mut self, event: &Event, who: &Who) {
-        let (ts, threads) = (event.ts, self.tracks.len());
+    fn keep_event(&mut self, event: &Event, who: &Who) {
+        let room = EVENTS.share(self.tracks.len());
         let track = self.tracks.entry(who.thread.serial).or_default();
-        while track.events.len() >= portion(EVENTS, threads) {
+        while track.events.len() >= room {
             track.events.pop_front();
         }
         track.events.push_back(event.clone());
-        if !self.sees_switches {
-            return;
+        self.events += 1;
+        if let What::SwitchOut { cpu, .. } = event.what {
+            track.cpu = cpu;
+            self.occupy(event.ts, cpu, None);
         }
+    }
 
-        let before = track.mode;
-        let wants_cpu = matches!(before, Some(Mode::Running | Mode::Runnable));
-        let asleep = match &event.about {
-            About::Wait(label) if label.role.is_contention() => Mode::Contending,
-            _ => Mode::Blocked,
+    #[inline]
+    fn draw(&mut self, ts: Nanos, who: &Who, state: &State) {
+        let mode = match state {
+            State::Running { .. } => Some(Mode::Running),
+            State::Runnable(_) => Some(Mode::Runnable),
+            _ if state.is_contending() => Some(Mode::Contending),
+            State::Sleeping(_) | State::Uninterruptible(_) => Some(Mode::Blocked),
+            State::Unknown | State::Stopped | State::Ended => None,
         };
-        let room = portion(MARKS, threads);
-        let mut shift = |ts, mode, cpu| track.shift(ts, mode, cpu, &mut self.crowd, room);
-        match event.what {
-            What::SwitchIn { cpu, waited } => {
-                // Its wake-up overtook the switch that put it to sleep.
-                if let Some(waited) = waited.filter(|_| !wants_cpu) {
-                    shift(ts.saturating_sub(waited), Some(Mode::Runnable), cpu);
-                }
-                shift(ts, Some(Mode::Running), cpu);
-                self.occupy(ts, cpu, Some(who));
-            }
-            What::SwitchOut { cpu, reason, .. } => {
-                let mode = match reason {
-                    SwitchReason::Preempted => Some(Mode::Runnable),
-                    SwitchReason::Blocked => Some(asleep),
-                    SwitchReason::Observed => Some(Mode::Blocked),
-                    SwitchReason::Exited => None,
-                };
-                shift(ts, mode, cpu);
-                self.occupy(ts, cpu, None);
-            }
-            What::Wake { cpu, .. } if !wants_cpu => shift(ts, Some(Mode::Runnable), cpu),
-            What::Found(FoundState::Running { cpu }) => {
-                shift(ts, Some(Mode::Running), cpu);
-                self.occupy(ts, cpu, Some(who));
-            }
-            What::Found(FoundState::Runnable) => shift(ts, Some(Mode::Runnable), 0),
-            What::Found(FoundState::Blocked) => shift(ts, Some(asleep), 0),
-            What::Released => shift(ts, None, 0),
-            What::Call(ref call) if call.phase == Phase::Resumed => {}
-            // The call that it was found in.
-            What::Call(_) if before == Some(Mode::Blocked) => shift(ts, Some(asleep), 0),
-            // It makes a call, so it runs, on a CPU that we do not know.
-            What::Call(_) if before.is_none() => shift(ts, Some(Mode::Running), u16::MAX),
+        let room = MARKS.share(self.tracks.len());
+        let track = self.tracks.entry(who.thread.serial).or_default();
+        if let &State::Running { cpu } = state {
+            track.cpu = cpu.unwrap_or(SOME_CPU);
+        }
+        track.lane.enter(ts, mode, track.cpu.into(), room);
+        track.count_as(ts, mode, &mut self.crowd);
+        match *state {
+            State::Running { cpu: Some(cpu) } => self.occupy(ts, cpu, Some(who)),
+            State::Ended => self.retire(ts, who.thread.serial),
             _ => {}
         }
     }
@@ -229,15 +221,9 @@ impl View for History {
         self.edge = self.edge.max(event.ts);
         self.style.follow(event);
         match (&event.what, &event.who) {
-            (What::Begin(session), _) => self.sees_switches = session.sees_switches,
-            (What::Lost { .. }, _) => self.forget_states(event.ts),
-            (what, Some(who)) => {
-                self.events += 1;
-                self.follow(event, who);
-                if matches!(what, What::End { .. }) {
-                    self.retire(event.ts, who.thread.serial);
-                }
-            }
+            (What::Lost { .. }, _) => self.forget_cpus(event.ts),
+            (What::Transition(state), Some(who)) => self.draw(event.ts, who, state),
+            (_, Some(who)) => self.keep_event(event, who),
             _ => {}
         }
         Ok(())

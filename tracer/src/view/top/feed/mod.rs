@@ -10,17 +10,18 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-pub use findings::Sighting;
-use findings::Sightings;
+use findings::FindingLog;
+pub use findings::SeenFinding;
 use history::History;
-pub use history::Timeline;
+pub use history::Lanes;
 pub use lane::{Lane, Mode, Shares};
 pub use meter::Activity;
 use meter::Meter;
 pub use publisher::Publisher;
 
+use crate::findings::{Diagnosis, Finding};
 use crate::model::{Model, Snapshot, Wants};
-use crate::record::{Fact, Nanos, Recalled, Record, Sink};
+use crate::record::{Fact, Nanos, Record, Sink};
 use crate::view::CallStyle;
 
 /// How many ended threads stay on the screen.
@@ -33,13 +34,18 @@ pub struct Frame {
     /// For each of the snapshot's threads.
     pub recent: Vec<Activity>,
     pub events_per_second: Option<u64>,
-    pub timeline: Timeline,
-    pub findings: Vec<Sighting>,
+    pub timeline: Lanes,
+    pub findings: Vec<SeenFinding>,
     /// The trace has ended.
     pub is_final: bool,
 }
 
 impl Frame {
+    /// Those that hold now, the gravest first.
+    pub fn current_findings(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().filter(|seen| seen.passed.is_none()).map(|seen| &seen.finding)
+    }
+
     /// Each stop-the-world pause, with the name of the thread that ran through it.
     pub fn pauses(&self) -> impl Iterator<Item = (Range<Nanos>, &str)> {
         let pauses = self.snapshot.processes.iter().flat_map(|process| &process.pauses);
@@ -54,23 +60,18 @@ pub struct Feed {
     pub(super) meter: Meter,
     /// What came before this is not shown. A saved window of a longer trace moves it on.
     pub since: Nanos,
-    sightings: Sightings,
+    finding_log: FindingLog,
     is_final: bool,
 }
 
 impl Feed {
     pub fn new(since: Nanos, style: CallStyle) -> Self {
-        let wants = Wants {
-            events: true,
-            prelude: true,
-            ended_threads: ENDED_THREADS,
-            ..Wants::report(since)
-        };
+        let wants = Wants { ended_threads: ENDED_THREADS, ..Wants::report(since) }.with_timeline();
         Self {
             model: Model::new(wants, History::new(since, style)),
             meter: Meter::new(since),
             since,
-            sightings: Sightings::default(),
+            finding_log: FindingLog::default(),
             is_final: false,
         }
     }
@@ -80,7 +81,8 @@ impl Feed {
     }
 
     pub(super) fn frame(&mut self) -> Frame {
-        let (now, mut snapshot) = (self.now(), self.model.snapshot());
+        let now = self.now();
+        let Diagnosis { mut snapshot, findings } = Diagnosis::of(self.model.snapshot());
         // No screen lists them, and there are several for each thread.
         snapshot.regions = Vec::new();
         let (recent, events_per_second) = self.meter.read(now, &snapshot, self.is_final);
@@ -89,7 +91,7 @@ impl Feed {
             recent,
             events_per_second,
             timeline: self.model.view.timeline(&snapshot.threads),
-            findings: self.sightings.update(now, &snapshot.findings),
+            findings: self.finding_log.update(now, &findings),
             is_final: self.is_final,
             snapshot,
         }
@@ -101,12 +103,10 @@ impl Sink for Feed {
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
         match &record.fact {
             Fact::Finish(_) => self.is_final = true,
-            Fact::Recalled(recalled) => {
-                if let Recalled::Window { start } = **recalled {
-                    self.since = self.since.max(start);
-                    self.meter.start_at(self.since);
-                    self.model.view.start_at(self.since);
-                }
+            &Fact::Window { start } => {
+                self.since = self.since.max(start);
+                self.meter.start_at(self.since);
+                self.model.view.start_at(self.since);
             }
             _ => {}
         }

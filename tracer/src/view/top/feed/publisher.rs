@@ -56,13 +56,13 @@ impl Publisher {
             if has_flipped || !freeze {
                 self.frozen = freeze.then(|| history.journal());
                 // The old one is freed after the lock is released.
-                let _unseen = self.link.news().frame.replace(frame);
+                let _unseen = self.link.updates().frame.replace(frame);
                 are_events_stale = true;
             }
         }
         if let Some(serial) = focus.filter(|_| are_events_stale) {
             let lines = self.feed.model.view.describe(serial, self.frozen.as_ref());
-            self.link.news().events = Some(RecentEvents { serial, lines });
+            self.link.updates().events = Some(RecentEvents { serial, lines });
         }
         is_due
     }

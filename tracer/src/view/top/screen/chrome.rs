@@ -21,7 +21,7 @@ pub fn header(app: &App, room: Room) -> Vec<Line> {
         tabs(app),
     ];
     let warnings = frame.snapshot.warnings.iter().map(|warning| ("warning: ", warning));
-    let finding = frame.snapshot.findings.first().filter(|_| app.tab != Tab::Findings);
+    let finding = frame.current_findings().next().filter(|_| app.tab != Tab::Findings);
     let notes = warnings.chain(finding.map(|finding| ("finding: ", &finding.message)));
     let most_notes = (room.height / 8).max(1);
     for (lead, note) in notes.take(most_notes) {
@@ -37,7 +37,7 @@ pub fn plain_header(frame: &Frame) -> Vec<Line> {
     let time = vec![format!("{scope}{}", moment(frame.now, TENTH / 10)).into()];
     let parts = [time, vec![command(frame).into()]].into_iter().chain(totals(frame));
     let warnings = snapshot.warnings.iter().map(|warning| format!("warning: {warning}"));
-    let findings = snapshot.findings.iter().map(|finding| format!("finding: {}", finding.message));
+    let findings = frame.current_findings().map(|finding| format!("finding: {}", finding.message));
     let notes = warnings.chain(findings).map(Line::from);
     std::iter::once(as_many_as_fit(parts, usize::MAX)).chain(notes).collect()
 }
@@ -49,29 +49,29 @@ fn command(frame: &Frame) -> String {
 }
 
 fn stage(app: &App) -> Span {
-    let wishes = *app.link.wishes();
+    let controls = *app.link.controls();
     let mut time = moment(app.frame.now, TENTH);
     let word = match &app.stage {
         Stage::Over(how) if app.frame.is_final => how.clone(),
         Stage::Seeking => "seeking".into(),
         Stage::Playing { position, percent } => {
             // In slow motion the clock needs more digits to be seen to move.
-            time = moment(*position, TENTH >> (-wishes.speed).max(0));
+            time = moment(*position, TENTH >> (-controls.speed).max(0));
             if let Some(percent) = percent {
                 time += &format!(" ({percent}%)");
             }
-            let speed = match wishes.speed {
-                ..0 => format!("1/{}", 1 << -wishes.speed),
-                _ => (1 << wishes.speed).to_string(),
+            let speed = match controls.speed {
+                ..0 => format!("1/{}", 1 << -controls.speed),
+                _ => (1 << controls.speed).to_string(),
             };
-            format!("{} at {speed}x", if wishes.paused { "PAUSED" } else { "playing" })
+            format!("{} at {speed}x", if controls.paused { "PAUSED" } else { "playing" })
         }
-        _ if wishes.paused => "PAUSED".into(),
+        _ if controls.paused => "PAUSED".into(),
         &Stage::Behind(lag) => format!("{} behind", duration(lag)),
         _ => "live".into(),
     };
     let backend = app.frame.snapshot.backend.unwrap_or_default();
-    let is_still = wishes.paused || app.frame.is_final;
+    let is_still = controls.paused || app.frame.is_final;
     Span::styled(format!(" {backend}  {time}  {word} "), if is_still { INVERSE } else { PLAIN })
 }
 
@@ -108,7 +108,7 @@ fn totals(frame: &Frame) -> Vec<Vec<Span>> {
 fn tabs(app: &App) -> Line {
     let tab = |tab: Tab| {
         let count = match tab {
-            Tab::Findings => app.frame.snapshot.findings.len(),
+            Tab::Findings => app.frame.current_findings().count(),
             Tab::Output => app.link.pane().len(),
             _ => 0,
         };
@@ -139,7 +139,7 @@ pub fn footer(app: &App, room: usize) -> Line {
             app.subject == Subject::Launched && !matches!(app.stage, Stage::Over(_));
         offer("?", "keys");
         offer("q", if is_program_ours { "end program" } else { "quit" });
-        let is_paused = app.link.wishes().paused;
+        let is_paused = app.link.controls().paused;
         if !app.frame.is_final {
             offer("Space", if is_paused { "resume" } else { "pause" });
         }

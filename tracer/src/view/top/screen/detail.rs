@@ -24,7 +24,11 @@ pub fn list(label: &str, items: impl Iterator<Item = String>, room: usize) -> Li
 }
 
 pub fn peers(label: &str, peers: &[Peer], room: usize) -> Line {
-    list(label, peers.iter().map(|peer| format!("{peer} ×{}", peer.count)), room)
+    let describe = |peer: &Peer| match peer.wait_ns {
+        Some(time) => format!("{peer} {} ×{}", duration(time), peer.count),
+        None => format!("{peer} ×{}", peer.count),
+    };
+    list(label, peers.iter().map(describe), room)
 }
 
 pub fn page(app: &mut App, serial: u64, room: usize) -> Vec<Line> {

@@ -2,14 +2,14 @@
 
 use super::text::*;
 use crate::view::top::SECOND;
-use crate::view::top::feed::{Frame, Sighting};
+use crate::view::top::feed::{Frame, SeenFinding};
 
 pub fn page(frame: &Frame, room: usize) -> Vec<Line> {
     let mut lines = Vec::new();
     if frame.findings.is_empty() {
         lines.push("Nothing has been found wrong.".into());
     }
-    for Sighting { finding, first_seen, passed } in &frame.findings {
+    for SeenFinding { finding, first_seen, passed } in &frame.findings {
         let time = |ts| moment(ts, SECOND / 10);
         let (when, style) = match *passed {
             None => (format!("seen since {}", time(*first_seen)), PLAIN),
@@ -22,6 +22,9 @@ pub fn page(frame: &Frame, room: usize) -> Vec<Line> {
         lines.extend(wrap("", &finding.message, room, style.bold()));
         lines.extend(
             finding.evidence.iter().flat_map(|evidence| wrap("  - ", evidence, room, style)),
+        );
+        lines.extend(
+            finding.stack.iter().flat_map(|frame| wrap("    > ", &frame.text, room, style)),
         );
         lines.extend(wrap("  try: ", &finding.remedy, room, style));
         lines.push(Line::default());

@@ -170,7 +170,10 @@ pub fn thread_cells(members: &[usize], frame: &Frame, window: Window) -> Vec<Spa
             let thread = &frame.snapshot.threads[index];
             thread.began_ns <= span.start && thread.ended_ns.is_none_or(|ended| ended >= span.end)
         };
-        if is_held_up && contending > runnable {
+        // A moment that is known says nothing of a column that is otherwise lost.
+        if known <= (span.end - span.start) / 16 && members.iter().any(is_alive) {
+            glyph(NOT_KNOWN, Mode::Blocked)
+        } else if is_held_up && contending > runnable {
             glyph(CONTENDING, Mode::Contending)
         } else if is_held_up {
             glyph(RUNNABLE, Mode::Runnable)
@@ -178,8 +181,6 @@ pub fn thread_cells(members: &[usize], frame: &Frame, window: Window) -> Vec<Spa
             glyph(bar(running, known), Mode::Running)
         } else if known > 0 {
             glyph(BLOCKED, Mode::Blocked)
-        } else if members.iter().any(is_alive) {
-            glyph(NOT_KNOWN, Mode::Blocked)
         } else {
             " ".into()
         }

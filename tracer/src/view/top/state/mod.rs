@@ -83,23 +83,23 @@ impl App {
 
     /// Takes what the model's thread has left since the last call, and says whether to draw again.
     pub(super) fn catch_up(&mut self) -> bool {
-        let news = std::mem::take(&mut *self.link.news());
-        let mut has_changed = news.has_output && self.tab == Tab::Output;
-        if let Some(frame) = news.frame {
+        let updates = std::mem::take(&mut *self.link.updates());
+        let mut has_changed = updates.has_output && self.tab == Tab::Output;
+        if let Some(frame) = updates.frame {
             self.frame = frame;
             self.threads.arrange(&self.frame);
             has_changed = true;
         }
-        if let Some(stage) = news.stage {
+        if let Some(stage) = updates.stage {
             has_changed |= stage != self.stage;
             self.stage = stage;
         }
-        if news.events.is_some() {
-            self.events = news.events;
+        if updates.events.is_some() {
+            self.events = updates.events;
             has_changed = true;
         }
-        if news.notice.is_some() {
-            self.notice = news.notice;
+        if updates.notice.is_some() {
+            self.notice = updates.notice;
             has_changed = true;
         }
         has_changed
@@ -112,7 +112,7 @@ impl App {
         }
         let tab_at = |step| Tab::ALL[(self.tab as usize + step) % Tab::ALL.len()];
         match key {
-            Key::Char('q') | Key::Control('c') => self.link.wishes().quit = true,
+            Key::Char('q') | Key::Control('c') => self.link.controls().quit = true,
             Key::Char('?') if self.overlay != Some(Overlay::Help) => {
                 self.show(self.tab, Some(Overlay::Help))
             }
@@ -125,13 +125,13 @@ impl App {
             Key::Tab => self.show(tab_at(1), None),
             Key::BackTab => self.show(tab_at(Tab::ALL.len() - 1), None),
             Key::Char(' ') => {
-                let is_paused = self.link.wishes().paused;
+                let is_paused = self.link.controls().paused;
                 self.pause(!is_paused);
             }
             Key::Char('w') if self.subject == Subject::Recording => {
                 self.notice = Some("this is a recording already".into())
             }
-            Key::Char('w') => self.link.wishes().save = true,
+            Key::Char('w') => self.link.controls().save = true,
             Key::Char(key @ ('[' | ']' | '{' | '}' | '0' | '<' | '>')) => {
                 self.seek_or_change_speed(key)
             }
@@ -149,14 +149,14 @@ impl App {
         if tab == Tab::Output && overlay.is_none() {
             self.scroll.press(Key::End);
         }
-        self.link.wishes().focus = match overlay {
+        self.link.controls().focus = match overlay {
             Some(Overlay::Detail(serial)) => Some(serial),
             _ => None,
         };
     }
 
     fn pause(&mut self, paused: bool) {
-        self.link.wishes().paused = paused;
+        self.link.controls().paused = paused;
         if !paused {
             self.viewport.cursor = None;
         }
@@ -167,13 +167,13 @@ impl App {
             self.notice = Some("only a recording can seek or change speed; w saves one".into());
             return;
         }
-        let mut wishes = self.link.wishes();
+        let mut controls = self.link.controls();
         // What would play in a second, so that slow motion also seeks finely.
-        let step = (SECOND as f64 * 2f64.powi(wishes.speed)) as i64;
+        let step = (SECOND as f64 * 2f64.powi(controls.speed)) as i64;
         let seek = match key {
             '<' | '>' => {
-                let speed = wishes.speed + if key == '<' { -1 } else { 1 };
-                wishes.speed = speed.clamp(SPEEDS.0, SPEEDS.1);
+                let speed = controls.speed + if key == '<' { -1 } else { 1 };
+                controls.speed = speed.clamp(SPEEDS.0, SPEEDS.1);
                 return;
             }
             '[' => -step,
@@ -183,7 +183,7 @@ impl App {
             // `0` goes back to the start.
             _ => i64::MIN,
         };
-        wishes.seek = wishes.seek.saturating_add(seek);
+        controls.seek = controls.seek.saturating_add(seek);
         self.viewport.cursor = None;
     }
 

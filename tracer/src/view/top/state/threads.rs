@@ -6,6 +6,7 @@ use clap::ValueEnum;
 use wildmatch::WildMatch;
 
 use super::Scroll;
+use crate::model::ThreadFilter;
 use crate::model::snapshot::{Distribution, ThreadSnapshot, ThreadState};
 use crate::record::Nanos;
 use crate::view::top::SECOND;
@@ -46,7 +47,46 @@ pub enum Grouping {
 pub struct Arrangement {
     pub order: Order,
     pub grouping: Grouping,
+    /// From `--thread`.
+    pub threads: ThreadFilter,
+    /// What has been typed after `/`.
     pub filter: String,
+}
+
+impl Arrangement {
+    /// Whether one of these threads is to be shown.
+    fn matcher(&self, all: &[ThreadSnapshot]) -> impl Fn(&ThreadSnapshot) -> bool {
+        let is_named = |glob: &ThreadFilter, thread: &ThreadSnapshot| {
+            glob.matches(thread.name.as_ref(), thread.tid)
+        };
+        // A `--thread` that names no thread is taken as a search, as if it had been typed.
+        let mut unmatched = self.threads.each();
+        unmatched.retain(|glob| !all.iter().any(|thread| is_named(glob, thread)));
+        let searches: Vec<_> =
+            unmatched.iter().map(|glob| Search::new(&glob.to_string())).collect();
+        let typed = Search::new(&self.filter);
+        move |thread| {
+            let is_asked_for = is_named(&self.threads, thread)
+                || searches.iter().any(|search| search.finds(thread));
+            is_asked_for && (self.filter.is_empty() || typed.finds(thread))
+        }
+    }
+}
+
+/// Looks in a thread's name, tid and wait, for a glob or else for a piece of text, in either case.
+struct Search(WildMatch);
+
+impl Search {
+    fn new(text: &str) -> Self {
+        let glob = if text.contains(['*', '?']) { text.into() } else { format!("*{text}*") };
+        Self(WildMatch::new_case_insensitive(&glob))
+    }
+
+    fn finds(&self, thread: &ThreadSnapshot) -> bool {
+        thread.name.as_ref().is_some_and(|name| self.0.matches(name))
+            || self.0.matches(&thread.tid.to_string())
+            || thread.wait.as_ref().is_some_and(|wait| self.0.matches(&wait.on))
+    }
 }
 
 /// In the order of [`Order::Activity`].
@@ -102,7 +142,7 @@ impl Row {
                 ThreadState::Ended => Idleness::Ended,
                 ThreadState::Running | ThreadState::Runnable => Idleness::Active,
                 _ if lately[Mode::Running as usize] > 0 => Idleness::Active,
-                _ if thread.wait.as_ref().is_some_and(|wait| wait.is_for_a_lock) => {
+                _ if thread.wait.as_ref().is_some_and(|wait| wait.is_for_a_lock()) => {
                     Idleness::WaitingForLock
                 }
                 _ => Idleness::Idle,
@@ -189,18 +229,8 @@ impl Threads {
     }
 
     fn gather(&self, frame: &Frame) -> Vec<Row> {
-        let (threads, filter) = (&frame.snapshot.threads, &self.arrangement.filter);
-        let glob = WildMatch::new_case_insensitive(&if filter.contains(['*', '?']) {
-            filter.clone()
-        } else {
-            format!("*{filter}*")
-        });
-        let is_wanted = |thread: &ThreadSnapshot| {
-            filter.is_empty()
-                || thread.name.as_ref().is_some_and(|name| glob.matches(name))
-                || glob.matches(&thread.tid.to_string())
-                || thread.wait.as_ref().is_some_and(|wait| glob.matches(&wait.on))
-        };
+        let threads = &frame.snapshot.threads;
+        let is_wanted = self.arrangement.matcher(threads);
         let name_of = |thread: &ThreadSnapshot| thread.name.clone().unwrap_or_else(|| "?".into());
         let mut processes = HashMap::new();
         let mut groups = HashMap::new();
@@ -254,7 +284,7 @@ impl Threads {
     }
 
     pub fn press(&mut self, key: Key, frame: &Frame) {
-        let Arrangement { order, grouping, filter } = &mut self.arrangement;
+        let Arrangement { order, grouping, filter, .. } = &mut self.arrangement;
         match key {
             Key::Char(key @ ('s' | 'S')) => {
                 *order = next(*order, key == 's');

@@ -55,9 +55,14 @@ impl Session {
     }
 
     fn play_to(&mut self, until: Nanos) -> &mut Self {
-        let records = RecordBuf::decode(self.records.as_bytes()).map(Result::unwrap);
-        for record in records.skip(self.played).take_while(|record| record.ts <= until) {
-            self.publisher.feed.record(&record).unwrap();
+        let mut records = self.records.records();
+        for _ in 0..self.played {
+            records.advance();
+        }
+        while let Some(record) =
+            records.advance().map(Result::unwrap).filter(|record| record.ts <= until)
+        {
+            self.publisher.feed.record(record).unwrap();
             self.played += 1;
         }
         self.publisher.hurry();
@@ -70,8 +75,8 @@ impl Session {
             self.draw(80, 24);
             self.app.press(key);
         }
-        let wishes = self.app.link.take_wishes();
-        self.publisher.update(wishes.paused, wishes.focus);
+        let controls = self.app.link.take_controls();
+        self.publisher.update(controls.paused, controls.focus);
         self.app.catch_up();
         self
     }

@@ -2,8 +2,8 @@
 //! thread joins.
 
 use crate::record::{
-    Backend, Ending, Fact, Frame, Memory, Name, Nanos, Record, Session, Sink, SwitchReason, Sysno,
-    Task, Tid,
+    Backend, CodeAddress, Ending, Fact, Machine, Name, Nanos, NextThread, Record, Session, Sink,
+    Snippets, SourceFrame, SwitchReason, Sysno, Tid,
 };
 use crate::recording::Writer;
 use crate::syscall::nr;
@@ -60,16 +60,16 @@ impl Script {
 
     fn enter(&mut self, tid: Tid, nr: Sysno, given: &[u64]) {
         let args = std::array::from_fn(|index| given.get(index).copied().unwrap_or(0));
-        self.tell(tid, Fact::Enter { nr, args, sp: 0, memory: Memory::default() });
+        self.tell(tid, Fact::Enter { nr, args, sp: 0, memory: Snippets::default() });
     }
 
     fn exit(&mut self, tid: Tid, nr: Sysno, ret: u64) {
-        self.tell(tid, Fact::Exit { nr, ret: ret as i64, memory: Memory::default() });
+        self.tell(tid, Fact::Exit { nr, ret: ret as i64, memory: Snippets::default() });
     }
 
     fn leave(&mut self, tid: Tid, cpu: u16, rival: Option<Tid>) {
         let reason = if rival.is_some() { SwitchReason::Preempted } else { SwitchReason::Blocked };
-        let next = rival.map(|tid| Task { tid, name: None });
+        let next = rival.map(|tid| NextThread { tid, name: None });
         self.tell(tid, Fact::SwitchOut { cpu, reason, next, clocks: None });
     }
 
@@ -92,22 +92,28 @@ impl Script {
             started: 0,
             string_limit: 32,
             utc_offset: 0,
+            machine: Machine::this(),
         };
         self.add(Record::global(0, Fact::Begin(Box::new(session))));
         self.tell(MAIN, Fact::SwitchIn { cpu: 0 });
         self.tell(MAIN, Fact::Rename(Name::new(b"server")));
         self.tell(MAIN, Fact::Exec { old_tid: MAIN, path: b"/opt/server", brk: 0x6000_0000 });
-        let frame = |function: &str, file: &str| Frame {
-            function: Some(function.into()),
-            file: Some(file.into()),
-            line: Some(41),
-            ..Frame::default()
-        };
-        let inner = frame("std::sys::sync::mutex::futex::Mutex::lock_contended", "futex.rs");
-        self.tell(
-            MAIN,
-            Fact::Frames { id: 1, frames: vec![inner, frame("server::look_up", "cache.rs")] },
-        );
+        let functions = [
+            ("std::sys::sync::mutex::futex::Mutex::lock_contended", "futex.rs"),
+            ("server::look_up", "cache.rs"),
+        ];
+        let mut addresses = Vec::new();
+        for (offset, (function, file)) in (0..).zip(functions) {
+            let frame = SourceFrame {
+                function: Some(function.into()),
+                file: Some(file.into()),
+                line: Some(41),
+            };
+            let address = CodeAddress { module: 0, offset };
+            self.add(Record::global(0, Fact::Symbol { address, frames: vec![frame] }));
+            addresses.push(address);
+        }
+        self.tell(MAIN, Fact::Stack { id: 1, addresses, is_cut: false });
         self.tell(MAIN, Fact::Variable { addr: LOCK, name: "server::CACHE" });
     }
 
@@ -128,7 +134,7 @@ impl Script {
     }
 
     fn wait_for_lock(&mut self, tid: Tid) {
-        self.tell(tid, Fact::Backtrace { id: 1 });
+        self.tell(tid, Fact::AtStack { id: 1 });
         self.sleep(tid, 0, LOCK, libc::FUTEX_WAIT_BITSET | libc::FUTEX_PRIVATE_FLAG);
     }
 

@@ -1,0 +1,163 @@
+//! `tracer export`: a trace in a format that other tools read.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+
+use super::Usage;
+use super::output::{Access, Output, Standard};
+use super::progress::Progress;
+use super::select::{Narrow, Select};
+use super::show::Show;
+use super::subject::{Needs, Subject};
+use super::unmatched::Unmatched;
+use crate::model::{Model, View, Wants};
+use crate::record::Nanos;
+use crate::source::live::TracerExit;
+use crate::units::Span;
+use crate::view::{Filter, Filtered};
+
+/// Declares each of these files, and lists the `FORMAT` in it.
+macro_rules! formats {
+    ($($file:ident,)*) => {
+        $(mod $file;)*
+
+        const FORMATS: &[Format] = &[$($file::FORMAT,)*];
+    };
+}
+
+formats! {
+    perfetto,
+    html,
+    jsonl,
+    text,
+}
+
+/// `--format` and a file's extension each take any of its names.
+struct Format {
+    name: &'static str,
+    extension: &'static str,
+    aliases: &'static [&'static str],
+    write: fn(&Job<'_>) -> Result<TracerExit>,
+}
+
+#[derive(Args)]
+pub struct Export {
+    #[arg(short, long, value_name = "FILE", help = format!("The file to write: {}; - is standard output", extensions()))]
+    output: PathBuf,
+    /// The format, if the extension does not say
+    #[arg(long, value_parser = format_parser())]
+    format: Option<&'static Format>,
+    #[command(flatten)]
+    subject: Subject,
+    #[command(flatten)]
+    select: Select,
+    #[command(flatten)]
+    narrow: Narrow,
+    #[command(flatten)]
+    show: Show,
+}
+
+impl Export {
+    pub fn run(self) -> Result<TracerExit> {
+        let Self { subject, select, show, .. } = &self;
+        subject.check()?;
+        let by_extension =
+            self.output.extension().and_then(|extension| Format::named(extension.to_str()?));
+        let Some(format) = self.format.or(by_extension) else {
+            bail!(Usage(format!(
+                "cannot tell the format of {}; end its name in {}, or give --format",
+                self.output.display(),
+                extensions()
+            )));
+        };
+        let mut output = Output::open(
+            Some(&self.output),
+            Standard::Out,
+            Access::Private,
+            subject.input().as_deref(),
+        )?;
+        let filter = select.filter(&self.narrow, subject.shows_lifecycle());
+        let exit = (format.write)(&Job {
+            output: &output,
+            filter,
+            since: subject.since(),
+            select,
+            show,
+            subject,
+        })?;
+        output.publish()?;
+        Ok(exit)
+    }
+}
+
+/// What a format is given to do its work.
+struct Job<'a> {
+    output: &'a Output,
+    filter: Filter,
+    since: Nanos,
+    select: &'a Select,
+    show: &'a Show,
+    subject: &'a Subject,
+}
+
+impl Job<'_> {
+    /// What a view needs that only looks at events.
+    fn events(&self) -> Wants {
+        Wants {
+            events: true,
+            thread_names: self.show.thread_names,
+            since: self.since,
+            ..Wants::default()
+        }
+    }
+
+    /// Gives `view` the events that pass the filter. For most formats this is all there is to do.
+    fn stream(&self, view: impl View + 'static) -> Result<TracerExit> {
+        // Boxed, so that such formats share one copy of the model's code.
+        let view: Box<dyn View> = Box::new(view);
+        let (exit, _) = self.run(self.events(), Filtered { filter: self.filter.clone(), view })?;
+        Ok(exit)
+    }
+
+    /// Gives `view` every event of the trace, and returns the model for what it can say at the end.
+    fn run<V: View>(&self, wants: Wants, view: V) -> Result<(TracerExit, Model<(V, Unmatched)>)> {
+        let needs = Needs { sums_up: wants.statistics, ..Needs::default() };
+        let opened = self.subject.open(self.select, needs.keeping_clear(self.output))?;
+        let mut model = Model::new(wants, (view, Unmatched::new(&self.filter, self.since)));
+        let mut progress = (!self.output.is_terminal()).then(Progress::new);
+        let exit = opened.drain(&mut model, move |opened, model| {
+            let share = opened.progress().map_or(String::new(), |percent| format!(", {percent}%"));
+            if let Some(progress) = &mut progress {
+                progress.update(|| format!("exported {} of the trace{share}", Span(model.now())));
+            }
+        })?;
+        let (_, unmatched) = &model.view;
+        unmatched.report();
+        Ok((exit, model))
+    }
+}
+
+impl Format {
+    fn possible_value(&self) -> PossibleValue {
+        PossibleValue::new(self.name).alias(self.extension).aliases(self.aliases.iter().copied())
+    }
+
+    fn named(name: &str) -> Option<&'static Self> {
+        FORMATS.iter().find(|format| format.possible_value().matches(name, true))
+    }
+}
+
+fn format_parser() -> impl TypedValueParser<Value = &'static Format> {
+    let names = PossibleValuesParser::new(FORMATS.iter().map(Format::possible_value));
+    names.try_map(|name| Format::named(&name).ok_or("no such format"))
+}
+
+/// `.pftrace, .html or .txt`.
+fn extensions() -> String {
+    let mut all: Vec<_> = FORMATS.iter().map(|format| format!(".{}", format.extension)).collect();
+    let last = all.pop().unwrap_or_default();
+    format!("{} or {last}", all.join(", "))
+}

@@ -1,0 +1,123 @@
+//! What is wrong, in plain words. Each rule is a file, and looks at one process of a snapshot.
+//!
+//! A finding on a healthy program costs trust in all the others, so the thresholds are high.
+
+mod case;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashSet;
+
+use serde::Serialize;
+
+use crate::model::snapshot::{FrameSnapshot, Snapshot};
+use crate::record::{Nanos, Pid, Tid};
+use case::Case;
+
+/// Declares each of these files, and lists the `RULE` in it.
+macro_rules! rules {
+    ($($file:ident,)*) => {
+        $(mod $file;)*
+
+        const RULES: &[Rule] = &[$($file::RULE,)*];
+    };
+}
+
+// A report has its findings in this order, so the gravest come first.
+rules! {
+    stack_overflow,
+    deadlock,
+    crash,
+    thread_limit,
+    oversubscription,
+    contention,
+    stop_the_world,
+    page_faults,
+    thread_churn,
+    arena_growth,
+    periodic_signals,
+    unnamed_threads,
+    on_cpu,
+}
+
+const MILLISECOND: Nanos = 1_000_000;
+
+struct Rule {
+    find: fn(&Case<'_>) -> Vec<Finding>,
+    when: When,
+}
+
+/// When a rule is tried.
+#[derive(Clone, Copy, PartialEq)]
+enum When {
+    Always,
+    /// A thread whose sleep, name or end was lost would count as busy, unnamed or alive.
+    NothingWasLost,
+    NothingElseWasFound,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub kind: &'static str,
+    pub pid: Pid,
+    pub tids: Vec<Tid>,
+    pub message: String,
+    pub evidence: Vec<String>,
+    pub remedy: String,
+    /// The code to blame, innermost first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stack: Vec<FrameSnapshot>,
+    /// When it happened, for something that happened once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ts: Option<Nanos>,
+}
+
+/// A snapshot and what is wrong in it. Serialized, it is `report --json`.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Diagnosis {
+    #[serde(flatten)]
+    pub snapshot: Snapshot,
+    pub findings: Vec<Finding>,
+}
+
+impl Diagnosis {
+    /// The rules see every thread, since a deadlock has more than one. Only then are the threads that
+    /// `--thread` does not match left out, with the findings that are only about them.
+    pub fn of(mut snapshot: Snapshot) -> Self {
+        let mut findings = find(&snapshot);
+        if snapshot.threads.iter().any(|thread| !thread.is_selected) {
+            snapshot.threads.retain(|thread| thread.is_selected);
+            let tids: HashSet<_> = snapshot.threads.iter().map(|thread| thread.tid).collect();
+            let pids: HashSet<_> = snapshot.threads.iter().map(|thread| thread.pid).collect();
+            findings.retain(|finding| {
+                let is_of_process = finding.tids.is_empty() && pids.contains(&finding.pid);
+                is_of_process || finding.tids.iter().any(|tid| tids.contains(tid))
+            });
+        }
+        Self { snapshot, findings }
+    }
+}
+
+fn find(snapshot: &Snapshot) -> Vec<Finding> {
+    let cases = Case::all(snapshot);
+    let try_rules = |is_due: &dyn Fn(When) -> bool| -> Vec<Finding> {
+        let rules = RULES.iter().filter(|rule| is_due(rule.when));
+        rules.flat_map(|rule| cases.iter().flat_map(rule.find)).collect()
+    };
+    let findings = try_rules(&|when| {
+        when == When::Always || (when == When::NothingWasLost && snapshot.lost == 0)
+    });
+    if findings.is_empty() {
+        try_rules(&|when| when == When::NothingElseWasFound)
+    } else {
+        findings
+    }
+}
+
+fn total(values: impl IntoIterator<Item = u64>) -> u64 {
+    values.into_iter().fold(0, u64::saturating_add)
+}
+
+fn percent(part: u64, whole: u64) -> u64 {
+    (u128::from(part) * 100).checked_div(whole.into()).unwrap_or(0) as u64
+}

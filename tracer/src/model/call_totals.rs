@@ -1,0 +1,70 @@
+//! Calls, errors and time for each system call. `-c` and the report both add them up here.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use super::snapshot::SyscallRow;
+use crate::record::{Nanos, Sysno};
+use crate::syscall::{self, Outcome};
+
+/// A program can make up any number. Past this many rows, the rest share that of call -1.
+const MAX_ROWS: usize = 1024;
+
+#[derive(Clone, Default)]
+pub struct CallTotals(FxHashMap<Sysno, Row>);
+
+#[derive(Clone, Copy, Default)]
+struct Row {
+    calls: u64,
+    errors: u64,
+    time: Nanos,
+}
+
+impl CallTotals {
+    /// `outcome` is `None` for a call that never returned.
+    #[inline]
+    pub fn add(&mut self, nr: Sysno, time: Nanos, outcome: Option<Outcome>) {
+        let errors = matches!(outcome, Some(Outcome::Error(_))).into();
+        self.add_row(nr, Row { calls: 1, errors, time });
+    }
+
+    pub(super) fn merge(&mut self, other: &Self) {
+        for (&nr, &row) in &other.0 {
+            self.add_row(nr, row);
+        }
+    }
+
+    #[inline]
+    fn add_row(&mut self, nr: Sysno, more: Row) {
+        let has_room = self.0.len() < MAX_ROWS || self.0.contains_key(&nr);
+        let row = self.0.entry(if has_room { nr } else { Sysno::Native(u32::MAX) }).or_default();
+        row.calls += more.calls;
+        row.errors += more.errors;
+        row.time = row.time.saturating_add(more.time);
+    }
+
+    /// All calls together.
+    pub fn sum(&self) -> SyscallRow {
+        let mut sum = SyscallRow { name: "total".into(), ..SyscallRow::default() };
+        for row in self.0.values() {
+            sum.calls += row.calls;
+            sum.errors += row.errors;
+            sum.time_ns = sum.time_ns.saturating_add(row.time);
+        }
+        sum
+    }
+
+    /// Most time first.
+    pub fn rows(&self) -> Vec<SyscallRow> {
+        let describe = |(&nr, &Row { calls, errors, time }): (&Sysno, &Row)| SyscallRow {
+            name: syscall::name(nr).into(),
+            calls,
+            errors,
+            time_ns: time,
+        };
+        let mut rows: Vec<_> = self.0.iter().map(describe).collect();
+        rows.sort_by_cached_key(|row| (Reverse(row.time_ns), row.name.clone()));
+        rows
+    }
+}

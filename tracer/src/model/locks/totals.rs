@@ -1,0 +1,169 @@
+//! Time waited, by lock.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::label::{Evidence, FutexLabel, LockId};
+use super::ranking::Ranking;
+use crate::escape::Escaped;
+use crate::model::backtrace::Backtrace;
+use crate::model::role::Role;
+use crate::model::snapshot::{Addr, LockRole, LockSnapshot, SiteRow, Snapshot};
+use crate::model::thread::{ImageKey, Thread};
+use crate::record::{Nanos, Pid};
+
+/// At this many, the half that was waited for least is forgotten.
+const MAX_LOCKS: usize = 8192;
+const MAX_SITES: usize = 8;
+
+/// A wait, or the part of it that one call took.
+pub struct Finished<'a> {
+    pub waiter: &'a Rc<Thread>,
+    pub label: &'a FutexLabel,
+    /// The length of this part, and of the whole wait so far.
+    pub time: Nanos,
+    pub age: Nanos,
+    /// No earlier part has been counted.
+    pub is_new: bool,
+    /// Who ended it. `Some(None)` is a timer or an untraced task.
+    pub waker: Option<Option<&'a Rc<Thread>>>,
+}
+
+/// A freed lock's address may become another's unseen, so the role is part of the key.
+type Key = (Pid, ImageKey, Role, LockId);
+
+impl Finished<'_> {
+    fn key(&self) -> Key {
+        (self.waiter.pid, self.waiter.image(), self.label.role, self.label.lock.canonical())
+    }
+}
+
+#[derive(Default)]
+pub struct LockTotals {
+    by_lock: FxHashMap<Key, Lock>,
+    /// Waits and time, with those of the forgotten locks.
+    by_role: FxHashMap<Role, (u64, Nanos)>,
+}
+
+#[derive(Clone)]
+struct Lock {
+    /// That of its first wait.
+    label: FutexLabel,
+    waits: u64,
+    time: Nanos,
+    longest: Nanos,
+    sites: Vec<Site>,
+    waiters: Ranking,
+    wakers: Ranking,
+}
+
+#[derive(Clone)]
+struct Site {
+    backtrace: Rc<Backtrace>,
+    waits: u64,
+    time: Nanos,
+}
+
+impl LockTotals {
+    pub fn count(&mut self, wait: &Finished<'_>) {
+        count_role(&mut self.by_role, wait);
+        if self.by_lock.len() >= MAX_LOCKS {
+            let mut times: Vec<_> = self.by_lock.values().map(|lock| lock.time).collect();
+            let median = *times.select_nth_unstable(MAX_LOCKS / 2).1;
+            self.by_lock.retain(|_, lock| lock.time > median);
+        }
+        self.by_lock.entry(wait.key()).or_insert_with(|| Lock::new(wait.label)).count(wait);
+    }
+
+    pub fn describe(&self, under_way: &[Finished<'_>], out: &mut Snapshot) {
+        let mut by_role = self.by_role.clone();
+        let mut locks: FxHashMap<Key, Cow<'_, Lock>> =
+            self.by_lock.iter().map(|(&key, lock)| (key, Cow::Borrowed(lock))).collect();
+        for wait in under_way {
+            count_role(&mut by_role, wait);
+            let lock = locks.entry(wait.key()).or_insert_with(|| Cow::Owned(Lock::new(wait.label)));
+            lock.to_mut().count(wait);
+        }
+        out.locks = locks.iter().map(|(&(pid, ..), lock)| lock.describe(pid)).collect();
+        out.locks.sort_by_key(|lock| (Reverse(lock.wait_ns), lock.addr));
+        let rows =
+            by_role.into_iter().map(|(role, (waits, wait_ns))| LockRole { role, waits, wait_ns });
+        out.lock_roles = rows.collect();
+        out.lock_roles.sort_by_key(|row| (Reverse(row.wait_ns), row.role));
+    }
+}
+
+fn count_role(by_role: &mut FxHashMap<Role, (u64, Nanos)>, wait: &Finished<'_>) {
+    let (waits, time) = by_role.entry(wait.label.role).or_default();
+    *waits += u64::from(wait.is_new);
+    *time = time.saturating_add(wait.time);
+}
+
+impl Lock {
+    fn new(label: &FutexLabel) -> Self {
+        Self {
+            label: label.clone(),
+            waits: 0,
+            time: 0,
+            longest: 0,
+            sites: Vec::new(),
+            waiters: Ranking::default(),
+            wakers: Ranking::default(),
+        }
+    }
+
+    fn count(&mut self, wait: &Finished<'_>) {
+        let waits = u64::from(wait.is_new);
+        self.waits += waits;
+        self.time = self.time.saturating_add(wait.time);
+        self.longest = self.longest.max(wait.age);
+        self.waiters.add(Some(wait.waiter), waits, wait.time);
+        if let Some(waker) = wait.waker {
+            self.wakers.add(waker, 1, wait.age);
+        }
+        let Some(backtrace) = &wait.label.backtrace else { return };
+        let Some(hash) = backtrace.site_hash() else { return };
+        if let Some(site) =
+            self.sites.iter_mut().find(|site| site.backtrace.site_hash() == Some(hash))
+        {
+            site.waits += waits;
+            site.time = site.time.saturating_add(wait.time);
+        } else if self.sites.len() < MAX_SITES {
+            self.sites.push(Site { backtrace: backtrace.clone(), waits, time: wait.time });
+        }
+    }
+
+    fn describe(&self, pid: Pid) -> LockSnapshot {
+        let label = &self.label;
+        let sites = self.sites.iter().filter_map(|Site { backtrace, waits, time }| {
+            Some(SiteRow { site: backtrace.site()?.to_string(), waits: *waits, wait_ns: *time })
+        });
+        let mut sites: Vec<_> = sites.collect();
+        sites.sort_by_key(|row| Reverse(row.wait_ns));
+        let (waiters, waiters_omitted) = self.waiters.top();
+        let (wakers, wakers_omitted) = self.wakers.top();
+        let unnamed_site = label.site().is_some_and(|site| site.0.function.is_none());
+        LockSnapshot {
+            pid,
+            addr: Addr(label.lock.addr),
+            role: label.role,
+            contention: label.role.is_contention(),
+            evidence: label.evidence.name(),
+            guess: if let Evidence::Arguments(guess) = label.evidence { Some(guess) } else { None },
+            variable: label.variable.as_ref().map(|name| Escaped(name.as_bytes()).to_string()),
+            waits: self.waits,
+            wait_ns: self.time,
+            longest_ns: self.longest,
+            site: sites.first().map(|row| row.site.clone()),
+            sites,
+            lacks_symbols: unnamed_site,
+            waiters,
+            waiters_omitted,
+            wakers,
+            wakers_omitted,
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! After a loss, each part gives up what the missing Records could have changed.
+
+use super::Parts;
+use crate::model::event::What;
+use crate::record::{Pid, Record};
+
+pub fn lose(parts: &mut Parts, record: &Record<'_>, count: u64, is_vital: bool) {
+    // A full buffer loses Records of any process and any kind. A probe that the kernel did not run
+    // is known to have been one process's, and is never that of a switch.
+    let is_global = record.pid == 0;
+    let is_affected = |pid: Pid| is_global || pid == record.pid;
+    parts.trace.lost = parts.trace.lost.saturating_add(count);
+    parts.trace.has_overflowed |= is_global;
+    parts.stacks.forget_next();
+    for thread in parts.threads.matching(|thread| is_affected(thread.pid)) {
+        parts.calls.doubt(&thread, is_vital);
+        parts.locks.doubt(&thread);
+        parts.faults.give_up_waiting(&thread, &mut parts.events);
+        if is_global {
+            parts.sched.doubt(&thread, &mut parts.events);
+        }
+    }
+    for process in parts.processes.iter().filter(|process| is_affected(process.pid)) {
+        let futexes = parts.locks.futexes_mut(process.image.get());
+        futexes.forget_waits();
+        if is_vital {
+            futexes.forget_threads_and_variables();
+            parts.memory.image_mut(process.image.get()).forget();
+        }
+    }
+    parts.events.announce(record.ts, What::Lost { count });
+}

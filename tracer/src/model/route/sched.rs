@@ -1,0 +1,49 @@
+//! Switches and wake-ups, which need to know what their thread is waiting for.
+
+use super::Parts;
+use super::lifecycle::{self, thread_of};
+use crate::model::about::About;
+use crate::model::sched::SwitchOut;
+use crate::model::state::Rival;
+use crate::record::{Clocks, NextThread, Record, SwitchReason, Tid};
+
+pub fn switch_out(
+    parts: &mut Parts,
+    record: &Record<'_>,
+    cpu: u16,
+    reason: SwitchReason,
+    next: Option<NextThread>,
+    clocks: Option<Clocks>,
+) {
+    let is_last = reason == SwitchReason::Exited;
+    // A leader that an exec has replaced makes its last switch under the other thread's tid.
+    if is_last && !parts.threads.get(record.tid).is_some_and(|thread| thread.has_ended()) {
+        return;
+    }
+    let next = match next {
+        Some(next) if reason == SwitchReason::Preempted => match parts.threads.get(next.tid) {
+            Some(thread) => Some(Rival::Traced(thread.clone())),
+            None => next.name.map(Rival::Untraced),
+        },
+        _ => None,
+    };
+    let thread = thread_of(parts, record);
+    let blocker = match reason {
+        SwitchReason::Blocked | SwitchReason::Uninterruptible => parts.calls.blocker(&thread),
+        _ => About::Nothing,
+    };
+    let backtrace = parts.stacks.take(record.tid);
+    let switch = SwitchOut { cpu, reason, next, clocks, blocker, backtrace };
+    parts.sched.switch_out(record.ts, &thread, switch, &mut parts.events);
+    if is_last {
+        lifecycle::remove(parts, record.ts, &thread);
+    }
+}
+
+pub fn wake(parts: &mut Parts, record: &Record<'_>, by: Option<Tid>, cpu: u16) {
+    let thread = thread_of(parts, record);
+    let waker = parts.threads.who(by);
+    parts.locks.woken(record.ts, &thread, waker.as_ref().map(|waker| &waker.thread));
+    let blocker = || parts.calls.blocker(&thread);
+    parts.sched.wake(record.ts, &thread, (waker, cpu), blocker, &mut parts.events);
+}

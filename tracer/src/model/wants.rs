@@ -1,0 +1,36 @@
+//! What a model is to produce. It spends nothing on the rest.
+
+use super::thread_filter::ThreadFilter;
+use crate::record::Nanos;
+
+#[derive(Clone, Debug, Default)]
+pub struct Wants {
+    pub events: bool,
+    /// [`What::Transition`](super::What::Transition) among the events.
+    pub transitions: bool,
+    /// [`What::Gauges`](super::What::Gauges) among the events.
+    pub gauges: bool,
+    /// [`Call::named_threads`](super::Call::named_threads).
+    pub thread_names: bool,
+    pub statistics: bool,
+    /// The threads that the totals of a snapshot are of.
+    pub threads: ThreadFilter,
+    /// How many ended threads a snapshot lists, the latest first to stay. The rest count in their groups.
+    pub ended_threads: usize,
+    /// What came earlier gives roles and names, but is neither shown nor counted.
+    pub since: Nanos,
+    /// The view gets the events from before `since` too, to learn how things stand then.
+    pub prelude: bool,
+}
+
+impl Wants {
+    /// For one snapshot of a whole trace.
+    pub fn report(since: Nanos) -> Self {
+        Self { statistics: true, ended_threads: 20_000, since, ..Self::default() }
+    }
+
+    /// Adds what it takes to draw each thread's past.
+    pub fn with_timeline(self) -> Self {
+        Self { events: true, transitions: true, prelude: true, ..self }
+    }
+}

@@ -1,0 +1,197 @@
+//! The eBPF programs: which of them this kernel needs, and loading and attaching those.
+
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, ensure};
+use aya::Btf;
+use aya::programs::tp_btf::BtfTracePointLink;
+use aya::programs::{BtfTracePoint, Iter, Program, ProgramError};
+use aya_obj::generated::{bpf_attr, bpf_cmd, bpf_prog_info};
+use tracer_ebpf::config::{Inspection, PERF_TRACEPOINTS, PREEMPTIBLE_PROBES};
+use zerocopy::IntoBytes;
+
+use super::maps::{self, Value};
+use super::preemption;
+
+/// Each program is named after its tracepoint. They are attached in this order, so that no child
+/// is missed, and no skipped probe goes uncounted.
+pub const TRACEPOINTS: [&str; 10] = [
+    "sched_wakeup_new",
+    "sched_switch",
+    "sched_process_exec",
+    "sched_process_exit",
+    "task_rename",
+    "sched_waking",
+    "signal_generate",
+    "signal_deliver",
+    "sys_exit",
+    "sys_enter",
+];
+pub const FAULTS: &str = "page_fault_user";
+
+/// In the order that the probes' `misses` expects. The first few have a twin for perf.
+const PREEMPTIBLE: [&str; PREEMPTIBLE_PROBES] =
+    ["sys_enter", "sys_exit", "sched_process_exec", "sched_process_exit", "task_rename"];
+
+/// The program stays attached until this is dropped.
+#[expect(dead_code, reason = "each handle is held only to be dropped")]
+pub enum Link {
+    Btf(BtfTracePointLink),
+    Perf(OwnedFd),
+}
+
+pub struct Programs {
+    /// perf's ids for the first of [`PREEMPTIBLE`], if they are attached through it.
+    perf_ids: Option<[u32; PERF_TRACEPOINTS]>,
+    /// The probes themselves put the misses of [`PREEMPTIBLE`] down to the threads that had them.
+    watches_misses: bool,
+}
+
+impl Programs {
+    pub fn load(ebpf: &mut aya::Ebpf, btf: &Btf, faults: bool) -> Result<Self> {
+        let mut programs = Self { perf_ids: None, watches_misses: false };
+        if preemption::kernel_preempts_probes() {
+            verify(ebpf, &["inspect".into()], btf)?;
+            programs.watches_misses = true;
+            match find_perf_ids(ebpf) {
+                Ok(ids) => programs.perf_ids = Some(ids),
+                Err(why) => log::info!(
+                    "this kernel preempts probes, so some events may be lost ({why:#}); \
+                     allow perf events, or run as root"
+                ),
+            }
+        }
+        let tracepoints = TRACEPOINTS.into_iter().chain(faults.then_some(FAULTS));
+        let mut names: Vec<_> = tracepoints.map(|name| programs.name_for(name)).collect();
+        names.push("adopt".into());
+        verify(ebpf, &names, btf)?;
+        if programs.watches_misses {
+            let mut inspection = no_questions();
+            for (fd, tracepoint) in inspection.probe_fds.iter_mut().zip(PREEMPTIBLE) {
+                *fd = program(ebpf, &programs.name_for(tracepoint))?.fd()?.as_fd().as_raw_fd();
+            }
+            inspect(ebpf, inspection)?;
+        }
+        Ok(programs)
+    }
+
+    fn perf_id(&self, tracepoint: &str) -> Option<u32> {
+        let index = PREEMPTIBLE.iter().position(|&name| name == tracepoint)?;
+        self.perf_ids?.get(index).copied()
+    }
+
+    fn name_for(&self, tracepoint: &str) -> String {
+        match self.perf_id(tracepoint) {
+            Some(_) => format!("perf_{tracepoint}"),
+            None => tracepoint.into(),
+        }
+    }
+
+    pub fn attach(&self, ebpf: &mut aya::Ebpf, tracepoint: &str) -> Result<Link> {
+        let failure = || format!("cannot attach to the tracepoint {tracepoint}");
+        let program = program(ebpf, &self.name_for(tracepoint))?;
+        if let Some(id) = self.perf_id(tracepoint) {
+            let event = preemption::attach(program.fd()?.as_fd(), id).with_context(failure)?;
+            return Ok(Link::Perf(event));
+        }
+        let program: &mut BtfTracePoint = program.try_into()?;
+        let link = program.attach().with_context(failure)?;
+        Ok(Link::Btf(program.take_link(link)?))
+    }
+
+    /// How often the kernel has skipped a probe, where we cannot tell for which task.
+    pub fn unattributed_misses(&self, ebpf: &aya::Ebpf) -> u64 {
+        let is_watched = |name: &str| {
+            self.watches_misses && PREEMPTIBLE.contains(&name.trim_start_matches("perf_"))
+        };
+        let others = ebpf.programs().filter(|(name, _)| !is_watched(name));
+        let loaded = others.filter_map(|(_, program)| program.fd().ok());
+        loaded.map(|fd| recursion_misses(fd.as_fd().as_raw_fd())).sum()
+    }
+}
+
+/// Runs a task iterator to its end, and returns what it wrote.
+pub fn run_iterator(ebpf: &mut aya::Ebpf, name: &str) -> Result<Vec<u8>> {
+    let iterator: &mut Iter = program(ebpf, name)?.try_into()?;
+    let link = iterator.attach()?;
+    let mut file = iterator.take_link(link)?.into_file()?;
+    let mut bytes = Vec::new();
+    // The kernel breaks off a read that has passed over a million tasks with nothing to say.
+    while let Err(error) = std::io::Read::read_to_end(&mut file, &mut bytes) {
+        if error.kind() != std::io::ErrorKind::WouldBlock {
+            return Err(error).context("cannot list the kernel's tasks");
+        }
+    }
+    Ok(bytes)
+}
+
+fn no_questions() -> Inspection {
+    Inspection { any_event_fd: -1, probe_fds: [-1; _], ..Inspection::default() }
+}
+
+fn inspect(ebpf: &mut aya::Ebpf, questions: Inspection) -> Result<Inspection> {
+    maps::array(ebpf, "INSPECTION")?.set(0, Value(questions), 0)?;
+    run_iterator(ebpf, "inspect")?;
+    Ok(maps::array(ebpf, "INSPECTION")?.get(&0, 0)?.0)
+}
+
+fn find_perf_ids(ebpf: &mut aya::Ebpf) -> Result<[u32; PERF_TRACEPOINTS]> {
+    let any_event = preemption::any_tracepoint()?;
+    let mut questions = Inspection { any_event_fd: any_event.as_raw_fd(), ..no_questions() };
+    for (padded, name) in questions.names.iter_mut().zip(PREEMPTIBLE) {
+        padded.as_mut_bytes()[..name.len()].copy_from_slice(name.as_bytes());
+    }
+    let ids = inspect(ebpf, questions)?.ids;
+    ensure!(!ids.contains(&0), "perf lacks one of the tracepoints");
+    Ok(ids)
+}
+
+/// Loads the programs on two threads, since the verifier is much of the time that starting takes.
+fn verify(ebpf: &mut aya::Ebpf, names: &[String], btf: &Btf) -> Result<()> {
+    let wanted = ebpf.programs_mut().filter(|(name, _)| names.iter().any(|wanted| wanted == name));
+    let queue = Mutex::new(wanted.collect::<Vec<_>>());
+    let next = || queue.lock().ok()?.pop();
+    let work = || -> Result<()> {
+        while let Some((name, program)) = next() {
+            let loaded = match program {
+                Program::BtfTracePoint(program) => program.load(name, btf),
+                Program::TracePoint(program) => program.load(),
+                Program::Iter(program) => program.load("task", btf),
+                _ => Err(ProgramError::UnexpectedProgramType),
+            };
+            loaded.with_context(|| {
+                format!(
+                    "the kernel refused the probe {name}; use --backend ptrace, and report this"
+                )
+            })?;
+        }
+        Ok(())
+    };
+    std::thread::scope(|scope| {
+        let other = scope.spawn(work);
+        work().and(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+}
+
+fn program<'a>(ebpf: &'a mut aya::Ebpf, name: &str) -> Result<&'a mut Program> {
+    ebpf.program_mut(name).with_context(|| format!("there is no probe {name}"))
+}
+
+/// aya's `ProgramInfo` leaves this counter out.
+fn recursion_misses(program: i32) -> u64 {
+    // SAFETY: zeros are valid for both structs, and the kernel writes at most `info_len` bytes to `info`.
+    unsafe {
+        let (mut attr, mut info): (bpf_attr, bpf_prog_info) = std::mem::zeroed();
+        attr.info.bpf_fd = program as u32;
+        attr.info.info = &raw mut info as u64;
+        attr.info.info_len = size_of_val(&info) as u32;
+        libc::syscall(
+            libc::SYS_bpf,
+            bpf_cmd::BPF_OBJ_GET_INFO_BY_FD as u32,
+            &raw mut attr,
+            size_of_val(&attr),
+        );
+        info.recursion_misses
+    }
+}

@@ -1,0 +1,79 @@
+//! Gives each distinct stack an id, and defines it, its modules and its names only once.
+
+use anyhow::Result;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::unwind::Unwound;
+use crate::record::{CodeAddress, Fact, ModuleId, StackId, Tid};
+
+/// Past any of these all is forgotten, and defined anew as it comes up. That bounds every reader too.
+const MAX_STACKS: usize = 1 << 16;
+const MAX_SYMBOLS: usize = 1 << 18;
+const MAX_MODULES: usize = 1 << 12;
+
+#[derive(Default)]
+pub struct Catalog {
+    /// By whether they have lines, and then by whether they are cut.
+    stacks: [[FxHashMap<Vec<CodeAddress>, StackId>; 2]; 2],
+    stack_count: usize,
+    /// Whether each was named with its lines.
+    symbols: FxHashMap<CodeAddress, bool>,
+    modules: FxHashSet<ModuleId>,
+    /// Ids are not used again, so a reader that has missed a definition cannot take an old one for it.
+    next_id: StackId,
+}
+
+impl Catalog {
+    /// `tid` is a thread that has the stack's files mapped, through which they can be found.
+    pub fn define(
+        &mut self,
+        stack: &Unwound,
+        tid: Tid,
+        with_lines: bool,
+        emit: &mut impl FnMut(Fact<'_>) -> Result<()>,
+    ) -> Result<StackId> {
+        let (lines, cut) = (usize::from(with_lines), usize::from(stack.is_cut));
+        if let Some(&id) = self.stacks[lines][cut].get(&stack.addresses) {
+            return Ok(id);
+        }
+        if self.is_full() {
+            *self = Self { next_id: self.next_id, ..Self::default() };
+            emit(Fact::ForgetStacks)?;
+        }
+        for (&address, mapping) in stack.addresses.iter().zip(&stack.mappings) {
+            let Some((mapping, binary)) =
+                mapping.as_ref().and_then(|mapping| mapping.with_binary())
+            else {
+                continue;
+            };
+            if self.modules.insert(binary.id) {
+                emit(Fact::Module {
+                    id: binary.id,
+                    path: &binary.path,
+                    build_id: &binary.build_id,
+                })?;
+            }
+            let is_named =
+                self.symbols.get(&address).is_some_and(|&had_lines| had_lines || !with_lines);
+            if !is_named {
+                self.symbols.insert(address, with_lines);
+                if with_lines {
+                    binary.load_lines(tid, mapping.file());
+                }
+                emit(Fact::Symbol { address, frames: binary.frames(address.offset, with_lines) })?;
+            }
+        }
+        let id = self.next_id;
+        self.next_id = id.wrapping_add(1);
+        self.stack_count += 1;
+        self.stacks[lines][cut].insert(stack.addresses.clone(), id);
+        emit(Fact::Stack { id, addresses: stack.addresses.clone(), is_cut: stack.is_cut })?;
+        Ok(id)
+    }
+
+    fn is_full(&self) -> bool {
+        self.stack_count >= MAX_STACKS
+            || self.symbols.len() >= MAX_SYMBOLS
+            || self.modules.len() >= MAX_MODULES
+    }
+}

@@ -1,0 +1,187 @@
+//! Which file is executable at which address, in each process.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::binary::Binary;
+use super::locate::FileRef;
+use crate::record::{Area, Backing, Fact, Nanos, Pid, Prot, Record, SnippetBuf, Tid};
+use crate::syscall::mapping::{Change, MappedFile};
+use crate::syscall::{Outcome, nr, outcome};
+
+/// An executable mapping of a file.
+pub struct Code {
+    file: FileRef,
+    /// Where in the file it begins.
+    pub offset: u64,
+    pub mapped_at: Nanos,
+    /// Read when a stack first passes through it. The number is what to take from an address in
+    /// the process to get the same one in the binary's own terms.
+    pub binary: OnceCell<(Rc<Binary>, u64)>,
+}
+
+impl Code {
+    pub fn file(&self) -> &FileRef {
+        &self.file
+    }
+
+    pub fn with_binary(&self) -> Option<(&Self, &Binary)> {
+        self.binary.get().map(|(binary, _)| (self, &**binary))
+    }
+}
+
+/// One process's. A part of a mapping that is unmapped takes the whole of it away.
+#[derive(Clone, Default)]
+pub struct CodeMap(BTreeMap<u64, Rc<Code>>);
+
+impl CodeMap {
+    pub fn at(&self, addr: u64) -> Option<&Rc<Code>> {
+        self.at_or_below(addr).filter(|code| code.file.range.contains(&addr))
+    }
+
+    fn at_or_below(&self, addr: u64) -> Option<&Rc<Code>> {
+        self.0.range(..=addr).next_back().map(|(_, code)| code)
+    }
+
+    /// The start of the last mapping that overlaps `range`.
+    fn overlapping(&self, range: &Range<u64>) -> Option<u64> {
+        let (&start, code) = self.0.range(..range.end).next_back()?;
+        (!range.is_empty() && code.file.range.end > range.start).then_some(start)
+    }
+}
+
+#[derive(Default)]
+struct Tracked {
+    /// A forked child shares its parent's until either changes it.
+    code: Rc<CodeMap>,
+    threads: u32,
+    named_variables: BTreeSet<u64>,
+}
+
+impl Tracked {
+    fn unmap(&mut self, range: Range<u64>) {
+        while let Some(start) = self.code.overlapping(&range) {
+            Rc::make_mut(&mut self.code).0.remove(&start);
+        }
+        if !range.is_empty() {
+            self.named_variables.extract_if(range, |_| true).for_each(drop);
+        }
+    }
+
+    fn map(&mut self, ts: Nanos, range: Range<u64>, file: MappedFile<'_>) {
+        self.unmap(range.clone());
+        let MappedFile { path, inode, offset } = file;
+        let start = range.start;
+        let file = FileRef { path: path.into(), inode, range };
+        let code = Code { file, offset, mapped_at: ts, binary: OnceCell::new() };
+        Rc::make_mut(&mut self.code).0.insert(start, Rc::new(code));
+    }
+}
+
+#[derive(Default)]
+pub struct CodeMaps {
+    by_pid: FxHashMap<Pid, Tracked>,
+    /// The arguments of the calls under way that may add or replace code.
+    open_calls: FxHashMap<Tid, ([u64; 6], SnippetBuf)>,
+}
+
+impl CodeMaps {
+    pub fn of(&self, pid: Pid) -> Option<&CodeMap> {
+        self.by_pid.get(&pid).map(|process| &*process.code)
+    }
+
+    #[inline]
+    pub fn follow(&mut self, record: &Record<'_>) {
+        let &Record { ts, pid, tid, ref fact } = record;
+        match *fact {
+            Fact::Enter { nr: nr::MMAP, args: args @ [_, _, prot, flags, ..], memory, .. } => {
+                if Prot::from_bits(prot).executable() || flags as i32 & libc::MAP_FIXED != 0 {
+                    self.open_calls.insert(tid, (args, memory.into()));
+                }
+            }
+            Fact::Enter { nr: nr::MREMAP, args, memory, .. } => {
+                self.open_calls.insert(tid, (args, memory.into()));
+            }
+            Fact::Enter { nr, args, .. } => self.apply(ts, pid, Change::at_entry(nr, args)),
+            Fact::Exit { nr: nr @ (nr::MMAP | nr::MREMAP), ret, memory } => {
+                if let Some((args, entry)) = self.open_calls.remove(&tid)
+                    && let Outcome::Value(result) = outcome(ret)
+                {
+                    let change = Change::at_exit(nr, args, result as u64, entry.view(), memory);
+                    self.apply(ts, pid, change);
+                }
+            }
+            Fact::Mapped(Area {
+                ref range,
+                prot,
+                backing: Backing::File { path, inode, offset },
+            }) if prot.executable() => {
+                let process = self.by_pid.entry(pid).or_default();
+                process.map(ts, range.clone(), MappedFile { path, inode, offset });
+            }
+            Fact::Exec { .. } => {
+                self.by_pid.insert(pid, Tracked { threads: 1, ..Tracked::default() });
+            }
+            Fact::Survey { .. } => {
+                self.by_pid.insert(pid, Tracked::default());
+            }
+            Fact::Fork { child_pid, .. } if child_pid != pid => {
+                let code =
+                    self.by_pid.get(&pid).map(|parent| parent.code.clone()).unwrap_or_default();
+                self.by_pid.insert(child_pid, Tracked { code, threads: 1, ..Tracked::default() });
+            }
+            Fact::Fork { .. } | Fact::Found(_) => self.by_pid.entry(pid).or_default().threads += 1,
+            Fact::End { .. } => self.thread_ended(pid, tid),
+            Fact::Released => {
+                self.by_pid.remove(&pid);
+            }
+            Fact::Lost { vital: true, .. } => {
+                // After a missed exec we would read one program's stack with another's symbols.
+                self.by_pid.retain(|&other, _| pid != 0 && other != pid);
+                self.open_calls.retain(|&other, _| pid != 0 && other != tid);
+            }
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn apply(&mut self, ts: Nanos, pid: Pid, change: Option<Change<'_>>) {
+        let Some(change) = change else { return };
+        let Some(process) = self.by_pid.get_mut(&pid) else { return };
+        for range in change.replaced() {
+            process.unmap(range);
+        }
+        if let Change::Map(mapping) = change
+            && mapping.prot.executable()
+            && let Some(file) = mapping.file
+        {
+            process.map(ts, mapping.range, file);
+        }
+    }
+
+    fn thread_ended(&mut self, pid: Pid, tid: Tid) {
+        self.open_calls.remove(&tid);
+        let Some(process) = self.by_pid.get_mut(&pid) else { return };
+        process.threads = process.threads.saturating_sub(1);
+        if process.threads == 0 {
+            self.by_pid.remove(&pid);
+        }
+    }
+
+    /// The static that `addr` lies in, the first time that this is asked.
+    pub fn new_variable(&mut self, pid: Pid, addr: u64) -> Option<String> {
+        let process = self.by_pid.get_mut(&pid)?;
+        if process.named_variables.contains(&addr) {
+            return None;
+        }
+        // A binary's data lies above its code.
+        let (binary, bias) = process.code.at_or_below(addr)?.binary.get()?;
+        let variable = binary.variable(addr.wrapping_sub(*bias))?;
+        process.named_variables.insert(addr);
+        Some(variable)
+    }
+}

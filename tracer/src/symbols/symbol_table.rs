@@ -1,0 +1,109 @@
+//! The functions and variables of a binary, by address.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use anyhow::Result;
+use cpp_demangle::DemangleOptions;
+use object::LittleEndian as LE;
+use object::elf::{STT_FUNC, STT_GNU_IFUNC, STT_OBJECT, Sym64};
+use object::read::elf::Sym;
+
+use super::elf::Elf;
+
+/// Longer names are cut. A hostile table could otherwise give every symbol the whole of its strings.
+const LONGEST_NAME: usize = 4096;
+
+#[derive(Default)]
+pub struct SymbolTable {
+    /// In order of address.
+    functions: Vec<Symbol>,
+    variables: Vec<Symbol>,
+    /// Those of the full table, and of the dynamic one.
+    strings: Vec<Rc<[u8]>>,
+}
+
+struct Symbol {
+    range: Range<u64>,
+    /// Which of the strings have its name, and where.
+    strings: u8,
+    name_at: u32,
+}
+
+impl SymbolTable {
+    pub fn read(elf: &Elf<'_>) -> Result<Self> {
+        let mut table = Self::default();
+        for section in [".symtab", ".dynsym"] {
+            let Some([symbols, strings]) = elf.symbols(section)? else { continue };
+            for symbol in
+                object::pod::slice_from_all_bytes::<Sym64<LE>>(&symbols).unwrap_or_default()
+            {
+                table.add(symbol);
+            }
+            table.strings.push(strings);
+        }
+        for symbols in [&mut table.functions, &mut table.variables] {
+            let name_len = |symbol: &Symbol| name(&table.strings, symbol).len();
+            // Of aliases keep the shortest, which is the public one: `malloc` for `__libc_malloc`.
+            symbols.sort_by(|a, b| {
+                a.range.start.cmp(&b.range.start).then_with(|| name_len(a).cmp(&name_len(b)))
+            });
+            symbols.dedup_by_key(|symbol| symbol.range.start);
+        }
+        Ok(table)
+    }
+
+    fn add(&mut self, symbol: &Sym64<LE>) {
+        let (start, size) = (symbol.st_value(LE), symbol.st_size(LE));
+        let list = match symbol.st_type() {
+            _ if size == 0 || symbol.is_undefined(LE) => return,
+            STT_FUNC | STT_GNU_IFUNC => &mut self.functions,
+            STT_OBJECT => &mut self.variables,
+            _ => return,
+        };
+        let range = start..start.saturating_add(size);
+        list.push(Symbol { range, strings: self.strings.len() as u8, name_at: symbol.st_name(LE) });
+    }
+
+    pub fn function(&self, address: u64) -> Option<String> {
+        self.find(&self.functions, address)
+    }
+
+    pub fn variable(&self, address: u64) -> Option<String> {
+        // Most futex words are on the heap, past every variable, and are asked about at every wait.
+        if address >= self.variables.last()?.range.end {
+            return None;
+        }
+        self.find(&self.variables, address)
+    }
+
+    /// In a stripped library the nearest symbol is often another function's, so it must contain the address.
+    fn find(&self, symbols: &[Symbol], address: u64) -> Option<String> {
+        let symbol =
+            symbols[..symbols.partition_point(|symbol| symbol.range.start <= address)].last()?;
+        let text = || String::from_utf8_lossy(name(&self.strings, symbol));
+        symbol.range.contains(&address).then(|| demangle(&text()))
+    }
+}
+
+fn name<'a>(strings: &'a [Rc<[u8]>], symbol: &Symbol) -> &'a [u8] {
+    let rest =
+        strings[usize::from(symbol.strings)].get(symbol.name_at as usize..).unwrap_or_default();
+    let len = rest.iter().take(LONGEST_NAME).take_while(|&&byte| byte != 0).count();
+    &rest[..len]
+}
+
+pub fn demangle(symbol: &str) -> String {
+    if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
+        return format!("{rust:#}");
+    }
+    // Any short C name, such as `f`, is also the C++ mangling of some type.
+    if symbol.starts_with("_Z")
+        && let Ok(cpp) = cpp_demangle::Symbol::new(symbol)
+        && let Ok(name) =
+            cpp.demangle_with_options(&DemangleOptions::new().no_params().no_return_type())
+    {
+        return name;
+    }
+    symbol.into()
+}

@@ -1,0 +1,56 @@
+//! What it takes to walk a stack, beyond the call frame information.
+
+use gimli::{Register, X86_64};
+
+pub const RETURN_ADDRESS: Register = X86_64::RA;
+pub const FRAME_POINTER: Register = X86_64::RBP;
+/// The length of the instruction that makes a system call.
+pub const SYSCALL_BYTES: u64 = 2;
+
+/// The registers that a walk keeps track of. Compilers find a frame from one of these.
+#[derive(Clone, Copy)]
+pub struct Registers {
+    pub ip: u64,
+    pub sp: u64,
+    pub fp: u64,
+}
+
+impl Registers {
+    pub fn get(self, register: Register) -> Option<u64> {
+        match register {
+            X86_64::RA => Some(self.ip),
+            X86_64::RSP => Some(self.sp),
+            X86_64::RBP => Some(self.fp),
+            _ => None,
+        }
+    }
+}
+
+/// The caller of a function that has put nothing on the stack.
+pub fn return_from_leaf(leaf: Registers, read: &impl Fn(u64) -> Option<u64>) -> Option<Registers> {
+    Some(Registers { ip: read(leaf.sp)?, sp: leaf.sp.checked_add(8)?, fp: leaf.fp })
+}
+
+/// The registers of the interrupted code, if the kernel's signal frame lies at `sp`.
+///
+/// The frame is known by its content, since not every libc describes its trampoline.
+pub fn interrupted_by_signal(sp: u64, read: &impl Fn(u64) -> Option<u64>) -> Option<Registers> {
+    const KNOWN_FLAGS: u64 = 7;
+    /// The code segment of a 64-bit program is in the low bits, and its stack segment in the high.
+    const USER_SEGMENTS: u64 = 0x2b << 48 | 0x33;
+    let field = |offset: usize| read(sp.checked_add(offset as u64)?);
+    let register = |index: i32| {
+        field(std::mem::offset_of!(libc::ucontext_t, uc_mcontext) + 8 * index as usize)
+    };
+    let is_signal_frame = field(std::mem::offset_of!(libc::ucontext_t, uc_flags))? <= KNOWN_FLAGS
+        && field(std::mem::offset_of!(libc::ucontext_t, uc_link))? == 0
+        && register(libc::REG_CSGSFS)? == USER_SEGMENTS;
+    if !is_signal_frame {
+        return None;
+    }
+    Some(Registers {
+        ip: register(libc::REG_RIP)?,
+        sp: register(libc::REG_RSP)?,
+        fp: register(libc::REG_RBP)?,
+    })
+}

@@ -1,0 +1,46 @@
+//! io_uring's workers are threads that the kernel starts, and that never make a call.
+
+use crate::support::{Folder, Json, Running, Trace, Tracer, Value, c_program};
+
+fn assert_made_no_call(trace: &Trace, worker: &Value) {
+    let own: Vec<_> =
+        trace.of_type("syscall").into_iter().filter(|call| call["tid"] == worker["tid"]).collect();
+    assert!(own.is_empty(), "{own:?}");
+}
+
+#[test]
+fn a_worker_has_a_spawn_and_no_calls() {
+    require!(ebpf);
+    let folder = Folder::new();
+    let trace = Tracer::ebpf("")
+        .trace(c_program("io_workers", "cc"), &[folder.path().join("fifo").to_str().unwrap()]);
+    let workers = trace.run.truth("worker");
+    require!(!workers.is_empty(), "io_uring is turned off");
+    for worker in &workers {
+        let spawn =
+            trace.of_type("spawn").into_iter().find(|spawn| spawn["child"] == worker["tid"]);
+        assert!(
+            spawn.is_some_and(|spawn| spawn["child_name"].text().starts_with("iou-wrk-")),
+            "{worker}"
+        );
+        assert_made_no_call(&trace, worker);
+    }
+}
+
+#[test]
+fn a_worker_that_is_found_is_in_no_call() {
+    require!(root);
+    let disabled = std::fs::read_to_string("/proc/sys/kernel/io_uring_disabled");
+    require!(!disabled.is_ok_and(|level| level.trim() == "2"), "io_uring is turned off");
+    let folder = Folder::new();
+    let mut program = std::process::Command::new(c_program("io_workers", "cc"));
+    let mut running = Running::start(program.arg(folder.path().join("fifo")));
+    let worker: Value = running.line_with("worker").parse().unwrap();
+    running.line_with("ready");
+    for tracer in Tracer::each("--duration 200ms") {
+        let trace =
+            Trace::of(tracer.run(&["--format", "jsonl"], ["-p", &running.pid().to_string()]));
+        assert!(!trace.calls("read").is_empty(), "{}", trace.run.stderr);
+        assert_made_no_call(&trace, &worker);
+    }
+}
