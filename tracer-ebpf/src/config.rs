@@ -72,6 +72,7 @@ layout! {
     cred_permitted: "cred.cap_permitted",
     mm_start_code: "mm_struct.start_code",
     mm_start_data: "mm_struct.start_data",
+    mm_start_stack: "mm_struct.start_stack",
     mm_brk: "mm_struct.brk",
     mm_vdso: "mm_struct.context.vdso",
     mm_exe_file: "mm_struct.exe_file",
@@ -128,7 +129,12 @@ impl Control {
     pub const FAULTS: u32 = 1 << 1;
     /// Every signal that runs a handler comes with the stack that it interrupts.
     pub const SIGNAL_STACKS: u32 = 1 << 2;
+    /// Stacks are sampled for a profile.
+    pub const SAMPLES: u32 = 1 << 3;
 }
+
+/// How many samples one CPU may be taking at once: one, and the timer's in the middle of that.
+pub const SAMPLE_SLOTS: u32 = 2;
 
 /// The probes that the kernel may preempt: call entry, call exit, exec, thread exit and rename.
 pub const PREEMPTIBLE_PROBES: usize = 5;

@@ -4,6 +4,7 @@
 #![no_std]
 #![doc(hidden)]
 
+pub mod budget;
 pub mod capture;
 pub mod config;
 pub mod plan;

@@ -30,6 +30,12 @@ impl Plan {
     pub const GETTER: u8 = 1 << 1;
     /// The model's roles cannot be trusted once such a call is lost.
     pub const VITAL: u8 = 1 << 2;
+    /// It may get a whole stack at its exit, as the [budget](crate::budget) allows.
+    pub const SAMPLED: u8 = 1 << 3;
+    /// It spawns, opens or grows something, so its site is wanted even among a flood of other calls.
+    pub const NOTABLE: u8 = 1 << 4;
+    /// Its second argument is a length of memory.
+    pub const SIZED: u8 = 1 << 5;
 
     pub fn has(&self, flag: u8) -> bool {
         self.flags & flag != 0

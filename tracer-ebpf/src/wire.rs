@@ -28,6 +28,7 @@ pub enum Kind {
     Fault,
     FaultTotals,
     Missed,
+    Sample,
 }
 
 #[repr(C)]
@@ -114,6 +115,8 @@ bodies! {
         next_traced: u8,
         /// Zero for a preemption.
         prev_state: u32,
+        /// The user `ip`, `sp` and `fp` of a traced thread that goes to sleep. Otherwise zeros.
+        registers: [u64; 3],
     }
     Wake { by: u32, cpu: u32, }
 
@@ -133,4 +136,16 @@ bodies! {
 
     /// The kernel has skipped this many probe runs during the time slice that the thread is ending.
     Missed { count: u64, vital: u64, }
+    /// The tail is the stack from `start`, which is a little below `sp`.
+    Sample { ip: u64, sp: u64, fp: u64, start: u64, number: Number, kind: u32, weight: u32, }
+}
+
+impl Sample {
+    /// The timer has found the thread in its own code, in the kernel, or under an interrupt handler.
+    pub const USER: u32 = 0;
+    pub const KERNEL: u32 = 1;
+    pub const INTERRUPT: u32 = 2;
+    /// The thread's next message is the exit of its call, or a switch.
+    pub const CALL: u32 = 3;
+    pub const OFF_CPU: u32 = 4;
 }

@@ -33,6 +33,7 @@ pub fn records(bytes: &[u8]) {
         signals: u64::MAX,
         lifecycle: true,
         success: None,
+        slower_than: None,
         threads: ThreadFilter::default(),
         roles: Vec::new(),
     };
@@ -68,7 +69,14 @@ pub fn records(bytes: &[u8]) {
     let diagnosis = Diagnosis::of(model.snapshot());
     assert!(model.view.0.0.painter().write(&diagnosis, sink()).is_ok());
     let (report, mut page) = (
-        Report { diagnosis: &diagnosis, only: &[], by_name: false, all_rows: true, palette },
+        Report {
+            diagnosis: &diagnosis,
+            only: &[],
+            by_name: false,
+            all_rows: true,
+            width: Some(80),
+            palette,
+        },
         Vec::new(),
     );
     assert!(report.write_json(sink()).is_ok() && report.write_text(&mut page).is_ok());

@@ -5,6 +5,7 @@
 //! The command line is the interface; this library offers nothing else.
 
 mod cli;
+mod code_names;
 mod daemon;
 mod escape;
 mod findings;

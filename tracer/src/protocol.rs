@@ -47,6 +47,8 @@ pub struct Trace {
     /// The newest format of recording that the client reads. One that does not say reads format 1.
     #[serde(default)]
     pub format: u32,
+    #[serde(default)]
+    pub sample_rate: u32,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

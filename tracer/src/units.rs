@@ -51,6 +51,15 @@ fn scaled(f: &mut fmt::Formatter<'_>, value: u64, step: u128, units: &[&str]) ->
     f.pad(&text)
 }
 
+/// A part of a whole, as `12.3%`.
+pub struct Share(pub u64, pub u64);
+
+impl fmt::Display for Share {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.1}%", 100.0 * self.0 as f64 / self.1.max(1) as f64)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

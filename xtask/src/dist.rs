@@ -19,19 +19,23 @@ const GENERATED: [(&str, &str); 4] = [
 ];
 
 pub fn run() -> Result<()> {
-    let tracer = cargo::build_release()?.join("tracer");
-    let (deb, tarball) = package(&tracer, &cargo::target_dir().join("dist"))?;
+    let built = cargo::build_release()?;
+    let (deb, tarball) = package(
+        &built.join("tracer"),
+        &built.join("cargo-tracer"),
+        &cargo::target_dir().join("dist"),
+    )?;
     println!("{}\n{}", deb.display(), tarball.display());
     Ok(())
 }
 
 /// Replaces the folder `dist` with one that holds the .deb and the tarball, and returns their paths.
-fn package(tracer: &Path, dist: &Path) -> Result<(PathBuf, PathBuf)> {
+fn package(tracer: &Path, cargo_tracer: &Path, dist: &Path) -> Result<(PathBuf, PathBuf)> {
     if dist.exists() {
         fs::remove_dir_all(dist)?;
     }
     let root = dist.join("root");
-    lay_out(tracer, &root.join("usr"))?;
+    lay_out(tracer, cargo_tracer, &root.join("usr"))?;
 
     let name = format!("tracer-{VERSION}-x86_64-linux");
     let tarball = dist.join(format!("{name}.tar.gz"));
@@ -54,9 +58,11 @@ fn package(tracer: &Path, dist: &Path) -> Result<(PathBuf, PathBuf)> {
     Ok((deb, tarball))
 }
 
-fn lay_out(tracer: &Path, prefix: &Path) -> Result<()> {
+fn lay_out(tracer: &Path, cargo_tracer: &Path, prefix: &Path) -> Result<()> {
     fs::create_dir_all(prefix.join("bin"))?;
-    cargo::run(Command::new("strip").arg(tracer).arg("-o").arg(prefix.join("bin/tracer")))?;
+    for (program, path) in [(tracer, "bin/tracer"), (cargo_tracer, "bin/cargo-tracer")] {
+        cargo::run(Command::new("strip").arg(program).arg("-o").arg(prefix.join(path)))?;
+    }
     for (kind, path) in GENERATED {
         let output = Command::new(tracer).args(["--generate", kind]).output()?;
         ensure!(output.status.success(), "tracer --generate {kind} failed");
@@ -111,14 +117,16 @@ mod tests {
         }
         let dist = cargo::target_dir().join("tmp/dist");
         // Any program that links glibc and accepts `--generate` can stand in for the tracer.
-        let (deb, _) = package(Path::new("/bin/true"), &dist).unwrap();
+        let (deb, _) = package(Path::new("/bin/true"), Path::new("/bin/true"), &dist).unwrap();
         let ask = |action: &str| {
             let output = Command::new("dpkg-deb").arg(action).arg(&deb).output().unwrap();
             String::from_utf8(output.stdout).unwrap()
         };
         assert!(ask("--field").lines().any(|line| line == "Conflicts: pvm-dev"));
         let contents = ask("--contents");
-        for path in ["./usr/bin/tracer", "./usr/share/doc/tracer/copyright"] {
+        for path in
+            ["./usr/bin/tracer", "./usr/bin/cargo-tracer", "./usr/share/doc/tracer/copyright"]
+        {
             assert!(contents.lines().any(|line| line.ends_with(path)), "{contents}");
         }
     }

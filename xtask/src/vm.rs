@@ -29,7 +29,7 @@ const TESTS: [&str; 20] = [
     "parity::descriptors_by_name",
     "parity::ebpf_sees_the_calls_that_seccomp_refuses",
     "preemption::threads_that_preempt_each_other_lose_no_call",
-    "preemption::untraced_load_is_no_loss",
+    "profile::threads_that_were_stuck_before_the_trace_have_their_blocked_time",
     "roles::a_segfault_says_whose_guard_it_hit",
     "roles::every_kind_of_memory_has_its_role",
     "roles::four_threads_have_four_stacks",

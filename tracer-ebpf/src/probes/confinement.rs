@@ -20,6 +20,13 @@ pub fn current_if_allowed() -> Option<Task> {
     is_allowed.then_some(task)
 }
 
+/// For a probe that may run in the middle of an exec, when it is too early to judge that.
+#[inline(always)]
+pub fn is_known_to_be_allowed(task: Task) -> bool {
+    let mark = traced::mark(task.global_ids().pid);
+    mark != traced::UNTRACED && mark == task.exec_mark()
+}
+
 /// Says whether the running task stays traced after the exec that it has just made.
 #[inline(never)]
 pub fn judge_exec() -> bool {

@@ -17,6 +17,7 @@ mod misses;
 mod notes;
 mod path;
 mod ring;
+mod samples;
 mod sched;
 mod scratch;
 mod signals;

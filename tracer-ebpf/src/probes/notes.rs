@@ -12,8 +12,8 @@ static NOTES: Array<Note> = Array::with_max_entries(SLOTS, 0);
 
 #[repr(C)]
 pub struct Note {
-    /// The thread that entered a getter at `entered`.
-    pub in_getter: u32,
+    /// The thread that entered its call at `entered`. Only getters and sampled calls are noted.
+    pub in_call: u32,
     /// The thread whose arguments were not in memory yet when it entered its call.
     pub must_reread: u32,
     pub entered: u64,

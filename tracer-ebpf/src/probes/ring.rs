@@ -4,10 +4,11 @@
 //! tracer merges them by time. That keeps a cause before its effect as long as every message's time
 //! is read before it takes its place in a ring.
 
-use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
+use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE};
 use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::RingBuf;
+use tracer_ebpf::budget::SAMPLE_STACK;
 use tracer_ebpf::config::MAX_RINGS;
 use tracer_ebpf::wire::{Body, Header, Ids, Kind};
 
@@ -63,19 +64,31 @@ pub fn header(kind: Kind, ids: Ids, ts: u64) -> Header {
     }
 }
 
+#[inline(always)]
+fn own_ring() -> &'static RingBuf {
+    let [a, b, c, d, e, f, g, h] = rings();
+    // SAFETY: the helper has no preconditions.
+    let own = unsafe { bpf_get_smp_processor_id() } & (volatile(&RING_COUNT) - 1);
+    // The verifier takes a map only from a constant, never from a table.
+    let pick = |bit: u32, even, odd| if own & bit == 0 { even } else { odd };
+    pick(4, pick(2, pick(1, a, b), pick(1, c, d)), pick(2, pick(1, e, f), pick(1, g, h)))
+}
+
+/// Whether this CPU's ring would be at least half empty even with the largest sample in it.
+#[inline(never)]
+pub fn is_half_empty() -> bool {
+    let ring = own_ring();
+    ring.query(BPF_RB_AVAIL_DATA.into()) + u64::from(SAMPLE_STACK)
+        < ring.query(BPF_RB_RING_SIZE.into()) / 2
+}
+
 /// Tries this CPU's ring and then the others, so that one busy thread has the whole buffer.
 #[inline(always)]
 pub fn find_room<T>(worth: Worth, attempt: impl Fn(&RingBuf) -> Option<T>) -> Option<T> {
     let [a, b, c, d, e, f, g, h] = rings();
     let count = volatile(&RING_COUNT);
-    // SAFETY: the helper has no preconditions.
-    let own = unsafe { bpf_get_smp_processor_id() } & (count - 1);
-    // The verifier takes a map only from a constant, never from a table.
-    let pick = |bit: u32, even, odd| if own & bit == 0 { even } else { odd };
-    let low = pick(2, pick(1, a, b), pick(1, c, d));
-    let high = pick(2, pick(1, e, f), pick(1, g, h));
     let spare = |index, ring| if index < count { attempt(ring) } else { None };
-    let found = attempt(pick(4, low, high))
+    let found = attempt(own_ring())
         .or_else(|| spare(0, a).or_else(|| spare(1, b)))
         .or_else(|| spare(2, c).or_else(|| spare(3, d)))
         .or_else(|| spare(4, e).or_else(|| spare(5, f)))

@@ -9,7 +9,8 @@ use tracer_ebpf::wire::{Ids, Switch, TASK_DEAD, Wake};
 use crate::kernel::{control, count, load, offset};
 use crate::ring::{self, Worth};
 use crate::task::Task;
-use crate::{lifecycle, misses, x86_64};
+use crate::x86_64::{self, Regs};
+use crate::{confinement, lifecycle, misses, samples};
 
 #[btf_tracepoint(function = "sched_switch")]
 fn sched_switch(context: BtfTracePointContext) -> u32 {
@@ -21,6 +22,15 @@ fn sched_switch(context: BtfTracePointContext) -> u32 {
     }
     // A task that is preempted on its way to sleep already has the sleeping state.
     let preempted = context.arg::<u64>(0) as u8 != 0;
+    let prev_state = if preempted { 0 } else { context.arg::<u64>(3) as u32 };
+    let mut registers = [0; 3];
+    if prev_traced && !prev.is_exiting() && confinement::is_known_to_be_allowed(prev) {
+        samples::leaving_cpu(prev);
+        if prev_state != 0 {
+            let regs = Regs::of(Task::current());
+            registers = [regs.ip(), regs.sp(), regs.fp()];
+        }
+    }
     let may_name_next = next_traced || control().flags & Control::CONFINED == 0;
     let counts_waiting = offset!(task_runnable) != ABSENT.into();
     let switch = Switch {
@@ -31,7 +41,8 @@ fn sched_switch(context: BtfTracePointContext) -> u32 {
         cpu: prev.cpu() as u16,
         prev_traced: prev_traced.into(),
         next_traced: next_traced.into(),
-        prev_state: if preempted { 0 } else { context.arg::<u64>(3) as u32 },
+        prev_state,
+        registers,
     };
     ring::send(prev.ids(), Worth::Plain, switch);
     if prev_traced && switch.prev_state == TASK_DEAD {

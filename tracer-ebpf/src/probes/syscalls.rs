@@ -3,14 +3,13 @@
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
-use tracer_ebpf::wire::{Enter, Exit, Getter, Ids, Kind, Number};
+use tracer_ebpf::wire::{Enter, Exit, Getter, Kind, Number};
 
 use crate::kernel::volatile;
-use crate::notes::Note;
 use crate::ring::{self, Worth};
 use crate::scratch::{Claim, Scratch};
 use crate::x86_64::Regs;
-use crate::{capture, confinement, misses, notes, stack};
+use crate::{capture, confinement, misses, notes, samples, stack};
 
 /// The last one is for every call that has none of its own.
 #[map]
@@ -38,9 +37,12 @@ pub fn enter() -> Option<()> {
     if notes::take(&mut note.faulted, tid) {
         ring::send(task.ids(), Worth::Plain, task.fault_totals());
     }
+    let now = ring::now();
+    if plan.has(Plan::GETTER | Plan::SAMPLED) {
+        note.in_call = tid;
+        note.entered = now;
+    }
     if plan.has(Plan::GETTER) {
-        note.in_getter = tid;
-        note.entered = ring::now();
         return None;
     }
     if plan.has(Plan::VITAL) {
@@ -49,7 +51,7 @@ pub fn enter() -> Option<()> {
     let ids = task.ids();
     let body = Enter { number, args: regs.args(number), sp: regs.sp() };
     if plan.entry_steps == 0 {
-        ring::send(ids, worth(plan), body);
+        ring::send_at(now, ids, worth(plan), body);
         return None;
     }
 
@@ -80,25 +82,43 @@ pub fn exit() -> Option<()> {
 
     // seccomp refuses a call before `sys_enter` fires. So an exit that finds no open call sends the
     // entry too. A child's return from its parent's clone has no entry either, and is to have none.
-    let has_no_entry = note.between_calls == tid;
-    note.between_calls = tid;
     let may_be_from_clone = ret == 0 && plan.has(Plan::VITAL);
-    if has_no_entry && !may_be_from_clone {
+    let was_refused = note.between_calls == tid && !may_be_from_clone;
+    note.between_calls = tid;
+    if was_refused {
         ring::send(ids, worth(plan), Enter { number, args: regs.args(number), sp: regs.sp() });
         note.must_reread = tid;
-    } else if plan.has(Plan::GETTER) {
-        send_getter(note, tid, ids, Getter { nr: number.nr, duration: 0, ret, sp: regs.sp() });
+    }
+
+    // The time is read first, so that the call's duration leaves out what is copied at either end.
+    let (now, entered) = (ring::now(), note.entered);
+    let is_entry_noted = notes::take(&mut note.in_call, tid);
+    if is_entry_noted && plan.has(Plan::SAMPLED) {
+        samples::call_ended(plan, entered, now, regs.args(number)[1]);
+    }
+    if plan.has(Plan::GETTER) && !was_refused {
+        if is_entry_noted {
+            let duration = now.saturating_sub(entered).min(u32::MAX.into()) as u32;
+            ring::send_at(
+                now,
+                ids,
+                Worth::Plain,
+                Getter { nr: number.nr, duration, ret, sp: regs.sp() },
+            );
+        } else {
+            // Another thread that shares the note has taken it over, so the time of entry is gone.
+            ring::count_drop(Worth::Plain);
+        }
         return None;
     }
 
     // A probe cannot fault a page in, but by now the call itself has.
     let rereads = if notes::take(&mut note.must_reread, tid) { plan.entry_steps } else { 0 };
     if plan.exit_steps == 0 && rereads == 0 {
-        ring::send(ids, worth(plan), Exit { number, ret });
+        ring::send_at(now, ids, worth(plan), Exit { number, ret });
         return None;
     }
-    // The time is read first, so that the call's duration leaves out what is copied at either end.
-    let header = ring::header(Kind::Exit, ids, ring::now());
+    let header = ring::header(Kind::Exit, ids, now);
     let mut scratch = Claim::new(worth(plan))?;
     set_args(&mut scratch, regs.args(number), ret, regs.sp());
     scratch.begin(Exit { number, ret });
@@ -107,19 +127,6 @@ pub fn exit() -> Option<()> {
     capture::measure_wanted_area(&mut scratch);
     scratch.send(header, worth(plan));
     None
-}
-
-#[inline(always)]
-fn send_getter(note: &mut Note, tid: u32, ids: Ids, getter: Getter) {
-    let entered = note.entered;
-    if notes::take(&mut note.in_getter, tid) {
-        let now = ring::now();
-        let duration = now.saturating_sub(entered).min(u32::MAX.into()) as u32;
-        ring::send_at(now, ids, Worth::Plain, Getter { duration, ..getter });
-    } else {
-        // Another thread that shares the note has taken it over, so the time of entry is gone.
-        ring::count_drop(Worth::Plain);
-    }
 }
 
 #[inline(always)]

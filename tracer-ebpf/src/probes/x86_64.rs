@@ -22,6 +22,7 @@ const SI: u64 = 13;
 const DI: u64 = 14;
 const ORIG_AX: u64 = 15;
 const IP: u64 = 16;
+const CS: u64 = 17;
 const SP: u64 = 19;
 
 impl Regs {
@@ -49,6 +50,11 @@ impl Regs {
     #[inline(always)]
     pub fn fp(self) -> u64 {
         self.get(BP)
+    }
+
+    #[inline(always)]
+    pub fn is_in_user_mode(self) -> bool {
+        self.get(CS) & 3 != 0
     }
 
     /// What a call returns, at its exit.
@@ -82,9 +88,14 @@ impl Regs {
 /// `frame` is any address in the running kernel stack.
 #[inline(always)]
 pub fn acts_for(current: Task, frame: u64) -> bool {
-    let regs = Regs::of(current);
-    let stack = read::<u64>(current.0 + offset!(task_stack));
-    // An interrupt of kernel code moves to a stack of its own. One of user code stays, but is no call.
-    let on_own_stack = (stack..untyped(regs.0)).contains(&untyped(frame));
-    on_own_stack && (regs.get(ORIG_AX) as i64 >= 0 || current.is_exiting())
+    // An interrupt of user code stays on the task's stack, but is no call.
+    let is_in_call = Regs::of(current).get(ORIG_AX) as i64 >= 0;
+    is_on_own_kernel_stack(current, untyped(frame)) && (is_in_call || current.is_exiting())
+}
+
+/// An interrupt of kernel code moves to a stack of its own, as does a soft interrupt.
+#[inline(always)]
+pub fn is_on_own_kernel_stack(task: Task, addr: u64) -> bool {
+    let stack = read::<u64>(task.0 + offset!(task_stack));
+    (stack..untyped(Regs::of(task).0)).contains(&addr)
 }

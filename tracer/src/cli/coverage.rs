@@ -24,6 +24,7 @@ pub struct Asked {
     pub string_limit: Option<u32>,
     pub descriptors: bool,
     pub stacks: bool,
+    pub sample_rate: Option<u32>,
 }
 
 /// Watches the Records of a replay go by.
@@ -72,6 +73,12 @@ impl Coverage {
             let held = session.string_limit;
             log::warn!(
                 "-s {wanted}: the recording holds only {held} bytes of each string; record with -s {wanted}"
+            );
+        }
+        if let Some(wanted) = asked.sample_rate.filter(|&wanted| wanted != session.sample_rate) {
+            log::warn!(
+                "--sample-rate {wanted}: the recording was made at {}, which cannot be changed",
+                session.sample_rate
             );
         }
         if asked.descriptors && are_captured_unasked(&self.calls_with_paths, Shape::Descriptor) {
@@ -183,8 +190,13 @@ impl Sink for Coverage {
 
 /// Whether every recording has this for these calls, because the model needs it.
 fn are_captured_unasked(calls: &FxHashSet<Sysno>, shape: Shape) -> bool {
-    let plain =
-        Capture { calls: Selection::all(), string_limit: 0, descriptors: false, stacks: false };
+    let plain = Capture {
+        calls: Selection::all(),
+        string_limit: 0,
+        descriptors: false,
+        stacks: false,
+        sample_rate: 0,
+    };
     calls.iter().all(|&nr| {
         let plan = plain.plan(nr);
         plan.entry[..plan.entry_steps.into()].iter().any(|step| step.shape == shape)

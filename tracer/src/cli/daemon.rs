@@ -9,6 +9,7 @@ use clap::{Args, value_parser};
 use nix::unistd::Group;
 
 use super::select::Select;
+use super::subject::DebugDirs;
 use super::values::{Pids, buffer_size, pids, size};
 use super::{descriptors, logger};
 use crate::daemon::{self, Config, Plan};
@@ -61,6 +62,8 @@ pub struct Daemon {
     #[arg(long, value_name = "DIR", default_value = ".", help_heading = "Workload")]
     dump_dir: PathBuf,
     #[command(flatten)]
+    debug_dirs: DebugDirs,
+    #[command(flatten)]
     select: Select,
 }
 
@@ -72,11 +75,12 @@ impl Daemon {
         let workload = self.target()?.map(|target| Plan {
             target,
             options: Options {
-                capture: self.select.capture(true),
+                capture: self.select.capture_for_daemon(),
                 faults: self.select.faults(),
                 buffer_bytes: self.buffer_size,
                 duration: None,
                 samples_memory: false,
+                debug_dirs: self.debug_dirs.dirs,
                 takes_signals: false,
             },
             flight_bytes: self.flight_size as usize,

@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 
 use super::values::buffer_size;
 use super::{Usage, descriptors};
-use crate::source::ebpf::{Ebpf, Probes, support};
+use crate::source::ebpf::{Ebpf, support};
 use crate::source::live::{Live, Options, Target};
 use crate::source::ptrace::{Ptrace, Stops, seccomp::Filter};
 use crate::source::socket::{self, Connection};
@@ -75,10 +75,7 @@ impl How {
         Live::start(target, options, |request| {
             Ok(match route {
                 Route::Ptrace => Box::new(Ptrace::start(request, stops)?),
-                Route::Ebpf => {
-                    let probes = Probes::load(request.buffer_bytes, request.faults)?;
-                    Box::new(Ebpf::start(probes, request)?)
-                }
+                Route::Ebpf => Box::new(Ebpf::start(request)?),
                 Route::Daemon(daemon) => match daemon.trace(&request, self.buffer_size) {
                     Ok(client) => Box::new(client),
                     Err(why) if request.stop.is_requested() => return Err(why),

@@ -9,17 +9,25 @@ use super::coverage::Coverage;
 use crate::record::{Flow, Sink, Source};
 use crate::recording::Reader;
 use crate::source::live::{Live, TracerExit};
+use crate::symbols::Renamer;
 
 pub enum Opened {
     Live(Box<Live>),
-    Replay { reader: Box<Reader<BufReader<File>>>, size: Option<u64>, coverage: Box<Coverage> },
+    Replay {
+        reader: Box<Reader<BufReader<File>>>,
+        size: Option<u64>,
+        renamer: Box<Renamer>,
+        coverage: Box<Coverage>,
+    },
 }
 
 impl Opened {
     fn pump(&mut self, sink: &mut impl Sink) -> Result<Flow> {
         match self {
             Self::Live(live) => live.pump(sink),
-            Self::Replay { reader, coverage, .. } => reader.pump(&mut (sink, &mut **coverage)),
+            Self::Replay { reader, renamer, coverage, .. } => {
+                reader.pump(&mut renamer.before((sink, &mut **coverage)))
+            }
         }
     }
 

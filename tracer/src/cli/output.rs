@@ -136,6 +136,12 @@ impl Output {
         self.is_terminal
     }
 
+    /// In columns, if it is a terminal.
+    pub fn width(&self) -> Option<usize> {
+        let (columns, _) = terminal_size::terminal_size().filter(|_| self.is_terminal())?;
+        Some(columns.0.into())
+    }
+
     pub fn refuse_terminal(&self) -> Result<()> {
         ensure!(
             !self.is_terminal,

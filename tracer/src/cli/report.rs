@@ -84,6 +84,7 @@ impl Report {
             only: &self.only,
             by_name: self.group,
             all_rows: self.all,
+            width: output.width(),
             palette: output.palette(self.color),
         };
         if self.json {

@@ -1,16 +1,25 @@
 //! Options that choose what is captured and what is shown.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgAction, Args};
 
 use super::coverage::Asked;
 use super::logger::plain;
+use super::subject::nanos;
+use super::values::duration;
 use super::{Usage, strace};
 use crate::model::{Role, ThreadFilter};
 use crate::record::Nanos;
-use crate::syscall::{self, Capture, MAX_STRING_LIMIT, Selection};
+use crate::syscall::{self, Capture, MAX_SAMPLE_RATE, MAX_STRING_LIMIT, Selection};
 use crate::view::{CallStyle, Filter, SIGNALS};
+
+/// Not a round number, so that it does not keep step with a program's own timers.
+const SAMPLE_RATE: u32 = 997;
+/// A daemon is on all the time.
+const DAEMON_SAMPLE_RATE: u32 = 99;
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "What to capture")]
@@ -37,6 +46,9 @@ pub struct Select {
     /// Print the user stack of each call
     #[arg(short = 'k', long = "stack-trace", alias = "stack-traces")]
     pub stacks: bool,
+    /// Stack samples for each second on a CPU; 0 for no profile [default: 997, or 99 in the daemon]
+    #[arg(long, value_name = "HZ", value_parser = sample_rate)]
+    sample_rate: Option<u32>,
 }
 
 #[derive(Clone)]
@@ -59,6 +71,9 @@ pub struct Narrow {
     /// Only calls that failed
     #[arg(short = 'Z', long)]
     failed_only: bool,
+    /// Only calls that took longer than this, such as 10ms
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    slower_than: Option<Duration>,
 }
 
 /// Every verb that has `--thread` has this one.
@@ -113,6 +128,7 @@ impl Select {
             string_limit: self.string_limit,
             descriptors: self.descriptors > 0,
             stacks: self.stacks,
+            sample_rate: self.sample_rate,
         }
     }
 
@@ -125,7 +141,24 @@ impl Select {
         let calls = self.calls();
         let calls = if sums_up || calls.switches() { calls.with_futexes() } else { calls };
         let string_limit = self.string_limit.unwrap_or(CallStyle::DEFAULT_STRING_LIMIT);
-        Capture { calls, string_limit, descriptors: self.descriptors > 0, stacks: self.stacks }
+        let sample_rate = if sums_up { self.sample_rate.unwrap_or(SAMPLE_RATE) } else { 0 };
+        if !sums_up && self.sample_rate > Some(0) {
+            log::warn!("--sample-rate has no effect, since this output has no profile");
+        }
+        Capture {
+            calls,
+            string_limit,
+            descriptors: self.descriptors > 0,
+            stacks: self.stacks,
+            sample_rate,
+        }
+    }
+
+    pub fn capture_for_daemon(&self) -> Capture {
+        Capture {
+            sample_rate: self.sample_rate.unwrap_or(DAEMON_SAMPLE_RATE),
+            ..self.capture(true)
+        }
     }
 
     pub fn style(&self) -> CallStyle {
@@ -140,6 +173,7 @@ impl Select {
             lifecycle,
             success: (narrow.successful_only || narrow.failed_only)
                 .then_some(narrow.successful_only),
+            slower_than: narrow.slower_than.map(nanos),
             threads: narrow.threads.filter(),
             roles: narrow.roles.clone(),
         }
@@ -155,6 +189,12 @@ fn expression(text: &str) -> Result<Expression, String> {
         ("signal" | "signals" | "s", set) => signals(set).map(Expression::Signal),
         (qualifier, _) => Err(strace::lacking(&format!("-e {}=", plain(qualifier)))),
     }
+}
+
+fn sample_rate(text: &str) -> Result<u32, String> {
+    let rate = text.to_ascii_lowercase().trim_end_matches("hz").trim().parse().ok();
+    rate.filter(|&rate| rate <= MAX_SAMPLE_RATE)
+        .ok_or(format!("write a whole number from 0 to {MAX_SAMPLE_RATE}"))
 }
 
 fn signals(text: &str) -> Result<u64, String> {

@@ -21,6 +21,7 @@ use crate::record::Nanos;
 use crate::recording::Reader;
 use crate::source::launch::Command;
 use crate::source::live::{self, Live, Target};
+use crate::symbols::{DebugFiles, Renamer};
 
 #[derive(Args)]
 #[command(next_help_heading = "What to trace")]
@@ -52,6 +53,8 @@ pub struct Subject {
     /// Follow children and threads (always on)
     #[arg(short = 'f', long = "follow-forks", action = ArgAction::Count)]
     follow: u8,
+    #[command(flatten)]
+    debug_dirs: DebugDirs,
 
     #[command(flatten)]
     how: How,
@@ -61,6 +64,19 @@ pub struct Subject {
     /// Print no notices; twice, no spawns, execs, renames or exits either
     #[arg(short, long, action = ArgAction::Count, help_heading = "How to trace")]
     quiet: u8,
+}
+
+#[derive(Args)]
+pub struct DebugDirs {
+    /// Where else to look for binaries and debug files; may be given several times
+    #[arg(long = "debug-dir", value_name = "DIR", value_parser = folder)]
+    pub dirs: Vec<PathBuf>,
+}
+
+fn folder(text: &str) -> Result<PathBuf, String> {
+    std::fs::read_dir(text)
+        .map(|_| text.into())
+        .map_err(|error| format!("{error}; give a folder that can be read"))
 }
 
 /// What a verb asks of a live trace, beyond the user's options.
@@ -151,7 +167,16 @@ impl Subject {
         let mut reader = Box::new(Reader::new(BufReader::new(file), name)?);
         reader.until = self.end().map_or(Nanos::MAX, nanos);
         let asked = select.asked(self.since.map(nanos), self.end().map(nanos));
-        Ok(Opened::Replay { reader, size, coverage: Box::new(Coverage::new(asked)) })
+        Ok(Opened::Replay {
+            reader,
+            size,
+            renamer: Box::new(self.renamer()),
+            coverage: Box::new(Coverage::new(asked)),
+        })
+    }
+
+    pub fn renamer(&self) -> Renamer {
+        Renamer::new(DebugFiles::new(self.debug_dirs.dirs.clone()))
     }
 
     fn start(&self, select: &Select, needs: Needs) -> Result<Live> {
@@ -161,6 +186,7 @@ impl Subject {
             buffer_bytes: self.how.buffer_bytes(),
             duration: self.end(),
             samples_memory: needs.sums_up,
+            debug_dirs: self.debug_dirs.dirs.clone(),
             takes_signals: true,
         };
         let target = if self.command.is_empty() {

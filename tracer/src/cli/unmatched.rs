@@ -49,6 +49,9 @@ impl Unmatched {
         match self.filter.success {
             Some(true) => log::warn!("-z: no selected call succeeded"),
             Some(false) => log::warn!("-Z: no selected call failed"),
+            None if self.filter.slower_than.is_some() => {
+                log::warn!("--slower-than: no selected call took that long")
+            }
             None if is_narrowed => log::warn!("no event matches -e, --thread and --role together"),
             None => {}
         }
@@ -67,14 +70,17 @@ impl View for Unmatched {
             return Ok(());
         }
         let Some(who) = &event.who else { return Ok(()) };
-        if matches!(event.what, What::Gauges(_) | What::Transition(_) | What::Released) {
+        if matches!(
+            event.what,
+            What::Gauges(_) | What::Transition(_) | What::Spent(_) | What::Released
+        ) {
             return Ok(());
         }
         self.has_seen_any = true;
         self.threads.retain(|glob| !glob.matches(who.name(), who.tid));
         self.roles.retain(|&role| event.role() != Some(role));
-        // Exits and signals pass -z and -Z, but are not what those are given for.
-        let is_sought = self.filter.success.is_none() || matches!(event.what, What::Call(_));
+        // Exits and signals pass -z, -Z and --slower-than, but are not what those are given for.
+        let is_sought = !self.filter.judges_by_the_end() || matches!(event.what, What::Call(_));
         self.has_admitted_any |= is_sought && self.filter.admits(event);
         Ok(())
     }

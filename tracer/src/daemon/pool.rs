@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use crate::source::ebpf::Probes;
+use crate::source::ebpf::{Extras, Probes};
 use crate::units::Count;
 
 /// A client with a seat waits only for a set that is still being loaded or cleared.
@@ -16,6 +16,9 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// The kernel makes an attach that follows a detach wait for a grace period, which takes longer than
 /// a short trace does. So a set stays attached this long, in case a script has another to run.
 const LINGER: Duration = Duration::from_secs(1);
+
+/// A client may ask for any of the probes.
+const EVERYTHING: Extras = Extras { faults: true, samples: true };
 
 /// Each with when it came back. The attached ones are last, and are taken first.
 type Idle = Vec<(Probes, Instant)>;
@@ -29,7 +32,7 @@ pub struct Pool {
 impl Pool {
     /// Returns with one set loaded, which shows that the rest can be. They follow in the background.
     pub fn load(size: usize, ring_bytes: u32) -> Result<Arc<Self>> {
-        let idle = Mutex::new(vec![(Probes::load(ring_bytes, true)?, Instant::now())]);
+        let idle = Mutex::new(vec![(Probes::load(ring_bytes, EVERYTHING)?, Instant::now())]);
         let pool = Arc::new(Self { ring_bytes, idle, returned: Condvar::new() });
         let filling = pool.clone();
         let fill = move || match (1..size).try_for_each(|_| filling.add_new()) {
@@ -64,7 +67,7 @@ impl Pool {
     }
 
     fn add_new(&self) -> Result<()> {
-        Probes::load(self.ring_bytes, true).map(|probes| self.add(probes))
+        Probes::load(self.ring_bytes, EVERYTHING).map(|probes| self.add(probes))
     }
 
     fn add(&self, probes: Probes) {

@@ -17,7 +17,7 @@ use crate::recording::{Format, Writer};
 use crate::source::ebpf::{Ebpf, Probes};
 use crate::source::process::PidFd;
 use crate::source::{Clock, Request, Stop, Subject};
-use crate::syscall::{Capture, MAX_STRING_LIMIT};
+use crate::syscall::{Capture, MAX_SAMPLE_RATE, MAX_STRING_LIMIT};
 use crate::units::{Bytes, Count};
 
 const MAX_PIDS: usize = 64;
@@ -120,9 +120,15 @@ impl<'a> Session<'a> {
 }
 
 pub fn request(trace: &Trace, ring_bytes: u32) -> Result<Request> {
-    let &Trace { ref pids, string_limit, descriptors, stacks, faults, .. } = trace;
+    let &Trace { ref pids, string_limit, descriptors, stacks, faults, sample_rate, .. } = trace;
     ensure!((1..=MAX_PIDS).contains(&pids.len()), "a trace takes from 1 to {MAX_PIDS} processes");
     ensure!(string_limit <= MAX_STRING_LIMIT, "-s is at most {MAX_STRING_LIMIT}");
+    // The timer interrupts every CPU, whoever is running there.
+    ensure!(
+        sample_rate <= MAX_SAMPLE_RATE / 5,
+        "--sample-rate is at most {} here",
+        MAX_SAMPLE_RATE / 5
+    );
     ensure!(
         trace.buffer_bytes.is_none_or(|wanted| wanted <= ring_bytes),
         "its buffer for each client is {}; ask for no more, or raise its own --buffer-size",
@@ -134,7 +140,13 @@ pub fn request(trace: &Trace, ring_bytes: u32) -> Result<Request> {
             [pid] if trace.launched => Subject::Launched(pid),
             _ => Subject::Attached(pids.clone()),
         },
-        capture: Capture { calls: trace.calls.parse()?, string_limit, descriptors, stacks },
+        capture: Capture {
+            calls: trace.calls.parse()?,
+            string_limit,
+            descriptors,
+            stacks,
+            sample_rate,
+        },
         faults,
         buffer_bytes: ring_bytes,
         clock: clock.ok_or_else(|| anyhow!("the trace's time zero is in the future"))?,

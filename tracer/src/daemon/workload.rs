@@ -16,7 +16,7 @@ use crate::model::{Model, Wants};
 use crate::record::{Fact, Flow, Pid, Record, Sink, Source, Tid};
 use crate::recording::{FlightRecorder, Format};
 use crate::source::Stop;
-use crate::source::ebpf::{Ebpf, Probes};
+use crate::source::ebpf::Ebpf;
 use crate::source::live::{Live, Options, Target, TracerExit};
 use crate::syscall;
 
@@ -56,10 +56,7 @@ impl Workload {
         let (orders, inbox) = mpsc::channel(1);
         let (started, outcome) = oneshot::channel();
         let watch = move || {
-            let live = Live::start(target, options, |request| {
-                let probes = Probes::load(request.buffer_bytes, request.faults)?;
-                Ok(Box::new(Ebpf::start(probes, request)?))
-            });
+            let live = Live::start(target, options, |request| Ok(Box::new(Ebpf::start(request)?)));
             match live {
                 Ok(live) => {
                     let _ = started.send(Ok(live.interrupt().stop));

@@ -32,6 +32,7 @@ rules! {
     oversubscription,
     contention,
     stop_the_world,
+    hot_function,
     page_faults,
     thread_churn,
     arena_growth,

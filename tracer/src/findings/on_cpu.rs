@@ -1,6 +1,7 @@
-//! Nothing is wrong that the kernel could show: the time goes to the program's own instructions.
+//! The time goes to the program's own instructions. With a profile, this says to which.
 
 use super::{Case, Finding, MILLISECOND, Rule, When, percent, total};
+use crate::model::snapshot::{CpuProfile, HotFunction};
 use crate::units::Span;
 
 pub const RULE: Rule = Rule { find, when: When::NothingElseWasFound };
@@ -14,13 +15,13 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     let idle = case.process.time_at_demand.first().copied().unwrap_or(0);
     let in_locks = total(case.locks.iter().filter(|lock| lock.contention).map(|lock| lock.wait_ns));
     let in_calls = case.time_awake_in_calls();
-    let elsewhere = total([runnable, idle, in_locks, in_calls]);
+    // Time in the run queue says how busy the machine is, and nothing of what the program does.
+    let elsewhere = total([idle, in_locks, in_calls]);
     let has_seen_all = case.snapshot.complete && case.snapshot.has_all_calls;
     if running < SHORTEST || elsewhere > running / 10 || !has_seen_all {
         return Vec::new();
     }
-    let share =
-        percent(running.saturating_sub(in_calls), total([running, runnable, idle, in_locks]));
+    let share = percent(running.saturating_sub(in_calls), total([running, idle, in_locks]));
     // A page fault is time on a CPU and in no call, so only the kernel's own count can rule it out.
     let message = match case.kernel_percent() {
         Some(kernel) if kernel > LARGEST_KERNEL_PERCENT => return Vec::new(),
@@ -32,17 +33,35 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
             "{share}% of the time is on-CPU, in the program's own code or in its page faults"
         ),
     };
-    let evidence = format!(
+    let times = format!(
         "{} running, {} of it in calls; {} in the run queue; {} waiting for locks",
         Span(running),
         Span(in_calls),
         Span(runnable),
         Span(in_locks)
     );
-    let remedy = "use a CPU profiler such as `perf record -g`; cache misses and false sharing count as on-CPU time";
-    vec![Finding {
-        tids: case.busy_threads(),
-        evidence: vec![evidence],
-        ..case.finding("on-cpu", message, remedy)
-    }]
+    let profile = &case.process.cpu_profile;
+    let finding = match profile.hottest.first() {
+        Some(hottest) => Finding {
+            evidence: std::iter::once(times).chain(shares(profile)).collect(),
+            stack: hottest.stack.clone(),
+            ..case.finding("on-cpu", format!("{message}, most of all in {}", hottest.name), REMEDY)
+        },
+        None => Finding {
+            evidence: vec![times],
+            ..case.finding("on-cpu", message, "trace with a --sample-rate above 0 to see the functions; cache misses and false sharing count as on-CPU time")
+        },
+    };
+    vec![Finding { tids: case.busy_threads(), ..finding }]
+}
+
+pub const REMEDY: &str = "do less there, or do it less often; `tracer export -o cpu.svg` draws who calls it. Cache misses and false sharing count as on-CPU time";
+
+/// A line for each of the hottest functions.
+pub fn shares(profile: &CpuProfile) -> impl Iterator<Item = String> {
+    let line = |hot: &HotFunction| {
+        let share = percent(hot.user_ns, profile.cpu_ns);
+        (share > 0).then(|| format!("{share}% ({}) in {}", Span(hot.user_ns), hot.name))
+    };
+    profile.hottest.iter().filter_map(line)
 }

@@ -2,7 +2,9 @@ use zerocopy::IntoBytes;
 
 use super::{Diagnosis, Finding};
 use crate::model::story::{MAIN, Story};
-use crate::record::{Disposition, Ending, Fact, Limits, SigInfo, SwitchReason, Tid, Usage};
+use crate::record::{
+    Disposition, Ending, Fact, Limits, Sample, SampleKind, SigInfo, SwitchReason, Tid, Usage,
+};
 use crate::syscall::{self, nr};
 
 const SECOND: u64 = 1_000_000_000;
@@ -154,7 +156,7 @@ fn nobody_left_to_notify_is_a_hang() {
 
 #[test]
 fn waiting_for_a_cpu_is_oversubscription_only_among_many() {
-    for (threads, expected) in [(2, None), (16, Some("oversubscription"))] {
+    for (threads, expected) in [(2, Some("on-cpu")), (16, Some("oversubscription"))] {
         let mut story = Story::new();
         for tid in (MAIN..MAIN + threads).cycle().take(400) {
             story.by(tid).tell(Fact::SwitchIn { cpu: 0 }).after(SECOND / 250);
@@ -203,4 +205,19 @@ fn a_limit_is_near_when_few_more_threads_fit() {
         (101..110).for_each(|tid| _ = story.forks(tid));
         assert_eq!(kinds(&story), expected);
     }
+}
+
+#[test]
+fn a_function_is_hot_only_if_it_dominates_a_busy_process() {
+    let kinds_with = |functions: &[&str], seconds: u64| {
+        let mut story = Story::sampled_at(1000);
+        for function in functions {
+            let sample = Sample { kind: SampleKind::User, call: None, weight: 400 };
+            story.define_stack(&[("/app", function)]).tell(Fact::Sample { stack: 0, sample });
+        }
+        kinds(story.after(seconds * SECOND))
+    };
+    assert_eq!(kinds_with(&["app::hash", "app::hash", "app::parse"], 2), ["on-cpu"]);
+    assert_eq!(kinds_with(&["app::hash", "app::hash", "app::parse"], 10), [""; 0]);
+    assert_eq!(kinds_with(&["app::hash", "app::render", "app::parse"], 1), [""; 0]);
 }

@@ -1,37 +1,10 @@
 //! A user stack with names, and the frame in it that a programmer would look for.
 
-use std::fmt;
 use std::hash::BuildHasher;
 use std::rc::Rc;
 
+use super::frame::{Author, Frame, Site};
 use super::snapshot::FrameSnapshot;
-use crate::escape::Escaped;
-
-/// Crates that only implement waiting, so that the place of interest is their caller.
-const PLUMBING: [&str; 9] = [
-    "std::",
-    "core::",
-    "alloc::",
-    "parking_lot::",
-    "parking_lot_core::",
-    "lock_api::",
-    "dashmap::",
-    "crossbeam_channel::",
-    "crossbeam_utils::",
-];
-
-/// One function on a stack. An inlined function has a frame of its own, with its caller's `offset`.
-#[derive(Clone, Debug, Default)]
-pub struct Frame {
-    /// The path of the binary or library.
-    pub module: Option<Rc<str>>,
-    /// As in a [`CodeAddress`](crate::record::CodeAddress).
-    pub offset: u64,
-    pub function: Option<String>,
-    pub file: Option<String>,
-    pub line: Option<u32>,
-    pub inlined: bool,
-}
 
 #[derive(Debug)]
 pub struct Backtrace {
@@ -39,100 +12,125 @@ pub struct Backtrace {
     pub frames: Vec<Rc<Frame>>,
     /// Its outermost callers are missing.
     pub is_cut: bool,
-    /// The site's index, and a hash of its module and offset.
-    site: Option<(usize, u64)>,
+    /// The index of the innermost frame that is not libc's, std's or a lock's.
+    caller: Option<usize>,
+    site: Option<usize>,
 }
 
 impl Backtrace {
     pub fn new(frames: Vec<Rc<Frame>>, is_cut: bool) -> Self {
-        let site = frames.iter().position(|frame| !is_plumbing(frame)).map(|index| {
-            let Frame { module, offset, .. } = &*frames[index];
-            (index, rustc_hash::FxBuildHasher.hash_one((module, offset)))
-        });
-        Self { frames, is_cut, site }
+        let innermost_by = |author| frames.iter().position(|frame| frame.author == author);
+        let caller = frames.iter().position(|frame| frame.author != Author::Plumbing);
+        // Among Rust frames, one in C is a library's or the start-up code's.
+        let in_another_language = || {
+            innermost_by(Author::Unknown).filter(|_| !frames.iter().any(|frame| frame.is_rust()))
+        };
+        let site = innermost_by(Author::OwnCrate).or_else(in_another_language).or(caller);
+        Self { frames, is_cut, caller, site }
     }
 
-    /// The innermost frame of the program's own.
+    /// The innermost frame of the program's own. Where there is none, a dependency's stands in.
     pub fn site(&self) -> Option<Site<'_>> {
-        self.site.map(|(index, _)| Site(&self.frames[index]))
+        self.site.map(|index| Site(&self.frames[index]))
+    }
+
+    /// The frame that is held to account for the stack, if it has any frame.
+    pub(super) fn site_or_innermost(&self) -> Option<&Rc<Frame>> {
+        self.frames.get(self.site.unwrap_or(0))
+    }
+
+    /// The function whose instructions are running. A library's that was inlined counts as its caller's.
+    pub(super) fn running(&self) -> Option<&Rc<Frame>> {
+        self.frames.iter().find(|frame| {
+            !frame.inlined || matches!(frame.author, Author::OwnCrate | Author::Unknown)
+        })
     }
 
     /// Equal for all stacks with the same site.
     pub(super) fn site_hash(&self) -> Option<u64> {
-        self.site.map(|(_, hash)| hash)
+        self.site.map(|index| self.hash_of(index))
     }
 
-    /// The function that holds the site, once all inlining is undone.
-    pub(super) fn site_function(&self) -> Option<String> {
-        let (index, _) = self.site?;
-        self.frames[index..].iter().find(|frame| !frame.inlined)?.function.clone()
+    /// Equal for all stacks that enter the plumbing at the same place.
+    pub(super) fn caller_hash(&self) -> Option<u64> {
+        self.caller.map(|index| self.hash_of(index))
+    }
+
+    fn hash_of(&self, index: usize) -> u64 {
+        let frame = &self.frames[index];
+        rustc_hash::FxBuildHasher.hash_one((frame.function_key, frame.offset))
+    }
+
+    /// The function that calls the plumbing, once all inlining is undone.
+    pub(super) fn calling_function(&self) -> Option<String> {
+        self.frames[self.caller?..].iter().find(|frame| !frame.inlined)?.function.clone()
     }
 
     pub fn innermost(&self) -> Option<Site<'_>> {
         self.frames.first().map(|frame| Site(frame))
     }
 
-    /// The frames inside the site, or all of them if there is none.
+    /// The innermost frames, as far as they are plumbing.
     pub fn library_frames(&self) -> &[Rc<Frame>] {
-        &self.frames[..self.site.map_or(self.frames.len(), |(index, _)| index)]
+        &self.frames[..self.caller.unwrap_or(self.frames.len())]
     }
 
     pub(super) fn describe(&self) -> Vec<FrameSnapshot> {
-        let escaped = |text: &str| Escaped(text.as_bytes()).to_string();
-        let describe = |frame: &Rc<Frame>| FrameSnapshot {
-            function: frame.function.as_deref().map(escaped),
-            file: frame.file.as_deref().map(escaped),
-            line: frame.line,
-            module: frame.module.as_deref().map(escaped),
-            text: Site(frame).to_string(),
-        };
-        self.frames.iter().map(describe).collect()
+        self.frames.iter().map(|frame| frame.describe()).collect()
+    }
+
+    /// The site, and those of its callers that are the program's own.
+    pub(super) fn describe_own(&self) -> Vec<FrameSnapshot> {
+        let outwards = &self.frames[self.site.unwrap_or(0)..];
+        let author = outwards.first().map(|site| site.author);
+        outwards
+            .iter()
+            .filter(|frame| Some(frame.author) == author)
+            .map(|frame| frame.describe())
+            .collect()
     }
 }
 
-pub fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::SourceFrame;
 
-pub fn is_libc(frame: &Frame) -> bool {
-    let name = frame.module.as_deref().map_or("", file_name);
-    ["libc.so", "libc-2.", "libpthread", "ld-musl-"].iter().any(|prefix| name.starts_with(prefix))
-}
+    /// Each frame is a function, with its file after a space if that is known.
+    fn site_of(frames: &[&str]) -> String {
+        let frame = |text: &&str| {
+            let (function, file) = text
+                .split_once(" /")
+                .map_or((*text, None), |(function, file)| (function, Some(format!("/{file}"))));
+            let name = SourceFrame {
+                function: Some(function.into()),
+                line: file.as_ref().map(|_| 7),
+                file,
+            };
+            Rc::new(Frame::new(Some("/srv/svc".into()), 0, name, false, &["serde_json".into()]))
+        };
+        Backtrace::new(frames.iter().map(frame).collect(), false).site().unwrap().to_string()
+    }
 
-fn is_plumbing(frame: &Frame) -> bool {
-    let function = frame.function.as_deref().unwrap_or_default().trim_start_matches(['<', '&']);
-    // These are libc's, where it is linked statically.
-    let is_c_runtime = ["syscall", "sccp", "malloc", "calloc", "realloc", "free", "raise", "abort"]
-        .contains(&function)
-        || ["__", "_int_", "pthread_", "futex_"].iter().any(|prefix| function.starts_with(prefix));
-    // An inlined function may come without its path, but not without its file.
-    let file = frame.file.as_deref().unwrap_or_default();
-    let is_library_file = file.starts_with("/rustc/")
-        || ["/parking_lot", "/lock_api-", "/rustlib/src/"].iter().any(|part| file.contains(part));
-    is_libc(frame)
-        || is_c_runtime
-        || is_library_file
-        || PLUMBING.iter().any(|prefix| function.starts_with(prefix))
-}
+    #[test]
+    fn the_site_is_outside_std_the_runtime_and_dependencies() {
+        assert_eq!(
+            site_of(&["memcpy", "serde_json::to_vec", "svc::reply", "tokio::task::poll", "main"]),
+            "svc::reply"
+        );
+        let with_lines = [
+            "zip::read /h/.cargo/registry/src/i/zip-1.0.0/src/lib.rs",
+            "svc::login::{async_fn#0} /h/svc/src/auth.rs",
+        ];
+        assert_eq!(site_of(&with_lines), "svc::login (async) at src/auth.rs:7");
+    }
 
-/// `pool::fetch at pool.rs:41`, or as much of that as is known. `{:#}` gives only the most telling part.
-#[derive(Clone, Copy)]
-pub struct Site<'a>(pub &'a Frame);
-
-impl fmt::Display for Site<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Frame { module, offset, function, file, line, .. } = self.0;
-        let text = |text| Escaped(str::as_bytes(text));
-        match (function, file.as_deref().map(file_name).zip(*line)) {
-            (Some(function), Some((file, line))) if !f.alternate() => {
-                write!(f, "{} at {}:{line}", text(function), text(file))
-            }
-            (_, Some((file, line))) => write!(f, "{}:{line}", text(file)),
-            (Some(function), None) => write!(f, "{}", text(function)),
-            (None, None) => match module {
-                Some(module) => write!(f, "{}+{offset:#x}", text(file_name(module))),
-                None => write!(f, "{offset:#x}"),
-            },
-        }
+    #[test]
+    fn without_a_frame_of_its_own_a_dependencys_stands_in_and_start_up_code_never_does() {
+        assert_eq!(
+            site_of(&["syscall", "tokio::runtime::park", "std::thread::start", "start"]),
+            "tokio::runtime::park"
+        );
+        assert_eq!(site_of(&["__write", "flush_log", "main"]), "flush_log");
     }
 }

@@ -8,6 +8,7 @@ use super::about::About;
 use super::backtrace::Backtrace;
 use super::hold::SHORT_HOLD;
 use super::locks::label::FutexLabel;
+use super::profile::Spent;
 use super::role::Role;
 use super::state::{Rival, State};
 use super::thread::Who;
@@ -85,6 +86,8 @@ pub enum What {
     /// The thread is in this state from now on. Only on request. Each thread's are in order, but
     /// one may be dated before events that have come already.
     Transition(State),
+    /// A part of the profile, for the event's backtrace. Only on request.
+    Spent(Spent),
 
     Call(Call),
     /// [`Event::about`] has the child.

@@ -14,6 +14,7 @@ use super::about::About;
 use super::backtrace::Backtrace;
 use super::event::{Event, Gauges, What};
 use super::part::Part;
+use super::profile::Spent;
 use super::snapshot::Snapshot;
 use super::state::State;
 use super::thread::{Process, ProcessKey, Thread, Who};
@@ -29,6 +30,7 @@ pub struct Ticket(u64);
 pub struct Events {
     is_wanted: bool,
     wants_transitions: bool,
+    wants_samples: bool,
     held: VecDeque<Event>,
     released: u64,
     /// The events of threads, whether or not a view wants them.
@@ -42,6 +44,7 @@ impl Events {
         Self {
             is_wanted: wants.events,
             wants_transitions: wants.transitions,
+            wants_samples: wants.samples,
             held: VecDeque::new(),
             released: 0,
             count: 0,
@@ -88,6 +91,19 @@ impl Events {
     pub fn transition(&mut self, ts: Nanos, thread: &Rc<Thread>, state: &State) {
         if self.wants_transitions {
             self.push_uncounted(ts, Some(Who::now(thread)), What::Transition(state.clone()));
+        }
+    }
+
+    pub fn spent(&mut self, ts: Nanos, thread: &Rc<Thread>, stack: &Rc<Backtrace>, spent: Spent) {
+        if self.wants_samples {
+            let (who, backtrace) = (Some(Who::now(thread)), Some(stack.clone()));
+            self.held.push_back(Event {
+                ts,
+                who,
+                what: What::Spent(spent),
+                about: About::Nothing,
+                backtrace,
+            });
         }
     }
 

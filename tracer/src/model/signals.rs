@@ -168,7 +168,7 @@ impl Delivered {
         death.place = self.place.as_ref().map(Place::to_string);
         if let Some(backtrace) = &self.backtrace {
             death.site =
-                backtrace.site().or_else(|| backtrace.innermost()).map(|site| site.to_string());
+                backtrace.site().or_else(|| backtrace.innermost()).map(|site| site.describe());
             death.stack = backtrace.describe();
             death.is_stack_cut = backtrace.is_cut;
         }

@@ -5,7 +5,8 @@ use std::rc::Rc;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::backtrace::{Backtrace, Frame};
+use super::backtrace::Backtrace;
+use super::frame::Frame;
 use crate::record::{CodeAddress, Fact, ModuleId, SourceFrame, StackId, Tid};
 
 #[derive(Default)]
@@ -21,6 +22,7 @@ pub struct Stacks {
 struct Module {
     path: Rc<str>,
     build_id: Vec<u8>,
+    dependencies: Vec<String>,
 }
 
 struct Stack {
@@ -29,9 +31,18 @@ struct Stack {
 }
 
 impl Stacks {
-    pub fn define_module(&mut self, id: ModuleId, path: &[u8], build_id: &[u8]) {
+    pub fn define_module(
+        &mut self,
+        id: ModuleId,
+        path: &[u8],
+        build_id: &[u8],
+        dependencies: &[String],
+    ) {
         let path = String::from_utf8_lossy(path).into();
-        self.modules.insert(id, Module { path, build_id: build_id.into() });
+        self.modules.insert(
+            id,
+            Module { path, build_id: build_id.into(), dependencies: dependencies.into() },
+        );
     }
 
     pub fn define_symbol(&mut self, address: CodeAddress, names: &[SourceFrame]) {
@@ -57,9 +68,15 @@ impl Stacks {
     }
 
     fn frame(&self, address: CodeAddress, name: SourceFrame, inlined: bool) -> Frame {
-        let SourceFrame { function, file, line } = name;
-        let module = self.modules.get(&address.module).map(|module| module.path.clone());
-        Frame { module, offset: address.offset, function, file, line, inlined }
+        let module = self.modules.get(&address.module);
+        let dependencies = module.map_or(&[][..], |module| &module.dependencies);
+        Frame::new(
+            module.map(|module| module.path.clone()),
+            address.offset,
+            name,
+            inlined,
+            dependencies,
+        )
     }
 
     pub fn forget_all(&mut self) {
@@ -79,6 +96,10 @@ impl Stacks {
     #[inline]
     pub fn take(&mut self, tid: Tid) -> Option<Rc<Backtrace>> {
         let (_, id) = self.next.take_if(|(owner, _)| *owner == tid)?;
+        self.get(id)
+    }
+
+    pub fn get(&self, id: StackId) -> Option<Rc<Backtrace>> {
         self.stacks.get(&id).map(|stack| stack.backtrace.clone())
     }
 
@@ -91,8 +112,13 @@ impl Stacks {
         &self,
         mut emit: impl FnMut(Fact<'_>) -> Result<()>,
     ) -> Result<FxHashMap<*const Backtrace, StackId>> {
-        for (&id, Module { path, build_id }) in &self.modules {
-            emit(Fact::Module { id, path: path.as_bytes(), build_id })?;
+        for (&id, Module { path, build_id, dependencies }) in &self.modules {
+            emit(Fact::Module {
+                id,
+                path: path.as_bytes(),
+                build_id,
+                dependencies: dependencies.clone(),
+            })?;
         }
         for (&address, frames) in &self.symbols {
             let name = |frame: &Rc<Frame>| {

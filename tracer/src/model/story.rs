@@ -46,6 +46,10 @@ pub struct Story {
 
 impl Story {
     pub fn new() -> Self {
+        Self::sampled_at(0)
+    }
+
+    pub fn sampled_at(sample_rate: u32) -> Self {
         let wants = Wants { events: true, ..Wants::report(0) };
         let mut story = Self {
             model: Model::new(wants, Lines::default()),
@@ -69,6 +73,9 @@ impl Story {
             sees_faults: false,
             string_limit: 32,
             machine: Machine::this(),
+            sample_rate,
+            sees_cpu_samples: sample_rate > 0,
+            sees_kernel_samples: sample_rate > 0,
         };
         story.tell(Fact::Begin(Box::new(session))).name("app").tell(Fact::Exec {
             old_tid: MAIN,
@@ -119,17 +126,27 @@ impl Story {
 
     /// The next call comes from these `(module, function)` frames.
     pub fn called_from(&mut self, frames: &[(&str, &str)]) -> &mut Self {
+        self.define_stack(frames).tell(Fact::AtStack { id: 0 })
+    }
+
+    /// Gives these frames the id 0.
+    pub fn define_stack(&mut self, frames: &[(&str, &str)]) -> &mut Self {
         let mut addresses = Vec::new();
         for (offset, &(path, function)) in (0..).zip(frames) {
             let module = 1 + frames.iter().position(|frame| frame.0 == path).unwrap() as u32;
             let address = CodeAddress { module, offset };
             let frames =
                 vec![SourceFrame { function: Some(function.into()), ..SourceFrame::default() }];
-            self.tell(Fact::Module { id: module, path: path.as_bytes(), build_id: &[] });
+            self.tell(Fact::Module {
+                id: module,
+                path: path.as_bytes(),
+                build_id: &[],
+                dependencies: Vec::new(),
+            });
             self.tell(Fact::Symbol { address, frames });
             addresses.push(address);
         }
-        self.tell(Fact::Stack { id: 0, addresses, is_cut: false }).tell(Fact::AtStack { id: 0 })
+        self.tell(Fact::Stack { id: 0, addresses, is_cut: false })
     }
 
     pub fn mmap(&mut self, addr: u64, len: u64, prot: i32, flags: i32) -> &mut Self {

@@ -13,6 +13,10 @@ pub struct Wants {
     /// [`Call::named_threads`](super::Call::named_threads).
     pub thread_names: bool,
     pub statistics: bool,
+    /// The profile in a snapshot.
+    pub profile: bool,
+    /// [`What::Spent`](super::What::Spent) among the events. It takes `profile` too.
+    pub samples: bool,
     /// The threads that the totals of a snapshot are of.
     pub threads: ThreadFilter,
     /// How many ended threads a snapshot lists, the latest first to stay. The rest count in their groups.
@@ -26,7 +30,7 @@ pub struct Wants {
 impl Wants {
     /// For one snapshot of a whole trace.
     pub fn report(since: Nanos) -> Self {
-        Self { statistics: true, ended_threads: 20_000, since, ..Self::default() }
+        Self { statistics: true, profile: true, ended_threads: 20_000, since, ..Self::default() }
     }
 
     /// Adds what it takes to draw each thread's past.

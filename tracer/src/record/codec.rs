@@ -87,7 +87,7 @@ schema! {
     24 => Fault { addr, access, present, major },
     25 => FaultTotals { minor, major },
     26 => StackCopy(copy),
-    27 => Module { id, path, build_id },
+    27 => Module { id, path, build_id, dependencies },
     28 => Symbol { address, frames },
     29 => Stack { id, addresses, is_cut },
     30 => AtStack { id },
@@ -101,6 +101,10 @@ schema! {
     38 => MemorySummary(memory),
     39 => RegionSummary(region),
     40 => ActivitySummary(activity),
+    41 => Sample { stack, sample },
+    42 => RawSample { copy, sample },
+    43 => Asleep { ip, sp, fp },
+    44 => SamplesLost { count },
 }
 
 /// Appends `record`, which follows one at the time `previous`.
@@ -283,7 +287,9 @@ mod tests {
         [&[20, tag, 2 + fields.len() as u8, 1, 2], fields].concat()
     }
 
-    fn read(bytes: &[u8]) -> (Vec<Result<(Nanos, Fact<'_>), Unreadable>>, u64) {
+    type Decoded<'a> = Result<(Nanos, Fact<'a>), Unreadable>;
+
+    fn read(bytes: &[u8]) -> (Vec<Decoded<'_>>, u64) {
         let (mut decoder, mut all) = (Decoder::new(bytes), Vec::new());
         while let Some(record) = decoder.advance() {
             all.push(record.map(|record| (record.ts, record.fact.clone())));

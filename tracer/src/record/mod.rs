@@ -6,6 +6,7 @@ mod buffer;
 mod codec;
 mod name;
 mod process;
+mod sample;
 mod sched;
 mod session;
 mod signal;
@@ -23,6 +24,7 @@ pub use name::Name;
 pub use process::{
     Area, Backing, FoundStack, FoundState, FoundThread, Limits, Prot, Resident, Usage, file_id,
 };
+pub use sample::{Sample, SampleKind};
 pub use sched::{Clocks, NextThread, SwitchReason};
 pub use session::{Backend, Ending, Machine, Session};
 pub use signal::{Disposition, SigInfo};
@@ -182,10 +184,12 @@ pub enum Fact<'a> {
     /// The raw stack at the thread's next event. The symbolizer turns it into an `AtStack`.
     StackCopy(StackCopy<'a>),
     /// Defines a binary or library that stacks pass through. `build_id` is empty if it has none.
+    /// `dependencies` are the crates in it that came from a registry or a git repository.
     Module {
         id: ModuleId,
         path: &'a [u8],
         build_id: &'a [u8],
+        dependencies: Vec<String>,
     },
     /// Names an address: the functions that were inlined there, and then the one that holds it.
     /// It comes before the stacks that have the address, and may come again with more detail.
@@ -209,6 +213,27 @@ pub enum Fact<'a> {
     Variable {
         addr: u64,
         name: &'a str,
+    },
+
+    /// One sample of the profile, with its stack.
+    Sample {
+        stack: StackId,
+        sample: Sample,
+    },
+    /// The symbolizer turns this into a `Sample`.
+    RawSample {
+        copy: StackCopy<'a>,
+        sample: Sample,
+    },
+    /// The thread has slept long, with these registers. Whoever may read its memory turns this into a `RawSample`.
+    Asleep {
+        ip: u64,
+        sp: u64,
+        fp: u64,
+    },
+    /// A buffer that holds only samples has overflowed.
+    SamplesLost {
+        count: u64,
     },
 
     Limits(Box<Limits>),
@@ -251,6 +276,7 @@ impl Fact<'_> {
         match self {
             Self::Enter { nr, .. } | Self::Exit { nr, .. } => Some(*nr),
             Self::Found(thread) | Self::Listed { thread, .. } => thread.call.map(|(nr, _)| nr),
+            Self::Sample { sample, .. } | Self::RawSample { sample, .. } => sample.call,
             Self::ActivitySummary(activity) => activity.call.as_ref().map(|call| call.nr),
             _ => None,
         }
@@ -262,6 +288,7 @@ impl Fact<'_> {
             Self::Found(thread) | Self::Listed { thread, .. } => {
                 thread.call.as_mut().map(|(nr, _)| nr)
             }
+            Self::Sample { sample, .. } | Self::RawSample { sample, .. } => sample.call.as_mut(),
             Self::ActivitySummary(activity) => activity.call.as_mut().map(|call| &mut call.nr),
             _ => None,
         }

@@ -25,6 +25,11 @@ pub struct Session {
     /// The most bytes that were captured of a string or buffer.
     pub string_limit: u32,
     pub machine: Machine,
+    /// How often a running thread's stack is sampled, in each second. Zero if there is no profile.
+    pub sample_rate: u32,
+    /// Whether the timer for that could be had, and whether it also fires in the kernel.
+    pub sees_cpu_samples: bool,
+    pub sees_kernel_samples: bool,
 }
 
 /// What a reader on another kind of machine has to know.

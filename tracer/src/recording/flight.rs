@@ -99,7 +99,9 @@ impl FlightRecorder {
             && let Some(oldest) = self.chunks.pop_front()
         {
             self.stored_bytes -= oldest.stored.len();
-            replay(&oldest, self.trailing.get_or_insert_with(|| Model::new(Wants::default(), ())))?;
+            // The profile knows the stacks of the sleeps that reach into the window.
+            let new = || Model::new(Wants { profile: true, ..Wants::default() }, ());
+            replay(&oldest, self.trailing.get_or_insert_with(new))?;
         }
         Ok(())
     }

@@ -48,6 +48,10 @@ impl<R: Read> Reader<R> {
         })
     }
 
+    pub fn format(&self) -> Format {
+        if self.upgrade.is_some() { Format::V1 } else { Format::V2 }
+    }
+
     pub fn bytes_read(&self) -> u64 {
         self.chunks.bytes_read
     }

@@ -1,6 +1,7 @@
 //! A trace of running processes, whichever backend takes it.
 
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -9,9 +10,12 @@ use super::interrupt::{Cause, Interrupt, Interrupted, Signals};
 use super::launch::{Child, Command};
 use super::process::PidFd;
 use super::sampler::Sampler;
-use super::{Clock, Collector, Request, Subject, procfs};
-use crate::record::{Ending, Fact, Flow, Machine, Nanos, Pid, Record, Session, Sink, Source};
-use crate::symbols::Symbolizer;
+use super::{Clock, Collector, Request, Subject, procfs, remote};
+use crate::record::{
+    Ending, Fact, Flow, Machine, Nanos, Pid, Record, Sample, SampleKind, Session, Sink, Source,
+    StackCopy,
+};
+use crate::symbols::{DebugFiles, Symbolizer};
 use crate::syscall::{Capture, nr};
 
 /// After a stop, Records that are still queued this much later are counted as lost.
@@ -29,6 +33,8 @@ pub struct Options {
     pub duration: Option<Duration>,
     /// Whether to look at resident memory, which makes the program's own mmap calls wait.
     pub samples_memory: bool,
+    /// Where else to look for debug files.
+    pub debug_dirs: Vec<PathBuf>,
     /// Whether signals and `duration` end the trace. A daemon sees to its own signals.
     pub takes_signals: bool,
 }
@@ -90,8 +96,10 @@ impl Live {
             timer = Some(interrupt.watch(Signals::block()?, family)?);
         }
         let clock = Clock::start();
-        let Options { capture, faults, buffer_bytes, duration, samples_memory, .. } = options;
-        let (string_limit, symbolizer) = (capture.string_limit, Symbolizer::new(capture.stacks));
+        let Options { capture, faults, buffer_bytes, duration, samples_memory, debug_dirs, .. } =
+            options;
+        let Capture { string_limit, sample_rate, .. } = capture;
+        let symbolizer = Symbolizer::new(capture.stacks, DebugFiles::new(debug_dirs));
         let sees_all_calls = capture.calls.has_every_call();
         let attached = if child.is_some() { Vec::new() } else { subject.pids().to_vec() };
         let left_out = existing_children(&attached);
@@ -123,6 +131,9 @@ impl Live {
             sees_faults: visibility.faults,
             string_limit,
             machine: Machine::this(),
+            sample_rate: if visibility.samples { sample_rate } else { 0 },
+            sees_cpu_samples: visibility.cpu_samples,
+            sees_kernel_samples: visibility.kernel_samples,
         };
         let postprocessor = Postprocessor {
             before_exec: child.is_some(),
@@ -306,6 +317,12 @@ impl Sink for PostprocessingSink<'_> {
         }
         postprocessor.latest = postprocessor.latest.max(ts);
         let shifted = Record { ts, ..record.clone() };
+        if let Fact::Asleep { ip, sp, fp } = shifted.fact {
+            let Some(bytes) = remote::stack_of_sleeper(record.tid, sp) else { return Ok(()) };
+            let sample = Sample { kind: SampleKind::Asleep, call: None, weight: 1 };
+            let fact = Fact::RawSample { copy: StackCopy { ip, sp, fp, bytes: &bytes }, sample };
+            return postprocessor.symbolizer.pass(&Record { fact, ..shifted }, self.sink);
+        }
         postprocessor.symbolizer.pass(&shifted, self.sink)?;
         postprocessor.sampler.observe(record, ts, self.sink)
     }

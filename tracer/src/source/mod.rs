@@ -6,6 +6,7 @@ pub mod ebpf;
 pub mod interrupt;
 pub mod launch;
 pub mod live;
+mod perf_event;
 pub mod process;
 pub mod procfs;
 pub mod ptrace;
@@ -41,6 +42,10 @@ pub struct Visibility {
     pub switches: bool,
     pub wakes: bool,
     pub faults: bool,
+    /// Stacks for calls and sleeps, for time on a CPU, and for the part of that in the kernel.
+    pub samples: bool,
+    pub cpu_samples: bool,
+    pub kernel_samples: bool,
 }
 
 /// What a backend is asked to do.

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use tracer_ebpf::budget::SAMPLE_STACK;
 use tracer_ebpf::capture::{self, AREA_END_KEY, MAX_CAPTURE, Tracee, descriptor_key, inode_key};
 use tracer_ebpf::plan::Step;
 use zerocopy::FromBytes;
@@ -111,4 +112,13 @@ impl Tracee for Remote {
             }
         }
     }
+}
+
+/// `None` unless the thread is still asleep at `sp`, since we run behind it.
+pub fn stack_of_sleeper(tid: Tid, sp: u64) -> Option<Vec<u8>> {
+    let bytes = read(tid, sp, SAMPLE_STACK as usize);
+    // The file ends with the stack pointer and the instruction pointer, or says "running".
+    let state = std::fs::read_to_string(format!("/proc/{tid}/syscall")).ok()?;
+    let sp_now = state.split_whitespace().nth_back(1)?.strip_prefix("0x")?;
+    (u64::from_str_radix(sp_now, 16) == Ok(sp)).then_some(bytes)
 }

@@ -69,11 +69,25 @@ impl Connection {
             buffer_bytes,
             clock_zero: clock.zero(),
             format: Format::NEWEST as u32,
+            sample_rate: capture.sample_rate,
         };
         let name = self.name.clone();
         let reader = self.ask(&Ask::Trace(trace), stop.clone())?;
         let surveyor = Surveyor { capture: capture.clone(), listed: None };
-        Ok(Client { reader, surveyor, name, faults: *faults })
+        let samples = capture.sample_rate > 0 && reader.format() != Format::V1;
+        if capture.sample_rate > 0 && !samples {
+            log::warn!("there is no profile, since {name} is too old to sample stacks; upgrade it");
+        }
+        let visibility = Visibility {
+            backend: Backend::Ebpf,
+            switches: true,
+            wakes: true,
+            faults: *faults,
+            samples,
+            cpu_samples: samples,
+            kernel_samples: samples,
+        };
+        Ok(Client { reader, surveyor, name, visibility })
     }
 
     /// What the flight recorder of the daemon at `path` holds.
@@ -170,7 +184,7 @@ pub struct Client {
     reader: Reader<Incoming>,
     surveyor: Surveyor,
     name: String,
-    faults: bool,
+    visibility: Visibility,
 }
 
 impl Source for Client {
@@ -185,7 +199,7 @@ impl Source for Client {
 
 impl Collector for Client {
     fn visibility(&self) -> Visibility {
-        Visibility { backend: Backend::Ebpf, switches: true, wakes: true, faults: self.faults }
+        self.visibility
     }
 }
 

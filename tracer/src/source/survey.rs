@@ -48,6 +48,7 @@ pub fn survey(
             push(pid, Fact::OwnId { tid, own });
         }
     }
+    let mut asleep = Vec::new();
     for ListedThread { tid, mut thread, ip, fp } in threads {
         // The threads that the kernel makes for io_uring never run in user space. Their stack pointer
         // is zero, and their other registers are a copy of their creator's.
@@ -56,6 +57,9 @@ pub fn survey(
         }
         thread.stack = thread.tls.and_then(|tls| stack_in_descriptor(tid, tls));
         if let (Some((nr, args)), Some(sp)) = (&mut thread.call, thread.sp) {
+            if capture.sample_rate > 0 {
+                asleep.push((tid, Fact::Asleep { ip, sp, fp }));
+            }
             let plan = capture.plan(*nr);
             args[usize::from(plan.arg_count)..].fill(0);
             let captured =
@@ -67,6 +71,9 @@ pub fn survey(
             }
         }
         push(tid, Fact::Found(Box::new(thread)));
+    }
+    for (tid, fact) in asleep {
+        push(tid, fact);
     }
 }
 

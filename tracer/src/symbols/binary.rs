@@ -1,48 +1,105 @@
 //! One executable or library: its symbols, its unwind tables and, once they are needed, its lines.
 
 use std::cell::OnceCell;
+use std::fs::File;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 
 use super::cfi::Cfi;
-use super::elf::Elf;
+use super::debug_file::{DebugFile, DebugFiles, Wanted};
+use super::dependencies;
+use super::elf::{Elf, Section};
 use super::lines::Lines;
 use super::locate::{self, FileRef, Opened, Version};
 use super::symbol_table::SymbolTable;
+use crate::code_names::{is_libc, is_system_library, mark_async};
 use crate::escape::Escaped;
 use crate::record::{ModuleId, SourceFrame, Tid};
 use crate::syscall::mapping::page_down;
+use crate::x86_64::unwind::CALL_BYTES;
 
 #[derive(Default)]
 pub struct Binary {
     pub id: ModuleId,
     pub path: Vec<u8>,
     pub build_id: Vec<u8>,
+    pub dependencies: Vec<String>,
+    /// Go keeps frame pointers, and has no `.eh_frame`.
+    pub is_go: bool,
+    /// The address of its first instruction, if it is a program or the dynamic linker.
+    pub entry: u64,
     code_segments: Vec<(Range<u64>, u64)>,
     symbols: SymbolTable,
     pub cfi: Cfi,
-    /// The file as it was read, if it has line tables that could be read from it later.
-    with_lines: Option<Version>,
+    /// The file as it was read.
+    version: Option<Version>,
+    lines_are_in: Option<LinesAreIn>,
     lines: OnceCell<Option<Lines>>,
+    /// Its instructions, which only a [scan](super::scan) needs.
+    text: OnceCell<Option<Section>>,
     bytes: usize,
 }
 
+enum LinesAreIn {
+    Itself,
+    DebugFile(Vec<u8>, Version),
+}
+
 impl Binary {
-    pub fn read(id: ModuleId, path: &[u8], opened: &Opened) -> Result<Self> {
+    /// `tid` is a thread that has it mapped.
+    pub fn read(
+        id: ModuleId,
+        path: &[u8],
+        opened: &Opened,
+        tid: Tid,
+        files: &DebugFiles,
+    ) -> Result<Self> {
         let elf = Elf::parse(&opened.file)?;
-        let binary = Self {
-            id,
-            path: path.into(),
-            build_id: elf.build_id().unwrap_or_default(),
-            code_segments: elf.code_segments.clone(),
-            symbols: SymbolTable::read(&elf)?,
-            cfi: Cfi::read(&elf)?,
-            with_lines: elf.has(".debug_line").then_some(opened.version),
-            lines: OnceCell::new(),
-            bytes: elf.bytes_read(),
-        };
-        ensure_unchanged(opened, opened.version)?;
+        let mut binary = Self::of_elf(id, path, &elf)?;
+        binary.version = Some(opened.version);
+        let is_system = is_system_library(&String::from_utf8_lossy(path));
+        if !is_system && let Some(strings) = elf.section_in_passing(".rodata") {
+            binary.dependencies = dependencies::in_strings(&strings);
+        }
+        if elf.has(".debug_line") {
+            binary.lines_are_in = Some(LinesAreIn::Itself);
+        } else {
+            let wanted =
+                Wanted { path, build_id: &binary.build_id, link: elf.debug_link(), tid: Some(tid) };
+            // The trace waits for a download, which is worth it only for the program's own names.
+            let is_worth_a_download = !is_system && !elf.has(".symtab");
+            match files
+                .find(&wanted)
+                .or_else(|| is_worth_a_download.then(|| files.download(&wanted))?)
+            {
+                Some(found) => binary.add_debug_file(&found)?,
+                None => binary.add_mini_debug_info(&elf),
+            }
+        }
+        binary.symbols.sort();
+        ensure_unchanged(&opened.file, opened.version)?;
+        Ok(binary)
+    }
+
+    /// The kernel gives every process the same vDSO, so ours will do for theirs.
+    pub fn vdso(id: ModuleId, path: &[u8]) -> Result<Self> {
+        let mut binary = Self::of_elf(id, path, &Elf::parse(&locate::own_vdso()?)?)?;
+        binary.symbols.sort();
+        Ok(binary)
+    }
+
+    /// For naming the addresses of a recording, where the binary itself need not be at hand.
+    pub fn of_debug_file(id: ModuleId, path: &[u8], found: &DebugFile) -> Result<Self> {
+        let elf = Elf::parse(&found.file)?;
+        let mut binary = Self::unreadable(id, path);
+        binary.symbols.add_from(&elf)?;
+        binary.symbols.sort();
+        binary.lines = binary
+            .wants_lines()
+            .then(|| Lines::read(&elf, None, &found.path).ok())
+            .flatten()
+            .into();
         Ok(binary)
     }
 
@@ -51,9 +108,53 @@ impl Binary {
         Self { id, path: path.into(), ..Self::default() }
     }
 
+    fn of_elf(id: ModuleId, path: &[u8], elf: &Elf<'_>) -> Result<Self> {
+        let mut binary = Self {
+            build_id: elf.build_id().unwrap_or_default(),
+            entry: elf.entry,
+            is_go: elf.has(".gopclntab"),
+            code_segments: elf.code_segments.clone(),
+            cfi: Cfi::read(elf)?,
+            ..Self::unreadable(id, path)
+        };
+        binary.symbols.add_from(elf)?;
+        binary.bytes = elf.bytes_read();
+        Ok(binary)
+    }
+
+    fn add_debug_file(&mut self, found: &DebugFile) -> Result<()> {
+        let elf = Elf::parse(&found.file)?;
+        self.symbols.add_from(&elf)?;
+        self.bytes += elf.bytes_read();
+        if elf.has(".debug_line") && self.wants_lines() {
+            self.lines_are_in = Some(LinesAreIn::DebugFile(
+                found.path.clone(),
+                Version::of(&found.file.metadata()?),
+            ));
+        }
+        Ok(())
+    }
+
+    /// libc's lines tell a Rust programmer nothing, and take longer to read than a short trace runs.
+    fn wants_lines(&self) -> bool {
+        !is_libc(&String::from_utf8_lossy(&self.path))
+    }
+
+    /// Fedora and its relatives keep the names of a stripped binary's functions in it, compressed.
+    fn add_mini_debug_info(&mut self, elf: &Elf<'_>) {
+        let mut add = || -> Result<()> {
+            let Some(file) = elf.mini_debug_info()? else { return Ok(()) };
+            self.symbols.add_from(&Elf::parse(&file)?)
+        };
+        if let Err(why) = add() {
+            log::debug!("cannot read .gnu_debugdata: {why:#}");
+        }
+    }
+
     /// About how much memory it takes.
     pub fn bytes(&self) -> usize {
-        self.bytes + self.lines.get().and_then(Option::as_ref).map_or(0, Lines::bytes)
+        let lines = self.lines.get().and_then(Option::as_ref).map_or(0, Lines::bytes);
+        self.bytes + lines + self.text().map_or(0, |text| text.bytes.len())
     }
 
     /// The address of an executable mapping that begins at this offset in the file.
@@ -68,13 +169,27 @@ impl Binary {
         self.symbols.variable(address)
     }
 
+    pub fn function(&self, address: u64) -> Option<String> {
+        self.symbols.function(address)
+    }
+
+    pub fn function_extent(&self, address: u64) -> Option<Range<u64>> {
+        self.symbols.function_extent(address)
+    }
+
     /// Reads the line tables, unless that has been tried. `tid` is a thread that has `file` mapped.
     pub fn load_lines(&self, tid: Tid, file: &FileRef) {
-        let Some(version) = self.with_lines else { return };
+        let Some(place) = &self.lines_are_in else { return };
         let read = || -> Result<Lines> {
-            let opened = locate::open(tid, file).context("it is gone")?;
-            let lines = Lines::read(&Elf::parse(&opened.file)?, tid, &self.path)?;
-            ensure_unchanged(&opened, version).map(|()| lines)
+            let read = |elf: &Elf<'_>| Lines::read(elf, Some(tid), &self.path);
+            match place {
+                LinesAreIn::Itself => self.read_again(tid, file, read),
+                LinesAreIn::DebugFile(path, version) => {
+                    let file = locate::open_by_path(Some(tid), path)
+                        .find(|file| ensure_unchanged(file, *version).is_ok());
+                    read(&Elf::parse(&file.context("its debug file is gone")?)?)
+                }
+            }
         };
         self.lines.get_or_init(|| match read() {
             Ok(lines) => Some(lines),
@@ -85,6 +200,37 @@ impl Binary {
         });
     }
 
+    /// The same for its instructions.
+    pub fn load_text(&self, tid: Tid, file: &FileRef) {
+        self.text
+            .get_or_init(|| self.read_again(tid, file, |elf| elf.section(".text")).ok().flatten());
+    }
+
+    fn read_again<T>(
+        &self,
+        tid: Tid,
+        file: &FileRef,
+        read: impl FnOnce(&Elf<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let (version, opened) = self.version.zip(locate::open(tid, file)).context("it is gone")?;
+        let more = read(&Elf::parse(&opened.file)?)?;
+        ensure_unchanged(&opened.file, version).map(|()| more)
+    }
+
+    fn text(&self) -> Option<&Section> {
+        self.text.get()?.as_ref()
+    }
+
+    pub fn code(&self, range: &Range<u64>) -> Option<&[u8]> {
+        let text = self.text()?;
+        let offset = |address: u64| usize::try_from(address.checked_sub(text.address)?).ok();
+        text.bytes.get(offset(range.start)?..offset(range.end)?)
+    }
+
+    pub fn code_before(&self, address: u64) -> Option<[u8; CALL_BYTES]> {
+        self.code(&(address.checked_sub(CALL_BYTES as u64)?..address))?.try_into().ok()
+    }
+
     /// The functions that were inlined at `address`, and then the one that holds it.
     pub fn frames(&self, address: u64, with_lines: bool) -> Vec<SourceFrame> {
         let lines = self.lines.get().and_then(Option::as_ref).filter(|_| with_lines);
@@ -92,14 +238,15 @@ impl Binary {
         let mut holder = frames.pop().unwrap_or_default();
         // Line tables alone give a function without its path.
         if let Some(function) = self.symbols.function(address) {
-            holder.function = Some(function);
+            holder.function =
+                Some(mark_async(function, holder.function.as_deref().unwrap_or_default()));
         }
         frames.push(holder);
         frames
     }
 }
 
-fn ensure_unchanged(opened: &Opened, version: Version) -> Result<()> {
-    ensure!(Version::of(&opened.file.metadata()?) == version, "it has been rewritten");
+fn ensure_unchanged(file: &File, version: Version) -> Result<()> {
+    ensure!(Version::of(&file.metadata()?) == version, "it has been rewritten");
     Ok(())
 }

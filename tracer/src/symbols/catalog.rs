@@ -3,8 +3,9 @@
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::perf_map::PerfMap;
 use super::unwind::Unwound;
-use crate::record::{CodeAddress, Fact, ModuleId, StackId, Tid};
+use crate::record::{CodeAddress, Fact, ModuleId, SourceFrame, StackId, Tid};
 
 /// Past any of these all is forgotten, and defined anew as it comes up. That bounds every reader too.
 const MAX_STACKS: usize = 1 << 16;
@@ -30,6 +31,7 @@ impl Catalog {
         stack: &Unwound,
         tid: Tid,
         with_lines: bool,
+        perf_map: Option<&PerfMap>,
         emit: &mut impl FnMut(Fact<'_>) -> Result<()>,
     ) -> Result<StackId> {
         let (lines, cut) = (usize::from(with_lines), usize::from(stack.is_cut));
@@ -41,6 +43,9 @@ impl Catalog {
             emit(Fact::ForgetStacks)?;
         }
         for (&address, mapping) in stack.addresses.iter().zip(&stack.mappings) {
+            if let Some(perf_map) = perf_map.filter(|perf_map| perf_map.id == address.module) {
+                self.define_compiled(address, perf_map, emit)?;
+            }
             let Some((mapping, binary)) =
                 mapping.as_ref().and_then(|mapping| mapping.with_binary())
             else {
@@ -51,6 +56,7 @@ impl Catalog {
                     id: binary.id,
                     path: &binary.path,
                     build_id: &binary.build_id,
+                    dependencies: binary.dependencies.clone(),
                 })?;
             }
             let is_named =
@@ -69,6 +75,30 @@ impl Catalog {
         self.stacks[lines][cut].insert(stack.addresses.clone(), id);
         emit(Fact::Stack { id, addresses: stack.addresses.clone(), is_cut: stack.is_cut })?;
         Ok(id)
+    }
+
+    fn define_compiled(
+        &mut self,
+        address: CodeAddress,
+        map: &PerfMap,
+        emit: &mut impl FnMut(Fact<'_>) -> Result<()>,
+    ) -> Result<()> {
+        if self.modules.insert(map.id) {
+            emit(Fact::Module {
+                id: map.id,
+                path: &map.path,
+                build_id: &[],
+                dependencies: Vec::new(),
+            })?;
+        }
+        if self.symbols.insert(address, true).is_none() {
+            let frame = SourceFrame {
+                function: map.function(address.offset).map(String::from),
+                ..SourceFrame::default()
+            };
+            emit(Fact::Symbol { address, frames: vec![frame] })?;
+        }
+        Ok(())
     }
 
     fn is_full(&self) -> bool {

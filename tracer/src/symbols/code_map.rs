@@ -13,6 +13,9 @@ use crate::record::{Area, Backing, Fact, Nanos, Pid, Prot, Record, SnippetBuf, T
 use crate::syscall::mapping::{Change, MappedFile};
 use crate::syscall::{Outcome, nr, outcome};
 
+/// Stands for the path of the vDSO, which is no file.
+pub const VDSO: &[u8] = b"[vdso]";
+
 /// An executable mapping of a file.
 pub struct Code {
     file: FileRef,
@@ -98,10 +101,10 @@ impl CodeMaps {
     pub fn follow(&mut self, record: &Record<'_>) {
         let &Record { ts, pid, tid, ref fact } = record;
         match *fact {
-            Fact::Enter { nr: nr::MMAP, args: args @ [_, _, prot, flags, ..], memory, .. } => {
-                if Prot::from_bits(prot).executable() || flags as i32 & libc::MAP_FIXED != 0 {
-                    self.open_calls.insert(tid, (args, memory.into()));
-                }
+            Fact::Enter { nr: nr::MMAP, args: args @ [_, _, prot, flags, ..], memory, .. }
+                if Prot::from_bits(prot).executable() || flags as i32 & libc::MAP_FIXED != 0 =>
+            {
+                self.open_calls.insert(tid, (args, memory.into()));
             }
             Fact::Enter { nr: nr::MREMAP, args, memory, .. } => {
                 self.open_calls.insert(tid, (args, memory.into()));
@@ -122,6 +125,10 @@ impl CodeMaps {
             }) if prot.executable() => {
                 let process = self.by_pid.entry(pid).or_default();
                 process.map(ts, range.clone(), MappedFile { path, inode, offset });
+            }
+            Fact::Mapped(Area { ref range, prot, backing: Backing::Vdso }) if prot.executable() => {
+                let process = self.by_pid.entry(pid).or_default();
+                process.map(ts, range.clone(), MappedFile { path: VDSO, inode: 0, offset: 0 });
             }
             Fact::Exec { .. } => {
                 self.by_pid.insert(pid, Tracked { threads: 1, ..Tracked::default() });

@@ -2,15 +2,18 @@
 
 use std::cell::Cell;
 use std::fs::File;
+use std::io::Read;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
+use lzma_rust2::XzReader;
 use object::elf::{self, CompressionHeader64, FileHeader64, SectionHeader64};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader};
 use object::{CompressedData, CompressionFormat, LittleEndian as LE, ReadCache};
 
+use super::locate;
 use crate::units::Bytes;
 
 /// The most that is read of one file, once it is expanded.
@@ -26,6 +29,7 @@ pub struct Elf<'a> {
     section_names: Rc<[u8]>,
     /// Each executable segment's place in the file, and its address.
     pub code_segments: Vec<(Range<u64>, u64)>,
+    pub entry: u64,
     budget: Cell<u64>,
 }
 
@@ -51,6 +55,7 @@ impl<'a> Elf<'a> {
             sections: header.section_headers(LE, &cache)?.to_vec(),
             section_names: Rc::default(),
             code_segments: code_segments.collect(),
+            entry: header.e_entry(LE),
             budget: MAX_BYTES.into(),
         };
         if let Ok(index) = header.shstrndx(LE, &cache) {
@@ -87,6 +92,30 @@ impl<'a> Elf<'a> {
         let section = self.section(".note.gnu.build-id").ok()??;
         let note = NoteIterator::<Header>::new(LE, 4, &section.bytes).ok()?.next().ok()??;
         Some(note.desc().iter().copied().take(64).collect())
+    }
+
+    /// The name and CRC-32 of the file that has its debug information.
+    pub fn debug_link(&self) -> Option<(Vec<u8>, u32)> {
+        let section = self.section(".gnu_debuglink").ok()??;
+        let (name, crc) = section.bytes.split_last_chunk()?;
+        Some((name.split(|&byte| byte == 0).next()?.into(), u32::from_le_bytes(*crc)))
+    }
+
+    /// The ELF file that `.gnu_debugdata` holds, expanded.
+    pub fn mini_debug_info(&self) -> Result<Option<File>> {
+        const MAX_EXPANDED: u64 = 256 << 20;
+        let Some(section) = self.section(".gnu_debugdata")? else { return Ok(None) };
+        let mut file = locate::file_in_memory()?;
+        std::io::copy(&mut XzReader::new(&section.bytes[..], false).take(MAX_EXPANDED), &mut file)?;
+        Ok(Some(file))
+    }
+
+    /// A section that is looked at and not kept, and so does not count as memory in use.
+    pub fn section_in_passing(&self, name: &str) -> Option<Rc<[u8]>> {
+        let budget = self.budget.get();
+        let section = self.section(name);
+        self.budget.set(budget);
+        Some(section.ok()??.bytes)
     }
 
     fn header(&self, name: &str) -> Option<&SectionHeader64<LE>> {

@@ -10,7 +10,8 @@ use nix::time::{ClockId, clock_getres};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::binary::Binary;
-use super::code_map::Code;
+use super::code_map::{Code, VDSO};
+use super::debug_file::DebugFiles;
 use super::locate::{self, Opened, Version};
 use crate::escape::Escaped;
 use crate::record::{CodeAddress, ModuleId, Nanos, Tid};
@@ -27,6 +28,7 @@ type Key = (Vec<u8>, u64, Option<Version>);
 pub struct Library {
     /// The wall clock at the trace's time zero.
     pub trace_started: Nanos,
+    pub debug_files: DebugFiles,
     known: FxHashMap<Key, Weak<Binary>>,
     /// The size of `known` at which those that are gone are swept out.
     sweep_at: usize,
@@ -56,10 +58,14 @@ impl Library {
     #[cold]
     fn binary_for(&mut self, tid: Tid, code: &Code) -> Rc<Binary> {
         let path = &code.file().path;
-        let read = self.open(tid, code).and_then(|opened| {
-            let key = (path.clone(), code.file().inode, Some(opened.version));
-            self.shared(key, |id| Binary::read(id, path, &opened))
-        });
+        let read = if path == VDSO {
+            self.shared((path.clone(), 0, None), |id, _| Binary::vdso(id, path))
+        } else {
+            self.open(tid, code).and_then(|opened| {
+                let key = (path.clone(), code.file().inode, Some(opened.version));
+                self.shared(key, |id, files| Binary::read(id, path, &opened, tid, files))
+            })
+        };
         let binary = read.unwrap_or_else(|why| {
             self.notice(path, &why);
             let key = (path.clone(), 0, None);
@@ -93,16 +99,16 @@ impl Library {
     fn shared(
         &mut self,
         key: Key,
-        read: impl FnOnce(ModuleId) -> Result<Binary>,
+        read: impl FnOnce(ModuleId, &DebugFiles) -> Result<Binary>,
     ) -> Result<Rc<Binary>> {
         if let Some(binary) = self.known.get(&key).and_then(Weak::upgrade) {
             return Ok(binary);
         }
-        let binary = read(self.new_id())?;
+        let binary = read(self.new_id(), &self.debug_files)?;
         Ok(self.add(key, binary))
     }
 
-    fn new_id(&mut self) -> ModuleId {
+    pub fn new_id(&mut self) -> ModuleId {
         self.last_id = self.last_id.wrapping_add(1).max(1);
         self.last_id
     }

@@ -9,23 +9,24 @@ use std::sync::Arc;
 
 use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
 use anyhow::Result;
-use gimli::{Dwarf, DwarfPackage, Reader as _, SectionId};
+use gimli::{AttributeValue, Dwarf, DwarfPackage, Reader as _, SectionId, UnitOffset};
 
 use super::elf::{Elf, Reader};
 use super::locate;
 use super::symbol_table::demangle;
+use crate::code_names::mark_async;
 use crate::record::{SourceFrame, Tid};
 
 pub struct Lines {
     context: Context<Reader>,
     package: Option<DwarfPackage<Reader>>,
     /// The thread through whose root split units are looked for.
-    tid: Tid,
+    tid: Option<Tid>,
     bytes: Cell<usize>,
 }
 
 impl Lines {
-    pub fn read(elf: &Elf<'_>, tid: Tid, path: &[u8]) -> Result<Self> {
+    pub fn read(elf: &Elf<'_>, tid: Option<Tid>, path: &[u8]) -> Result<Self> {
         let dwarf = Dwarf::load(|id| elf.reader(is_needed(id).then(|| id.name())))?;
         let context = Context::from_dwarf(dwarf)?;
         let mut lines = Self { context, package: None, tid, bytes: elf.bytes_read().into() };
@@ -62,8 +63,10 @@ impl Lines {
         let mut frames = Vec::new();
         while let Ok(Some(frame)) = found.next() {
             let name = frame.function.as_ref().and_then(|function| function.raw_name().ok());
+            let name =
+                name.map(|name| self.readable(address, frame.dw_die_offset, demangle(&name)));
             frames.push(SourceFrame {
-                function: name.map(|name| demangle(&name)),
+                function: name,
                 file: frame.location.as_ref().and_then(|place| place.file).map(String::from),
                 line: frame.location.and_then(|place| place.line),
             });
@@ -72,6 +75,25 @@ impl Lines {
             frames.clear();
         }
         frames
+    }
+
+    /// A closure's symbol may be that of an async function, which only its entry's own name tells.
+    fn readable(&self, address: u64, entry: Option<UnitOffset>, symbol: String) -> String {
+        if !symbol.contains("closure") {
+            return symbol;
+        }
+        let name = || {
+            let unit = self.context.find_dwarf_and_unit(address).skip_all_loads()?;
+            let mut entry = unit.entry(entry?).ok()?;
+            if let Some(AttributeValue::UnitRef(origin)) =
+                entry.attr_value(gimli::DW_AT_abstract_origin)
+            {
+                entry = unit.entry(origin).ok()?;
+            }
+            let name = unit.attr_string(entry.attr_value(gimli::DW_AT_name)?).ok()?;
+            Some(name.to_string_lossy().ok()?.into_owned())
+        };
+        mark_async(symbol, &name().unwrap_or_default())
     }
 
     /// Whether the unit that has `address` is only the skeleton of one that is elsewhere.

@@ -2,15 +2,19 @@
 
 use std::ffi::OsStr;
 use std::fs::{File, Metadata, OpenOptions};
+use std::io::{self, Write};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use anyhow::{Context, Result};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::statfs::{BTRFS_SUPER_MAGIC, FsType, OVERLAYFS_SUPER_MAGIC, fstatfs};
 
-use crate::record::{Tid, file_id};
+use crate::record::{Backing, Tid, file_id};
+use crate::source::procfs::Maps;
 
 /// A file as a process has mapped it.
 pub struct FileRef {
@@ -63,9 +67,27 @@ pub fn open(tid: Tid, wanted: &FileRef) -> Option<Opened> {
 }
 
 /// For a file that a binary refers to by its path alone. Its content must show that it belongs.
-pub fn open_by_path(tid: Tid, path: &[u8]) -> impl Iterator<Item = File> {
-    let candidates = [under_root_of(tid, path), PathBuf::from(OsStr::from_bytes(path))];
-    candidates.into_iter().filter_map(|path| Some(open_regular(&path, |_| true)?.0))
+/// It is looked for under the root of `tid`, and then under ours.
+pub fn open_by_path(tid: Option<Tid>, path: &[u8]) -> impl Iterator<Item = File> + use<> {
+    let theirs = tid.filter(|_| path.starts_with(b"/")).map(|tid| under_root_of(tid, path));
+    let candidates = theirs.into_iter().chain([PathBuf::from(OsStr::from_bytes(path))]);
+    candidates.filter_map(|path| Some(open_regular(&path, |_| true)?.0))
+}
+
+pub fn file_in_memory() -> io::Result<File> {
+    Ok(memfd_create(c"tracer", MFdFlags::MFD_CLOEXEC)?.into())
+}
+
+/// A copy of this process's vDSO, which is a whole ELF file.
+pub fn own_vdso() -> Result<File> {
+    let maps = Maps::read(std::process::id());
+    let vdso = maps.areas().find(|area| area.backing == Backing::Vdso && area.prot.executable());
+    let Range { start, end } = vdso.context("we have no vDSO")?.range;
+    // SAFETY: the kernel keeps these pages mapped, readable and unchanged for as long as we run.
+    let image = unsafe { std::slice::from_raw_parts(start as *const u8, (end - start) as usize) };
+    let mut file = file_in_memory()?;
+    file.write_all(image)?;
+    Ok(file)
 }
 
 fn under_root_of(tid: Tid, path: &[u8]) -> PathBuf {

@@ -9,10 +9,15 @@ mod binary;
 mod catalog;
 mod cfi;
 mod code_map;
+mod debug_file;
+mod dependencies;
 mod elf;
 mod library;
 mod lines;
 mod locate;
+mod perf_map;
+mod rename;
+mod scan;
 mod symbol_table;
 mod unwind;
 
@@ -21,10 +26,16 @@ use rustc_hash::FxHashMap;
 
 use catalog::Catalog;
 use code_map::CodeMaps;
+pub use debug_file::DebugFiles;
 use library::Library;
-use unwind::{Interrupted, Unwound};
+use perf_map::PerfMap;
+pub use rename::Renamer;
+use unwind::{Effort, Interrupted, Unwound};
 
-use crate::record::{Disposition, Fact, Record, Sink, Snippets, StackCopy, Sysno, Tid};
+use crate::record::{
+    Disposition, Fact, Pid, Record, Sample, Sink, Snippets, StackCopy, Sysno, Tid,
+};
+use crate::source::procfs;
 use crate::syscall::futex::Operation;
 use crate::syscall::nr;
 
@@ -39,11 +50,14 @@ pub struct Symbolizer {
     unwound: Vec<(Tid, Unwound)>,
     spare: Unwound,
     interrupted: FxHashMap<Tid, Interrupted>,
+    perf_maps: FxHashMap<Pid, PerfMap>,
 }
 
 impl Symbolizer {
-    pub fn new(all_lines: bool) -> Self {
-        Self { all_lines, ..Self::default() }
+    pub fn new(all_lines: bool, debug_files: DebugFiles) -> Self {
+        let mut symbolizer = Self { all_lines, ..Self::default() };
+        symbolizer.library.debug_files = debug_files;
+        symbolizer
     }
 
     /// Passes `record` on, after any answers that it calls for. A copy of a stack goes no further.
@@ -51,12 +65,17 @@ impl Symbolizer {
     pub fn pass(&mut self, record: &Record<'_>, sink: &mut dyn Sink) -> Result<()> {
         match &record.fact {
             Fact::StackCopy(copy) => {
-                self.unwind(record, copy);
+                let stack = self.unwind(record, copy, Effort::Sure);
+                self.unwound.retain(|&(tid, _)| tid != record.tid);
+                self.unwound.push((record.tid, stack));
                 return Ok(());
             }
+            Fact::RawSample { copy, sample } => return self.sample(record, copy, *sample, sink),
             Fact::Begin(session) => self.library.trace_started = session.started,
             Fact::End { .. } | Fact::Exec { .. } => {
                 self.interrupted.remove(&record.tid);
+                // A tid is a key here only if it is a leader's.
+                self.perf_maps.remove(&record.tid);
             }
             Fact::Lost { .. } => self.unwound.clear(),
             _ if self.unwound.is_empty() => {}
@@ -74,13 +93,58 @@ impl Symbolizer {
         sink.record(record)
     }
 
-    fn unwind(&mut self, record: &Record<'_>, copy: &StackCopy<'_>) {
+    fn unwind(&mut self, record: &Record<'_>, copy: &StackCopy<'_>, effort: Effort) -> Unwound {
         let mut stack = std::mem::take(&mut self.spare);
         let code = self.code_maps.of(record.pid);
         let locate = |pc| self.library.locate(record.tid, code?.at(pc)?, pc);
-        unwind::unwind(copy, locate, self.interrupted.get(&record.tid), &mut stack);
-        self.unwound.retain(|&(tid, _)| tid != record.tid);
-        self.unwound.push((record.tid, stack));
+        unwind::unwind(
+            copy,
+            record.tid,
+            effort,
+            locate,
+            self.interrupted.get(&record.tid),
+            &mut stack,
+        );
+        stack
+    }
+
+    fn sample(
+        &mut self,
+        record: &Record<'_>,
+        copy: &StackCopy<'_>,
+        sample: Sample,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        let mut stack = self.unwind(record, copy, Effort::Best);
+        self.name_compiled_code(record, &mut stack);
+        let mut emit = |fact: Fact<'_>| sink.record(&Record { fact, ..*record });
+        let id = self.catalog.define(
+            &stack,
+            record.tid,
+            true,
+            self.perf_maps.get(&record.pid),
+            &mut emit,
+        )?;
+        self.spare = stack;
+        emit(Fact::Sample { stack: id, sample })
+    }
+
+    /// Moves the addresses that lie in no file into the process's perf map, if that has them.
+    fn name_compiled_code(
+        &mut self,
+        &Record { ts, pid, tid, .. }: &Record<'_>,
+        stack: &mut Unwound,
+    ) {
+        for address in stack.addresses.iter_mut().filter(|address| address.module == 0) {
+            let new = || PerfMap::new(self.library.new_id(), procfs::own_id(pid).unwrap_or(pid));
+            let map = self.perf_maps.entry(pid).or_insert_with(new);
+            if map.function(address.offset).is_none() {
+                map.catch_up(ts, tid);
+            }
+            if map.function(address.offset).is_some() {
+                address.module = map.id;
+            }
+        }
     }
 
     fn answer(
@@ -110,7 +174,7 @@ impl Symbolizer {
         }
         // Reading line tables is slow, and an mmap's role needs only names.
         let with_lines = self.all_lines || !matches!(call, Some((nr::MMAP, ..)));
-        let id = self.catalog.define(&stack, record.tid, with_lines, &mut emit)?;
+        let id = self.catalog.define(&stack, record.tid, with_lines, None, &mut emit)?;
         self.spare = stack;
         emit(Fact::AtStack { id })
     }

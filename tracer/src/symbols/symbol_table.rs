@@ -19,7 +19,7 @@ pub struct SymbolTable {
     /// In order of address.
     functions: Vec<Symbol>,
     variables: Vec<Symbol>,
-    /// Those of the full table, and of the dynamic one.
+    /// Those of each table that has been added.
     strings: Vec<Rc<[u8]>>,
 }
 
@@ -31,26 +31,29 @@ struct Symbol {
 }
 
 impl SymbolTable {
-    pub fn read(elf: &Elf<'_>) -> Result<Self> {
-        let mut table = Self::default();
+    /// Call [`Self::sort`] after the last file.
+    pub fn add_from(&mut self, elf: &Elf<'_>) -> Result<()> {
         for section in [".symtab", ".dynsym"] {
             let Some([symbols, strings]) = elf.symbols(section)? else { continue };
             for symbol in
                 object::pod::slice_from_all_bytes::<Sym64<LE>>(&symbols).unwrap_or_default()
             {
-                table.add(symbol);
+                self.add(symbol);
             }
-            table.strings.push(strings);
+            self.strings.push(strings);
         }
-        for symbols in [&mut table.functions, &mut table.variables] {
-            let name_len = |symbol: &Symbol| name(&table.strings, symbol).len();
+        Ok(())
+    }
+
+    pub fn sort(&mut self) {
+        for symbols in [&mut self.functions, &mut self.variables] {
+            let name_len = |symbol: &Symbol| name(&self.strings, symbol).len();
             // Of aliases keep the shortest, which is the public one: `malloc` for `__libc_malloc`.
             symbols.sort_by(|a, b| {
                 a.range.start.cmp(&b.range.start).then_with(|| name_len(a).cmp(&name_len(b)))
             });
             symbols.dedup_by_key(|symbol| symbol.range.start);
         }
-        Ok(table)
     }
 
     fn add(&mut self, symbol: &Sym64<LE>) {
@@ -77,13 +80,22 @@ impl SymbolTable {
         self.find(&self.variables, address)
     }
 
-    /// In a stripped library the nearest symbol is often another function's, so it must contain the address.
-    fn find(&self, symbols: &[Symbol], address: u64) -> Option<String> {
-        let symbol =
-            symbols[..symbols.partition_point(|symbol| symbol.range.start <= address)].last()?;
-        let text = || String::from_utf8_lossy(name(&self.strings, symbol));
-        symbol.range.contains(&address).then(|| demangle(&text()))
+    pub fn function_extent(&self, address: u64) -> Option<Range<u64>> {
+        containing(&self.functions, address).map(|symbol| symbol.range.clone())
     }
+
+    fn find(&self, symbols: &[Symbol], address: u64) -> Option<String> {
+        let name = String::from_utf8_lossy(name(&self.strings, containing(symbols, address)?));
+        // A debug file spells out the version of a symbol: `pthread_cond_wait@@GLIBC_2.3.2`.
+        Some(demangle(name.split('@').next().unwrap_or_default()))
+    }
+}
+
+/// In a stripped library the nearest symbol is often another function's, so it must contain the address.
+fn containing(symbols: &[Symbol], address: u64) -> Option<&Symbol> {
+    let symbol =
+        symbols[..symbols.partition_point(|symbol| symbol.range.start <= address)].last()?;
+    symbol.range.contains(&address).then_some(symbol)
 }
 
 fn name<'a>(strings: &'a [Rc<[u8]>], symbol: &Symbol) -> &'a [u8] {

@@ -1,19 +1,41 @@
 //! Walks a copy of a stack from its innermost frame outwards.
 //!
-//! Each step follows the binary's [call frame information](super::cfi). Where there is none the walk
-//! stops, and the stack is marked as cut: following the frame pointer instead could silently skip
-//! the one frame that tells what a thread is waiting for.
+//! Each step follows the binary's [call frame information](super::cfi). What happens where there is
+//! none depends on the [`Effort`]. If the walk has to stop, the stack is marked as cut.
 
 use std::rc::Rc;
 
 use super::cfi::Step;
 use super::code_map::Code;
-use crate::record::{CodeAddress, StackCopy};
-use crate::x86_64::unwind::{Registers, SYSCALL_BYTES, interrupted_by_signal, return_from_leaf};
+use super::scan;
+use crate::record::{CodeAddress, StackCopy, Tid};
+use crate::x86_64::unwind::{
+    Registers, SYSCALL_BYTES, follow_frame_pointer, interrupted_by_signal, return_from_leaf,
+};
 
-const MAX_FRAMES: usize = 128;
+const MAX_FRAMES: usize = 256;
+/// Where threads begin, in runtimes whose code has no rule to say so.
+const ROOTS: [&str; 7] = [
+    "_start",
+    "__clone",
+    "start",
+    "libc_start_main_stage2",
+    "runtime.goexit.abi0",
+    "runtime.mstart.abi0",
+    "runtime.mcall",
+];
+/// The code at an entry point has no caller, and in the dynamic linker no name either. It is at most this long.
+const ENTRY_BYTES: u64 = 56;
 /// How many signal handlers may be nested on one thread and still be seen through.
 const MAX_NESTED_HANDLERS: usize = 4;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effort {
+    /// Stops there. A guess could silently skip the one frame that tells what a thread is waiting for.
+    Sure,
+    /// Goes on by the frame pointer or by a [scan]. In a profile, a rare slip costs less than many cut stacks.
+    Best,
+}
 
 #[derive(Clone, Default)]
 pub struct Unwound {
@@ -66,9 +88,11 @@ impl Interrupted {
     }
 }
 
-/// `locate` says what is mapped at an instruction.
+/// `locate` says what is mapped at an instruction of the thread `tid`.
 pub fn unwind<'a>(
     copy: &StackCopy<'_>,
+    tid: Tid,
+    effort: Effort,
     mut locate: impl FnMut(u64) -> Option<(&'a Rc<Code>, CodeAddress)>,
     interrupted: Option<&Interrupted>,
     out: &mut Unwound,
@@ -92,6 +116,14 @@ pub fn unwind<'a>(
         let Some((code, address)) = locate(pc) else {
             if !is_guess {
                 out.push(CodeAddress { module: 0, offset: pc }, None);
+            }
+            if effort == Effort::Best && !is_guess {
+                match follow_frame_pointer(registers, &read) {
+                    Some(caller) if caller.ip != 0 => registers = caller,
+                    _ => return,
+                }
+                is_leaf = false;
+                continue;
             }
             // A call through a wild pointer has left its return address, and nothing else.
             match return_from_leaf(registers, &read).filter(|_| is_leaf) {
@@ -121,12 +153,21 @@ pub fn unwind<'a>(
             is_guess = false;
             continue;
         }
-        is_guess = rule.is_none();
-        let step = match rule {
-            Some(rule) => binary.cfi.step(&rule, registers, &read),
+        let by_other_means = match (&rule, effort) {
+            (None, Effort::Best) => {
+                step_without_rule(registers, (code, address.offset), tid, &mut locate, &read)
+            }
+            _ => None,
+        };
+        is_guess = rule.is_none() && by_other_means.is_none();
+        let step = match (rule, by_other_means) {
+            (Some(rule), _) => binary.cfi.step(&rule, registers, &read),
+            (None, Some(step)) => step,
             // A leaf with no rule, such as clone3, may have pushed nothing. The next turn checks that.
-            None if is_leaf => return_from_leaf(registers, &read).map_or(Step::Stuck, Step::Caller),
-            None => Step::Stuck,
+            (None, None) if is_leaf => {
+                return_from_leaf(registers, &read).map_or(Step::Stuck, Step::Caller)
+            }
+            (None, None) => Step::Stuck,
         };
         match step {
             Step::Caller(caller) if caller.ip != 0 && caller.sp > registers.sp => {
@@ -140,4 +181,30 @@ pub fn unwind<'a>(
         }
         is_leaf = false;
     }
+}
+
+fn step_without_rule<'a>(
+    registers: Registers,
+    (code, address): (&Code, u64),
+    tid: Tid,
+    locate: &mut impl FnMut(u64) -> Option<(&'a Rc<Code>, CodeAddress)>,
+    read: &impl Fn(u64) -> Option<u64>,
+) -> Option<Step> {
+    let (_, binary) = code.with_binary()?;
+    let is_at_entry = binary.entry != 0 && address.wrapping_sub(binary.entry) < ENTRY_BYTES;
+    if binary.function(address).map_or(is_at_entry, |name| ROOTS.contains(&name.as_str())) {
+        return Some(Step::Outermost);
+    }
+    if binary.is_go {
+        return Some(follow_frame_pointer(registers, read).map_or(Step::Stuck, Step::Caller));
+    }
+    let mut code_at = |pc| {
+        let (code, address) = locate(pc)?;
+        let (_, binary) = code.with_binary()?;
+        binary.load_text(tid, code.file());
+        Some((binary, address.offset))
+    };
+    binary.load_text(tid, code.file());
+    let function = binary.function_extent(address)?;
+    scan::caller(registers, binary, &function, &mut code_at, read).map(Step::Caller)
 }

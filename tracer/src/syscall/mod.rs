@@ -23,7 +23,7 @@ mod tests;
 pub use call_name::{name, number};
 pub use decode::{Call, Decoded, Style, restart_args, task_ids};
 pub use errno::{Outcome, errno_name, outcome};
-pub use plan::{Capture, MAX_STRING_LIMIT, is_vital};
+pub use plan::{Capture, MAX_SAMPLE_RATE, MAX_STRING_LIMIT, is_vital};
 pub use selection::Selection;
 pub use siginfo::{signal_code_name, write_siginfo};
 pub use signal::{parse_signal, signal_name};

@@ -11,6 +11,8 @@ use crate::record::Sysno;
 
 /// One byte more than the limit is captured, to tell whether a string ends there.
 pub const MAX_STRING_LIMIT: u32 = MAX_SNIPPET - 1;
+/// A sample takes about 10 us, so at this rate they take a tenth of every CPU.
+pub const MAX_SAMPLE_RATE: u32 = 10_000;
 
 /// How much of the stack it takes to name an allocator, and to name a lock's caller.
 const MMAP_STACK: u16 = 768;
@@ -25,6 +27,8 @@ pub struct Capture {
     pub descriptors: bool,
     /// `-k`
     pub stacks: bool,
+    /// `--sample-rate`. With zero there is no profile.
+    pub sample_rate: u32,
 }
 
 /// A step's condition: the bits of `arg` under `mask` equal `value`.
@@ -61,6 +65,15 @@ impl Capture {
         } else if !selected && !informs_model(nr) {
             plan.flags |= Plan::SKIP;
             return plan;
+        }
+
+        if self.sample_rate > 0 && returns_to_its_stack(nr) {
+            plan.flags |=
+                if is_notable(nr) { Plan::SAMPLED | Plan::NOTABLE } else { Plan::SAMPLED };
+        }
+
+        if plan.has(Plan::SAMPLED) && matches!(nr, nr::MMAP | nr::MREMAP | nr::MPROTECT) {
+            plan.flags |= Plan::SIZED;
         }
 
         let mut steps = Steps::default();
@@ -217,6 +230,16 @@ pub fn is_vital(nr: Sysno) -> bool {
     matches!(nr, MMAP | MUNMAP | MPROTECT | PKEY_MPROTECT | MREMAP | MADVISE | BRK | SHMAT | SHMDT)
         || matches!(nr, CLONE | CLONE3 | FORK | VFORK | EXECVE | EXECVEAT | EXIT | EXIT_GROUP)
         || matches!(nr, PROCESS_MADVISE | SIGALTSTACK | PRCTL | ARCH_PRCTL | SET_TID_ADDRESS)
+}
+
+fn returns_to_its_stack(nr: Sysno) -> bool {
+    !matches!(nr, nr::EXECVE | nr::EXECVEAT | nr::EXIT | nr::EXIT_GROUP | nr::RT_SIGRETURN)
+}
+
+/// It spawns, opens, or grows memory.
+fn is_notable(nr: Sysno) -> bool {
+    use nr::*;
+    matches!(nr, CLONE | CLONE3 | FORK | VFORK | OPEN | OPENAT | MMAP | MREMAP | MPROTECT | BRK)
 }
 
 fn informs_model(nr: Sysno) -> bool {

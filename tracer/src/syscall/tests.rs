@@ -68,7 +68,13 @@ impl Tracee for Program<'_> {
 }
 
 fn capture_of(calls: &str) -> Capture {
-    Capture { calls: calls.parse().unwrap(), string_limit: 32, descriptors: false, stacks: false }
+    Capture {
+        calls: calls.parse().unwrap(),
+        string_limit: 32,
+        descriptors: false,
+        stacks: false,
+        sample_rate: 0,
+    }
 }
 
 fn decode(capture: &Capture, nr: Sysno, args: [u64; 6], ret: Option<i64>, image: &[u8]) -> Decoded {
@@ -99,6 +105,7 @@ fn every_call_has_one_row() {
 #[test]
 fn every_plan_fits_with_every_option() {
     let capture = Capture {
+        sample_rate: 0,
         string_limit: MAX_STRING_LIMIT,
         descriptors: true,
         stacks: true,

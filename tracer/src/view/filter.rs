@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::model::{Call, Event, Phase, Role, ThreadFilter, View, What, Who};
-use crate::record::Sysno;
+use crate::record::{Nanos, Sysno};
 use crate::syscall::{Outcome, Selection};
 
 #[derive(Clone, Debug)]
@@ -16,6 +16,8 @@ pub struct Filter {
     pub lifecycle: bool,
     /// Show only the calls that succeeded, or only those that failed.
     pub success: Option<bool>,
+    /// Show only the calls that are known to have taken longer.
+    pub slower_than: Option<Nanos>,
     pub threads: ThreadFilter,
     /// Empty for all.
     pub roles: Vec<Role>,
@@ -41,16 +43,21 @@ impl Filter {
             | What::Finish(_)
             | What::Gauges(_)
             | What::Transition(_)
+            | What::Spent(_)
             | What::Released => return true,
             What::Call(call) => {
                 self.calls.has(call.nr)
                     && self.success.is_none_or(|wanted| succeeded(call) == Some(wanted))
+                    && self
+                        .slower_than
+                        .is_none_or(|limit| ended_after(call, event.ts) > Some(limit))
             }
             What::SwitchOut { .. } | What::SwitchIn { .. } | What::Wake { .. } => {
-                // A switch neither succeeds nor fails, and would bury the calls that are asked for.
-                match self.success {
-                    None => self.calls.switches(),
-                    Some(_) => Self::names_switches(&self.calls),
+                // Switches would bury the calls that are asked for.
+                if self.judges_by_the_end() {
+                    Self::names_switches(&self.calls)
+                } else {
+                    self.calls.switches()
                 }
             }
             What::Fault { .. } => self.faults,
@@ -67,6 +74,11 @@ impl Filter {
         is_wanted
             && (self.roles.is_empty()
                 || event.role().is_some_and(|role| self.roles.contains(&role)))
+    }
+
+    /// Whether it takes a call's end to tell if the call is shown.
+    pub fn judges_by_the_end(&self) -> bool {
+        self.success.is_some() || self.slower_than.is_some()
     }
 
     #[inline]
@@ -89,6 +101,13 @@ fn succeeded(call: &Call) -> Option<bool> {
     }
 }
 
+/// How long it was seen to last, once it is over. `ts` is the time of its event.
+fn ended_after(call: &Call, ts: Nanos) -> Option<Nanos> {
+    let end =
+        call.exit.as_ref().map(|exit| exit.ts).or((call.phase == Phase::Resumed).then_some(ts))?;
+    Some(end.saturating_sub(call.entered))
+}
+
 pub struct Filtered<V> {
     pub filter: Filter,
     pub view: V,
@@ -101,7 +120,7 @@ impl<V: View> View for Filtered<V> {
             _ if !self.filter.admits(event) => Ok(()),
             // Its first half was held back, because how it would end was not known.
             What::Call(call @ Call { phase: Phase::Resumed, .. })
-                if self.filter.success.is_some() =>
+                if self.filter.judges_by_the_end() =>
             {
                 let what = What::Call(Call { phase: Phase::Whole, ..call.clone() });
                 self.view.event(&Event { ts: call.entered, what, ..event.clone() })

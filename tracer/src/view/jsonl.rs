@@ -190,7 +190,8 @@ impl<W: Write> Jsonl<W> {
             object.put("note", &self.note);
         }
         if let Some(backtrace) = event.backtrace.as_ref().filter(|_| self.stacks) {
-            let frames: Vec<_> = backtrace.frames.iter().map(|frame| Shown(Site(frame))).collect();
+            let frames: Vec<_> =
+                backtrace.frames.iter().map(|frame| Site(frame).in_full()).collect();
             object
                 .put("backtrace", frames)
                 .maybe("backtrace_cut", backtrace.is_cut.then_some(true));

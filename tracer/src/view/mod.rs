@@ -4,6 +4,7 @@ mod filter;
 mod html;
 mod jsonl;
 mod perfetto;
+pub mod profile;
 pub mod report;
 mod style;
 mod summary;

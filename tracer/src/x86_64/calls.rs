@@ -45,10 +45,15 @@ pub fn compat_name(number: u32) -> Option<&'static str> {
 pub mod nr {
     use super::{Native, Sysno};
 
+    pub const ACCEPT: Sysno = Sysno::Native(Native::accept as u32);
+    pub const ACCEPT4: Sysno = Sysno::Native(Native::accept4 as u32);
     pub const ARCH_PRCTL: Sysno = Sysno::Native(Native::arch_prctl as u32);
     pub const BRK: Sysno = Sysno::Native(Native::brk as u32);
     pub const CLONE: Sysno = Sysno::Native(Native::clone as u32);
     pub const CLONE3: Sysno = Sysno::Native(Native::clone3 as u32);
+    pub const EPOLL_PWAIT: Sysno = Sysno::Native(Native::epoll_pwait as u32);
+    pub const EPOLL_PWAIT2: Sysno = Sysno::Native(Native::epoll_pwait2 as u32);
+    pub const EPOLL_WAIT: Sysno = Sysno::Native(Native::epoll_wait as u32);
     pub const EXECVE: Sysno = Sysno::Native(Native::execve as u32);
     pub const EXECVEAT: Sysno = Sysno::Native(Native::execveat as u32);
     pub const EXIT: Sysno = Sysno::Native(Native::exit as u32);
@@ -75,13 +80,20 @@ pub mod nr {
     pub const MUNMAP: Sysno = Sysno::Native(Native::munmap as u32);
     pub const OPEN: Sysno = Sysno::Native(Native::open as u32);
     pub const OPENAT: Sysno = Sysno::Native(Native::openat as u32);
+    pub const PAUSE: Sysno = Sysno::Native(Native::pause as u32);
     pub const PKEY_MPROTECT: Sysno = Sysno::Native(Native::pkey_mprotect as u32);
+    pub const POLL: Sysno = Sysno::Native(Native::poll as u32);
+    pub const PPOLL: Sysno = Sysno::Native(Native::ppoll as u32);
     pub const PRCTL: Sysno = Sysno::Native(Native::prctl as u32);
     pub const PRLIMIT64: Sysno = Sysno::Native(Native::prlimit64 as u32);
     pub const PROCESS_MADVISE: Sysno = Sysno::Native(Native::process_madvise as u32);
+    pub const PSELECT6: Sysno = Sysno::Native(Native::pselect6 as u32);
     pub const RESTART_SYSCALL: Sysno = Sysno::Native(Native::restart_syscall as u32);
     pub const RSEQ: Sysno = Sysno::Native(Native::rseq as u32);
     pub const RT_SIGRETURN: Sysno = Sysno::Native(Native::rt_sigreturn as u32);
+    pub const RT_SIGSUSPEND: Sysno = Sysno::Native(Native::rt_sigsuspend as u32);
+    pub const RT_SIGTIMEDWAIT: Sysno = Sysno::Native(Native::rt_sigtimedwait as u32);
+    pub const SELECT: Sysno = Sysno::Native(Native::select as u32);
     pub const SETRLIMIT: Sysno = Sysno::Native(Native::setrlimit as u32);
     pub const SET_ROBUST_LIST: Sysno = Sysno::Native(Native::set_robust_list as u32);
     pub const SET_TID_ADDRESS: Sysno = Sysno::Native(Native::set_tid_address as u32);
@@ -89,4 +101,6 @@ pub mod nr {
     pub const SHMDT: Sysno = Sysno::Native(Native::shmdt as u32);
     pub const SIGALTSTACK: Sysno = Sysno::Native(Native::sigaltstack as u32);
     pub const VFORK: Sysno = Sysno::Native(Native::vfork as u32);
+    pub const WAIT4: Sysno = Sysno::Native(Native::wait4 as u32);
+    pub const WAITID: Sysno = Sysno::Native(Native::waitid as u32);
 }

@@ -54,3 +54,6 @@ impl Registers {
         Self(libc::user_regs_struct { rdi: arg, ..self.0 })
     }
 }
+
+/// For perf's `sample_regs_user`: the frame, stack and instruction pointers, which come in that order.
+pub const SAMPLED_REGISTERS: u64 = 1 << 6 | 1 << 7 | 1 << 8;

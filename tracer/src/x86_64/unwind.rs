@@ -54,3 +54,50 @@ pub fn interrupted_by_signal(sp: u64, read: &impl Fn(u64) -> Option<u64>) -> Opt
         fp: register(libc::REG_RBP)?,
     })
 }
+
+/// The caller of a function that keeps a frame pointer, as Go's and most compiled-at-run-time ones do.
+pub fn follow_frame_pointer(
+    frame: Registers,
+    read: &impl Fn(u64) -> Option<u64>,
+) -> Option<Registers> {
+    if frame.fp < frame.sp || !frame.fp.is_multiple_of(8) {
+        return None;
+    }
+    Some(Registers {
+        ip: read(frame.fp.checked_add(8)?)?,
+        sp: frame.fp.checked_add(16)?,
+        fp: read(frame.fp)?,
+    })
+}
+
+/// No call instruction is longer.
+pub const CALL_BYTES: usize = 7;
+
+pub enum CallTarget {
+    Direct(u64),
+    Indirect,
+}
+
+/// The call that `code` ends with, if it does. `end` is the address after it.
+pub fn call_before(code: [u8; CALL_BYTES], end: u64) -> Option<CallTarget> {
+    // An indirect call is 0xff and a ModRM byte with 2 in its middle field, which decides its length.
+    match code {
+        [_, _, 0xe8, a, b, c, d] => Some(CallTarget::Direct(
+            end.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()),
+        )),
+        [.., 0xff, 0x10..=0x13 | 0x16 | 0x17 | 0xd0..=0xd7]
+        | [.., 0xff, 0x14 | 0x50..=0x53 | 0x55..=0x57, _]
+        | [.., 0xff, 0x54, _, _]
+        | [_, 0xff, 0x15 | 0x90..=0x93 | 0x95..=0x97, ..]
+        | [0xff, 0x14 | 0x94, ..] => Some(CallTarget::Indirect),
+        _ => None,
+    }
+}
+
+/// Where the far jumps in `code` lead. Other bytes may look like one, and then lead nowhere of interest.
+pub fn jumps_to(code: &[u8], start: u64) -> impl Iterator<Item = u64> {
+    code.array_windows().enumerate().filter_map(move |(at, &[opcode, a, b, c, d])| {
+        let next = start.wrapping_add(at as u64 + 5);
+        (opcode == 0xe9).then(|| next.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()))
+    })
+}

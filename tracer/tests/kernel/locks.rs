@@ -148,7 +148,7 @@ fn full_stacks_are_unwound_without_frame_pointers() {
             [
                 at("(syscall"),
                 at("lock_contended"),
-                at("locks::wait_for_heap_mutex at locks.rs:"),
+                at("locks::wait_for_heap_mutex at src/bin/locks.rs:"),
                 at("thread_start")
             ]
             .is_sorted()

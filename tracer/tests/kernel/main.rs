@@ -26,6 +26,7 @@ mod outputs;
 mod parity;
 mod perfetto;
 mod preemption;
+mod profile;
 mod ptrace;
 mod recordings;
 mod released;

@@ -233,6 +233,30 @@ time.sleep(600)";
 }
 
 #[test]
+fn samples_have_their_stacks() {
+    require!(ebpf);
+    require!(has_schema(), NO_SCHEMA);
+    let recording = Recording::of(crate::support::rust_program("timed_functions", "-O"), &["10"]);
+    let export = Export::of(&recording, "");
+    let interned = |table: &str| -> HashMap<u64, &Value> {
+        let entries =
+            export.all("/interned_data").filter_map(|data| data.get(table)).flat_map(Json::list);
+        entries.map(|entry| (number(&entry["iid"]), entry)).collect()
+    };
+    let (stacks, frames, names) =
+        (interned("callstacks"), interned("frames"), interned("function_names"));
+    let innermost = |sample: &Value| {
+        let frame = stacks[&number(&sample["callstack_iid"])]["frame_ids"].list().last().unwrap();
+        names[&number(&frames[&number(frame)]["function_name_id"])]["str"].text()
+    };
+    // Protobuf's JSON has bytes in Base64. This is `timed_functions::hash_password`.
+    let is_hot = |sample: &&Value| innermost(sample) == "dGltZWRfZnVuY3Rpb25zOjpoYXNoX3Bhc3N3b3Jk";
+    assert!(
+        export.all("/perf_sample").filter(is_hot).count() * 3 > export.all("/perf_sample").count()
+    );
+}
+
+#[test]
 fn hostile_names_are_escaped_text() {
     require!(ebpf);
     require!(has_schema(), NO_SCHEMA);

@@ -197,8 +197,11 @@ fn recordings_of_every_version_open_whole() {
             .map(|finding| finding["message"].text())
             .collect();
         let summary = format!(
-            "{}\n{counts:#?}\n{findings:#?}\n{} at the peak, {} resident",
-            trace.events[0], memory["peak_bytes"], memory["resident"]["bytes"]
+            "{}\n{counts:#?}\n{findings:#?}\n{} at the peak, {} resident\nsampling: {}",
+            trace.events[0],
+            memory["peak_bytes"],
+            memory["resident"]["bytes"],
+            report.json["sampling"]
         );
         insta::with_settings!({ snapshot_path => &dir, prepend_module_to_snapshot => false, omit_expression => true }, { insta::assert_snapshot!(name, summary) });
     }

@@ -3,6 +3,7 @@
 mod figures;
 mod growth;
 mod overhead;
+mod profile;
 mod tools;
 
 use std::fmt;
@@ -36,6 +37,8 @@ enum Part {
     Figures,
     /// Time and memory at ten times the work
     Growth,
+    /// Sampling, beside perf and samply
+    Profile,
 }
 
 /// Where the binaries are, and where output may go.
@@ -67,6 +70,9 @@ impl Bench {
         }
         if wants(Part::Growth) {
             growth::run(&lab)?;
+        }
+        if wants(Part::Profile) {
+            profile::run(&lab)?;
         }
         Ok(std::fs::remove_dir_all(&lab.scratch)?)
     }

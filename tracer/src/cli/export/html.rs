@@ -8,7 +8,8 @@ use crate::model::Wants;
 use crate::source::live::TracerExit;
 use crate::view::{Html, Timeline};
 
-pub const FORMAT: Format = Format { name: "html", extension: "html", aliases: &["htm"], write };
+pub const FORMAT: Format =
+    Format { name: "html", extension: "html", aliases: &["htm"], is_profile: false, write };
 
 fn write(job: &Job<'_>) -> Result<TracerExit> {
     job.output.refuse_terminal()?;

@@ -1,6 +1,8 @@
 //! `tracer export`: a trace in a format that other tools read.
 
-use std::path::PathBuf;
+mod profile;
+
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use clap::Args;
@@ -17,6 +19,7 @@ use crate::model::{Model, View, Wants};
 use crate::record::Nanos;
 use crate::source::live::TracerExit;
 use crate::units::Span;
+use crate::view::profile::Weight;
 use crate::view::{Filter, Filtered};
 
 /// Declares each of these files, and lists the `FORMAT` in it.
@@ -33,6 +36,10 @@ formats! {
     html,
     jsonl,
     text,
+    folded,
+    svg,
+    pprof,
+    firefox,
 }
 
 /// `--format` and a file's extension each take any of its names.
@@ -40,6 +47,8 @@ struct Format {
     name: &'static str,
     extension: &'static str,
     aliases: &'static [&'static str],
+    /// It has stacks with a `--weight`, and no events.
+    is_profile: bool,
     write: fn(&Job<'_>) -> Result<TracerExit>,
 }
 
@@ -50,6 +59,9 @@ pub struct Export {
     /// The format, if the extension does not say
     #[arg(long, value_parser = format_parser())]
     format: Option<&'static Format>,
+    /// What a stack weighs in a profile [default: cpu]
+    #[arg(long, value_name = "WHAT")]
+    weight: Option<Weight>,
     #[command(flatten)]
     subject: Subject,
     #[command(flatten)]
@@ -64,15 +76,19 @@ impl Export {
     pub fn run(self) -> Result<TracerExit> {
         let Self { subject, select, show, .. } = &self;
         subject.check()?;
-        let by_extension =
-            self.output.extension().and_then(|extension| Format::named(extension.to_str()?));
-        let Some(format) = self.format.or(by_extension) else {
+        let Some(format) = self.format.or_else(|| Format::of(&self.output)) else {
             bail!(Usage(format!(
                 "cannot tell the format of {}; end its name in {}, or give --format",
                 self.output.display(),
                 extensions()
             )));
         };
+        if self.weight.is_some() && !format.is_profile {
+            bail!(Usage(format!(
+                "--weight is for a profile, and {} is none; drop it, or export to .svg",
+                format.name
+            )));
+        }
         let mut output = Output::open(
             Some(&self.output),
             Standard::Out,
@@ -83,6 +99,7 @@ impl Export {
         let exit = (format.write)(&Job {
             output: &output,
             filter,
+            weight: self.weight.unwrap_or_default(),
             since: subject.since(),
             select,
             show,
@@ -97,6 +114,7 @@ impl Export {
 struct Job<'a> {
     output: &'a Output,
     filter: Filter,
+    weight: Weight,
     since: Nanos,
     select: &'a Select,
     show: &'a Show,
@@ -124,7 +142,7 @@ impl Job<'_> {
 
     /// Gives `view` every event of the trace, and returns the model for what it can say at the end.
     fn run<V: View>(&self, wants: Wants, view: V) -> Result<(TracerExit, Model<(V, Unmatched)>)> {
-        let needs = Needs { sums_up: wants.statistics, ..Needs::default() };
+        let needs = Needs { sums_up: wants.statistics || wants.profile, ..Needs::default() };
         let opened = self.subject.open(self.select, needs.keeping_clear(self.output))?;
         let mut model = Model::new(wants, (view, Unmatched::new(&self.filter, self.since)));
         let mut progress = (!self.output.is_terminal()).then(Progress::new);
@@ -143,6 +161,12 @@ impl Job<'_> {
 impl Format {
     fn possible_value(&self) -> PossibleValue {
         PossibleValue::new(self.name).alias(self.extension).aliases(self.aliases.iter().copied())
+    }
+
+    /// An extension may have a dot of its own, so the longest that names a format counts.
+    fn of(path: &Path) -> Option<&'static Self> {
+        let name = path.file_name()?.to_string_lossy();
+        name.match_indices('.').find_map(|(dot, _)| Self::named(&name[dot + 1..]))
     }
 
     fn named(name: &str) -> Option<&'static Self> {

@@ -7,13 +7,19 @@ use crate::model::Wants;
 use crate::source::live::TracerExit;
 use crate::view::{Perfetto, Timeline};
 
-pub const FORMAT: Format =
-    Format { name: "perfetto", extension: "pftrace", aliases: &["perfetto-trace"], write };
+pub const FORMAT: Format = Format {
+    name: "perfetto",
+    extension: "pftrace",
+    aliases: &["perfetto-trace"],
+    is_profile: false,
+    write,
+};
 
 fn write(job: &Job<'_>) -> Result<TracerExit> {
     job.output.refuse_terminal()?;
     let painter = Perfetto::new(job.output.writer(), job.select.style(), job.select.stacks);
-    let wants = Wants { gauges: true, ..job.events() }.with_timeline();
+    let wants =
+        Wants { gauges: true, profile: true, samples: true, ..job.events() }.with_timeline();
     let (exit, _) = job.run(wants, Timeline::new(painter, job.filter.clone(), job.since))?;
     Ok(exit)
 }

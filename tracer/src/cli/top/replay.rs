@@ -14,6 +14,7 @@ use crate::record::{Flow, Nanos, RecordBuf, Sink, Source};
 use crate::recording::Reader;
 use crate::source::interrupt::{Cause, Interrupt, Signals};
 use crate::source::live::TracerExit;
+use crate::symbols::Renamer;
 use crate::view::top::{Keyboard, Link, Publisher, SECOND, Stage, Subject};
 
 struct Recording {
@@ -70,7 +71,7 @@ fn play(top: &Top, link: &Arc<Link>, mut recording: Recording) -> Result<()> {
             is_seeking: true,
             percent: None,
         };
-        position = player.play(recording)?;
+        position = player.play(recording, top.subject.renamer())?;
         recording = Recording::open(top)?;
     }
 }
@@ -90,12 +91,16 @@ struct Player<'a> {
 
 impl Player<'_> {
     /// Until the user asks for the earlier time that it returns.
-    fn play(&mut self, Recording { mut reader, size }: Recording) -> Result<Nanos> {
+    fn play(
+        &mut self,
+        Recording { mut reader, size }: Recording,
+        mut renamer: Renamer,
+    ) -> Result<Nanos> {
         let (mut chunk, mut flow) = (RecordBuf::default(), Flow::More);
         while flow == Flow::More {
             self.percent = size.and_then(|size| (reader.bytes_read() * 100).checked_div(size));
             chunk.clear();
-            flow = reader.pump(&mut chunk)?;
+            flow = reader.pump(&mut renamer.before(&mut chunk))?;
             let mut records = chunk.records();
             while let Some(record) = records.advance() {
                 let record = record?;

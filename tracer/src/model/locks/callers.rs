@@ -5,7 +5,9 @@
 
 use std::rc::Rc;
 
-use crate::model::backtrace::{Backtrace, Frame, file_name};
+use crate::code_names::file_name;
+use crate::model::backtrace::Backtrace;
+use crate::model::frame::Frame;
 use crate::model::role::Role;
 use crate::record::PAGE;
 use crate::syscall::futex::{Command, Wait};
@@ -237,10 +239,13 @@ fn glibc_rwlock(wait: &Wait) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::record::SourceFrame;
 
     fn role(value: u32, functions: &[&str]) -> Option<Role> {
-        let frame =
-            |name: &&str| Rc::new(Frame { function: Some((*name).into()), ..Frame::default() });
+        let frame = |name: &&str| {
+            let name = SourceFrame { function: Some((*name).into()), ..SourceFrame::default() };
+            Rc::new(Frame::new(None, 0, name, false, &[]))
+        };
         let wait = Wait {
             addr: 1 << 20,
             command: Command::WaitBitset,

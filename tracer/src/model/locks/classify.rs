@@ -6,7 +6,8 @@ use std::rc::Rc;
 use super::callers::{self, Primitive, Word};
 use super::futexes::Futexes;
 use super::label::{Evidence, FutexLabel};
-use crate::model::backtrace::{Backtrace, file_name};
+use crate::code_names::file_name;
+use crate::model::backtrace::Backtrace;
 use crate::model::memory::Image;
 use crate::model::memory::region::Purpose;
 use crate::model::memory::roles::arena;
@@ -47,7 +48,7 @@ pub fn label(new: &NewWait, futexes: &Futexes, image: &Image, namespace: &Namesp
         with(Role::Futex, guess(wait).map_or(Evidence::None, Evidence::Arguments))
     };
     if label.role == Role::Join {
-        label.lock.site = backtrace.and_then(Backtrace::site_hash);
+        label.lock.site = backtrace.and_then(Backtrace::caller_hash);
     }
     // A word that lies within a lock's static lies in the same variable as the lock does.
     label.variable = futexes.variable(label.lock.addr).or(futexes.variable(wait.addr)).cloned();
@@ -68,7 +69,7 @@ fn by_caller(
     let mut label = FutexLabel::new(wait.addr, role, Evidence::Caller);
     match word {
         Word::InLockAt(addr) => label.lock.addr = addr,
-        Word::Waiters => label.lock.site = backtrace.and_then(Backtrace::site_hash),
+        Word::Waiters => label.lock.site = backtrace.and_then(Backtrace::caller_hash),
     }
     if has_owner {
         label.holder = wait.glibc_owner().and_then(|own| namespace.translate(own));

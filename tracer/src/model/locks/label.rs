@@ -4,7 +4,8 @@ use std::fmt;
 use std::rc::Rc;
 
 use crate::escape::Escaped;
-use crate::model::backtrace::{Backtrace, Site};
+use crate::model::backtrace::Backtrace;
+use crate::model::frame::Site;
 use crate::model::role::Role;
 use crate::model::thread::Thread;
 use crate::record::Tid;

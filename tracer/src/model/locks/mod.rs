@@ -311,14 +311,17 @@ impl Locks {
             at_least: *was_found,
             role: Some(label.role),
             addr: Some(Addr(label.lock.addr)),
-            site: site.map(|site| site.to_string()),
+            site: site.map(|site| site.describe()),
             waits_for: label.target.as_ref().map(|thread| thread.tid()).or(label.holder),
             futex: Some(FutexWait {
                 is_timed: wait.is_timed,
                 // Only the joined thread's end wakes a joiner, although the kernel's wake is not private.
                 is_private: wait.is_private || label.role == Role::Join,
                 has_lock_address: label.lock.site.is_none(),
-                function: label.backtrace.as_ref().and_then(|backtrace| backtrace.site_function()),
+                function: label
+                    .backtrace
+                    .as_ref()
+                    .and_then(|backtrace| backtrace.calling_function()),
             }),
         };
     }

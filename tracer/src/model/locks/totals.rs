@@ -139,7 +139,7 @@ impl Lock {
     fn describe(&self, pid: Pid) -> LockSnapshot {
         let label = &self.label;
         let sites = self.sites.iter().filter_map(|Site { backtrace, waits, time }| {
-            Some(SiteRow { site: backtrace.site()?.to_string(), waits: *waits, wait_ns: *time })
+            Some(SiteRow { site: backtrace.site()?.describe(), waits: *waits, wait_ns: *time })
         });
         let mut sites: Vec<_> = sites.collect();
         sites.sort_by_key(|row| Reverse(row.wait_ns));

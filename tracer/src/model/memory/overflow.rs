@@ -43,7 +43,7 @@ impl OverflowWatch {
         }
         let site =
             backtrace.and_then(|backtrace| backtrace.site().or_else(|| backtrace.innermost()));
-        let function = site.map(|site| site.to_string());
+        let function = site.map(|site| site.describe());
         let overflow = Overflow {
             at_ns: ts,
             addr: addr.into(),

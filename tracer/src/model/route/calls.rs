@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::Parts;
+use super::{Parts, profile};
 use crate::model::about::About;
 use crate::model::backtrace::Backtrace;
 use crate::model::calls::{Entry, LastWait, OpenCall};
@@ -23,6 +23,7 @@ pub fn enter(
     backtrace: Option<Rc<Backtrace>>,
 ) {
     abandon(parts, ts, thread);
+    profile::call_entered(parts, ts, thread);
     thread.set_calls(thread.calls() + 1, entry.nr == nr::EXIT);
     parts.memory.call_entered(ts, thread, entry.nr, entry.sp);
     let about = if futex::is_futex_call(entry.nr) {
@@ -167,6 +168,7 @@ fn close(parts: &mut Parts, ts: Nanos, thread: &Rc<Thread>, exit: Option<(i64, S
             remember_wait(parts, ts, thread, !was_broken_off);
         }
     }
+    profile::call_ended(parts, ts, thread, outcome);
     if is_wait {
         parts.locks.end_wait(ts, thread, outcome);
     }

@@ -1,6 +1,6 @@
 //! After a loss, each part gives up what the missing Records could have changed.
 
-use super::Parts;
+use super::{Parts, profile};
 use crate::model::event::What;
 use crate::record::{Pid, Record};
 
@@ -19,6 +19,7 @@ pub fn lose(parts: &mut Parts, record: &Record<'_>, count: u64, is_vital: bool) 
         if is_global {
             parts.sched.doubt(&thread, &mut parts.events);
         }
+        profile::doubt(parts, record.ts, &thread);
     }
     for process in parts.processes.iter().filter(|process| is_affected(process.pid)) {
         let futexes = parts.locks.futexes_mut(process.image.get());

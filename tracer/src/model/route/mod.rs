@@ -6,6 +6,7 @@
 mod calls;
 mod lifecycle;
 mod loss;
+mod profile;
 mod sched;
 mod signals;
 mod snapshot;
@@ -29,6 +30,7 @@ use super::locks::Locks;
 use super::memory::Memory;
 use super::part::Part;
 use super::processes::Processes;
+use super::profile::Profile;
 use super::sched::Scheduler;
 use super::signals::Signals;
 use super::stacks::Stacks;
@@ -55,6 +57,7 @@ pub struct Parts {
     sched: Scheduler,
     faults: Faults,
     signals: Signals,
+    profile: Profile,
     events: Events,
 }
 
@@ -85,27 +88,48 @@ impl Parts {
             calls: Calls::new(counts, wants.since),
             memory: Memory::new(past_regions),
             locks: Locks::new(counts),
-            sched: Scheduler::new(counts),
+            sched: Scheduler::new(counts, wants.since),
             faults: Faults::default(),
             signals: Signals::default(),
+            profile: Profile::new(wants.profile),
             events: Events::new(&wants),
             wants,
         }
     }
 
     /// Each part may add to what an earlier one has described.
-    fn all(&self) -> [&dyn Part; 9] {
+    fn all(&self) -> [&dyn Part; 10] {
         let Self {
-            threads, processes, calls, memory, locks, sched, faults, signals, events, ..
+            threads,
+            processes,
+            calls,
+            memory,
+            locks,
+            sched,
+            faults,
+            signals,
+            profile,
+            events,
+            ..
         } = self;
-        [threads, processes, calls, memory, locks, sched, faults, signals, events]
+        [threads, processes, calls, memory, locks, sched, faults, signals, profile, events]
     }
 
-    fn all_mut(&mut self) -> [&mut dyn Part; 9] {
+    fn all_mut(&mut self) -> [&mut dyn Part; 10] {
         let Self {
-            threads, processes, calls, memory, locks, sched, faults, signals, events, ..
+            threads,
+            processes,
+            calls,
+            memory,
+            locks,
+            sched,
+            faults,
+            signals,
+            profile,
+            events,
+            ..
         } = self;
-        [threads, processes, calls, memory, locks, sched, faults, signals, events]
+        [threads, processes, calls, memory, locks, sched, faults, signals, profile, events]
     }
 
     pub fn now(&self) -> Nanos {
@@ -164,6 +188,7 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
         &Fact::Finish(ending) => finish(parts, ts, ending),
         Fact::Tick => {
             lifecycle::drop_missing_threads(parts, ts);
+            profile::count_long_sleeps(parts, ts);
             parts.events.announce(ts, What::Tick);
         }
         &Fact::Lost { count, vital } => loss::lose(parts, record, count, vital),
@@ -187,6 +212,7 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
         &Fact::SwitchIn { cpu } => {
             let thread = thread_of(parts, record);
             parts.sched.switch_in(ts, &thread, cpu, &mut parts.events);
+            profile::back_on_cpu(parts, ts, &thread);
         }
         &Fact::Wake { by, cpu } => sched::wake(parts, record, by, cpu),
 
@@ -203,11 +229,15 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
             parts.faults.kernel_counts(&thread, (minor, major), was_found, &mut parts.events);
         }
 
-        &Fact::Module { id, path, build_id } => parts.stacks.define_module(id, path, build_id),
+        Fact::Module { id, path, build_id, dependencies } => {
+            parts.stacks.define_module(*id, path, build_id, dependencies)
+        }
         Fact::Symbol { address, frames } => parts.stacks.define_symbol(*address, frames),
         Fact::Stack { id, addresses, is_cut } => parts.stacks.define_stack(*id, addresses, *is_cut),
         &Fact::AtStack { id } => parts.stacks.set_next(tid, id),
         Fact::ForgetStacks => parts.stacks.forget_all(),
+        &Fact::Sample { stack, sample } => profile::sample(parts, record, stack, sample),
+        &Fact::SamplesLost { count } => parts.profile.count_lost(count),
 
         Fact::OwnId { .. }
         | Fact::Variable { .. }
@@ -227,7 +257,11 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
         Fact::ActivitySummary(activity) => summary::restore_activity(parts, record, activity),
 
         // These are for a symbolizer, a daemon's client and a recording's reader, which come before the model.
-        Fact::StackCopy(_) | Fact::Listed { .. } | Fact::CallName { .. } => {}
+        Fact::StackCopy(_)
+        | Fact::RawSample { .. }
+        | Fact::Asleep { .. }
+        | Fact::Listed { .. }
+        | Fact::CallName { .. } => {}
     }
     // While its areas are being listed, a process's totals would start again from nothing.
     if parts.wants.gauges && !matches!(fact, Fact::Mapped(_) | Fact::Survey { .. }) {
@@ -238,12 +272,14 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
 fn begin(parts: &mut Parts, ts: Nanos, session: &Session) {
     let session = Rc::new(session.clone());
     parts.sched.set_sees_switches(session.sees_switches);
+    parts.profile.begin(&session);
     parts.trace.session = Some(session.clone());
     parts.events.announce(ts, What::Begin(session));
 }
 
 fn finish(parts: &mut Parts, ts: Nanos, ending: Ending) {
     for thread in parts.threads.matching(|_| true) {
+        profile::call_ended(parts, ts, &thread, None);
         parts.calls.show_unreturned(ts, &thread, &mut parts.events);
         parts.faults.give_up_waiting(&thread, &mut parts.events);
     }

@@ -1,7 +1,7 @@
 //! Switches and wake-ups, which need to know what their thread is waiting for.
 
-use super::Parts;
 use super::lifecycle::{self, thread_of};
+use super::{Parts, profile};
 use crate::model::about::About;
 use crate::model::sched::SwitchOut;
 use crate::model::state::Rival;
@@ -35,6 +35,7 @@ pub fn switch_out(
     let backtrace = parts.stacks.take(record.tid);
     let switch = SwitchOut { cpu, reason, next, clocks, blocker, backtrace };
     parts.sched.switch_out(record.ts, &thread, switch, &mut parts.events);
+    profile::left_cpu(parts, record.ts, &thread);
     if is_last {
         lifecycle::remove(parts, record.ts, &thread);
     }

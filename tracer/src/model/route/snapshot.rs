@@ -125,5 +125,10 @@ fn blind_spots(session: &Session) -> Vec<&'static str> {
     } else if !session.sees_wakes {
         spots.push("wake-ups could not be seen, so the wait after one counts as blocked");
     }
+    if session.sample_rate > 0 && !session.sees_cpu_samples {
+        spots.push("the profile has no CPU time, since perf events were refused; run as root or through the daemon, or set kernel.perf_event_paranoid to 2 or less");
+    } else if session.sample_rate > 0 && !session.sees_kernel_samples {
+        spots.push("the profile has no CPU time in the kernel; for that, run as root or through the daemon");
+    }
     spots
 }

@@ -12,8 +12,8 @@ use crate::model::calls::Entry;
 use crate::model::event::What;
 use crate::model::thread::Thread;
 use crate::record::{
-    ActivitySummary, CallSummary, Fact, Nanos, Record, RegionSummary, Sink, Snippets, StackId,
-    ThreadSummary,
+    ActivitySummary, CallSummary, Fact, Nanos, Record, RegionSummary, Sample, SampleKind, Sink,
+    Snippets, StackId, ThreadSummary,
 };
 
 pub fn summarize(parts: &Parts, sink: &mut dyn Sink) -> Result<()> {
@@ -96,6 +96,10 @@ fn write_activity(parts: &Parts, thread: &Thread, out: &mut Output<'_>) -> Resul
         thread,
         Fact::ActivitySummary(Box::new(activity)),
     )?;
+    if let Some(stack) = out.id_of(parts.profile.sleeping_at(thread)) {
+        let sample = Sample { kind: SampleKind::Asleep, call: open.map(|call| call.nr), weight: 1 };
+        out.write(thread, Fact::Sample { stack, sample })?;
+    }
     match parts.threads.life(thread).status {
         Some(status) => out.write(thread, Fact::End { status }),
         None => Ok(()),
@@ -123,10 +127,14 @@ impl Output<'_> {
         })
     }
 
-    /// One whose definition has since been forgotten is left out.
+    /// It has none if its definition has since been forgotten.
+    fn id_of(&self, backtrace: Option<&Rc<Backtrace>>) -> Option<StackId> {
+        self.stack_ids.get(&Rc::as_ptr(backtrace?)).copied()
+    }
+
     fn write_stack(&mut self, thread: &Thread, backtrace: Option<&Rc<Backtrace>>) -> Result<()> {
-        match backtrace.and_then(|backtrace| self.stack_ids.get(&Rc::as_ptr(backtrace))) {
-            Some(&id) => self.write(thread, Fact::AtStack { id }),
+        match self.id_of(backtrace) {
+            Some(id) => self.write(thread, Fact::AtStack { id }),
             None => Ok(()),
         }
     }

@@ -46,6 +46,30 @@ struct Track {
     /// The kernel's count of its running time, when it last left a CPU.
     ran: Option<Nanos>,
     totals: ThreadTotals,
+    /// Up to `since`.
+    away: Away,
+}
+
+/// How long a thread has been asleep, and in the run queue, since the window opened.
+#[derive(Clone, Copy, Default)]
+pub struct Away {
+    pub blocked: Nanos,
+    pub queued: Nanos,
+}
+
+impl Track {
+    #[inline]
+    fn away_at(&self, ts: Nanos, window: Nanos) -> Away {
+        let (time, mut away) = (ts.saturating_sub(self.since.max(window)), self.away);
+        match self.state {
+            State::Sleeping(_) | State::Uninterruptible(_) => {
+                away.blocked = away.blocked.saturating_add(time)
+            }
+            State::Runnable(_) => away.queued = away.queued.saturating_add(time),
+            _ => {}
+        }
+        away
+    }
 }
 
 /// A thread leaves a CPU.
@@ -60,7 +84,7 @@ pub struct SwitchOut {
 }
 
 impl Scheduler {
-    pub fn new(counts: bool) -> Self {
+    pub fn new(counts: bool, since: Nanos) -> Self {
         Self {
             threads: SecondaryMap::new(),
             demand: SecondaryMap::new(),
@@ -68,7 +92,7 @@ impl Scheduler {
             gone: TraceTotals::default(),
             sees_switches: true,
             counts,
-            since: 0,
+            since,
         }
     }
 
@@ -83,6 +107,11 @@ impl Scheduler {
     /// How many threads of the process are running or runnable now.
     pub fn demand(&self, process: &Process) -> u32 {
         self.demand[process.key].threads
+    }
+
+    #[inline]
+    pub fn away(&self, thread: &Thread, ts: Nanos) -> Away {
+        self.threads[thread.key].away_at(ts, self.since)
     }
 
     /// The kernel's clocks for a thread whose birth we have seen start from zero. `asked` is when its
@@ -292,6 +321,7 @@ impl Scheduler {
                 self.demand[track.thread.process.key].change(ts, state.wants_cpu());
             }
         }
+        track.away = track.away_at(ts, self.since);
         events.transition(ts, &track.thread, &state);
         track.state = state;
         track.since = ts;
@@ -314,6 +344,7 @@ impl Part for Scheduler {
             early_wake: None,
             ran: None,
             totals: ThreadTotals::default(),
+            away: Away::default(),
         };
         self.threads.insert(thread.key, track);
     }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Addr, Peer};
+use super::{Addr, Peer, SiteName};
 use crate::model::role::Role;
 use crate::record::{Nanos, Pid};
 
@@ -22,7 +22,7 @@ pub struct LockSnapshot {
     pub wait_ns: Nanos,
     pub longest_ns: Nanos,
     /// The first of `sites`.
-    pub site: Option<String>,
+    pub site: Option<SiteName>,
     /// Most wait time first.
     pub sites: Vec<SiteRow>,
     /// The waits have a stack, but its binary has no names for it.
@@ -37,7 +37,7 @@ pub struct LockSnapshot {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct SiteRow {
-    pub site: String,
+    pub site: SiteName,
     pub waits: u64,
     pub wait_ns: Nanos,
 }

@@ -6,6 +6,7 @@ mod limits;
 mod locks;
 mod memory;
 mod process;
+mod profile;
 mod thread;
 
 use std::fmt;
@@ -16,6 +17,9 @@ pub use limits::{Limit, ThreadLimits};
 pub use locks::{LockRole, LockSnapshot, SiteRow};
 pub use memory::{ByRole, MemorySnapshot, RegionSnapshot, ResidentSample, ThreadCost};
 pub use process::{Death, ExitStatus, Pause, ProcessSnapshot, SignalStream};
+pub use profile::{
+    CallSiteRow, CpuProfile, FunctionRow, HotFunction, Sampling, SiteName, SlowCall,
+};
 pub use thread::{
     Blocked, FutexWait, Group, Groups, Overflow, StackKind, ThreadSnapshot, ThreadState,
     WaitSnapshot,
@@ -61,6 +65,12 @@ pub struct Snapshot {
     pub faults: Option<Vec<FaultSnapshot>>,
     /// Most time first.
     pub syscalls: Vec<SyscallRow>,
+
+    /// These are `None` unless stacks were sampled.
+    pub sampling: Option<Sampling>,
+    pub profile: Option<Vec<FunctionRow>>,
+    pub call_sites: Option<Vec<CallSiteRow>>,
+    pub slowest: Option<Vec<SlowCall>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]

@@ -4,7 +4,10 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{Addr, Distribution, FrameSnapshot, MemorySnapshot, RegionSnapshot, ThreadLimits};
+use super::{
+    Addr, CpuProfile, Distribution, FrameSnapshot, MemorySnapshot, RegionSnapshot, SiteName,
+    ThreadLimits,
+};
 use crate::record::{Nanos, Pid, Tid};
 use crate::syscall;
 
@@ -37,6 +40,8 @@ pub struct ProcessSnapshot {
 
     #[serde(skip)]
     pub death: Option<Death>,
+    #[serde(skip)]
+    pub cpu_profile: CpuProfile,
     /// Entry N is the time during which N threads wanted a CPU.
     #[serde(skip)]
     pub time_at_demand: Vec<Nanos>,
@@ -121,7 +126,7 @@ pub struct Death {
     pub is_from_kernel: bool,
     /// The thread that took the signal, and where it was.
     pub tid: Option<Tid>,
-    pub site: Option<String>,
+    pub site: Option<SiteName>,
     pub stack: Vec<FrameSnapshot>,
     pub is_stack_cut: bool,
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Addr, Extent, Histograms, Peer};
+use super::{Addr, Extent, FrameSnapshot, Histograms, Peer, SiteName};
 use crate::model::role::Role;
 use crate::record::{Nanos, Pid, Tid};
 
@@ -60,6 +60,9 @@ pub struct ThreadSnapshot {
     pub stack: Option<Extent>,
     pub guard: Option<Extent>,
     pub overflow: Option<Overflow>,
+    /// The program's own frames in its latest sample.
+    #[serde(skip)]
+    pub latest_stack: Vec<FrameSnapshot>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -93,7 +96,7 @@ pub struct WaitSnapshot {
     /// The rest is for futex waits only.
     pub role: Option<Role>,
     pub addr: Option<Addr>,
-    pub site: Option<String>,
+    pub site: Option<SiteName>,
     /// The thread that must act first, where that can be proved.
     pub waits_for: Option<Tid>,
     #[serde(skip)]
@@ -124,7 +127,7 @@ pub struct Overflow {
     pub kind: StackKind,
     pub stack_bytes: u64,
     pub reused: Option<bool>,
-    pub function: Option<String>,
+    pub function: Option<SiteName>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -50,13 +50,13 @@ pub enum Fact<'a> {
 
 /// Defines a struct whose fields today's struct of the same purpose still has, and converts both ways.
 macro_rules! same_fields {
-    ($name:ident as $new:ident $(+ $added:ident: $value:expr)? => { $($field:ident: $type:ty,)* }) => {
+    ($name:ident as $new:ident $(+ $added:ident: $value:expr),* => { $($field:ident: $type:ty,)* }) => {
         #[derive(Serialize, Deserialize)]
         pub struct $name { $($field: $type,)* }
 
         impl From<$name> for crate::record::$new {
             fn from(old: $name) -> Self {
-                Self { $($field: old.$field,)* $($added: $value)? }
+                Self { $($field: old.$field,)* $($added: $value,)* }
             }
         }
 
@@ -68,7 +68,7 @@ macro_rules! same_fields {
     };
 }
 
-same_fields!(Session as Session + machine: machine() => {
+same_fields!(Session as Session + machine: machine(), + sample_rate: 0, + sees_cpu_samples: false, + sees_kernel_samples: false => {
     backend: Backend,
     command: Vec<Vec<u8>>,
     attached: Vec<u32>,

@@ -98,7 +98,12 @@ impl Upgrade {
     fn module(&mut self, path: String, define: &mut impl FnMut(Fact<'_>)) -> ModuleId {
         let id = self.modules.len() as ModuleId + 1;
         *self.modules.entry(path).or_insert_with_key(|path| {
-            define(Fact::Module { id, path: path.as_bytes(), build_id: &[] });
+            define(Fact::Module {
+                id,
+                path: path.as_bytes(),
+                build_id: &[],
+                dependencies: Vec::new(),
+            });
             id
         })
     }

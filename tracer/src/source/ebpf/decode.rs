@@ -10,9 +10,10 @@ use tracer_ebpf::wire::{
 use zerocopy::{FromBytes, TryFromBytes};
 
 use super::probes::Losses;
+use super::sleepers::Sleepers;
 use crate::record::{
-    Area, Backing, Clocks, Disposition, Fact, Name, Nanos, NextThread, Pid, Prot, Record, SigInfo,
-    Sink, Snippets, StackCopy, SwitchReason, Sysno,
+    Area, Backing, Clocks, Disposition, Fact, Name, Nanos, NextThread, Pid, Prot, Record, Sample,
+    SampleKind, SigInfo, Sink, Snippets, StackCopy, SwitchReason, Sysno,
 };
 use crate::source::Clock;
 use crate::syscall::Capture;
@@ -25,6 +26,8 @@ pub struct Decoder {
     reported: Losses,
     /// Takes the processes that need a new survey.
     gaps: Sender<Pid>,
+    /// Only where there is a profile.
+    sleepers: Option<Sleepers>,
 }
 
 pub fn sysno(number: Number) -> Sysno {
@@ -39,7 +42,8 @@ impl Decoder {
     pub fn new(clock: Clock, capture: &Capture, so_far: Losses, gaps: Sender<Pid>) -> Self {
         let arg_counts =
             (0..PLANNED_CALLS).map(|nr| capture.plan(Sysno::Native(nr)).arg_count).collect();
-        Self { clock, capture: capture.clone(), arg_counts, reported: so_far, gaps }
+        let sleepers = (capture.sample_rate > 0).then(Sleepers::default);
+        Self { clock, capture: capture.clone(), arg_counts, reported: so_far, gaps, sleepers }
     }
 
     pub fn caught_up(&mut self, ts: Nanos, losses: Losses, sink: &mut dyn Sink) -> Result<()> {
@@ -48,6 +52,9 @@ impl Decoder {
             // Which probe was missed, and for which task, is not known.
             let count = losses.missed - std::mem::replace(&mut self.reported.missed, losses.missed);
             sink.record(&Record::global(ts, Fact::Lost { count, vital: true }))?;
+        }
+        for asleep in self.sleepers.iter_mut().flat_map(|sleepers| sleepers.take_long(ts)) {
+            sink.record(&asleep)?;
         }
         sink.record(&Record::global(ts, Fact::Tick))
     }
@@ -115,6 +122,10 @@ impl Decoder {
             }
             Kind::Switch => {
                 let (switch, _) = split::<wire::Switch>(body)?;
+                if let Some(sleepers) = &mut self.sleepers {
+                    sleepers.left_cpu(ts, header.ids, switch.registers);
+                    sleepers.woken(switch.next.tid);
+                }
                 if switch.prev_traced != 0 {
                     emit(ts, header.ids, switch_out(&switch))?;
                 }
@@ -157,6 +168,7 @@ impl Decoder {
             Kind::FaultTotals => split(body).map(|(wire::FaultTotals { minor, major }, _)| {
                 Fact::FaultTotals { minor, major }
             })?,
+            Kind::Sample => split(body).map(|(sample, stack)| raw_sample(sample, stack))?,
             Kind::Missed => {
                 let (wire::Missed { count, vital }, _) = split(body)?;
                 if vital != 0 {
@@ -197,6 +209,24 @@ fn switch_out(switch: &wire::Switch) -> Fact<'static> {
     let clocks = (switch.runnable != u64::MAX)
         .then_some(Clocks { running: switch.running, runnable: switch.runnable });
     Fact::SwitchOut { cpu: switch.cpu, reason, next, clocks }
+}
+
+fn raw_sample(
+    wire::Sample { ip, sp, fp, start, number, kind, weight }: wire::Sample,
+    stack: &[u8],
+) -> Fact<'_> {
+    let kind = match kind {
+        wire::Sample::USER => SampleKind::User,
+        wire::Sample::KERNEL => SampleKind::Kernel,
+        wire::Sample::CALL => SampleKind::Call,
+        wire::Sample::OFF_CPU => SampleKind::OffCpu,
+        _ => SampleKind::Interrupt,
+    };
+    let is_in_call =
+        number.nr != u32::MAX && !matches!(kind, SampleKind::User | SampleKind::Interrupt);
+    let sample = Sample { kind, call: is_in_call.then(|| sysno(number)), weight };
+    let bytes = stack.get(sp.wrapping_sub(start) as usize..).unwrap_or_default();
+    Fact::RawSample { copy: StackCopy { ip, sp, fp, bytes }, sample }
 }
 
 fn area(area: wire::Area, path: &[u8]) -> Area<'_> {

@@ -94,6 +94,11 @@ impl Drain {
         let losses = probes.losses()?;
         self.lingered = probes.lingering()?;
         probes.attach()?;
+        if let rate @ 1.. = request.capture.sample_rate
+            && let Err(why) = probes.start_timer(rate)
+        {
+            log::warn!("there are no CPU samples, since {why:#}; allow the tracer perf events");
+        }
         for &pid in request.subject.pids() {
             roots.push(PidFd::open(pid).with_context(|| format!("cannot watch process {pid}"))?);
             ensure!(
@@ -111,6 +116,10 @@ impl Drain {
             self.send(Batch::Records(survey))?;
         }
         Ok(losses)
+    }
+
+    pub fn has_timer(&self) -> bool {
+        self.probes.has_timer()
     }
 
     pub fn abandon(mut self) -> Probes {

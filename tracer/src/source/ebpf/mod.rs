@@ -12,7 +12,9 @@ mod probes;
 mod programs;
 mod ring;
 mod rings;
+mod sleepers;
 pub mod support;
+mod timer;
 
 use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 use std::thread::JoinHandle;
@@ -22,6 +24,7 @@ use anyhow::{Context, Result, anyhow};
 use decode::Decoder;
 use drain::{Batch, Drain, Surveys};
 pub use probes::{Confinement, Probes};
+pub use programs::Extras;
 
 use super::{Collector, Request, Stop, Visibility};
 use crate::record::{Backend, Flow, Sink, Source};
@@ -32,7 +35,7 @@ pub struct Ebpf {
     drain: Option<JoinHandle<Probes>>,
     decoder: Decoder,
     stop: Stop,
-    faults: bool,
+    visibility: Visibility,
 }
 
 /// A start that failed, with the probes detached if they have survived it.
@@ -42,7 +45,10 @@ pub struct Failure {
 }
 
 impl Ebpf {
-    pub fn start(probes: Probes, request: Request) -> Result<Self> {
+    /// Loads the probes that this one trace needs, and starts it.
+    pub fn start(request: Request) -> Result<Self> {
+        let extras = Extras { faults: request.faults, samples: request.capture.sample_rate > 0 };
+        let probes = Probes::load(request.buffer_bytes, extras)?;
         Self::begin(probes, request, None, Surveys::Here).map_err(|failure| failure.error)
     }
 
@@ -70,6 +76,15 @@ impl Ebpf {
             Ok(losses) => losses,
             Err(error) => return Err(Failure { error, probes: Some(drain.abandon()) }.into()),
         };
+        let visibility = Visibility {
+            backend: Backend::Ebpf,
+            switches: true,
+            wakes: true,
+            faults: request.faults,
+            samples: request.capture.sample_rate > 0,
+            cpu_samples: drain.has_timer(),
+            kernel_samples: drain.has_timer(),
+        };
         let drain = std::thread::Builder::new().name("drain".into()).spawn(|| drain.run());
         let drain = drain.context("cannot start a thread");
         Ok(Self {
@@ -78,7 +93,7 @@ impl Ebpf {
             drain: Some(drain.map_err(|error| Failure { error, probes: None })?),
             decoder: Decoder::new(request.clock, &request.capture, losses, report_gap),
             stop: request.stop,
-            faults: request.faults,
+            visibility,
         })
     }
 
@@ -110,7 +125,7 @@ impl Source for Ebpf {
 
 impl Collector for Ebpf {
     fn visibility(&self) -> Visibility {
-        Visibility { backend: Backend::Ebpf, switches: true, wakes: true, faults: self.faults }
+        self.visibility
     }
 }
 

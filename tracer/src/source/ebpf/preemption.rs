@@ -2,14 +2,15 @@
 //!
 //! The probes' `hooks` module says why that loses events, and why perf's tracepoints do not.
 
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
-use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, PERF_TYPE_TRACEPOINT, perf_event_attr};
-use perf_event_open_sys::{ioctls, perf_event_open};
+use perf_event_open_sys::bindings::{PERF_TYPE_TRACEPOINT, perf_event_attr};
+use perf_event_open_sys::ioctls;
 
 use super::support;
+use crate::source::perf_event;
 
 /// The first release in which a tracepoint's programs run with preemption on.
 const PREEMPTS_SINCE: (u32, u32) = (7, 0);
@@ -53,17 +54,10 @@ pub fn attach(program: BorrowedFd<'_>, tracepoint_id: u32) -> nix::Result<OwnedF
 
 /// The event stays disabled: it need count nothing, and an attached program runs all the same.
 fn open(id: u32) -> nix::Result<OwnedFd> {
-    let mut attributes = perf_event_attr {
-        type_: PERF_TYPE_TRACEPOINT,
-        size: size_of::<perf_event_attr>() as u32,
-        config: id.into(),
-        ..Default::default()
-    };
+    let mut attributes =
+        perf_event_attr { type_: PERF_TYPE_TRACEPOINT, config: id.into(), ..Default::default() };
     attributes.set_disabled(1);
-    // SAFETY: the pointer is to a whole `perf_event_attr`.
-    let fd = unsafe { perf_event_open(&mut attributes, 0, -1, -1, PERF_FLAG_FD_CLOEXEC.into()) };
-    // SAFETY: a result that is no error is a new descriptor, which has no other owner.
-    Errno::result(fd).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
+    perf_event::open(attributes, 0, -1)
 }
 
 #[cfg(test)]

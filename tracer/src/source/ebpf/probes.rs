@@ -1,18 +1,18 @@
 //! The probes in the kernel: loading them, setting them up for a trace, and asking them things.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result, bail};
 use aya::maps::Map;
 use aya::{Btf, EbpfLoader, Endianness, VerifierLogLevel};
 use aya_log::EbpfLogger;
-use tracer_ebpf::config::{Control, Layout, PID_LIMIT, PIDS_PER_ENTRY, State};
+use tracer_ebpf::config::{Control, Layout, PID_LIMIT, PIDS_PER_ENTRY, SAMPLE_SLOTS, State};
 use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
 use tracer_ebpf::wire::Found;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::maps::{self, Value};
-use super::programs::{self, FAULTS, Link, Programs, TRACEPOINTS};
+use super::programs::{self, Extras, FAULTS, Link, Programs, TRACEPOINTS};
 use super::ring::Ring;
 use super::rings::{self, Rings};
 use super::{btf, support};
@@ -39,6 +39,7 @@ pub struct Losses {
 
 pub struct Probes {
     links: Vec<Link>,
+    timers: Vec<OwnedFd>,
     pub(super) rings: Rings,
     ebpf: aya::Ebpf,
     programs: Programs,
@@ -48,7 +49,7 @@ pub struct Probes {
 
 impl Probes {
     /// Loads the programs without attaching them. `buffer_bytes` is a power of two.
-    pub fn load(buffer_bytes: u32, faults: bool) -> Result<Self> {
+    pub fn load(buffer_bytes: u32, extras: Extras) -> Result<Self> {
         support::check()?;
         let (loader, kernel) = std::thread::scope(|scope| {
             // aya parses the kernel's BTF here whether it is wanted or not, so do ours meanwhile.
@@ -67,6 +68,12 @@ impl Probes {
         for name in &ring_names {
             loader.map_max_entries(name, ring_bytes);
         }
+        if extras.samples {
+            let cpus = aya::util::nr_cpus()
+                .map_err(|(_, error)| error)
+                .context("cannot count the CPUs")?;
+            loader.map_max_entries("SAMPLE_SPACE", cpus as u32 * SAMPLE_SLOTS);
+        }
         let mut ebpf = loader
             .btf(None)
             .verifier_log_level(VerifierLogLevel::DEBUG)
@@ -77,14 +84,22 @@ impl Probes {
             .context(
                 "cannot load the probes; try a smaller --buffer-size, or see `tracer doctor`",
             )?;
-        let programs = Programs::load(&mut ebpf, &btf, faults)?;
+        let programs = Programs::load(&mut ebpf, &btf, extras)?;
         let rings = ring_names.iter().map(|name| match ebpf.map(name) {
             Some(Map::RingBuf(ring)) => Ring::map(ring.fd().as_fd(), ring_bytes as usize),
             _ => bail!("the probes have no ring buffer {name}"),
         });
         let rings = Rings::new(rings.collect::<Result<_>>()?);
         let logger = EbpfLogger::init(&mut ebpf).ok();
-        Ok(Self { links: Vec::new(), rings, ebpf, programs, logger, control: Control::default() })
+        Ok(Self {
+            links: Vec::new(),
+            timers: Vec::new(),
+            rings,
+            ebpf,
+            programs,
+            logger,
+            control: Control::default(),
+        })
     }
 
     pub(super) fn configure(
@@ -103,7 +118,8 @@ impl Probes {
         let flag = |is_set: bool, flag: u32| if is_set { flag } else { 0 };
         let flags = flag(confinement.is_some(), Control::CONFINED)
             | flag(faults, Control::FAULTS)
-            | flag(capture.stacks, Control::SIGNAL_STACKS);
+            | flag(capture.stacks, Control::SIGNAL_STACKS)
+            | flag(capture.sample_rate > 0, Control::SAMPLES);
         self.control = Control { adopt: 0, flags, uid, gid };
         Ok(())
     }
@@ -118,16 +134,27 @@ impl Probes {
         Ok(())
     }
 
+    pub(super) fn start_timer(&mut self, rate: u32) -> Result<()> {
+        self.timers = programs::start_timer(&mut self.ebpf, rate)?;
+        Ok(())
+    }
+
+    pub(super) fn has_timer(&self) -> bool {
+        !self.timers.is_empty()
+    }
+
     pub fn is_attached(&self) -> bool {
         !self.links.is_empty()
     }
 
     pub fn detach(&mut self) {
+        self.timers.clear();
         self.links.clear();
     }
 
     /// Forgets the processes and messages of the last trace, so that another can begin.
     pub fn reset(&mut self) -> Result<()> {
+        self.timers.clear();
         self.links.truncate(TRACEPOINTS.len());
         // A probe that is already running may still send a message, or mark a child.
         self.unmark_all()?;

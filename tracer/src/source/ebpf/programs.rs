@@ -12,7 +12,7 @@ use tracer_ebpf::config::{Inspection, PERF_TRACEPOINTS, PREEMPTIBLE_PROBES};
 use zerocopy::IntoBytes;
 
 use super::maps::{self, Value};
-use super::preemption;
+use super::{preemption, timer};
 
 /// Each program is named after its tracepoint. They are attached in this order, so that no child
 /// is missed, and no skipped probe goes uncounted.
@@ -29,6 +29,15 @@ pub const TRACEPOINTS: [&str; 10] = [
     "sys_enter",
 ];
 pub const FAULTS: &str = "page_fault_user";
+
+const TIMER: &str = "sample_timer";
+
+/// The probes that are loaded only if they may be wanted.
+#[derive(Clone, Copy)]
+pub struct Extras {
+    pub faults: bool,
+    pub samples: bool,
+}
 
 /// In the order that the probes' `misses` expects. The first few have a twin for perf.
 const PREEMPTIBLE: [&str; PREEMPTIBLE_PROBES] =
@@ -49,7 +58,7 @@ pub struct Programs {
 }
 
 impl Programs {
-    pub fn load(ebpf: &mut aya::Ebpf, btf: &Btf, faults: bool) -> Result<Self> {
+    pub fn load(ebpf: &mut aya::Ebpf, btf: &Btf, extras: Extras) -> Result<Self> {
         let mut programs = Self { perf_ids: None, watches_misses: false };
         if preemption::kernel_preempts_probes() {
             verify(ebpf, &["inspect".into()], btf)?;
@@ -62,9 +71,12 @@ impl Programs {
                 ),
             }
         }
-        let tracepoints = TRACEPOINTS.into_iter().chain(faults.then_some(FAULTS));
+        let tracepoints = TRACEPOINTS.into_iter().chain(extras.faults.then_some(FAULTS));
         let mut names: Vec<_> = tracepoints.map(|name| programs.name_for(name)).collect();
         names.push("adopt".into());
+        if extras.samples {
+            names.push(TIMER.into());
+        }
         verify(ebpf, &names, btf)?;
         if programs.watches_misses {
             let mut inspection = no_questions();
@@ -109,6 +121,10 @@ impl Programs {
         let loaded = others.filter_map(|(_, program)| program.fd().ok());
         loaded.map(|fd| recursion_misses(fd.as_fd().as_raw_fd())).sum()
     }
+}
+
+pub fn start_timer(ebpf: &mut aya::Ebpf, rate: u32) -> Result<Vec<OwnedFd>> {
+    timer::attach(program(ebpf, TIMER)?.fd()?.as_fd(), rate)
 }
 
 /// Runs a task iterator to its end, and returns what it wrote.
@@ -157,6 +173,7 @@ fn verify(ebpf: &mut aya::Ebpf, names: &[String], btf: &Btf) -> Result<()> {
             let loaded = match program {
                 Program::BtfTracePoint(program) => program.load(name, btf),
                 Program::TracePoint(program) => program.load(),
+                Program::PerfEvent(program) => program.load(),
                 Program::Iter(program) => program.load("task", btf),
                 _ => Err(ProgramError::UnexpectedProgramType),
             };

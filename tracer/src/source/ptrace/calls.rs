@@ -106,6 +106,7 @@ impl EventLoop {
 
     fn enter(&mut self, stopped: &StoppedThread, pid: Pid, mut call: CallInProgress) {
         let tid = stopped.tid();
+        self.note_entry(stopped, call.nr, call.args);
         let Some(thread) = self.threads.get_mut(&tid) else { return };
         let is_resumed = |old: &CallInProgress| restart::continues(old.nr, call.nr);
         if let Some(old) = thread.interrupted.take().filter(is_resumed) {
@@ -155,6 +156,7 @@ impl EventLoop {
     fn leave(&mut self, pid: Pid, tid: Tid, call: CallInProgress, ret: i64) {
         self.notice_rename(pid, tid, &call, ret);
         if call.recorded {
+            self.sample_call(pid, tid, call.nr);
             let plan = self.plans.of(call.nr);
             let captured =
                 Remote::capture(tid, call.args, ret, call.sp, &plan.exit[..plan.exit_steps.into()]);

@@ -13,6 +13,7 @@ use super::alarm::{self, Alarm};
 use super::calls::{CallInProgress, Entry, Plans};
 use super::merger::Merger;
 use super::rename::Renaming;
+use super::samples::{Budgets, SampledEntry};
 use super::stop::{Report, Stop, StoppedThread, Until, Waited, wait};
 use super::waiter::Waiter;
 use crate::record::{Backend, Ending, Fact, Nanos, Pid, Record, RecordBuf, Tid};
@@ -30,13 +31,14 @@ pub struct TracedThread {
     /// A call that attaching interrupted, and that the kernel is about to make again.
     pub interrupted: Option<CallInProgress>,
     pub renaming: Option<Renaming>,
+    pub sampled: Option<SampledEntry>,
     /// Its `End` is recorded, although it has not been reaped.
     pub ended: bool,
 }
 
 impl TracedThread {
     pub fn of(pid: Pid) -> Self {
-        Self { pid, call: None, interrupted: None, renaming: None, ended: false }
+        Self { pid, call: None, interrupted: None, renaming: None, sampled: None, ended: false }
     }
 }
 
@@ -46,6 +48,7 @@ pub struct EventLoop {
     /// To be recorded once its thread has been resumed.
     pub postponed: Option<Entry>,
     pub plans: Plans,
+    pub budgets: Budgets,
     pub threads: FxHashMap<Tid, TracedThread>,
     /// Threads that were seized, and have not stopped since.
     pub yet_to_stop: FxHashSet<Tid>,
@@ -78,6 +81,7 @@ impl EventLoop {
             request,
             stops,
             postponed: None,
+            budgets: Budgets::default(),
             threads: FxHashMap::default(),
             yet_to_stop: FxHashSet::default(),
             ready: VecDeque::new(),
@@ -95,9 +99,15 @@ impl EventLoop {
     }
 
     pub fn visibility(&self) -> Visibility {
-        let switches = self.merger.sees_switches();
-        let faults = self.merger.sees_faults();
-        Visibility { backend: Backend::Ptrace, switches, wakes: false, faults }
+        Visibility {
+            backend: Backend::Ptrace,
+            switches: self.merger.sees_switches(),
+            wakes: false,
+            faults: self.merger.sees_faults(),
+            samples: self.request.capture.sample_rate > 0,
+            cpu_samples: self.merger.sees_samples(),
+            kernel_samples: false,
+        }
     }
 
     pub fn run(mut self) -> LoopEnd {
@@ -160,6 +170,7 @@ impl EventLoop {
         }
         if is_due {
             self.adopt_orphans();
+            self.tell_of_long_calls();
             self.flush()?;
             self.alarm.follow_job_control(self.now);
         }

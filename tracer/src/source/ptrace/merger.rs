@@ -7,7 +7,9 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::perf::{Event, EventKind, Perf};
-use crate::record::{Fact, Nanos, Record, RecordBuf, SwitchReason, Tid};
+use crate::record::{
+    Fact, Nanos, Record, RecordBuf, Sample, SampleKind, StackCopy, SwitchReason, Tid,
+};
 use crate::source::{Clock, Request, TICK, procfs};
 
 #[derive(Default)]
@@ -31,27 +33,20 @@ struct Pending {
 
 impl Merger {
     pub fn watch(&mut self, request: &Request, tids: impl Iterator<Item = Tid>) {
-        let (tids, switches) = (tids.collect::<Vec<_>>(), request.capture.calls.switches());
-        if !switches && !request.faults {
-            return;
+        let tids: Vec<_> = tids.collect();
+        let (switches, rate) = (request.capture.calls.switches(), request.capture.sample_rate);
+        let mut perf = Perf::default();
+        if (switches || request.faults)
+            && let Err(error) = perf.watch_switches_and_faults(&tids, switches, request.faults)
+        {
+            warn_of_failure("context switches and page faults are not shown", &error);
         }
-        match Perf::open(&tids, switches, request.faults) {
-            Ok(perf) => self.perf = Some(perf),
-            Err(error) => {
-                let paranoid =
-                    procfs::sysctl::<i32>("kernel.perf_event_paranoid").filter(|&level| level > 2);
-                let remedy = if error.raw_os_error() == Some(libc::EMFILE) {
-                    "; it takes a descriptor for each thread and CPU, so raise `ulimit -n`"
-                } else if paranoid.is_some() {
-                    "; try `sysctl kernel.perf_event_paranoid=2`"
-                } else {
-                    ""
-                };
-                log::warn!(
-                    "context switches and page faults are not shown, since perf failed: {error}{remedy}"
-                );
-            }
+        if rate > 0
+            && let Err(error) = perf.take_samples(&tids, rate)
+        {
+            warn_of_failure("there are no CPU samples", &error);
         }
+        self.perf = (perf.switches || perf.faults || perf.samples).then_some(perf);
         for tid in tids {
             self.know(tid);
         }
@@ -63,6 +58,10 @@ impl Merger {
 
     pub fn sees_faults(&self) -> bool {
         self.perf.as_ref().is_some_and(|perf| perf.faults)
+    }
+
+    pub fn sees_samples(&self) -> bool {
+        self.perf.as_ref().is_some_and(|perf| perf.samples)
     }
 
     pub fn know(&mut self, tid: Tid) {
@@ -142,11 +141,19 @@ impl Merger {
 
     fn add_event(&mut self, pending: &Pending, out: &mut RecordBuf) {
         // An event that was still being written at the last drain is a little late.
-        let (ts, Event { pid, tid, cpu, what, .. }) = (pending.ts.max(self.latest), pending.event);
-        let fact = match what {
+        let ts = pending.ts.max(self.latest);
+        let Event { pid, tid, cpu, ref what, .. } = pending.event;
+        let fact = match *what {
             EventKind::Lost { count } => {
                 return out.push(&Record::global(ts, Fact::Lost { count, vital: false }));
             }
+            EventKind::SamplesLost { count } => {
+                return out.push(&Record::global(ts, Fact::SamplesLost { count }));
+            }
+            EventKind::Sample { ip, sp, fp, ref stack } => Fact::RawSample {
+                copy: StackCopy { ip, sp, fp, bytes: stack },
+                sample: Sample { kind: SampleKind::User, call: None, weight: 1 },
+            },
             EventKind::In => Fact::SwitchIn { cpu },
             EventKind::Out { .. } if pending.observed => switch_out(cpu, SwitchReason::Observed),
             EventKind::Out { preempted: true } => switch_out(cpu, SwitchReason::Preempted),
@@ -161,6 +168,17 @@ impl Merger {
             out.push(&Record { ts, pid, tid, fact });
         }
     }
+}
+
+fn warn_of_failure(what_is_missing: &str, error: &std::io::Error) {
+    let remedy = if error.raw_os_error() == Some(libc::EMFILE) {
+        "; it takes a descriptor for each thread and CPU, so raise `ulimit -n`"
+    } else if procfs::sysctl::<i32>("kernel.perf_event_paranoid").is_some_and(|level| level > 2) {
+        "; try `sysctl kernel.perf_event_paranoid=2`, or a daemon"
+    } else {
+        ""
+    };
+    log::warn!("{what_is_missing}, since perf failed: {error}{remedy}");
 }
 
 fn switch_out(cpu: u16, reason: SwitchReason) -> Fact<'static> {
@@ -195,9 +213,9 @@ mod tests {
 
     #[test]
     fn only_the_switch_before_a_hold_is_ours() {
-        let out = EventKind::Out { preempted: false };
+        const OUT: EventKind = EventKind::Out { preempted: false };
         let history =
-            [(1, out), (1, EventKind::In), (1, out), (2, out), (1, EventKind::In), (1, out)];
+            [(1, OUT), (1, EventKind::In), (1, OUT), (2, OUT), (1, EventKind::In), (1, OUT)];
         let mut events: Vec<_> = (10..)
             .step_by(10)
             .zip(history)

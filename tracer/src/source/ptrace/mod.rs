@@ -13,6 +13,7 @@ mod perf;
 mod privilege;
 mod rename;
 mod restart;
+mod samples;
 pub mod seccomp;
 mod stop;
 pub mod support;

@@ -1,10 +1,10 @@
-//! Context switches and page faults from perf's per-task records, which need no privileges.
+//! Context switches, page faults and CPU samples from perf's per-task records, which need no privileges.
 //!
 //! An event that children inherit can have a ring only if it is bound to a CPU. So there is an
 //! event for each thread that we start with and each CPU, and all of a CPU's share one ring.
 
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
@@ -12,23 +12,28 @@ use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{SysconfVar, sysconf};
 use perf_event_open_sys::bindings::*;
-use perf_event_open_sys::{ioctls, perf_event_open};
+use perf_event_open_sys::ioctls;
 
 use crate::record::{PAGE, Pid, Tid};
+use crate::source::perf_event;
+use crate::x86_64::registers::SAMPLED_REGISTERS;
 
-/// What any user may lock for each CPU, by default. A flood of faults wants more, if we may.
+/// What any user may lock for each CPU, by default. A flood of faults or stacks wants more, if we may.
 const RING_BYTES: usize = 512 * 1024;
-const FAULT_RING_BYTES: usize = 4 * 1024 * 1024;
+const FLOOD_RING_BYTES: usize = 4 * 1024 * 1024;
+/// A sample takes this much of its ring, however little the stack holds.
+const SAMPLED_STACK: u32 = 32 * 1024;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub enum EventKind {
     In,
     Out { preempted: bool },
     Fault { addr: u64, major: bool },
     Lost { count: u64 },
+    Sample { ip: u64, sp: u64, fp: u64, stack: Vec<u8> },
+    SamplesLost { count: u64 },
 }
 
-#[derive(Clone, Copy)]
 pub struct Event {
     /// `CLOCK_MONOTONIC`
     pub time: u64,
@@ -38,28 +43,31 @@ pub struct Event {
     pub what: EventKind,
 }
 
+#[derive(Default)]
 pub struct Perf {
     rings: Vec<Ring>,
     events: Vec<OwnedFd>,
     pub switches: bool,
     pub faults: bool,
+    pub samples: bool,
 }
 
-/// Major faults have rings of their own, since a sample does not say which kind it is.
+/// Each counter has rings of its own, since a sample does not say which it is of.
 struct Ring {
     map: MmapRaw,
     owner: OwnedFd,
     cpu: u16,
-    major: bool,
+    counter: u32,
 }
 
 impl Perf {
-    pub fn open(tids: &[Tid], switches: bool, faults: bool) -> io::Result<Self> {
-        let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
-        let cpus = sysconf(SysconfVar::_NPROCESSORS_CONF)?.unwrap_or(1) as u16;
-        let mut perf = Self { rings: Vec::new(), events: Vec::new(), switches, faults };
-        for cpu in 0..cpus {
+    pub fn watch_switches_and_faults(
+        &mut self,
+        tids: &[Tid],
+        switches: bool,
+        faults: bool,
+    ) -> io::Result<()> {
+        self.on_each_cpu(|perf, cpu| {
             if faults {
                 perf.watch(
                     tids,
@@ -71,37 +79,54 @@ impl Perf {
                     tids,
                     cpu,
                     attributes(PERF_COUNT_SW_PAGE_FAULTS_MIN, switches),
-                    FAULT_RING_BYTES,
-                )?;
+                    FLOOD_RING_BYTES,
+                )
             } else {
-                perf.watch(tids, cpu, attributes(PERF_COUNT_SW_DUMMY, switches), RING_BYTES)?;
+                perf.watch(tids, cpu, attributes(PERF_COUNT_SW_DUMMY, switches), RING_BYTES)
             }
+        })?;
+        self.switches = switches;
+        self.faults = faults;
+        Ok(())
+    }
+
+    pub fn take_samples(&mut self, tids: &[Tid], rate: u32) -> io::Result<()> {
+        let mut timer = for_traced_threads(perf_event::timer(rate));
+        timer.sample_type |= u64::from(PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER);
+        timer.sample_regs_user = SAMPLED_REGISTERS;
+        timer.sample_stack_user = SAMPLED_STACK;
+        self.on_each_cpu(|perf, cpu| perf.watch(tids, cpu, timer, FLOOD_RING_BYTES))?;
+        self.samples = true;
+        Ok(())
+    }
+
+    /// What has been opened for some CPUs is closed again if it fails for another.
+    fn on_each_cpu(
+        &mut self,
+        mut watch: impl FnMut(&mut Self, u16) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+        let mut new = Self::default();
+        for cpu in 0..sysconf(SysconfVar::_NPROCESSORS_CONF)?.unwrap_or(1) as u16 {
+            watch(&mut new, cpu)?;
         }
-        Ok(perf)
+        self.rings.append(&mut new.rings);
+        self.events.append(&mut new.events);
+        Ok(())
     }
 
     fn watch(
         &mut self,
         tids: &[Tid],
         cpu: u16,
-        mut attributes: perf_event_attr,
+        attributes: perf_event_attr,
         bytes: usize,
     ) -> io::Result<()> {
         let mut ring: Option<Ring> = None;
         for &tid in tids {
-            // SAFETY: the pointer is to a whole `perf_event_attr`.
-            let opened = unsafe {
-                perf_event_open(
-                    &mut attributes,
-                    tid as i32,
-                    cpu.into(),
-                    -1,
-                    PERF_FLAG_FD_CLOEXEC.into(),
-                )
-            };
-            let event = match Errno::result(opened) {
-                // SAFETY: the descriptor is new, so it has no other owner.
-                Ok(fd) => unsafe { OwnedFd::from_raw_fd(fd) },
+            let event = match perf_event::open(attributes, tid as i32, cpu.into()) {
+                Ok(event) => event,
                 // The thread has exited, or the CPU is offline.
                 Err(Errno::ESRCH | Errno::ENODEV) => continue,
                 Err(errno) => return Err(errno.into()),
@@ -113,8 +138,8 @@ impl Perf {
                 })?;
                 self.events.push(event);
             } else {
-                let major = attributes.config == u64::from(PERF_COUNT_SW_PAGE_FAULTS_MAJ);
-                ring = Some(Ring { map: map_largest(&event, bytes)?, owner: event, cpu, major });
+                let counter = attributes.config as u32;
+                ring = Some(Ring { map: map_largest(&event, bytes)?, owner: event, cpu, counter });
             }
         }
         self.rings.extend(ring);
@@ -130,21 +155,24 @@ impl Perf {
 }
 
 fn attributes(counter: u32, switches: bool) -> perf_event_attr {
-    let mut attributes = perf_event_attr {
-        type_: PERF_TYPE_SOFTWARE,
-        size: size_of::<perf_event_attr>() as u32,
-        config: counter.into(),
-        sample_type: (PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR).into(),
-        clockid: libc::CLOCK_MONOTONIC,
-        ..Default::default()
-    };
+    let counter =
+        perf_event_attr { type_: PERF_TYPE_SOFTWARE, config: counter.into(), ..Default::default() };
+    let mut attributes = for_traced_threads(counter);
+    attributes.sample_type |= u64::from(PERF_SAMPLE_ADDR);
     attributes.__bindgen_anon_1.sample_period = 1;
+    attributes.set_context_switch(switches.into());
+    attributes
+}
+
+/// An ordinary user may watch only user code. In the kernel we would mostly see our own stops anyway.
+fn for_traced_threads(mut attributes: perf_event_attr) -> perf_event_attr {
+    attributes.sample_type = (PERF_SAMPLE_TID | PERF_SAMPLE_TIME).into();
+    attributes.clockid = libc::CLOCK_MONOTONIC;
     attributes.set_inherit(1);
     attributes.set_exclude_kernel(1);
     attributes.set_exclude_hv(1);
     attributes.set_sample_id_all(1);
     attributes.set_use_clockid(1);
-    attributes.set_context_switch(switches.into());
     attributes
 }
 
@@ -167,6 +195,7 @@ impl Ring {
             )
         };
         let (end, mut at) = (head.load(Ordering::Acquire), tail.load(Ordering::Relaxed));
+        let is_timer = self.counter == PERF_COUNT_SW_CPU_CLOCK;
         while at < end {
             let word = |index: u64| self.word(at + index * 8);
             let (kind, misc, size) = (word(0) as u32, (word(0) >> 32) as u16 as u32, word(0) >> 48);
@@ -178,8 +207,15 @@ impl Ring {
                     1,
                     EventKind::Out { preempted: misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0 },
                 )),
+                PERF_RECORD_SAMPLE if is_timer => {
+                    self.user_stack(at + 3 * 8).map(|sample| (1, sample))
+                }
                 PERF_RECORD_SAMPLE => {
-                    Some((1, EventKind::Fault { addr: word(3), major: self.major }))
+                    let major = self.counter == PERF_COUNT_SW_PAGE_FAULTS_MAJ;
+                    Some((1, EventKind::Fault { addr: word(3), major }))
+                }
+                PERF_RECORD_LOST if is_timer => {
+                    Some((3, EventKind::SamplesLost { count: word(2) }))
                 }
                 PERF_RECORD_LOST => Some((3, EventKind::Lost { count: word(2) })),
                 _ => None,
@@ -192,6 +228,19 @@ impl Ring {
             at += size.max(8);
         }
         tail.store(end, Ordering::Release);
+    }
+
+    /// At `position` are the registers' ABI, the registers, the room for the stack, the stack, and how
+    /// much of that room it fills.
+    fn user_stack(&self, position: u64) -> Option<EventKind> {
+        let word = |index: u64| self.word(position + index * 8);
+        if word(0) == u64::from(PERF_SAMPLE_REGS_ABI_NONE) {
+            return None;
+        }
+        let [fp, sp, ip, room] = [1, 2, 3, 4].map(word);
+        let filled = if room == 0 { 0 } else { word(5 + room / 8).min(room) };
+        let stack = (0..filled / 8).flat_map(|index| word(5 + index).to_ne_bytes()).collect();
+        Some(EventKind::Sample { ip, sp, fp, stack })
     }
 
     /// Records are made of aligned words, so a word never wraps round the end.

@@ -13,7 +13,9 @@ pub fn try_ptrace() -> Result<()> {
 }
 
 pub fn try_perf() -> Result<()> {
-    on_a_child(|pid| Ok(Perf::open(&[pid.as_raw() as u32], true, false).map(drop)?))
+    on_a_child(|pid| {
+        Ok(Perf::default().watch_switches_and_faults(&[pid.as_raw() as u32], true, false)?)
+    })
 }
 
 fn on_a_child(trial: impl FnOnce(Pid) -> Result<()>) -> Result<()> {

@@ -13,7 +13,7 @@ use super::Html;
 use super::row::Row;
 use crate::findings::{Diagnosis, Finding};
 use crate::model::Snapshot;
-use crate::model::snapshot::MemorySnapshot;
+use crate::model::snapshot::{FunctionRow, MemorySnapshot};
 use crate::record::{Pid, Tid};
 
 const FRAME: &str = include_str!("web/page.html");
@@ -31,6 +31,7 @@ const MODULES: [&str; 8] = [
     include_str!("web/main.js"),
 ];
 
+const MAX_FUNCTIONS: usize = 15;
 const MAX_LOCKS: usize = 100;
 const MAX_PROCESSES: usize = 12;
 const MAX_REGIONS: usize = 5000;
@@ -131,6 +132,7 @@ impl Html {
             "cpus": snapshot.scheduler.cpu_count,
             "warnings": snapshot.warnings,
             "findings": findings.iter().map(with_stack_as_text).collect::<Vec<_>>(),
+            "profile": snapshot.profile.as_deref().map(costliest),
             "resolution": self.sheet.resolution,
             "threadsLeftOut": self.sheet.threads_left_out,
             "spaces": spaces.map(|memory| space(snapshot, memory)).collect::<Vec<_>>(),
@@ -140,6 +142,13 @@ impl Html {
             "histograms": snapshot.scheduler.histograms.titled(),
         })
     }
+}
+
+fn costliest(functions: &[FunctionRow]) -> Vec<&FunctionRow> {
+    let mut rows =
+        FunctionRow::ranked(functions, |row| row.own_ns.max(row.self_ns).max(row.blocked_ns));
+    rows.truncate(MAX_FUNCTIONS);
+    rows
 }
 
 fn with_stack_as_text(finding: &Finding) -> serde_json::Value {

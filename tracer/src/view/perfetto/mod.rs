@@ -5,6 +5,7 @@
 mod counters;
 mod packets;
 mod proto;
+mod samples;
 mod sched;
 
 use std::collections::hash_map::Entry;
@@ -24,6 +25,7 @@ use crate::units::Count;
 use counters::Counters;
 use packets::{Packets, Track};
 use proto::{FtraceEventBundle, TrackDescriptor, TrackEvent};
+use samples::Samples;
 use sched::Scheduler;
 
 pub struct Perfetto<W> {
@@ -32,6 +34,7 @@ pub struct Perfetto<W> {
     stacks: bool,
     decoded: Decoded,
     scheduler: Scheduler,
+    samples: Samples,
     processes: FxHashMap<Pid, (Track, Counters)>,
     /// There only if there is something to warn of.
     warnings: Option<Track>,
@@ -40,9 +43,19 @@ pub struct Perfetto<W> {
 
 impl<W: Write> Perfetto<W> {
     pub fn new(out: W, style: CallStyle, stacks: bool) -> Self {
-        let (decoded, scheduler, processes) = Default::default();
+        let (decoded, scheduler, samples, processes) = Default::default();
         let packets = Packets::new(out);
-        Self { packets, style, stacks, decoded, scheduler, processes, warnings: None, links: 0 }
+        Self {
+            packets,
+            style,
+            stacks,
+            decoded,
+            scheduler,
+            samples,
+            processes,
+            warnings: None,
+            links: 0,
+        }
     }
 
     fn thread(&mut self, who: &Who, ts: Nanos) -> io::Result<()> {
@@ -163,6 +176,9 @@ impl<W: Write> Painter for Perfetto<W> {
             }
             Piece::Call { who, span, event, call } => self.call(who, span, event, call)?,
             Piece::Mark { who, event } => self.mark(who, event)?,
+            Piece::Sample { who, ts, stack, activity } => {
+                self.samples.write(&mut self.packets, ts, who, stack, activity)?
+            }
             Piece::Link { link, from, to } => self.link(link, from, to)?,
             Piece::Gauges { pid, ts, gauges } => {
                 if let Some((track, counters)) = self.processes.get_mut(&pid) {

@@ -4,8 +4,8 @@ use std::io::{Result, Write};
 use std::ops::Range;
 
 use super::proto::{
-    self, DebugAnnotation, FtraceEventBundle, Process, ProcessDescriptor, ProcessTree,
-    ThreadDescriptor, TracePacket, TrackDescriptor, TrackEvent,
+    self, DebugAnnotation, FtraceEventBundle, InternedData, PerfSample, Process, ProcessDescriptor,
+    ProcessTree, ThreadDescriptor, TracePacket, TrackDescriptor, TrackEvent,
 };
 use crate::model::Who;
 use crate::record::{Nanos, Pid, Tid};
@@ -60,6 +60,24 @@ impl<W: Write> Packets<W> {
 
     pub fn ftrace(&mut self, bundle: FtraceEventBundle) -> Result<()> {
         self.write(TracePacket { ftrace_events: Some(bundle), ..TracePacket::default() })
+    }
+
+    /// `new` is what the sample refers to for the first time. With `starts_again`, nothing earlier is.
+    pub fn sample(
+        &mut self,
+        ts: Nanos,
+        sample: PerfSample,
+        new: InternedData,
+        starts_again: bool,
+    ) -> Result<()> {
+        let cleared = if starts_again { proto::SEQ_INCREMENTAL_STATE_CLEARED } else { 0 };
+        self.write(TracePacket {
+            timestamp: Some(ts),
+            sequence_flags: cleared | proto::SEQ_NEEDS_INCREMENTAL_STATE,
+            interned_data: Some(new),
+            perf_sample: Some(sample),
+            ..TracePacket::default()
+        })
     }
 
     pub fn new_track(&mut self) -> Track {

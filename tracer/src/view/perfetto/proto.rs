@@ -17,8 +17,14 @@ pub struct TracePacket {
     pub trusted_packet_sequence_id: u32,
     #[prost(message, optional, tag = "11")]
     pub track_event: Option<TrackEvent>,
+    #[prost(message, optional, tag = "12")]
+    pub interned_data: Option<InternedData>,
+    #[prost(uint32, tag = "13")]
+    pub sequence_flags: u32,
     #[prost(message, optional, tag = "60")]
     pub track_descriptor: Option<TrackDescriptor>,
+    #[prost(message, optional, tag = "66")]
+    pub perf_sample: Option<PerfSample>,
 }
 
 #[derive(Message)]
@@ -164,4 +170,69 @@ pub struct SchedWaking {
     pub pid: u32,
     #[prost(uint32, optional, tag = "5")]
     pub target_cpu: Option<u32>,
+}
+
+pub const SEQ_INCREMENTAL_STATE_CLEARED: u32 = 1;
+pub const SEQ_NEEDS_INCREMENTAL_STATE: u32 = 2;
+
+#[derive(Message)]
+pub struct PerfSample {
+    #[prost(uint32, tag = "2")]
+    pub pid: u32,
+    #[prost(uint32, tag = "3")]
+    pub tid: u32,
+    #[prost(uint64, tag = "4")]
+    pub callstack_iid: u64,
+    #[prost(uint32, tag = "5")]
+    pub cpu_mode: u32,
+}
+
+pub const MODE_KERNEL: u32 = 1;
+pub const MODE_USER: u32 = 2;
+
+#[derive(Message)]
+pub struct InternedData {
+    #[prost(message, repeated, tag = "5")]
+    pub function_names: Vec<InternedString>,
+    #[prost(message, repeated, tag = "6")]
+    pub frames: Vec<Frame>,
+    #[prost(message, optional, tag = "7")]
+    pub callstacks: Option<Callstack>,
+    #[prost(message, optional, tag = "19")]
+    pub mappings: Option<Mapping>,
+}
+
+#[derive(Message)]
+pub struct InternedString {
+    #[prost(uint64, tag = "1")]
+    pub iid: u64,
+    #[prost(string, tag = "2")]
+    pub str: String,
+}
+
+#[derive(Message)]
+pub struct Frame {
+    #[prost(uint64, tag = "1")]
+    pub iid: u64,
+    #[prost(uint64, tag = "2")]
+    pub function_name_id: u64,
+    #[prost(uint64, tag = "3")]
+    pub mapping_id: u64,
+    #[prost(uint64, tag = "4")]
+    pub rel_pc: u64,
+}
+
+#[derive(Message)]
+pub struct Callstack {
+    #[prost(uint64, tag = "1")]
+    pub iid: u64,
+    /// Outermost first.
+    #[prost(uint64, repeated, packed = "false", tag = "2")]
+    pub frame_ids: Vec<u64>,
+}
+
+#[derive(Message)]
+pub struct Mapping {
+    #[prost(uint64, tag = "1")]
+    pub iid: u64,
 }

@@ -4,6 +4,7 @@ mod calls;
 mod histogram;
 mod locks;
 mod memory;
+mod profile;
 mod scheduler;
 mod table;
 
@@ -23,10 +24,12 @@ use table::Table;
 const ROWS: usize = 12;
 /// Likewise the frames of a finding's stack. An abort has a dozen of std's before the program's own.
 const FRAMES: usize = 24;
+const INDENT: &str = "  ";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Section {
     Findings,
+    Profile,
     Threads,
     Scheduler,
     Locks,
@@ -40,6 +43,7 @@ impl Section {
     fn json_keys(self) -> &'static [&'static str] {
         match self {
             Self::Findings => &["findings"],
+            Self::Profile => &["sampling", "profile", "call_sites", "slowest"],
             Self::Threads => &["threads", "groups"],
             Self::Scheduler => &["scheduler", "processes"],
             Self::Locks => &["locks", "lock_roles"],
@@ -58,6 +62,8 @@ pub struct Report<'a> {
     pub by_name: bool,
     pub all_rows: bool,
     pub palette: Palette,
+    /// The terminal's, if it goes to one.
+    pub width: Option<usize>,
 }
 
 impl Report<'_> {
@@ -96,6 +102,7 @@ impl Report<'_> {
         for &section in Section::value_variants().iter().filter(|&&section| self.has(section)) {
             match section {
                 Section::Findings => page.findings(),
+                Section::Profile => page.profile(),
                 Section::Threads => page.threads(),
                 Section::Scheduler => page.scheduler(),
                 Section::Locks => page.locks(),
@@ -124,7 +131,7 @@ impl<'a> Page<'a> {
     }
 
     fn item(&mut self, text: impl AsRef<str>) {
-        self.line(format!("  {}", text.as_ref()));
+        self.line(format!("{INDENT}{}", text.as_ref()));
     }
 
     fn heading(&mut self, title: impl std::fmt::Display) {
@@ -158,7 +165,8 @@ impl<'a> Page<'a> {
         headers: [&str; N],
         rows: impl Iterator<Item = [String; N]>,
     ) {
-        for (index, line) in Table::new(headers, rows).lines().enumerate() {
+        let room = self.report.width.map_or(usize::MAX, |width| width.saturating_sub(INDENT.len()));
+        for (index, line) in Table::new(headers, rows).lines(room).enumerate() {
             self.item(if index == 0 { self.report.palette.paint(Ink::FAINT, line) } else { line });
         }
     }

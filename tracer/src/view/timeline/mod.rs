@@ -13,7 +13,9 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::Filter;
-use crate::model::{About, Call, Event, Gauges, Queued, State, Summary, View, What, Who};
+use crate::model::{
+    About, Activity, Backtrace, Call, Event, Gauges, Queued, State, Summary, View, What, Who,
+};
 use crate::record::{Nanos, Pid};
 use lane::Lane;
 
@@ -60,6 +62,13 @@ pub enum Piece<'a> {
     Mark {
         who: &'a Who,
         event: &'a Event,
+    },
+    /// The timer has found the thread on a CPU.
+    Sample {
+        who: &'a Who,
+        ts: Nanos,
+        stack: &'a Backtrace,
+        activity: Activity,
     },
     /// From a spawn or a wake-up to the moment when the other thread runs.
     Link {
@@ -248,6 +257,16 @@ impl<P: Painter> View for Timeline<P> {
                 canvas.painter.paint(Piece::Gauges { pid, ts, gauges })
             }
             (What::Transition(state), Some(who)) => self.transition(who, ts, state),
+            (What::Spent(spent), Some(who)) => match &event.backtrace {
+                Some(stack)
+                    if spent.activity.is_on_cpu()
+                        && canvas.is_open
+                        && canvas.filter.admits_thread(who) =>
+                {
+                    canvas.painter.paint(Piece::Sample { who, ts, stack, activity: spent.activity })
+                }
+                _ => Ok(()),
+            },
             (_, Some(who)) => self.of_thread(who, event),
             (_, None) => Ok(()),
         }

@@ -151,3 +151,15 @@ fn by_default_one_user_gets_half_of_the_seats() {
     assert!(daemon.refusal(ALICE, "true").contains("2 clients for each user"));
     assert!(daemon.trace(BOB, "true").run.status.success());
 }
+
+#[test]
+fn a_client_without_privileges_gets_a_profile() {
+    require!(root);
+    let daemon = Daemon::start("");
+    daemon.install(&crate::support::rust_program("timed_functions", "-O"), "app", 0o755);
+    let run = Run::of(
+        &mut daemon.as_user(ALICE, "./tracer report --json --socket socket -o report ./app"),
+    );
+    let report: Value = serde_json::from_str(&daemon.folder.read("report")).expect(&run.stderr);
+    crate::profile::check_shares(&report, &run);
+}

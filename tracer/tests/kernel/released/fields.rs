@@ -24,6 +24,9 @@ fn add_fields(fields: &mut Fields, path: &str, value: &Value) {
         }
         Value::Object(members) => {
             for (key, member) in members {
+                // Which roles have pages in one sample is a result, and no field. The address space's
+                // `by_role` has the same keys.
+                let key = if path.ends_with("resident.by_role") { "ROLE" } else { key };
                 add_fields(fields, &format!("{path}.{key}"), member);
             }
             "object"
@@ -88,6 +91,8 @@ fn from_a_recording_of_our_own() {
                 fields_from(binary, &folder, &["saved".into()])
             });
             theirs.retain(|field| PREFIXES.iter().any(|prefix| field.starts_with(prefix)));
+            // Whether the abort finds the main thread already in its join is up to the scheduler too.
+            theirs.remove("syscall.restart: string");
             assert!(theirs.len() > 50, "{theirs:#?}");
             assert_none_is_missing(&release, &theirs, &ours);
         }

@@ -121,6 +121,16 @@ pub fn c_program(name: &str, compiler: &str) -> PathBuf {
     listed(program)
 }
 
+/// `targets/fixtures/standalone/NAME.rs`, built with these flags.
+pub fn rust_program(name: &str, flags: &str) -> PathBuf {
+    let folder =
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("rustc{}", flags.replace(' ', "")));
+    let mut rustc = Command::new("rustc");
+    rustc.arg("--edition=2024").args(flags.split(' ')).arg("--out-dir").arg(&folder);
+    once(rustc.arg(workspace().join(format!("targets/fixtures/standalone/{name}.rs"))));
+    listed(folder.join(name))
+}
+
 /// `targets/fixtures/go/NAME.go`.
 pub fn go_program(name: &str) -> PathBuf {
     let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);

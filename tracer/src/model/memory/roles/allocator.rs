@@ -2,7 +2,8 @@
 //! that the program gives it.
 
 use super::{Mmap, Rule};
-use crate::model::backtrace::{Frame, file_name};
+use crate::code_names::file_name;
+use crate::model::frame::Frame;
 use crate::model::memory::calls::{Effect, MemoryCall};
 use crate::model::memory::image::Image;
 use crate::model::memory::region::{Operation, Purpose, Region};

@@ -2,7 +2,6 @@
 //! so only the caller can tell them apart.
 
 use super::{Mmap, Rule};
-use crate::model::backtrace::is_libc;
 use crate::record::Prot;
 
 pub const RULE: Rule = Rule { noun: "malloc block", recognise };
@@ -22,6 +21,6 @@ fn recognise(Mmap { mapping, frames }: &Mmap<'_>) -> Option<&'static str> {
     let caller = frames.iter().find(|frame| frame.offset != wrapper.offset)?;
     let function = caller.function.as_deref().unwrap_or_default();
     let is_malloc =
-        is_libc(caller) || MALLOC_FUNCTIONS.iter().any(|name| function.starts_with(name));
+        caller.is_libc() || MALLOC_FUNCTIONS.iter().any(|name| function.starts_with(name));
     (is_plain && is_malloc).then_some("")
 }

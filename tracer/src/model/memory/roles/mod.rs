@@ -15,7 +15,7 @@ pub mod tls;
 use std::rc::Rc;
 
 use super::region::Purpose;
-use crate::model::backtrace::Frame;
+use crate::model::frame::Frame;
 use crate::model::role::{Role, with_roles};
 use crate::syscall::mapping::Mapping;
 

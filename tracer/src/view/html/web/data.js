@@ -13,6 +13,8 @@
  * @typedef {[start: string, bytes: number, role: string, name: string, isMapped: boolean, uses: number]} Region
  * @typedef {{name: string, totals: Totals, regions: Region[], regionsLeftOut: number}} Space
  *
+ * @typedef {{name: string, own_ns: ?number, self_ns: ?number, blocked_ns: ?number, blocked_on: ?string}} FunctionRow
+ *
  * @typedef {object} Summary
  * @property {string[]} command
  * @property {?string} backend
@@ -28,6 +30,7 @@
  * @property {Finding[]} findings
  * @property {?number} resolution Neighbours that fit within this were merged.
  * @property {number} threadsLeftOut
+ * @property {?FunctionRow[]} profile
  * @property {Space[]} spaces
  * @property {number} spacesLeftOut
  * @property {[title: string, Lock][]} locks

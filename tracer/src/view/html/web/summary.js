@@ -1,4 +1,4 @@
-// The heading, findings, locks and histograms.
+// The heading, findings, profile, locks and histograms.
 
 import { byId, counted, duration, el, fill, grouped, leftOut, swatch, table } from "./dom.js";
 /** @import { Distribution, Finding, Lock, Peer, Summary } from "./data.js" */
@@ -35,6 +35,15 @@ export function showFindings({ complete, warnings, findings }, showThreads) {
     ...findings.map(card),
     !findings.length && el("p", "Nothing wrong was found."),
   );
+}
+
+/** @param {Summary} summary */
+export function showProfile({ profile }) {
+  /** @param {?number} time */
+  const known = (time) => (time === null ? "-" : duration(time));
+  const heads = ["function", ">on a CPU, with its libraries", ">in its own instructions", ">blocked", "mostly on"];
+  const rows = profile?.map((row) => [row.name, known(row.own_ns), known(row.self_ns), known(row.blocked_ns), row.blocked_on ?? ""]);
+  fill(byId("profile"), rows ? el("div.card", table(heads, rows)) : el("p", "No stacks were sampled."));
 }
 
 /** @param {Peer[]} peers */

@@ -8,6 +8,7 @@ use crate::view::top::App;
 use crate::view::top::feed::Activity;
 
 const LABEL_WIDTH: usize = 15;
+const FRAMES: usize = 8;
 /// A histogram has a column for each power of two, from 256 ns to 17 s.
 const POWERS: std::ops::RangeInclusive<u32> = 8..=34;
 const AXIS: &str = "  ╷1 us     ╷1 ms     ╷1 s ";
@@ -56,6 +57,10 @@ pub fn page(app: &mut App, serial: u64, room: usize) -> Vec<Line> {
         peers("woken by", &thread.woken_by, room),
         peers("preempted by", &thread.preempted_by, room),
     ];
+    for (depth, frame) in thread.latest_stack.iter().take(FRAMES).enumerate() {
+        let label = if depth == 0 { "last seen in" } else { "" };
+        lines.push(field(label, clip(&frame.text, room.saturating_sub(LABEL_WIDTH))));
+    }
     let histograms = thread.histograms.titled().into_iter();
     let histograms: Vec<_> =
         histograms.filter_map(|(title, values)| Some(histogram(title, values?))).collect();

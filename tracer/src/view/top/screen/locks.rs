@@ -34,7 +34,7 @@ pub fn lines(snapshot: &Snapshot, scroll: &mut Scroll, room: Room) -> Vec<Line> 
     let mut lines = vec![Line::styled(titles, BOLD.underlined())];
     for index in shown {
         let lock = locks[index];
-        let place = lock.site.as_ref().and_then(|site| site.rsplit(" at ").next());
+        let place = lock.site.as_ref().and_then(|site| site.short.rsplit(" at ").next());
         let text = row([
             &duration(lock.wait_ns),
             &figure(lock.waits as f64),

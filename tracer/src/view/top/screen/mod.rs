@@ -8,6 +8,7 @@ mod help;
 mod locks;
 mod memory;
 mod output;
+mod profile;
 mod text;
 mod threads;
 mod timeline;
@@ -57,6 +58,7 @@ fn body(app: &mut App, room: Room) -> Vec<Line> {
         (Some(Overlay::Help), _) => help::page(app.subject, room.width),
         (Some(Overlay::Detail(serial)), _) => detail::page(app, serial, room.width),
         (None, Tab::Memory) => memory::page(&app.frame.snapshot, room.width),
+        (None, Tab::Profile) => profile::page(&app.frame.snapshot, room.width),
         (None, Tab::Findings) => findings::page(&app.frame, room.width),
         (None, Tab::Threads) => return overview(app, room),
         (None, Tab::Timeline) => return timeline::lines(app, room, None),

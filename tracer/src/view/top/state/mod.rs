@@ -26,11 +26,19 @@ pub enum Tab {
     Memory,
     Findings,
     Output,
+    Profile,
 }
 
 impl Tab {
-    pub const ALL: [Self; 6] =
-        [Self::Threads, Self::Timeline, Self::Locks, Self::Memory, Self::Findings, Self::Output];
+    pub const ALL: [Self; 7] = [
+        Self::Threads,
+        Self::Timeline,
+        Self::Locks,
+        Self::Memory,
+        Self::Findings,
+        Self::Output,
+        Self::Profile,
+    ];
 }
 
 /// What covers the tab.
@@ -119,7 +127,7 @@ impl App {
             Key::Escape | Key::Enter | Key::Char('?') if self.overlay.is_some() => {
                 self.show(self.tab, None)
             }
-            Key::Char(digit @ '1'..='6') => {
+            Key::Char(digit @ '1'..='7') => {
                 self.show(Tab::ALL[digit as usize - '1' as usize], None)
             }
             Key::Tab => self.show(tab_at(1), None),

@@ -93,6 +93,9 @@ impl Script {
             string_limit: 32,
             utc_offset: 0,
             machine: Machine::this(),
+            sample_rate: 0,
+            sees_cpu_samples: false,
+            sees_kernel_samples: false,
         };
         self.add(Record::global(0, Fact::Begin(Box::new(session))));
         self.tell(MAIN, Fact::SwitchIn { cpu: 0 });

@@ -1,0 +1,187 @@
+//! Whole user stacks for the profile: on a timer, at the end of a call, and on leaving a CPU.
+
+use core::ffi::c_void;
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::helpers::generated::{
+    bpf_get_prandom_u32, bpf_get_smp_processor_id, bpf_probe_read_user,
+};
+use aya_ebpf::macros::{map, perf_event};
+use aya_ebpf::maps::{Array, PerCpuArray};
+use aya_ebpf::programs::PerfEventContext;
+use tracer_ebpf::budget::{Budget, SAMPLE_STACK, importance};
+use tracer_ebpf::config::{Control, SAMPLE_SLOTS};
+use tracer_ebpf::plan::Plan;
+use tracer_ebpf::wire::{Kind, Sample};
+
+use crate::kernel::{add_atomically, control, load, offset, opaque, read, repeat, store, volatile};
+use crate::ring::{self, Message, QUIETLY, Worth};
+use crate::task::Task;
+use crate::x86_64::{self, Regs};
+use crate::{confinement, notes};
+
+/// A read of user memory is all or nothing. An aligned piece of this size lies within one page.
+const PIECE: u64 = 1024;
+const PIECES: u32 = SAMPLE_STACK / PIECE as u32;
+/// A stack pointer that is further than this below the top of its thread's stack is on another stack.
+const LARGEST_STACK: u64 = 1 << 30;
+
+/// Ordinary calls, notable calls and switches each have a budget, so that a flood of one hides no other.
+#[map]
+static BUDGETS: PerCpuArray<Budget> = PerCpuArray::with_max_entries(3, 0);
+const FOR_SWITCHES: u32 = 2;
+
+/// The tracer makes this [`SAMPLE_SLOTS`] for each CPU. A per-CPU map cannot hold values so large.
+#[map]
+static SAMPLE_SPACE: Array<Space> = Array::with_max_entries(1, 0);
+
+#[repr(C)]
+struct Space {
+    claims: u64,
+    /// The part of the stack to copy, and how much of it has been.
+    start: u64,
+    end: u64,
+    copied: u64,
+    /// The stack is known to reach `end`, so an unreadable piece is only one that was never touched.
+    is_end_known: u64,
+    message: Message<Sample>,
+    stack: [u8; SAMPLE_STACK as usize],
+}
+
+#[perf_event]
+fn sample_timer(context: PerfEventContext) -> u32 {
+    let task = Task::current();
+    if confinement::is_known_to_be_allowed(task) {
+        let interrupted = Regs(context.as_ptr() as u64);
+        let kind = if interrupted.is_in_user_mode() {
+            Sample::USER
+        } else if x86_64::is_on_own_kernel_stack(task, interrupted.sp()) {
+            Sample::KERNEL
+        } else {
+            Sample::INTERRUPT
+        };
+        send(ring::now(), kind, 1);
+    }
+    0
+}
+
+/// The stack has not changed since the call began, and by now we know how long that took.
+#[inline(always)]
+pub fn call_ended(plan: &Plan, entered: u64, now: u64, second_argument: u64) {
+    let importance = importance(plan, now.saturating_sub(entered), second_argument);
+    if let Some(weight) = draw(plan.has(Plan::NOTABLE).into(), now, importance) {
+        send(now, Sample::CALL, weight);
+    }
+}
+
+/// For a preemption, a page fault, or a call that is not traced. `task` is still the current one.
+#[inline(always)]
+pub fn leaving_cpu(task: Task) {
+    let tid = task.global_ids().tid;
+    let is_in_traced_call = notes::of(tid).is_some_and(|note| note.in_call == tid);
+    if control().flags & Control::SAMPLES != 0 && !is_in_traced_call {
+        let now = ring::now();
+        if let Some(weight) = draw(FOR_SWITCHES, now, 0) {
+            send(now, Sample::OFF_CPU, weight);
+        }
+    }
+}
+
+#[inline(always)]
+fn draw(budget: u32, now: u64, duration: u64) -> Option<u32> {
+    // SAFETY: a map's value lives as long as the program, and any bytes are a `Budget`.
+    let budget = unsafe { &mut *BUDGETS.get_ptr_mut(budget)? };
+    // SAFETY: the helper has no preconditions.
+    budget.draw(now, duration, || unsafe { bpf_get_prandom_u32() })
+}
+
+/// The timer may interrupt another sample, so each claims its space as a `scratch::Claim` does.
+#[inline(never)]
+fn send(ts: u64, kind: u32, weight: u32) -> u32 {
+    // SAFETY: the helper has no preconditions.
+    let first = unsafe { bpf_get_smp_processor_id() } * SAMPLE_SLOTS;
+    for slot in 0..SAMPLE_SLOTS {
+        let Some(space) = SAMPLE_SPACE.get_ptr_mut(first + slot) else { break };
+        // SAFETY: the pointer is to a map's value, and any bytes are a `Space`. Only `claims` is
+        // touched unless the count shows that nobody else has it.
+        let space = unsafe { &mut *space };
+        add_atomically(&raw mut space.claims, 1);
+        let is_ours = volatile(&space.claims) == 1;
+        if is_ours {
+            fill_and_send(space, ts, kind, weight);
+        }
+        add_atomically(&raw mut space.claims, -1);
+        if is_ours {
+            break;
+        }
+    }
+    0
+}
+
+#[inline(never)]
+fn fill_and_send(space: &mut Space, ts: u64, kind: u32, weight: u32) -> u32 {
+    let task = Task::current();
+    let regs = Regs::of(task);
+    let sp = regs.sp();
+    let top = top_of_stack(task, sp);
+    space.start = sp & !(PIECE - 1);
+    space.end = if top == 0 { sp + u64::from(SAMPLE_STACK / 2) } else { top };
+    space.is_end_known = top;
+    space.copied = 0;
+    // A profile must never cost the trace its events, so a ring that is filling up gets no stacks.
+    if ring::is_half_empty() {
+        repeat(PIECES, |index| copy_piece(space, index));
+    }
+    let body = &mut space.message.body;
+    body.ip = regs.ip();
+    body.sp = sp;
+    body.fp = regs.fp();
+    body.start = volatile(&space.start);
+    body.number = regs.number(task);
+    body.kind = kind;
+    body.weight = weight;
+    space.message.header = ring::header(Kind::Sample, task.ids(), ts);
+
+    let copied = opaque(volatile(&space.copied));
+    if copied <= SAMPLE_STACK.into() {
+        let len = size_of::<Message<Sample>>() + copied as usize;
+        // SAFETY: `stack` follows `message` with no padding, and `copied` is within it.
+        let bytes =
+            unsafe { core::slice::from_raw_parts((&raw const space.message).cast::<u8>(), len) };
+        ring::find_room(Worth::Plain, |ring| ring.output::<[u8]>(bytes, QUIETLY).ok());
+    }
+    0
+}
+
+#[inline(always)]
+fn copy_piece(space: &mut Space, index: u32) -> bool {
+    let offset = opaque(index.into()) % u64::from(PIECES) * PIECE;
+    let from = volatile(&space.start) + offset;
+    if from >= volatile(&space.end) {
+        return false;
+    }
+    // SAFETY: the piece lies within `stack`. The helper fills it with zeros if it cannot read.
+    let failed = unsafe {
+        let to = space.stack.as_mut_ptr().add(offset as usize);
+        bpf_probe_read_user(to.cast(), PIECE as u32, from as *const c_void) != 0
+    };
+    if !failed {
+        store(&mut space.copied, offset + PIECE);
+    }
+    !failed || volatile(&space.is_end_known) != 0
+}
+
+/// libc puts a thread's descriptor just above its stack, and the kernel notes where the main stack
+/// begins. Zero for any other stack, such as a fiber's.
+#[inline(always)]
+fn top_of_stack(task: Task, sp: u64) -> u64 {
+    let descriptor: u64 = load(task.0, offset!(task_tls));
+    let main: u64 = read(read::<u64>(task.0 + offset!(task_mm)) + offset!(mm_start_stack));
+    if descriptor.wrapping_sub(sp) < LARGEST_STACK {
+        descriptor
+    } else if main.wrapping_sub(sp) < LARGEST_STACK {
+        main + 8
+    } else {
+        0
+    }
+}

@@ -1,0 +1,17 @@
+//! A profile for profiler.firefox.com.
+
+use anyhow::Result;
+
+use super::{Format, Job};
+use crate::source::live::TracerExit;
+use crate::view::profile::Firefox;
+
+pub const FORMAT: Format =
+    Format { name: "firefox", extension: "profile.json", aliases: &[], is_profile: true, write };
+
+fn write(job: &Job<'_>) -> Result<TracerExit> {
+    let mut run = job.profile(Firefox::new(job.weight))?;
+    run.check(run.view.is_empty(), run.view.dropped() > 0);
+    run.view.write(&run.command, &run.warnings, job.output.writer())?;
+    Ok(run.exit)
+}

@@ -1,0 +1,21 @@
+//! Folded stacks, one to a line, which most flame graph tools read.
+
+use anyhow::Result;
+
+use super::{Format, Job};
+use crate::source::live::TracerExit;
+use crate::view::profile::write_folded;
+
+pub const FORMAT: Format = Format {
+    name: "folded",
+    extension: "folded",
+    aliases: &["collapsed"],
+    is_profile: true,
+    write,
+};
+
+fn write(job: &Job<'_>) -> Result<TracerExit> {
+    let run = job.stacks()?;
+    write_folded(&run.view, &run.warnings, job.output.writer())?;
+    Ok(run.exit)
+}

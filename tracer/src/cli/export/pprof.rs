@@ -1,0 +1,17 @@
+//! A profile for `go tool pprof`, and for the services that take its format.
+
+use anyhow::Result;
+
+use super::{Format, Job};
+use crate::source::live::TracerExit;
+use crate::view::profile::write_pprof;
+
+pub const FORMAT: Format =
+    Format { name: "pprof", extension: "pprof", aliases: &["pb.gz"], is_profile: true, write };
+
+fn write(job: &Job<'_>) -> Result<TracerExit> {
+    job.output.refuse_terminal()?;
+    let run = job.stacks()?;
+    write_pprof(&run.view, &run.warnings, job.output.writer())?;
+    Ok(run.exit)
+}

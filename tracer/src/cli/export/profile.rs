@@ -1,0 +1,59 @@
+//! What the formats for a profile share.
+
+use anyhow::{Result, ensure};
+
+use super::Job;
+use crate::model::{View, Wants};
+use crate::source::live::TracerExit;
+use crate::view::Filtered;
+use crate::view::profile::Stacks;
+
+/// A view that has had the whole profile.
+pub struct Profiled<V> {
+    pub exit: TracerExit,
+    pub view: V,
+    pub command: String,
+    /// For the file to carry.
+    pub warnings: Vec<String>,
+}
+
+impl Job<'_> {
+    pub(super) fn profile<V: View>(&self, view: V) -> Result<Profiled<V>> {
+        let wants = Wants { profile: true, samples: true, ..self.events() };
+        let (exit, model) = self.run(wants, Filtered { filter: self.filter.clone(), view })?;
+        let snapshot = model.snapshot();
+        ensure!(
+            snapshot.sampling.is_some(),
+            "the trace has no stack samples; trace or record with a --sample-rate above 0"
+        );
+        for warning in &snapshot.warnings {
+            log::warn!("{warning}");
+        }
+        let (filtered, _) = model.view;
+        Ok(Profiled {
+            exit,
+            view: filtered.view,
+            command: snapshot.command.join(" "),
+            warnings: snapshot.warnings,
+        })
+    }
+
+    pub(super) fn stacks(&self) -> Result<Profiled<Stacks>> {
+        let mut run = self.profile(Stacks::new(self.weight))?;
+        run.check(run.view.is_empty(), run.view.dropped > 0);
+        Ok(run)
+    }
+}
+
+impl<V> Profiled<V> {
+    pub fn check(&mut self, is_empty: bool, has_dropped: bool) {
+        if is_empty {
+            log::warn!("no sample has any of this weight; try --weight wall");
+        }
+        if has_dropped {
+            let warning = "there were more stacks than the format is given room for; narrow them with --thread, --since or --until";
+            log::warn!("{warning}");
+            self.warnings.push(warning.into());
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! A flame graph.
+
+use anyhow::Result;
+
+use super::{Format, Job};
+use crate::source::live::TracerExit;
+use crate::view::profile::write_flame_graph;
+
+pub const FORMAT: Format =
+    Format { name: "svg", extension: "svg", aliases: &["flamegraph"], is_profile: true, write };
+
+fn write(job: &Job<'_>) -> Result<TracerExit> {
+    let run = job.stacks()?;
+    write_flame_graph(&run.view, &run.command, &run.warnings, job.output.writer())?;
+    Ok(run.exit)
+}

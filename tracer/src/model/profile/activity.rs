@@ -1,0 +1,92 @@
+//! What a stack's time went to.
+
+use std::fmt;
+
+use crate::model::about::About;
+use crate::model::role::Role;
+use crate::record::Sysno;
+use crate::syscall::{self, nr};
+
+/// A part of the profile: nanoseconds, or for [`Activity::Growth`] bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Spent {
+    pub activity: Activity,
+    pub amount: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Activity {
+    User,
+    Kernel(Cause),
+    Interrupt,
+    Blocked(Cause),
+    /// Asleep for want of work.
+    Idle(Cause),
+    Queued,
+    /// It got more memory from the kernel.
+    Growth,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Cause {
+    Call(Sysno),
+    Wait(Role),
+    /// Outside a call, little else takes a thread into the kernel for long.
+    Fault,
+}
+
+impl Activity {
+    pub fn is_on_cpu(self) -> bool {
+        matches!(self, Self::User | Self::Kernel(_) | Self::Interrupt)
+    }
+
+    /// A name for it on top of the user's stack, if that stack does not say it all.
+    pub fn leaf(self) -> Option<String> {
+        Some(match self {
+            Self::User | Self::Growth => return None,
+            Self::Kernel(cause) => format!("[kernel: {cause}]"),
+            Self::Interrupt => "[kernel: interrupt]".into(),
+            Self::Blocked(cause) => format!("[blocked: {cause}]"),
+            Self::Idle(cause) => format!("[idle: {cause}]"),
+            Self::Queued => "[run queue]".into(),
+        })
+    }
+}
+
+impl Cause {
+    pub fn of(call: Option<Sysno>, about: &About) -> Self {
+        match (about, call) {
+            (About::Wait(label), _) => Self::Wait(label.role),
+            (_, Some(nr)) => Self::Call(nr),
+            (_, None) => Self::Fault,
+        }
+    }
+
+    /// Whether it is how a thread waits for its next piece of work. A plain sleep is not, since that
+    /// is as often a delay in the middle of one.
+    pub fn is_idle(self) -> bool {
+        use nr::*;
+        match self {
+            Self::Wait(role) => {
+                matches!(role, Role::Join | Role::Condvar | Role::Park | Role::Channel)
+            }
+            Self::Call(
+                EPOLL_WAIT | EPOLL_PWAIT | EPOLL_PWAIT2 | POLL | PPOLL | SELECT | PSELECT6,
+            ) => true,
+            Self::Call(
+                ACCEPT | ACCEPT4 | WAIT4 | WAITID | PAUSE | RT_SIGSUSPEND | RT_SIGTIMEDWAIT,
+            ) => true,
+            Self::Call(_) | Self::Fault => false,
+        }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Call(nr) => f.write_str(&syscall::name(*nr)),
+            Self::Wait(role) => f.write_str(role.name()),
+            Self::Fault => f.write_str("page fault"),
+        }
+    }
+}

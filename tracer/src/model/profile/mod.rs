@@ -1,0 +1,333 @@
+//! Where the time goes, by stack.
+//!
+//! A sample of the timer is one period of CPU time. Any other sample only gives a stack and a weight
+//! to a stretch of a thread's life: a call, or a time away from the CPU outside one. How much of that
+//! stretch was sleep, and how much run queue, is read off the scheduler's clocks at its two ends.
+
+mod activity;
+mod call_sites;
+mod functions;
+mod hot;
+#[cfg(test)]
+mod tests;
+
+use std::rc::Rc;
+
+use slotmap::SecondaryMap;
+
+pub use activity::{Activity, Cause, Spent};
+pub use call_sites::EndedCall;
+
+use super::backtrace::Backtrace;
+use super::events::Events;
+use super::part::Part;
+use super::sched::Away;
+use super::snapshot::{ProcessSnapshot, Sampling, Snapshot, ThreadSnapshot};
+use super::thread::{Process, ProcessKey, Thread, ThreadKey};
+use crate::record::{Nanos, Sample, SampleKind, Session};
+use call_sites::CallSites;
+use functions::{Functions, add};
+use hot::Hot;
+
+const SECOND: Nanos = 1_000_000_000;
+
+pub struct Profile {
+    is_wanted: bool,
+    /// Zero unless the trace has a profile, and it is wanted.
+    rate: u32,
+    sees_cpu_time: bool,
+    sees_sleeps: bool,
+    /// That takes wake-ups, and a stack at a preemption.
+    sees_run_queue: bool,
+    threads: SecondaryMap<ThreadKey, Track>,
+    hot: SecondaryMap<ProcessKey, Hot>,
+    totals: Totals,
+}
+
+/// Of the selected threads.
+#[derive(Default)]
+struct Totals {
+    functions: Functions,
+    calls: CallSites,
+    samples: u64,
+    cut: u64,
+    lost: u64,
+    without_lines: u64,
+    without_names: u64,
+    cpu: Nanos,
+    blocked: Nanos,
+    idle: Nanos,
+    queued: Nanos,
+}
+
+#[derive(Default)]
+struct Track {
+    /// The scheduler's clocks when the present stretch began, or was last counted.
+    counted: Away,
+    stretch: Option<Stretch>,
+    latest: Option<Rc<Backtrace>>,
+}
+
+struct Stretch {
+    stack: Rc<Backtrace>,
+    kind: SampleKind,
+    weight: u64,
+    cause: Cause,
+}
+
+/// A thread at one moment, with the scheduler's clocks for it.
+#[derive(Clone, Copy)]
+pub struct Moment<'a> {
+    pub ts: Nanos,
+    pub thread: &'a Rc<Thread>,
+    pub away: Away,
+}
+
+impl Profile {
+    pub fn new(is_wanted: bool) -> Self {
+        let (threads, hot, totals) = Default::default();
+        Self {
+            is_wanted,
+            rate: 0,
+            sees_cpu_time: false,
+            sees_sleeps: false,
+            sees_run_queue: false,
+            threads,
+            hot,
+            totals,
+        }
+    }
+
+    pub fn begin(&mut self, session: &Session) {
+        self.rate = if self.is_wanted { session.sample_rate } else { 0 };
+        self.sees_cpu_time = session.sees_cpu_samples;
+        self.sees_sleeps = session.sees_switches;
+        self.sees_run_queue = session.sees_switches && session.sees_wakes;
+    }
+
+    /// If not, nothing else need be called.
+    #[inline]
+    pub fn is_on(&self) -> bool {
+        self.rate > 0
+    }
+
+    /// `cause` is what the thread is in the kernel for, if it is.
+    pub fn sample(
+        &mut self,
+        at: Moment<'_>,
+        stack: Rc<Backtrace>,
+        sample: Sample,
+        cause: Cause,
+        events: &mut Events,
+    ) {
+        if at.thread.is_selected() {
+            self.totals.count_sample(&stack);
+        }
+        self.threads[at.thread.key].latest = Some(stack.clone());
+        let (kind, weight) = (sample.kind, sample.weight.into());
+        let activity = match kind {
+            SampleKind::User => Activity::User,
+            SampleKind::Kernel => Activity::Kernel(sample.call.map_or(Cause::Fault, Cause::Call)),
+            SampleKind::Interrupt => Activity::Interrupt,
+            // A later sample of the same stretch replaces an earlier one: a long sleep is sure to be
+            // sampled, whatever its odds were when it began.
+            SampleKind::Call | SampleKind::OffCpu | SampleKind::Asleep => {
+                if kind == SampleKind::OffCpu {
+                    self.end_stretch(at, events);
+                }
+                self.threads[at.thread.key].stretch = Some(Stretch { stack, kind, weight, cause });
+                return;
+            }
+        };
+        let spent = Spent { activity, amount: weight * (SECOND / u64::from(self.rate)) };
+        self.hot[at.thread.process.key].add(&stack, spent);
+        self.totals.spend(at, &stack, spent, events);
+    }
+
+    /// The thread enters a call, or leaves its CPU outside one. A sample may yet come for that.
+    #[inline]
+    pub fn begin_stretch(&mut self, at: Moment<'_>) {
+        let track = &mut self.threads[at.thread.key];
+        if track.stretch.is_none() {
+            track.counted = at.away;
+        }
+    }
+
+    pub fn back_on_cpu(&mut self, at: Moment<'_>, is_in_call: bool, events: &mut Events) {
+        let stretch = self.threads[at.thread.key].stretch.as_ref();
+        if stretch.is_some_and(|stretch| !is_in_call || stretch.kind == SampleKind::OffCpu) {
+            self.end_stretch(at, events);
+        }
+    }
+
+    /// `growth` is how much memory the call has added.
+    #[inline]
+    pub fn call_ended(
+        &mut self,
+        at: Moment<'_>,
+        call: EndedCall<'_>,
+        growth: u64,
+        events: &mut Events,
+    ) {
+        let stretch = self.threads[at.thread.key].stretch.as_ref();
+        let call =
+            EndedCall { stack: stretch.map(|stretch| &stretch.stack).or(call.stack), ..call };
+        if at.thread.is_selected() {
+            self.totals.calls.rank(at.thread, &call);
+        }
+        let Some(Stretch { stack, weight, .. }) = stretch else { return };
+        if at.thread.is_selected() {
+            self.totals.calls.add_sample(&call, *weight);
+        }
+        self.totals.spend(
+            at,
+            stack,
+            Spent { activity: Activity::Growth, amount: growth.saturating_mul(*weight) },
+            events,
+        );
+        self.end_stretch(at, events);
+    }
+
+    pub fn end_stretch(&mut self, at: Moment<'_>, events: &mut Events) {
+        self.count_stretch(at, events);
+        self.threads[at.thread.key].stretch = None;
+    }
+
+    /// A sleep that may never end is counted as it goes.
+    pub fn count_long_sleep(&mut self, at: Moment<'_>, events: &mut Events) {
+        let track = &self.threads[at.thread.key];
+        let is_long =
+            track.stretch.as_ref().is_some_and(|stretch| stretch.kind == SampleKind::Asleep);
+        if is_long && at.away.blocked.saturating_sub(track.counted.blocked) >= SECOND {
+            self.count_stretch(at, events);
+        }
+    }
+
+    fn count_stretch(&mut self, at: Moment<'_>, events: &mut Events) {
+        let track = &mut self.threads[at.thread.key];
+        let before = std::mem::replace(&mut track.counted, at.away);
+        let Some(Stretch { stack, weight, cause, .. }) = &track.stretch else { return };
+        let asleep =
+            if cause.is_idle() { Activity::Idle(*cause) } else { Activity::Blocked(*cause) };
+        let times = [
+            (asleep, at.away.blocked.saturating_sub(before.blocked)),
+            (Activity::Queued, at.away.queued.saturating_sub(before.queued)),
+        ];
+        for (activity, time) in times {
+            self.totals.spend(
+                at,
+                stack,
+                Spent { activity, amount: time.saturating_mul(*weight) },
+                events,
+            );
+        }
+    }
+
+    /// Records are missing, so the thread may have left its stretch unseen.
+    pub fn doubt(&mut self, at: Moment<'_>) {
+        let track = &mut self.threads[at.thread.key];
+        track.stretch = None;
+        track.counted = at.away;
+    }
+
+    /// The stack of the long sleep that the thread is in.
+    pub fn sleeping_at(&self, thread: &Thread) -> Option<&Rc<Backtrace>> {
+        let stretch = self.threads[thread.key].stretch.as_ref()?;
+        (stretch.kind == SampleKind::Asleep).then_some(&stretch.stack)
+    }
+
+    pub fn count_lost(&mut self, samples: u64) {
+        add(&mut self.totals.lost, samples);
+    }
+}
+
+impl Totals {
+    fn count_sample(&mut self, stack: &Backtrace) {
+        let site = stack.site_or_innermost();
+        self.samples += 1;
+        self.cut += u64::from(stack.is_cut);
+        self.without_lines +=
+            u64::from(site.is_some_and(|site| site.line.is_none() && site.is_rust()));
+        self.without_names += u64::from(site.is_some_and(|site| site.function.is_none()));
+    }
+
+    fn spend(&mut self, at: Moment<'_>, stack: &Rc<Backtrace>, spent: Spent, events: &mut Events) {
+        if spent.amount == 0 {
+            return;
+        }
+        events.spent(at.ts, at.thread, stack, spent);
+        if !at.thread.is_selected() {
+            return;
+        }
+        let total = match spent.activity {
+            Activity::User | Activity::Kernel(_) | Activity::Interrupt => &mut self.cpu,
+            Activity::Blocked(_) => &mut self.blocked,
+            Activity::Idle(_) => &mut self.idle,
+            Activity::Queued => &mut self.queued,
+            Activity::Growth => return,
+        };
+        add(total, spent.amount);
+        self.functions.add(stack, spent);
+    }
+}
+
+impl Part for Profile {
+    fn process_began(&mut self, process: &Process, _: Nanos) {
+        self.hot.insert(process.key, Hot::default());
+    }
+
+    fn thread_began(&mut self, thread: &Rc<Thread>, _: Nanos) {
+        self.threads.insert(thread.key, Track::default());
+    }
+
+    fn thread_gone(&mut self, thread: &Thread) {
+        self.threads.remove(thread.key);
+    }
+
+    fn process_gone(&mut self, process: &Process) {
+        self.hot.remove(process.key);
+    }
+
+    fn restart_totals(&mut self, _: Nanos) {
+        self.totals = Totals::default();
+        self.hot.values_mut().for_each(|hot| *hot = Hot::default());
+    }
+
+    fn describe_thread(&self, thread: &Thread, _: Nanos, out: &mut ThreadSnapshot) {
+        if let Some(stack) =
+            self.threads[thread.key].latest.as_ref().filter(|_| !thread.has_ended())
+        {
+            out.latest_stack = stack.describe_own();
+        }
+    }
+
+    fn describe_process(&self, process: &Process, _: Nanos, out: &mut ProcessSnapshot) {
+        out.cpu_profile = self.hot[process.key].describe();
+    }
+
+    fn describe_trace(&self, _: Nanos, out: &mut Snapshot) {
+        if !self.is_on() {
+            return;
+        }
+        let totals = &self.totals;
+        let mut sampling = Sampling {
+            rate: self.rate,
+            samples: totals.samples,
+            cut: totals.cut,
+            lost: totals.lost,
+            dropped: totals.calls.dropped,
+            unlisted_functions: 0,
+            without_lines: totals.without_lines,
+            without_names: totals.without_names,
+            cpu_ns: self.sees_cpu_time.then_some(totals.cpu),
+            blocked_ns: self.sees_sleeps.then_some(totals.blocked),
+            idle_ns: self.sees_sleeps.then_some(totals.idle),
+            runnable_ns: self.sees_run_queue.then_some(totals.queued),
+        };
+        out.profile = Some(totals.functions.rows(&mut sampling));
+        out.call_sites = Some(totals.calls.rows());
+        out.slowest = Some(totals.calls.slowest());
+        out.warnings.extend(sampling.warning());
+        out.sampling = Some(sampling);
+    }
+}

@@ -1,0 +1,121 @@
+use crate::model::snapshot::{FunctionRow, Snapshot};
+use crate::model::story::Story;
+use crate::model::{Model, Wants};
+use crate::record::{Ending, Fact, Record, Sample, SampleKind, Sink, SwitchReason, Sysno};
+use crate::syscall::nr;
+
+const MS: u64 = 1_000_000;
+
+fn sample(
+    story: &mut Story,
+    functions: &[&str],
+    kind: SampleKind,
+    call: Option<Sysno>,
+    weight: u32,
+) {
+    let frames: Vec<_> = functions.iter().map(|function| ("/app", *function)).collect();
+    story
+        .define_stack(&frames)
+        .tell(Fact::Sample { stack: 0, sample: Sample { kind, call, weight } });
+}
+
+fn leave(story: &mut Story, reason: SwitchReason) -> &mut Story {
+    story.tell(Fact::SwitchOut { cpu: 0, reason, next: None, clocks: None })
+}
+
+fn row<'a>(snapshot: &'a Snapshot, name: &str) -> &'a FunctionRow {
+    snapshot.profile.iter().flatten().find(|row| row.name == name).unwrap()
+}
+
+fn millis(time: Option<u64>) -> u64 {
+    time.unwrap() / MS
+}
+
+#[test]
+fn cpu_time_is_self_own_and_total_and_recursion_counts_once() {
+    let mut story = Story::sampled_at(1000);
+    sample(
+        &mut story,
+        &["core::hash::sip", "app::walk", "app::walk", "app::main"],
+        SampleKind::User,
+        None,
+        3,
+    );
+    sample(&mut story, &["app::main"], SampleKind::Kernel, Some(nr::MMAP), 1);
+    let snapshot = story.snapshot();
+    let times = |name| {
+        [row(&snapshot, name).self_ns, row(&snapshot, name).own_ns, row(&snapshot, name).total_ns]
+            .map(millis)
+    };
+    assert_eq!(
+        [times("core::hash::sip"), times("app::walk"), times("app::main")],
+        [[3, 0, 3], [0, 3, 3], [0, 1, 4]]
+    );
+    assert_eq!(millis(row(&snapshot, "[kernel: mmap]").self_ns), 1);
+}
+
+#[test]
+fn a_sampled_call_stands_for_its_weight_and_idle_waits_are_kept_apart() {
+    let mut story = Story::sampled_at(1000);
+    for (call, function) in [(nr::OPENAT, "app::load"), (nr::EPOLL_WAIT, "app::serve")] {
+        leave(story.enter(call, &[0], &[]), SwitchReason::Blocked).after(5 * MS);
+        story.tell(Fact::Wake { by: None, cpu: 0 }).after(2 * MS).tell(Fact::SwitchIn { cpu: 0 });
+        sample(&mut story, &[function], SampleKind::Call, Some(call), 4);
+        story.exit(call, 0);
+    }
+    let snapshot = story.snapshot();
+    let times = |name| {
+        [
+            row(&snapshot, name).blocked_ns,
+            row(&snapshot, name).idle_ns,
+            row(&snapshot, name).runnable_ns,
+        ]
+        .map(millis)
+    };
+    assert_eq!([times("app::load"), times("app::serve")], [[20, 0, 8], [0, 20, 8]]);
+    assert_eq!(
+        snapshot.call_sites.unwrap().iter().map(|site| site.calls).collect::<Vec<_>>(),
+        [4, 4]
+    );
+    assert_eq!(
+        snapshot.slowest.unwrap().iter().map(|call| &call.name).collect::<Vec<_>>(),
+        ["openat"]
+    );
+}
+
+#[test]
+fn a_long_sleep_counts_once_however_often_it_is_sampled() {
+    let mut story = Story::sampled_at(1000);
+    sample(&mut story, &["app::touch"], SampleKind::OffCpu, None, 64);
+    leave(&mut story, SwitchReason::Uninterruptible).after(200 * MS);
+    sample(&mut story, &["app::touch"], SampleKind::Asleep, None, 1);
+    story.after(1000 * MS);
+    assert_eq!(millis(row(&story.snapshot(), "app::touch").blocked_ns), 1200);
+    story.after(300 * MS).tell(Fact::SwitchIn { cpu: 0 });
+    assert_eq!(millis(row(&story.snapshot(), "app::touch").blocked_ns), 1500);
+}
+
+#[test]
+fn functions_past_the_limit_are_dropped_and_counted() {
+    let mut story = Story::sampled_at(1000);
+    for index in 0..100_000 {
+        sample(&mut story, &[&format!("f{index}")], SampleKind::User, None, 1);
+    }
+    let snapshot = story.snapshot();
+    let sampling = snapshot.sampling.unwrap();
+    let listed = snapshot.profile.unwrap().len() as u64;
+    assert!(sampling.dropped > 0 && !snapshot.warnings.is_empty());
+    assert_eq!(listed + sampling.unlisted_functions + sampling.dropped, 100_000);
+}
+
+#[test]
+fn a_sleep_from_before_a_dumps_window_has_its_time_within_it() {
+    let mut story = Story::sampled_at(1000);
+    leave(story.enter(nr::OPENAT, &[0], &[]), SwitchReason::Blocked).after(200 * MS);
+    sample(&mut story, &["app::load"], SampleKind::Asleep, Some(nr::OPENAT), 1);
+    story.after(5000 * MS);
+    let mut dump = Model::new(Wants::report(0), ());
+    story.model.summarize(&mut dump).unwrap();
+    dump.record(&Record::global(story.ts + 300 * MS, Fact::Finish(Ending::Stopped))).unwrap();
+    assert_eq!(millis(row(&dump.snapshot(), "app::load").blocked_ns), 300);
+}

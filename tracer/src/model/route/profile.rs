@@ -1,0 +1,110 @@
+//! The profile needs the scheduler's clocks, and to know what each thread is in the kernel for.
+
+use std::rc::Rc;
+
+use super::Parts;
+use crate::model::about::About;
+use crate::model::calls::OpenCall;
+use crate::model::memory::region::Operation;
+use crate::model::profile::{Cause, EndedCall, Moment};
+use crate::model::thread::Thread;
+use crate::record::{Nanos, Record, Sample, StackId};
+use crate::syscall::{Outcome, nr};
+
+#[inline]
+fn moment<'a>(parts: &Parts, ts: Nanos, thread: &'a Rc<Thread>) -> Moment<'a> {
+    Moment { ts, thread, away: parts.sched.away(thread, ts) }
+}
+
+/// A sample may be taken just as its thread ends, so it never introduces one.
+pub fn sample(parts: &mut Parts, record: &Record<'_>, stack: StackId, sample: Sample) {
+    if !parts.profile.is_on() {
+        return;
+    }
+    let (Some(thread), Some(stack)) =
+        (parts.threads.get(record.tid).cloned(), parts.stacks.get(stack))
+    else {
+        return;
+    };
+    let cause = match parts.calls.current(&thread) {
+        Some(call) => cause_of(call),
+        None => Cause::of(sample.call, &About::Nothing),
+    };
+    let at = moment(parts, record.ts, &thread);
+    parts.profile.sample(at, stack, sample, cause, &mut parts.events);
+}
+
+#[inline]
+pub fn call_entered(parts: &mut Parts, ts: Nanos, thread: &Rc<Thread>) {
+    if parts.profile.is_on() {
+        let at = moment(parts, ts, thread);
+        parts.profile.end_stretch(at, &mut parts.events);
+    }
+}
+
+/// `outcome` is `None` if the call will not be seen to return.
+#[inline]
+pub fn call_ended(parts: &mut Parts, ts: Nanos, thread: &Rc<Thread>, outcome: Option<Outcome>) {
+    if !parts.profile.is_on() {
+        return;
+    }
+    let at = moment(parts, ts, thread);
+    let Some(call) = parts.calls.current(thread) else {
+        return parts.profile.end_stretch(at, &mut parts.events);
+    };
+    let ended = EndedCall {
+        nr: call.nr,
+        cause: cause_of(call),
+        entered: call.entered,
+        time: ts.saturating_sub(call.entered.max(parts.wants.since)),
+        is_whole: outcome.is_some() && !call.was_found && call.entered >= parts.wants.since,
+        stack: call.backtrace.as_ref(),
+    };
+    let growth = if matches!(outcome, Some(Outcome::Value(_))) { growth(call) } else { 0 };
+    parts.profile.call_ended(at, ended, growth, &mut parts.events);
+}
+
+#[inline]
+pub fn left_cpu(parts: &mut Parts, ts: Nanos, thread: &Rc<Thread>) {
+    if parts.profile.is_on() && parts.calls.current(thread).is_none() {
+        parts.profile.begin_stretch(moment(parts, ts, thread));
+    }
+}
+
+#[inline]
+pub fn back_on_cpu(parts: &mut Parts, ts: Nanos, thread: &Rc<Thread>) {
+    if parts.profile.is_on() {
+        let (at, is_in_call) = (moment(parts, ts, thread), parts.calls.current(thread).is_some());
+        parts.profile.back_on_cpu(at, is_in_call, &mut parts.events);
+    }
+}
+
+pub fn count_long_sleeps(parts: &mut Parts, ts: Nanos) {
+    if parts.profile.is_on() {
+        for thread in parts.threads.iter() {
+            let at = moment(parts, ts, thread);
+            parts.profile.count_long_sleep(at, &mut parts.events);
+        }
+    }
+}
+
+pub fn doubt(parts: &mut Parts, ts: Nanos, thread: &Rc<Thread>) {
+    parts.profile.doubt(moment(parts, ts, thread));
+}
+
+fn cause_of(call: &OpenCall) -> Cause {
+    Cause::of(Some(call.nr), &call.about)
+}
+
+/// The anonymous memory that a call has made usable.
+fn growth(call: &OpenCall) -> u64 {
+    let [_, length, third, flags, ..] = call.args;
+    let is_usable_and_anonymous = third != 0 && flags & libc::MAP_ANONYMOUS as u64 != 0;
+    match (call.nr, &call.about) {
+        (nr::MMAP, _) if is_usable_and_anonymous => length,
+        (nr::MPROTECT, About::Memory(Operation::Open, _)) => length,
+        (nr::MREMAP, _) => third.saturating_sub(length),
+        (_, About::Memory(Operation::Break { change }, _)) => u64::try_from(*change).unwrap_or(0),
+        _ => 0,
+    }
+}

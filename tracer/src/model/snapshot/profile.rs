@@ -1,0 +1,146 @@
+//! The profile in a snapshot. Its times and counts are estimates from samples.
+
+use std::fmt;
+
+use serde::{Serialize, Serializer};
+
+use super::FrameSnapshot;
+use crate::model::role::Role;
+use crate::record::{Nanos, Pid, Tid};
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Sampling {
+    pub rate: u32,
+    pub samples: u64,
+    /// Samples whose outermost callers are missing.
+    pub cut: u64,
+    /// Samples that a buffer of their own had no room for. The eBPF backend counts its own as lost events.
+    pub lost: u64,
+    /// Samples that the profile's tables had no room for.
+    pub dropped: u64,
+    pub unlisted_functions: u64,
+    #[serde(skip)]
+    pub without_lines: u64,
+    #[serde(skip)]
+    pub without_names: u64,
+    pub cpu_ns: Option<Nanos>,
+    pub blocked_ns: Option<Nanos>,
+    pub idle_ns: Option<Nanos>,
+    pub runnable_ns: Option<Nanos>,
+}
+
+impl Sampling {
+    pub fn warning(&self) -> Option<String> {
+        let Self { lost, dropped, .. } = *self;
+        (lost > 0 || dropped > 0).then(|| {
+            format!("the profile lacks {lost} samples that were lost, and {dropped} that its tables had no room for; try a lower --sample-rate, or --thread")
+        })
+    }
+
+    /// How to get better names, where most samples lack them.
+    pub fn hint(&self) -> Option<&'static str> {
+        if self.without_names > self.samples / 2 {
+            Some(
+                "The code has no symbols. Give --debug-dir the unstripped binary's folder, now or with a recording.",
+            )
+        } else if self.without_lines > self.samples / 2 {
+            Some("For file names, lines and inlined functions, build and run with `cargo tracer`.")
+        } else {
+            None
+        }
+    }
+}
+
+/// A function, or a leaf such as `[kernel: read]`.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct FunctionRow {
+    pub function: String,
+    /// As a report prints it.
+    pub name: String,
+    pub file: Option<String>,
+    pub module: Option<String>,
+    /// CPU time in its own instructions.
+    pub self_ns: Option<Nanos>,
+    /// CPU time of the stacks whose site it is: its own, and that of the libraries and calls that it uses.
+    pub own_ns: Option<Nanos>,
+    /// CPU time of all stacks that it is on.
+    pub total_ns: Option<Nanos>,
+    /// The rest is of the stacks whose site it is.
+    pub blocked_ns: Option<Nanos>,
+    /// What took most of that.
+    pub blocked_on: Option<String>,
+    pub idle_ns: Option<Nanos>,
+    pub idle_in: Option<String>,
+    pub runnable_ns: Option<Nanos>,
+}
+
+impl FunctionRow {
+    /// The rows that have any of `time`, most first.
+    pub fn ranked(rows: &[Self], time: fn(&Self) -> Option<Nanos>) -> Vec<&Self> {
+        let mut ranked: Vec<_> = rows.iter().filter(|row| time(row) > Some(0)).collect();
+        ranked.sort_by_key(|row| std::cmp::Reverse(time(row)));
+        ranked
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct CallSiteRow {
+    pub name: String,
+    pub role: Option<Role>,
+    pub idle: bool,
+    pub site: Option<SiteName>,
+    pub calls: u64,
+    pub time_ns: Nanos,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct SlowCall {
+    pub name: String,
+    pub role: Option<Role>,
+    pub pid: Pid,
+    pub tid: Tid,
+    pub thread: Option<String>,
+    pub ts: Nanos,
+    pub duration_ns: Nanos,
+    /// It began before the trace, or outlasted it.
+    pub at_least: bool,
+    pub site: Option<SiteName>,
+}
+
+/// The timer's samples of one process.
+#[derive(Clone, Debug, Default)]
+pub struct CpuProfile {
+    pub cpu_ns: Nanos,
+    /// Most time first.
+    pub hottest: Vec<HotFunction>,
+}
+
+#[derive(Clone, Debug)]
+pub struct HotFunction {
+    pub name: String,
+    /// If not, `name` is that of a module.
+    pub is_named: bool,
+    /// With that of the libraries that it calls.
+    pub user_ns: Nanos,
+    /// From one of its samples.
+    pub stack: Vec<FrameSnapshot>,
+}
+
+/// A place in the code. JSON has it in full, and people are shown it short.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SiteName {
+    pub full: String,
+    pub short: String,
+}
+
+impl fmt::Display for SiteName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.short)
+    }
+}
+
+impl Serialize for SiteName {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.full)
+    }
+}

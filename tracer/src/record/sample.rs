@@ -1,0 +1,30 @@
+//! The samples that a profile is made of.
+
+use serde::{Deserialize, Serialize};
+
+use super::Sysno;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sample {
+    pub kind: SampleKind,
+    /// The system call that the thread is in.
+    pub call: Option<Sysno>,
+    /// How many like it the sample stands for: periods of the timer, calls or switches.
+    pub weight: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SampleKind {
+    /// The timer has found the thread running its own code.
+    User,
+    /// The same in the kernel: in a call, or else in a page fault.
+    Kernel,
+    /// The same while an interrupt handler had borrowed its CPU.
+    Interrupt,
+    /// It is of the call whose `Exit` is the thread's next.
+    Call,
+    /// It is of the time away that begins with the thread's next `SwitchOut`, outside any traced call.
+    OffCpu,
+    /// It is of the sleep that the thread has been in for a while.
+    Asleep,
+}

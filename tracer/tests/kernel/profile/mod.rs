@@ -1,0 +1,177 @@
+//! The profile, against a program that times its own functions.
+
+mod exports;
+mod names;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::support::{
+    Folder, Json, Report, Run, Running, Tracer, Value, c_program, has_perf, process, rust_program,
+    target, until,
+};
+
+const COMPUTING: [&str; 3] = ["hash_password", "render_page", "parse_request"];
+
+fn release() -> PathBuf {
+    rust_program("timed_functions", "-O")
+}
+
+/// What the program has printed of a function.
+pub fn truth(run: &Run, function: &str) -> f64 {
+    let line = run.stdout.lines().find_map(|line| line.strip_prefix(function));
+    line.unwrap_or_else(|| panic!("{}{}", run.stdout, run.stderr)).trim().parse().unwrap()
+}
+
+fn row<'a>(report: &'a Value, function: &str) -> &'a Value {
+    let is_it = |row: &&Value| row["name"].text().ends_with(function);
+    report["profile"]
+        .list()
+        .iter()
+        .find(is_it)
+        .unwrap_or_else(|| panic!("no {function} in {}", report["profile"]))
+}
+
+/// Each share must be within 3 points, and 98% of stacks whole.
+pub fn check_shares(report: &Value, program: &Run) {
+    let whole: f64 = COMPUTING.iter().map(|function| truth(program, function)).sum();
+    for function in COMPUTING {
+        let seen = row(report, function)["total_ns"].int() as f64
+            / report["sampling"]["cpu_ns"].int() as f64;
+        let real = truth(program, function) / whole;
+        println!("{function}: {:.1}% against {:.1}%", 100.0 * seen, 100.0 * real);
+        assert!((seen - real).abs() <= 0.03, "{function}: {seen} against {real}");
+    }
+    let sampling = &report["sampling"];
+    assert!(sampling["cut"].int() * 50 <= sampling["samples"].int(), "{sampling}");
+}
+
+fn run(folder: &Folder, line: &str) -> Run {
+    let run = Run::of(&mut folder.command(line));
+    assert!(run.status.success(), "{line}: {}", run.stderr);
+    run
+}
+
+/// A folder with a stripped `app`, which has a link to `elsewhere/app.debug`.
+fn stripped_copy(program: &Path) -> Folder {
+    let folder = Folder::new();
+    std::fs::create_dir(folder.path().join("elsewhere")).unwrap();
+    run(&folder, &format!("objcopy --only-keep-debug {} elsewhere/app.debug", program.display()));
+    run(
+        &folder,
+        &format!(
+            "objcopy --strip-all --add-gnu-debuglink=elsewhere/app.debug {} app",
+            program.display()
+        ),
+    );
+    folder
+}
+
+#[test]
+fn shares_are_right_in_release_debug_musl_and_stripped_builds() {
+    require!(ebpf);
+    require!(tool "musl-gcc");
+    let folder = stripped_copy(&rust_program("timed_functions", "-O -g"));
+    std::fs::rename(folder.path().join("elsewhere/app.debug"), folder.path().join("app.debug"))
+        .unwrap();
+    let debug = rust_program("timed_functions", "-g");
+    for program in [
+        release(),
+        debug,
+        c_program("timed_functions", "musl-gcc -static"),
+        folder.path().join("app"),
+    ] {
+        let report = Tracer::ebpf("").report(&program, &[]);
+        println!("{}: {}", program.display(), report.json["sampling"]);
+        check_shares(&report.json, &report.run);
+    }
+}
+
+#[test]
+fn a_release_binary_has_its_hot_function_its_sleep_and_its_calls_named() {
+    require!(has_perf(), "perf events are not allowed");
+    for tracer in Tracer::each("") {
+        let recorded = tracer.record(release(), &[]);
+        let (report, _) = recorded.report_and_events();
+        check_shares(&report.json, &recorded);
+        let finding = report.finding("on-cpu");
+        assert!(finding["message"].text().contains("timed_functions::hash_password"), "{finding}");
+
+        let sleeper = row(&report.json, "wait_for_disk");
+        let slept = sleeper["blocked_ns"].int() + sleeper["runnable_ns"].as_u64().unwrap_or(0);
+        let share = slept as f64 / truth(&recorded, "wait_for_disk");
+        assert!(
+            (0.7..1.02).contains(&share) && sleeper["blocked_on"] == "clock_nanosleep",
+            "{share}: {sleeper}"
+        );
+        let is_open = |site: &&Value| {
+            site["name"] == "openat" && site["site"] == "timed_functions::read_config"
+        };
+        let opens = report.json["call_sites"].list().iter().find(is_open).unwrap();
+        assert!(
+            (opens["calls"].int() as f64 - truth(&recorded, "read_config")).abs() <= 12.0,
+            "{opens}"
+        );
+        let slowest = report.json["slowest"].list();
+        assert!(
+            slowest.iter().any(|call| call["site"] == "timed_functions::wait_for_disk"),
+            "{slowest:?}"
+        );
+    }
+}
+
+#[test]
+fn a_program_that_mostly_waits_has_no_hot_function() {
+    for tracer in Tracer::each("") {
+        let report = tracer.report("sh", &["-c", &format!("{} 4; sleep 1", release().display())]);
+        assert!(!report.kinds_of_finding().contains(&"on-cpu"), "{}", report.json["findings"]);
+    }
+}
+
+#[test]
+fn attaching_profiles_a_running_program() {
+    require!(ebpf);
+    let program = Running::start(Command::new(release()).arg("100000"));
+    let pid = program.pid().to_string();
+    for tracer in Tracer::each("--duration 1s") {
+        let report = Report::of(tracer.run(&["report", "--json"], ["-p", &pid]));
+        assert_eq!(report.json["profile"][0]["name"], "timed_functions::hash_password");
+    }
+}
+
+#[test]
+fn threads_that_were_stuck_before_the_trace_have_their_blocked_time() {
+    require!(ebpf);
+    let program = Running::start(&mut Command::new(target("deadlock")));
+    until("the deadlock", || process::asleep_on_futexes(program.pid()) == 3);
+    let report = Report::of(
+        Tracer::ebpf("--duration 500ms")
+            .run(&["report", "--json"], ["-p", &program.pid().to_string()]),
+    );
+    let stuck = report.json["profile"].list().iter().filter(|row| row["blocked_on"] == "mutex");
+    let blocked: u64 = stuck.map(|row| row["blocked_ns"].int()).sum();
+    let both = 2 * report.json["duration_ns"].int();
+    assert!((both * 7 / 10..=both).contains(&blocked), "{}", report.json["profile"]);
+}
+
+#[test]
+fn a_rate_of_zero_is_no_profile_and_an_export_says_so() {
+    let recorded = Tracer::new("--sample-rate 0").record("true", &[]);
+    assert!(recorded.report_and_events().0.json["profile"].is_null());
+    let folder = Folder::new();
+    std::fs::write(folder.path().join("a.trec"), recorded.output).unwrap();
+    let export = Run::of(&mut folder.command("tracer export -o a.svg --from a.trec"));
+    assert!(
+        !export.status.success() && export.stderr.contains("--sample-rate"),
+        "{}",
+        export.stderr
+    );
+}
+
+#[test]
+fn only_calls_that_are_slower_than_asked_are_shown() {
+    for tracer in Tracer::each("--slower-than 300ms -e clock_nanosleep") {
+        let trace = tracer.trace("sh", &["-c", "sleep 0.001; sleep 0.4"]);
+        assert_eq!(trace.of_type("syscall").len(), 1, "{:?}", trace.events);
+    }
+}
