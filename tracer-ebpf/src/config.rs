@@ -89,6 +89,7 @@ layout! {
     file_dentry: "file.f_path.dentry",
     file_inode: "file.f_inode",
     inode_number: "inode.i_ino",
+    inode_size: "inode.i_size",
     inode_sb: "inode.i_sb",
     sb_device: "super_block.s_dev",
     sb_magic: "super_block.s_magic",
@@ -121,6 +122,8 @@ pub struct Control {
     /// Under [`Control::CONFINED`], the credentials that a process must keep to stay traced.
     pub uid: u32,
     pub gid: u32,
+    /// Changes whenever the map of executables with async tasks does. Zero while that is empty.
+    pub task_layouts: u32,
 }
 
 impl Control {

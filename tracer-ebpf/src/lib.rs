@@ -8,4 +8,5 @@ pub mod budget;
 pub mod capture;
 pub mod config;
 pub mod plan;
+pub mod tokio;
 pub mod wire;

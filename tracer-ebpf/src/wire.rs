@@ -29,6 +29,8 @@ pub enum Kind {
     FaultTotals,
     Missed,
     Sample,
+    InTask,
+    TaskStep,
 }
 
 #[repr(C)]
@@ -138,6 +140,10 @@ bodies! {
     Missed { count: u64, vital: u64, }
     /// The tail is the stack from `start`, which is a little below `sp`.
     Sample { ip: u64, sp: u64, fp: u64, start: u64, number: Number, kind: u32, weight: u32, }
+    /// The thread's next messages are of this async task, or with zero of none.
+    InTask { id: u64, thread_pointer: u64, sp: u64, is_async: u32, has_just_entered: u32, }
+    /// From a uprobe. The end of a poll has no `id` or `vtable`.
+    TaskStep { step: u64, id: u64, vtable: u64, }
 }
 
 impl Sample {
@@ -148,4 +154,14 @@ impl Sample {
     /// The thread's next message is the exit of its call, or a switch.
     pub const CALL: u32 = 3;
     pub const OFF_CPU: u32 = 4;
+}
+
+/// Each uprobe has one of these as its cookie.
+impl TaskStep {
+    pub const POLL: u64 = 0;
+    pub const POLL_END: u64 = 1;
+    pub const WAKE: u64 = 2;
+    /// The new task is an argument, or the result.
+    pub const SPAWN: u64 = 3;
+    pub const SPAWNED: u64 = 4;
 }

@@ -83,6 +83,20 @@ fn cut(mut name: String) -> String {
     name
 }
 
+/// The function's path alone, for comparing with those that are known: `a::Log::drop`.
+pub fn plain_path(function: &str) -> String {
+    let path = without_generics(function).unwrap_or_default();
+    let parts = path.split("::").filter(|part| !part.is_empty() && !part.starts_with('{'));
+    parts.collect::<Vec<_>>().join("::")
+}
+
+/// `A<B, C>` of `A<B, C>, D>`, which is what follows a generic's opening bracket.
+pub fn first_argument(arguments: &str) -> &str {
+    let is_past =
+        |&(at, depth): &(usize, i32)| depth < 0 || (depth == 0 && arguments[at..].starts_with(','));
+    depths(arguments).find(is_past).map_or(arguments, |(at, _)| &arguments[..at])
+}
+
 /// The crates that a Rust function belongs to: that of its path, or those of its type and its trait.
 pub fn crates_of(function: &str) -> impl Iterator<Item = &str> {
     let (of_type, of_trait) = match Qualified::of(function) {

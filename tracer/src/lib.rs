@@ -7,6 +7,7 @@
 mod cli;
 mod code_names;
 mod daemon;
+mod emulator;
 mod escape;
 mod findings;
 #[cfg(any(test, feature = "fuzz"))]
@@ -16,6 +17,7 @@ mod model;
 mod protocol;
 mod record;
 mod recording;
+mod runtimes;
 mod source;
 mod symbols;
 mod syscall;

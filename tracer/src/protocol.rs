@@ -7,10 +7,12 @@ use std::io::{self, Read};
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tracer_ebpf::tokio::ContextLayout;
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::record::Pid;
+use crate::source::tasks::Order;
 use crate::units::Bytes;
 
 const MAGIC: [u8; 8] = *b"\x89TRCD\r\n\x1a";
@@ -49,6 +51,34 @@ pub struct Trace {
     pub format: u32,
     #[serde(default)]
     pub sample_rate: u32,
+    /// For the executables that are known at the start. The client sends later ones as they are, in bytes.
+    #[serde(default)]
+    pub task_layouts: Vec<TaskLayout>,
+}
+
+/// Where the threads of one executable keep the id of their async task.
+#[repr(C)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, FromBytes, Immutable, IntoBytes,
+)]
+pub struct TaskLayout {
+    executable: u64,
+    id_below: u32,
+    entered_after: u32,
+}
+
+impl TaskLayout {
+    pub fn of(order: Order) -> Option<Self> {
+        let Order::Layout(executable, ContextLayout { id_below, entered_after }) = order else {
+            return None;
+        };
+        Some(Self { executable, id_below, entered_after })
+    }
+
+    pub fn into_order(self) -> Order {
+        let Self { executable, id_below, entered_after } = self;
+        Order::Layout(executable, ContextLayout { id_below, entered_after })
+    }
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

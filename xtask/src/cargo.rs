@@ -71,9 +71,8 @@ pub fn build_dev_tracer() -> Result<PathBuf> {
 pub fn build_target(name: &str) -> Result<PathBuf> {
     let mut cargo = command();
     cargo.args(["build", "--locked", "--release", "--package", "targets", "--bin", name]);
-    if !name.starts_with("tokio") {
-        cargo.arg("--no-default-features");
-    }
+    let feature = ["axum", "tokio"].into_iter().find(|feature| name.starts_with(feature));
+    cargo.args(["--no-default-features", "--features", feature.unwrap_or_default()]);
     run(&mut cargo)?;
     Ok(target_dir().join("release").join(name))
 }

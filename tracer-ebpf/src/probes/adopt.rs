@@ -12,7 +12,7 @@ use tracer_ebpf::wire::Found;
 use crate::kernel::{STATE, control, load, offset, read};
 use crate::task::{self, Task};
 use crate::x86_64::Regs;
-use crate::{confinement, notes, traced};
+use crate::{async_tasks, confinement, notes, traced};
 
 /// `context` is a `bpf_iter__task`: the iterator's state, then the task, which is null at the end.
 #[unsafe(no_mangle)]
@@ -44,6 +44,7 @@ extern "C" fn adopt(context: *mut c_void) -> u32 {
     if let Some(note) = notes::of(task.global_ids().tid) {
         note.between_calls = 0;
     }
+    async_tasks::forget(task.global_ids().tid);
     let found = describe(task);
     // SAFETY: `found` is plain bytes, and the state's first member is the iterator's `seq_file`.
     unsafe {

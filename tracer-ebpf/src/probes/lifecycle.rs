@@ -9,7 +9,7 @@ use tracer_ebpf::wire::{End, Fork, Rename};
 use crate::kernel::{control, count, load, offset};
 use crate::ring::{self, Worth};
 use crate::task::Task;
-use crate::traced;
+use crate::{async_tasks, traced};
 
 /// The running task has made `child`, which has not run yet.
 ///
@@ -24,6 +24,7 @@ pub fn born(child: Task) {
         traced::set(ids.pid, mark);
     }
     if mark != traced::UNTRACED {
+        async_tasks::forget(ids.tid);
         ring::send(parent.ids(), Worth::Vital, Fork { child: child.ids() });
     }
 }

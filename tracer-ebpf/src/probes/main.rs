@@ -5,6 +5,7 @@
 
 mod adopt;
 mod areas;
+mod async_tasks;
 mod capture;
 mod confinement;
 mod exec;
@@ -16,6 +17,7 @@ mod lifecycle;
 mod misses;
 mod notes;
 mod path;
+mod polls;
 mod ring;
 mod samples;
 mod sched;

@@ -18,7 +18,7 @@ use crate::kernel::{add_atomically, control, load, offset, opaque, read, repeat,
 use crate::ring::{self, Message, QUIETLY, Worth};
 use crate::task::Task;
 use crate::x86_64::{self, Regs};
-use crate::{confinement, notes};
+use crate::{async_tasks, confinement, notes};
 
 /// A read of user memory is all or nothing. An aligned piece of this size lies within one page.
 const PIECE: u64 = 1024;
@@ -60,7 +60,9 @@ fn sample_timer(context: PerfEventContext) -> u32 {
         } else {
             Sample::INTERRUPT
         };
-        send(ring::now(), kind, 1);
+        let now = ring::now();
+        async_tasks::tell(now);
+        send(now, kind, 1);
     }
     0
 }
@@ -76,14 +78,14 @@ pub fn call_ended(plan: &Plan, entered: u64, now: u64, second_argument: u64) {
 
 /// For a preemption, a page fault, or a call that is not traced. `task` is still the current one.
 #[inline(always)]
-pub fn leaving_cpu(task: Task) {
+pub fn leaving_cpu(task: Task, now: u64) {
     let tid = task.global_ids().tid;
     let is_in_traced_call = notes::of(tid).is_some_and(|note| note.in_call == tid);
-    if control().flags & Control::SAMPLES != 0 && !is_in_traced_call {
-        let now = ring::now();
-        if let Some(weight) = draw(FOR_SWITCHES, now, 0) {
-            send(now, Sample::OFF_CPU, weight);
-        }
+    if control().flags & Control::SAMPLES != 0
+        && !is_in_traced_call
+        && let Some(weight) = draw(FOR_SWITCHES, now, 0)
+    {
+        send(now, Sample::OFF_CPU, weight);
     }
 }
 

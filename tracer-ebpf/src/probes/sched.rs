@@ -10,7 +10,7 @@ use crate::kernel::{control, count, load, offset};
 use crate::ring::{self, Worth};
 use crate::task::Task;
 use crate::x86_64::{self, Regs};
-use crate::{confinement, lifecycle, misses, samples};
+use crate::{async_tasks, confinement, lifecycle, misses, samples};
 
 #[btf_tracepoint(function = "sched_switch")]
 fn sched_switch(context: BtfTracePointContext) -> u32 {
@@ -23,9 +23,10 @@ fn sched_switch(context: BtfTracePointContext) -> u32 {
     // A task that is preempted on its way to sleep already has the sleeping state.
     let preempted = context.arg::<u64>(0) as u8 != 0;
     let prev_state = if preempted { 0 } else { context.arg::<u64>(3) as u32 };
-    let mut registers = [0; 3];
+    let (now, mut registers) = (ring::now(), [0; 3]);
     if prev_traced && !prev.is_exiting() && confinement::is_known_to_be_allowed(prev) {
-        samples::leaving_cpu(prev);
+        async_tasks::tell(now);
+        samples::leaving_cpu(prev, now);
         if prev_state != 0 {
             let regs = Regs::of(Task::current());
             registers = [regs.ip(), regs.sp(), regs.fp()];
@@ -44,7 +45,7 @@ fn sched_switch(context: BtfTracePointContext) -> u32 {
         prev_state,
         registers,
     };
-    ring::send(prev.ids(), Worth::Plain, switch);
+    ring::send_at(now, prev.ids(), Worth::Plain, switch);
     if prev_traced && switch.prev_state == TASK_DEAD {
         count!(ended);
     }

@@ -11,7 +11,7 @@ use crate::kernel::{control, read};
 use crate::ring::{self, Worth};
 use crate::task::Task;
 use crate::x86_64::Regs;
-use crate::{confinement, sched, stack};
+use crate::{async_tasks, confinement, sched, stack};
 
 const SIGKILL: u32 = 9;
 const SIG_IGN: u64 = 1;
@@ -45,6 +45,7 @@ fn signal_deliver(context: BtfTracePointContext) -> u32 {
     let Some(task) = confinement::current_if_allowed() else { return 0 };
     let (ids, regs) = (task.ids(), Regs::of(task));
     let handler: u64 = read(context.arg(2));
+    async_tasks::tell(ring::now());
     let is_asked_for = handler > SIG_IGN && control().flags & Control::SIGNAL_STACKS != 0;
     if is_asked_for || is_crash_signal(signo) {
         stack::send(ids, regs, WHOLE_STACK);

@@ -9,7 +9,7 @@ use crate::kernel::volatile;
 use crate::ring::{self, Worth};
 use crate::scratch::{Claim, Scratch};
 use crate::x86_64::Regs;
-use crate::{capture, confinement, misses, notes, samples, stack};
+use crate::{async_tasks, capture, confinement, misses, notes, samples, stack};
 
 /// The last one is for every call that has none of its own.
 #[map]
@@ -38,6 +38,7 @@ pub fn enter() -> Option<()> {
         ring::send(task.ids(), Worth::Plain, task.fault_totals());
     }
     let now = ring::now();
+    async_tasks::tell(now);
     if plan.has(Plan::GETTER | Plan::SAMPLED) {
         note.in_call = tid;
         note.entered = now;
@@ -86,6 +87,7 @@ pub fn exit() -> Option<()> {
     let was_refused = note.between_calls == tid && !may_be_from_clone;
     note.between_calls = tid;
     if was_refused {
+        async_tasks::tell(ring::now());
         ring::send(ids, worth(plan), Enter { number, args: regs.args(number), sp: regs.sp() });
         note.must_reread = tid;
     }

@@ -57,6 +57,12 @@ impl Regs {
         self.get(CS) & 3 != 0
     }
 
+    /// At the beginning of a function.
+    #[inline(always)]
+    pub fn function_args(self) -> [u64; 2] {
+        [self.get(DI), self.get(SI)]
+    }
+
     /// What a call returns, at its exit.
     #[inline(always)]
     pub fn result(self) -> i64 {

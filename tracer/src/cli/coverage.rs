@@ -24,6 +24,7 @@ pub struct Asked {
     pub string_limit: Option<u32>,
     pub descriptors: bool,
     pub stacks: bool,
+    pub polls: bool,
     pub sample_rate: Option<u32>,
 }
 
@@ -68,6 +69,9 @@ impl Coverage {
         let asked = &self.asked;
         if asked.faults && !session.sees_faults {
             log::warn!("the recording holds no page faults; record with --faults");
+        }
+        if asked.polls && !session.sees_polls {
+            log::warn!("the recording holds no polls; record with --polls");
         }
         if let Some(wanted) = asked.string_limit.filter(|&wanted| wanted > session.string_limit) {
             let held = session.string_limit;

@@ -80,6 +80,8 @@ impl Daemon {
                 buffer_bytes: self.buffer_size,
                 duration: None,
                 samples_memory: false,
+                takes_census: true,
+                polls: self.select.polls,
                 debug_dirs: self.debug_dirs.dirs,
                 takes_signals: false,
             },

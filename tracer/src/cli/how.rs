@@ -61,6 +61,10 @@ impl How {
     pub fn start(&self, mut target: Target, options: Options, sums_up: bool) -> Result<Live> {
         descriptors::check_spare()?;
         let route = self.route()?;
+        ensure!(
+            !options.polls || matches!(route, Route::Ebpf),
+            "--polls takes uprobes, which neither ptrace nor a daemon will place; run as root, or drop it"
+        );
         let stops = match &mut target {
             _ if !self.seccomp_bpf || !matches!(route, Route::Ptrace) => Stops::Every,
             Target::Attach(_) => {

@@ -9,7 +9,7 @@ use super::output::{Access, Color, Output, Standard};
 use super::progress::Progress;
 use super::select::{Select, Threads};
 use super::subject::{Needs, Subject};
-use super::unmatched::warn_of_thread;
+use super::unmatched::{warn_of_task, warn_of_thread};
 use crate::findings::Diagnosis;
 use crate::model::{Model, Wants};
 use crate::source::live::TracerExit;
@@ -78,6 +78,10 @@ impl Report {
             {
                 warn_of_thread(&glob);
             }
+        }
+        let snapshot = &diagnosis.snapshot;
+        if snapshot.asynchronous.futures.is_empty() && snapshot.syscalls.is_empty() {
+            snapshot.chosen_tasks.iter().copied().for_each(warn_of_task);
         }
         let report = report::Report {
             diagnosis: &diagnosis,

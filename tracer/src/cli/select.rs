@@ -12,7 +12,7 @@ use super::subject::nanos;
 use super::values::duration;
 use super::{Usage, strace};
 use crate::model::{Role, ThreadFilter};
-use crate::record::Nanos;
+use crate::record::{Nanos, TaskId};
 use crate::syscall::{self, Capture, MAX_SAMPLE_RATE, MAX_STRING_LIMIT, Selection};
 use crate::view::{CallStyle, Filter, SIGNALS};
 
@@ -37,6 +37,9 @@ pub struct Select {
     /// Also trace page faults
     #[arg(long)]
     faults: bool,
+    /// Also trace every spawn, wake and poll of an async task, by uprobes
+    #[arg(long)]
+    pub polls: bool,
     /// The most bytes of each string or buffer [default: 32]
     #[arg(short = 's', long, value_name = "BYTES", value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_STRING_LIMIT)))]
     string_limit: Option<u32>,
@@ -82,11 +85,14 @@ pub struct Threads {
     /// Only threads whose name or tid matches; may be given several times
     #[arg(long = "thread", value_name = "GLOB")]
     threads: Vec<String>,
+    /// Only this async task; may be given several times
+    #[arg(long = "task", value_name = "ID", value_delimiter = ',', value_parser = clap::value_parser!(u64).range(1..))]
+    tasks: Vec<TaskId>,
 }
 
 impl Threads {
     pub fn filter(&self) -> ThreadFilter {
-        ThreadFilter::new(&self.threads)
+        ThreadFilter::new(&self.threads).of_tasks(&self.tasks)
     }
 }
 
@@ -128,6 +134,7 @@ impl Select {
             string_limit: self.string_limit,
             descriptors: self.descriptors > 0,
             stacks: self.stacks,
+            polls: self.polls,
             sample_rate: self.sample_rate,
         }
     }

@@ -1,10 +1,10 @@
-//! Says when `--thread`, `--role`, `-z` or `-Z` has matched nothing. An empty trace would otherwise
+//! Says when `--thread`, `--task`, `--role`, `-z` or `-Z` has matched nothing. An empty trace would otherwise
 //! look like a program that did nothing.
 
 use anyhow::Result;
 
 use crate::model::{Event, Role, ThreadFilter, View, What};
-use crate::record::Nanos;
+use crate::record::{Nanos, TaskId};
 use crate::view::Filter;
 
 /// A view that sees every event, before the filter does.
@@ -14,6 +14,7 @@ pub struct Unmatched {
     /// Those of the filter's globs and roles that have yet to match.
     threads: Vec<ThreadFilter>,
     roles: Vec<Role>,
+    tasks: Vec<TaskId>,
     has_seen_any: bool,
     has_admitted_any: bool,
 }
@@ -25,9 +26,14 @@ impl Unmatched {
             since,
             threads: filter.threads.each(),
             roles: filter.roles.clone(),
+            tasks: filter.threads.tasks().to_vec(),
             has_seen_any: false,
             has_admitted_any: false,
         }
+    }
+
+    fn has_matched_each(&self) -> bool {
+        self.threads.is_empty() && self.roles.is_empty() && self.tasks.is_empty()
     }
 
     /// Call once the trace has ended.
@@ -39,10 +45,11 @@ impl Unmatched {
         for glob in &self.threads {
             warn_of_thread(glob);
         }
+        self.tasks.iter().copied().for_each(warn_of_task);
         for role in &self.roles {
             log::warn!("--role {}: no event has that role", role.name());
         }
-        if self.has_admitted_any || !self.threads.is_empty() || !self.roles.is_empty() {
+        if self.has_admitted_any || !self.has_matched_each() {
             return;
         }
         let is_narrowed = !self.filter.threads.is_empty() || !self.filter.roles.is_empty();
@@ -62,14 +69,19 @@ pub fn warn_of_thread(glob: &ThreadFilter) {
     log::warn!("--thread '{glob}' matches no thread; a plain `tracer report` lists their names");
 }
 
+pub fn warn_of_task(id: TaskId) {
+    log::warn!("--task {id}: no such task was seen; `tracer report --only tasks` lists them");
+}
+
 impl View for Unmatched {
     #[inline]
     fn event(&mut self, event: &Event) -> Result<()> {
-        let is_settled = self.has_admitted_any && self.threads.is_empty() && self.roles.is_empty();
+        let is_settled = self.has_admitted_any && self.has_matched_each();
         if is_settled || event.ts < self.since {
             return Ok(());
         }
         let Some(who) = &event.who else { return Ok(()) };
+        self.tasks.retain(|&id| who.task_id() != Some(id));
         if matches!(
             event.what,
             What::Gauges(_) | What::Transition(_) | What::Spent(_) | What::Released

@@ -1,21 +1,24 @@
 //! One client's trace, on a thread of its own. Whatever blocks here blocks only that client.
 
 use std::io::Write;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Result, anyhow, ensure};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::socket::{MsgFlags, recv};
+use zerocopy::IntoBytes;
 
 use super::Shared;
 use super::access::Peer;
 use super::seats::{Full, Seat};
-use crate::protocol::{self, Answer, Trace};
+use crate::protocol::{self, Answer, TaskLayout, Trace};
 use crate::record::{Ending, Fact, Flow, Record, Sink, Source};
 use crate::recording::{Format, Writer};
 use crate::source::ebpf::{Ebpf, Probes};
 use crate::source::process::PidFd;
+use crate::source::tasks::Orders;
 use crate::source::{Clock, Request, Stop, Subject};
 use crate::syscall::{Capture, MAX_SAMPLE_RATE, MAX_STRING_LIMIT};
 use crate::units::{Bytes, Count};
@@ -99,7 +102,7 @@ impl<'a> Session<'a> {
             is_confined: !self.peer.is_privileged,
         };
         let ending = loop {
-            if self.shared.stopping.is_requested() || has_asked_to_stop(socket) {
+            if self.shared.stopping.is_requested() || !listen(socket, &self.request.task_orders) {
                 self.request.stop.request();
             }
             match collector.pump(&mut out)? {
@@ -134,6 +137,10 @@ pub fn request(trace: &Trace, ring_bytes: u32) -> Result<Request> {
         "its buffer for each client is {}; ask for no more, or raise its own --buffer-size",
         Bytes(ring_bytes.into())
     );
+    let task_orders = Orders::default();
+    for layout in &trace.task_layouts {
+        task_orders.give(layout.into_order());
+    }
     let clock = Clock::started_at(trace.clock_zero);
     Ok(Request {
         subject: match pids[..] {
@@ -151,12 +158,21 @@ pub fn request(trace: &Trace, ring_bytes: u32) -> Result<Request> {
         buffer_bytes: ring_bytes,
         clock: clock.ok_or_else(|| anyhow!("the trace's time zero is in the future"))?,
         stop: Stop::default(),
+        task_orders,
     })
 }
 
-/// After its request a client sends nothing more. It asks for a stop by closing its half.
-fn has_asked_to_stop(socket: &UnixStream) -> bool {
-    poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
+/// After its request a client sends only layouts, each in one write. It asks for a stop by closing its
+/// half, and then this returns false, as it does for anything else.
+fn listen(socket: &UnixStream, orders: &Orders) -> bool {
+    let mut layout = TaskLayout::default();
+    match recv(socket.as_raw_fd(), layout.as_mut_bytes(), MsgFlags::MSG_DONTWAIT) {
+        Ok(len) if len == size_of::<TaskLayout>() => {
+            orders.give(layout.into_order());
+            true
+        }
+        outcome => matches!(outcome, Err(Errno::EAGAIN | Errno::EINTR)),
+    }
 }
 
 fn wait_for_room(socket: &UnixStream) -> nix::Result<()> {

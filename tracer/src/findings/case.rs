@@ -41,6 +41,8 @@ impl<'a> Case<'a> {
             kind,
             pid: self.process.pid,
             tids: Vec::new(),
+            tasks: Vec::new(),
+            proven: None,
             message,
             evidence: Vec::new(),
             remedy: remedy.into(),

@@ -3,6 +3,7 @@
 //! A finding on a healthy program costs trust in all the others, so the thresholds are high.
 
 mod case;
+mod stalls;
 #[cfg(test)]
 mod tests;
 
@@ -11,7 +12,7 @@ use std::collections::HashSet;
 use serde::Serialize;
 
 use crate::model::snapshot::{FrameSnapshot, Snapshot};
-use crate::record::{Nanos, Pid, Tid};
+use crate::record::{Nanos, Pid, TaskId, Tid};
 use case::Case;
 
 /// Declares each of these files, and lists the `RULE` in it.
@@ -27,8 +28,12 @@ macro_rules! rules {
 rules! {
     stack_overflow,
     deadlock,
+    task_deadlock,
     crash,
     thread_limit,
+    blocking_in_async,
+    long_poll,
+    task_leak,
     oversubscription,
     contention,
     stop_the_world,
@@ -62,13 +67,19 @@ pub struct Finding {
     pub kind: &'static str,
     pub pid: Pid,
     pub tids: Vec<Tid>,
+    /// The async tasks to blame.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tasks: Vec<TaskId>,
     pub message: String,
     pub evidence: Vec<String>,
     pub remedy: String,
     /// The code to blame, innermost first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stack: Vec<FrameSnapshot>,
-    /// When it happened, for something that happened once.
+    /// Of a deadlock: it is more than suspected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proven: Option<bool>,
+    /// When it happened, or was worst.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ts: Option<Nanos>,
 }
@@ -93,6 +104,11 @@ impl Diagnosis {
             findings.retain(|finding| {
                 let is_of_process = finding.tids.is_empty() && pids.contains(&finding.pid);
                 is_of_process || finding.tids.iter().any(|tid| tids.contains(tid))
+            });
+        }
+        if !snapshot.chosen_tasks.is_empty() {
+            findings.retain(|finding| {
+                finding.tasks.iter().any(|id| snapshot.chosen_tasks.contains(id))
             });
         }
         Self { snapshot, findings }

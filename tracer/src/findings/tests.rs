@@ -213,7 +213,11 @@ fn a_function_is_hot_only_if_it_dominates_a_busy_process() {
         let mut story = Story::sampled_at(1000);
         for function in functions {
             let sample = Sample { kind: SampleKind::User, call: None, weight: 400 };
-            story.define_stack(&[("/app", function)]).tell(Fact::Sample { stack: 0, sample });
+            story.define_stack(&[("/app", function)]).tell(Fact::Sample {
+                stack: 0,
+                sample,
+                sp: 0,
+            });
         }
         kinds(story.after(seconds * SECOND))
     };

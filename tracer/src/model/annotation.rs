@@ -11,7 +11,7 @@ use super::memory::region::Operation;
 use super::role::Role;
 use super::state::Rival;
 use super::thread::Thread;
-use crate::record::SwitchReason;
+use crate::record::{SwitchReason, TaskStep};
 use crate::syscall::{self, Outcome};
 use crate::units::{Count, Span};
 
@@ -68,6 +68,16 @@ impl Event {
             (What::SwitchIn { waited: Some(waited), .. }, _) => {
                 write!(out, "after {} in the run queue", Span(*waited))
             }
+            (&What::TaskStep { step, took, .. }, _) => match (step, took) {
+                (TaskStep::Poll, Some(waited)) => {
+                    write!(out, "after {} in the runtime's queue", Span(waited))
+                }
+                (_, Some(length)) => write!(out, "took {}", Span(length)),
+                (_, None) => match self.backtrace.as_ref().and_then(|stack| stack.site()) {
+                    Some(site) => write!(out, "in {site}"),
+                    None => Ok(()),
+                },
+            },
             (What::Rename { from: Some(name) }, _) => write!(out, "was {name}"),
             (_, About::Memory(operation, place)) => note::describe(*operation, place, out),
             (_, About::Wait(label)) => write!(out, "{label}"),

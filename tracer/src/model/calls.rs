@@ -165,7 +165,7 @@ impl Calls {
         if matches!(outcome, Some(Outcome::Restart(_))) && call.nr != nr::RESTART_SYSCALL {
             own.interrupted = Some(call.nr);
         }
-        if self.counts {
+        if self.counts && thread.is_task_selected() {
             let began = call.entered.max(self.since);
             let time = if call.is_in_doubt { 0 } else { ts.saturating_sub(began) };
             own.totals.add(call.nr, time, outcome);

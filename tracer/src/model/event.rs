@@ -11,9 +11,11 @@ use super::locks::label::FutexLabel;
 use super::profile::Spent;
 use super::role::Role;
 use super::state::{Rival, State};
+use super::task::Task;
 use super::thread::Who;
 use crate::record::{
-    Access, Ending, FoundState, Name, Nanos, Session, SigInfo, SnippetBuf, SwitchReason, Sysno, Tid,
+    Access, Ending, FoundState, Name, Nanos, Session, SigInfo, SnippetBuf, SwitchReason, Sysno,
+    TaskStep, Tid,
 };
 use crate::syscall;
 
@@ -124,6 +126,12 @@ pub enum What {
         info: SigInfo,
         by: Option<Who>,
         ignored: bool,
+    },
+    /// Under `--polls`. `took` is the task's time in the queue before a poll, or in the poll at its end.
+    TaskStep {
+        step: TaskStep,
+        task: Rc<Task>,
+        took: Option<Nanos>,
     },
     /// `kind` is `None` if the trace ended, or lost the evidence, before it could tell.
     Fault {

@@ -80,6 +80,14 @@ impl Events {
         self.push(ts, thread, None, || (what, About::Nothing));
     }
 
+    /// The same for what is done to a thread. It may be running, and then its task is not known.
+    pub fn push_from_outside(&mut self, ts: Nanos, thread: &Rc<Thread>, what: What) {
+        let ticket = self.push(ts, thread, None, || (what, About::Nothing));
+        if let Some(who) = self.held(ticket).and_then(|event| event.who.as_mut()) {
+            who.task = None;
+        }
+    }
+
     /// What concerns the whole trace.
     pub fn announce(&mut self, ts: Nanos, what: What) {
         if self.is_wanted {

@@ -51,7 +51,7 @@ struct Totals {
 
 impl Faults {
     pub fn count(&mut self, thread: &Thread, role: Option<Role>, kind: Option<FaultKind>) {
-        if thread.is_selected() {
+        if thread.is_counted() {
             *self.totals_of(thread.pid).seen.entry((role, kind)).or_default() += 1;
         }
     }
@@ -71,7 +71,7 @@ impl Faults {
         let before = self.threads[thread.key].counts.replace((minor, major));
         let base = before.unwrap_or(if was_found { (minor, major) } else { (0, 0) });
         let (minor, major) = (minor.saturating_sub(base.0), major.saturating_sub(base.1));
-        if thread.is_selected() {
+        if thread.is_counted() {
             let totals = self.totals_of(thread.pid);
             totals.kernel_minor = Some(totals.kernel_minor.unwrap_or(0).saturating_add(minor));
             totals.kernel_major = Some(totals.kernel_major.unwrap_or(0).saturating_add(major));

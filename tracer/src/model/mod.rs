@@ -15,6 +15,7 @@ mod calls;
 mod event;
 mod events;
 mod faults;
+mod fibers;
 mod frame;
 mod histogram;
 mod history;
@@ -36,9 +37,12 @@ mod state;
 #[cfg(test)]
 pub mod story;
 mod tally;
+mod task;
+mod tasks;
 mod thread;
 mod thread_filter;
 mod threads;
+mod wait_graph;
 mod wants;
 
 use anyhow::Result;
@@ -53,6 +57,7 @@ pub use profile::{Activity, Spent};
 pub use role::Role;
 pub use snapshot::Snapshot;
 pub use state::{Queued, Rival, State};
+pub use task::Task;
 pub use thread::{Thread, Who};
 pub use thread_filter::ThreadFilter;
 pub use wants::Wants;

@@ -76,6 +76,8 @@ impl Story {
             sample_rate,
             sees_cpu_samples: sample_rate > 0,
             sees_kernel_samples: sample_rate > 0,
+            sees_tasks: true,
+            sees_polls: false,
         };
         story.tell(Fact::Begin(Box::new(session))).name("app").tell(Fact::Exec {
             old_tid: MAIN,

@@ -1,11 +1,12 @@
 //! Who a thread is. Events and regions share this, and so learn of a name that comes after them.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::rc::Rc;
 
 use super::hold::{LONG_HOLD, SHORT_HOLD};
-use crate::record::{Name, Nanos, Pid, Tid};
+use super::task::Task;
+use crate::record::{Name, Nanos, Pid, TaskId, Tid};
 
 /// A runtime names its thread within this many calls, if it names it at all.
 const CALLS_TO_SETTLE: u64 = 6;
@@ -42,6 +43,10 @@ pub struct Thread {
     is_exiting: Cell<bool>,
     ended: Cell<bool>,
     is_selected: Cell<bool>,
+    task: RefCell<Option<Rc<Task>>>,
+    is_task_selected: Cell<bool>,
+    /// The start of the stack that it is on, while that is known to be a fiber's.
+    fiber: Cell<Option<u64>>,
 }
 
 impl Thread {
@@ -66,6 +71,9 @@ impl Thread {
             is_exiting: false.into(),
             ended: false.into(),
             is_selected: true.into(),
+            task: None.into(),
+            is_task_selected: true.into(),
+            fiber: None.into(),
         }
     }
 
@@ -105,6 +113,38 @@ impl Thread {
     /// `--thread` matches it, by the name that it has now.
     pub(super) fn is_selected(&self) -> bool {
         self.is_selected.get()
+    }
+
+    /// `--task` matches the task that it is in now, or was not given.
+    pub(super) fn is_task_selected(&self) -> bool {
+        self.is_task_selected.get()
+    }
+
+    /// What it does now counts in the totals.
+    pub(super) fn is_counted(&self) -> bool {
+        self.is_selected() && self.is_task_selected()
+    }
+
+    pub(super) fn task(&self) -> Option<Rc<Task>> {
+        self.task.borrow().clone()
+    }
+
+    #[inline]
+    pub(super) fn task_id(&self) -> Option<TaskId> {
+        self.task.borrow().as_ref().map(|task| task.id)
+    }
+
+    pub(super) fn fiber(&self) -> Option<u64> {
+        self.fiber.get()
+    }
+
+    pub(super) fn set_task(&self, task: Option<Rc<Task>>, is_selected: bool) {
+        self.task.replace(task);
+        self.is_task_selected.set(is_selected);
+    }
+
+    pub(super) fn set_fiber(&self, stack: Option<u64>) {
+        self.fiber.set(stack);
     }
 
     #[inline]
@@ -164,6 +204,9 @@ impl fmt::Display for Thread {
 pub struct Who {
     pub thread: Rc<Thread>,
     pub tid: Tid,
+    pub task: Option<Rc<Task>>,
+    /// The start of its stack.
+    pub fiber: Option<u64>,
     name: Option<Name>,
     is_newborn: bool,
 }
@@ -172,12 +215,27 @@ impl Who {
     pub(super) fn now(thread: &Rc<Thread>) -> Self {
         let is_newborn = thread.is_newborn();
         let name = if is_newborn { None } else { thread.name() };
-        Self { thread: thread.clone(), tid: thread.tid(), name, is_newborn }
+        Self {
+            thread: thread.clone(),
+            tid: thread.tid(),
+            task: thread.task(),
+            fiber: thread.fiber(),
+            name,
+            is_newborn,
+        }
     }
 
     /// Only a thread's first events wait for its name. Many threads never get one.
     pub(super) fn hold_time(&self) -> Nanos {
-        if self.is_newborn { self.thread.hold_time() } else { 0 }
+        match &self.task {
+            _ if self.is_newborn => self.thread.hold_time(),
+            Some(task) if task.is_name_awaited && task.future().is_none() => 2 * SHORT_HOLD,
+            _ => 0,
+        }
+    }
+
+    pub fn task_id(&self) -> Option<TaskId> {
+        self.task.as_ref().map(|task| task.id)
     }
 
     /// A thread's first few events come before its name, and are given that name all the same.

@@ -21,6 +21,8 @@ pub struct Wants {
     pub threads: ThreadFilter,
     /// How many ended threads a snapshot lists, the latest first to stay. The rest count in their groups.
     pub ended_threads: usize,
+    /// How many live async tasks a snapshot lists for each process. The rest count under their futures.
+    pub listed_tasks: usize,
     /// What came earlier gives roles and names, but is neither shown nor counted.
     pub since: Nanos,
     /// The view gets the events from before `since` too, to learn how things stand then.
@@ -30,7 +32,14 @@ pub struct Wants {
 impl Wants {
     /// For one snapshot of a whole trace.
     pub fn report(since: Nanos) -> Self {
-        Self { statistics: true, profile: true, ended_threads: 20_000, since, ..Self::default() }
+        Self {
+            statistics: true,
+            profile: true,
+            ended_threads: 20_000,
+            listed_tasks: 200_000,
+            since,
+            ..Self::default()
+        }
     }
 
     /// Adds what it takes to draw each thread's past.

@@ -101,10 +101,20 @@ schema! {
     38 => MemorySummary(memory),
     39 => RegionSummary(region),
     40 => ActivitySummary(activity),
-    41 => Sample { stack, sample },
+    41 => Sample { stack, sample, sp },
     42 => RawSample { copy, sample },
     43 => Asleep { ip, sp, fp },
     44 => SamplesLost { count },
+    45 => Runtime(runtime),
+    46 => Future(future),
+    47 => InTask { id, is_async },
+    48 => RuntimeThread { thread_pointer, sp },
+    49 => TaskOf { id, future },
+    50 => TaskFound(task),
+    51 => TaskGone { id },
+    52 => Census(census),
+    53 => StillPolling { id, length },
+    54 => TaskStep { step, id, vtable },
 }
 
 /// Appends `record`, which follows one at the time `previous`.

@@ -15,6 +15,7 @@ mod snippets;
 mod source;
 mod stack;
 mod summary;
+mod task;
 
 use serde::{Deserialize, Serialize};
 
@@ -35,6 +36,10 @@ pub use stack::{CodeAddress, ModuleId, SourceFrame, StackCopy, StackId};
 pub use summary::{
     ActivitySummary, CallSummary, MemorySummary, MmapSummary, RegionSummary, SpanSummary,
     ThreadSummary,
+};
+pub use task::{
+    Census, FoundTask, FutureId, FutureKind, Runtime, TaskId, TaskState, TaskStep, TaskWait,
+    WaitKind,
 };
 
 /// Nanoseconds since the trace began, or a span of them.
@@ -219,6 +224,8 @@ pub enum Fact<'a> {
     Sample {
         stack: StackId,
         sample: Sample,
+        /// Zero if it is not known.
+        sp: u64,
     },
     /// The symbolizer turns this into a `Sample`.
     RawSample {
@@ -234,6 +241,43 @@ pub enum Fact<'a> {
     /// A buffer that holds only samples has overflowed.
     SamplesLost {
         count: u64,
+    },
+
+    /// The process has this async runtime, until its next exec.
+    Runtime(Box<Runtime>),
+    /// Comes before the process's first Record that refers to it.
+    Future(Box<FutureKind>),
+    /// The thread's next events are of this task, or with zero of none. Unless `is_async`, the thread is free to block.
+    InTask {
+        id: TaskId,
+        is_async: bool,
+    },
+    /// The thread has entered a runtime. Only whoever takes the census sees this.
+    RuntimeThread {
+        thread_pointer: u64,
+        sp: u64,
+    },
+    /// A stack has shown which future a task is.
+    TaskOf {
+        id: TaskId,
+        future: FutureId,
+    },
+    /// A census has found a task that is new or has changed.
+    TaskFound(Box<FoundTask>),
+    TaskGone {
+        id: TaskId,
+    },
+    Census(Census),
+    /// The thread has been in one poll of this task for at least `length`.
+    StillPolling {
+        id: TaskId,
+        length: Nanos,
+    },
+    /// Under `--polls`. A source gives the task's `vtable`, which becomes a `TaskOf` and a zero.
+    TaskStep {
+        step: TaskStep,
+        id: TaskId,
+        vtable: u64,
     },
 
     Limits(Box<Limits>),
@@ -267,6 +311,7 @@ impl Fact<'_> {
                 | Wake { .. }
                 | Signal { .. }
                 | Fault { .. }
+                | TaskStep { .. }
         )
     }
 

@@ -30,6 +30,9 @@ pub struct Session {
     /// Whether the timer for that could be had, and whether it also fires in the kernel.
     pub sees_cpu_samples: bool,
     pub sees_kernel_samples: bool,
+    /// Async tasks were looked for, and with `--polls` each of their steps.
+    pub sees_tasks: bool,
+    pub sees_polls: bool,
 }
 
 /// What a reader on another kind of machine has to know.

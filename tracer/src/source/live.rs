@@ -10,6 +10,7 @@ use super::interrupt::{Cause, Interrupt, Interrupted, Signals};
 use super::launch::{Child, Command};
 use super::process::PidFd;
 use super::sampler::Sampler;
+use super::tasks::{Orders, TaskSource};
 use super::{Clock, Collector, Request, Subject, procfs, remote};
 use crate::record::{
     Ending, Fact, Flow, Machine, Nanos, Pid, Record, Sample, SampleKind, Session, Sink, Source,
@@ -33,6 +34,10 @@ pub struct Options {
     pub duration: Option<Duration>,
     /// Whether to look at resident memory, which makes the program's own mmap calls wait.
     pub samples_memory: bool,
+    /// Whether to take a census of async tasks, and watch for long polls.
+    pub takes_census: bool,
+    /// `--polls`
+    pub polls: bool,
     /// Where else to look for debug files.
     pub debug_dirs: Vec<PathBuf>,
     /// Whether signals and `duration` end the trace. A daemon sees to its own signals.
@@ -66,9 +71,11 @@ impl Live {
             "/proc is missing, or belongs to another pid namespace; \
              run the tracer under `unshare --mount-proc`"
         );
+        let mut argv = Vec::new();
         let (mut child, subject, command) = match target {
             Target::Launch(command) => {
                 let child = command.spawn_held()?;
+                argv.clone_from(&command.argv);
                 let subject = Subject::Launched(child.pid());
                 (
                     Some(child),
@@ -96,10 +103,31 @@ impl Live {
             timer = Some(interrupt.watch(Signals::block()?, family)?);
         }
         let clock = Clock::start();
-        let Options { capture, faults, buffer_bytes, duration, samples_memory, debug_dirs, .. } =
-            options;
+        let Options {
+            capture,
+            faults,
+            buffer_bytes,
+            duration,
+            samples_memory,
+            takes_census,
+            polls,
+            debug_dirs,
+            ..
+        } = options;
         let Capture { string_limit, sample_rate, .. } = capture;
-        let symbolizer = Symbolizer::new(capture.stacks, DebugFiles::new(debug_dirs));
+        let mut symbolizer = Symbolizer::new(capture.stacks, DebugFiles::new(debug_dirs));
+        let task_orders = Orders::default();
+        let mut tasks = TaskSource::new(clock, task_orders.clone(), takes_census, polls);
+        match &child {
+            Some(child) => {
+                tasks.prepare_to_launch(child.pid(), &child.program, &argv, &mut symbolizer)
+            }
+            None => {
+                for &pid in subject.pids() {
+                    tasks.prepare_to_attach(pid, &mut symbolizer);
+                }
+            }
+        }
         let sees_all_calls = capture.calls.has_every_call();
         let attached = if child.is_some() { Vec::new() } else { subject.pids().to_vec() };
         let left_out = existing_children(&attached);
@@ -110,6 +138,7 @@ impl Live {
             buffer_bytes,
             clock,
             stop: interrupt.stop.clone(),
+            task_orders,
         });
         let collector = collector.map_err(|error| match interrupt.cause() {
             Some(Cause::Signal(signo)) => Interrupted(signo).into(),
@@ -134,6 +163,8 @@ impl Live {
             sample_rate: if visibility.samples { sample_rate } else { 0 },
             sees_cpu_samples: visibility.cpu_samples,
             sees_kernel_samples: visibility.kernel_samples,
+            sees_tasks: visibility.tasks,
+            sees_polls: polls,
         };
         let postprocessor = Postprocessor {
             before_exec: child.is_some(),
@@ -145,6 +176,7 @@ impl Live {
             stopped: None,
             abandoned: 0,
             symbolizer,
+            tasks,
             sampler: Sampler::new(clock, samples_memory, child.as_ref().map(|child| child.pid())),
         };
         if let Some((timer, duration)) = timer.zip(duration) {
@@ -227,6 +259,7 @@ impl Source for Live {
         if matches!(self.interrupt.cause(), Some(Cause::Signal(_))) {
             postprocessor.stopped.get_or_insert_with(Instant::now);
         }
+        postprocessor.tasks.collect();
         let is_late = postprocessor.stopped.is_some_and(|since| since.elapsed() > DRAIN_TIME);
         let flow = if is_late {
             self.collector.pump(&mut EventCounter(&mut postprocessor.abandoned))
@@ -248,7 +281,7 @@ impl Source for Live {
 }
 
 /// Stands between a backend and the rest. It drops what came before the command's `execve` or after
-/// `--duration`, counts time from the first Record, and adds symbols and samples from `/proc`.
+/// `--duration`, counts time from the first Record, and adds symbols, tasks and samples from `/proc`.
 struct Postprocessor {
     before_exec: bool,
     /// Until the first Record.
@@ -263,6 +296,7 @@ struct Postprocessor {
     stopped: Option<Instant>,
     abandoned: u64,
     symbolizer: Symbolizer,
+    tasks: TaskSource,
     sampler: Sampler,
 }
 
@@ -277,6 +311,7 @@ impl Postprocessor {
 
     fn finish(&mut self, ending: Ending, sink: &mut dyn Sink) -> Result<()> {
         self.begin(0, sink)?;
+        self.tasks.finish(self.latest, &mut self.symbolizer, sink)?;
         if self.abandoned > 0 {
             sink.record(&Record::global(
                 self.latest,
@@ -316,14 +351,19 @@ impl Sink for PostprocessingSink<'_> {
             ts = postprocessor.end;
         }
         postprocessor.latest = postprocessor.latest.max(ts);
+        let Postprocessor { tasks, symbolizer, .. } = postprocessor;
         let shifted = Record { ts, ..record.clone() };
         if let Fact::Asleep { ip, sp, fp } = shifted.fact {
             let Some(bytes) = remote::stack_of_sleeper(record.tid, sp) else { return Ok(()) };
             let sample = Sample { kind: SampleKind::Asleep, call: None, weight: 1 };
             let fact = Fact::RawSample { copy: StackCopy { ip, sp, fp, bytes: &bytes }, sample };
-            return postprocessor.symbolizer.pass(&Record { fact, ..shifted }, self.sink);
+            return tasks.pass(&Record { fact, ..shifted }, symbolizer, self.sink);
         }
-        postprocessor.symbolizer.pass(&shifted, self.sink)?;
+        tasks.pass(&shifted, symbolizer, self.sink)?;
+        // Other Records come in groups that must stay together.
+        if matches!(record.fact, Fact::Tick | Fact::Exit { .. } | Fact::RawSample { .. }) {
+            tasks.release(record.ts, ts, symbolizer, self.sink)?;
+        }
         postprocessor.sampler.observe(record, ts, self.sink)
     }
 }

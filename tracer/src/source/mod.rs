@@ -7,6 +7,7 @@ pub mod interrupt;
 pub mod launch;
 pub mod live;
 mod perf_event;
+mod privileges;
 pub mod process;
 pub mod procfs;
 pub mod ptrace;
@@ -14,6 +15,7 @@ mod remote;
 mod sampler;
 pub mod socket;
 mod survey;
+pub mod tasks;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -46,6 +48,7 @@ pub struct Visibility {
     pub samples: bool,
     pub cpu_samples: bool,
     pub kernel_samples: bool,
+    pub tasks: bool,
 }
 
 /// What a backend is asked to do.
@@ -57,6 +60,7 @@ pub struct Request {
     pub buffer_bytes: u32,
     pub clock: Clock,
     pub stop: Stop,
+    pub task_orders: tasks::Orders,
 }
 
 #[derive(Clone, Debug)]

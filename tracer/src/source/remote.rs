@@ -11,6 +11,7 @@ use tracer_ebpf::plan::Step;
 use zerocopy::FromBytes;
 
 use super::procfs::Maps;
+use crate::emulator::Memory;
 use crate::record::{SnippetBuf, Tid, file_id};
 
 pub struct Remote {
@@ -114,11 +115,25 @@ impl Tracee for Remote {
     }
 }
 
+/// The memory that a thread sees.
+pub struct ThreadMemory(pub Tid);
+
+impl Memory for ThreadMemory {
+    fn read(&self, addr: u64, bytes: &mut [u8]) -> bool {
+        let found = read(self.0, addr, bytes.len());
+        bytes[..found.len()].copy_from_slice(&found);
+        found.len() == bytes.len()
+    }
+}
+
 /// `None` unless the thread is still asleep at `sp`, since we run behind it.
 pub fn stack_of_sleeper(tid: Tid, sp: u64) -> Option<Vec<u8>> {
     let bytes = read(tid, sp, SAMPLE_STACK as usize);
+    is_asleep_at(tid, sp).then_some(bytes)
+}
+
+pub fn is_asleep_at(tid: Tid, sp: u64) -> bool {
     // The file ends with the stack pointer and the instruction pointer, or says "running".
-    let state = std::fs::read_to_string(format!("/proc/{tid}/syscall")).ok()?;
-    let sp_now = state.split_whitespace().nth_back(1)?.strip_prefix("0x")?;
-    (u64::from_str_radix(sp_now, 16) == Ok(sp)).then_some(bytes)
+    let state = std::fs::read_to_string(format!("/proc/{tid}/syscall")).unwrap_or_default();
+    state.split_whitespace().nth_back(1) == Some(&format!("{sp:#x}"))
 }

@@ -12,10 +12,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr, getsockopt, sockopt};
+use zerocopy::IntoBytes;
 
 use super::survey::{ListedThread, survey};
+use super::tasks::Orders;
 use super::{Collector, Request, Stop, Subject, TICK, Visibility, procfs};
-use crate::protocol::{self, Answer, Ask};
+use crate::protocol::{self, Answer, Ask, TaskLayout};
 use crate::record::{Backend, Ending, Fact, Flow, Nanos, Pid, Record, RecordBuf, Sink, Source};
 use crate::recording::{Format, Reader};
 use crate::syscall::Capture;
@@ -57,7 +59,8 @@ impl Connection {
 
     /// `buffer_bytes` is the least that will do, if the user has said.
     pub fn trace(self, request: &Request, buffer_bytes: Option<u32>) -> Result<Client> {
-        let Request { subject, capture, faults, clock, stop, .. } = request;
+        let Request { subject, capture, faults, clock, stop, task_orders, .. } = request;
+        let first_orders = task_orders.take();
         let trace = protocol::Trace {
             pids: subject.pids().to_vec(),
             launched: matches!(subject, Subject::Launched(_)),
@@ -70,9 +73,14 @@ impl Connection {
             clock_zero: clock.zero(),
             format: Format::NEWEST as u32,
             sample_rate: capture.sample_rate,
+            task_layouts: first_orders.iter().cloned().filter_map(TaskLayout::of).collect(),
         };
         let name = self.name.clone();
-        let reader = self.ask(&Ask::Trace(trace), stop.clone())?;
+        let socket = self.socket.try_clone()?;
+        let reader = self.ask(&Ask::Trace(trace), stop.clone()).inspect_err(|_| {
+            // Another backend may be tried next.
+            first_orders.into_iter().for_each(|order| task_orders.give(order));
+        })?;
         let surveyor = Surveyor { capture: capture.clone(), listed: None };
         let samples = capture.sample_rate > 0 && reader.format() != Format::V1;
         if capture.sample_rate > 0 && !samples {
@@ -86,8 +94,9 @@ impl Connection {
             samples,
             cpu_samples: samples,
             kernel_samples: samples,
+            tasks: reader.format() != Format::V1,
         };
-        Ok(Client { reader, surveyor, name, visibility })
+        Ok(Client { reader, surveyor, name, visibility, socket, task_orders: task_orders.clone() })
     }
 
     /// What the flight recorder of the daemon at `path` holds.
@@ -185,10 +194,18 @@ pub struct Client {
     surveyor: Surveyor,
     name: String,
     visibility: Visibility,
+    socket: UnixStream,
+    task_orders: Orders,
 }
 
 impl Source for Client {
     fn pump(&mut self, sink: &mut dyn Sink) -> Result<Flow> {
+        // An older daemon would take any bytes as a request to stop.
+        let orders = self.task_orders.take().into_iter().filter(|_| self.visibility.tasks);
+        for layout in orders.filter_map(TaskLayout::of) {
+            // This fails only once the trace is ending.
+            let _ = self.socket.write_all(layout.as_bytes());
+        }
         let flow = self.reader.pump(&mut SurveyingSink { surveyor: &mut self.surveyor, sink })?;
         if flow == Flow::Ended(Ending::Cut) {
             log::error!("{} has stopped or died; the trace is kept as far as it came", self.name);

@@ -3,17 +3,19 @@
 use std::cell::OnceCell;
 use std::fs::File;
 use std::ops::Range;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
 use super::cfi::Cfi;
 use super::debug_file::{DebugFile, DebugFiles, Wanted};
-use super::dependencies;
 use super::elf::{Elf, Section};
 use super::lines::Lines;
 use super::locate::{self, FileRef, Opened, Version};
 use super::symbol_table::SymbolTable;
+use super::{dependencies, executable};
 use crate::code_names::{is_libc, is_system_library, mark_async};
+use crate::emulator::{Executable, Image};
 use crate::escape::Escaped;
 use crate::record::{ModuleId, SourceFrame, Tid};
 use crate::syscall::mapping::page_down;
@@ -30,7 +32,7 @@ pub struct Binary {
     /// The address of its first instruction, if it is a program or the dynamic linker.
     pub entry: u64,
     code_segments: Vec<(Range<u64>, u64)>,
-    symbols: SymbolTable,
+    pub symbols: Arc<SymbolTable>,
     pub cfi: Cfi,
     /// The file as it was read.
     version: Option<Version>,
@@ -77,7 +79,7 @@ impl Binary {
                 None => binary.add_mini_debug_info(&elf),
             }
         }
-        binary.symbols.sort();
+        binary.symbols_mut().sort();
         ensure_unchanged(&opened.file, opened.version)?;
         Ok(binary)
     }
@@ -85,7 +87,7 @@ impl Binary {
     /// The kernel gives every process the same vDSO, so ours will do for theirs.
     pub fn vdso(id: ModuleId, path: &[u8]) -> Result<Self> {
         let mut binary = Self::of_elf(id, path, &Elf::parse(&locate::own_vdso()?)?)?;
-        binary.symbols.sort();
+        binary.symbols_mut().sort();
         Ok(binary)
     }
 
@@ -93,8 +95,8 @@ impl Binary {
     pub fn of_debug_file(id: ModuleId, path: &[u8], found: &DebugFile) -> Result<Self> {
         let elf = Elf::parse(&found.file)?;
         let mut binary = Self::unreadable(id, path);
-        binary.symbols.add_from(&elf)?;
-        binary.symbols.sort();
+        binary.symbols_mut().add_from(&elf)?;
+        binary.symbols_mut().sort();
         binary.lines = binary
             .wants_lines()
             .then(|| Lines::read(&elf, None, &found.path).ok())
@@ -117,14 +119,19 @@ impl Binary {
             cfi: Cfi::read(elf)?,
             ..Self::unreadable(id, path)
         };
-        binary.symbols.add_from(elf)?;
+        binary.symbols_mut().add_from(elf)?;
         binary.bytes = elf.bytes_read();
         Ok(binary)
     }
 
+    /// They are shared only once they are complete, so this never copies them.
+    fn symbols_mut(&mut self) -> &mut SymbolTable {
+        Arc::make_mut(&mut self.symbols)
+    }
+
     fn add_debug_file(&mut self, found: &DebugFile) -> Result<()> {
         let elf = Elf::parse(&found.file)?;
-        self.symbols.add_from(&elf)?;
+        self.symbols_mut().add_from(&elf)?;
         self.bytes += elf.bytes_read();
         if elf.has(".debug_line") && self.wants_lines() {
             self.lines_are_in = Some(LinesAreIn::DebugFile(
@@ -144,7 +151,7 @@ impl Binary {
     fn add_mini_debug_info(&mut self, elf: &Elf<'_>) {
         let mut add = || -> Result<()> {
             let Some(file) = elf.mini_debug_info()? else { return Ok(()) };
-            self.symbols.add_from(&Elf::parse(&file)?)
+            self.symbols_mut().add_from(&Elf::parse(&file)?)
         };
         if let Err(why) = add() {
             log::debug!("cannot read .gnu_debugdata: {why:#}");
@@ -204,6 +211,19 @@ impl Binary {
     pub fn load_text(&self, tid: Tid, file: &FileRef) {
         self.text
             .get_or_init(|| self.read_again(tid, file, |elf| elf.section(".text")).ok().flatten());
+    }
+
+    /// What the emulator needs of it.
+    pub fn read_executable(&self, tid: Tid, file: &FileRef) -> Result<(Executable, Image)> {
+        self.read_again(tid, file, |elf| executable::read(elf, self.symbols.clone()))
+    }
+
+    /// Where in the file the instruction at `address` is.
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        self.code_segments.iter().find_map(|(range, start)| {
+            let offset = range.start.checked_add(address.checked_sub(*start)?)?;
+            range.contains(&offset).then_some(offset)
+        })
     }
 
     fn read_again<T>(

@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use lzma_rust2::XzReader;
-use object::elf::{self, CompressionHeader64, FileHeader64, SectionHeader64};
+use object::elf::{self, CompressionHeader64, FileHeader64, ProgramHeader64, SectionHeader64};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader};
 use object::{CompressedData, CompressionFormat, LittleEndian as LE, ReadCache};
 
@@ -29,6 +29,7 @@ pub struct Elf<'a> {
     section_names: Rc<[u8]>,
     /// Each executable segment's place in the file, and its address.
     pub code_segments: Vec<(Range<u64>, u64)>,
+    pub segments: Vec<ProgramHeader64<LE>>,
     pub entry: u64,
     budget: Cell<u64>,
 }
@@ -44,8 +45,8 @@ impl<'a> Elf<'a> {
         let header = Header::parse(&cache).ok().context("it is no 64-bit ELF file")?;
         let count = header.shnum(LE, &cache)?.max(header.phnum(LE, &cache)?);
         ensure!(count <= u16::MAX.into(), "it claims {count} sections or segments");
-        let segments = header.program_headers(LE, &cache)?.iter();
-        let code = segments.filter(|segment| segment.p_flags(LE) & elf::PF_X != 0);
+        let segments = header.program_headers(LE, &cache)?;
+        let code = segments.iter().filter(|segment| segment.p_flags(LE) & elf::PF_X != 0);
         let code_segments = code.map(|segment| {
             let (start, len) = segment.file_range(LE);
             (start..start.saturating_add(len), segment.p_vaddr(LE))
@@ -55,6 +56,7 @@ impl<'a> Elf<'a> {
             sections: header.section_headers(LE, &cache)?.to_vec(),
             section_names: Rc::default(),
             code_segments: code_segments.collect(),
+            segments: segments.to_vec(),
             entry: header.e_entry(LE),
             budget: MAX_BYTES.into(),
         };
@@ -131,13 +133,17 @@ impl<'a> Elf<'a> {
         self.read(self.sections.get(index as usize).context("a section is missing")?)
     }
 
-    fn read(&self, header: &SectionHeader64<LE>) -> Result<Rc<[u8]>> {
-        let (offset, len) = header.file_range(LE).unwrap_or_default();
+    pub fn read_range(&self, (offset, len): (u64, u64)) -> Result<Rc<[u8]>> {
         let file_len = self.file.metadata()?.len();
         ensure!(offset.saturating_add(len) <= file_len, "it is cut short");
         self.spend(len)?;
         let mut bytes: Rc<[u8]> = std::iter::repeat_n(0, len as usize).collect();
         self.file.read_exact_at(Rc::make_mut(&mut bytes), offset)?;
+        Ok(bytes)
+    }
+
+    fn read(&self, header: &SectionHeader64<LE>) -> Result<Rc<[u8]>> {
+        let bytes = self.read_range(header.file_range(LE).unwrap_or_default())?;
         if header.sh_flags(LE) & u64::from(elf::SHF_COMPRESSED) == 0 {
             return Ok(bytes);
         }

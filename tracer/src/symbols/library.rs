@@ -2,6 +2,10 @@
 //! latest few for longer, since a build runs the same compiler again and again.
 
 use std::collections::VecDeque;
+use std::fs::Metadata;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::rc::{Rc, Weak};
 use std::time::{Duration, SystemTime};
 
@@ -12,9 +16,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::binary::Binary;
 use super::code_map::{Code, VDSO};
 use super::debug_file::DebugFiles;
-use super::locate::{self, Opened, Version};
+use super::locate::{self, FileRef, Opened, Version};
+use crate::emulator::{Executable, Image};
 use crate::escape::Escaped;
-use crate::record::{CodeAddress, ModuleId, Nanos, Tid};
+use crate::record::{CodeAddress, ModuleId, Nanos, Tid, file_id};
 
 /// What is kept of binaries that no process has mapped.
 const KEPT_BINARIES: usize = 64;
@@ -38,7 +43,38 @@ pub struct Library {
     noticed: FxHashSet<Vec<u8>>,
 }
 
+/// An executable, with what it takes to read more of it.
+pub struct ProgramFile {
+    pub binary: Rc<Binary>,
+    pub(super) file: FileRef,
+    pub(super) tid: Tid,
+}
+
+impl ProgramFile {
+    pub fn read_executable(&self) -> Result<(Executable, Image)> {
+        self.binary.read_executable(self.tid, &self.file)
+    }
+
+    pub fn metadata(&self) -> Option<Metadata> {
+        locate::open(self.tid, &self.file)?.file.metadata().ok()
+    }
+}
+
 impl Library {
+    pub fn program_at_path(&mut self, tid: Tid, path: &Path) -> Option<ProgramFile> {
+        let metadata = path.metadata().ok()?;
+        // The link to a process's executable need not lead anywhere that we can see.
+        let real = if path.starts_with("/proc") { path.read_link() } else { path.canonicalize() };
+        let path = real.ok()?.into_os_string().into_vec();
+        let file = FileRef { path, inode: file_id(metadata.ino(), metadata.dev()), range: 0..0 };
+        let opened = locate::open(tid, &file)?;
+        let key = (file.path.clone(), file.inode, Some(opened.version));
+        let read = |id, files: &_| Binary::read(id, &file.path, &opened, tid, files);
+        let binary = self.shared(key, read).ok()?;
+        self.keep(&binary);
+        Some(ProgramFile { binary, file, tid })
+    }
+
     /// The instruction at `pc`, in the terms of the binary that `code` maps.
     #[inline]
     pub fn locate<'a>(

@@ -17,6 +17,7 @@ use crate::record::{Backing, Tid, file_id};
 use crate::source::procfs::Maps;
 
 /// A file as a process has mapped it.
+#[derive(Clone)]
 pub struct FileRef {
     pub path: Vec<u8>,
     /// A [`file_id`].
@@ -27,7 +28,7 @@ pub struct FileRef {
 /// Tells one content of a file from another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Version {
-    len: u64,
+    pub len: u64,
     /// Nanoseconds since the epoch.
     pub modified: i128,
 }

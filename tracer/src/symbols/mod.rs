@@ -12,6 +12,7 @@ mod code_map;
 mod debug_file;
 mod dependencies;
 mod elf;
+mod executable;
 mod library;
 mod lines;
 mod locate;
@@ -21,6 +22,8 @@ mod scan;
 mod symbol_table;
 mod unwind;
 
+use std::path::Path;
+
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
@@ -28,12 +31,14 @@ use catalog::Catalog;
 use code_map::CodeMaps;
 pub use debug_file::DebugFiles;
 use library::Library;
+pub use library::ProgramFile;
 use perf_map::PerfMap;
 pub use rename::Renamer;
+pub use symbol_table::SymbolTable;
 use unwind::{Effort, Interrupted, Unwound};
 
 use crate::record::{
-    Disposition, Fact, Pid, Record, Sample, Sink, Snippets, StackCopy, Sysno, Tid,
+    Disposition, Fact, Pid, Record, Sample, Sink, Snippets, StackCopy, StackId, Sysno, Tid,
 };
 use crate::source::procfs;
 use crate::syscall::futex::Operation;
@@ -86,11 +91,44 @@ impl Symbolizer {
                 let call = thread.call.map(|(nr, args)| (nr, args, Snippets(&thread.memory)));
                 self.answer(record, call, sink)?;
             }
-            Fact::Signal { .. } => self.answer(record, None, sink)?,
+            Fact::Signal { .. } | Fact::TaskStep { .. } => self.answer(record, None, sink)?,
             _ => {}
         }
         self.code_maps.follow(record);
         sink.record(record)
+    }
+
+    /// An executable that no traced process need have mapped yet. `path` is as `tid` sees it.
+    pub fn program_at_path(&mut self, tid: Tid, path: &Path) -> Option<ProgramFile> {
+        self.library.program_at_path(tid, path)
+    }
+
+    /// The file that has the code at `addr`, and what is added to its addresses in this process.
+    pub fn program_at(&mut self, record: &Record<'_>, addr: u64) -> Option<(ProgramFile, u64)> {
+        let code = self.code_maps.of(record.pid)?.at(addr)?;
+        self.library.locate(record.tid, code, addr)?;
+        let (binary, bias) = code.binary.get()?;
+        let file = code.file().clone();
+        Some((ProgramFile { binary: binary.clone(), file, tid: record.tid }, *bias))
+    }
+
+    /// Defines a stack of these instructions of the record's process, innermost first.
+    pub fn define_stack(
+        &mut self,
+        record: &Record<'_>,
+        instructions: &[u64],
+        sink: &mut dyn Sink,
+    ) -> Result<StackId> {
+        let (mut stack, code) = (Unwound::default(), self.code_maps.of(record.pid));
+        for &pc in instructions {
+            let mapping = code.and_then(|code| code.at(pc));
+            let found = mapping.and_then(|code| self.library.locate(record.tid, code, pc));
+            if let Some((code, address)) = found {
+                stack.push(address, Some(code));
+            }
+        }
+        let mut emit = |fact: Fact<'_>| sink.record(&Record { fact, ..*record });
+        self.catalog.define(&stack, record.tid, true, None, &mut emit)
     }
 
     fn unwind(&mut self, record: &Record<'_>, copy: &StackCopy<'_>, effort: Effort) -> Unwound {
@@ -126,7 +164,7 @@ impl Symbolizer {
             &mut emit,
         )?;
         self.spare = stack;
-        emit(Fact::Sample { stack: id, sample })
+        emit(Fact::Sample { stack: id, sample, sp: copy.sp })
     }
 
     /// Moves the addresses that lie in no file into the process's perf map, if that has them.

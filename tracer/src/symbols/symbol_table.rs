@@ -1,7 +1,6 @@
 //! The functions and variables of a binary, by address.
 
 use std::ops::Range;
-use std::rc::Rc;
 
 use anyhow::Result;
 use cpp_demangle::DemangleOptions;
@@ -14,15 +13,16 @@ use super::elf::Elf;
 /// Longer names are cut. A hostile table could otherwise give every symbol the whole of its strings.
 const LONGEST_NAME: usize = 4096;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct SymbolTable {
     /// In order of address.
     functions: Vec<Symbol>,
     variables: Vec<Symbol>,
     /// Those of each table that has been added.
-    strings: Vec<Rc<[u8]>>,
+    strings: Vec<Box<[u8]>>,
 }
 
+#[derive(Clone)]
 struct Symbol {
     range: Range<u64>,
     /// Which of the strings have its name, and where.
@@ -32,7 +32,7 @@ struct Symbol {
 
 impl SymbolTable {
     /// Call [`Self::sort`] after the last file.
-    pub fn add_from(&mut self, elf: &Elf<'_>) -> Result<()> {
+    pub(super) fn add_from(&mut self, elf: &Elf<'_>) -> Result<()> {
         for section in [".symtab", ".dynsym"] {
             let Some([symbols, strings]) = elf.symbols(section)? else { continue };
             for symbol in
@@ -40,7 +40,7 @@ impl SymbolTable {
             {
                 self.add(symbol);
             }
-            self.strings.push(strings);
+            self.strings.push(strings[..].into());
         }
         Ok(())
     }
@@ -80,6 +80,17 @@ impl SymbolTable {
         self.find(&self.variables, address)
     }
 
+    /// The addresses and names of the functions that have `part` in their mangled names.
+    pub fn functions_with(&self, part: &str) -> Vec<(u64, String)> {
+        let finder = memchr::memmem::Finder::new(part);
+        if self.strings.iter().all(|strings| finder.find(strings).is_none()) {
+            return Vec::new();
+        }
+        let has_part = |symbol: &&Symbol| finder.find(name(&self.strings, symbol)).is_some();
+        let starts = self.functions.iter().filter(has_part).map(|symbol| symbol.range.start);
+        starts.filter_map(|start| Some((start, self.function(start)?))).collect()
+    }
+
     pub fn function_extent(&self, address: u64) -> Option<Range<u64>> {
         containing(&self.functions, address).map(|symbol| symbol.range.clone())
     }
@@ -98,7 +109,7 @@ fn containing(symbols: &[Symbol], address: u64) -> Option<&Symbol> {
     symbol.range.contains(&address).then_some(symbol)
 }
 
-fn name<'a>(strings: &'a [Rc<[u8]>], symbol: &Symbol) -> &'a [u8] {
+fn name<'a>(strings: &'a [Box<[u8]>], symbol: &Symbol) -> &'a [u8] {
     let rest =
         strings[usize::from(symbol.strings)].get(symbol.name_at as usize..).unwrap_or_default();
     let len = rest.iter().take(LONGEST_NAME).take_while(|&&byte| byte != 0).count();

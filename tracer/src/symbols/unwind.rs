@@ -50,7 +50,7 @@ pub struct Unwound {
 }
 
 impl Unwound {
-    fn push(&mut self, address: CodeAddress, code: Option<&Rc<Code>>) {
+    pub fn push(&mut self, address: CodeAddress, code: Option<&Rc<Code>>) {
         self.addresses.push(address);
         self.mappings.push(code.cloned());
     }

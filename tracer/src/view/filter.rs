@@ -43,8 +43,14 @@ impl Filter {
             | What::Finish(_)
             | What::Gauges(_)
             | What::Transition(_)
-            | What::Spent(_)
             | What::Released => return true,
+            _ if !self.threads.matches_task(event.who.as_ref().and_then(Who::task_id))
+                && !self.is_step_of_chosen_task(event) =>
+            {
+                return false;
+            }
+            What::Spent(_) => return true,
+            What::TaskStep { .. } => !self.judges_by_the_end(),
             What::Call(call) => {
                 self.calls.has(call.nr)
                     && self.success.is_none_or(|wanted| succeeded(call) == Some(wanted))
@@ -74,6 +80,10 @@ impl Filter {
         is_wanted
             && (self.roles.is_empty()
                 || event.role().is_some_and(|role| self.roles.contains(&role)))
+    }
+
+    fn is_step_of_chosen_task(&self, event: &Event) -> bool {
+        matches!(&event.what, What::TaskStep { task, .. } if self.threads.matches_task(Some(task.id)))
     }
 
     /// Whether it takes a call's end to tell if the call is shown.

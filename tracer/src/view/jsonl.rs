@@ -10,7 +10,7 @@ use super::text::{access_name, reason_name};
 use crate::escape::Escaped;
 use crate::model::snapshot::{Addr, Extent};
 use crate::model::{About, Call, Event, Phase, Rival, Site, View, What};
-use crate::record::{FoundState, Session, SwitchReason};
+use crate::record::{FoundState, Session, SwitchReason, TaskStep};
 use crate::syscall::{self, Decoded, Outcome};
 
 /// Of this format. Fields may be added without a new one.
@@ -119,6 +119,7 @@ impl<W: Write> Jsonl<W> {
         let object =
             self.object.begin(kind).put("ts", ts).put("pid", who.thread.pid).put("tid", who.tid);
         object.put("thread", who.name().map(Shown));
+        object.maybe("task", who.task_id()).maybe("fiber", who.fiber.map(Addr));
         match (&event.what, &event.about) {
             (What::Call(call), _) => {
                 self.decoded.fill(&call.raw(), self.style.for_decoder());
@@ -178,6 +179,15 @@ impl<W: Write> Jsonl<W> {
                 .put("addr", Addr(addr))
                 .maybe("access", access.map(access_name))
                 .maybe("kind", kind.map(|kind| kind.name())),
+            (What::TaskStep { step, task, took }, _) => object
+                .put("step", step.name())
+                .put("target", task.id)
+                .maybe("future", task.future().map(|future| &future.name))
+                .maybe(if *step == TaskStep::Poll { "waited" } else { "dur" }, *took)
+                .maybe(
+                    "site",
+                    event.backtrace.as_ref().and_then(|stack| stack.site()).map(Site::in_full),
+                ),
             _ => object,
         };
         self.note.clear();
@@ -212,6 +222,7 @@ fn kind_of(what: &What) -> Option<&'static str> {
         What::Wake { .. } => "wake",
         What::Signal { .. } => "signal",
         What::Fault { .. } => "fault",
+        What::TaskStep { .. } => "task",
         _ => return None,
     })
 }

@@ -9,7 +9,7 @@ use super::style::Ink;
 use super::{CallStyle, Palette};
 use crate::escape::Escaped;
 use crate::model::{About, Backtrace, Call, Event, Phase, Site, Summary, View, What, Who};
-use crate::record::{Access, Ending, FoundState, Name, Nanos, SwitchReason};
+use crate::record::{Access, Ending, FoundState, Name, Nanos, SwitchReason, TaskStep};
 use crate::syscall::{self, Decoded};
 use crate::units::Count;
 
@@ -150,6 +150,7 @@ impl<W: Write> View for Text<W> {
         }
         self.note.clear();
         event.write_note(&mut self.note);
+        write_task_or_fiber(&mut self.note, event);
         if !self.note.is_empty() {
             palette.write(&mut self.line, Ink::of_role(event.role()), |line| {
                 line.extend(["  # ", &self.note])
@@ -169,6 +170,24 @@ impl<W: Write> View for Text<W> {
     fn flush(&mut self) -> Result<()> {
         Ok(self.out.flush()?)
     }
+}
+
+pub fn write_task_or_fiber(note: &mut String, event: &Event) {
+    let Some(who) = &event.who else { return };
+    let comma = if note.is_empty() { "" } else { "; " };
+    // Writing to a String cannot fail.
+    let _ = match (who.task_id(), who.fiber) {
+        _ if matches!(
+            event.what,
+            What::TaskStep { step: TaskStep::Poll | TaskStep::PollEnd, .. }
+        ) =>
+        {
+            Ok(())
+        }
+        (Some(id), _) => write!(note, "{comma}task {id}"),
+        (None, Some(stack)) => write!(note, "{comma}fiber {stack:#x}"),
+        (None, None) => Ok(()),
+    };
 }
 
 fn write_stack(lines: &mut String, backtrace: &Backtrace) {
@@ -221,6 +240,7 @@ pub fn write_other(line: &mut String, event: &Event) {
             }
             Ok(())
         }
+        (What::TaskStep { step, task, .. }, _) => write!(line, "{} {task}", step.name()),
         (&What::Lost { count }, _) => write!(line, "!!! lost {} !!!", Count(count, "event")),
         (&What::Finish(summary), _) => write!(line, "!!! {} !!!", incomplete(summary)),
         _ => Ok(()),

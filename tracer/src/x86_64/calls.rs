@@ -49,6 +49,7 @@ pub mod nr {
     pub const ACCEPT4: Sysno = Sysno::Native(Native::accept4 as u32);
     pub const ARCH_PRCTL: Sysno = Sysno::Native(Native::arch_prctl as u32);
     pub const BRK: Sysno = Sysno::Native(Native::brk as u32);
+    pub const CLOCK_NANOSLEEP: Sysno = Sysno::Native(Native::clock_nanosleep as u32);
     pub const CLONE: Sysno = Sysno::Native(Native::clone as u32);
     pub const CLONE3: Sysno = Sysno::Native(Native::clone3 as u32);
     pub const EPOLL_PWAIT: Sysno = Sysno::Native(Native::epoll_pwait as u32);
@@ -80,6 +81,7 @@ pub mod nr {
     pub const MUNMAP: Sysno = Sysno::Native(Native::munmap as u32);
     pub const OPEN: Sysno = Sysno::Native(Native::open as u32);
     pub const OPENAT: Sysno = Sysno::Native(Native::openat as u32);
+    pub const NANOSLEEP: Sysno = Sysno::Native(Native::nanosleep as u32);
     pub const PAUSE: Sysno = Sysno::Native(Native::pause as u32);
     pub const PKEY_MPROTECT: Sysno = Sysno::Native(Native::pkey_mprotect as u32);
     pub const POLL: Sysno = Sysno::Native(Native::poll as u32);

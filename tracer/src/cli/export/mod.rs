@@ -19,7 +19,7 @@ use crate::model::{Model, View, Wants};
 use crate::record::Nanos;
 use crate::source::live::TracerExit;
 use crate::units::Span;
-use crate::view::profile::Weight;
+use crate::view::profile::{Grouping, Weight};
 use crate::view::{Filter, Filtered};
 
 /// Declares each of these files, and lists the `FORMAT` in it.
@@ -62,6 +62,9 @@ pub struct Export {
     /// What a stack weighs in a profile [default: cpu]
     #[arg(long, value_name = "WHAT")]
     weight: Option<Weight>,
+    /// What each stack of a profile begins with [default: thread]
+    #[arg(long, value_name = "WHAT")]
+    group_by: Option<Grouping>,
     #[command(flatten)]
     subject: Subject,
     #[command(flatten)]
@@ -83,9 +86,11 @@ impl Export {
                 extensions()
             )));
         };
-        if self.weight.is_some() && !format.is_profile {
+        let for_a_profile =
+            self.weight.and(Some("--weight")).or(self.group_by.and(Some("--group-by")));
+        if let Some(option) = for_a_profile.filter(|_| !format.is_profile) {
             bail!(Usage(format!(
-                "--weight is for a profile, and {} is none; drop it, or export to .svg",
+                "{option} is for a profile, and {} is none; drop it, or export to .svg",
                 format.name
             )));
         }
@@ -100,6 +105,7 @@ impl Export {
             output: &output,
             filter,
             weight: self.weight.unwrap_or_default(),
+            grouping: self.group_by.unwrap_or_default(),
             since: subject.since(),
             select,
             show,
@@ -115,6 +121,7 @@ struct Job<'a> {
     output: &'a Output,
     filter: Filter,
     weight: Weight,
+    grouping: Grouping,
     since: Nanos,
     select: &'a Select,
     show: &'a Show,

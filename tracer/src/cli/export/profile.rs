@@ -39,7 +39,7 @@ impl Job<'_> {
     }
 
     pub(super) fn stacks(&self) -> Result<Profiled<Stacks>> {
-        let mut run = self.profile(Stacks::new(self.weight))?;
+        let mut run = self.profile(Stacks::new(self.weight, self.grouping))?;
         run.check(run.view.is_empty(), run.view.dropped > 0);
         Ok(run)
     }

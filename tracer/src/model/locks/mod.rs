@@ -233,7 +233,7 @@ impl Locks {
                 Role::Condvar if !may_go_on => own.histograms.condvar.add(finished.age),
                 _ => {}
             }
-            if thread.is_selected() {
+            if thread.is_counted() {
                 self.totals.count(&finished);
             }
         }

@@ -87,6 +87,16 @@ impl Memory {
         }
     }
 
+    /// The start of the fiber's stack that `sp` is in.
+    #[inline]
+    pub fn fiber_at(&self, thread: &Thread, sp: u64) -> Option<u64> {
+        if self.threads[thread.key].known_stack.contains(&sp) {
+            return None;
+        }
+        let region = self.images[thread.image()].space.region_at(sp)?;
+        matches!(region.purpose, Purpose::FiberStack { .. }).then(|| region.usable().start)
+    }
+
     /// `result` is `None` for a failure. `entered` is what [`Image::enter`] returned.
     pub fn exit(&mut self, call: MemoryCall<'_>, result: Option<u64>, entered: Effect) -> Effect {
         let thread = call.thread;

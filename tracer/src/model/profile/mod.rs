@@ -120,7 +120,7 @@ impl Profile {
         cause: Cause,
         events: &mut Events,
     ) {
-        if at.thread.is_selected() {
+        if at.thread.is_counted() {
             self.totals.count_sample(&stack);
         }
         self.threads[at.thread.key].latest = Some(stack.clone());
@@ -172,11 +172,11 @@ impl Profile {
         let stretch = self.threads[at.thread.key].stretch.as_ref();
         let call =
             EndedCall { stack: stretch.map(|stretch| &stretch.stack).or(call.stack), ..call };
-        if at.thread.is_selected() {
+        if at.thread.is_counted() {
             self.totals.calls.rank(at.thread, &call);
         }
         let Some(Stretch { stack, weight, .. }) = stretch else { return };
-        if at.thread.is_selected() {
+        if at.thread.is_counted() {
             self.totals.calls.add_sample(&call, *weight);
         }
         self.totals.spend(
@@ -256,7 +256,7 @@ impl Totals {
             return;
         }
         events.spent(at.ts, at.thread, stack, spent);
-        if !at.thread.is_selected() {
+        if !at.thread.is_counted() {
             return;
         }
         let total = match spent.activity {

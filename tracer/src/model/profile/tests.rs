@@ -14,9 +14,11 @@ fn sample(
     weight: u32,
 ) {
     let frames: Vec<_> = functions.iter().map(|function| ("/app", *function)).collect();
-    story
-        .define_stack(&frames)
-        .tell(Fact::Sample { stack: 0, sample: Sample { kind, call, weight } });
+    story.define_stack(&frames).tell(Fact::Sample {
+        stack: 0,
+        sample: Sample { kind, call, weight },
+        sp: 0,
+    });
 }
 
 fn leave(story: &mut Story, reason: SwitchReason) -> &mut Story {

@@ -2,10 +2,11 @@
 
 use std::rc::Rc;
 
-use super::{Parts, profile};
+use super::{Parts, profile, tasks};
 use crate::model::about::About;
 use crate::model::backtrace::Backtrace;
 use crate::model::calls::{Entry, LastWait, OpenCall};
+use crate::model::fibers::Glimpse;
 use crate::model::locks::{Locks, NewWait};
 use crate::model::memory::{Effect, MemoryCall, is_memory_call};
 use crate::model::thread::Thread;
@@ -26,6 +27,8 @@ pub fn enter(
     profile::call_entered(parts, ts, thread);
     thread.set_calls(thread.calls() + 1, entry.nr == nr::EXIT);
     parts.memory.call_entered(ts, thread, entry.nr, entry.sp);
+    tasks::enter_fiber(parts, thread, entry.sp, Glimpse::Call);
+    tasks::call_entered(parts, ts, thread);
     let about = if futex::is_futex_call(entry.nr) {
         enter_futex(parts, ts, thread, entry, backtrace.as_ref())
     } else if is_memory_call(entry.nr) {
@@ -169,10 +172,12 @@ fn close(parts: &mut Parts, ts: Nanos, thread: &Rc<Thread>, exit: Option<(i64, S
         }
     }
     profile::call_ended(parts, ts, thread, outcome);
+    tasks::count_call(parts, ts, thread, true);
     if is_wait {
         parts.locks.end_wait(ts, thread, outcome);
     }
     parts.calls.close(ts, thread, exit, &mut parts.events);
+    tasks::leave_fiber(parts, thread);
 }
 
 /// If the thread is about to be killed, a snapshot must still say what it was waiting for.

@@ -214,6 +214,7 @@ pub fn exec(parts: &mut Parts, record: &Record<'_>, old_tid: Tid, path: &[u8], b
     parts.processes.take_image(&thread.process, new);
     release_image(parts, old);
     parts.memory.forget_thread_regions(&thread);
+    parts.tasks.exec(&thread);
     parts.show(ts, &thread, What::Exec { path: path.into() }, About::Nothing);
 }
 
@@ -223,7 +224,7 @@ pub fn rename(parts: &mut Parts, record: &Record<'_>, name: Name) {
     parts.threads.rename(&thread, name);
     // An exec says as much itself.
     if !parts.calls.open(&thread).is_some_and(|call| call.is_exec()) {
-        parts.show(record.ts, &thread, What::Rename { from }, About::Nothing);
+        parts.events.push_from_outside(record.ts, &thread, What::Rename { from });
     }
 }
 

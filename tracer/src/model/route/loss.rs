@@ -18,6 +18,7 @@ pub fn lose(parts: &mut Parts, record: &Record<'_>, count: u64, is_vital: bool) 
         parts.faults.give_up_waiting(&thread, &mut parts.events);
         if is_global {
             parts.sched.doubt(&thread, &mut parts.events);
+            parts.tasks.doubt(&thread);
         }
         profile::doubt(parts, record.ts, &thread);
     }

@@ -12,6 +12,7 @@ mod signals;
 mod snapshot;
 mod summary;
 mod survey;
+mod tasks;
 
 use std::rc::Rc;
 
@@ -25,6 +26,7 @@ use super::calls::{Calls, Entry};
 use super::event::{Event, Gauges, Summary, View, What};
 use super::events::Events;
 use super::faults::Faults;
+use super::fibers::Fibers;
 use super::history::History;
 use super::locks::Locks;
 use super::memory::Memory;
@@ -34,6 +36,7 @@ use super::profile::Profile;
 use super::sched::Scheduler;
 use super::signals::Signals;
 use super::stacks::Stacks;
+use super::tasks::Tasks;
 use super::thread::Thread;
 use super::threads::Threads;
 use super::wants::Wants;
@@ -58,6 +61,8 @@ pub struct Parts {
     faults: Faults,
     signals: Signals,
     profile: Profile,
+    tasks: Tasks,
+    fibers: Fibers,
     events: Events,
 }
 
@@ -92,44 +97,46 @@ impl Parts {
             faults: Faults::default(),
             signals: Signals::default(),
             profile: Profile::new(wants.profile),
+            tasks: Tasks::new(&wants),
+            fibers: Fibers::default(),
             events: Events::new(&wants),
             wants,
         }
     }
 
     /// Each part may add to what an earlier one has described.
-    fn all(&self) -> [&dyn Part; 10] {
-        let Self {
-            threads,
-            processes,
-            calls,
-            memory,
-            locks,
-            sched,
-            faults,
-            signals,
-            profile,
-            events,
-            ..
-        } = self;
-        [threads, processes, calls, memory, locks, sched, faults, signals, profile, events]
+    fn all(&self) -> [&dyn Part; 12] {
+        [
+            &self.threads,
+            &self.processes,
+            &self.calls,
+            &self.memory,
+            &self.locks,
+            &self.sched,
+            &self.faults,
+            &self.signals,
+            &self.profile,
+            &self.tasks,
+            &self.fibers,
+            &self.events,
+        ]
     }
 
-    fn all_mut(&mut self) -> [&mut dyn Part; 10] {
-        let Self {
-            threads,
-            processes,
-            calls,
-            memory,
-            locks,
-            sched,
-            faults,
-            signals,
-            profile,
-            events,
-            ..
-        } = self;
-        [threads, processes, calls, memory, locks, sched, faults, signals, profile, events]
+    fn all_mut(&mut self) -> [&mut dyn Part; 12] {
+        [
+            &mut self.threads,
+            &mut self.processes,
+            &mut self.calls,
+            &mut self.memory,
+            &mut self.locks,
+            &mut self.sched,
+            &mut self.faults,
+            &mut self.signals,
+            &mut self.profile,
+            &mut self.tasks,
+            &mut self.fibers,
+            &mut self.events,
+        ]
     }
 
     pub fn now(&self) -> Nanos {
@@ -189,6 +196,7 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
         Fact::Tick => {
             lifecycle::drop_missing_threads(parts, ts);
             profile::count_long_sleeps(parts, ts);
+            tasks::tick(parts, ts);
             parts.events.announce(ts, What::Tick);
         }
         &Fact::Lost { count, vital } => loss::lose(parts, record, count, vital),
@@ -213,6 +221,7 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
             let thread = thread_of(parts, record);
             parts.sched.switch_in(ts, &thread, cpu, &mut parts.events);
             profile::back_on_cpu(parts, ts, &thread);
+            tasks::leave_fiber(parts, &thread);
         }
         &Fact::Wake { by, cpu } => sched::wake(parts, record, by, cpu),
 
@@ -236,7 +245,16 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
         Fact::Stack { id, addresses, is_cut } => parts.stacks.define_stack(*id, addresses, *is_cut),
         &Fact::AtStack { id } => parts.stacks.set_next(tid, id),
         Fact::ForgetStacks => parts.stacks.forget_all(),
-        &Fact::Sample { stack, sample } => profile::sample(parts, record, stack, sample),
+        &Fact::Sample { stack, sample, sp } => tasks::sample(parts, record, stack, sample, sp),
+        Fact::Runtime(_)
+        | Fact::Future(_)
+        | Fact::InTask { .. }
+        | Fact::TaskOf { .. }
+        | Fact::TaskFound(_)
+        | Fact::TaskGone { .. }
+        | Fact::Census(_)
+        | Fact::StillPolling { .. }
+        | Fact::TaskStep { .. } => tasks::apply(parts, record),
         &Fact::SamplesLost { count } => parts.profile.count_lost(count),
 
         Fact::OwnId { .. }
@@ -260,6 +278,7 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
         Fact::StackCopy(_)
         | Fact::RawSample { .. }
         | Fact::Asleep { .. }
+        | Fact::RuntimeThread { .. }
         | Fact::Listed { .. }
         | Fact::CallName { .. } => {}
     }
@@ -273,6 +292,7 @@ fn begin(parts: &mut Parts, ts: Nanos, session: &Session) {
     let session = Rc::new(session.clone());
     parts.sched.set_sees_switches(session.sees_switches);
     parts.profile.begin(&session);
+    parts.tasks.begin(&session);
     parts.trace.session = Some(session.clone());
     parts.events.announce(ts, What::Begin(session));
 }
@@ -280,6 +300,7 @@ fn begin(parts: &mut Parts, ts: Nanos, session: &Session) {
 fn finish(parts: &mut Parts, ts: Nanos, ending: Ending) {
     for thread in parts.threads.matching(|_| true) {
         profile::call_ended(parts, ts, &thread, None);
+        tasks::count_call(parts, ts, &thread, true);
         parts.calls.show_unreturned(ts, &thread, &mut parts.events);
         parts.faults.give_up_waiting(&thread, &mut parts.events);
     }

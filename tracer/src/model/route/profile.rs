@@ -4,11 +4,12 @@ use std::rc::Rc;
 
 use super::Parts;
 use crate::model::about::About;
+use crate::model::backtrace::Backtrace;
 use crate::model::calls::OpenCall;
 use crate::model::memory::region::Operation;
 use crate::model::profile::{Cause, EndedCall, Moment};
 use crate::model::thread::Thread;
-use crate::record::{Nanos, Record, Sample, StackId};
+use crate::record::{Nanos, Sample};
 use crate::syscall::{Outcome, nr};
 
 #[inline]
@@ -16,21 +17,21 @@ fn moment<'a>(parts: &Parts, ts: Nanos, thread: &'a Rc<Thread>) -> Moment<'a> {
     Moment { ts, thread, away: parts.sched.away(thread, ts) }
 }
 
-/// A sample may be taken just as its thread ends, so it never introduces one.
-pub fn sample(parts: &mut Parts, record: &Record<'_>, stack: StackId, sample: Sample) {
+pub fn sample(
+    parts: &mut Parts,
+    ts: Nanos,
+    thread: &Rc<Thread>,
+    stack: Rc<Backtrace>,
+    sample: Sample,
+) {
     if !parts.profile.is_on() {
         return;
     }
-    let (Some(thread), Some(stack)) =
-        (parts.threads.get(record.tid).cloned(), parts.stacks.get(stack))
-    else {
-        return;
-    };
-    let cause = match parts.calls.current(&thread) {
+    let cause = match parts.calls.current(thread) {
         Some(call) => cause_of(call),
         None => Cause::of(sample.call, &About::Nothing),
     };
-    let at = moment(parts, record.ts, &thread);
+    let at = moment(parts, ts, thread);
     parts.profile.sample(at, stack, sample, cause, &mut parts.events);
 }
 
@@ -92,7 +93,7 @@ pub fn doubt(parts: &mut Parts, ts: Nanos, thread: &Rc<Thread>) {
     parts.profile.doubt(moment(parts, ts, thread));
 }
 
-fn cause_of(call: &OpenCall) -> Cause {
+pub fn cause_of(call: &OpenCall) -> Cause {
     Cause::of(Some(call.nr), &call.about)
 }
 

@@ -1,11 +1,12 @@
 //! Signals and page faults, which need to know what lies at an address.
 
-use super::Parts;
 use super::calls::about_memory;
 use super::lifecycle::thread_of;
+use super::{Parts, tasks};
 use crate::model::about::About;
 use crate::model::event::{FaultKind, What};
 use crate::model::faults::Pending;
+use crate::model::fibers::Glimpse;
 use crate::model::memory::region::{Operation, Place};
 use crate::model::signals::{Delivered, Sent};
 use crate::model::thread::Who;
@@ -27,7 +28,7 @@ pub fn sent(parts: &mut Parts, record: &Record<'_>, info: SigInfo, by: Option<Ti
     }
     parts.faults.signal_raised(&thread, &info, &mut parts.events);
     if ignored {
-        parts.events.push_plain(record.ts, &thread, What::Signal { info, by, ignored });
+        parts.events.push_from_outside(record.ts, &thread, What::Signal { info, by, ignored });
     } else {
         parts.signals.sent(&thread.process, Sent { info, by, at: record.ts });
     }
@@ -45,6 +46,7 @@ pub fn delivered(
     let backtrace = parts.stacks.take(record.tid);
     let by = parts.signals.take_sender(&thread.process, &info);
     parts.memory.stack_pointer_seen(ts, &thread, sp);
+    tasks::enter_fiber(parts, &thread, sp, Glimpse::Other);
     parts.faults.signal_raised(&thread, &info, &mut parts.events);
     let place = info
         .fault_addr()
@@ -54,6 +56,7 @@ pub fn delivered(
     parts.events.push(ts, &thread, backtrace.as_ref(), || {
         (What::Signal { info, by: by.clone(), ignored }, mention(place.clone()))
     });
+    tasks::leave_fiber(parts, &thread);
     if !ignored {
         let signal = Sent { info, by, at: ts };
         parts.signals.delivered(Delivered { thread, signal, disposition, place, backtrace });

@@ -18,6 +18,7 @@ pub fn snapshot(parts: &Parts) -> Snapshot {
         complete: summary.is_complete(),
         was_stopped: trace.ending == Some(Ending::Stopped),
         warnings: warnings(parts),
+        chosen_tasks: parts.wants.threads.tasks().to_vec(),
         ..Snapshot::default()
     };
     if let Some(session) = &trace.session {
@@ -29,6 +30,7 @@ pub fn snapshot(parts: &Parts) -> Snapshot {
     }
     add_threads(parts, &mut out);
     add_processes(parts, &mut out);
+    add_warnings_of_tasks(&mut out);
     for part in parts.all() {
         part.describe_trace(trace.now, &mut out);
     }
@@ -53,6 +55,7 @@ fn add_processes(parts: &Parts, out: &mut Snapshot) {
     for process in &mut processes {
         out.memory.push(process.memory.clone());
         out.regions.append(&mut process.regions);
+        out.asynchronous.append(std::mem::take(&mut process.asynchronous));
         out.limits.extend(process.limits.clone());
     }
     let mut roots = processes.iter().filter(|process| process.is_root);
@@ -131,4 +134,20 @@ fn blind_spots(session: &Session) -> Vec<&'static str> {
         spots.push("the profile has no CPU time in the kernel; for that, run as root or through the daemon");
     }
     spots
+}
+
+fn add_warnings_of_tasks(out: &mut Snapshot) {
+    for runtime in &out.asynchronous.runtimes {
+        let hidden =
+            runtime.hidden_because.iter().map(|why| format!("tasks are not visible: {why}"));
+        let uncounted = runtime
+            .no_census_because
+            .iter()
+            .map(|why| format!("there is no census of tasks: {why}"));
+        for warning in hidden.chain(uncounted) {
+            if !out.warnings.contains(&warning) {
+                out.warnings.push(warning);
+            }
+        }
+    }
 }

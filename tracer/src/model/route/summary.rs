@@ -77,10 +77,18 @@ fn write_process(parts: &Parts, any: &Thread, out: &mut Output<'_>) -> Result<()
     for (addr, name) in parts.locks.futexes(any.image()).variables() {
         out.write(any, Fact::Variable { addr, name })?;
     }
+    let tasks =
+        parts.tasks.executor(&any.process).map(|tasks| tasks.summarize(|stack| out.id_of(stack)));
+    for (ts, fact) in tasks.into_iter().flatten() {
+        out.write_at(ts, any, fact)?;
+    }
     Ok(())
 }
 
 fn write_activity(parts: &Parts, thread: &Thread, out: &mut Output<'_>) -> Result<()> {
+    if let Some(id) = thread.task_id() {
+        out.write(thread, Fact::InTask { id, is_async: parts.tasks.is_async(thread) })?;
+    }
     let open = parts.calls.current(thread);
     let call = open.map(|call| CallSummary {
         nr: call.nr,
@@ -98,7 +106,7 @@ fn write_activity(parts: &Parts, thread: &Thread, out: &mut Output<'_>) -> Resul
     )?;
     if let Some(stack) = out.id_of(parts.profile.sleeping_at(thread)) {
         let sample = Sample { kind: SampleKind::Asleep, call: open.map(|call| call.nr), weight: 1 };
-        out.write(thread, Fact::Sample { stack, sample })?;
+        out.write(thread, Fact::Sample { stack, sample, sp: 0 })?;
     }
     match parts.threads.life(thread).status {
         Some(status) => out.write(thread, Fact::End { status }),

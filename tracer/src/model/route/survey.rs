@@ -93,6 +93,8 @@ pub fn end_unless_part_of_it(parts: &mut Parts, fact: &Fact<'_>) {
                 | Symbol { .. }
                 | Stack { .. }
                 | AtStack { .. }
+                | Fact::Runtime(_)
+                | Fact::InTask { .. }
                 | ForgetStacks
                 | Variable { .. }
         )

@@ -7,6 +7,7 @@ mod locks;
 mod memory;
 mod process;
 mod profile;
+mod tasks;
 mod thread;
 
 use std::fmt;
@@ -20,13 +21,17 @@ pub use process::{Death, ExitStatus, Pause, ProcessSnapshot, SignalStream};
 pub use profile::{
     CallSiteRow, CpuProfile, FunctionRow, HotFunction, Sampling, SiteName, SlowCall,
 };
+pub use tasks::{
+    AsyncSnapshot, FiberRow, FutureRow, Growth, RuntimeRow, Stall, StallCause, TaskCycle,
+    TaskFigures, TaskRow, TaskWaitRow, WaitGroup, WorstStall,
+};
 pub use thread::{
     Blocked, FutexWait, Group, Groups, Overflow, StackKind, ThreadSnapshot, ThreadState,
     WaitSnapshot,
 };
 
 use super::role::Role;
-use crate::record::{Nanos, Pid, Tid};
+use crate::record::{Nanos, Pid, TaskId, Tid};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Snapshot {
@@ -71,6 +76,11 @@ pub struct Snapshot {
     pub profile: Option<Vec<FunctionRow>>,
     pub call_sites: Option<Vec<CallSiteRow>>,
     pub slowest: Option<Vec<SlowCall>>,
+    #[serde(flatten)]
+    pub asynchronous: AsyncSnapshot,
+    /// Those of `--task`.
+    #[serde(skip)]
+    pub chosen_tasks: Vec<TaskId>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]

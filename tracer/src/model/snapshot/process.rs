@@ -5,8 +5,8 @@ use std::fmt;
 use serde::Serialize;
 
 use super::{
-    Addr, CpuProfile, Distribution, FrameSnapshot, MemorySnapshot, RegionSnapshot, SiteName,
-    ThreadLimits,
+    Addr, AsyncSnapshot, CpuProfile, Distribution, FrameSnapshot, MemorySnapshot, RegionSnapshot,
+    SiteName, ThreadLimits,
 };
 use crate::record::{Nanos, Pid, Tid};
 use crate::syscall;
@@ -55,6 +55,8 @@ pub struct ProcessSnapshot {
     pub regions: Vec<RegionSnapshot>,
     #[serde(skip)]
     pub limits: Option<ThreadLimits>,
+    #[serde(skip)]
+    pub asynchronous: AsyncSnapshot,
 }
 
 /// A stop-the-world pause, and the thread that ran through it.

@@ -13,7 +13,7 @@ use super::probes::Losses;
 use super::sleepers::Sleepers;
 use crate::record::{
     Area, Backing, Clocks, Disposition, Fact, Name, Nanos, NextThread, Pid, Prot, Record, Sample,
-    SampleKind, SigInfo, Sink, Snippets, StackCopy, SwitchReason, Sysno,
+    SampleKind, SigInfo, Sink, Snippets, StackCopy, SwitchReason, Sysno, TaskStep,
 };
 use crate::source::Clock;
 use crate::syscall::Capture;
@@ -169,6 +169,15 @@ impl Decoder {
                 Fact::FaultTotals { minor, major }
             })?,
             Kind::Sample => split(body).map(|(sample, stack)| raw_sample(sample, stack))?,
+            Kind::InTask => {
+                let (wire::InTask { id, thread_pointer, sp, is_async, has_just_entered }, _) =
+                    split(body)?;
+                if has_just_entered != 0 && is_async != 0 {
+                    emit(ts, header.ids, Fact::RuntimeThread { thread_pointer, sp })?;
+                }
+                Fact::InTask { id, is_async: is_async != 0 }
+            }
+            Kind::TaskStep => split(body).map(|(step, _)| task_step(step))?,
             Kind::Missed => {
                 let (wire::Missed { count, vital }, _) = split(body)?;
                 if vital != 0 {
@@ -227,6 +236,16 @@ fn raw_sample(
     let sample = Sample { kind, call: is_in_call.then(|| sysno(number)), weight };
     let bytes = stack.get(sp.wrapping_sub(start) as usize..).unwrap_or_default();
     Fact::RawSample { copy: StackCopy { ip, sp, fp, bytes }, sample }
+}
+
+fn task_step(wire::TaskStep { step, id, vtable }: wire::TaskStep) -> Fact<'static> {
+    let step = match step {
+        wire::TaskStep::POLL => TaskStep::Poll,
+        wire::TaskStep::POLL_END => TaskStep::PollEnd,
+        wire::TaskStep::WAKE => TaskStep::Wake,
+        _ => TaskStep::Spawn,
+    };
+    Fact::TaskStep { step, id, vtable }
 }
 
 fn area(area: wire::Area, path: &[u8]) -> Area<'_> {

@@ -93,6 +93,9 @@ impl Drain {
         probes.configure(&request.capture, request.faults, confinement)?;
         let losses = probes.losses()?;
         self.lingered = probes.lingering()?;
+        for order in request.task_orders.take() {
+            probes.obey(order)?;
+        }
         probes.attach()?;
         if let rate @ 1.. = request.capture.sample_rate
             && let Err(why) = probes.start_timer(rate)
@@ -132,13 +135,16 @@ impl Drain {
         // SAFETY: takes no pointers. On Linux it affects this thread alone.
         unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -10) };
         let ending = self.watch();
-        // Detaching is slow, and only a program that is still there has more to say meanwhile.
-        if !matches!(ending, Ok(Ending::Exited)) {
-            self.probes.detach();
-        }
-        let ending = ending.and_then(|ending| self.tick().map(|()| ending));
+        // Only a program that is still there has more to say. Detaching waits for the kernel's grace
+        // periods, which on a busy machine outlast a client's patience, so that comes last.
+        let is_still_there = !matches!(ending, Ok(Ending::Exited));
+        let silenced = if is_still_there { self.probes.unmark_all() } else { Ok(()) };
+        let ending = ending.and_then(|ending| silenced.and_then(|()| self.tick()).map(|()| ending));
         // Nobody may be listening any more.
         let _ = self.batches.send(Batch::Ended(ending));
+        if is_still_there {
+            self.probes.detach();
+        }
         self.probes
     }
 
@@ -151,6 +157,11 @@ impl Drain {
                 Some(_) => {}
                 // Unless children live on, the end is a moment away.
                 None => std::thread::sleep(if next_listing == 0 { SHORTEST_NAP } else { nap }),
+            }
+            for order in self.request.task_orders.take() {
+                if let Err(why) = self.probes.obey(order) {
+                    log::warn!("some async tasks are not seen: {why:#}");
+                }
             }
             let now = self.request.clock.now();
             if self.roots.is_empty() && now >= next_listing {

@@ -1,8 +1,9 @@
-//! The probes' array maps, whose values are the plain structs that both sides share.
+//! The probes' maps, whose values are the plain structs that both sides share.
 
 use anyhow::{Context, Result};
 use aya::Pod;
-use aya::maps::{Array, MapData};
+use aya::maps::{Array, HashMap, MapData};
+use tracer_ebpf::tokio::ContextLayout;
 use zerocopy::{Immutable, IntoBytes};
 
 #[derive(Clone, Copy)]
@@ -19,4 +20,10 @@ where
 {
     let map = ebpf.map_mut(name).with_context(|| format!("the probes have no map {name}"))?;
     Ok(map.try_into()?)
+}
+
+pub fn task_layouts(
+    ebpf: &mut aya::Ebpf,
+) -> Result<HashMap<&mut MapData, u64, Value<ContextLayout>>> {
+    Ok(ebpf.map_mut("TASK_LAYOUTS").context("the probes have no map TASK_LAYOUTS")?.try_into()?)
 }

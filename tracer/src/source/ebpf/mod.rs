@@ -15,6 +15,7 @@ mod rings;
 mod sleepers;
 pub mod support;
 mod timer;
+mod uprobes;
 
 use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 use std::thread::JoinHandle;
@@ -84,6 +85,7 @@ impl Ebpf {
             samples: request.capture.sample_rate > 0,
             cpu_samples: drain.has_timer(),
             kernel_samples: drain.has_timer(),
+            tasks: true,
         };
         let drain = std::thread::Builder::new().name("drain".into()).spawn(|| drain.run());
         let drain = drain.context("cannot start a thread");

@@ -15,8 +15,10 @@ use super::maps::{self, Value};
 use super::programs::{self, Extras, FAULTS, Link, Programs, TRACEPOINTS};
 use super::ring::Ring;
 use super::rings::{self, Rings};
+use super::uprobes::Uprobes;
 use super::{btf, support};
 use crate::record::{Pid, Sysno};
+use crate::source::tasks::Order;
 use crate::syscall::Capture;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.o");
@@ -40,6 +42,7 @@ pub struct Losses {
 pub struct Probes {
     links: Vec<Link>,
     timers: Vec<OwnedFd>,
+    uprobes: Option<Uprobes>,
     pub(super) rings: Rings,
     ebpf: aya::Ebpf,
     programs: Programs,
@@ -94,6 +97,7 @@ impl Probes {
         Ok(Self {
             links: Vec::new(),
             timers: Vec::new(),
+            uprobes: None,
             rings,
             ebpf,
             programs,
@@ -120,8 +124,30 @@ impl Probes {
             | flag(faults, Control::FAULTS)
             | flag(capture.stacks, Control::SIGNAL_STACKS)
             | flag(capture.sample_rate > 0, Control::SAMPLES);
-        self.control = Control { adopt: 0, flags, uid, gid };
+        self.control = Control { adopt: 0, flags, uid, gid, task_layouts: 0 };
+        let mut layouts = maps::task_layouts(&mut self.ebpf)?;
+        for key in layouts.keys().collect::<Result<Vec<_>, _>>()? {
+            layouts.remove(&key)?;
+        }
         Ok(())
+    }
+
+    pub(super) fn obey(&mut self, order: Order) -> Result<()> {
+        match order {
+            Order::Layout(key, layout) => {
+                maps::task_layouts(&mut self.ebpf)?.insert(key, Value(layout), 0)?;
+                self.control.task_layouts += 1;
+                maps::array(&mut self.ebpf, "CONTROL")?.set(0, Value(self.control), 0)?;
+                Ok(())
+            }
+            Order::Polls { pid, path, sites } => {
+                let uprobes = match &mut self.uprobes {
+                    Some(uprobes) => uprobes,
+                    none => none.insert(Uprobes::load(OBJECT, &self.ebpf)?),
+                };
+                uprobes.attach(pid, &path, &sites)
+            }
+        }
     }
 
     /// Attaches what is not attached already.
@@ -148,6 +174,7 @@ impl Probes {
     }
 
     pub fn detach(&mut self) {
+        self.uprobes = None;
         self.timers.clear();
         self.links.clear();
     }
@@ -172,7 +199,7 @@ impl Probes {
         Ok(())
     }
 
-    fn unmark_all(&mut self) -> Result<()> {
+    pub(super) fn unmark_all(&mut self) -> Result<()> {
         let mut traced = maps::array::<[u8; PIDS_PER_ENTRY as usize]>(&mut self.ebpf, "TRACED")?;
         for entry in 0..PID_LIMIT / PIDS_PER_ENTRY {
             traced.set(entry, Value([0; _]), 0)?;

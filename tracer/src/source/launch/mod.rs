@@ -10,6 +10,7 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -40,6 +41,8 @@ pub struct Command {
 /// Dropped before it is released, the child exits without having run anything.
 pub struct Child {
     pub family: Arc<Family>,
+    /// The file that it is to run.
+    pub program: PathBuf,
     name: OsString,
     gate: File,
     failure: File,
@@ -56,7 +59,8 @@ impl Command {
         let name = self.argv.first().context("there is no command to run")?;
         let env = self.environment();
         let search_path = env.iter().find_map(|entry| entry.as_bytes().strip_prefix(b"PATH="));
-        let path = CString::new(resolve::resolve(name, search_path)?.as_os_str().as_bytes())?;
+        let program = resolve::resolve(name, search_path)?;
+        let path = CString::new(program.as_os_str().as_bytes())?;
         let (argv, envp) = (CStrings::new(&self.argv)?, CStrings::new(&env)?);
         let (gate_out, gate_in) = pipe2(OFlag::O_CLOEXEC)?;
         let (failure_out, failure_in) = pipe2(OFlag::O_CLOEXEC)?;
@@ -75,6 +79,7 @@ impl Command {
                     PidFd::open(child.as_raw() as u32).context("cannot watch the command")?;
                 Ok(Child {
                     family: Arc::new(Family::new(root, self.seccomp.is_some())),
+                    program,
                     name: name.clone(),
                     gate: gate_in.into(),
                     failure: failure_out.into(),

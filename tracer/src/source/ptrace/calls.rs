@@ -114,6 +114,7 @@ impl EventLoop {
             return;
         }
         if call.recorded {
+            self.enter_task(stopped, pid);
             let plan = self.plans.of(call.nr);
             let Remote { memory, stack_wanted, .. } =
                 Remote::capture(tid, call.args, 0, call.sp, &plan.entry[..plan.entry_steps.into()]);
@@ -128,7 +129,8 @@ impl EventLoop {
         }
         if self.may_assume_success(&call) {
             let memory = Snippets::default();
-            return self.emit(pid, tid, Fact::Exit { nr: call.nr, ret: 0, memory });
+            self.emit(pid, tid, Fact::Exit { nr: call.nr, ret: 0, memory });
+            return self.leave_task(pid, tid);
         }
         if self.is_filtered() {
             seccomp::keep_child_traced(stopped, &mut call);
@@ -162,6 +164,7 @@ impl EventLoop {
                 Remote::capture(tid, call.args, ret, call.sp, &plan.exit[..plan.exit_steps.into()]);
             self.emit(pid, tid, Fact::Exit { nr: call.nr, ret, memory: captured.memory.view() });
         }
+        self.leave_task(pid, tid);
     }
 
     pub fn signal(&mut self, stop: &SignalStop) {
@@ -174,6 +177,7 @@ impl EventLoop {
         {
             self.leave(pid, tid, call, ret);
         }
+        self.enter_task(&stop.thread, pid);
         let may_be_crash = is_crash_signal(info.signo() as u32);
         if may_be_crash || self.request.capture.stacks {
             self.sample_stack(pid, tid, registers, WHOLE_STACK);
@@ -182,6 +186,7 @@ impl EventLoop {
         let disposition =
             if may_be_crash { disposition_of(tid, info.signo()) } else { Disposition::Unknown };
         self.emit(pid, tid, Fact::Signal { info, sp: registers.sp(), disposition });
+        self.leave_task(pid, tid);
     }
 
     fn sample_stack(&mut self, pid: Pid, tid: Tid, registers: Registers, len: u32) {

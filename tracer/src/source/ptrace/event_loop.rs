@@ -94,6 +94,7 @@ impl EventLoop {
             batches,
             unsent: Vec::new(),
         };
+        event_loop.take_orders();
         event_loop.attach()?;
         Ok(event_loop)
     }
@@ -107,6 +108,7 @@ impl EventLoop {
             samples: self.request.capture.sample_rate > 0,
             cpu_samples: self.merger.sees_samples(),
             kernel_samples: false,
+            tasks: true,
         }
     }
 
@@ -169,12 +171,19 @@ impl EventLoop {
             self.handle(tid, report);
         }
         if is_due {
+            self.take_orders();
             self.adopt_orphans();
             self.tell_of_long_calls();
             self.flush()?;
             self.alarm.follow_job_control(self.now);
         }
         Ok(any_left)
+    }
+
+    fn take_orders(&mut self) {
+        for order in self.request.task_orders.take() {
+            self.merger.tasks.obey(order);
+        }
     }
 
     fn handle(&mut self, tid: Tid, report: Report) {
@@ -243,6 +252,9 @@ impl EventLoop {
     }
 
     pub fn emit(&mut self, pid: Pid, tid: Tid, fact: Fact<'_>) {
+        if matches!(fact, Fact::Exec { .. } | Fact::End { .. }) {
+            self.merger.tasks.forget(tid);
+        }
         self.merger.own.push(&Record { ts: self.now, pid, tid, fact });
     }
 

@@ -7,6 +7,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::perf::{Event, EventKind, Perf};
+use super::tasks::{NO_TASK, TaskReaders};
 use crate::record::{
     Fact, Nanos, Record, RecordBuf, Sample, SampleKind, StackCopy, SwitchReason, Tid,
 };
@@ -15,6 +16,7 @@ use crate::source::{Clock, Request, TICK, procfs};
 #[derive(Default)]
 pub struct Merger {
     pub own: RecordBuf,
+    pub tasks: TaskReaders,
     perf: Option<Perf>,
     pending: Vec<Pending>,
     /// When each thread was seen to be held, in order.
@@ -165,7 +167,14 @@ impl Merger {
         // A child runs for a moment before its parent tells of it, but only to stop for us.
         if let Some(last_cpu) = self.living.get_mut(&tid) {
             *last_cpu = cpu;
-            out.push(&Record { ts, pid, tid, fact });
+            let task = match what {
+                EventKind::Sample { sp, stack, .. } => self.tasks.task_of_sample(tid, *sp, stack),
+                _ => None,
+            };
+            let after = task.as_ref().map(|_| NO_TASK);
+            for fact in [task, Some(fact), after].into_iter().flatten() {
+                out.push(&Record { ts, pid, tid, fact });
+            }
         }
     }
 }

@@ -9,8 +9,8 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::CallStyle;
-use super::text::write_other;
-use super::timeline::{Painter, Piece};
+use super::text::{write_other, write_task_or_fiber};
+use super::timeline::{LaneId, Link, Painter, Piece};
 use crate::model::{About, Call, Event, Queued, Rival, State, What};
 use crate::record::Nanos;
 use crate::syscall::{self, Decoded, Outcome};
@@ -39,27 +39,46 @@ impl Painter for Html {
             Piece::Thread { who, .. } => sheet.name(who),
             Piece::ThreadGone { who, .. } => sheet.end(who),
             Piece::State { who, span, state, .. } if !span.is_empty() => {
-                sheet.add(Some((who, RowKind::States)), span, state_kind(state), || {
+                sheet.add(Some((LaneId::of(who), RowKind::States)), span, state_kind(state), || {
                     state_text(state)
                 })
             }
             Piece::Call { who, span, event, call } => {
                 let began_earlier = call.was_found || call.entered < span.start;
-                sheet.add(Some((who, RowKind::Calls)), span, call_kind(event, call), || {
-                    decoded.fill(&call.raw(), style.for_decoder());
-                    let mut args = decoded.arg_text().to_owned();
-                    clip(&mut args, LONGEST_TEXT / 2);
-                    let (name, result) = (syscall::name(call.nr), decoded.result());
-                    let early = if began_earlier { " (began earlier)" } else { "" };
-                    with_note(format!("{name}({args}) = {result}{early}"), event)
-                })
+                sheet.add(
+                    Some((LaneId::of(who), RowKind::Calls)),
+                    span,
+                    call_kind(event, call),
+                    || {
+                        decoded.fill(&call.raw(), style.for_decoder());
+                        let mut args = decoded.arg_text().to_owned();
+                        clip(&mut args, LONGEST_TEXT / 2);
+                        let (name, result) = (syscall::name(call.nr), decoded.result());
+                        let early = if began_earlier { " (began earlier)" } else { "" };
+                        with_note(format!("{name}({args}) = {result}{early}"), event)
+                    },
+                )
             }
-            Piece::Mark { who, event } => {
-                sheet.add(Some((who, RowKind::Marks)), event.ts..event.ts, mark_kind(event), || {
+            Piece::Mark { who, event } => sheet.add(
+                Some((LaneId::of(who), RowKind::Marks)),
+                event.ts..event.ts,
+                mark_kind(event),
+                || {
                     let mut text = String::new();
                     write_other(&mut text, event);
                     clip(&mut text, LONGEST_TEXT / 2);
                     with_note(text, event)
+                },
+            ),
+            Piece::Job { lane, pid, job, .. } => sheet.add_job(lane, pid, job),
+            Piece::JobRunning { lane, span, on } => {
+                sheet.add(Some((lane, RowKind::States)), span, RUNNING, || format!("on {on}"))
+            }
+            Piece::JobQueued { lane, span, link, by: (by, ts), .. } => {
+                let verb = if link == Link::Spawn { "spawned" } else { "woken" };
+                sheet.add_flow((LaneId::of(by), ts), (lane, span.end));
+                sheet.add(Some((lane, RowKind::States)), span, RUNNABLE, || {
+                    format!("{verb} by {by}")
                 })
             }
             Piece::Lost { ts, count } => {
@@ -79,7 +98,10 @@ impl Painter for Html {
 /// the page splits them there.
 fn with_note(mut text: String, event: &Event) -> String {
     text.push('\n');
-    event.write_note(&mut text);
+    let mut note = String::new();
+    event.write_note(&mut note);
+    write_task_or_fiber(&mut note, event);
+    text.push_str(&note);
     text
 }
 
@@ -108,10 +130,13 @@ fn state_text(state: &State) -> String {
 
 // Each kind is an index into a list in `web/data.js`.
 
+const RUNNING: u8 = 0;
+const RUNNABLE: u8 = 1;
+
 fn state_kind(state: &State) -> u8 {
     match state {
-        State::Running { .. } => 0,
-        State::Runnable(_) => 1,
+        State::Running { .. } => RUNNING,
+        State::Runnable(_) => RUNNABLE,
         _ if state.is_contending() => 2,
         State::Stopped => 4,
         _ => 3,

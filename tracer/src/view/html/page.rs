@@ -14,7 +14,7 @@ use super::row::Row;
 use crate::findings::{Diagnosis, Finding};
 use crate::model::Snapshot;
 use crate::model::snapshot::{FunctionRow, MemorySnapshot};
-use crate::record::{Pid, Tid};
+use crate::record::{Nanos, Pid};
 
 const FRAME: &str = include_str!("web/page.html");
 const STYLE: &str = include_str!("web/page.css");
@@ -32,6 +32,7 @@ const MODULES: [&str; 8] = [
 ];
 
 const MAX_FUNCTIONS: usize = 15;
+const MAX_FUTURES: usize = 40;
 const MAX_LOCKS: usize = 100;
 const MAX_PROCESSES: usize = 12;
 const MAX_REGIONS: usize = 5000;
@@ -42,12 +43,16 @@ struct Data<'a> {
     texts: Vec<&'a str>,
     losses: Cells<'a>,
     threads: Vec<Thread<'a>>,
+    /// Each end is an index into `threads`, and a time.
+    flows: Vec<[(usize, Nanos); 2]>,
 }
 
 #[derive(Serialize)]
 struct Thread<'a> {
     label: &'a str,
-    ids: (Pid, Tid),
+    ids: (Pid, u64),
+    #[serde(rename = "isJob")]
+    is_job: bool,
     rows: [Cells<'a>; 3],
 }
 
@@ -105,19 +110,26 @@ impl Html {
         let threads = self.sheet.threads.values().map(|thread| Thread {
             label: &thread.label,
             ids: thread.ids,
+            is_job: thread.is_job,
             rows: thread.rows.each_ref().map(|row| Cells { row, indexes: &indexes }),
+        });
+        let places: FxHashMap<_, _> = self.sheet.threads.keys().zip(0..).collect();
+        let flows = self.sheet.flows.iter().filter_map(|[(from, woken), (to, polled)]| {
+            Some([(*places.get(from)?, *woken), (*places.get(to)?, *polled)])
         });
         let data = Data {
             summary: self.summary(diagnosis),
             texts: texts.iter().map(|text| &**text).collect(),
             losses: Cells { row: &self.sheet.losses, indexes: &indexes },
             threads: threads.collect(),
+            flows: flows.collect(),
         };
         Ok(serde_json::to_writer(out, &data)?)
     }
 
     fn summary(&self, Diagnosis { snapshot, findings }: &Diagnosis) -> serde_json::Value {
         let locks = snapshot.locks.iter().take(MAX_LOCKS);
+        let futures = &snapshot.asynchronous.futures;
         let spaces = snapshot.memory.iter().take(MAX_PROCESSES);
         json!({
             "command": snapshot.command,
@@ -135,6 +147,10 @@ impl Html {
             "profile": snapshot.profile.as_deref().map(costliest),
             "resolution": self.sheet.resolution,
             "threadsLeftOut": self.sheet.threads_left_out,
+            "jobsLeftOut": self.sheet.jobs_left_out,
+            "flowsLeftOut": self.sheet.flows_left_out,
+            "futures": futures.iter().take(MAX_FUTURES).map(|row| (row.title(), row)).collect::<Vec<_>>(),
+            "futuresLeftOut": futures.len().saturating_sub(MAX_FUTURES),
             "spaces": spaces.map(|memory| space(snapshot, memory)).collect::<Vec<_>>(),
             "spacesLeftOut": snapshot.memory.len().saturating_sub(MAX_PROCESSES),
             "locks": locks.map(|lock| (lock.title(), lock)).collect::<Vec<_>>(),

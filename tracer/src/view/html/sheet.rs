@@ -9,10 +9,13 @@ use rustc_hash::FxHashSet;
 
 use super::row::Row;
 use crate::model::Who;
-use crate::record::{Nanos, Pid, Tid};
-use crate::view::timeline::LaneId;
+use crate::record::{Nanos, Pid};
+use crate::view::timeline::{Job, LaneId};
 
 const MAX_THREADS: usize = 12_000;
+/// Of those, for tasks and fibers.
+const MAX_JOBS: usize = 2000;
+const MAX_FLOWS: usize = 50_000;
 const MAX_CELLS: usize = 500_000;
 const MAX_TEXT_BYTES: usize = 16 << 20;
 pub const LONGEST_TEXT: usize = 300;
@@ -34,6 +37,11 @@ pub struct Sheet {
     /// `None` while every span has a cell of its own.
     pub resolution: Option<Nanos>,
     pub threads_left_out: u64,
+    jobs: usize,
+    pub jobs_left_out: u64,
+    /// From a wake to the poll that follows.
+    pub flows: Vec<[(LaneId, Nanos); 2]>,
+    pub flows_left_out: u64,
     /// The serials of the threads in `threads` that have ended.
     ended: FxHashSet<LaneId>,
     /// The serials of the live threads for which there was no room.
@@ -44,7 +52,9 @@ pub struct Sheet {
 #[derive(Default)]
 pub struct ThreadRows {
     pub label: String,
-    pub ids: (Pid, Tid),
+    /// With the id of its thread or its task, or zero for a fiber.
+    pub ids: (Pid, u64),
+    pub is_job: bool,
     /// In the order of [`RowKind`].
     pub rows: [Row; 3],
 }
@@ -102,7 +112,34 @@ impl Sheet {
         }
         let thread = self.threads.entry(lane).or_default();
         thread.label = who.to_string();
-        thread.ids = (who.thread.pid, who.tid);
+        thread.ids = (who.thread.pid, who.tid.into());
+    }
+
+    pub fn add_job(&mut self, lane: LaneId, pid: Pid, job: &Job) {
+        if self.jobs >= MAX_JOBS || self.threads.len() >= MAX_THREADS {
+            self.jobs_left_out += 1;
+            return;
+        }
+        self.jobs += 1;
+        let id = if let Job::Task(task) = job { task.id } else { 0 };
+        self.threads.insert(
+            lane,
+            ThreadRows {
+                label: job.label(),
+                ids: (pid, id),
+                is_job: true,
+                ..ThreadRows::default()
+            },
+        );
+    }
+
+    pub fn add_flow(&mut self, from: (LaneId, Nanos), to: (LaneId, Nanos)) {
+        let (lane, _) = to;
+        if self.flows.len() < MAX_FLOWS && self.threads.contains_key(&lane) {
+            self.flows.push([from, to]);
+        } else {
+            self.flows_left_out += 1;
+        }
     }
 
     pub fn end(&mut self, who: &Who) {
@@ -134,14 +171,14 @@ impl Sheet {
     /// To a thread's row, or with no thread to the losses.
     pub fn add(
         &mut self,
-        to: Option<(&Who, RowKind)>,
+        to: Option<(LaneId, RowKind)>,
         span: Range<Nanos>,
         kind: u8,
         text: impl FnOnce() -> String,
     ) {
         let row = match to {
             None => &mut self.losses,
-            Some((who, row_kind)) => match self.threads.get_mut(&LaneId::of(who)) {
+            Some((lane, row_kind)) => match self.threads.get_mut(&lane) {
                 Some(thread) => &mut thread.rows[row_kind as usize],
                 None => return,
             },

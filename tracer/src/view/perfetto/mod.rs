@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 
 use super::CallStyle;
 use super::text::{incomplete, write_other};
-use super::timeline::{Link, Painter, Piece};
+use super::timeline::{Job, LaneId, Link, Painter, Piece};
 use crate::model::{About, Call, Event, FutexLabel, Site, Summary, Thread, What, Who};
 use crate::record::{Nanos, Pid};
 use crate::syscall::{self, Decoded, Outcome, nr};
@@ -125,6 +125,14 @@ impl<W: Write> Perfetto<W> {
         let frames: Vec<_> = frames.map(|frame| Site(frame).to_string()).collect();
         slice
             .with("role", event.role().map_or("", |role| role.name()))
+            .with(
+                "task",
+                event
+                    .who
+                    .as_ref()
+                    .and_then(|who| who.task.as_ref())
+                    .map_or(String::new(), |task| task.to_string()),
+            )
             .with("note", note)
             .with("backtrace", frames.join("\n"))
     }
@@ -141,6 +149,29 @@ impl<W: Write> Perfetto<W> {
         let effect = TrackEvent { terminating_flow_ids: id, ..TrackEvent::new(category, effect) };
         self.packets.instant(Track::of(from.0), from.1, cause)?;
         self.packets.instant(Track::of(to.0), to.1, effect)
+    }
+
+    fn queued(
+        &mut self,
+        lane: LaneId,
+        job: &Job,
+        span: Range<Nanos>,
+        link: Link,
+        (by, ts): (&Who, Nanos),
+    ) -> io::Result<()> {
+        let verb = if link == Link::Spawn { "spawns" } else { "wakes" };
+        self.links += 2;
+        let id = Some(self.links);
+        let cause = TrackEvent {
+            flow_ids: id,
+            ..TrackEvent::new("task-wake", format!("{verb} {}", job.label()))
+        };
+        self.packets.instant(Track::of(by), ts, cause)?;
+        self.packets.slice(
+            Track::of_job(lane),
+            span,
+            TrackEvent { terminating_flow_ids: id, ..TrackEvent::new("task-wake", "queued") },
+        )
     }
 
     /// Described each time, since the last warning is the earliest.
@@ -180,6 +211,23 @@ impl<W: Write> Painter for Perfetto<W> {
                 self.samples.write(&mut self.packets, ts, who, stack, activity)?
             }
             Piece::Link { link, from, to } => self.link(link, from, to)?,
+            Piece::Job { lane, pid, job, ts } => {
+                let parent_uuid = self.processes.get(&pid).map_or(0, |(track, _)| track.0);
+                let descriptor = TrackDescriptor {
+                    name: job.label(),
+                    parent_uuid,
+                    ..TrackDescriptor::default()
+                };
+                self.packets.describe(Track::of_job(lane), ts, descriptor)?
+            }
+            Piece::JobRunning { lane, span, on } => self.packets.slice(
+                Track::of_job(lane),
+                span,
+                TrackEvent::new("task", format!("on {on}")),
+            )?,
+            Piece::JobQueued { lane, job, span, link, by } => {
+                self.queued(lane, job, span, link, by)?
+            }
             Piece::Gauges { pid, ts, gauges } => {
                 if let Some((track, counters)) = self.processes.get_mut(&pid) {
                     counters.update(&mut self.packets, *track, ts, gauges)?;

@@ -29,6 +29,10 @@ impl Track {
         let is_leader = who.tid == who.thread.pid;
         Self(LaneId::of(who).0 << 2 | u64::from(is_leader) << 1 | 1)
     }
+
+    pub fn of_job(lane: LaneId) -> Self {
+        Self(lane.0 << 2 | 1)
+    }
 }
 
 impl TrackEvent {

@@ -9,7 +9,7 @@ use fxprof_processed_profile::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{Weight, frame_names, thread_name};
+use super::{Grouping, Weight, frame_names, thread_name};
 use crate::model::{Activity, Event, View, What, Who};
 use crate::record::{Nanos, Pid};
 
@@ -19,6 +19,7 @@ const MILLISECOND: Nanos = 1_000_000;
 
 pub struct Firefox {
     weight: Weight,
+    grouping: Grouping,
     profile: Profile,
     running: CategoryHandle,
     in_kernel: CategoryHandle,
@@ -36,7 +37,7 @@ struct Lane {
 }
 
 impl Firefox {
-    pub fn new(weight: Weight) -> Self {
+    pub fn new(weight: Weight, grouping: Grouping) -> Self {
         let mut profile = Profile::new(
             "",
             ReferenceTimestamp::from_millis_since_unix_epoch(0.0),
@@ -47,6 +48,7 @@ impl Firefox {
         let waiting = profile.add_category("Waiting", CategoryColor::Blue);
         Self {
             weight,
+            grouping,
             profile,
             running,
             in_kernel,
@@ -119,7 +121,8 @@ impl View for Firefox {
             category_pair: category.into(),
             flags: FrameFlags::empty(),
         };
-        let frames: Vec<_> = frame_names(stack, spent.activity).map(frame).collect();
+        let names = self.grouping.root(who).into_iter().chain(frame_names(stack, spent.activity));
+        let frames: Vec<_> = names.map(frame).collect();
         let stack = self.profile.intern_stack_frames(thread, frames.into_iter());
         let cpu = CpuDelta::from_nanos(if spent.activity.is_on_cpu() { spent.amount } else { 0 });
         self.profile.add_sample(

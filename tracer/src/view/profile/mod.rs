@@ -57,6 +57,34 @@ impl Weight {
     }
 }
 
+/// What each stack of a profile begins with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Grouping {
+    /// The name of its thread
+    #[default]
+    Thread,
+    /// Its async task or its fiber, or outside those its thread
+    Task,
+    /// The same, but with all tasks of one future together
+    Future,
+}
+
+impl Grouping {
+    /// `None` if it is the thread.
+    fn root(self, who: &Who) -> Option<String> {
+        match (self, &who.task) {
+            (Self::Thread, _) => None,
+            (Self::Task, Some(task)) => Some(task.to_string()),
+            (Self::Future, Some(task)) => {
+                Some(task.future().map_or("tasks that were not named".into(), |future| {
+                    format!("tasks of {future}")
+                }))
+            }
+            (_, None) => who.fiber.map(|stack| format!("fiber {stack:#x}")),
+        }
+    }
+}
+
 /// Stands for the callers that a stack lacks.
 const CUT: &str = "[cut]";
 

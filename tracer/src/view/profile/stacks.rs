@@ -5,7 +5,7 @@ use std::rc::Rc;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::{Weight, thread_name};
+use super::{Grouping, Weight, thread_name};
 use crate::model::{Activity, Backtrace, Event, View, What};
 use crate::record::Nanos;
 
@@ -15,6 +15,7 @@ const MAX_STACKS: usize = 1 << 17;
 #[derive(Default)]
 pub struct Stacks {
     pub(super) weight: Weight,
+    grouping: Grouping,
     /// In the order in which they were first seen.
     pub(super) rows: Vec<Row>,
     /// A row keeps its backtrace alive, so no other can have that address.
@@ -25,6 +26,7 @@ pub struct Stacks {
 }
 
 pub(super) struct Row {
+    /// Or what stands in its place.
     pub thread: String,
     pub stack: Rc<Backtrace>,
     pub activity: Activity,
@@ -32,8 +34,8 @@ pub(super) struct Row {
 }
 
 impl Stacks {
-    pub fn new(weight: Weight) -> Self {
-        Self { weight, ..Self::default() }
+    pub fn new(weight: Weight, grouping: Grouping) -> Self {
+        Self { weight, grouping, ..Self::default() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -47,7 +49,8 @@ impl View for Stacks {
             self.duration = event.ts;
         }
         let Some((who, stack, spent)) = self.weight.of(event) else { return Ok(()) };
-        let key = (thread_name(who), Rc::as_ptr(stack), spent.activity);
+        let root = self.grouping.root(who).unwrap_or_else(|| thread_name(who));
+        let key = (root, Rc::as_ptr(stack), spent.activity);
         if let Some(&index) = self.index.get(&key) {
             self.rows[index].amount = self.rows[index].amount.saturating_add(spent.amount);
         } else if self.rows.len() < MAX_STACKS {

@@ -7,6 +7,7 @@ mod memory;
 mod profile;
 mod scheduler;
 mod table;
+mod tasks;
 
 use std::io::Write;
 
@@ -30,6 +31,7 @@ const INDENT: &str = "  ";
 pub enum Section {
     Findings,
     Profile,
+    Tasks,
     Threads,
     Scheduler,
     Locks,
@@ -44,6 +46,7 @@ impl Section {
         match self {
             Self::Findings => &["findings"],
             Self::Profile => &["sampling", "profile", "call_sites", "slowest"],
+            Self::Tasks => &["runtimes", "futures", "tasks", "stalls", "fibers"],
             Self::Threads => &["threads", "groups"],
             Self::Scheduler => &["scheduler", "processes"],
             Self::Locks => &["locks", "lock_roles"],
@@ -103,6 +106,7 @@ impl Report<'_> {
             match section {
                 Section::Findings => page.findings(),
                 Section::Profile => page.profile(),
+                Section::Tasks => page.tasks(),
                 Section::Threads => page.threads(),
                 Section::Scheduler => page.scheduler(),
                 Section::Locks => page.locks(),

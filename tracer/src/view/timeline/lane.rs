@@ -128,7 +128,7 @@ impl Lane {
                 Ok(())
             }
             What::Found(_) => self.end_unreturned(canvas, ts),
-            What::Spawn | What::Wake { .. } => Ok(()),
+            What::Spawn | What::Wake { .. } | What::TaskStep { .. } => Ok(()),
             What::End { .. } => {
                 self.ended = Some(ts);
                 self.end_unreturned(canvas, ts)?;

@@ -4,6 +4,7 @@
 //! threads. Only live threads take memory. The model must be one
 //! [with a timeline](crate::model::Wants::with_timeline): it decides each thread's state, and this only draws it.
 
+mod jobs;
 mod lane;
 
 use std::collections::btree_map::{BTreeMap, Entry};
@@ -17,6 +18,8 @@ use crate::model::{
     About, Activity, Backtrace, Call, Event, Gauges, Queued, State, Summary, View, What, Who,
 };
 use crate::record::{Nanos, Pid};
+pub use jobs::Job;
+use jobs::Jobs;
 use lane::Lane;
 
 /// Tells one lane from all others of a trace, and orders them by birth. It is no tid: tids are reused,
@@ -76,6 +79,26 @@ pub enum Piece<'a> {
         from: (&'a Who, Nanos),
         to: (&'a Who, Nanos),
     },
+    /// Comes before anything else of an async task or a fiber.
+    Job {
+        lane: LaneId,
+        pid: Pid,
+        job: &'a Job,
+        ts: Nanos,
+    },
+    JobRunning {
+        lane: LaneId,
+        span: Range<Nanos>,
+        on: &'a Who,
+    },
+    /// From a task's spawn or wake to its poll.
+    JobQueued {
+        lane: LaneId,
+        job: &'a Job,
+        span: Range<Nanos>,
+        link: Link,
+        by: (&'a Who, Nanos),
+    },
     Gauges {
         pid: Pid,
         ts: Nanos,
@@ -109,6 +132,7 @@ pub struct Timeline<P> {
     /// Ordered, so that one recording always gives the same file.
     lanes: BTreeMap<LaneId, Lane>,
     processes: FxHashMap<Pid, LaneGroup>,
+    jobs: Jobs,
 }
 
 /// What every lane needs.
@@ -132,7 +156,12 @@ struct LaneGroup {
 impl<P: Painter> Timeline<P> {
     pub fn new(painter: P, filter: Filter, since: Nanos) -> Self {
         let canvas = Canvas { painter, filter, since, is_open: false };
-        Self { canvas, lanes: BTreeMap::new(), processes: FxHashMap::default() }
+        Self {
+            canvas,
+            lanes: BTreeMap::new(),
+            processes: FxHashMap::default(),
+            jobs: Jobs::default(),
+        }
     }
 
     pub fn painter(&self) -> &P {
@@ -173,6 +202,7 @@ impl<P: Painter> Timeline<P> {
     fn remove(&mut self, who: &Who, ts: Nanos) -> Result<()> {
         let Some(mut lane) = self.lanes.remove(&LaneId::of(who)) else { return Ok(()) };
         lane.end_unreturned(&mut self.canvas, ts)?;
+        self.jobs.end_stint(&mut self.canvas, LaneId::of(who))?;
         let pid = who.thread.pid;
         let group = self.processes.entry(pid).or_default();
         group.last_seen = group.last_seen.max(lane.give_up_tid(&mut self.canvas)?);
@@ -232,6 +262,15 @@ impl<P: Painter> View for Timeline<P> {
             self.open_window()?;
         }
         let canvas = &mut self.canvas;
+        match &event.who {
+            Some(who) if canvas.is_open && canvas.filter.admits_thread(who) => {
+                self.jobs.take(canvas, who, event)?
+            }
+            None if matches!(event.what, What::Lost { .. } | What::Finish(_)) => {
+                self.jobs.end_all(canvas)?
+            }
+            _ => {}
+        }
         match (&event.what, &event.who) {
             (&What::Lost { count }, _) => {
                 for lane in self.lanes.values_mut() {
@@ -261,7 +300,7 @@ impl<P: Painter> View for Timeline<P> {
                 Some(stack)
                     if spent.activity.is_on_cpu()
                         && canvas.is_open
-                        && canvas.filter.admits_thread(who) =>
+                        && canvas.filter.admits(event) =>
                 {
                     canvas.painter.paint(Piece::Sample { who, ts, stack, activity: spent.activity })
                 }

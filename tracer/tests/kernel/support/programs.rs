@@ -67,9 +67,10 @@ fn cargo_build(profile: &str, package: &str, name: &str) -> PathBuf {
         "--package",
         package,
     ]);
-    // Only the targets that are named for tokio need it, and each profile would compile it again.
-    if package == "targets" && !name.starts_with("tokio") {
-        cargo.arg("--no-default-features");
+    // Only the targets that are named for these need them, and each profile would compile them again.
+    if package == "targets" {
+        let feature = ["axum", "tokio"].into_iter().find(|feature| name.starts_with(feature));
+        cargo.args(["--no-default-features", "--features", feature.unwrap_or_default()]);
     }
     once(cargo.args(["--bin", name, "--target-dir"]).arg(built()));
     listed(built().join(if profile == "dev" { "debug" } else { profile }).join(name))

@@ -1,7 +1,7 @@
 // The trace as the exporter wrote it. Times are nanoseconds.
 
 /**
- * @typedef {{kind: string, tids: number[], message: string, evidence: string[], stack: string[], remedy: string}} Finding
+ * @typedef {{kind: string, tids: number[], tasks?: number[], message: string, evidence: string[], stack: string[], remedy: string}} Finding
  * @typedef {{tid: ?number, name: ?string, count: number}} Peer
  * @typedef {{contention: boolean, waits: number, wait_ns: number, longest_ns: number, site: ?string,
  *   waiters: Peer[], wakers: Peer[]}} Lock
@@ -14,6 +14,9 @@
  * @typedef {{name: string, totals: Totals, regions: Region[], regionsLeftOut: number}} Space
  *
  * @typedef {{name: string, own_ns: ?number, self_ns: ?number, blocked_ns: ?number, blocked_on: ?string}} FunctionRow
+ *
+ * @typedef {{live: ?number, seen: number, oldest_ns: ?number, cpu_ns: ?number, blocked_ns: ?number,
+ *   waiting: {on: string, tasks: number}[]}} FutureRow
  *
  * @typedef {object} Summary
  * @property {string[]} command
@@ -30,6 +33,10 @@
  * @property {Finding[]} findings
  * @property {?number} resolution Neighbours that fit within this were merged.
  * @property {number} threadsLeftOut
+ * @property {number} jobsLeftOut Tasks and fibers.
+ * @property {number} flowsLeftOut
+ * @property {[title: string, FutureRow][]} futures
+ * @property {number} futuresLeftOut
  * @property {?FunctionRow[]} profile
  * @property {Space[]} spaces
  * @property {number} spacesLeftOut
@@ -37,8 +44,8 @@
  * @property {number} locksLeftOut
  * @property {[title: string, ?Distribution][]} histograms
  *
- * @typedef {{summary: Summary, texts: string[], losses: number[],
- *   threads: {label: string, ids: [pid: number, tid: number], rows: number[][]}[]}} Written
+ * @typedef {{summary: Summary, texts: string[], losses: number[], flows: [thread: number, time: number][][],
+ *   threads: {label: string, ids: [pid: number, tid: number], isJob: boolean, rows: number[][]}[]}} Written
  *
  * @typedef {object} Cell One span, or `count` of them, with the kind and the text of the longest.
  * @property {number} start
@@ -49,8 +56,9 @@
  * @property {?number[]} times For several spans, their time by kind.
  *
  * @typedef {{label: string, pid: number, tid: number, states: Cell[], calls: Cell[], marks: Cell[],
- *   times: number[], born: number, died: number}} Thread
- * @typedef {{summary: Summary, losses: Cell[], threads: Thread[]}} Trace
+ *   times: number[], born: number, died: number, isJob: boolean}} Thread Or a task, with its id for a tid, or a fiber.
+ * @typedef {{from: Thread, woken: number, to: Thread, polled: number}} Flow
+ * @typedef {{summary: Summary, losses: Cell[], threads: Thread[], flows: Flow[]}} Trace
  * @typedef {{name: string, color: string}} Kind
  */
 
@@ -82,17 +90,16 @@ export const MARKS = [
 /** @param {string} json @returns {Trace} */
 export function parseTrace(json) {
   /** @type {Written} */
-  const { summary, texts, losses, threads } = JSON.parse(json);
-  return {
-    summary,
-    losses: unpack(losses, texts),
-    threads: threads.map(({ label, ids: [pid, tid], rows }) => {
-      const [states, calls, marks] = rows.map((row) => unpack(row, texts));
-      const born = Math.min(summary.end, ...[states, calls, marks].map((row) => row.at(0)?.start ?? Infinity));
-      const died = Math.max(born, ...[states, calls, marks].map((row) => row.at(-1)?.end ?? 0));
-      return { label, pid, tid, states, calls, marks, times: timeByKind(states), born, died };
-    }),
-  };
+  const written = JSON.parse(json);
+  const { summary, texts } = written;
+  const threads = written.threads.map(({ label, ids: [pid, tid], isJob, rows }) => {
+    const [states, calls, marks] = rows.map((row) => unpack(row, texts));
+    const born = Math.min(summary.end, ...[states, calls, marks].map((row) => row.at(0)?.start ?? Infinity));
+    const died = Math.max(born, ...[states, calls, marks].map((row) => row.at(-1)?.end ?? 0));
+    return { label, pid, tid, isJob, states, calls, marks, times: timeByKind(states), born, died };
+  });
+  const flows = written.flows.map(([[from, woken], [to, polled]]) => ({ from: threads[from], woken, to: threads[to], polled }));
+  return { summary, losses: unpack(written.losses, texts), threads, flows };
 }
 
 /** @param {number[]} flat @param {string[]} texts */

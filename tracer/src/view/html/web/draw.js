@@ -2,9 +2,11 @@
 
 import { CALLS, KINDS, MARKS, STATES, firstFrom } from "./data.js";
 import { moment } from "./dom.js";
-/** @import { Cell, Kind, Thread } from "./data.js" */
+/** @import { Cell, Flow, Kind, Thread } from "./data.js" */
 
 export const AXIS = 24;
+/** More arrows than this would hide the lanes, so then none is drawn. */
+const MOST_FLOWS = 200;
 const FONT = "11px system-ui, sans-serif";
 
 /**
@@ -54,6 +56,22 @@ export class Drawing {
     this.pen.globalAlpha = 0.25;
     this.instants(losses, (_, x) => this.box("alarm", x, AXIS, 1, height));
     if (selection) this.box("memory", left + this.x(selection[0]), 0, (selection[1] - selection[0]) * this.scale, height);
+  }
+
+  /** An arrow from each wake to its poll. @param {Flow[]} flows @param {Thread[]} threads */
+  flows(flows, threads) {
+    const { start, end, left, scroll, pitch } = this.view;
+    const middles = new Map(threads.map((thread, index) => [thread, AXIS + index * pitch - scroll + statesHeight(pitch) / 2]));
+    const inView = flows.filter(({ from, woken, to, polled }) => woken >= start && polled <= end && middles.has(from) && middles.has(to));
+    if (inView.length > MOST_FLOWS) return;
+    this.pen.globalAlpha = 0.7;
+    this.pen.strokeStyle = this.pen.fillStyle = this.color("text");
+    for (const { from, woken, to, polled } of inView) {
+      const [fromY, toY] = [from, to].map((thread) => Math.max(AXIS, middles.get(thread) ?? 0));
+      const toX = left + this.x(polled);
+      this.pen.stroke(new Path2D(`M${left + this.x(woken)} ${fromY}L${toX} ${toY}`));
+      this.pen.fill(new Path2D(`M${toX} ${toY}l-3 -6h6z`));
+    }
   }
 
   /** @param {number} time */

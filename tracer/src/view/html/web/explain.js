@@ -48,9 +48,9 @@ function eventLines(cell, noun, chosen) {
 }
 
 /** @param {Thread} thread */
-export function explainThread({ label, pid, times, calls }) {
+export function explainThread({ label, pid, times, calls, isJob }) {
   const count = calls.reduce((sum, cell) => sum + cell.count, 0);
-  return [el("h3", label), el("p.faint", `process ${pid}, ${counted(count, "call")}`), ...stateTimes(times)];
+  return [el("h3", label), el("p.faint", isJob ? `process ${pid}` : `process ${pid}, ${counted(count, "call")}`), ...stateTimes(times)];
 }
 
 /** @param {Thread} thread @param {Cell[]} losses @param {number} time @param {number} pixel How long a pixel is. */

@@ -1,4 +1,4 @@
-// The heading, findings, profile, locks and histograms.
+// The heading, findings, tasks, profile, locks and histograms.
 
 import { byId, counted, duration, el, fill, grouped, leftOut, swatch, table } from "./dom.js";
 /** @import { Distribution, Finding, Lock, Peer, Summary } from "./data.js" */
@@ -23,11 +23,11 @@ export function showFindings({ complete, warnings, findings }, showThreads) {
   /** @param {string[]} lines */
   const list = (lines) => el("ul", ...lines.map((line) => el("li", line)));
   /** @param {Finding} finding */
-  const card = ({ kind, tids, message, evidence, stack, remedy }) => {
-    const button = el("button", `Show ${counted(tids.length, "thread")}`);
-    button.onclick = () => showThreads(tids);
+  const card = ({ kind, tids, tasks = [], message, evidence, stack, remedy }) => {
+    const button = el("button", `Show ${tasks.length ? counted(tasks.length, "task") : counted(tids.length, "thread")}`);
+    button.onclick = () => showThreads([...tids, ...tasks]);
     const title = el("h3", capital(kind.replaceAll("-", " ")));
-    return el("div.card.finding", tids.length > 0 && button, title, el("p", message), list([...evidence, ...stack.map((frame) => `at ${frame}`)]), el("p", el("span.faint", "Remedy: "), remedy));
+    return el("div.card.finding", tids.length + tasks.length > 0 && button, title, el("p", message), list([...evidence, ...stack.map((frame) => `at ${frame}`)]), el("p", el("span.faint", "Remedy: "), remedy));
   };
   fill(
     byId("findings"),
@@ -37,10 +37,25 @@ export function showFindings({ complete, warnings, findings }, showThreads) {
   );
 }
 
+/** @param {?number} time */
+const known = (time) => (time === null ? "-" : duration(time));
+
+/** @param {Summary} summary */
+export function showFutures({ futures, futuresLeftOut }) {
+  const heads = ["future", ">live", ">seen", ">oldest", ">on a CPU", ">blocked", "waiting for"];
+  const rows = futures.map(([title, row]) => [
+    title,
+    row.live === null ? "-" : grouped(row.live),
+    grouped(row.seen),
+    ...[row.oldest_ns, row.cpu_ns, row.blocked_ns].map(known),
+    row.waiting.map(({ on, tasks }) => `${on} (${grouped(tasks)})`).join(", "),
+  ]);
+  byId("tasks").hidden = rows.length === 0;
+  fill(byId("futures"), el("div.card", table(heads, rows)), leftOut(futuresLeftOut, "future"));
+}
+
 /** @param {Summary} summary */
 export function showProfile({ profile }) {
-  /** @param {?number} time */
-  const known = (time) => (time === null ? "-" : duration(time));
   const heads = ["function", ">on a CPU, with its libraries", ">in its own instructions", ">blocked", "mostly on"];
   const rows = profile?.map((row) => [row.name, known(row.own_ns), known(row.self_ns), known(row.blocked_ns), row.blocked_on ?? ""]);
   fill(byId("profile"), rows ? el("div.card", table(heads, rows)) : el("p", "No stacks were sampled."));

@@ -173,17 +173,23 @@ export class Timeline {
     const left = Math.min(170, Math.floor(clientWidth / 3));
     Object.assign(this.view, { left, width: Math.max(1, clientWidth - left), height, scroll });
     this.canvas.style.height = `${height}px`;
-    new Drawing(this.canvas, this.view).all(this.threads, this.trace.losses, this.selection());
-    fill(byId("window"), `In view: ${duration(this.length)}, ${counted(this.threads.length, "thread")}`);
+    const drawing = new Drawing(this.canvas, this.view);
+    drawing.all(this.threads, this.trace.losses, this.selection());
+    drawing.flows(this.trace.flows, this.threads);
+    const jobs = this.threads.filter(({ isJob }) => isJob).length;
+    const lanes = counted(this.threads.length - jobs, "thread") + (jobs ? `, ${counted(jobs, "task")}` : "");
+    fill(byId("window"), `In view: ${duration(this.length)}, ${lanes}`);
     this.isStale = false;
   }
 }
 
 /** Says what the timeline lacks, and what its colours mean. @param {Trace} trace */
-function describeTimeline({ summary: { resolution, threadsLeftOut }, threads, losses }) {
+function describeTimeline({ summary: { resolution, threadsLeftOut, jobsLeftOut, flowsLeftOut }, threads, losses }) {
   const limits = [
     resolution !== null && `Coarsened: neighbours that fit within ${duration(resolution)} are merged. Their counts and times are exact; their order is lost.`,
     threadsLeftOut > 0 && `Not drawn: ${counted(threadsLeftOut, "thread")}, which ended after the fewest events or began when there was no room.`,
+    jobsLeftOut > 0 && `Not drawn: ${counted(jobsLeftOut, "later task")}. Choose some with --task.`,
+    flowsLeftOut > 0 && `Not drawn: the arrows of ${counted(flowsLeftOut, "later wake")}.`,
   ].flatMap((text) => (text ? [el("p", text)] : []));
   const remedy = el("p.faint", "For every detail, export less with --since, --until or --thread, or export to Perfetto.");
   fill(byId("limits"), limits.length > 0 && el("div.card", ...limits, remedy));

@@ -26,6 +26,7 @@ use crate::view::CallStyle;
 
 /// How many ended threads stay on the screen.
 const ENDED_THREADS: usize = 1000;
+const LISTED_TASKS: usize = 5000;
 
 #[derive(Default)]
 pub struct Frame {
@@ -66,7 +67,12 @@ pub struct Feed {
 
 impl Feed {
     pub fn new(since: Nanos, style: CallStyle) -> Self {
-        let wants = Wants { ended_threads: ENDED_THREADS, ..Wants::report(since) }.with_timeline();
+        let wants = Wants {
+            ended_threads: ENDED_THREADS,
+            listed_tasks: LISTED_TASKS,
+            ..Wants::report(since)
+        }
+        .with_timeline();
         Self {
             model: Model::new(wants, History::new(since, style)),
             meter: Meter::new(since),

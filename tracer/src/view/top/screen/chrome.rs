@@ -11,6 +11,8 @@ use crate::view::top::state::{Overlay, Tab};
 use crate::view::top::{App, Grouping, SECOND, Stage, Subject};
 
 const TENTH: u64 = SECOND / 10;
+/// On a narrow screen, a tab that is not shown has this many letters.
+const SHORTEST_TAB: usize = 4;
 
 pub fn header(app: &App, room: Room) -> Vec<Line> {
     let (frame, stage) = (&app.frame, stage(app));
@@ -18,7 +20,7 @@ pub fn header(app: &App, room: Room) -> Vec<Line> {
     let mut lines = vec![
         Line::from(vec![Span::styled(command, BOLD), " ".into(), stage]),
         as_many_as_fit(totals(frame), room.width),
-        tabs(app),
+        tabs(app, room.width),
     ];
     let warnings = frame.snapshot.warnings.iter().map(|warning| ("warning: ", warning));
     let finding = frame.current_findings().next().filter(|_| app.tab != Tab::Findings);
@@ -105,18 +107,24 @@ fn totals(frame: &Frame) -> Vec<Vec<Span>> {
     parts
 }
 
-fn tabs(app: &App) -> Line {
-    let tab = |tab: Tab| {
-        let count = match tab {
-            Tab::Findings => app.frame.current_findings().count(),
-            Tab::Output => app.link.pane().len(),
-            _ => 0,
+fn tabs(app: &App, room: usize) -> Line {
+    let line = |margin: &str, letters: usize| -> Line {
+        let tab = |tab: Tab| {
+            let count = match tab {
+                Tab::Findings => app.frame.current_findings().count(),
+                Tab::Output => app.link.pane().len(),
+                _ => 0,
+            };
+            let count = if count > 0 { format!(" ({count})") } else { String::new() };
+            let (style, letters) =
+                if tab == app.tab { (INVERSE.bold(), usize::MAX) } else { (PLAIN, letters) };
+            let name: String = format!("{tab:?}").chars().take(letters).collect();
+            Span::styled(format!("{margin}{} {name}{count} ", tab as usize + 1), style)
         };
-        let count = if count > 0 { format!(" ({count})") } else { String::new() };
-        let style = if tab == app.tab { INVERSE.bold() } else { PLAIN };
-        Span::styled(format!(" {} {tab:?}{count} ", tab as usize + 1), style)
+        Tab::ALL.into_iter().map(tab).collect()
     };
-    Tab::ALL.into_iter().map(tab).collect()
+    let roomy = [line(" ", usize::MAX), line("", usize::MAX)];
+    roomy.into_iter().find(|line| line.width() <= room).unwrap_or_else(|| line("", SHORTEST_TAB))
 }
 
 fn name(value: impl ValueEnum) -> String {
@@ -180,6 +188,11 @@ pub fn footer(app: &App, room: usize) -> Line {
                 if arrangement.filter.is_empty() {
                     offer("/", "filter");
                 }
+            }
+            (None, Tab::Tasks) => {
+                offer("s", &format!("sort: {}", app.tasks.order.name()));
+                offer("g", if app.tasks.is_grouped { "by task" } else { "by future" });
+                offer("↑↓", "select");
             }
             _ => offer("↑↓", "scroll"),
         }

@@ -108,7 +108,7 @@ fn stack(thread: &ThreadSnapshot) -> impl Iterator<Item = String> {
     stack.into_iter().chain(guard)
 }
 
-fn histogram(title: &str, values: &Distribution) -> Line {
+pub fn histogram(title: &str, values: &Distribution) -> Line {
     let mut counts = vec![0; POWERS.count()];
     for bucket in &values.buckets {
         let power = (bucket.below_ns / 2).max(1).ilog2().clamp(*POWERS.start(), *POWERS.end());

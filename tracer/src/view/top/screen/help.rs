@@ -8,11 +8,11 @@ type Section = (&'static str, &'static [(&'static str, &'static str)]);
 const EVERYWHERE: Section = (
     "keys",
     &[
-        ("1-7 Tab", "choose a screen"),
+        ("1-8 Tab", "choose a screen"),
         ("↑ ↓ j k", "move, as do PgUp, PgDn, Home and End"),
         ("Enter Esc", "open a thread or a group; go back"),
         ("s S r", "sort by the next column; by the one before; in reverse"),
-        ("/ g", "filter by name, tid or wait; group by name or process"),
+        ("/ g", "filter by name, tid or wait; group by name, process or future"),
         ("a", "figures for the last second, or since the start"),
         ("+ - f", "zoom the timeline in; out; to fit"),
         ("← → H L", "move its cursor by a column; by twenty"),

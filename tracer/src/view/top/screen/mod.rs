@@ -9,6 +9,7 @@ mod locks;
 mod memory;
 mod output;
 mod profile;
+mod tasks;
 mod text;
 mod threads;
 mod timeline;
@@ -63,6 +64,14 @@ fn body(app: &mut App, room: Room) -> Vec<Line> {
         (None, Tab::Threads) => return overview(app, room),
         (None, Tab::Timeline) => return timeline::lines(app, room, None),
         (None, Tab::Locks) => return locks::lines(&app.frame.snapshot, &mut app.scroll, room),
+        (None, Tab::Tasks) => {
+            return tasks::lines(
+                &app.frame,
+                &app.threads.arrangement.threads,
+                &mut app.tasks,
+                room,
+            );
+        }
         (None, Tab::Output) => return output::lines(app, room),
     };
     page[app.scroll.page(page.len(), room.height)].to_vec()

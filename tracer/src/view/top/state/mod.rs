@@ -1,12 +1,14 @@
 //! What the user has chosen to look at, and how keys change it.
 
 mod scroll;
+mod tasks;
 mod threads;
 mod timeline;
 
 use std::sync::Arc;
 
 pub use scroll::Scroll;
+pub use tasks::Tasks;
 pub use threads::{Arrangement, Grouping, Order, Row, Threads};
 pub use timeline::{Viewport, Window};
 
@@ -27,10 +29,11 @@ pub enum Tab {
     Findings,
     Output,
     Profile,
+    Tasks,
 }
 
 impl Tab {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Threads,
         Self::Timeline,
         Self::Locks,
@@ -38,6 +41,7 @@ impl Tab {
         Self::Findings,
         Self::Output,
         Self::Profile,
+        Self::Tasks,
     ];
 }
 
@@ -61,6 +65,7 @@ pub struct App {
     pub(super) tab: Tab,
     pub(super) overlay: Option<Overlay>,
     pub(super) threads: Threads,
+    pub(super) tasks: Tasks,
     pub(super) viewport: Viewport,
     /// For whatever is shown that is not a list of threads.
     pub(super) scroll: Scroll,
@@ -84,6 +89,7 @@ impl App {
             tab: Tab::Threads,
             overlay: None,
             threads: Threads::new(arrangement),
+            tasks: Tasks::default(),
             viewport: Viewport::default(),
             scroll: Scroll::default(),
         }
@@ -127,7 +133,7 @@ impl App {
             Key::Escape | Key::Enter | Key::Char('?') if self.overlay.is_some() => {
                 self.show(self.tab, None)
             }
-            Key::Char(digit @ '1'..='7') => {
+            Key::Char(digit @ '1'..='8') => {
                 self.show(Tab::ALL[digit as usize - '1' as usize], None)
             }
             Key::Tab => self.show(tab_at(1), None),
@@ -146,6 +152,7 @@ impl App {
             _ if self.overlay.is_none() && matches!(self.tab, Tab::Threads | Tab::Timeline) => {
                 self.press_on_threads(key)
             }
+            _ if self.overlay.is_none() && self.tab == Tab::Tasks => self.tasks.press(key),
             _ => self.scroll.press(key),
         }
     }

@@ -96,6 +96,8 @@ impl Script {
             sample_rate: 0,
             sees_cpu_samples: false,
             sees_kernel_samples: false,
+            sees_tasks: true,
+            sees_polls: false,
         };
         self.add(Record::global(0, Fact::Begin(Box::new(session))));
         self.tell(MAIN, Fact::SwitchIn { cpu: 0 });

@@ -1,0 +1,138 @@
+//! Says which async task a thread is in, before each event at which that has changed.
+
+use core::ffi::c_void;
+use core::mem::MaybeUninit;
+
+use aya_ebpf::helpers::generated::bpf_probe_read_user;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, HashMap};
+use tracer_ebpf::tokio::{ContextLayout, Peek, Tracker, executable_key};
+use tracer_ebpf::wire::InTask;
+use zerocopy::FromBytes;
+
+use crate::kernel::{self, control, load, offset, read, state};
+use crate::ring::{self, Worth};
+use crate::task::Task;
+use crate::x86_64::Regs;
+
+const SLOTS: u32 = 4096;
+/// No task has this id, so whatever is found next is sent.
+const UNSENT: u64 = u64::MAX;
+
+/// By [`executable_key`].
+#[map]
+static TASK_LAYOUTS: HashMap<u64, ContextLayout> = HashMap::with_max_entries(1024, 0);
+
+/// Threads whose tids collide share a slot, and each starts afresh when it finds the other's.
+#[map]
+static TASK_SLOTS: Array<Slot> = Array::with_max_entries(SLOTS, 0);
+
+#[repr(C)]
+struct Slot {
+    tid: u32,
+    /// What `layout` was looked up for.
+    exec_mark: u32,
+    layouts: u32,
+    layout: ContextLayout,
+    /// What was last sent, and the count of drops then. The tracer forgets it at a loss.
+    was_async: u32,
+    sent: u64,
+    dropped: u64,
+    tracker: Tracker,
+    /// To a whole number of cache lines.
+    _padding: [u64; 2],
+}
+
+pub struct UserMemory;
+
+impl Peek for UserMemory {
+    #[inline(always)]
+    fn peek<T: FromBytes>(&self, addr: u64) -> Option<T> {
+        let mut value = MaybeUninit::<T>::uninit();
+        // SAFETY: the helper fills all of `value` if it succeeds, and any bytes are a `T`.
+        unsafe {
+            let (to, len) = (value.as_mut_ptr().cast(), size_of::<T>() as u32);
+            (bpf_probe_read_user(to, len, addr as *const c_void) == 0).then(|| value.assume_init())
+        }
+    }
+
+    #[inline(always)]
+    fn repeat(&self, times: u32, body: impl FnMut(u32) -> bool) {
+        kernel::repeat(times, body);
+    }
+}
+
+#[inline(always)]
+fn slot(tid: u32) -> Option<&'static mut Slot> {
+    // SAFETY: map values live as long as the program, and any bytes are a `Slot`.
+    TASK_SLOTS.get_ptr_mut(tid % SLOTS).map(|slot| unsafe { &mut *slot })
+}
+
+/// For a thread that is new, or that the tracer knows nothing of yet.
+#[inline(always)]
+pub fn forget(tid: u32) {
+    if let Some(slot) = slot(tid) {
+        slot.tid = 0;
+    }
+}
+
+/// The tracer has learnt of a change by other means.
+#[inline(always)]
+pub fn mark_unsent(tid: u32) {
+    if let Some(slot) = slot(tid) {
+        slot.sent = UNSENT;
+    }
+}
+
+/// The running thread must be one whose memory may be shown.
+#[inline(always)]
+pub fn tell(ts: u64) {
+    let layouts = control().task_layouts;
+    if layouts != 0 {
+        tell_if_changed(ts, layouts);
+    }
+}
+
+#[inline(never)]
+fn tell_if_changed(ts: u64, layouts: u32) -> u32 {
+    let task = Task::current();
+    let (tid, exec_mark) = (task.global_ids().tid, task.exec_mark().into());
+    let Some(slot) = slot(tid) else { return 0 };
+    if slot.tid != tid || slot.exec_mark != exec_mark || slot.layouts != layouts {
+        slot.tid = tid;
+        slot.exec_mark = exec_mark;
+        slot.layouts = layouts;
+        slot.layout = layout_of(task);
+        slot.was_async = 0;
+        slot.sent = UNSENT;
+        slot.tracker = Tracker::default();
+    }
+    // The threads of io_uring have no stack, and their creator's thread pointer.
+    let sp = Regs::of(task).sp();
+    if slot.layout.id_below == 0 || sp == 0 {
+        return 0;
+    }
+    let thread_pointer = load(task.0, offset!(task_tls));
+    let context = slot.layout.read(&UserMemory, thread_pointer).unwrap_or_default();
+    let (id, is_async) = (slot.tracker.task(&UserMemory, context, sp), context.is_entered.into());
+    let dropped = state!(dropped);
+    if id != slot.sent || is_async != slot.was_async || dropped != slot.dropped {
+        let has_just_entered = (is_async > slot.was_async || dropped != slot.dropped).into();
+        slot.sent = id;
+        slot.was_async = is_async;
+        slot.dropped = dropped;
+        let body = InTask { id, thread_pointer, sp, is_async, has_just_entered };
+        ring::send_at(ts, task.ids(), Worth::Plain, body);
+    }
+    0
+}
+
+#[inline(always)]
+fn layout_of(task: Task) -> ContextLayout {
+    let file: u64 = read(read::<u64>(task.0 + offset!(task_mm)) + offset!(mm_exe_file));
+    let inode: u64 = read(file + offset!(file_inode));
+    let key =
+        executable_key(read(inode + offset!(inode_number)), read(inode + offset!(inode_size)));
+    // SAFETY: the value is copied at once, and any bytes are a `ContextLayout`.
+    unsafe { TASK_LAYOUTS.get(key) }.copied().unwrap_or_default()
+}

@@ -1,0 +1,143 @@
+//! The code that is run. It is taken from the file, since a process's own may have breakpoints in it.
+
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::builtins::Builtin;
+use super::memory::Memory;
+use super::run::Stop;
+use super::x86_64::{self, Instruction};
+use crate::symbols::SymbolTable;
+
+/// Instructions are decoded anew once this many are cached.
+const MAX_CACHED: usize = 1 << 17;
+
+/// Addresses in it are the file's own. It holds no open file, and may be sent to another thread.
+#[derive(Default)]
+pub struct Executable {
+    pub code_start: u64,
+    pub code: Vec<u8>,
+    /// Past its last static.
+    pub end: u64,
+    pub symbols: Arc<SymbolTable>,
+    /// The slots that the dynamic linker fills, with the name of what each is for.
+    pub imports: Vec<(u64, String)>,
+    /// Where the initial values of thread-local variables are, and how far below the thread pointer
+    /// each thread has them.
+    pub tls_image: Range<u64>,
+    pub tls_offset: u64,
+}
+
+/// A file's data, as it would be if it were loaded at its own addresses and not yet run.
+#[derive(Default)]
+pub struct Image {
+    pub segments: Vec<(u64, Vec<u8>)>,
+}
+
+impl Image {
+    pub fn set_word(&mut self, addr: u64, word: u64) {
+        let place = self.segments.iter_mut().find_map(|(start, bytes)| {
+            bytes.get_mut(usize::try_from(addr.checked_sub(*start)?).ok()?..)?.first_chunk_mut()
+        });
+        if let Some(place) = place {
+            *place = word.to_le_bytes();
+        }
+    }
+}
+
+impl Memory for Image {
+    /// Whatever no segment has reads as zeros, as `.bss` does.
+    fn read(&self, addr: u64, bytes: &mut [u8]) -> bool {
+        bytes.fill(0);
+        for (start, segment) in &self.segments {
+            let from = segment.get(addr.saturating_sub(*start) as usize..).unwrap_or_default();
+            let into = bytes.get_mut(start.saturating_sub(addr) as usize..).unwrap_or_default();
+            let len = from.len().min(into.len());
+            into[..len].copy_from_slice(&from[..len]);
+        }
+        true
+    }
+}
+
+impl Executable {
+    pub fn code_at(&self, address: u64) -> Option<&[u8]> {
+        let offset = usize::try_from(address.checked_sub(self.code_start)?).ok()?;
+        self.code.get(offset..).filter(|rest| !rest.is_empty())
+    }
+
+    /// The functions that the one at `address` calls or jumps to by name, in the order of its code.
+    pub fn callees(&self, address: u64, data: &impl Memory) -> Vec<u64> {
+        let Some(extent) = self.symbols.function_extent(address) else { return Vec::new() };
+        let code = self.code_at(extent.start).unwrap_or_default();
+        let code = &code[..code.len().min((extent.end - extent.start) as usize)];
+        let is_another = |target: &u64| !extent.contains(target) && self.code_at(*target).is_some();
+        x86_64::branch_targets(code, extent.start, data).filter(is_another).collect()
+    }
+}
+
+/// An executable at the place where a process has it.
+pub struct Loaded {
+    pub executable: Arc<Executable>,
+    /// What is added to the file's addresses.
+    pub bias: u64,
+    /// Where the imports lead in this process.
+    imports: FxHashMap<u64, Function>,
+    cache: FxHashMap<u64, (Instruction, Option<Function>)>,
+}
+
+#[derive(Clone)]
+pub(super) struct Function {
+    pub name: Rc<str>,
+    pub builtin: Option<Builtin>,
+}
+
+impl Function {
+    fn named(name: &str) -> Self {
+        Self { name: name.into(), builtin: Builtin::named(name) }
+    }
+}
+
+impl Loaded {
+    pub fn new(executable: Arc<Executable>, bias: u64, memory: &impl Memory) -> Self {
+        let resolve = |(slot, name): &(u64, String)| {
+            Some((memory.word(slot.wrapping_add(bias))?, Function::named(name)))
+        };
+        let imports = executable.imports.iter().filter_map(resolve).collect();
+        Self { executable, bias, imports, cache: FxHashMap::default() }
+    }
+
+    /// Whether it is among the executable's own code, constants and statics.
+    pub fn contains(&self, addr: u64) -> bool {
+        addr.wrapping_sub(self.bias) < self.executable.end
+    }
+
+    pub fn has_code_at(&self, addr: u64) -> bool {
+        self.executable.code_at(addr.wrapping_sub(self.bias)).is_some()
+    }
+
+    pub(super) fn import(&self, addr: u64) -> Option<&Function> {
+        self.imports.get(&addr)
+    }
+
+    /// The instruction at `addr`, and the function that begins with it, if one does.
+    #[inline]
+    pub(super) fn fetch(&mut self, addr: u64) -> Result<&(Instruction, Option<Function>), Stop> {
+        if self.cache.len() >= MAX_CACHED {
+            self.cache.clear();
+        }
+        Ok(match self.cache.entry(addr) {
+            std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
+            std::collections::hash_map::Entry::Vacant(place) => {
+                let address = addr.wrapping_sub(self.bias);
+                let code = self.executable.code_at(address).ok_or(Stop::Fault)?;
+                let symbols = &self.executable.symbols;
+                let begins = symbols.function_extent(address).is_some_and(|at| at.start == address);
+                let name = if begins { symbols.function(address) } else { None };
+                place.insert((x86_64::decode(code, addr), name.as_deref().map(Function::named)))
+            }
+        })
+    }
+}

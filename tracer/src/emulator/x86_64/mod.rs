@@ -1,0 +1,163 @@
+//! An interpreter for the x86-64 instructions that compilers use outside of number crunching.
+//!
+//! Any other instruction that does not branch makes unknown all that it writes, and the run goes on.
+
+mod arithmetic;
+mod execute;
+mod flags;
+mod operands;
+#[cfg(test)]
+mod tests;
+mod vectors;
+
+pub use iced_x86::Instruction;
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
+
+use super::memory::{Memory, Sandbox};
+use super::run::Stop;
+use flags::Flags;
+use registers::{CALLER_SAVED, R8, RAX, RCX, RDI, RDX, RSI, RSP};
+
+/// Indexes of the general registers.
+pub mod registers {
+    pub const RAX: usize = 0;
+    pub const RCX: usize = 1;
+    pub const RDX: usize = 2;
+    pub const RSP: usize = 4;
+    pub const RBP: usize = 5;
+    pub const RSI: usize = 6;
+    pub const RDI: usize = 7;
+    pub const R8: usize = 8;
+    pub const CALLER_SAVED: [usize; 9] = [RAX, RCX, RDX, RSI, RDI, R8, 9, 10, 11];
+}
+
+/// Everything in it starts unknown.
+#[derive(Clone, Default)]
+pub struct Cpu {
+    pub ip: u64,
+    pub thread_pointer: Option<u64>,
+    general: [Partial; 16],
+    /// The low 128 bits of each.
+    vectors: [Option<u128>; 16],
+    flags: Flags,
+}
+
+/// Code often sets just the low byte of a register that holds rubbish, so each bit is known or not.
+#[derive(Clone, Copy, Default)]
+struct Partial {
+    bits: u64,
+    known: u64,
+}
+
+/// Where an instruction has left the instruction pointer.
+pub enum Flow {
+    Next,
+    /// The same, after an atomic instruction.
+    Atomic,
+    Call {
+        returns_to: u64,
+    },
+    /// An unconditional one, which may be a tail call.
+    Jump,
+    Return,
+}
+
+impl Cpu {
+    pub fn register(&self, index: usize) -> Option<u64> {
+        let Partial { bits, known } = self.general[index];
+        (known == u64::MAX).then_some(bits)
+    }
+
+    pub fn set_register(&mut self, index: usize, value: Option<u64>) {
+        self.general[index] =
+            value.map_or_else(Partial::default, |bits| Partial { bits, known: u64::MAX });
+    }
+
+    pub fn set_stack_pointer(&mut self, addr: u64) {
+        self.set_register(RSP, Some(addr));
+    }
+
+    /// At the beginning of a function.
+    pub fn arguments(&self) -> [Option<u64>; 3] {
+        [RDI, RSI, RDX].map(|index| self.register(index))
+    }
+
+    /// The same, with all that may be passed in registers.
+    pub fn all_arguments(&self) -> [Option<u64>; 6] {
+        [RDI, RSI, RDX, RCX, R8, R8 + 1].map(|index| self.register(index))
+    }
+
+    pub(super) fn call(
+        &mut self,
+        function: u64,
+        argument: u64,
+        memory: &mut Sandbox<'_>,
+    ) -> Result<(), Stop> {
+        self.set_register(RDI, Some(argument));
+        self.ip = function;
+        self.push(Some(0), memory)
+    }
+
+    /// At the beginning of a function, does as if it had run.
+    pub(super) fn return_with(
+        &mut self,
+        result: Option<u64>,
+        memory: &mut Sandbox<'_>,
+    ) -> Result<(), Stop> {
+        for index in CALLER_SAVED {
+            self.set_register(index, None);
+        }
+        self.vectors = Default::default();
+        self.flags = Flags::default();
+        self.set_register(RAX, result);
+        self.ip = self.pop(memory)?.ok_or(Stop::Unknown)?;
+        Ok(())
+    }
+
+    fn push(&mut self, value: Option<u64>, memory: &mut Sandbox<'_>) -> Result<(), Stop> {
+        let sp = self.register(RSP).ok_or(Stop::Unknown)?.wrapping_sub(8);
+        self.set_stack_pointer(sp);
+        memory.store(sp, 8, value.map(u128::from))
+    }
+
+    fn pop(&mut self, memory: &mut Sandbox<'_>) -> Result<Option<u64>, Stop> {
+        let sp = self.register(RSP).ok_or(Stop::Unknown)?;
+        self.set_stack_pointer(sp.wrapping_add(8));
+        memory.load_word(sp)
+    }
+}
+
+pub fn decode(code: &[u8], addr: u64) -> Instruction {
+    Decoder::with_ip(64, code, addr, DecoderOptions::NONE).decode()
+}
+
+/// Where the calls and jumps in `code` lead, directly or through a slot in `data`. Code may load such
+/// a slot into a register first, so what any instruction loads from a fixed address is among them.
+pub fn branch_targets(code: &[u8], addr: u64, data: &impl Memory) -> impl Iterator<Item = u64> {
+    let instructions = Decoder::with_ip(64, code, addr, DecoderOptions::NONE).into_iter();
+    instructions.filter_map(|instruction| match instruction.mnemonic() {
+        _ if instruction.op0_kind() == OpKind::NearBranch64 => Some(instruction.near_branch64()),
+        Mnemonic::Call | Mnemonic::Jmp | Mnemonic::Mov
+            if instruction.is_ip_rel_memory_operand() =>
+        {
+            data.word(instruction.ip_rel_memory_address())
+        }
+        _ => None,
+    })
+}
+
+/// The first instruction of a function at which a uprobe is cheap, and the first argument is still
+/// where it came. The kernel imitates pushes and branches, and has to single-step all else.
+pub fn first_cheap_probe_site(code: &[u8], addr: u64) -> u64 {
+    for instruction in Decoder::with_ip(64, code, addr, DecoderOptions::NONE).into_iter().take(8) {
+        let is_push = instruction.mnemonic() == Mnemonic::Push;
+        if is_push || instruction.op0_kind() == OpKind::NearBranch64 {
+            return instruction.ip();
+        }
+        let writes_argument = instruction.op0_register().full_register() == Register::RDI;
+        if writes_argument || instruction.flow_control() != FlowControl::Next {
+            break;
+        }
+    }
+    addr
+}

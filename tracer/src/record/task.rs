@@ -1,0 +1,128 @@
+//! Async tasks: the runtime, the kinds of future, and what a census or a uprobe has seen of each task.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Nanos, StackId};
+
+/// As the runtime itself numbers its tasks, in one process. Never zero.
+pub type TaskId = u64;
+/// Counts the kinds of future in one executable.
+pub type FutureId = u32;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Runtime {
+    /// With its version, where that is known.
+    pub name: String,
+    /// Why its tasks are not visible, with the remedy.
+    pub hidden_because: Option<String>,
+    /// Why there is no census of them, if one was wanted.
+    pub no_census_because: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FutureKind {
+    pub id: FutureId,
+    /// The async function, or the one that has the async block.
+    pub name: String,
+    /// The file and line at which its body begins.
+    pub place: Option<(String, u32)>,
+    /// It is a closure that was handed to a pool of threads.
+    pub is_blocking: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FoundTask {
+    pub id: TaskId,
+    pub future: FutureId,
+    pub state: TaskState,
+    /// Any of these would wake it. `None` unless it is idle, and was examined whole.
+    pub waits: Option<Vec<TaskWait>>,
+    /// The locks and semaphores that it holds. That is asked only while some task waits for a lock.
+    pub holds: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TaskState {
+    Idle,
+    /// Woken, and in the runtime's queue.
+    Scheduled,
+    Running,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskWait {
+    pub kind: WaitKind,
+    /// The address of a lock or a semaphore, or the id of a task.
+    pub target: Option<u64>,
+    /// The chain of awaits that leads to it.
+    pub stack: Option<StackId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum WaitKind {
+    Timer,
+    /// Or anything else that the runtime's reactor watches.
+    Socket,
+    Channel,
+    Mutex,
+    RwLock,
+    Semaphore,
+    Task,
+    Notify,
+    Other,
+}
+
+/// Ends the changes that one census has found.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Census {
+    pub took: Nanos,
+    /// If not, some list of tasks kept changing under it, and no task is said to be gone.
+    pub is_whole: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TaskStep {
+    Spawn,
+    /// It is put in the runtime's queue.
+    Wake,
+    Poll,
+    /// Of the thread's latest poll, so it names no task.
+    PollEnd,
+}
+
+impl TaskState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Idle => "idle",
+            Self::Scheduled => "scheduled",
+            Self::Running => "running",
+        }
+    }
+}
+
+impl WaitKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Timer => "timer",
+            Self::Socket => "socket",
+            Self::Channel => "channel",
+            Self::Mutex => "mutex",
+            Self::RwLock => "rwlock",
+            Self::Semaphore => "semaphore",
+            Self::Task => "task",
+            Self::Notify => "notify",
+            Self::Other => "other",
+        }
+    }
+}
+
+impl TaskStep {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Spawn => "spawn",
+            Self::Wake => "wake",
+            Self::Poll => "poll",
+            Self::PollEnd => "poll-end",
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! tokio, from 1.38 on. How a probe reads the running task is in `tracer-ebpf/src/tokio.rs`.
+//!
+//! A task is one allocation, its *cell*: a header, the scheduler, the id, the future, and a trailer.
+//! The header points at a vtable, of which there is one for each kind of future and of scheduler.
+
+mod cell;
+mod frames;
+mod futures;
+mod lists;
+mod program;
+mod progress;
+mod shortcuts;
+mod waits;
+
+pub use cell::Cell;
+pub use frames::{is_on_a_worker, is_runtimes_own};
+pub use lists::Lists;
+pub use program::{Hidden, Program};
+pub use progress::Progress;
+use tracer_ebpf::tokio::Peek;
+pub use waits::{Examiner, Wait};
+use zerocopy::FromBytes;
+
+use crate::emulator::Memory;
+
+/// A thread that has entered a runtime.
+#[derive(Clone, Copy)]
+pub struct RuntimeThread {
+    pub thread_pointer: u64,
+    /// Somewhere below the frame in which it entered.
+    pub sp: u64,
+}
+
+/// Lets the code that the probes share read any [`Memory`].
+pub struct Peeker<'a>(pub &'a dyn Memory);
+
+impl Peek for Peeker<'_> {
+    fn peek<T: FromBytes>(&self, addr: u64) -> Option<T> {
+        let mut buffer = [0; 128];
+        let bytes = buffer.get_mut(..size_of::<T>())?;
+        self.0.read(addr, bytes).then(|| T::read_from_bytes(bytes).ok())?
+    }
+
+    fn repeat(&self, times: u32, body: impl FnMut(u32) -> bool) {
+        (0..times).all(body);
+    }
+}

@@ -1,0 +1,239 @@
+//! Lists each process's live tasks from time to time, and reports what has changed.
+//!
+//! Every task is listed each time. Finding out what one waits for is dearer, so that has a budget.
+//! Those that might be deadlocked come first, and then those that were examined longest ago.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nix::time::{ClockId, clock_gettime};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::watched::{Post, Seen, Watched};
+use crate::emulator::{Loaded, Memory};
+use crate::record::{Census, FutureId, TaskId, TaskState, WaitKind};
+use crate::runtimes::tokio::{Cell, Examiner, Lists, Wait};
+
+const FIRST_REST: Duration = Duration::from_millis(30);
+const SHORTEST_REST: Duration = Duration::from_millis(150);
+/// A census takes one part in this many of a CPU.
+const REST_FACTOR: u32 = 50;
+const LONGEST_REST: Duration = Duration::from_secs(30);
+/// CPU time for examining tasks: in any census, and in the last.
+const BUDGET: Duration = Duration::from_millis(20);
+const LAST_BUDGET: Duration = Duration::from_millis(400);
+const MAX_TASKS: usize = 1 << 20;
+const LIKELY_SIZE: usize = 512;
+
+pub enum Change {
+    Found(TaskId, Status),
+    Gone(TaskId),
+    End(Census),
+}
+
+/// What is reported of a task.
+#[derive(Clone, PartialEq)]
+pub struct Status {
+    pub future: FutureId,
+    pub state: TaskState,
+    pub waits: Option<Arc<[Wait]>>,
+    pub holds: Box<[u64]>,
+}
+
+struct Known {
+    addr: u64,
+    status: Status,
+    /// Of its future's memory.
+    hash: u64,
+    /// The numbers of the censuses that last listed it, and last examined it.
+    listed: u64,
+    examined: u64,
+    has_changed: bool,
+}
+
+/// Of one process.
+struct Register {
+    process: Arc<Watched>,
+    lists: Lists,
+    examiner: Examiner,
+    tasks: FxHashMap<TaskId, Known>,
+    number: u64,
+}
+
+pub fn run(post: &Post) {
+    let (mut registers, mut rest) = (Vec::<Register>::new(), FIRST_REST);
+    loop {
+        let is_last = !post.rest(rest);
+        let (began, processes) = (cpu_time(), post.processes());
+        registers
+            .retain(|register| processes.iter().any(|it| it.serial == register.process.serial));
+        for process in processes {
+            if registers.iter().all(|register| register.process.serial != process.serial) {
+                registers.push(Register::new(process));
+            }
+        }
+        let budget = if is_last { LAST_BUDGET } else { BUDGET } / registers.len().max(1) as u32;
+        for register in &mut registers {
+            if let Some(changes) = register.take(budget) {
+                post.report(&register.process, Seen::Census(changes));
+            }
+        }
+        if is_last {
+            return;
+        }
+        rest = (cpu_time().saturating_sub(began) * REST_FACTOR).clamp(SHORTEST_REST, LONGEST_REST);
+    }
+}
+
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Duration::from)
+}
+
+impl Status {
+    fn waits_for_a_lock(&self) -> bool {
+        self.all_waits().any(|wait| matches!(wait.kind, WaitKind::Mutex | WaitKind::RwLock))
+    }
+
+    /// Only another task can wake it.
+    fn may_be_stuck(&self) -> bool {
+        use WaitKind::*;
+        self.all_waits().next().is_some()
+            && self.all_waits().all(|wait| matches!(wait.kind, Mutex | RwLock | Task))
+    }
+
+    fn all_waits(&self) -> impl Iterator<Item = &Wait> {
+        self.waits.as_deref().unwrap_or_default().iter()
+    }
+}
+
+impl Known {
+    fn see(&mut self, status: Status) {
+        self.has_changed |= status != self.status;
+        self.status = status;
+    }
+
+    fn forget_waits(&mut self) {
+        self.see(Status { waits: None, holds: Box::default(), ..self.status.clone() });
+    }
+}
+
+impl Register {
+    fn new(process: Arc<Watched>) -> Self {
+        let code = Loaded::new(process.program.executable.clone(), process.bias, &process.memory);
+        let (lists, tasks) = Default::default();
+        Self { process, lists, examiner: Examiner::new(code), tasks, number: 0 }
+    }
+
+    /// `None` if the process has gone meanwhile. Its tasks are then to stay as they were last seen.
+    fn take(&mut self, budget: Duration) -> Option<Vec<Change>> {
+        let began = Instant::now();
+        self.number += 1;
+        let is_whole = self.list();
+        self.examine(budget);
+        let Watched { memory, program, bias, .. } = &*self.process;
+        memory.word(program.executable.code_start.wrapping_add(*bias))?;
+
+        let mut changes = Vec::new();
+        self.tasks.retain(|&id, known| {
+            let is_gone = is_whole && known.listed != self.number;
+            if is_gone {
+                changes.push(Change::Gone(id));
+            } else if std::mem::take(&mut known.has_changed) {
+                changes.push(Change::Found(id, known.status.clone()));
+            }
+            !is_gone
+        });
+        changes.push(Change::End(Census { took: began.elapsed().as_nanos() as u64, is_whole }));
+        Some(changes)
+    }
+
+    fn list(&mut self) -> bool {
+        let Self { process, lists, examiner, tasks, number } = self;
+        let threads: Vec<_> = process.threads().values().copied().collect();
+        let mut visits = 0;
+        lists.walk(&process.memory, (&process.program, process.bias), &threads, |cell| {
+            visits += 1;
+            let Some(state) = cell.state() else { return visits < MAX_TASKS };
+            let (future, hash) = (cell.vtable.future, FxBuildHasher.hash_one(cell.core()));
+            let status = Status { future, state, waits: None, holds: Box::default() };
+            let new = || Known {
+                addr: cell.addr,
+                status: status.clone(),
+                hash,
+                listed: 0,
+                examined: 0,
+                has_changed: true,
+            };
+            let known = tasks.entry(cell.id()).or_insert_with(new);
+            known.listed = *number;
+            let alike =
+                if state == TaskState::Idle { examiner.waits_like_another(cell) } else { None };
+            if alike.is_some() {
+                known.examined = *number;
+            }
+            if alike.is_some() || hash != known.hash || state != known.status.state {
+                known.see(Status { waits: alike, ..status });
+            }
+            known.hash = hash;
+            visits < MAX_TASKS
+        }) && visits < MAX_TASKS
+    }
+
+    fn examine(&mut self, budget: Duration) {
+        let deadline = cpu_time() + budget;
+        let is_due =
+            |known: &Known| known.status.state == TaskState::Idle && known.examined != self.number;
+        let due = self.tasks.iter().filter(|(_, known)| is_due(known));
+        let rank =
+            |(&id, known): (&TaskId, &Known)| (!known.status.may_be_stuck(), known.examined, id);
+        let mut queue: Vec<_> = due.map(rank).collect();
+        queue.sort_unstable();
+
+        let asks_holds = self.tasks.values().any(|known| known.status.waits_for_a_lock());
+        let mut has_time = true;
+        for (.., id) in queue {
+            let Some(known) = self.tasks.get_mut(&id) else { continue };
+            let Watched { memory, program, bias, .. } = &*self.process;
+            let is_idle = |cell: &Cell| cell.id() == id && cell.state() == Some(TaskState::Idle);
+            let read =
+                || Cell::read(memory, (program, *bias), known.addr, LIKELY_SIZE).filter(is_idle);
+            // Without time for more, a new task may still be like one that was examined just now.
+            if !has_time {
+                let is_new = known.examined == 0 && self.examiner.has_shortcut(known.status.future);
+                let waits = if is_new {
+                    read().and_then(|it| self.examiner.waits_like_another(&it))
+                } else {
+                    None
+                };
+                if waits.is_some() || known.status.may_be_stuck() {
+                    known.see(Status { waits, holds: Box::default(), ..known.status.clone() });
+                }
+                continue;
+            }
+            let mut look = || {
+                let cell = read()?;
+                if let Some(waits) = self.examiner.waits_like_another(&cell) {
+                    return Some(Status {
+                        waits: Some(waits),
+                        holds: Box::default(),
+                        ..known.status.clone()
+                    });
+                }
+                has_time = cpu_time() < deadline;
+                let waits = Some(self.examiner.waits(memory, &cell)?);
+                let mut status = Status { waits, holds: Box::default(), ..known.status.clone() };
+                if status.may_be_stuck() && (asks_holds || status.waits_for_a_lock()) {
+                    status.holds = self.examiner.holds(memory, &cell).into();
+                }
+                // If it has run meanwhile, the emulator has seen a mixture of two moments.
+                (read()?.core() == cell.core()).then_some(status)
+            };
+            match look() {
+                Some(status) => known.see(status),
+                None => known.forget_waits(),
+            }
+            known.examined = self.number;
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Looks at each worker every few milliseconds, for a poll that has not ended since the last look.
+
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+
+use super::watched::{Post, Seen};
+use crate::record::{Nanos, Tid};
+use crate::runtimes::tokio::Progress;
+
+const PERIOD: Duration = Duration::from_millis(5);
+/// With many workers the looks are rarer, so as to take one part in this many of the time.
+const REST_FACTOR: u32 = 50;
+const LONGEST_REST: Duration = Duration::from_millis(50);
+
+pub fn run(post: &Post) {
+    // With when each thread's present poll was first seen.
+    let mut known: FxHashMap<(u64, Tid), (Progress, Nanos)> = FxHashMap::default();
+    let mut rest = PERIOD;
+    while post.rest(rest) {
+        let (began, mut before) = (Instant::now(), std::mem::take(&mut known));
+        for process in post.processes() {
+            let threads = process.threads().clone();
+            for (tid, thread) in threads {
+                let key = (process.serial, tid);
+                let (mut progress, mut since) = before.remove(&key).unwrap_or_default();
+                // We may be preempted at any point, and a length must never be more than the truth.
+                let earlier = post.clock.now();
+                match progress.look(&process.memory, process.program.layout, thread) {
+                    Some(id) => {
+                        let length = earlier.saturating_sub(since);
+                        post.report(&process, Seen::StillPolling { tid, id, length });
+                    }
+                    None => since = post.clock.now(),
+                }
+                known.insert(key, (progress, since));
+            }
+        }
+        rest = (began.elapsed() * REST_FACTOR).clamp(PERIOD, LONGEST_REST);
+    }
+}
