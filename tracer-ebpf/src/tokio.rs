@@ -18,7 +18,7 @@ pub const VTABLE_OFFSETS: u64 = 56;
 /// The byte that says whether a thread is in a runtime has this value if it is not.
 pub const NOT_ENTERED: u8 = 2;
 /// How far past the id that byte may be.
-pub const BYTES_AFTER_ID: usize = 24;
+pub const BYTES_AFTER_ID: usize = 32;
 
 /// A debug build's frames take a third of this, from the scheduler up.
 const WORDS_ABOVE_SCHEDULER: u32 = 2048;
@@ -37,7 +37,9 @@ pub struct ContextLayout {
     /// How far below the thread pointer the id is. Zero for a program without tokio.
     pub id_below: u32,
     /// How far past the end of the id the byte of [`NOT_ENTERED`] is.
-    pub entered_after: u32,
+    pub entered_after: u16,
+    /// One where an id may be zero, as up to tokio 1.38, and so a tag before it says whether there is one.
+    pub has_tag: u16,
 }
 
 /// Tells executables apart. Device numbers are left out, since `stat` may give another than the kernel has.
@@ -63,15 +65,13 @@ impl ContextLayout {
 
     #[inline(always)]
     pub fn read(self, memory: &impl Peek, thread_pointer: u64) -> Option<Context> {
-        let [scheduler, id, a, b, c] =
-            memory.peek::<[u64; 5]>(self.id_address(thread_pointer).wrapping_sub(8))?;
-        let word = match self.entered_after / 8 {
-            0 => a,
-            1 => b,
-            _ => c,
-        };
+        let [before, id, a, b, c, d] = memory.peek::<[u64; 6]>(self.id_address(thread_pointer).wrapping_sub(8))?;
+        let word = match self.entered_after / 8 { 0 => a, 1 => b, 2 => c, _ => d };
         let is_entered = ((word >> (self.entered_after % 8 * 8)) as u8) < NOT_ENTERED;
-        Some(Context { scheduler, id, is_entered })
+        Some(match self.has_tag {
+            0 => Context { scheduler: before, id, is_entered },
+            _ => Context { scheduler: b, id: if before == 0 { 0 } else { id }, is_entered },
+        })
     }
 }
 

@@ -64,20 +64,21 @@ pub struct Trace {
 pub struct TaskLayout {
     executable: u64,
     id_below: u32,
-    entered_after: u32,
+    entered_after: u16,
+ has_tag: u16,
 }
 
 impl TaskLayout {
     pub fn of(order: Order) -> Option<Self> {
-        let Order::Layout(executable, ContextLayout { id_below, entered_after }) = order else {
+        let Order::Layout(executable, ContextLayout { id_below, entered_after, has_tag }) = order else {
             return None;
         };
-        Some(Self { executable, id_below, entered_after })
+        Some(Self { executable, id_below, entered_after, has_tag })
     }
 
     pub fn into_order(self) -> Order {
-        let Self { executable, id_below, entered_after } = self;
-        Order::Layout(executable, ContextLayout { id_below, entered_after })
+        let Self { executable, id_below, entered_after, has_tag } = self;
+        Order::Layout(executable, ContextLayout { id_below, entered_after, has_tag })
     }
 }
 

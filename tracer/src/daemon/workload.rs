@@ -13,7 +13,7 @@ use super::dumps::Dumps;
 use super::metrics::Metrics;
 use crate::findings::Diagnosis;
 use crate::model::{Model, Wants};
-use crate::record::{Fact, Flow, Pid, Record, Sink, Source, Tid};
+use crate::record::{Fact, Flow, Pid, Record, Sink, Source, TaskId, Tid};
 use crate::recording::{FlightRecorder, Format};
 use crate::source::Stop;
 use crate::source::ebpf::Ebpf;
@@ -95,7 +95,7 @@ struct Monitor {
     metrics: Metrics,
     next_review: Instant,
     /// Those of the last review, each of which has had its dump.
-    deadlocks: HashSet<(Pid, Vec<Tid>)>,
+    deadlocks: HashSet<(Pid, Vec<Tid>, Vec<TaskId>)>,
     /// Every thread of a process ends by the same signal, and one dump does for all.
     last_killed: Option<Pid>,
 }
@@ -158,10 +158,10 @@ impl Monitor {
         let began = Instant::now();
         let Diagnosis { snapshot, findings } = Diagnosis::of(self.model.snapshot());
         let mut deadlocks = HashSet::new();
-        for finding in findings.iter().filter(|finding| finding.kind == "deadlock") {
-            let deadlock = (finding.pid, finding.tids.clone());
+        for finding in findings.iter().filter(|finding| finding.kind.ends_with("deadlock")) {
+            let deadlock = (finding.pid, finding.tids.clone(), finding.tasks.clone());
             if !self.deadlocks.contains(&deadlock) {
-                self.dumps.request(finding.pid, "deadlock", &finding.message);
+                self.dumps.request(finding.pid, finding.kind, &finding.message);
             }
             deadlocks.insert(deadlock);
         }

@@ -78,6 +78,8 @@ pub struct Census {
     pub took: Nanos,
     /// If not, some list of tasks kept changing under it, and no task is said to be gone.
     pub is_whole: bool,
+    /// The threads that are running a scheduler.
+    pub workers: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -10,11 +10,12 @@ use crate::support::process::{anonymous_kib, freeze, only_child, status};
 use crate::support::{Folder, Json, Run, Running, Trace, Tracer, Value, c_program, eventually};
 
 /// Runs `awkward ARGS` with the tracer stopped from its line "ready" until its line "done".
+/// Returns the output, and how often the program has left a CPU by then.
 fn with_the_reader_stopped(
     verb: &[&str],
     args: &str,
     then: impl FnOnce(&mut Running, &Folder),
-) -> Vec<u8> {
+) -> (Vec<u8>, u64) {
     let folder = Folder::new();
     let mut command = Tracer::ebpf("--buffer-size 64K").command(verb, &folder.path().join("out"));
     let mut running = Running::start(command.arg(c_program("awkward", "cc")).args(args.split(' ')));
@@ -23,23 +24,25 @@ fn with_the_reader_stopped(
     // Only some of the floods wait for a line.
     let _ = writeln!(running.child.stdin.as_ref().unwrap());
     running.line_with("done");
+    let kinds = ["voluntary_ctxt_switches:", "nonvoluntary_ctxt_switches:"];
+    let switches = kinds.map(|kind| status(only_child(running.pid()), kind).parse::<u64>().unwrap());
     running.signal(Signal::SIGCONT);
     then(&mut running, &folder);
     assert!(running.wait().success());
-    std::fs::read(folder.path().join("out")).unwrap()
+    (std::fs::read(folder.path().join("out")).unwrap(), switches.iter().sum())
 }
 
 #[test]
 fn delivered_and_lost_account_for_all_and_every_output_says_so() {
     require!(ebpf);
     const CALLS: u64 = 1_000_000;
-    let recording = with_the_reader_stopped(&["record"], &format!("flood {CALLS}"), |_, _| ());
+    let (recording, switches) = with_the_reader_stopped(&["record", "--sample-rate", "0"], &format!("flood {CALLS}"), |_, _| ());
     let replay = |verb: &[&str]| Tracer::new("").replay(verb, &recording);
     let trace = Trace::of(replay(&["--format", "jsonl"]));
     let (delivered, lost) = (trace.calls("getppid").len() as u64, trace.footer()["lost"].int());
-    // Beside the calls, only switches and the last few events can have been lost.
+    // Beside the calls, only the last few events can have been lost, and for each switch its two ends and a wake-up.
     assert!(
-        lost > 0 && (CALLS..CALLS + CALLS / 100).contains(&(delivered + lost)),
+        lost > 0 && (CALLS..CALLS + 3 * switches + 100).contains(&(delivered + lost)),
         "{delivered} + {lost}"
     );
     assert_eq!(trace.of_type("lost").iter().map(|event| event["count"].int()).sum::<u64>(), lost);
@@ -64,7 +67,7 @@ fn delivered_and_lost_account_for_all_and_every_output_says_so() {
 fn after_a_loss_the_model_finds_its_way_back() {
     require!(ebpf);
     let mut locals = Vec::new();
-    let output =
+    let (output, _) =
         with_the_reader_stopped(&["--format", "jsonl"], "flood-memory 20000", |running, folder| {
             eventually("a survey", || folder.read("out").contains("\"found\"").then_some(()));
             writeln!(running.child.stdin.as_ref().unwrap()).unwrap();

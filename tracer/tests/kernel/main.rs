@@ -37,6 +37,7 @@ mod scheduler;
 mod signals;
 mod soak;
 mod stop_the_world;
+mod tasks;
 mod thread_habits;
 mod time;
 mod top;

@@ -82,6 +82,7 @@ impl Operands<'_, '_> {
                 let value = self.read(0)?;
                 return self.cpu.push(value, self.memory).map(|()| true);
             }
+            Pushfq => return self.cpu.push(None, self.memory).map(|()| true),
             Leave => {
                 self.cpu.set_register(RSP, self.cpu.register(RBP));
                 let saved = self.cpu.pop(self.memory)?;

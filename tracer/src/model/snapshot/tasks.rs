@@ -40,7 +40,7 @@ pub struct RuntimeRow {
     pub name: String,
     pub hidden_because: Option<String>,
     pub no_census_because: Option<String>,
-    /// The threads that have run its async tasks.
+    /// Without a census, those that have been seen to run a task.
     pub workers: u64,
     pub censuses: u64,
     pub longest_census_ns: Option<Nanos>,

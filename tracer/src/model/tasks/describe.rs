@@ -203,7 +203,7 @@ impl Executor {
             name: escaped(&self.runtime.name),
             hidden_because: self.runtime.hidden_because.as_ref().map(escaped),
             no_census_because: self.runtime.no_census_because.as_ref().map(escaped),
-            workers: self.workers,
+            workers: if self.workers > 0 { self.workers } else { self.busy_workers }.into(),
             censuses: self.censuses,
             longest_census_ns: (self.censuses > 0).then_some(self.longest_census),
             live: (self.censuses > 0).then_some(live as u64),

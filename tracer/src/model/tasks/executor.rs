@@ -26,7 +26,9 @@ const UNSEEN_FOR: Nanos = SECOND;
 pub struct Executor {
     pub(super) runtime: Runtime,
     pub(super) settings: Settings,
-    pub(super) workers: u64,
+    /// As the census has counted them, and the threads that have been seen to run async tasks.
+    pub(super) workers: u32,
+ pub(super) busy_workers: u32,
     pub(super) tasks: FxHashMap<TaskId, Entry>,
     /// Under `None` are the tasks that nothing has named.
     pub(super) futures: BTreeMap<Option<FutureId>, FutureTotals>,
@@ -139,7 +141,7 @@ impl Executor {
         Self {
             runtime,
             settings,
-            workers: 0,
+            workers: 0, busy_workers: 0,
             tasks,
             futures,
             stalls,
@@ -251,6 +253,7 @@ impl Executor {
         }
         self.find_cycles(ts, pid);
         self.censuses += 1;
+ self.workers = self.workers.max(census.workers);
         self.longest_census = self.longest_census.max(census.took);
         self.last_census = Some(ts);
     }
@@ -311,7 +314,9 @@ impl Executor {
             facts.push((entry.first_seen, Fact::TaskFound(Box::new(found))));
         }
         if let Some(ts) = self.last_census {
-            facts.push((ts, Fact::Census(Census { took: self.longest_census, is_whole: true })));
+            // It takes two to know of a cycle. One that was not known yet must not come of this.
+            let census = (ts, Fact::Census(Census { took: self.longest_census, is_whole: true, workers: self.workers }));
+            facts.extend(std::iter::repeat_n(census, if self.cycles.is_empty() { 1 } else { 2 }));
         }
         facts
     }

@@ -111,7 +111,7 @@ impl Tasks {
         worker.is_async = is_async && task.is_some();
         if worker.is_async && !worker.has_run_async {
             worker.has_run_async = true;
-            self.executors[thread.process.key].workers += 1;
+            self.executors[thread.process.key].busy_workers += 1;
         }
         thread.set_task(task, self.chosen.is_empty() || self.chosen.contains(&id));
     }

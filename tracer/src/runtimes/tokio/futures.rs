@@ -29,6 +29,8 @@ const DEEPEST_GLUE: usize = 4;
 pub struct Trial {
     /// How far below the thread pointer its id was stored.
     pub id_below: Option<u64>,
+    /// The word before that was set to one.
+    pub has_tag: bool,
     /// The functions that were under way then.
     pub pollers: Vec<u64>,
     /// The first function after that which is not tokio's or std's.
@@ -73,6 +75,8 @@ impl Trial {
                 self.first_function.get_or_insert(path);
             }
         });
+        let tag = pointer.wrapping_sub(self.id_below.unwrap_or(0) + 8);
+        self.has_tag = run.memory.load_word(tag)? == Some(1);
         Ok(())
     }
 }

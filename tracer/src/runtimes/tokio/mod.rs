@@ -31,6 +31,14 @@ pub struct RuntimeThread {
     pub sp: u64,
 }
 
+impl RuntimeThread {
+    /// Whether it polls spawned tasks, and is not merely in `block_on`.
+    pub fn is_worker(self, memory: &dyn Memory, program: &Program) -> bool {
+        let context = program.layout.read(&Peeker(memory), self.thread_pointer);
+        context.is_some_and(|context| context.is_entered && context.scheduler != 0)
+    }
+}
+
 /// Lets the code that the probes share read any [`Memory`].
 pub struct Peeker<'a>(pub &'a dyn Memory);
 

@@ -136,7 +136,8 @@ impl Examiner {
                 if leaf.is_none() && !access.is_write {
                     footprint.add(run.code, cell, access);
                 }
-                if access.width == 1 && !access.is_write && value >= FIRST_AWAIT.into() {
+                let may_be_state = access.width == 1 && value >= FIRST_AWAIT.into();
+ if may_be_state && !access.is_write && !run.code.contains(access.addr) {
                     states.push((run.last, access.addr));
                 }
                 let is_own_waker = [value as u64, (value >> 64) as u64].contains(&cell.addr);

@@ -144,7 +144,9 @@ impl Register {
             }
             !is_gone
         });
-        changes.push(Change::End(Census { took: began.elapsed().as_nanos() as u64, is_whole }));
+        let threads = self.process.threads().clone();
+        let workers = threads.values().filter(|thread| thread.is_worker(memory, program)).count() as u32;
+        changes.push(Change::End(Census { took: began.elapsed().as_nanos() as u64, is_whole, workers }));
         Some(changes)
     }
 

@@ -111,7 +111,7 @@ fn an_attach_finds_the_threads() {
         let truths = four_truths(&mut program);
         let line = format!("report --json --socket socket --duration 300ms -p {}", program.pid());
         let report = Report::of(client.run(&daemon.folder, &format!("{line} -o -")));
-        assert_eq!(report.json["complete"], true);
+        assert_eq!(report.json["complete"], true, "{}", report.json["warnings"]);
         assert_has_each_thread(&report, &truths);
     });
 }

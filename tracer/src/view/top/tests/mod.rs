@@ -124,6 +124,13 @@ fn each_screen() {
 }
 
 #[test]
+fn tasks_alone_and_by_future() {
+    let mut session = Session::of(Script::new(NAMES).with_tasks());
+    assert_snapshot!("tasks", session.press("8").text());
+    assert_snapshot!("futures", session.press("g").text());
+}
+
+#[test]
 fn output_and_hostile_names_are_text() {
     let mut session = Session::of(Script::new(HOSTILE));
     assert_snapshot!("hostile", session.text());
@@ -206,14 +213,14 @@ fn no_color_changes_nothing_else() {
 
 #[test]
 fn any_keys_at_any_size_draw_only_text() {
-    let keys = "123456?\t\r\x1b jkhlHL,.+-fpcsSrga/[]<>".chars().map(String::from);
+    let keys = "12345678?\t\r\x1b jkhlHL,.+-fpcsSrga/[]<>".chars().map(String::from);
     let keys: Vec<_> =
         keys.chain(["\x1b[F", "\x1b[H", "\x1b[5~", "\x1b[6~"].map(String::from)).collect();
     let size = prop_oneof![(0..4u16, 0..8u16), (1..130u16, 1..30u16)];
     let steps = prop::collection::vec((prop::sample::select(keys), size), 40);
 
     let check = |steps: Vec<(String, (u16, u16))>| {
-        let mut session = Session::of(Script::new(HOSTILE));
+        let mut session = Session::of(Script::new(HOSTILE).with_tasks());
         for (key, (width, height)) in steps {
             let buffer = session.press(&key).draw(width, height);
             prop_assert!(

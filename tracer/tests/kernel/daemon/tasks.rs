@@ -1,0 +1,14 @@
+use super::*;
+use crate::tasks::check_marks;
+
+#[test]
+fn a_client_gets_the_ids_and_the_census_of_its_own_tasks() {
+    require!(ebpf);
+    let daemon = Daemon::start("");
+    daemon.install(&fixture("tokio_tasks"), "app", 0o755);
+    check_marks(&daemon.trace(ALICE, "./app ids 1000"), 1000);
+    let line = "./tracer report --socket socket --json -o report ./app cycles";
+    assert!(Run::of(&mut daemon.as_user(ALICE, line)).status.success());
+    let report = Report::of(Run::that_wrote(&daemon.path("report")));
+    assert_eq!(report.kinds_of_finding(), ["task-deadlock"; 4]);
+}
