@@ -65,8 +65,14 @@ impl ContextLayout {
 
     #[inline(always)]
     pub fn read(self, memory: &impl Peek, thread_pointer: u64) -> Option<Context> {
-        let [before, id, a, b, c, d] = memory.peek::<[u64; 6]>(self.id_address(thread_pointer).wrapping_sub(8))?;
-        let word = match self.entered_after / 8 { 0 => a, 1 => b, 2 => c, _ => d };
+        let [before, id, a, b, c, d] =
+            memory.peek::<[u64; 6]>(self.id_address(thread_pointer).wrapping_sub(8))?;
+        let word = match self.entered_after / 8 {
+            0 => a,
+            1 => b,
+            2 => c,
+            _ => d,
+        };
         let is_entered = ((word >> (self.entered_after % 8 * 8)) as u8) < NOT_ENTERED;
         Some(match self.has_tag {
             0 => Context { scheduler: before, id, is_entered },

@@ -65,12 +65,13 @@ pub struct TaskLayout {
     executable: u64,
     id_below: u32,
     entered_after: u16,
- has_tag: u16,
+    has_tag: u16,
 }
 
 impl TaskLayout {
     pub fn of(order: Order) -> Option<Self> {
-        let Order::Layout(executable, ContextLayout { id_below, entered_after, has_tag }) = order else {
+        let Order::Layout(executable, ContextLayout { id_below, entered_after, has_tag }) = order
+        else {
             return None;
         };
         Some(Self { executable, id_below, entered_after, has_tag })

@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::{cargo, vm_image, vm_kernel};
 
 /// Emulation is slow, so these are the tests that lean hardest on the kernel's layout and tracepoints.
-const TESTS: [&str; 20] = [
+const TESTS: [&str; 21] = [
     "attach::every_thread_is_found_while_others_are_born",
     "containers::ids_agree_with_both_in_namespaces",
     "doctor::root_has_both_backends",
@@ -34,6 +34,7 @@ const TESTS: [&str; 20] = [
     "roles::every_kind_of_memory_has_its_role",
     "roles::four_threads_have_four_stacks",
     "scheduler::a_sleeper_a_yielder_and_two_spinners_on_one_cpu",
+    "tasks::ids_are_read_on_this_kernel",
 ];
 
 /// It only keeps a hung guest from hanging us.

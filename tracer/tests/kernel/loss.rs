@@ -25,7 +25,8 @@ fn with_the_reader_stopped(
     let _ = writeln!(running.child.stdin.as_ref().unwrap());
     running.line_with("done");
     let kinds = ["voluntary_ctxt_switches:", "nonvoluntary_ctxt_switches:"];
-    let switches = kinds.map(|kind| status(only_child(running.pid()), kind).parse::<u64>().unwrap());
+    let switches =
+        kinds.map(|kind| status(only_child(running.pid()), kind).parse::<u64>().unwrap());
     running.signal(Signal::SIGCONT);
     then(&mut running, &folder);
     assert!(running.wait().success());
@@ -36,7 +37,11 @@ fn with_the_reader_stopped(
 fn delivered_and_lost_account_for_all_and_every_output_says_so() {
     require!(ebpf);
     const CALLS: u64 = 1_000_000;
-    let (recording, switches) = with_the_reader_stopped(&["record", "--sample-rate", "0"], &format!("flood {CALLS}"), |_, _| ());
+    let (recording, switches) = with_the_reader_stopped(
+        &["record", "--sample-rate", "0"],
+        &format!("flood {CALLS}"),
+        |_, _| (),
+    );
     let replay = |verb: &[&str]| Tracer::new("").replay(verb, &recording);
     let trace = Trace::of(replay(&["--format", "jsonl"]));
     let (delivered, lost) = (trace.calls("getppid").len() as u64, trace.footer()["lost"].int());

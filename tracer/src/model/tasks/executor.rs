@@ -28,7 +28,7 @@ pub struct Executor {
     pub(super) settings: Settings,
     /// As the census has counted them, and the threads that have been seen to run async tasks.
     pub(super) workers: u32,
- pub(super) busy_workers: u32,
+    pub(super) busy_workers: u32,
     pub(super) tasks: FxHashMap<TaskId, Entry>,
     /// Under `None` are the tasks that nothing has named.
     pub(super) futures: BTreeMap<Option<FutureId>, FutureTotals>,
@@ -141,7 +141,8 @@ impl Executor {
         Self {
             runtime,
             settings,
-            workers: 0, busy_workers: 0,
+            workers: 0,
+            busy_workers: 0,
             tasks,
             futures,
             stalls,
@@ -253,7 +254,7 @@ impl Executor {
         }
         self.find_cycles(ts, pid);
         self.censuses += 1;
- self.workers = self.workers.max(census.workers);
+        self.workers = self.workers.max(census.workers);
         self.longest_census = self.longest_census.max(census.took);
         self.last_census = Some(ts);
     }
@@ -315,7 +316,14 @@ impl Executor {
         }
         if let Some(ts) = self.last_census {
             // It takes two to know of a cycle. One that was not known yet must not come of this.
-            let census = (ts, Fact::Census(Census { took: self.longest_census, is_whole: true, workers: self.workers }));
+            let census = (
+                ts,
+                Fact::Census(Census {
+                    took: self.longest_census,
+                    is_whole: true,
+                    workers: self.workers,
+                }),
+            );
             facts.extend(std::iter::repeat_n(census, if self.cycles.is_empty() { 1 } else { 2 }));
         }
         facts

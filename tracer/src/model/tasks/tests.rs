@@ -3,7 +3,10 @@
 use crate::findings::{Diagnosis, Finding};
 use crate::model::story::Story;
 use crate::model::{Model, Wants};
-use crate::record::{Census, Fact, FoundTask, FutureKind, Nanos, Record, Sink, Runtime, Sample, SampleKind, SwitchReason, Sysno, TaskId, TaskState, TaskWait, WaitKind};
+use crate::record::{
+    Census, Fact, FoundTask, FutureKind, Nanos, Record, Runtime, Sample, SampleKind, Sink,
+    SwitchReason, Sysno, TaskId, TaskState, TaskWait, WaitKind,
+};
 use crate::syscall::nr;
 
 const MILLISECOND: Nanos = 1_000_000;
@@ -13,26 +16,62 @@ const HANDLER: (&str, &str) = ("/app", "app::handler");
 impl Story {
     fn with_tokio() -> Self {
         let mut story = Self::sampled_at(1000);
-        story.tell(Fact::Runtime(Box::new(Runtime { name: "tokio".into(), hidden_because: None, no_census_because: None })));
+        story.tell(Fact::Runtime(Box::new(Runtime {
+            name: "tokio".into(),
+            hidden_because: None,
+            no_census_because: None,
+        })));
         for (id, name) in (0..).zip(["app::first", "app::second"]) {
-            story.tell(Fact::Future(Box::new(FutureKind { id, name: name.into(), place: None, is_blocking: false })));
+            story.tell(Fact::Future(Box::new(FutureKind {
+                id,
+                name: name.into(),
+                place: None,
+                is_blocking: false,
+            })));
         }
         story
     }
 
-    fn task_waits(&mut self, (id, future): (TaskId, u32), waits: &[(WaitKind, u64)], holds: &[u64]) -> &mut Self {
-        let waits = Some(waits.iter().map(|&(kind, target)| TaskWait { kind, target: Some(target), stack: None }).collect());
-        self.tell(Fact::TaskFound(Box::new(FoundTask { id, future, state: TaskState::Idle, waits, holds: holds.into() })))
+    fn task_waits(
+        &mut self,
+        (id, future): (TaskId, u32),
+        waits: &[(WaitKind, u64)],
+        holds: &[u64],
+    ) -> &mut Self {
+        let waits = Some(
+            waits
+                .iter()
+                .map(|&(kind, target)| TaskWait { kind, target: Some(target), stack: None })
+                .collect(),
+        );
+        self.tell(Fact::TaskFound(Box::new(FoundTask {
+            id,
+            future,
+            state: TaskState::Idle,
+            waits,
+            holds: holds.into(),
+        })))
     }
 
     fn census(&mut self) -> &mut Self {
-        self.tell(Fact::Census(Census { took: 1, is_whole: true, workers: 2 })).after(150 * MILLISECOND)
+        self.tell(Fact::Census(Census { took: 1, is_whole: true, workers: 2 }))
+            .after(150 * MILLISECOND)
     }
 
     fn sleeps_in(&mut self, nr: Sysno, time: Nanos, frames: &[(&str, &str)]) -> &mut Self {
-        self.enter(nr, &[0], &[]).tell(Fact::SwitchOut { cpu: 0, reason: SwitchReason::Blocked, next: None, clocks: None });
+        self.enter(nr, &[0], &[]).tell(Fact::SwitchOut {
+            cpu: 0,
+            reason: SwitchReason::Blocked,
+            next: None,
+            clocks: None,
+        });
         self.after(time).tell(Fact::SwitchIn { cpu: 0 }).define_stack(frames);
-        self.tell(Fact::Sample { stack: 0, sample: Sample { kind: SampleKind::Call, call: Some(nr), weight: 1 }, sp: 0 }).exit(nr, 0)
+        self.tell(Fact::Sample {
+            stack: 0,
+            sample: Sample { kind: SampleKind::Call, call: Some(nr), weight: 1 },
+            sp: 0,
+        })
+        .exit(nr, 0)
     }
 
     /// The watch sees one poll last for this many milliseconds.
@@ -41,7 +80,11 @@ impl Story {
         for so_far in 1..=length {
             self.after(MILLISECOND);
             if is_on_cpu {
-                self.tell(Fact::Sample { stack: 0, sample: Sample { kind: SampleKind::User, call: None, weight: 1 }, sp: 0 });
+                self.tell(Fact::Sample {
+                    stack: 0,
+                    sample: Sample { kind: SampleKind::User, call: None, weight: 1 },
+                    sp: 0,
+                });
             }
             if so_far % 5 == 0 {
                 self.tell(Fact::StillPolling { id: 7, length: so_far * MILLISECOND });
@@ -52,7 +95,10 @@ impl Story {
 
     fn blamed_tasks(&self) -> Vec<(&'static str, Vec<TaskId>)> {
         let findings = Diagnosis::of(self.snapshot()).findings.into_iter();
-        findings.filter(|finding| !finding.tasks.is_empty()).map(|Finding { kind, tasks, .. }| (kind, tasks)).collect()
+        findings
+            .filter(|finding| !finding.tasks.is_empty())
+            .map(|Finding { kind, tasks, .. }| (kind, tasks))
+            .collect()
     }
 }
 
@@ -60,7 +106,10 @@ impl Story {
 fn only_a_sleep_on_a_worker_in_the_tasks_own_code_blocks() {
     let blamed = |is_async, frames: &[_]| {
         let mut story = Story::with_tokio();
-        story.tell(Fact::InTask { id: 7, is_async }).sleeps_in(nr::CLOCK_NANOSLEEP, 30 * MILLISECOND, frames).blamed_tasks()
+        story
+            .tell(Fact::InTask { id: 7, is_async })
+            .sleeps_in(nr::CLOCK_NANOSLEEP, 30 * MILLISECOND, frames)
+            .blamed_tasks()
     };
     let block_on = ("/app", "tokio::runtime::handle::Handle::block_on");
     assert_eq!(blamed(true, &[HANDLER, POLL, block_on]), [("blocking-in-async", vec![7])]);
@@ -72,8 +121,16 @@ fn only_a_sleep_on_a_worker_in_the_tasks_own_code_blocks() {
 #[test]
 fn a_lookup_of_a_name_is_told_by_its_stack() {
     let mut story = Story::with_tokio();
-    story.tell(Fact::InTask { id: 7, is_async: true }).sleeps_in(nr::POLL, 60 * MILLISECOND, &[("/lib/libc.so.6", "getaddrinfo"), HANDLER, POLL]);
-    assert!(Diagnosis::of(story.snapshot()).findings[0].message.starts_with("app::handler looks up a name"));
+    story.tell(Fact::InTask { id: 7, is_async: true }).sleeps_in(
+        nr::POLL,
+        60 * MILLISECOND,
+        &[("/lib/libc.so.6", "getaddrinfo"), HANDLER, POLL],
+    );
+    assert!(
+        Diagnosis::of(story.snapshot()).findings[0]
+            .message
+            .starts_with("app::handler looks up a name")
+    );
 }
 
 #[test]
@@ -81,7 +138,10 @@ fn brief_sleeps_count_only_where_they_are_a_good_part_of_the_run() {
     let blamed = |rest| {
         let mut story = Story::with_tokio();
         for _ in 0..100 {
-            story.tell(Fact::InTask { id: 7, is_async: true }).sleeps_in(nr::ACCEPT, MILLISECOND, &[HANDLER, POLL]).after(rest);
+            story
+                .tell(Fact::InTask { id: 7, is_async: true })
+                .sleeps_in(nr::ACCEPT, MILLISECOND, &[HANDLER, POLL])
+                .after(rest);
         }
         story.blamed_tasks().len()
     };
@@ -101,7 +161,10 @@ fn a_poll_is_long_only_by_its_time_on_a_cpu() {
 
 fn two_locks_in_two_orders() -> Story {
     let mut story = Story::with_tokio();
-    story.task_waits((1, 0), &[(WaitKind::Mutex, 0xb0)], &[0xa0]).task_waits((2, 0), &[(WaitKind::Mutex, 0xa0)], &[0xb0]).census();
+    story
+        .task_waits((1, 0), &[(WaitKind::Mutex, 0xb0)], &[0xa0])
+        .task_waits((2, 0), &[(WaitKind::Mutex, 0xa0)], &[0xb0])
+        .census();
     story
 }
 
@@ -122,7 +185,11 @@ fn a_cycle_takes_two_censuses_and_outlasts_its_tasks_and_a_dump() {
 #[test]
 fn a_cycle_that_a_task_moves_out_of_is_none() {
     let mut story = two_locks_in_two_orders();
-    story.census().task_waits((2, 0), &[(WaitKind::Mutex, 0xa0), (WaitKind::Timer, 0)], &[0xb0]).census().census();
+    story
+        .census()
+        .task_waits((2, 0), &[(WaitKind::Mutex, 0xa0), (WaitKind::Timer, 0)], &[0xb0])
+        .census()
+        .census();
     assert_eq!(story.blamed_tasks(), []);
 }
 
@@ -156,5 +223,8 @@ fn a_loss_leaves_a_thread_with_no_task() {
     let mut story = Story::with_tokio();
     story.tell(Fact::InTask { id: 7, is_async: true });
     story.model.record(&Record::global(story.ts, Fact::Lost { count: 1, vital: false })).unwrap();
-    assert_eq!(story.sleeps_in(nr::CLOCK_NANOSLEEP, 30 * MILLISECOND, &[HANDLER, POLL]).blamed_tasks(), []);
+    assert_eq!(
+        story.sleeps_in(nr::CLOCK_NANOSLEEP, 30 * MILLISECOND, &[HANDLER, POLL]).blamed_tasks(),
+        []
+    );
 }

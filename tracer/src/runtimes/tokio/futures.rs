@@ -89,7 +89,7 @@ pub fn run_to_panic(
 ) -> Option<(String, u32)> {
     loop {
         let Step::Entering(name) = run.step().ok()? else { continue };
-        if !name.contains("panicking::") {
+        if !name.starts_with("core::panicking::") {
             entering(&name);
             continue;
         }

@@ -184,7 +184,11 @@ fn layout(executable: &Executable, image: &Image, trials: &[Trial]) -> Result<Co
     let entered_after = after.iter().position(|&byte| byte != 0).unwrap_or(0);
     let starts_empty = image.words(id.wrapping_sub(8)) == Some([0, 0]);
     ensure!(starts_empty && after[entered_after] == NOT_ENTERED, "its thread-local differs");
-    Ok(ContextLayout { id_below: id_below.try_into()?, entered_after: entered_after as u16, has_tag: trials.iter().any(|trial| trial.has_tag).into() })
+    Ok(ContextLayout {
+        id_below: id_below.try_into()?,
+        entered_after: entered_after as u16,
+        has_tag: trials.iter().any(|trial| trial.has_tag).into(),
+    })
 }
 
 /// A spawn puts its task on a list. The function that does just that may have been inlined into the

@@ -137,7 +137,7 @@ impl Examiner {
                     footprint.add(run.code, cell, access);
                 }
                 let may_be_state = access.width == 1 && value >= FIRST_AWAIT.into();
- if may_be_state && !access.is_write && !run.code.contains(access.addr) {
+                if may_be_state && !access.is_write && !run.code.contains(access.addr) {
                     states.push((run.last, access.addr));
                 }
                 let is_own_waker = [value as u64, (value >> 64) as u64].contains(&cell.addr);

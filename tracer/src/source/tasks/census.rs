@@ -145,8 +145,13 @@ impl Register {
             !is_gone
         });
         let threads = self.process.threads().clone();
-        let workers = threads.values().filter(|thread| thread.is_worker(memory, program)).count() as u32;
-        changes.push(Change::End(Census { took: began.elapsed().as_nanos() as u64, is_whole, workers }));
+        let workers =
+            threads.values().filter(|thread| thread.is_worker(memory, program)).count() as u32;
+        changes.push(Change::End(Census {
+            took: began.elapsed().as_nanos() as u64,
+            is_whole,
+            workers,
+        }));
         Some(changes)
     }
 

@@ -55,7 +55,8 @@ impl Page<'_> {
         let futures =
             || snapshot.asynchronous.futures.iter().filter(|future| future.pid == runtime.pid);
         // Each worker starts as a task, and is seen as one for a call or two.
-        let is_trifle = |future: &&FutureRow| future.name.is_none() && future.seen <= runtime.workers;
+        let is_trifle =
+            |future: &&FutureRow| future.name.is_none() && future.seen <= runtime.workers;
         let rows = futures().filter(|future| !is_trifle(future)).map(|future| {
             [
                 known(future.live),

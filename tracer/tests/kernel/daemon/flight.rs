@@ -115,11 +115,15 @@ fn with_no_workload_there_is_nothing_to_dump() {
 #[test]
 fn a_deadlock_of_tasks_is_saved_and_is_still_found_when_it_is_older_than_the_window() {
     require!(ebpf);
-    let mut daemon = Daemon::with_noise_after(Path::new("env"), &format!("STAY=1 {} cycles", fixture("tokio_tasks").display()));
+    let mut daemon = Daemon::with_noise_after(
+        Path::new("env"),
+        &format!("STAY=1 {} cycles", fixture("tokio_tasks").display()),
+    );
     assert!(report_on(&daemon.own_dump()).kinds_of_finding().contains(&"task-deadlock"));
     daemon.process.child.stdin = None;
     eventually("all four in a late dump", || {
         let late = report_on(&daemon.late_dump());
-        (late.kinds_of_finding().iter().filter(|&&kind| kind == "task-deadlock").count() == 4).then_some(())
+        (late.kinds_of_finding().iter().filter(|&&kind| kind == "task-deadlock").count() == 4)
+            .then_some(())
     });
 }

@@ -153,7 +153,9 @@ pub fn old_tokio_tasks() -> PathBuf {
     let folder = built().join("old-tokio");
     let mut cargo = Command::new(env!("CARGO"));
     // That version has task ids, but shows them to the program only with this flag.
-    cargo.current_dir(workspace().join("targets/fixtures/old-tokio")).env("RUSTFLAGS", "--cfg tokio_unstable");
+    cargo
+        .current_dir(workspace().join("targets/fixtures/old-tokio"))
+        .env("RUSTFLAGS", "--cfg tokio_unstable");
     once(cargo.args(["build", "--locked", "--release", "--target-dir"]).arg(&folder));
     listed(folder.join("release/old_tokio_tasks"))
 }

@@ -2,19 +2,34 @@ use super::*;
 
 fn task<'a>(report: &'a Value, id: u64) -> &'a Value {
     let tasks = report["tasks"].list();
-    tasks.iter().find(|task| task["id"] == id).unwrap_or_else(|| panic!("no task {id} in {tasks:#?}"))
+    tasks
+        .iter()
+        .find(|task| task["id"] == id)
+        .unwrap_or_else(|| panic!("no task {id} in {tasks:#?}"))
 }
 
 fn check_waits(report: &Report) {
-    for (truth, on) in [("timer", "timer"), ("socket", "socket"), ("channel", "channel"), ("lock", "mutex"), ("semaphore", "semaphore"), ("notify", "notify"), ("task", "task")] {
+    for (truth, on) in [
+        ("timer", "timer"),
+        ("socket", "socket"),
+        ("channel", "channel"),
+        ("lock", "mutex"),
+        ("semaphore", "semaphore"),
+        ("notify", "notify"),
+        ("task", "task"),
+    ] {
         let ids = ids(&report.run, truth);
         assert!(!ids.is_empty());
         for id in ids {
             let task = task(&report.json, id);
-            assert!(task["waits"].list().len() == 1 && task["waits"][0]["on"] == on, "{on}: {task}");
+            assert!(
+                task["waits"].list().len() == 1 && task["waits"][0]["on"] == on,
+                "{on}: {task}"
+            );
         }
     }
-    let [sleeper, joiner] = ["timer", "task"].map(|truth| task(&report.json, ids(&report.run, truth)[0]));
+    let [sleeper, joiner] =
+        ["timer", "task"].map(|truth| task(&report.json, ids(&report.run, truth)[0]));
     assert_eq!(joiner["waits"][0]["task"], sleeper["id"]);
     assert!(sleeper["future"].text().ends_with("waits::sleeper"), "{sleeper}");
     assert_eq!(report.json["tasks"].list().len(), 9);
@@ -47,11 +62,20 @@ fn line_tables_give_the_chain_of_awaits() {
     let chain = task(&report.json, ids(&report.run, "timer")[0])["waits"][0]["awaits"].list();
     let source = |frame: &Value| {
         let file = frame["file"].text().rsplit_once("src/bin/").unwrap().1;
-        let text = std::fs::read_to_string(crate::support::workspace().join("targets/fixtures/src/bin").join(file)).unwrap();
+        let text = std::fs::read_to_string(
+            crate::support::workspace().join("targets/fixtures/src/bin").join(file),
+        )
+        .unwrap();
         text.lines().nth(frame["line"].int() as usize - 1).unwrap().trim().to_owned()
     };
     let lines: Vec<_> = chain.iter().map(source).collect();
-    assert_eq!(lines, ["tokio::time::sleep(Duration::from_millis(milliseconds)).await;", "pause(FOR_EVER).await;"]);
+    assert_eq!(
+        lines,
+        [
+            "tokio::time::sleep(Duration::from_millis(milliseconds)).await;",
+            "pause(FOR_EVER).await;"
+        ]
+    );
 }
 
 #[test]
@@ -64,9 +88,13 @@ fn the_tasks_of_a_local_set_are_listed() {
 #[test]
 fn a_hundred_thousand_tasks_are_all_found_on_attaching() {
     require!(ebpf);
-    let mut running = Running::start(Command::new(program()).args(["crowd", "100000"]).env("STAY", "1"));
+    let mut running =
+        Running::start(Command::new(program()).args(["crowd", "100000"]).env("STAY", "1"));
     running.line_with("ready");
-    let report = Report::of(Tracer::ebpf("--duration 300ms").run(&["report", "--json"], ["-p", &running.pid().to_string()]));
+    let report = Report::of(
+        Tracer::ebpf("--duration 300ms")
+            .run(&["report", "--json"], ["-p", &running.pid().to_string()]),
+    );
     let tasks = report.json["tasks"].list();
     assert_eq!(tasks.len(), 100_000);
     assert!(tasks.iter().all(|task| task["at_least"] == true));

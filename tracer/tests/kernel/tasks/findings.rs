@@ -4,7 +4,11 @@ const KINDS: [&str; 4] = ["blocking-in-async", "long-poll", "task-deadlock", "ta
 
 /// A program that computes also gets `on-cpu`.
 pub fn of_tasks(report: &Report) -> Vec<&Value> {
-    report.json["findings"].list().iter().filter(|finding| KINDS.contains(&finding["kind"].text())).collect()
+    report.json["findings"]
+        .list()
+        .iter()
+        .filter(|finding| KINDS.contains(&finding["kind"].text()))
+        .collect()
 }
 
 fn blamed(finding: &Value) -> Vec<u64> {
@@ -14,15 +18,21 @@ fn blamed(finding: &Value) -> Vec<u64> {
 }
 
 fn check(report: &Report, kind: &str, truth: &str, function: &str) {
-    let is_it = |finding: &&Value| finding["kind"] == kind && blamed(finding) == ids(&report.run, truth);
-    let finding = of_tasks(report).into_iter().find(is_it).unwrap_or_else(|| panic!("no {truth} in {:#}", report.json["findings"]));
+    let is_it =
+        |finding: &&Value| finding["kind"] == kind && blamed(finding) == ids(&report.run, truth);
+    let finding = of_tasks(report)
+        .into_iter()
+        .find(is_it)
+        .unwrap_or_else(|| panic!("no {truth} in {:#}", report.json["findings"]));
     assert!(finding["stack"][0]["function"].text().contains(function), "{finding:#}");
 }
 
 #[test]
 fn a_sleep_and_a_std_lock_on_a_worker_are_found() {
     let tracers = Tracer::each("").into_iter().map(|tracer| (tracer, program()));
-    for (tracer, program) in tracers.chain(every_build().into_iter().map(|program| (Tracer::new(""), program))) {
+    for (tracer, program) in
+        tracers.chain(every_build().into_iter().map(|program| (Tracer::new(""), program)))
+    {
         let report = tracer.report(program, &["blocks"]);
         check(&report, "blocking-in-async", "sleep", "nap");
         check(&report, "blocking-in-async", "lock", "take");
@@ -36,9 +46,16 @@ fn a_long_poll_is_found_with_its_time_computing() {
     for (program, scene) in scenes.chain([(program(), "computes-alone")]) {
         let report = Tracer::new("").report(program, &[scene]);
         check(&report, "long-poll", "compute", "crunch");
-        let stall = report.json["stalls"].list().iter().find(|stall| stall["cause"] == "computing").unwrap();
+        let stall = report.json["stalls"]
+            .list()
+            .iter()
+            .find(|stall| stall["cause"] == "computing")
+            .unwrap();
         // Each takes 100 ms of CPU time, of which the first few pass before it is noticed.
-        assert!((50_000_000..110_000_000).contains(&stall["worst"]["computing_ns"].int()), "{stall:#}");
+        assert!(
+            (50_000_000..110_000_000).contains(&stall["worst"]["computing_ns"].int()),
+            "{stall:#}"
+        );
     }
 }
 
@@ -47,11 +64,16 @@ fn each_cycle_of_tasks_is_found_in_a_busy_program_without_its_bystander() {
     for program in every_build() {
         let report = Tracer::new("").report(&program, &["cycles"]);
         let mut found: Vec<_> = of_tasks(&report).into_iter().map(blamed).collect();
-        let mut expected = ["order", "twice", "join", "upgrade"].map(|truth| ids(&report.run, truth));
+        let mut expected =
+            ["order", "twice", "join", "upgrade"].map(|truth| ids(&report.run, truth));
         found.sort();
         expected.sort();
         assert_eq!(found, expected, "{program:?}");
-        assert!(of_tasks(&report).iter().all(|finding| finding["kind"] == "task-deadlock" && finding["proven"] == true));
+        assert!(
+            of_tasks(&report)
+                .iter()
+                .all(|finding| finding["kind"] == "task-deadlock" && finding["proven"] == true)
+        );
     }
 }
 
@@ -60,7 +82,8 @@ fn a_deadlock_of_tasks_is_found_on_attaching() {
     require!(root);
     let running = staying("cycles");
     for tracer in Tracer::each("--duration 1s") {
-        let report = Report::of(tracer.run(&["report", "--json"], ["-p", &running.pid().to_string()]));
+        let report =
+            Report::of(tracer.run(&["report", "--json"], ["-p", &running.pid().to_string()]));
         assert_eq!(report.kinds_of_finding(), ["task-deadlock"; 4]);
     }
 }
@@ -77,20 +100,30 @@ fn tasks_that_pile_up_are_found_and_those_that_end_are_not() {
 fn healthy_look_alikes_raise_nothing() {
     let scenes = [&["behaves"][..], &["behaves-alone"], &["no-cycles"]];
     let runs = scenes.map(|scene| (program(), scene)).into_iter();
-    for (program, scene) in runs.chain(every_build().into_iter().map(|program| (program, scenes[0]))) {
+    for (program, scene) in
+        runs.chain(every_build().into_iter().map(|program| (program, scenes[0])))
+    {
         let report = Tracer::new("").report(&program, scene);
-        assert!(of_tasks(&report).is_empty(), "{program:?} {scene:?}: {:#}", report.json["findings"]);
+        assert!(
+            of_tasks(&report).is_empty(),
+            "{program:?} {scene:?}: {:#}",
+            report.json["findings"]
+        );
         assert_eq!(report.json["runtimes"].list().len(), 1);
     }
 }
 
 #[test]
 fn ten_thousand_open_connections_are_no_leak() {
-    let (_, most) = nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE).unwrap();
+    let (_, most) =
+        nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE).unwrap();
     let connections = ((most - 100) / 2).min(10_000);
-    let line = format!("ulimit -n {most} && exec {} connections {connections}", program().display());
+    let line =
+        format!("ulimit -n {most} && exec {} connections {connections}", program().display());
     let report = Tracer::new("").report("sh", &["-c", &line]);
     assert!(report.run.status.success(), "{}", report.run.stderr);
-    assert!(report.json["futures"].list().iter().any(|future| future["seen"].int() > connections / 2));
+    assert!(
+        report.json["futures"].list().iter().any(|future| future["seen"].int() > connections / 2)
+    );
     assert!(of_tasks(&report).is_empty(), "{:#}", report.json["findings"]);
 }

@@ -9,7 +9,10 @@ mod views;
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::support::{Build, Folder, Json, Report, Run, Running, Trace, Tracer, Value, fixture, fixture_built, old_tokio_tasks};
+use crate::support::{
+    Build, Folder, Json, Report, Run, Running, Trace, Tracer, Value, fixture, fixture_built,
+    old_tokio_tasks,
+};
 
 fn program() -> PathBuf {
     fixture("tokio_tasks")
@@ -17,7 +20,11 @@ fn program() -> PathBuf {
 
 fn every_build() -> Vec<PathBuf> {
     let builds = [Build::Plain, Build::Debug, Build::FatLtoPlain];
-    builds.map(|build| fixture_built("tokio_tasks", build)).into_iter().chain([old_tokio_tasks()]).collect()
+    builds
+        .map(|build| fixture_built("tokio_tasks", build))
+        .into_iter()
+        .chain([old_tokio_tasks()])
+        .collect()
 }
 
 /// The tasks that have called themselves `what`, in order.
@@ -39,7 +46,11 @@ pub fn check_marks(trace: &Trace, fewest: usize) {
     let marks = trace.calls("lseek");
     assert!(marks.len() >= fewest, "{} marks: {}", marks.len(), trace.run.stderr);
     for mark in marks {
-        assert_eq!(mark["args"][1].text(), mark["task"].as_u64().unwrap_or(0).to_string(), "{mark}");
+        assert_eq!(
+            mark["args"][1].text(),
+            mark["task"].as_u64().unwrap_or(0).to_string(),
+            "{mark}"
+        );
     }
     let parks: Vec<_> = trace.calls("epoll_wait");
     assert!(!parks.is_empty() && parks.iter().all(|park| park["task"].is_null()));
@@ -48,7 +59,8 @@ pub fn check_marks(trace: &Trace, fewest: usize) {
 #[test]
 fn a_hundred_thousand_calls_have_the_id_that_their_task_has() {
     require!(ebpf);
-    let trace = Tracer::ebpf("--buffer-size 128M -e trace=lseek,epoll_wait").trace(program(), &["ids", "100000"]);
+    let trace = Tracer::ebpf("--buffer-size 128M -e trace=lseek,epoll_wait")
+        .trace(program(), &["ids", "100000"]);
     check_marks(&trace, 100_000);
 }
 
@@ -72,7 +84,11 @@ fn switches_and_faults_have_their_task() {
     require!(ebpf);
     let trace = Tracer::ebpf("--faults").trace(program(), &["blocks"]);
     let sleeper = ids(&trace.run, "sleep")[0];
-    let is_nap = |switch: &&Value| switch["dir"] == "out" && switch["note"] == "in clock_nanosleep" && !switch["task"].is_null();
+    let is_nap = |switch: &&Value| {
+        switch["dir"] == "out"
+            && switch["note"] == "in clock_nanosleep"
+            && !switch["task"].is_null()
+    };
     let naps: Vec<_> = trace.of_type("switch").into_iter().filter(is_nap).collect();
     assert!(naps.len() == 5 && naps.iter().all(|nap| nap["task"] == sleeper), "{naps:?}");
     assert!(trace.of_type("fault").iter().any(|fault| fault["task"] == sleeper));
@@ -81,7 +97,10 @@ fn switches_and_faults_have_their_task() {
 #[test]
 fn a_program_that_a_shell_starts_has_its_ids() {
     for tracer in Tracer::each("") {
-        check_marks(&tracer.trace("sh", &["-c", &format!("{} ids 1000; true", program().display())]), 1000);
+        check_marks(
+            &tracer.trace("sh", &["-c", &format!("{} ids 1000; true", program().display())]),
+            1000,
+        );
     }
 }
 
@@ -90,7 +109,9 @@ fn a_stripped_binary_has_no_ids_and_says_why_until_its_symbols_are_given() {
     let stripped = fixture_built("tokio_tasks", Build::Stripped);
     let trace = Tracer::new("").trace(&stripped, &["ids", "120"]);
     assert!(trace.events.iter().all(|event| event["task"].is_null()));
-    assert!(trace.run.stderr.contains("tasks are not visible") && trace.run.stderr.contains("stripped"));
+    assert!(
+        trace.run.stderr.contains("tasks are not visible") && trace.run.stderr.contains("stripped")
+    );
     let report = Tracer::new("").report(&stripped, &["ids", "120"]);
     assert!(report.json["warnings"].to_string().contains("tasks are not visible"));
 
@@ -104,7 +125,9 @@ fn a_stripped_binary_has_no_ids_and_says_why_until_its_symbols_are_given() {
 fn task_chooses_the_events_of_one() {
     let recording = Tracer::new("").record(program(), &["blocks"]);
     let sleeper = ids(&recording, "sleep")[0];
-    let replay = |id: u64, verb: &[&str]| Tracer::new(&format!("--task {id}")).replay(verb, &recording.output);
+    let replay = |id: u64, verb: &[&str]| {
+        Tracer::new(&format!("--task {id}")).replay(verb, &recording.output)
+    };
     let trace = Trace::of(replay(sleeper, &["--format", "jsonl"]));
     assert_eq!(trace.calls("clock_nanosleep").len(), 5);
     assert!(trace.of_type("syscall").iter().all(|call| call["task"] == sleeper));

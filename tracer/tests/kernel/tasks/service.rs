@@ -13,13 +13,18 @@ fn report_under_load(routes: &[&str]) -> Report {
     let folder = Folder::new();
     let output = folder.path().join("report");
     let mut command = Tracer::new("--buffer-size 64M").command(&["report", "--json"], &output);
-    let mut tracer = Running::start(command.arg(target_built("axum_service", Build::Plain)).args(["0", "600"]));
+    let mut tracer =
+        Running::start(command.arg(target_built("axum_service", Build::Plain)).args(["0", "600"]));
     let line = tracer.line_with("listening at");
     let address = line.rsplit(' ').next().unwrap();
     let load = |route: &&str| {
         let (route, connections) = route.split_once(' ').unwrap_or((route, "1"));
         let mut wrk = Command::new("wrk");
-        wrk.args(["-t1", "-d2", "-c", connections]).arg(format!("{address}{route}")).stdout(Stdio::null()).spawn().unwrap()
+        wrk.args(["-t1", "-d2", "-c", connections])
+            .arg(format!("{address}{route}"))
+            .stdout(Stdio::null())
+            .spawn()
+            .unwrap()
     };
     for mut wrk in routes.iter().map(load).collect::<Vec<_>>() {
         assert!(wrk.wait().unwrap().success());
@@ -34,7 +39,10 @@ fn each_fault_is_found_in_the_services_own_function() {
     require!(ebpf);
     require!(tool "wrk");
     for (routes, expected) in [
-        (&["/sleep", "/transfer 2"][..], &[("task-deadlock", "move_money"), ("blocking-in-async", "back_off")][..]),
+        (
+            &["/sleep", "/transfer 2"][..],
+            &[("task-deadlock", "move_money"), ("blocking-in-async", "back_off")][..],
+        ),
         (&["/hash"], &[("long-poll", "hash_password")]),
         (&["/lock"], &[("blocking-in-async", "current_price")]),
         (&["/leak 2"], &[("task-leak", "forward_news")]),
@@ -43,7 +51,10 @@ fn each_fault_is_found_in_the_services_own_function() {
         let findings = of_tasks(&report);
         assert_eq!(findings.len(), expected.len(), "{routes:?}: {findings:#?}");
         for (finding, (kind, function)) in findings.iter().zip(expected) {
-            assert!(finding["kind"] == *kind && finding["message"].text().contains(function), "{finding:#}");
+            assert!(
+                finding["kind"] == *kind && finding["message"].text().contains(function),
+                "{finding:#}"
+            );
         }
     }
 }
@@ -52,7 +63,13 @@ fn each_fault_is_found_in_the_services_own_function() {
 fn the_mended_routes_raise_nothing() {
     require!(ebpf);
     require!(tool "wrk");
-    let report = report_under_load(&["/fixed/sleep", "/fixed/fsync", "/fixed/hash", "/fixed/transfer 2", "/fixed/leak 2"]);
+    let report = report_under_load(&[
+        "/fixed/sleep",
+        "/fixed/fsync",
+        "/fixed/hash",
+        "/fixed/transfer 2",
+        "/fixed/leak 2",
+    ]);
     assert!(of_tasks(&report).is_empty(), "{:#}", report.json["findings"]);
     assert!(report.json["futures"].list().iter().any(|future| future["blocking"] == true));
 }

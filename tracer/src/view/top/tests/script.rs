@@ -1,9 +1,10 @@
 //! A made-up recording: three workers queue for one mutex, two spinners share a CPU, and the main
 //! thread joins.
 
-use crate::record::{Census, FoundTask, FutureKind, Runtime, TaskState, TaskWait, WaitKind, 
-    Backend, CodeAddress, Ending, Fact, Machine, Name, Nanos, NextThread, Record, Session, Sink,
-    Snippets, SourceFrame, SwitchReason, Sysno, Tid,
+use crate::record::{
+    Backend, Census, CodeAddress, Ending, Fact, FoundTask, FutureKind, Machine, Name, Nanos,
+    NextThread, Record, Runtime, Session, Sink, Snippets, SourceFrame, SwitchReason, Sysno,
+    TaskState, TaskWait, Tid, WaitKind,
 };
 use crate::recording::Writer;
 use crate::syscall::nr;
@@ -42,15 +43,37 @@ impl Script {
     /// Two that are deadlocked, and one that serves a connection.
     pub fn with_tasks(mut self) -> Self {
         self.now = 500 * MILLI;
-        let runtime = Runtime { name: "tokio 1.47.1".into(), hidden_because: None, no_census_because: None };
+        let runtime =
+            Runtime { name: "tokio 1.47.1".into(), hidden_because: None, no_census_because: None };
         self.tell(MAIN, Fact::Runtime(Box::new(runtime)));
         for (id, name) in (0..).zip(["server::transfer", "server::serve"]) {
             let place = Some(("src/main.rs".into(), 10 + id));
-            self.tell(MAIN, Fact::Future(Box::new(FutureKind { id, name: name.into(), place, is_blocking: false })));
+            self.tell(
+                MAIN,
+                Fact::Future(Box::new(FutureKind {
+                    id,
+                    name: name.into(),
+                    place,
+                    is_blocking: false,
+                })),
+            );
         }
-        for (id, future, kind, target, holds) in [(3, 1, WaitKind::Socket, None, vec![]), (4, 0, WaitKind::Mutex, Some(0xa0), vec![0xb0]), (5, 0, WaitKind::Mutex, Some(0xb0), vec![0xa0])] {
+        for (id, future, kind, target, holds) in [
+            (3, 1, WaitKind::Socket, None, vec![]),
+            (4, 0, WaitKind::Mutex, Some(0xa0), vec![0xb0]),
+            (5, 0, WaitKind::Mutex, Some(0xb0), vec![0xa0]),
+        ] {
             let waits = Some(vec![TaskWait { kind, target, stack: Some(1) }]);
-            self.tell(MAIN, Fact::TaskFound(Box::new(FoundTask { id, future, state: TaskState::Idle, waits, holds })));
+            self.tell(
+                MAIN,
+                Fact::TaskFound(Box::new(FoundTask {
+                    id,
+                    future,
+                    state: TaskState::Idle,
+                    waits,
+                    holds,
+                })),
+            );
         }
         for _ in 0..2 {
             self.tell(MAIN, Fact::Census(Census { took: MILLI, is_whole: true, workers: 2 }));
