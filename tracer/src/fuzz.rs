@@ -5,11 +5,14 @@ use std::io::sink;
 use zerocopy::FromBytes;
 
 use crate::daemon;
+use crate::emulator::{Executable, Image, Loaded};
 use crate::findings::Diagnosis;
 use crate::model::{Model, ThreadFilter, Wants};
 use crate::protocol::{self, Ask};
 use crate::record::{Decoder, Ending, Fact, Record, Sink, Snippets, Source, Sysno};
 use crate::recording::{FlightRecorder, Reader};
+use crate::source::holders;
+use crate::symbols::LiveFrame;
 use crate::syscall::{Call, Decoded, Selection, Style};
 use crate::view::report::Report;
 use crate::view::{
@@ -105,6 +108,24 @@ pub fn decoders(bytes: &[u8]) {
     }
 }
 
+/// Six saved registers, and then bytes that serve as a function, its table of landing pads and its stack.
+pub fn cleanups(bytes: &[u8]) {
+    const START: u64 = 0x1000;
+    let Ok((saved, rest)) = <[u16; 6]>::read_from_prefix(bytes) else { return };
+    let image = Image { segments: vec![(START, rest.into())] };
+    let executable = Executable { code_start: START, code: rest.into(), ..Executable::default() };
+    let mut code = Loaded::new(executable.into(), 0, &image);
+    let frame = LiveFrame {
+        pc: START + 1,
+        function: START,
+        exception_table: Some(START),
+        sp: START,
+        saved: saved.map(|value| (value != 0).then_some(value.into())),
+        is_in_system_library: false,
+    };
+    holders::releases(&mut code, &image, &[frame; 2], Some(START));
+}
+
 pub fn protocol(bytes: &[u8]) {
     for ask in [protocol::read(bytes), protocol::decode(bytes)] {
         if let Ok(Ask::Trace(trace)) = ask {
@@ -125,6 +146,7 @@ mod tests {
             ("records", super::records),
             ("decoders", super::decoders),
             ("protocol", super::protocol),
+            ("cleanups", super::cleanups),
         ];
         let mut inputs = 0;
         for (name, target) in targets {

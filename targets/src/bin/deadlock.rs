@@ -1,6 +1,6 @@
 //! Two threads take two locks in opposite order. A third is merely parked, and main joins the first.
 //!
-//! All four sleep in `futex` until SIGALRM ends the process. Look for the two as a suspected deadlock, main as
+//! All four sleep in `futex` until SIGALRM ends the process. Look for the two as a proven deadlock, main as
 //! waiting on them, and `idle` as idle.
 
 use std::sync::Mutex;

@@ -80,7 +80,7 @@ impl Daemon {
                 buffer_bytes: self.buffer_size,
                 duration: None,
                 samples_memory: false,
-                takes_census: true,
+                inspects: true,
                 polls: self.select.polls,
                 debug_dirs: self.debug_dirs.dirs,
                 takes_signals: false,

@@ -186,7 +186,7 @@ impl Subject {
             buffer_bytes: self.how.buffer_bytes(),
             duration: self.end(),
             samples_memory: needs.sums_up,
-            takes_census: needs.sums_up,
+            inspects: needs.sums_up,
             polls: select.polls,
             debug_dirs: self.debug_dirs.dirs.clone(),
             takes_signals: true,

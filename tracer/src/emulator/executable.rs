@@ -68,6 +68,13 @@ impl Executable {
         self.code.get(offset..).filter(|rest| !rest.is_empty())
     }
 
+    /// Whether it is a Rust program in which no panic can unwind. In a static one that cannot be told.
+    pub fn aborts_on_panic(&self) -> bool {
+        let imports = |wanted| self.imports.iter().any(|(_, name)| name == wanted);
+        // std walks stacks for backtraces in any case.
+        imports("_Unwind_Backtrace") && !imports("_Unwind_RaiseException")
+    }
+
     /// The functions that the one at `address` calls or jumps to by name, in the order of its code.
     pub fn callees(&self, address: u64, data: &impl Memory) -> Vec<u64> {
         let Some(extent) = self.symbols.function_extent(address) else { return Vec::new() };

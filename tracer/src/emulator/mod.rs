@@ -16,5 +16,5 @@ mod x86_64;
 
 pub use executable::{Executable, Image, Loaded};
 pub use memory::{Access, Memory, is_scratch};
-pub use run::{Run, Step, Stop};
+pub use run::{Atomic, AtomicKind, Run, Step, Stop};
 pub use x86_64::first_cheap_probe_site;

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use super::executable::{Function, Loaded};
 use super::memory::{Memory, Sandbox};
 use super::x86_64::{Cpu, Flow};
+use crate::x86_64::unwind::Saved;
 
 const STACK_BYTES: u64 = 8 << 20;
 /// Room for the thread's descriptor, above the thread pointer.
@@ -34,6 +35,24 @@ pub enum Step {
     Skipped(Option<Rc<str>>, [Option<u64>; 3]),
 }
 
+/// What an atomic instruction has done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Atomic {
+    pub kind: AtomicKind,
+    pub addr: u64,
+    pub width: usize,
+    pub old: u64,
+    /// For a comparison that has failed, what it would have stored.
+    pub new: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AtomicKind {
+    Swap,
+    CompareAndSwap,
+    Arithmetic,
+}
+
 /// Why a run has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
@@ -47,8 +66,7 @@ pub enum Stop {
 }
 
 impl<'a> Run<'a> {
-    /// It goes on from a thread's own state, as far as that is set in `cpu`.
-    pub fn new(code: &'a mut Loaded, memory: &'a dyn Memory, budget: u64) -> Self {
+    fn new(code: &'a mut Loaded, memory: &'a dyn Memory, budget: u64) -> Self {
         let (cpu, memory) = (Cpu::default(), Sandbox::new(memory));
         Self { code, cpu, memory, last: 0, calls: Vec::new(), budget }
     }
@@ -78,6 +96,28 @@ impl<'a> Run<'a> {
     /// Makes the next step the first of `function`.
     pub fn call(&mut self, function: u64, argument: u64) -> Result<(), Stop> {
         self.cpu.call(function, argument, &mut self.memory)
+    }
+
+    /// Makes the next step the first of a landing pad, with a new budget. Memory stays as it is.
+    pub fn land(&mut self, pad: u64, sp: u64, saved: Saved, budget: u64) {
+        self.cpu.land(pad, sp, saved);
+        self.calls.clear();
+        self.budget = budget;
+    }
+
+    /// How many instructions are left.
+    pub fn budget(&self) -> u64 {
+        self.budget
+    }
+
+    /// Call after a [`Step::Atomic`]. `None` if a value is not known.
+    pub fn last_atomic(&mut self) -> Option<Atomic> {
+        let (instruction, _) = self.code.fetch(self.last).ok()?;
+        let (kind, offered) = self.cpu.atomic_kind(instruction);
+        let read = self.memory.accesses.first().filter(|access| !access.is_write)?;
+        let written = self.memory.accesses.last().filter(|access| access.is_write);
+        let new = written.map_or(offered, |access| access.value.map(|value| value as u64))?;
+        Some(Atomic { kind, addr: read.addr, width: read.width, old: read.value? as u64, new })
     }
 
     /// Innermost first, and each at the last byte of its call.

@@ -45,9 +45,15 @@ fn finding(case: &Case<'_>, lock: &LockSnapshot) -> Finding {
     );
     let mut evidence = vec![waits, worst_affected(lock)];
     evidence.extend(usual_waker(lock).map(|peer| format!("most often released by {peer}")));
+    let holder = lock.holders.first().filter(|holder| !holder.stack.is_empty());
+    evidence.extend(
+        holder.map(|holder| format!("most of the waiting was for {holder} at the longest")),
+    );
     Finding {
         tids: lock.waiters.iter().filter_map(|peer| peer.tid).collect(),
         evidence,
+        stack: holder.map(|holder| holder.stack.clone()).unwrap_or_default(),
+        ts: holder.map(|holder| holder.ts),
         ..case.finding("contention", message, remedy)
     }
 }

@@ -34,6 +34,7 @@ rules! {
     blocking_in_async,
     long_poll,
     task_leak,
+    long_hold,
     oversubscription,
     contention,
     stop_the_world,

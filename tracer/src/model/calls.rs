@@ -7,8 +7,10 @@ use slotmap::SecondaryMap;
 use super::about::About;
 use super::backtrace::Backtrace;
 use super::call_totals::CallTotals;
+use super::causes::Link;
 use super::event::{Call, Phase, Return, What};
 use super::events::{Events, Ticket};
+use super::inspection::KeptInspection;
 use super::part::Part;
 use super::snapshot::{Snapshot, ThreadSnapshot, WaitSnapshot};
 use super::thread::{Thread, ThreadKey, Who};
@@ -35,6 +37,9 @@ pub struct OpenCall {
     pub was_found: bool,
     pub about: About,
     pub backtrace: Option<Rc<Backtrace>>,
+    pub inspection: Option<Box<KeptInspection>>,
+    /// Why it took long, once it has ended.
+    pub because: Option<Rc<Link>>,
     named_threads: Vec<(Tid, Who)>,
     ticket: Option<Ticket>,
     /// Records have been lost since it began, so it may have ended unseen.
@@ -42,6 +47,10 @@ pub struct OpenCall {
 }
 
 impl OpenCall {
+    pub fn is_in_doubt(&self) -> bool {
+        self.is_in_doubt
+    }
+
     pub fn is_exec(&self) -> bool {
         matches!(self.nr, nr::EXECVE | nr::EXECVEAT)
     }
@@ -142,6 +151,8 @@ impl Calls {
             was_found: entry.was_found,
             about,
             backtrace,
+            inspection: None,
+            because: None,
             named_threads: Vec::new(),
             ticket: None,
             is_in_doubt: false,
@@ -171,7 +182,8 @@ impl Calls {
             own.totals.add(call.nr, time, outcome);
         }
         if events.is_wanted() {
-            let exit = exit.map(|(ret, memory)| Return { ts, ret, memory: memory.into() });
+            let because = call.because.clone();
+            let exit = exit.map(|(ret, memory)| Return { ts, ret, memory: memory.into(), because });
             show_end(ts, thread, call, exit, self.since, events);
         }
         own.open = None;
@@ -206,7 +218,9 @@ impl Calls {
         Some(WaitSnapshot {
             on: syscall::name(call.nr).into(),
             age_ns: now.saturating_sub(call.entered),
+            began_ns: call.entered,
             at_least: call.was_found,
+            inspected: call.inspection.as_ref().map(|kept| kept.described.clone()),
             ..WaitSnapshot::default()
         })
     }

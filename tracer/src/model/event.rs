@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::about::About;
 use super::backtrace::Backtrace;
+use super::causes::Link;
 use super::hold::SHORT_HOLD;
 use super::locks::label::FutexLabel;
 use super::profile::Spent;
@@ -179,6 +180,8 @@ pub struct Return {
     pub ts: Nanos,
     pub ret: i64,
     pub memory: SnippetBuf,
+    /// Who kept it waiting, if it was long. Only a model with totals or a timeline works that out.
+    pub because: Option<Rc<Link>>,
 }
 
 /// A call is one `Whole` event, or an `Unfinished` and later a `Resumed` one. Either may end with
@@ -191,6 +194,11 @@ pub enum Phase {
 }
 
 impl Call {
+    /// Who kept it waiting, as a sentence.
+    pub fn cause(&self) -> Option<String> {
+        self.exit.as_ref()?.because.as_ref().map(|link| link.to_string())
+    }
+
     pub fn duration(&self) -> Option<Nanos> {
         self.exit
             .as_ref()

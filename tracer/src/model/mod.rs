@@ -10,8 +10,10 @@
 mod about;
 mod annotation;
 mod backtrace;
+mod blockers;
 mod call_totals;
 mod calls;
+mod causes;
 mod event;
 mod events;
 mod faults;
@@ -20,6 +22,7 @@ mod frame;
 mod histogram;
 mod history;
 mod hold;
+mod inspection;
 mod locks;
 mod memory;
 mod namespace;

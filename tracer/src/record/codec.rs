@@ -115,6 +115,7 @@ schema! {
     52 => Census(census),
     53 => StillPolling { id, length },
     54 => TaskStep { step, id, vtable },
+    55 => Inspected(inspection),
 }
 
 /// Appends `record`, which follows one at the time `previous`.

@@ -4,6 +4,7 @@
 
 mod buffer;
 mod codec;
+mod inspection;
 mod name;
 mod process;
 mod sample;
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 
 pub use buffer::RecordBuf;
 pub use codec::{Decoder, Unreadable};
+pub use inspection::{FullPipe, Gap, Hold, Inspection, Release, ReleaseKind, TaskHold};
 pub use name::Name;
 pub use process::{
     Area, Backing, FoundStack, FoundState, FoundThread, Limits, Prot, Resident, Usage, file_id,
@@ -279,6 +281,9 @@ pub enum Fact<'a> {
         id: TaskId,
         vtable: u64,
     },
+
+    /// Of a thread that has long been in its present call.
+    Inspected(Box<Inspection>),
 
     Limits(Box<Limits>),
     Resident(Box<Resident>),

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
+use super::holders::{self, HolderSource};
 use super::interrupt::{Cause, Interrupt, Interrupted, Signals};
 use super::launch::{Child, Command};
 use super::process::PidFd;
@@ -34,8 +35,8 @@ pub struct Options {
     pub duration: Option<Duration>,
     /// Whether to look at resident memory, which makes the program's own mmap calls wait.
     pub samples_memory: bool,
-    /// Whether to take a census of async tasks, and watch for long polls.
-    pub takes_census: bool,
+    /// Whether to read its memory from outside: for a census of async tasks, long polls, and lock holders.
+    pub inspects: bool,
     /// `--polls`
     pub polls: bool,
     /// Where else to look for debug files.
@@ -109,7 +110,7 @@ impl Live {
             buffer_bytes,
             duration,
             samples_memory,
-            takes_census,
+            inspects,
             polls,
             debug_dirs,
             ..
@@ -117,7 +118,7 @@ impl Live {
         let Capture { string_limit, sample_rate, .. } = capture;
         let mut symbolizer = Symbolizer::new(capture.stacks, DebugFiles::new(debug_dirs));
         let task_orders = Orders::default();
-        let mut tasks = TaskSource::new(clock, task_orders.clone(), takes_census, polls);
+        let mut tasks = TaskSource::new(clock, task_orders.clone(), inspects, polls);
         match &child {
             Some(child) => {
                 tasks.prepare_to_launch(child.pid(), &child.program, &argv, &mut symbolizer)
@@ -177,6 +178,7 @@ impl Live {
             abandoned: 0,
             symbolizer,
             tasks,
+            holders: inspects.then(|| HolderSource::new(clock)),
             sampler: Sampler::new(clock, samples_memory, child.as_ref().map(|child| child.pid())),
         };
         if let Some((timer, duration)) = timer.zip(duration) {
@@ -297,6 +299,7 @@ struct Postprocessor {
     abandoned: u64,
     symbolizer: Symbolizer,
     tasks: TaskSource,
+    holders: Option<HolderSource>,
     sampler: Sampler,
 }
 
@@ -351,7 +354,10 @@ impl Sink for PostprocessingSink<'_> {
             ts = postprocessor.end;
         }
         postprocessor.latest = postprocessor.latest.max(ts);
-        let Postprocessor { tasks, symbolizer, .. } = postprocessor;
+        let Postprocessor { tasks, holders, symbolizer, .. } = postprocessor;
+        if let Some(holders) = holders {
+            holders.follow(record);
+        }
         let shifted = Record { ts, ..record.clone() };
         if let Fact::Asleep { ip, sp, fp } = shifted.fact {
             let Some(bytes) = remote::stack_of_sleeper(record.tid, sp) else { return Ok(()) };
@@ -363,6 +369,16 @@ impl Sink for PostprocessingSink<'_> {
         // Other Records come in groups that must stay together.
         if matches!(record.fact, Fact::Tick | Fact::Exit { .. } | Fact::RawSample { .. }) {
             tasks.release(record.ts, ts, symbolizer, self.sink)?;
+        }
+        // Past the end, the stream no longer shows whether a thread has stayed in its call.
+        if let (Fact::Tick, Some(holders), false) =
+            (&record.fact, holders, postprocessor.has_overrun)
+        {
+            holders.tick(
+                record.ts,
+                tasks,
+                &mut holders::Output { ts, symbolizer, sink: self.sink },
+            )?;
         }
         postprocessor.sampler.observe(record, ts, self.sink)
     }

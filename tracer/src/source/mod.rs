@@ -3,6 +3,7 @@
 mod clock;
 pub mod doctor;
 pub mod ebpf;
+pub mod holders;
 pub mod interrupt;
 pub mod launch;
 pub mod live;

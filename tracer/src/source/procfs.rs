@@ -9,7 +9,7 @@ use std::str::FromStr;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::{SysconfVar, sysconf};
 
-use crate::record::{Area, Backing, Limits, Name, Pid, Prot, Resident, Tid, Usage, file_id};
+use crate::record::{Area, Backing, Limits, Name, Pid, Prot, Resident, Sysno, Tid, Usage, file_id};
 
 /// Fields of [`stat`].
 const PARENT: usize = 4;
@@ -133,9 +133,39 @@ pub fn ids_in(dir: &str) -> Vec<Tid> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
+pub fn parent(pid: Pid) -> Option<Pid> {
+    stat(pid, PARENT)
+}
+
+/// Those that this thread has made.
+pub fn children(tid: Tid) -> Vec<Pid> {
+    words(&read(tid, &format!("task/{tid}/children"))).filter_map(parse).collect()
+}
+
+/// Whether it was made by `fork`, and has not called `exec`.
+pub fn is_forked(pid: Pid) -> bool {
+    const FLAGS: usize = 9;
+    stat::<u32>(pid, FLAGS).is_some_and(|flags| flags & libc::PF_FORKNOEXEC as u32 != 0)
+}
+
+/// The call that the thread is asleep in, with its arguments.
+pub fn blocked_call(tid: Tid) -> Option<(Sysno, [u64; 6])> {
+    let text = fs::read_to_string(format!("/proc/{tid}/syscall")).ok()?;
+    let mut fields = text.split_whitespace();
+    let number = fields.next()?.parse().ok()?;
+    let args = fields.map(|field| u64::from_str_radix(field.trim_start_matches("0x"), 16).ok());
+    Some((Sysno::Native(number), args.take(6).collect::<Option<Vec<_>>>()?.try_into().ok()?))
+}
+
+/// The file stays good when the thread ends, until the process execs.
+pub fn memory(pid: Pid, tid: Tid) -> std::io::Result<fs::File> {
+    let open = |id| fs::File::open(format!("/proc/{id}/mem"));
+    open(tid).or_else(|_| open(pid))
+}
+
 pub fn descendants(root: Pid) -> Vec<Pid> {
     let parents: Vec<(Pid, Pid)> =
-        ids_in("/proc").into_iter().filter_map(|pid| Some((pid, stat(pid, PARENT)?))).collect();
+        ids_in("/proc").into_iter().filter_map(|pid| Some((pid, parent(pid)?))).collect();
     let (mut family, mut next) = (vec![root], 0);
     while let Some(&ancestor) = family.get(next) {
         family.extend(

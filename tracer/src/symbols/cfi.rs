@@ -9,13 +9,13 @@ use std::rc::Rc;
 use anyhow::Result;
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameHdr, EhFrameOffset, Encoding,
-    EvaluationResult, FrameDescriptionEntry, Location, ParsedEhFrameHdr, Register, RegisterRule,
-    UnwindContext, UnwindExpression, UnwindSection, Value,
+    EvaluationResult, FrameDescriptionEntry, Location, ParsedEhFrameHdr, Pointer, Register,
+    RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Value,
 };
 use rustc_hash::FxHashMap;
 
 use super::elf::{Elf, Reader};
-use crate::x86_64::unwind::{FRAME_POINTER, RETURN_ADDRESS, Registers};
+use crate::x86_64::unwind::{CALLEE_SAVED, FRAME_POINTER, RETURN_ADDRESS, Registers, Saved};
 
 /// Rules are looked up anew once this many are cached.
 const MAX_CACHED: usize = 1 << 16;
@@ -45,7 +45,13 @@ pub struct Rule {
     cfa: CfaRule<usize>,
     return_address: Option<RegisterRule<usize>>,
     frame_pointer: Option<RegisterRule<usize>>,
+    saved: [Option<RegisterRule<usize>>; CALLEE_SAVED.len()],
     encoding: Encoding,
+    /// Where the function begins, and where its table of landing pads is.
+    pub function: u64,
+    pub exception_table: Option<u64>,
+    /// What has been pushed for the call that is under way.
+    pub pushed_argument_bytes: u64,
     /// This is where a signal handler returns to.
     pub is_signal_trampoline: bool,
 }
@@ -106,6 +112,22 @@ impl Cfi {
         let fp = rule.frame_pointer.as_ref().and_then(|fp| frame.restore(fp, cfa));
         Step::Caller(Registers { ip, sp: cfa, fp: fp.unwrap_or(registers.fp) })
     }
+
+    /// What the caller had in its callee-saved registers, given what this frame has.
+    pub fn restore_saved(
+        &self,
+        rule: &Rule,
+        registers: Registers,
+        saved: Saved,
+        read: &impl Fn(u64) -> Option<u64>,
+    ) -> Saved {
+        let frame = Frame { cfi: self, rule, registers, read };
+        let cfa = frame.cfa();
+        std::array::from_fn(|index| match &rule.saved[index] {
+            None | Some(RegisterRule::SameValue) => saved[index],
+            Some(rule) => frame.restore(rule, cfa?),
+        })
+    }
 }
 
 fn own_index(section: &EhFrame<Reader>, bases: &BaseAddresses) -> Index {
@@ -146,6 +168,13 @@ impl Table {
             cfa: row.cfa().clone(),
             return_address: row.register(RETURN_ADDRESS),
             frame_pointer: row.register(FRAME_POINTER),
+            saved: CALLEE_SAVED.map(|register| row.register(register)),
+            function: function.initial_address(),
+            exception_table: match function.lsda() {
+                Some(Pointer::Direct(table @ 1..)) => Some(table),
+                _ => None,
+            },
+            pushed_argument_bytes: row.saved_args_size(),
             encoding: function.cie().encoding(),
             is_signal_trampoline: function.is_signal_trampoline(),
         })

@@ -13,6 +13,7 @@ mod debug_file;
 mod dependencies;
 mod elf;
 mod executable;
+mod frames;
 mod library;
 mod lines;
 mod locate;
@@ -30,6 +31,7 @@ use rustc_hash::FxHashMap;
 use catalog::Catalog;
 use code_map::CodeMaps;
 pub use debug_file::DebugFiles;
+pub use frames::LiveFrame;
 use library::Library;
 pub use library::ProgramFile;
 use perf_map::PerfMap;
@@ -43,6 +45,7 @@ use crate::record::{
 use crate::source::procfs;
 use crate::syscall::futex::Operation;
 use crate::syscall::nr;
+use crate::x86_64::unwind::Registers;
 
 #[derive(Default)]
 pub struct Symbolizer {
@@ -110,6 +113,20 @@ impl Symbolizer {
         let (binary, bias) = code.binary.get()?;
         let file = code.file().clone();
         Some((ProgramFile { binary: binary.clone(), file, tid: record.tid }, *bias))
+    }
+
+    /// The frames of the record's thread, which is blocked. `stack` is its memory from the stack pointer up.
+    pub fn live_frames(
+        &mut self,
+        record: &Record<'_>,
+        registers: Registers,
+        stack: &[u8],
+    ) -> Vec<LiveFrame> {
+        let code = self.code_maps.of(record.pid);
+        frames::live_frames(registers, stack, |pc| {
+            let (code, address) = self.library.locate(record.tid, code?.at(pc)?, pc)?;
+            Some((&**code, address))
+        })
     }
 
     /// Defines a stack of these instructions of the record's process, innermost first.

@@ -13,6 +13,11 @@ pub const COMMAND_MASK: u32 = libc::FUTEX_CMD_MASK as u32 & !(ROBUST_UNLOCK | RO
 pub const BYTES_BELOW: u16 = 32;
 pub const BYTES_FROM: u16 = 12;
 
+/// In the state of std's `RwLock`: the count of readers, all of whose bits a writer sets; and who waits.
+pub const RWLOCK_HOLDERS: u32 = (1 << 30) - 1;
+pub const RWLOCK_READERS_WAITING: u32 = 1 << 30;
+const RWLOCK_WRITERS_WAITING: u32 = 1 << 31;
+
 /// The size of a `struct futex_waitv`, and the most of them that a call may have.
 const WAITV_ENTRY: u64 = 24;
 const WAITV_MAX: u64 = 128;
@@ -53,6 +58,13 @@ pub struct Wait {
 #[inline]
 pub fn is_futex_call(nr: Sysno) -> bool {
     matches!(nr, nr::FUTEX | nr::FUTEX_WAIT | nr::FUTEX_WAITV | nr::FUTEX_WAKE | nr::FUTEX_REQUEUE)
+}
+
+/// Whether `state` could be that of a std `RwLock` that is held, and has a writer waiting.
+pub fn has_waiting_writer(state: u32) -> bool {
+    const MOST_READERS: u32 = 1 << 16;
+    state & RWLOCK_WRITERS_WAITING != 0
+        && matches!(state & RWLOCK_HOLDERS, 1..MOST_READERS | RWLOCK_HOLDERS)
 }
 
 impl Operation {

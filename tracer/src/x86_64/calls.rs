@@ -104,5 +104,7 @@ pub mod nr {
     pub const SIGALTSTACK: Sysno = Sysno::Native(Native::sigaltstack as u32);
     pub const VFORK: Sysno = Sysno::Native(Native::vfork as u32);
     pub const WAIT4: Sysno = Sysno::Native(Native::wait4 as u32);
+    pub const WRITE: Sysno = Sysno::Native(Native::write as u32);
+    pub const WRITEV: Sysno = Sysno::Native(Native::writev as u32);
     pub const WAITID: Sysno = Sysno::Native(Native::waitid as u32);
 }

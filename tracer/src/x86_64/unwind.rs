@@ -7,6 +7,12 @@ pub const FRAME_POINTER: Register = X86_64::RBP;
 /// The length of the instruction that makes a system call.
 pub const SYSCALL_BYTES: u64 = 2;
 
+/// The registers that a function finds as it left them when a call returns.
+pub const CALLEE_SAVED: [Register; 6] =
+    [X86_64::RBX, X86_64::RBP, X86_64::R12, X86_64::R13, X86_64::R14, X86_64::R15];
+/// Their values, as far as they are known.
+pub type Saved = [Option<u64>; CALLEE_SAVED.len()];
+
 /// The registers that a walk keeps track of. Compilers find a frame from one of these.
 #[derive(Clone, Copy)]
 pub struct Registers {
@@ -16,6 +22,10 @@ pub struct Registers {
 }
 
 impl Registers {
+    pub fn saved(self) -> Saved {
+        CALLEE_SAVED.map(|register| self.get(register))
+    }
+
     pub fn get(self, register: Register) -> Option<u64> {
         match register {
             X86_64::RA => Some(self.ip),

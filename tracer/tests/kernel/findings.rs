@@ -54,7 +54,7 @@ fn names_the_deadlock(report: &Report, truths: &[Value]) {
     let culprits: Vec<_> =
         truths.iter().filter(|truth| truth["role"] == "mutex").cloned().collect();
     assert_eq!((tids(finding["tids"].list()), culprits.len()), (tids(&culprits), 2));
-    assert!(finding["message"].text().starts_with("suspected deadlock"));
+    assert!(finding["message"].text().starts_with("deadlock: ") && finding["proven"] == true);
     let evidence = finding["evidence"].to_string();
     assert!(
         ["mutex deadlock::LEFT at deadlock.rs:", "stuck behind them", "merely idle"]
@@ -82,8 +82,8 @@ fn interrupted(
     let mut reporter = tracer.command(&["report", "--json"], file.path());
     let mut running = Running::start(reporter.arg(command.0).arg(command.1));
     let truths = hangs(&mut running);
-    // A wait must have lasted a while to be called a hang.
-    std::thread::sleep(std::time::Duration::from_millis(300));
+    // A wait must have lasted a while before its holder is looked for.
+    std::thread::sleep(std::time::Duration::from_millis(1000));
     running.signal(Signal::SIGINT);
     running.wait();
     (Report::of(Run::that_wrote(file.path())), truths)
@@ -151,7 +151,7 @@ fn attaching_to_a_deadlock_explains_it_and_harms_nothing() {
     let mut running =
         Running::start(std::process::Command::new(target("deadlock")).arg("120").env("TRUTH", "1"));
     let truths = until_hung(&mut running);
-    for tracer in Tracer::each("--duration 300ms") {
+    for tracer in Tracer::each("--duration 500ms") {
         let report =
             Report::of(tracer.run(&["report", "--json"], ["-p", &running.pid().to_string()]));
         names_the_deadlock(&report, &truths);

@@ -13,6 +13,7 @@ mod doctor;
 mod errors;
 mod findings;
 mod futexes;
+mod holders;
 mod html;
 mod identity;
 mod io_uring;

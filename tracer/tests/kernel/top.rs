@@ -142,7 +142,7 @@ fn keys_and_resizes_are_answered_and_q_ends_the_program() {
     require!(ebpf);
     let (terminal, pid) = on_deadlock();
     // At 80 columns, how much of a file's name fits depends on the width of the tids.
-    terminal.shows("suspected deadlock").shows("mutex at ");
+    terminal.shows("finding: deadlock: ").shows("mutex at ");
     assert!(terminal.screen().alternate_screen());
     terminal.type_in("/idle\r\r").shows("guard 4 KiB").shows("# park");
     terminal.type_in("3").shows("WAITED").type_in("4").shows("RESIDENT");

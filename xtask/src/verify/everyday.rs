@@ -128,7 +128,7 @@ fn deadlock(claims: &mut Claims) -> Result<()> {
         |said: &&Value| said["role"] == "mutex" && list(&finding["tids"]).contains(&said["tid"]);
     let said_of = |words| count(list(&finding["evidence"]), |line| text(line).contains(words));
     claims
-        .equal("finding", Some("suspected deadlock"), text(&finding["message"]).split(':').next())
+        .equal("finding", Some("deadlock"), text(&finding["message"]).split(':').next())
         .equal(
             "threads named, and rightly",
             (2, 2),

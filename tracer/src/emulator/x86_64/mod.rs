@@ -14,9 +14,10 @@ pub use iced_x86::Instruction;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
 
 use super::memory::{Memory, Sandbox};
-use super::run::Stop;
+use super::run::{AtomicKind, Stop};
+use crate::x86_64::unwind::Saved;
 use flags::Flags;
-use registers::{CALLER_SAVED, R8, RAX, RCX, RDI, RDX, RSI, RSP};
+use registers::{CALLEE_SAVED, CALLER_SAVED, R8, RAX, RCX, RDI, RDX, RSI, RSP};
 
 /// Indexes of the general registers.
 pub mod registers {
@@ -28,6 +29,8 @@ pub mod registers {
     pub const RSI: usize = 6;
     pub const RDI: usize = 7;
     pub const R8: usize = 8;
+    /// In the order of [`Saved`](crate::x86_64::unwind::Saved).
+    pub const CALLEE_SAVED: [usize; 6] = [3, RBP, 12, 13, 14, 15];
     pub const CALLER_SAVED: [usize; 9] = [RAX, RCX, RDX, RSI, RDI, R8, 9, 10, 11];
 }
 
@@ -82,9 +85,36 @@ impl Cpu {
         [RDI, RSI, RDX].map(|index| self.register(index))
     }
 
-    /// The same, with all that may be passed in registers.
-    pub fn all_arguments(&self) -> [Option<u64>; 6] {
-        [RDI, RSI, RDX, RCX, R8, R8 + 1].map(|index| self.register(index))
+    /// Of those that are passed in registers.
+    pub fn set_all_arguments(&mut self, value: u64) {
+        for index in [RDI, RSI, RDX, RCX, R8, R8 + 1] {
+            self.set_register(index, Some(value));
+        }
+    }
+
+    /// Of the call that has just returned.
+    pub fn set_result(&mut self, value: u64) {
+        self.set_register(RAX, Some(value));
+    }
+
+    /// The exception is left unknown, so a pad that goes on to catch it stops there.
+    pub(super) fn land(&mut self, pad: u64, sp: u64, saved: Saved) {
+        *self = Self { ip: pad, thread_pointer: self.thread_pointer, ..Self::default() };
+        self.set_stack_pointer(sp);
+        for (index, value) in CALLEE_SAVED.into_iter().zip(saved) {
+            self.set_register(index, value);
+        }
+        // The selector, which in C++ says that no handler matches.
+        self.set_register(RDX, Some(0));
+    }
+
+    /// With what a comparison has offered to store.
+    pub(super) fn atomic_kind(&self, instruction: &Instruction) -> (AtomicKind, Option<u64>) {
+        match instruction.mnemonic() {
+            Mnemonic::Xchg => (AtomicKind::Swap, None),
+            Mnemonic::Cmpxchg => (AtomicKind::CompareAndSwap, self.get(instruction.op1_register())),
+            _ => (AtomicKind::Arithmetic, None),
+        }
     }
 
     pub(super) fn call(

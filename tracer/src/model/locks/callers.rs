@@ -103,6 +103,10 @@ pub fn classify(backtrace: &Backtrace, wait: &Wait, sp: u64) -> Option<Primitive
     }
 }
 
+pub fn is_within_condvar(backtrace: &Backtrace) -> bool {
+    backtrace.library_frames().iter().any(|frame| name(frame).contains("Condvar"))
+}
+
 fn primitive(role: Role, word: Word) -> Primitive {
     Primitive { role, word, has_owner: false }
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::callers::{self, Primitive, Word};
 use super::futexes::Futexes;
-use super::label::{Evidence, FutexLabel};
+use super::label::{Evidence, FutexLabel, PROBABLY_A_MUTEX};
 use crate::code_names::file_name;
 use crate::model::backtrace::Backtrace;
 use crate::model::memory::Image;
@@ -144,7 +144,7 @@ fn guess(wait: &Wait) -> Option<&'static str> {
     let is_like_rusts = wait.command == Command::WaitBitset && wait.is_private && !wait.is_realtime;
     match (wait.value, wait.is_timed) {
         (2, false) if is_like_rusts || is_plain => Some("mutex or condvar"),
-        (MUSL_CONTENDED, _) if is_plain => Some("probably a mutex"),
+        (MUSL_CONTENDED, _) if is_plain => Some(PROBABLY_A_MUTEX),
         _ if !is_like_rusts => None,
         (u32::MAX, _) => Some("park, channel or rwlock"),
         (0x4000_0000.., false) => Some("rwlock or condvar"),

@@ -10,6 +10,9 @@ use crate::model::role::Role;
 use crate::model::thread::Thread;
 use crate::record::Tid;
 
+/// The guess for a word that has the value of a contended mutex of musl's.
+pub(super) const PROBABLY_A_MUTEX: &str = "probably a mutex";
+
 /// Tells one lock from another, in one address space. Every table and finding goes by this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LockId {
@@ -23,7 +26,7 @@ pub struct LockId {
 
 impl LockId {
     /// Equal for all waits for the same thing.
-    pub(super) fn canonical(self) -> Self {
+    pub fn canonical(self) -> Self {
         if self.site.is_some() { Self { addr: 0, file: 0, ..self } } else { self }
     }
 }
@@ -77,6 +80,11 @@ impl FutexLabel {
             variable: None,
             backtrace: None,
         }
+    }
+
+    /// Whoever wakes a wait for it has held it until then.
+    pub fn has_holder(&self) -> bool {
+        self.role.is_contention() || self.evidence == Evidence::Arguments(PROBABLY_A_MUTEX)
     }
 
     pub fn held_by(&self, holder: Option<Tid>) -> Self {

@@ -16,6 +16,7 @@ pub use classify::NewWait;
 pub use futexes::Futexes;
 pub use label::FutexLabel;
 
+use super::causes::Hold;
 use super::histogram::Histogram;
 use super::memory::Image;
 use super::namespace::Namespace;
@@ -274,6 +275,12 @@ impl Locks {
         self.images[thread.image()].wake(ts, addr, thread)
     }
 
+    pub fn count_hold(&mut self, holder: &Thread, label: &FutexLabel, hold: Hold) {
+        if self.counts {
+            self.totals.count_hold(holder, label, hold);
+        }
+    }
+
     /// `waker` has made `thread` runnable. With no `waker`, a timer or an untraced task has.
     pub fn woken(&mut self, ts: Nanos, thread: &Thread, waker: Option<&Rc<Thread>>) {
         if !self.counts {
@@ -308,12 +315,22 @@ impl Locks {
         *out = WaitSnapshot {
             on: label.to_string(),
             age_ns: now.saturating_sub(*began),
+            began_ns: *began,
             at_least: *was_found,
+            blocked_by: Vec::new(),
+            inspected: out.inspected.take(),
             role: Some(label.role),
             addr: Some(Addr(label.lock.addr)),
             site: site.map(|site| site.describe()),
             waits_for: label.target.as_ref().map(|thread| thread.tid()).or(label.holder),
             futex: Some(FutexWait {
+                word: wait.addr,
+                value: wait.value,
+                parking_key: wait.parking_key(),
+                is_within_condvar: label
+                    .backtrace
+                    .as_deref()
+                    .is_some_and(callers::is_within_condvar),
                 is_timed: wait.is_timed,
                 // Only the joined thread's end wakes a joiner, although the kernel's wake is not private.
                 is_private: wait.is_private || label.role == Role::Join,

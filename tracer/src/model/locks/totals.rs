@@ -10,6 +10,7 @@ use super::label::{Evidence, FutexLabel, LockId};
 use super::ranking::Ranking;
 use crate::escape::Escaped;
 use crate::model::backtrace::Backtrace;
+use crate::model::causes::{Hold, Holders};
 use crate::model::role::Role;
 use crate::model::snapshot::{Addr, LockRole, LockSnapshot, SiteRow, Snapshot};
 use crate::model::thread::{ImageKey, Thread};
@@ -35,10 +36,8 @@ pub struct Finished<'a> {
 /// A freed lock's address may become another's unseen, so the role is part of the key.
 type Key = (Pid, ImageKey, Role, LockId);
 
-impl Finished<'_> {
-    fn key(&self) -> Key {
-        (self.waiter.pid, self.waiter.image(), self.label.role, self.label.lock.canonical())
-    }
+fn key(thread: &Thread, label: &FutexLabel) -> Key {
+    (thread.pid, thread.image(), label.role, label.lock.canonical())
 }
 
 #[derive(Default)]
@@ -58,6 +57,7 @@ struct Lock {
     sites: Vec<Site>,
     waiters: Ranking,
     wakers: Ranking,
+    holders: Holders,
 }
 
 #[derive(Clone)]
@@ -70,12 +70,20 @@ struct Site {
 impl LockTotals {
     pub fn count(&mut self, wait: &Finished<'_>) {
         count_role(&mut self.by_role, wait);
+        self.lock(wait.waiter, wait.label).count(wait);
+    }
+
+    pub fn count_hold(&mut self, holder: &Thread, label: &FutexLabel, hold: Hold) {
+        self.lock(holder, label).holders.add(hold);
+    }
+
+    fn lock(&mut self, thread: &Thread, label: &FutexLabel) -> &mut Lock {
         if self.by_lock.len() >= MAX_LOCKS {
             let mut times: Vec<_> = self.by_lock.values().map(|lock| lock.time).collect();
             let median = *times.select_nth_unstable(MAX_LOCKS / 2).1;
             self.by_lock.retain(|_, lock| lock.time > median);
         }
-        self.by_lock.entry(wait.key()).or_insert_with(|| Lock::new(wait.label)).count(wait);
+        self.by_lock.entry(key(thread, label)).or_insert_with(|| Lock::new(label))
     }
 
     pub fn describe(&self, under_way: &[Finished<'_>], out: &mut Snapshot) {
@@ -84,9 +92,13 @@ impl LockTotals {
             self.by_lock.iter().map(|(&key, lock)| (key, Cow::Borrowed(lock))).collect();
         for wait in under_way {
             count_role(&mut by_role, wait);
-            let lock = locks.entry(wait.key()).or_insert_with(|| Cow::Owned(Lock::new(wait.label)));
+            let lock = locks
+                .entry(key(wait.waiter, wait.label))
+                .or_insert_with(|| Cow::Owned(Lock::new(wait.label)));
             lock.to_mut().count(wait);
         }
+        // `--thread` may have left out all the waiters of a lock whose holds were counted.
+        locks.retain(|_, lock| lock.waits > 0 || lock.time > 0);
         out.locks = locks.iter().map(|(&(pid, ..), lock)| lock.describe(pid)).collect();
         out.locks.sort_by_key(|lock| (Reverse(lock.wait_ns), lock.addr));
         let rows =
@@ -112,6 +124,7 @@ impl Lock {
             sites: Vec::new(),
             waiters: Ranking::default(),
             wakers: Ranking::default(),
+            holders: Holders::default(),
         }
     }
 
@@ -164,6 +177,7 @@ impl Lock {
             waiters_omitted,
             wakers,
             wakers_omitted,
+            holders: self.holders.describe(),
         }
     }
 }

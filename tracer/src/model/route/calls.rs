@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Parts, profile, tasks};
+use super::{Parts, causes, profile, tasks};
 use crate::model::about::About;
 use crate::model::backtrace::Backtrace;
 use crate::model::calls::{Entry, LastWait, OpenCall};
@@ -40,6 +40,7 @@ pub fn enter(
     } else {
         About::Nothing
     };
+    causes::call_entered(parts, ts, thread, &about);
     parts.calls.enter(ts, thread, entry, about, backtrace, &mut parts.events);
     if parts.wants.thread_names {
         name_threads(parts, thread, None);
@@ -173,6 +174,7 @@ fn close(parts: &mut Parts, ts: Nanos, thread: &Rc<Thread>, exit: Option<(i64, S
     }
     profile::call_ended(parts, ts, thread, outcome);
     tasks::count_call(parts, ts, thread, true);
+    causes::call_ended(parts, ts, thread, outcome);
     if is_wait {
         parts.locks.end_wait(ts, thread, outcome);
     }

@@ -15,6 +15,7 @@ pub fn lose(parts: &mut Parts, record: &Record<'_>, count: u64, is_vital: bool) 
     for thread in parts.threads.matching(|thread| is_affected(thread.pid)) {
         parts.calls.doubt(&thread, is_vital);
         parts.locks.doubt(&thread);
+        parts.causes.doubt(record.ts, &thread);
         parts.faults.give_up_waiting(&thread, &mut parts.events);
         if is_global {
             parts.sched.doubt(&thread, &mut parts.events);

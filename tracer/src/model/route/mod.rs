@@ -4,6 +4,7 @@
 //! trace as a whole.
 
 mod calls;
+mod causes;
 mod lifecycle;
 mod loss;
 mod profile;
@@ -23,6 +24,7 @@ pub use summary::summarize;
 
 use super::about::About;
 use super::calls::{Calls, Entry};
+use super::causes::Causes;
 use super::event::{Event, Gauges, Summary, View, What};
 use super::events::Events;
 use super::faults::Faults;
@@ -57,6 +59,7 @@ pub struct Parts {
     calls: Calls,
     memory: Memory,
     locks: Locks,
+    causes: Causes,
     sched: Scheduler,
     faults: Faults,
     signals: Signals,
@@ -93,6 +96,7 @@ impl Parts {
             calls: Calls::new(counts, wants.since),
             memory: Memory::new(past_regions),
             locks: Locks::new(counts),
+            causes: Causes::default(),
             sched: Scheduler::new(counts, wants.since),
             faults: Faults::default(),
             signals: Signals::default(),
@@ -105,13 +109,14 @@ impl Parts {
     }
 
     /// Each part may add to what an earlier one has described.
-    fn all(&self) -> [&dyn Part; 12] {
+    fn all(&self) -> [&dyn Part; 13] {
         [
             &self.threads,
             &self.processes,
             &self.calls,
             &self.memory,
             &self.locks,
+            &self.causes,
             &self.sched,
             &self.faults,
             &self.signals,
@@ -122,13 +127,14 @@ impl Parts {
         ]
     }
 
-    fn all_mut(&mut self) -> [&mut dyn Part; 12] {
+    fn all_mut(&mut self) -> [&mut dyn Part; 13] {
         [
             &mut self.threads,
             &mut self.processes,
             &mut self.calls,
             &mut self.memory,
             &mut self.locks,
+            &mut self.causes,
             &mut self.sched,
             &mut self.faults,
             &mut self.signals,
@@ -221,6 +227,7 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
             let thread = thread_of(parts, record);
             parts.sched.switch_in(ts, &thread, cpu, &mut parts.events);
             profile::back_on_cpu(parts, ts, &thread);
+            parts.causes.back_on_cpu(ts, &thread, parts.calls.current(&thread).is_some());
             tasks::leave_fiber(parts, &thread);
         }
         &Fact::Wake { by, cpu } => sched::wake(parts, record, by, cpu),
@@ -255,6 +262,7 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
         | Fact::Census(_)
         | Fact::StillPolling { .. }
         | Fact::TaskStep { .. } => tasks::apply(parts, record),
+        Fact::Inspected(inspection) => causes::inspected(parts, tid, inspection),
         &Fact::SamplesLost { count } => parts.profile.count_lost(count),
 
         Fact::OwnId { .. }

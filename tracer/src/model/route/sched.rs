@@ -1,7 +1,7 @@
 //! Switches and wake-ups, which need to know what their thread is waiting for.
 
 use super::lifecycle::{self, thread_of};
-use super::{Parts, profile};
+use super::{Parts, causes, profile};
 use crate::model::about::About;
 use crate::model::sched::SwitchOut;
 use crate::model::state::Rival;
@@ -36,6 +36,12 @@ pub fn switch_out(
     let switch = SwitchOut { cpu, reason, next, clocks, blocker, backtrace };
     parts.sched.switch_out(record.ts, &thread, switch, &mut parts.events);
     profile::left_cpu(parts, record.ts, &thread);
+    if reason == SwitchReason::Preempted
+        && parts.wants_causes()
+        && parts.calls.current(&thread).is_none()
+    {
+        parts.causes.preempted(record.ts, &thread);
+    }
     if is_last {
         lifecycle::remove(parts, record.ts, &thread);
     }
@@ -44,7 +50,9 @@ pub fn switch_out(
 pub fn wake(parts: &mut Parts, record: &Record<'_>, by: Option<Tid>, cpu: u16) {
     let thread = thread_of(parts, record);
     let waker = parts.threads.who(by);
-    parts.locks.woken(record.ts, &thread, waker.as_ref().map(|waker| &waker.thread));
+    let waking = waker.as_ref().map(|waker| &waker.thread);
+    parts.locks.woken(record.ts, &thread, waking);
+    causes::woken(parts, record.ts, &thread, waking);
     let blocker = || parts.calls.blocker(&thread);
     parts.sched.wake(record.ts, &thread, (waker, cpu), blocker, &mut parts.events);
 }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use super::Parts;
 use crate::escape::Escaped;
+use crate::model::blockers::add_blockers;
 use crate::model::event::Summary;
 use crate::model::snapshot::{ProcessSnapshot, Snapshot, ThreadLimits, ThreadSnapshot};
 use crate::model::thread::{Process, Thread};
@@ -34,6 +35,7 @@ pub fn snapshot(parts: &Parts) -> Snapshot {
     for part in parts.all() {
         part.describe_trace(trace.now, &mut out);
     }
+    add_blockers(&mut out);
     out
 }
 

@@ -104,6 +104,10 @@ fn write_activity(parts: &Parts, thread: &Thread, out: &mut Output<'_>) -> Resul
         thread,
         Fact::ActivitySummary(Box::new(activity)),
     )?;
+    if let Some(kept) = open.and_then(|call| call.inspection.as_ref()) {
+        let inspection = kept.summarize(|stack| out.id_of(stack));
+        out.write(thread, Fact::Inspected(Box::new(inspection)))?;
+    }
     if let Some(stack) = out.id_of(parts.profile.sleeping_at(thread)) {
         let sample = Sample { kind: SampleKind::Asleep, call: open.map(|call| call.nr), weight: 1 };
         out.write(thread, Fact::Sample { stack, sample, sp: 0 })?;

@@ -113,6 +113,9 @@ pub fn sample(parts: &mut Parts, record: &Record<'_>, stack: StackId, sample: Sa
     if thread.task_id().is_some() {
         parts.tasks.sample(record.ts, &thread, &stack, sample);
     }
+    if parts.wants_causes() {
+        parts.causes.sample(record.ts, &thread, &stack, sample.kind);
+    }
     profile::sample(parts, record.ts, &thread, stack, sample);
     // The others are of a time away from the CPU, which has yet to end.
     if !matches!(sample.kind, SampleKind::OffCpu | SampleKind::Asleep) {

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Addr, Peer, SiteName};
+use super::{Addr, HolderRow, Peer, SiteName};
 use crate::model::role::Role;
 use crate::record::{Nanos, Pid};
 
@@ -33,6 +33,8 @@ pub struct LockSnapshot {
     pub waiters_omitted: u64,
     pub wakers: Vec<Peer>,
     pub wakers_omitted: u64,
+    /// Most waiting caused first.
+    pub holders: Vec<HolderRow>,
 }
 
 #[derive(Clone, Debug, Serialize)]

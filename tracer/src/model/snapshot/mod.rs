@@ -2,6 +2,7 @@
 //!
 //! Text from the traced program is already escaped here. What is not known is `None`, never zero.
 
+mod holders;
 mod limits;
 mod locks;
 mod memory;
@@ -14,6 +15,9 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
+pub use holders::{
+    Blocker, Chain, ChainLink, Doing, HolderRow, Inspected, Party, Relation, ThreadCycle,
+};
 pub use limits::{Limit, ThreadLimits};
 pub use locks::{LockRole, LockSnapshot, SiteRow};
 pub use memory::{ByRole, MemorySnapshot, RegionSnapshot, ResidentSample, ThreadCost};
@@ -62,6 +66,10 @@ pub struct Snapshot {
     /// Most wait time first.
     pub locks: Vec<LockSnapshot>,
     pub lock_roles: Vec<LockRole>,
+    /// Why the slowest waits were long, idle ones aside. The slowest first.
+    pub chains: Vec<Chain>,
+    #[serde(skip)]
+    pub cycles: Vec<ThreadCycle>,
     /// Largest peak first.
     pub memory: Vec<MemorySnapshot>,
     pub regions: Vec<RegionSnapshot>,

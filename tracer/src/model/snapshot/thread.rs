@@ -2,10 +2,11 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Addr, Extent, FrameSnapshot, Histograms, Peer, SiteName};
+use super::{Addr, Blocker, Extent, FrameSnapshot, Histograms, Inspected, Peer, SiteName};
 use crate::model::role::Role;
 use crate::record::{Nanos, Pid, Tid};
 
@@ -90,6 +91,8 @@ pub struct Blocked {
 pub struct WaitSnapshot {
     /// `mutex at cache.rs:41`, `join worker-2`, `epoll_wait`.
     pub on: String,
+    #[serde(skip)]
+    pub began_ns: Nanos,
     pub age_ns: Nanos,
     /// It began before the trace, so it is older than `age_ns`.
     pub at_least: bool,
@@ -99,18 +102,46 @@ pub struct WaitSnapshot {
     pub site: Option<SiteName>,
     /// The thread that must act first, where that can be proved.
     pub waits_for: Option<Tid>,
+    /// All who must, as far as they are known.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub blocked_by: Vec<Blocker>,
     #[serde(skip)]
     pub futex: Option<FutexWait>,
+    /// Any call may have this.
+    #[serde(skip)]
+    pub inspected: Option<Arc<Inspected>>,
 }
 
 impl WaitSnapshot {
     pub fn is_for_a_lock(&self) -> bool {
         self.role.is_some_and(Role::is_contention)
     }
+
+    /// The same, or a binary without symbols has made it as a mutex does.
+    pub fn may_be_for_a_lock(&self) -> bool {
+        let is_like_a_mutex = self.futex.as_ref().is_some_and(|futex| futex.value == 2);
+        self.is_for_a_lock() || (self.role == Some(Role::Futex) && is_like_a_mutex)
+    }
+
+    pub fn is_untimed_futex(&self) -> bool {
+        self.futex.as_ref().is_some_and(|futex| !futex.is_timed)
+    }
+
+    /// It has no timeout, and has lasted so long that no wake-up is on its way.
+    pub fn is_settled(&self) -> bool {
+        const STILL: Nanos = 100_000_000;
+        self.is_untimed_futex() && (self.age_ns >= STILL || self.at_least)
+    }
 }
 
 #[derive(Clone, Debug)]
 pub struct FutexWait {
+    pub word: u64,
+    pub value: u32,
+    /// The lock's address, should this be a wait of parking_lot's.
+    pub parking_key: Option<u64>,
+    /// A condvar's function is among its callers.
+    pub is_within_condvar: bool,
     pub is_timed: bool,
     /// Only a thread of the same process can wake it.
     pub is_private: bool,
@@ -140,6 +171,11 @@ pub enum StackKind {
 }
 
 impl ThreadSnapshot {
+    /// It is alive, or was when its process was ended.
+    pub fn is_present(&self) -> bool {
+        self.ended_ns.is_none() || self.ended_with_process
+    }
+
     /// `name[tid]`, which stays distinct where names do not.
     pub fn label(&self) -> String {
         format!("{}[{}]", self.name.as_deref().unwrap_or("?"), self.tid)

@@ -40,6 +40,16 @@ struct Reader<'a, M> {
     program: (&'a Program, u64),
 }
 
+impl RuntimeThread {
+    /// The address of the handle of the runtime that it has entered.
+    pub fn runtime(self, memory: &impl Memory, program: &Program) -> Option<u64> {
+        let id = program.layout.id_address(self.thread_pointer);
+        let first = id.wrapping_sub(8 * WORDS_BEFORE_ID);
+        let words = memory.words::<{ WORDS_BEFORE_ID as usize - 1 }>(first)?;
+        words.into_iter().rfind(|&word| is_pointer(word))
+    }
+}
+
 impl Lists {
     /// Gives `visit` each task, some of them twice, until it returns false. Says whether they were all.
     pub fn walk(
@@ -86,9 +96,7 @@ impl Lists {
         for thread in threads {
             let context = program.layout.read(&Peeker(reader.memory), thread.thread_pointer);
             let Some(context) = context.filter(|context| context.is_entered) else { continue };
-            let id = program.layout.id_address(thread.thread_pointer);
-            let words = reader.words(id.wrapping_sub(8 * WORDS_BEFORE_ID), WORDS_BEFORE_ID - 1);
-            let handle = words.into_iter().rfind(|&word| is_pointer(word));
+            let handle = thread.runtime(reader.memory, program);
             if let Some(handle) = handle.filter(|&handle| handles.insert(handle)) {
                 let list = reader.list_of_runtime(handle);
                 has_all &= list.is_some();

@@ -18,7 +18,7 @@ pub use lists::Lists;
 pub use program::{Hidden, Program};
 pub use progress::Progress;
 use tracer_ebpf::tokio::Peek;
-pub use waits::{Examiner, Wait};
+pub use waits::{Examiner, Wait, begin_drop};
 use zerocopy::FromBytes;
 
 use crate::emulator::Memory;

@@ -193,9 +193,7 @@ impl Examiner {
     fn drop(&mut self, memory: &impl Memory, cell: &Cell, held: &mut Vec<u64>) -> Result<(), Stop> {
         /// A writer takes all the permits of a `RwLock`. While it waits it has those that readers have left.
         const SOME_OF_A_WRITERS: std::ops::Range<u64> = 1 << 28..(1 << 29) - 1;
-        let function = cell.vtable.dealloc.wrapping_add(self.code.bias);
-        let mut run = Run::on_new_thread(&mut self.code, memory, BUDGET)?;
-        run.call(function, cell.addr)?;
+        let mut run = begin_drop(&mut self.code, memory, cell)?;
         let (mut lock, mut giving_up) = (None, None);
         loop {
             match run.step()? {
@@ -221,6 +219,18 @@ impl Examiner {
             }
         }
     }
+}
+
+/// A run that drops the task, with all that its future owns.
+pub fn begin_drop<'a>(
+    code: &'a mut Loaded,
+    memory: &'a dyn Memory,
+    cell: &Cell,
+) -> Result<Run<'a>, Stop> {
+    let function = cell.vtable.dealloc.wrapping_add(code.bias);
+    let mut run = Run::on_new_thread(code, memory, BUDGET)?;
+    run.call(function, cell.addr)?;
+    Ok(run)
 }
 
 fn begin_poll<'a>(

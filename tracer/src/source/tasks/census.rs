@@ -19,10 +19,15 @@ const FIRST_REST: Duration = Duration::from_millis(30);
 const SHORTEST_REST: Duration = Duration::from_millis(150);
 /// A census takes one part in this many of a CPU.
 const REST_FACTOR: u32 = 50;
+/// The first few fill the emulator's caches, and are all that a short trace has.
+const EARLY_CENSUSES: u64 = 4;
+const EARLY_REST_FACTOR: u32 = 4;
 const LONGEST_REST: Duration = Duration::from_secs(30);
 /// CPU time for examining tasks: in any census, and in the last.
 const BUDGET: Duration = Duration::from_millis(20);
 const LAST_BUDGET: Duration = Duration::from_millis(400);
+/// A cycle is found only if one census gets to all its tasks, so those that might be in one may overrun it.
+const STUCK_BUDGET_FACTOR: u32 = 5;
 const MAX_TASKS: usize = 1 << 20;
 const LIKELY_SIZE: usize = 512;
 
@@ -63,7 +68,7 @@ struct Register {
 
 pub fn run(post: &Post) {
     let (mut registers, mut rest) = (Vec::<Register>::new(), FIRST_REST);
-    loop {
+    for number in 1.. {
         let is_last = !post.rest(rest);
         let (began, processes) = (cpu_time(), post.processes());
         registers
@@ -82,7 +87,8 @@ pub fn run(post: &Post) {
         if is_last {
             return;
         }
-        rest = (cpu_time().saturating_sub(began) * REST_FACTOR).clamp(SHORTEST_REST, LONGEST_REST);
+        let factor = if number < EARLY_CENSUSES { EARLY_REST_FACTOR } else { REST_FACTOR };
+        rest = (cpu_time().saturating_sub(began) * factor).clamp(SHORTEST_REST, LONGEST_REST);
     }
 }
 
@@ -188,7 +194,7 @@ impl Register {
     }
 
     fn examine(&mut self, budget: Duration) {
-        let deadline = cpu_time() + budget;
+        let (began, stuck_budget) = (cpu_time(), budget.max(BUDGET * STUCK_BUDGET_FACTOR));
         let is_due =
             |known: &Known| known.status.state == TaskState::Idle && known.examined != self.number;
         let due = self.tasks.iter().filter(|(_, known)| is_due(known));
@@ -227,7 +233,8 @@ impl Register {
                         ..known.status.clone()
                     });
                 }
-                has_time = cpu_time() < deadline;
+                let allowed = if known.status.may_be_stuck() { stuck_budget } else { budget };
+                has_time = cpu_time() < began + allowed;
                 let waits = Some(self.examiner.waits(memory, &cell)?);
                 let mut status = Status { waits, holds: Box::default(), ..known.status.clone() };
                 if status.may_be_stuck() && (asks_holds || status.waits_for_a_lock()) {

@@ -16,6 +16,7 @@ use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
@@ -30,6 +31,7 @@ use crate::symbols::Symbolizer;
 use naming::Naming;
 use process::AsyncProcess;
 use programs::Programs;
+pub use watched::Watched;
 use watched::{Sighting, Watchers};
 
 pub struct TaskSource {
@@ -237,6 +239,11 @@ impl TaskSource {
                 watchers.change(|all| all.retain(|watched| watched.pid != pid));
             }
         }
+    }
+
+    /// What it takes to read the tasks of a process, if a census is taken of them.
+    pub fn watched(&self, pid: Pid) -> Option<&Arc<Watched>> {
+        self.processes.get(&pid)?.watched.as_ref()
     }
 
     /// Call between batches of the backend's Records.

@@ -1,6 +1,5 @@
 //! One process whose tasks are visible, and the Records that tell of them.
 
-use std::fs::File;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -13,6 +12,7 @@ use crate::record::{
     Fact, FoundTask, FoundThread, FutureId, Nanos, Record, Runtime, Sink, TaskId, TaskWait, Tid,
 };
 use crate::runtimes::tokio::{Hidden, Peeker, Program, RuntimeThread};
+use crate::source::procfs;
 use crate::source::remote::{self, ThreadMemory};
 use crate::symbols::Symbolizer;
 
@@ -24,7 +24,7 @@ pub struct AsyncProcess {
     /// Some thread has entered a runtime. Many programs have tokio in them and never do.
     pub has_runtime: bool,
     is_announced: bool,
-    watched: Option<Arc<Watched>>,
+    pub watched: Option<Arc<Watched>>,
     no_census_because: Option<String>,
     /// Those that a Record has defined.
     futures: FxHashSet<FutureId>,
@@ -92,8 +92,7 @@ impl AsyncProcess {
         serial: u64,
         &Record { pid, tid, .. }: &Record<'_>,
     ) -> Option<Arc<Watched>> {
-        let open = |id| File::open(format!("/proc/{id}/mem"));
-        match open(tid).or_else(|_| open(pid)) {
+        match procfs::memory(pid, tid) {
             Ok(memory) => {
                 let (program, bias, threads) =
                     (self.program.clone(), self.bias, Default::default());

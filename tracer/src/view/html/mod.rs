@@ -55,7 +55,11 @@ impl Painter for Html {
                         clip(&mut args, LONGEST_TEXT / 2);
                         let (name, result) = (syscall::name(call.nr), decoded.result());
                         let early = if began_earlier { " (began earlier)" } else { "" };
-                        with_note(format!("{name}({args}) = {result}{early}"), event)
+                        let text = with_note(format!("{name}({args}) = {result}{early}"), event);
+                        match call.cause() {
+                            Some(cause) => format!("{text}; because {cause}"),
+                            None => text,
+                        }
                     },
                 )
             }

@@ -85,6 +85,7 @@ impl<W: Write> Perfetto<W> {
         let mut slice = TrackEvent::new("syscall", syscall::name(call.nr))
             .with("args", self.decoded.arg_text())
             .with("result", self.decoded.result())
+            .with("because", call.cause().unwrap_or_default())
             .with("began", if began_earlier { "before this slice" } else { "" });
         slice.flow_ids = (call.nr == nr::EXIT).then(|| exit_flow(&who.thread));
         let (track, end) = (Track::of(who), span.end);

@@ -6,11 +6,13 @@ use crate::model::snapshot::{LockSnapshot, Peer};
 use crate::units::{Count, Span};
 
 const DETAILED: usize = 6;
+const CHAINS: usize = 3;
 
 impl Page<'_> {
     pub(super) fn locks(&mut self) {
         let locks = &self.snapshot().locks;
-        let (contended, rest): (Vec<_>, Vec<_>) = locks.iter().partition(|lock| lock.contention);
+        let (contended, rest): (Vec<_>, Vec<_>) =
+            locks.iter().partition(|lock| lock.contention || !lock.holders.is_empty());
         let (undecided, idle): (Vec<_>, Vec<_>) =
             rest.into_iter().partition(|lock| lock.role == Role::Futex);
         self.heading("Locks, by time waited");
@@ -26,6 +28,7 @@ impl Page<'_> {
             self.contended(lock);
         }
         self.say_more(contended.len(), room);
+        self.chains();
         let unknown = if undecided.iter().any(|lock| lock.lacks_symbols) {
             "Futexes of unknown purpose (a binary with symbols would say more)"
         } else {
@@ -51,6 +54,17 @@ impl Page<'_> {
         }
     }
 
+    fn chains(&mut self) {
+        let (chains, room) = (&self.snapshot().chains, self.room(CHAINS));
+        if !chains.is_empty() {
+            self.heading("Why the slowest waits were long");
+        }
+        for chain in chains.iter().take(room) {
+            self.item(&chain.text);
+        }
+        self.say_more(chains.len(), room);
+    }
+
     fn contended(&mut self, lock: &LockSnapshot) {
         self.item(format!(
             "{:>7}  {}, {}, the longest {}",
@@ -66,6 +80,13 @@ impl Page<'_> {
                 String::new()
             };
             self.item(format!("         in       {}{share}", site.site));
+        }
+        for holder in lock.holders.iter().take(self.room(3)) {
+            self.item(format!(
+                "         held by  {holder} (x{}, {} of waiting)",
+                holder.holds,
+                Span(holder.caused_ns)
+            ));
         }
         for (title, peers, omitted) in [
             ("waiters", &lock.waiters, lock.waiters_omitted),

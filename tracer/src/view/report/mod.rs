@@ -49,7 +49,7 @@ impl Section {
             Self::Tasks => &["runtimes", "futures", "tasks", "stalls", "fibers"],
             Self::Threads => &["threads", "groups"],
             Self::Scheduler => &["scheduler", "processes"],
-            Self::Locks => &["locks", "lock_roles"],
+            Self::Locks => &["locks", "lock_roles", "chains"],
             Self::Memory => &["memory", "regions"],
             Self::Faults => &["faults"],
             Self::Syscalls => &["syscalls"],

@@ -17,8 +17,8 @@ pub use browser::Browser;
 pub use exported::{HOSTILE_NAMES, Recording};
 pub use folder::Folder;
 pub use programs::{
-    Build, built, c_program, fixture, fixture_built, go_program, java_class, old_tokio_tasks,
-    rust_program, target, target_built, workspace,
+    Build, built, c_program, fixture, fixture_built, go_program, java_class, lock_programs,
+    old_tokio_tasks, rust_program, target, target_built, workspace,
 };
 pub use running::Running;
 pub use serde_json::Value;

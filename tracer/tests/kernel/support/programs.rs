@@ -17,6 +17,8 @@ pub enum Build {
     FatLto,
     FatLtoPlain,
     Stripped,
+    /// With `panic = "abort"`.
+    Abort,
 }
 
 pub fn tracer() -> &'static Path {
@@ -91,6 +93,7 @@ fn built_as(package: &str, name: &str, build: Build) -> PathBuf {
         Build::Release => ("release", None),
         Build::Plain => ("release", Some("--strip-debug")),
         Build::Stripped => ("release", Some("--strip-all")),
+        Build::Abort => ("abort", None),
         Build::FatLto => ("fat-lto", None),
         Build::FatLtoPlain => ("fat-lto", Some("--strip-debug")),
     };
@@ -108,6 +111,10 @@ pub fn fixture(name: &str) -> PathBuf {
 
 pub fn fixture_built(name: &str, build: Build) -> PathBuf {
     built_as("fixtures", name, build)
+}
+
+pub fn lock_programs(build: Build) -> PathBuf {
+    built_as("lock-programs", "lock-programs", build)
 }
 
 /// `targets/fixtures/c/NAME.c`. `compiler` is a command with any flags, such as `musl-gcc -static`.

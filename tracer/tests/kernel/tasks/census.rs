@@ -22,10 +22,11 @@ fn check_waits(report: &Report) {
         assert!(!ids.is_empty());
         for id in ids {
             let task = task(&report.json, id);
-            assert!(
-                task["waits"].list().len() == 1 && task["waits"][0]["on"] == on,
-                "{on}: {task}"
-            );
+            // Fat LTO inlines all of a oneshot's poll, and without line tables nothing is left to name it.
+            let [wait] = task["waits"].list() else { panic!("{on}: {task}") };
+            let is_nameless = wait["awaits"][0]["module"].to_string().contains("FatLtoPlain");
+            let may_be_other = on == "channel" && is_nameless;
+            assert!(wait["on"] == on || (may_be_other && wait["on"] == "other"), "{on}: {task}");
         }
     }
     let [sleeper, joiner] =

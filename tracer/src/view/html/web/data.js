@@ -3,8 +3,9 @@
 /**
  * @typedef {{kind: string, tids: number[], tasks?: number[], message: string, evidence: string[], stack: string[], remedy: string}} Finding
  * @typedef {{tid: ?number, name: ?string, count: number}} Peer
+ * @typedef {{tid: number, name: ?string, stack: {function?: string}[], doing: string, longest_ns: number}} Holder
  * @typedef {{contention: boolean, waits: number, wait_ns: number, longest_ns: number, site: ?string,
- *   waiters: Peer[], wakers: Peer[]}} Lock
+ *   waiters: Peer[], wakers: Peer[], holders: Holder[]}} Lock
  * @typedef {{count: number, p50_ns: number, p99_ns: number, max_ns: number,
  *   buckets: {below_ns: number, count: number}[]}} Distribution
  * @typedef {Record<string, number>} ByRole

@@ -1,7 +1,7 @@
 // The heading, findings, tasks, profile, locks and histograms.
 
 import { byId, counted, duration, el, fill, grouped, leftOut, swatch, table } from "./dom.js";
-/** @import { Distribution, Finding, Lock, Peer, Summary } from "./data.js" */
+/** @import { Distribution, Finding, Holder, Lock, Peer, Summary } from "./data.js" */
 
 /** How many locks show before the rest is folded away. */
 const FIRST_LOCKS = 10;
@@ -67,15 +67,22 @@ function peerList(peers) {
   return names.join(", ") + (peers.length > names.length ? " and others" : "");
 }
 
+/** @param {Holder} holder */
+function describeHolder({ tid, name, stack, doing, longest_ns }) {
+  const place = stack[0]?.function ? ` in ${stack[0].function}` : "";
+  return `${name ?? "?"}[${tid}]${place}, ${doing} ${duration(longest_ns)}`;
+}
+
 /** @param {string} heading @param {[string, Lock][]} locks */
 function lockTables(heading, locks) {
-  const heads = [heading, ">time waited", ">waits", ">longest", "mostly at", "waiters", "wakers"];
+  const heads = [heading, ">time waited", ">waits", ">longest", "mostly at", "held by", "waiters", "wakers"];
   const rows = locks.map(([title, lock]) => [
     el("span", swatch(lock.contention ? "lock" : "blocked"), title),
     duration(lock.wait_ns),
     grouped(lock.waits),
     duration(lock.longest_ns),
     lock.site ?? "unknown",
+    lock.holders.slice(0, 1).map(describeHolder).join(""),
     peerList(lock.waiters),
     peerList(lock.wakers),
   ]);

@@ -2,7 +2,7 @@
 
 use super::text::*;
 use super::{threads, timeline};
-use crate::model::snapshot::{Distribution, Extent, Peer, ThreadSnapshot};
+use crate::model::snapshot::{Chain, Distribution, Extent, Peer, ThreadSnapshot};
 use crate::units::Bytes;
 use crate::view::top::App;
 use crate::view::top::feed::Activity;
@@ -32,6 +32,10 @@ pub fn peers(label: &str, peers: &[Peer], room: usize) -> Line {
     list(label, peers.iter().map(describe), room)
 }
 
+pub fn chain(chain: &Chain, room: usize) -> Vec<Line> {
+    wrap(&pad("slowest wait", LABEL_WIDTH), &chain.text, room, PLAIN)
+}
+
 pub fn page(app: &mut App, serial: u64, room: usize) -> Vec<Line> {
     let frame = &app.frame;
     let Some(index) = frame.snapshot.threads.iter().position(|thread| thread.serial == serial)
@@ -57,6 +61,10 @@ pub fn page(app: &mut App, serial: u64, room: usize) -> Vec<Line> {
         peers("woken by", &thread.woken_by, room),
         peers("preempted by", &thread.preempted_by, room),
     ];
+    let is_own = |chain: &&Chain| chain.links.first().is_some_and(|link| link.tid == thread.tid);
+    lines.extend(
+        frame.snapshot.chains.iter().find(is_own).into_iter().flat_map(|it| chain(it, room)),
+    );
     for (depth, frame) in thread.latest_stack.iter().take(FRAMES).enumerate() {
         let label = if depth == 0 { "last seen in" } else { "" };
         lines.push(field(label, clip(&frame.text, room.saturating_sub(LABEL_WIDTH))));

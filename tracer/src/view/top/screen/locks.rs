@@ -3,15 +3,16 @@
 use rustc_hash::FxHashSet;
 
 use super::Room;
-use super::detail::{field, list, peers};
+use super::detail::{chain, field, list, peers};
 use super::text::*;
 use crate::model::Snapshot;
-use crate::model::snapshot::{Addr, LockSnapshot, ThreadSnapshot, ThreadState};
+use crate::model::snapshot::{Addr, ChainLink, LockSnapshot, ThreadSnapshot, ThreadState};
 use crate::record::Pid;
 use crate::view::top::feed::Mode;
 use crate::view::top::state::Scroll;
 
-const DETAIL_LINES: usize = 7;
+const DETAIL_LINES: usize = 11;
+const CHAIN_LINES: usize = 3;
 
 type Listed = FxHashSet<(Pid, Option<Addr>)>;
 
@@ -58,9 +59,13 @@ pub fn lines(snapshot: &Snapshot, scroll: &mut Scroll, room: Room) -> Vec<Line> 
             waiting(lock, snapshot, &listed).take(32).map(ThreadSnapshot::label),
             room.width,
         ),
+        list("held by", lock.holders.iter().map(ToString::to_string), room.width),
         peers("waiters", &lock.waiters, room.width),
         peers("wakers", &lock.wakers, room.width),
     ]);
+    let is_of_lock = |link: &ChainLink| (link.pid, link.addr) == (lock.pid, Some(lock.addr));
+    let slowest = snapshot.chains.iter().find(|chain| chain.links.first().is_some_and(is_of_lock));
+    lines.extend(slowest.into_iter().flat_map(|it| chain(it, room.width)).take(CHAIN_LINES));
     lines
 }
 

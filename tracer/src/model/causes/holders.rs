@@ -1,0 +1,92 @@
+//! The holds of one lock, summed by where they were and what they did.
+
+use std::cmp::Reverse;
+
+use super::link::Link;
+use crate::model::snapshot::HolderRow;
+use crate::record::{Nanos, Tid};
+
+const MAX_ROWS: usize = 16;
+const MAX_TIDS: usize = 16;
+/// A waiter that only passes the lock on holds it too. Those who have caused less than one part in this
+/// many of what the worst has are left out.
+const NEGLIGIBLE: Nanos = 20;
+
+/// The part of one hold during which somebody waited.
+pub struct Hold {
+    /// What the holder mostly did.
+    pub(super) link: Link,
+    pub(super) length: Nanos,
+    pub(super) caused: Nanos,
+}
+
+#[derive(Clone, Default)]
+pub struct Holders(Vec<Row>);
+
+#[derive(Clone)]
+struct Row {
+    /// Its site, or where that is not known its thread.
+    key: u64,
+    longest: (Nanos, Link),
+    tids: Vec<Tid>,
+    holds: u64,
+    caused: Nanos,
+}
+
+impl Holders {
+    pub fn add(&mut self, Hold { link, length, caused }: Hold) {
+        let site = link.stack.as_ref().and_then(|stack| stack.site_hash());
+        let (key, tid) = (site.unwrap_or(link.who.thread.serial), link.who.tid);
+        let is_same = |row: &&mut Row| row.key == key && row.longest.1.action.is_like(&link.action);
+        let Some(row) = self.0.iter_mut().find(is_same) else {
+            if self.0.len() == MAX_ROWS {
+                self.0.sort_by_key(|row| Reverse(row.caused));
+                self.0.pop();
+            }
+            return self.0.push(Row {
+                key,
+                longest: (length, link),
+                tids: vec![tid],
+                holds: 1,
+                caused,
+            });
+        };
+        row.holds += 1;
+        row.caused = row.caused.saturating_add(caused);
+        if row.tids.len() < MAX_TIDS && !row.tids.contains(&tid) {
+            row.tids.push(tid);
+        }
+        if length > row.longest.0 {
+            row.longest = (length, link);
+        }
+    }
+
+    /// Most waiting caused first.
+    pub fn describe(&self) -> Vec<HolderRow> {
+        let least = self.0.iter().map(|row| row.caused).max().unwrap_or(0) / NEGLIGIBLE;
+        let mut rows: Vec<_> =
+            self.0.iter().filter(|row| row.caused > least).map(Row::describe).collect();
+        rows.sort_by_key(|row| Reverse(row.caused_ns));
+        rows
+    }
+}
+
+impl Row {
+    fn describe(&self) -> HolderRow {
+        let (length, link) = &self.longest;
+        HolderRow {
+            tid: link.who.tid,
+            name: link.who.name().map(|name| name.to_string()),
+            task: link.who.task_id(),
+            ts: link.began,
+            tids: self.tids.clone(),
+            stack: link.stack.as_ref().map(|stack| stack.describe_own()).unwrap_or_default(),
+            doing: link.action.describe(),
+            holds: self.holds,
+            longest_ns: *length,
+            caused_ns: self.caused,
+            because: link.because.is_some().then(|| link.to_string()),
+            still_held: false,
+        }
+    }
+}

@@ -1,0 +1,272 @@
+//! Why waits were long: who held the lock or was slow to wake the waiter, and what they did meanwhile.
+//!
+//! Taking a free lock makes no call, but releasing one that has waiters does. So the thread that makes
+//! that call has held the lock since the release before, or since its own wait for it ended. It is to
+//! blame for all the waiting in that stretch. A waiter that only passes the lock on gets next to none.
+
+mod holders;
+mod link;
+mod past;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+use slotmap::SecondaryMap;
+
+pub use holders::{Hold, Holders};
+pub use link::{Action, Link};
+
+use super::about::About;
+use super::backtrace::Backtrace;
+use super::calls::OpenCall;
+use super::locks::FutexLabel;
+use super::locks::label::LockId;
+use super::part::Part;
+use super::profile::Cause;
+use super::role::Role;
+use super::snapshot::Snapshot;
+use super::thread::{ImageKey, Thread, ThreadKey, Who};
+use crate::record::{Nanos, SampleKind};
+use past::Past;
+
+/// Anything shorter explains no slow wait.
+const LONG: Nanos = 1_000_000;
+const MAX_CHAINS: usize = 8;
+const RECENT_HOLDS: usize = 8;
+
+#[derive(Default)]
+pub struct Causes {
+    threads: SecondaryMap<ThreadKey, Track>,
+    /// Of the locks that have waiters now.
+    queues: FxHashMap<QueueKey, Queue>,
+    /// The slowest first.
+    chains: Vec<Link>,
+}
+
+type QueueKey = (ImageKey, LockId);
+
+#[derive(Default)]
+struct Track {
+    past: Past,
+    waits_in: Option<QueueKey>,
+    /// Of its present call: the stack that a sample has given, and what its waker had been doing.
+    stack: Option<Rc<Backtrace>>,
+    waker: Option<Rc<Link>>,
+    /// Its latest wait for a lock: the number of that call, the lock, and the stack.
+    took: Option<(u64, QueueKey, Rc<Backtrace>)>,
+    queued_since: Option<Nanos>,
+}
+
+struct Queue {
+    waiters: u64,
+    /// The present hold began no later than this.
+    held_since: Nanos,
+    /// The waiting that it has caused, up to `counted`.
+    caused: Nanos,
+    counted: Nanos,
+    long_holds: VecDeque<Rc<Link>>,
+}
+
+impl Queue {
+    fn count(&mut self, ts: Nanos) {
+        let more = self.waiters.saturating_mul(ts.saturating_sub(self.counted));
+        self.caused = self.caused.saturating_add(more);
+        self.counted = ts;
+    }
+
+    fn change_hands(&mut self, ts: Nanos) {
+        self.held_since = ts;
+        self.caused = 0;
+    }
+}
+
+fn queue_key(thread: &Thread, label: &FutexLabel) -> Option<QueueKey> {
+    label.has_holder().then(|| (thread.image(), label.lock.canonical()))
+}
+
+impl Causes {
+    pub fn begin_wait(&mut self, ts: Nanos, thread: &Thread, label: &FutexLabel) {
+        let Some(key) = queue_key(thread, label) else { return };
+        let new = Queue {
+            waiters: 0,
+            held_since: ts,
+            caused: 0,
+            counted: ts,
+            long_holds: VecDeque::new(),
+        };
+        let queue = self.queues.entry(key).or_insert(new);
+        queue.count(ts);
+        queue.waiters += 1;
+        self.threads[thread.key].waits_in = Some(key);
+    }
+
+    /// `thread` wakes a futex. If that releases a lock with waiters, this is the hold that it ends.
+    pub fn release(&mut self, ts: Nanos, thread: &Rc<Thread>, label: &FutexLabel) -> Option<Hold> {
+        let key = queue_key(thread, label)?;
+        let (queue, track) = (self.queues.get_mut(&key)?, &mut self.threads[thread.key]);
+        queue.count(ts);
+        let mut link = track.past.mostly(thread, queue.held_since, ts);
+        if link.stack.is_none()
+            && let Some((call, lock, stack)) = track.took.take()
+            && (call + 1, lock) == (thread.calls(), key)
+        {
+            link.stack = Some(stack);
+        }
+        let (length, caused) = (ts.saturating_sub(queue.held_since), queue.caused);
+        queue.change_hands(ts);
+        if length >= LONG {
+            if queue.long_holds.len() == RECENT_HOLDS {
+                queue.long_holds.pop_front();
+            }
+            queue.long_holds.push_back(Rc::new(link.clone()));
+        }
+        Some(Hold { link, length, caused })
+    }
+
+    /// `waker` has made `thread` runnable, which has been in a call since `entered`.
+    pub fn woken(&mut self, ts: Nanos, thread: &Thread, waker: &Rc<Thread>, entered: Nanos) {
+        if ts.saturating_sub(entered) >= LONG {
+            let link = self.threads[waker.key].past.mostly(waker, entered, ts);
+            self.threads[thread.key].waker = Some(Rc::new(link));
+        }
+    }
+
+    /// Returns why it took long, if that is known. Unless it `has_succeeded`, nobody has ended its wait.
+    #[inline]
+    pub fn call_ended(
+        &mut self,
+        ts: Nanos,
+        thread: &Rc<Thread>,
+        call: &OpenCall,
+        has_succeeded: bool,
+    ) -> Option<Rc<Link>> {
+        let track = &mut self.threads[thread.key];
+        let (stack, mut because) = (track.stack.take(), track.waker.take());
+        if let Some(key) = track.waits_in {
+            track.took = call.backtrace.clone().map(|stack| (thread.calls(), key, stack));
+            because = self.leave_queue(ts, thread, call.entered, has_succeeded);
+        }
+        let time = ts.saturating_sub(call.entered);
+        if time < LONG {
+            return None;
+        }
+
+        let episode = Link {
+            who: Who::now(thread),
+            began: call.entered,
+            time,
+            action: Action::of_call(call.nr, &call.about),
+            stack: stack.or_else(|| call.backtrace.clone()),
+            because: because.filter(|_| has_succeeded),
+        };
+        let may_be_idle = match &call.about {
+            About::Wait(label) if label.role == Role::Futex => !label.has_holder(),
+            about => Cause::of(Some(call.nr), about).is_idle(),
+        };
+        if episode.because.is_some() && !may_be_idle && thread.is_counted() {
+            self.rank(&episode);
+        }
+        let because = episode.because.clone();
+        self.threads[thread.key].past.add_episode(episode);
+        because
+    }
+
+    /// Returns the hold that has kept the thread waiting longest.
+    fn leave_queue(
+        &mut self,
+        ts: Nanos,
+        thread: &Thread,
+        entered: Nanos,
+        may_have_it: bool,
+    ) -> Option<Rc<Link>> {
+        let key = self.threads[thread.key].waits_in.take()?;
+        let queue = self.queues.get_mut(&key)?;
+        queue.count(ts);
+        if may_have_it {
+            queue.change_hands(ts);
+        }
+        let overlapping = queue.long_holds.iter().filter(|hold| hold.time_since(entered) > 0);
+        let worst = overlapping.max_by_key(|hold| hold.time_since(entered)).cloned();
+        queue.waiters -= 1;
+        if queue.waiters == 0 {
+            self.queues.remove(&key);
+        }
+        worst
+    }
+
+    /// Of the chains with one shape, only the slowest is kept.
+    fn rank(&mut self, wait: &Link) {
+        if self.chains.get(MAX_CHAINS - 1).is_some_and(|last| last.time >= wait.time) {
+            return;
+        }
+        let is_same =
+            |known: &Link| known.shape() == wait.shape() && known.action.is_like(&wait.action);
+        match self.chains.iter().position(is_same) {
+            Some(index) if self.chains[index].time >= wait.time => return,
+            Some(index) => drop(self.chains.remove(index)),
+            None => self.chains.truncate(MAX_CHAINS - 1),
+        }
+        let place = self.chains.partition_point(|slower| slower.time >= wait.time);
+        self.chains.insert(place, wait.clone());
+    }
+
+    pub fn sample(&mut self, ts: Nanos, thread: &Thread, stack: &Rc<Backtrace>, kind: SampleKind) {
+        let track = &mut self.threads[thread.key];
+        match kind {
+            SampleKind::User | SampleKind::Kernel | SampleKind::Interrupt => {
+                track.past.add_sample(ts, stack)
+            }
+            SampleKind::Call | SampleKind::Asleep | SampleKind::OffCpu => {
+                track.stack = Some(stack.clone())
+            }
+        }
+    }
+
+    /// Outside a call.
+    pub fn preempted(&mut self, ts: Nanos, thread: &Thread) {
+        self.threads[thread.key].queued_since = Some(ts);
+    }
+
+    #[inline]
+    pub fn back_on_cpu(&mut self, ts: Nanos, thread: &Rc<Thread>, is_in_call: bool) {
+        let track = &mut self.threads[thread.key];
+        let stack = if is_in_call { None } else { track.stack.take() };
+        if let Some(began) = track.queued_since.take()
+            && let time @ LONG.. = ts.saturating_sub(began)
+        {
+            let (who, action) = (Who::now(thread), Action::Queued);
+            track.past.add_episode(Link { who, began, time, action, stack, because: None });
+        }
+    }
+
+    /// Records are missing, so it may have done anything.
+    pub fn doubt(&mut self, ts: Nanos, thread: &Thread) {
+        self.leave_queue(ts, thread, ts, true);
+        self.threads[thread.key] = Track::default();
+    }
+}
+
+impl Part for Causes {
+    fn thread_began(&mut self, thread: &Rc<Thread>, _: Nanos) {
+        self.threads.insert(thread.key, Track::default());
+    }
+
+    fn thread_gone(&mut self, thread: &Thread) {
+        self.threads.remove(thread.key);
+    }
+
+    fn restart_totals(&mut self, since: Nanos) {
+        self.chains.clear();
+        for queue in self.queues.values_mut() {
+            queue.count(since);
+            queue.change_hands(since);
+        }
+    }
+
+    fn describe_trace(&self, _: Nanos, out: &mut Snapshot) {
+        out.chains = self.chains.iter().map(Link::describe).collect();
+    }
+}

@@ -1,0 +1,144 @@
+use std::process::Command;
+
+use super::{blamed, culprits, deadlocks};
+use crate::support::process::asleep_on_futexes;
+use crate::support::{
+    Build, Json, Report, Run, Running, Tracer, Value, fixture, fixture_built, until,
+};
+
+/// Each with some words of its remedy.
+const SCENES: [(&str, &str); 8] = [
+    ("twice", "before locking again"),
+    ("reread", "never take a read lock twice"),
+    ("once", "an initialiser must not"),
+    ("join", "before joining"),
+    ("fork", "between fork and exec"),
+    ("channel", "before waiting on the channel"),
+    ("pipe", "read the child's output before"),
+    ("ring", "in one order"),
+];
+
+fn only_deadlock<'a>(report: &'a Report, scene: &str) -> &'a Value {
+    let [finding] = deadlocks(report)[..] else { panic!("{scene}: {:#}", report.json["findings"]) };
+    finding
+}
+
+#[test]
+fn each_kind_has_its_threads_and_its_remedy() {
+    for tracer in Tracer::each("--duration 1s") {
+        for (scene, remedy) in SCENES {
+            let report = tracer.report(fixture_built("lock_scenes", Build::Plain), &[scene]);
+            let finding = only_deadlock(&report, scene);
+            assert_eq!(blamed(finding), culprits(&report.run), "{finding:#}");
+            assert_eq!(finding["proven"], scene != "channel", "{finding:#}");
+            assert!(finding["remedy"].text().contains(remedy), "{finding:#}");
+            assert!(finding["stack"][0]["function"].text().contains("lock_scenes"), "{finding:#}");
+            assert!(!["bystander", "ticker"].iter().any(|name| finding.to_string().contains(name)));
+        }
+    }
+}
+
+#[test]
+fn each_kind_is_found_without_symbols_and_from_a_recording() {
+    for (scene, _) in SCENES {
+        let program = fixture_built("lock_scenes", Build::Stripped);
+        let recording = Tracer::new("--duration 1s").record(program, &[scene]);
+        let (report, _) = recording.report_and_events();
+        assert_eq!(blamed(only_deadlock(&report, scene)), culprits(&recording), "{scene}");
+    }
+}
+
+#[test]
+fn the_cycle_is_drawn_with_the_line_at_which_each_lock_is_held() {
+    let report = Tracer::new("--duration 1s").report(fixture("lock_scenes"), &["twice"]);
+    let line = report.finding("deadlock")["evidence"][0].text();
+    let parts = [
+        "mutex lock_scenes::deadlocks::ACCOUNTS at deadlocks.rs:",
+        "which it holds in",
+        "lock_twice at",
+    ];
+    assert!(parts.iter().all(|part| line.contains(part)), "{line}");
+}
+
+#[test]
+fn a_guard_across_an_await_is_blamed_on_its_task() {
+    for tracer in Tracer::each("--duration 1s") {
+        let report = tracer.report(fixture_built("lock_scenes", Build::Plain), &["await"]);
+        let finding = only_deadlock(&report, "await");
+        let holder = report.run.truth("holder").pop().unwrap();
+        assert_eq!(
+            finding["tasks"].to_string(),
+            format!("[{}]", holder["task"].text()),
+            "{finding:#}"
+        );
+        assert!(finding["proven"] == true && blamed(finding).len() == 2, "{finding:#}");
+    }
+}
+
+#[test]
+fn what_only_looks_like_one_is_none() {
+    for build in [Build::Plain, Build::Stripped] {
+        for scene in ["slow", "pool", "condvar", "drained", "spare-worker"] {
+            let report = Tracer::new("--duration 800ms")
+                .report(fixture_built("lock_scenes", build), &[scene]);
+            assert_eq!(deadlocks(&report), [&Value::Null; 0], "{scene} {build:?}");
+            if scene == "pool" {
+                assert_eq!(report.kinds_of_finding(), [""; 0]);
+            }
+        }
+    }
+}
+
+/// Starts a scene, and waits until it has named this many threads and so many sleep on futexes.
+fn hung(scene: &str, named: usize, asleep: usize) -> (Running, Run) {
+    let mut running =
+        Running::start(Command::new(fixture("lock_scenes")).arg(scene).env("TRUTH", "1"));
+    let lines: Vec<_> =
+        (0..named).map(|_| running.line_with("culprit").trim().to_owned()).collect();
+    until("the deadlock", || asleep_on_futexes(running.pid()) == asleep);
+    let (status, stderr, output) = Default::default();
+    (running, Run { status, stdout: lines.join("\n"), stderr, output })
+}
+
+fn attach(tracer: &Tracer, running: &Running) -> Report {
+    Report::of(tracer.run(&["report", "--json"], ["-p", &running.pid().to_string()]))
+}
+
+#[test]
+fn attaching_proves_a_ring_of_a_thousand_and_a_full_pipe() {
+    require!(root);
+    for (scene, named, asleep) in [("crowd", 1000, 1002), ("pipe", 2, 0)] {
+        let (running, said) = hung(scene, named, asleep);
+        for tracer in Tracer::each("--duration 2s") {
+            let report = attach(&tracer, &running);
+            let finding = only_deadlock(&report, scene);
+            assert!(finding["proven"] == true && blamed(finding) == culprits(&said), "{scene}");
+        }
+    }
+}
+
+#[test]
+fn a_trace_that_is_too_short_to_decide_says_so() {
+    require!(root);
+    let (running, _) = hung("twice", 1, 1);
+    let report = attach(&Tracer::new("--duration 20ms"), &running);
+    assert!(deadlocks(&report).is_empty());
+    assert!(
+        report.json["warnings"].to_string().contains("too short to tell"),
+        "{}",
+        report.json["warnings"]
+    );
+}
+
+#[test]
+fn without_cleanup_code_it_is_suspected_and_the_reason_is_given() {
+    let program = fixture_built("lock_scenes", Build::Abort);
+    let report = Tracer::new("--duration 1s").report(&program, &["ring"]);
+    let finding = only_deadlock(&report, "ring");
+    assert!(finding["proven"] == false && blamed(finding).is_superset(&culprits(&report.run)));
+    let evidence = finding["evidence"].to_string();
+    assert!(evidence.contains("abort") && evidence.contains("at deadlocks.rs:"), "{evidence}");
+
+    let report = Tracer::new("--duration 1s").report(&program, &["slow"]);
+    assert!(deadlocks(&report).is_empty() && report.json["warnings"].to_string().contains("abort"));
+}
