@@ -79,6 +79,11 @@ impl Backtrace {
         self.frames.iter().map(|frame| frame.describe()).collect()
     }
 
+    /// Like [`Self::describe_own`], but empty where the program's code was inlined into std's, or cut off.
+    pub(super) fn describe_culprit(&self) -> Vec<FrameSnapshot> {
+        if self.site.is_some() { self.describe_own() } else { Vec::new() }
+    }
+
     /// The site, and those of its callers that are the program's own.
     pub(super) fn describe_own(&self) -> Vec<FrameSnapshot> {
         let outwards = &self.frames[self.site.unwrap_or(0)..];

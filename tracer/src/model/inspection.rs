@@ -25,7 +25,7 @@ impl KeptInspection {
         let stack = record.stack.and_then(&backtrace);
         let hold_stacks: Vec<_> = record.holds.iter().map(|hold| backtrace(hold.stack?)).collect();
         let own_frames = |stack: &Option<Rc<Backtrace>>| {
-            stack.as_ref().map(|stack| stack.describe_own()).unwrap_or_default()
+            stack.as_ref().map(|stack| stack.describe_culprit()).unwrap_or_default()
         };
         let holds = record.holds.iter().zip(&hold_stacks);
         let described = Inspected {

@@ -80,7 +80,7 @@ impl Row {
             task: link.who.task_id(),
             ts: link.began,
             tids: self.tids.clone(),
-            stack: link.stack.as_ref().map(|stack| stack.describe_own()).unwrap_or_default(),
+            stack: link.stack.as_ref().map(|stack| stack.describe_culprit()).unwrap_or_default(),
             doing: link.action.describe(),
             holds: self.holds,
             longest_ns: *length,

@@ -57,6 +57,7 @@ struct Track {
     waker: Option<Rc<Link>>,
     /// Its latest wait for a lock: the number of that call, the lock, and the stack.
     took: Option<(u64, QueueKey, Rc<Backtrace>)>,
+    ended_hold: Option<Hold>,
     queued_since: Option<Nanos>,
 }
 
@@ -103,10 +104,11 @@ impl Causes {
         self.threads[thread.key].waits_in = Some(key);
     }
 
-    /// `thread` wakes a futex. If that releases a lock with waiters, this is the hold that it ends.
-    pub fn release(&mut self, ts: Nanos, thread: &Rc<Thread>, label: &FutexLabel) -> Option<Hold> {
-        let key = queue_key(thread, label)?;
-        let (queue, track) = (self.queues.get_mut(&key)?, &mut self.threads[thread.key]);
+    /// `thread` wakes a futex. If that releases a lock with waiters, it ends a hold.
+    pub fn release(&mut self, ts: Nanos, thread: &Rc<Thread>, label: &FutexLabel) {
+        let Some(key) = queue_key(thread, label) else { return };
+        let Some(queue) = self.queues.get_mut(&key) else { return };
+        let track = &mut self.threads[thread.key];
         queue.count(ts);
         let mut link = track.past.mostly(thread, queue.held_since, ts);
         if link.stack.is_none()
@@ -123,7 +125,17 @@ impl Causes {
             }
             queue.long_holds.push_back(Rc::new(link.clone()));
         }
-        Some(Hold { link, length, caused })
+        track.ended_hold = Some(Hold { link, length, caused });
+    }
+
+    /// Call as the wake returns. By then a sample may have shown where the lock was released.
+    pub fn take_hold(&mut self, thread: &Thread) -> Option<Hold> {
+        let track = &mut self.threads[thread.key];
+        let mut hold = track.ended_hold.take()?;
+        if hold.link.stack.as_ref().is_none_or(|stack| stack.site().is_none()) {
+            hold.link.stack = track.stack.clone();
+        }
+        Some(hold)
     }
 
     /// `waker` has made `thread` runnable, which has been in a call since `entered`.

@@ -22,11 +22,7 @@ impl Parts {
 pub fn call_entered(parts: &mut Parts, ts: Nanos, thread: &Rc<Thread>, about: &About) {
     match about {
         About::Wait(label) if parts.wants_causes() => parts.causes.begin_wait(ts, thread, label),
-        About::Wake(label) if parts.wants_causes() => {
-            if let Some(hold) = parts.causes.release(ts, thread, label) {
-                parts.locks.count_hold(thread, label, hold);
-            }
-        }
+        About::Wake(label) if parts.wants_causes() => parts.causes.release(ts, thread, label),
         _ => {}
     }
 }
@@ -37,6 +33,11 @@ pub fn call_ended(parts: &mut Parts, ts: Nanos, thread: &Rc<Thread>, outcome: Op
         && let Some(call) = parts.calls.open_mut(thread)
         && !call.is_in_doubt()
     {
+        if let About::Wake(label) = &call.about
+            && let Some(hold) = parts.causes.take_hold(thread)
+        {
+            parts.locks.count_hold(thread, label, hold);
+        }
         let has_succeeded = matches!(outcome, Some(Outcome::Value(_)));
         call.because = parts.causes.call_ended(ts, thread, call, has_succeeded);
     }
