@@ -55,7 +55,8 @@ pub fn find(case: &Case<'_>, present: &Present<'_>) -> Option<Finding> {
         return Some(suspicion(case, &long, reason, &asleep));
     }
 
-    let long = stuck_for(LONG_WITHOUT_HOLDERS).filter(|long| gap(long).is_some())?;
+    let long =
+        stuck_for(LONG_WITHOUT_HOLDERS).filter(|long| gap(long) == Some(Gap::NoCleanupCode))?;
     // A thread that has been in one call all along is a likelier holder than one that goes about its work.
     let is_slow = |sleeper: &&Sleeper<'_>| sleeper.wait.age_ns >= LONG_WITHOUT_HOLDERS;
     let has_slow_holder = present

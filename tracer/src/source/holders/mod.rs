@@ -13,6 +13,7 @@ mod releases;
 mod tasks;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::io::ErrorKind;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -142,11 +143,17 @@ impl HolderSource {
         out: &mut Output<'_>,
     ) -> Result<()> {
         let threads: Vec<_> = tids.iter().filter_map(|&tid| self.question(tid, out)).collect();
-        let Ok(memory) = procfs::memory(pid, tids[0]) else {
-            return threads.into_iter().try_for_each(|question| {
-                let question = Question { code: None, ..question };
-                self.tell(Answer { question, releases: Vec::new(), task_holds: Vec::new() }, out)
-            });
+        let memory = match procfs::memory(pid, tids[0]) {
+            Ok(memory) => memory,
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                return threads.into_iter().try_for_each(|question| {
+                    let question = Question { code: None, ..question };
+                    let (releases, task_holds) = Default::default();
+                    self.tell(Answer { question, releases, task_holds }, out)
+                });
+            }
+            // It has ended, and the stream has yet to say so.
+            Err(_) => return Ok(()),
         };
         let inspector = match &mut self.inspector {
             Some(inspector) => inspector,
@@ -216,8 +223,12 @@ impl HolderSource {
             task_holds,
             gap: match code {
                 Some((executable, _)) => executable.aborts_on_panic().then_some(Gap::NoCleanupCode),
-                None => (registers.is_some() && procfs::memory(*pid, tid).is_err())
-                    .then_some(Gap::Unreadable),
+                None => {
+                    let error = registers.and_then(|_| procfs::memory(*pid, tid).err());
+                    error
+                        .filter(|it| it.kind() == ErrorKind::PermissionDenied)
+                        .and(Some(Gap::Unreadable))
+                }
             },
             is_rwlock_writer: notes.is_rwlock_writer,
             is_forked: tid == *pid && procfs::is_forked(tid),
