@@ -12,6 +12,7 @@ pub const CHECKS: &[(&str, Check)] = &[
     ("pool", pool),
     ("deadlock", deadlock),
     ("tokio_echo", tokio_echo),
+    ("axum_service", axum_service),
 ];
 
 fn green_threads(claims: &mut Claims) -> Result<()> {
@@ -170,5 +171,16 @@ fn tokio_echo(claims: &mut Claims) -> Result<()> {
             (!parks.is_empty(), count(&parks, |lock| flag(&lock["contention"]))),
         )
         .equal("findings", vec![], run.kinds_of_finding());
+    Ok(())
+}
+
+/// The kernel tests put it under load.
+fn axum_service(claims: &mut Claims) -> Result<()> {
+    let run = claims.trace("0 1")?;
+    let runtime = first(list(&run.report["runtimes"]));
+    claims
+        .equal("workers", 2, int(&runtime["workers"]))
+        .equal("live tasks: the one that accepts", 1, int(&runtime["live"]))
+        .equal("findings while idle", Vec::new(), run.kinds_of_finding());
     Ok(())
 }
