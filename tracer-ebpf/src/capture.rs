@@ -44,6 +44,11 @@ pub const fn is_crash_signal(signo: u32) -> bool {
     matches!(signo, SIGILL..=SIGFPE | SIGSEGV | SIGXCPU | SIGXFSZ | SIGSYS)
 }
 
+/// Whether std's message for a panic begins with these eight bytes, read as one word.
+pub const fn may_begin_panic(word: u64) -> bool {
+    word == u64::from_ne_bytes(*b"\nthread ") || word == u64::from_ne_bytes(*b"thread '")
+}
+
 /// Inode numbers repeat from one file system to the next, so the kernel's device number is folded in.
 pub const fn file_id(inode: u64, device: u32) -> u64 {
     inode ^ (device as u64) << 32
@@ -103,6 +108,12 @@ pub fn run(tracee: &mut impl Tracee, step: &Step) {
         }
         Shape::Stack => tracee.want_stack(limit),
         Shape::Area => tracee.want_area(addr),
+        Shape::Panic => {
+            if tracee.peek(addr).is_some_and(may_begin_panic) {
+                copy_some(tracee, addr, count, limit);
+                tracee.want_stack(WHOLE_STACK);
+            }
+        }
         Shape::Fixed => tracee.copy(addr, size),
         Shape::Before => tracee.copy(addr.wrapping_sub(size.into()), size),
         Shape::String => tracee.copy_string(addr, limit),

@@ -110,6 +110,12 @@ layout! {
     call_tracepoint: "trace_event_call.tp",
     call_id: "trace_event_call.event.type",
     tracepoint_name: "tracepoint.name",
+    request_opcode: "io_kiocb.opcode?",
+    request_flags: "io_kiocb.flags?",
+    request_ring: "io_kiocb.ctx?",
+    request_user_data: "io_kiocb.cqe.user_data?",
+    request_result: "io_kiocb.cqe.res?",
+    request_fd: "io_kiocb.cqe.fd?",
 }
 
 /// Settings for one trace.

@@ -88,4 +88,6 @@ pub enum Shape {
     Stack,
     /// Where the mapped area that holds the address ends. Only at an exit.
     Area,
+    /// If the `count_arg` bytes begin as the message of a Rust panic does: `limit` of them, and the stack.
+    Panic,
 }

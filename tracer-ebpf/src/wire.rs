@@ -31,6 +31,7 @@ pub enum Kind {
     Sample,
     InTask,
     TaskStep,
+    RingOperation,
 }
 
 #[repr(C)]
@@ -139,9 +140,20 @@ bodies! {
     /// The kernel has skipped this many probe runs during the time slice that the thread is ending.
     Missed { count: u64, vital: u64, }
     /// The tail is the stack from `start`, which is a little below `sp`.
-    Sample { ip: u64, sp: u64, fp: u64, start: u64, number: Number, kind: u32, weight: u32, }
+    Sample { ip: u64, sp: u64, fp: u64, start: u64, number: Number, kind: u32,
+        weight: u32,
+        /// What was touched.
+        addr: u64, }
     /// The thread's next messages are of this async task, or with zero of none.
     InTask { id: u64, thread_pointer: u64, sp: u64, is_async: u32, has_just_entered: u32, }
+    /// The header names the thread that submitted it.
+    RingOperation {
+        took: u64,
+        fd: i32,
+        result: i32,
+        opcode: u32,
+        is_registered: u32,
+    }
     /// From a uprobe. The end of a poll has no `id` or `vtable`.
     TaskStep { step: u64, id: u64, vtable: u64, }
 }
@@ -154,6 +166,8 @@ impl Sample {
     /// The thread's next message is the exit of its call, or a switch.
     pub const CALL: u32 = 3;
     pub const OFF_CPU: u32 = 4;
+    /// A page fault.
+    pub const TOUCH: u32 = 5;
 }
 
 /// Each uprobe has one of these as its cookie.

@@ -75,6 +75,8 @@ pub fn records(bytes: &[u8]) {
         Report {
             diagnosis: &diagnosis,
             only: &[],
+            brief_with: None,
+            comparison: None,
             by_name: false,
             all_rows: true,
             width: Some(80),

@@ -6,6 +6,7 @@
 
 mod cli;
 mod code_names;
+mod comparison;
 mod daemon;
 mod emulator;
 mod escape;
@@ -17,6 +18,7 @@ mod model;
 mod protocol;
 mod record;
 mod recording;
+mod redact;
 mod runtimes;
 mod source;
 mod symbols;

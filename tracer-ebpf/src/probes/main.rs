@@ -12,6 +12,7 @@ mod exec;
 mod faults;
 mod hooks;
 mod inspect;
+mod io_uring;
 mod kernel;
 mod lifecycle;
 mod misses;

@@ -1,4 +1,4 @@
-//! Whole user stacks for the profile: on a timer, at the end of a call, and on leaving a CPU.
+//! Whole user stacks for the profile: on a timer, at the end of a call, on leaving a CPU, and at a page fault.
 
 use core::ffi::c_void;
 
@@ -26,10 +26,13 @@ const PIECES: u32 = SAMPLE_STACK / PIECE as u32;
 /// A stack pointer that is further than this below the top of its thread's stack is on another stack.
 const LARGEST_STACK: u64 = 1 << 30;
 
-/// Ordinary calls, notable calls and switches each have a budget, so that a flood of one hides no other.
+/// Ordinary calls, notable calls, switches and faults each have a budget, so that a flood of one hides no other.
 #[map]
-static BUDGETS: PerCpuArray<Budget> = PerCpuArray::with_max_entries(3, 0);
+static BUDGETS: PerCpuArray<Budget> = PerCpuArray::with_max_entries(4, 0);
 const FOR_SWITCHES: u32 = 2;
+const FOR_FAULTS: u32 = 3;
+/// The clock of the faults' budget runs this much slower, so it allows that many times fewer.
+const FAULT_SLOWDOWN: u64 = 4;
 
 /// The tracer makes this [`SAMPLE_SLOTS`] for each CPU. A per-CPU map cannot hold values so large.
 #[map]
@@ -62,7 +65,25 @@ fn sample_timer(context: PerfEventContext) -> u32 {
         };
         let now = ring::now();
         async_tasks::tell(now);
-        send(now, kind, 1);
+        send(now, kind, 1, 0);
+    }
+    0
+}
+
+/// An allocator may reserve a gigabyte in one call. The process grows where it first touches a page.
+#[perf_event]
+fn sample_fault(context: PerfEventContext) -> u32 {
+    if confinement::is_known_to_be_allowed(Task::current()) {
+        let now = ring::now();
+        if let Some(weight) = draw(FOR_FAULTS, now / FAULT_SLOWDOWN, 0) {
+            async_tasks::tell(now);
+            send(
+                now,
+                Sample::TOUCH,
+                weight,
+                load(context.as_ptr() as u64, x86_64::PERF_EVENT_ADDR),
+            );
+        }
     }
     0
 }
@@ -72,7 +93,7 @@ fn sample_timer(context: PerfEventContext) -> u32 {
 pub fn call_ended(plan: &Plan, entered: u64, now: u64, second_argument: u64) {
     let importance = importance(plan, now.saturating_sub(entered), second_argument);
     if let Some(weight) = draw(plan.has(Plan::NOTABLE).into(), now, importance) {
-        send(now, Sample::CALL, weight);
+        send(now, Sample::CALL, weight, 0);
     }
 }
 
@@ -85,7 +106,7 @@ pub fn leaving_cpu(task: Task, now: u64) {
         && !is_in_traced_call
         && let Some(weight) = draw(FOR_SWITCHES, now, 0)
     {
-        send(now, Sample::OFF_CPU, weight);
+        send(now, Sample::OFF_CPU, weight, 0);
     }
 }
 
@@ -99,7 +120,7 @@ fn draw(budget: u32, now: u64, duration: u64) -> Option<u32> {
 
 /// The timer may interrupt another sample, so each claims its space as a `scratch::Claim` does.
 #[inline(never)]
-fn send(ts: u64, kind: u32, weight: u32) -> u32 {
+fn send(ts: u64, kind: u32, weight: u32, addr: u64) -> u32 {
     // SAFETY: the helper has no preconditions.
     let first = unsafe { bpf_get_smp_processor_id() } * SAMPLE_SLOTS;
     for slot in 0..SAMPLE_SLOTS {
@@ -110,6 +131,7 @@ fn send(ts: u64, kind: u32, weight: u32) -> u32 {
         add_atomically(&raw mut space.claims, 1);
         let is_ours = volatile(&space.claims) == 1;
         if is_ours {
+            space.message.body.addr = addr;
             fill_and_send(space, ts, kind, weight);
         }
         add_atomically(&raw mut space.claims, -1);

@@ -25,6 +25,9 @@ const IP: u64 = 16;
 const CS: u64 = 17;
 const SP: u64 = 19;
 
+/// Where a perf event's context has its address: after the 21 registers and the period.
+pub const PERF_EVENT_ADDR: u64 = 22 * 8;
+
 impl Regs {
     #[inline(always)]
     pub fn of(task: Task) -> Self {

@@ -7,6 +7,7 @@ mod doctor;
 mod draft;
 mod dump;
 mod export;
+mod gate;
 mod generate;
 mod how;
 mod logger;
@@ -67,7 +68,7 @@ enum Verb {
     Record(record::Record),
     /// Write a trace for Perfetto or a browser, or as JSON Lines or text
     Export(export::Export),
-    /// Say what is wrong, then sum up threads, scheduling, locks and memory
+    /// Say what is wrong and where the time went, or compare with an earlier run
     Report(report::Report),
     /// Watch threads as they run, wait and switch
     Top(top::Top),

@@ -8,8 +8,12 @@ use anyhow::Result;
 use super::coverage::Coverage;
 use crate::record::{Flow, Sink, Source};
 use crate::recording::Reader;
+use crate::redact::{Redactor, WHAT_IS_LEFT};
 use crate::source::live::{Live, TracerExit};
 use crate::symbols::Renamer;
+
+pub const REDACT_HELP: &str =
+    "Leave out the contents of buffers, the arguments of commands and the environment";
 
 pub enum Opened {
     Live(Box<Live>),
@@ -19,12 +23,18 @@ pub enum Opened {
         renamer: Box<Renamer>,
         coverage: Box<Coverage>,
     },
+    Redacted(Box<Self>, Box<Redactor>),
 }
 
 impl Opened {
+    pub fn redacted_if(self, is_asked: bool) -> Self {
+        if is_asked { Self::Redacted(Box::new(self), Box::default()) } else { self }
+    }
+
     fn pump(&mut self, sink: &mut impl Sink) -> Result<Flow> {
         match self {
             Self::Live(live) => live.pump(sink),
+            Self::Redacted(inner, redactor) => inner.pump(&mut redactor.before(sink)),
             Self::Replay { reader, renamer, coverage, .. } => {
                 reader.pump(&mut renamer.before((sink, &mut **coverage)))
             }
@@ -36,6 +46,7 @@ impl Opened {
         match self {
             Self::Replay { reader, size, .. } => (reader.bytes_read() * 100).checked_div((*size)?),
             Self::Live(_) => None,
+            Self::Redacted(inner, _) => inner.progress(),
         }
     }
 
@@ -53,17 +64,29 @@ impl Opened {
         };
         // It may hold a progress line, which has to go before anything more is said.
         drop(between);
-        if let (Ok(_), Self::Replay { coverage, .. }) = (&outcome, &self) {
-            coverage.report();
+        if outcome.is_ok() {
+            self.give_notices();
         }
         // Even after a failure, so that a launched command is not left behind.
         let exit = self.conclude();
         outcome.map(|_| exit)
     }
 
+    fn give_notices(&self) {
+        match self {
+            Self::Live(_) => {}
+            Self::Replay { coverage, .. } => coverage.report(),
+            Self::Redacted(inner, _) => {
+                inner.give_notices();
+                log::info!("{WHAT_IS_LEFT}");
+            }
+        }
+    }
+
     pub fn conclude(self) -> TracerExit {
         match self {
             Self::Live(live) => live.conclude(),
+            Self::Redacted(inner, _) => inner.conclude(),
             Self::Replay { .. } => TracerExit::Status(0),
         }
     }

@@ -57,6 +57,25 @@ pub struct Writer(Rc<(RefCell<BufWriter<Watched>>, String)>);
 /// A file whose writes may be seen to stall.
 struct Watched(File);
 
+pub fn refuse_to_replace(output: Option<&Path>, input: Option<&Path>) -> Result<()> {
+    let identity = |path: &Path| {
+        fs::metadata(path)
+            .ok()
+            .filter(|found| found.is_file())
+            .map(|found| (found.dev(), found.ino()))
+    };
+    if let Some(output) = output
+        && identity(output).is_some()
+        && identity(output) == input.and_then(identity)
+    {
+        bail!(Usage(format!(
+            "{} is both the input and the output; give -o another file",
+            output.display()
+        )));
+    }
+    Ok(())
+}
+
 impl Output {
     /// Fails now if it would fail later, while no command has been started. `-` is standard output.
     pub fn open(
@@ -72,15 +91,7 @@ impl Output {
         if name.starts_with(['|', '!']) {
             bail!(Usage(strace::lacking("-o |COMMAND")));
         }
-        let identity = |path: &Path| {
-            fs::metadata(path)
-                .ok()
-                .filter(|found| found.is_file())
-                .map(|found| (found.dev(), found.ino()))
-        };
-        if identity(path).is_some() && identity(path) == input.and_then(identity) {
-            bail!(Usage(format!("{name} is both the input and the output; give -o another file")));
-        }
+        refuse_to_replace(Some(path), input)?;
         let (file, draft) = create(path, access)
             .with_context(|| format!("cannot write to {name} (choose another with -o)"))?;
         Ok(Self::new(file, name, None, draft))

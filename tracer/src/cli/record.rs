@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::Usage;
+use super::opened::REDACT_HELP;
 use super::progress::Progress;
 use super::recording::Recording;
 use super::select::Select;
@@ -17,6 +18,8 @@ pub struct Record {
     /// The recording to write, by convention NAME.trec; - is standard output
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
+    #[arg(long, help = REDACT_HELP)]
+    redact: bool,
     #[command(flatten)]
     subject: Subject,
     #[command(flatten)]
@@ -35,7 +38,7 @@ impl Record {
             )
         );
         let mut recording = Recording::create(&self.output, subject, None)?;
-        let opened = subject.open(select, recording.needs())?;
+        let opened = subject.open(select, recording.needs())?.redacted_if(self.redact);
         let mut progress = Progress::new();
         let exit =
             recording.of(opened, (), move |recording| progress.update(|| recording.status()))?;

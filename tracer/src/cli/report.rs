@@ -5,13 +5,15 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 
-use super::output::{Access, Color, Output, Standard};
+use super::gate::{self, Gate};
+use super::output::{Access, Color, Output, Standard, refuse_to_replace};
 use super::progress::Progress;
 use super::select::{Select, Threads};
 use super::subject::{Needs, Subject};
 use super::unmatched::{warn_of_task, warn_of_thread};
+use crate::comparison::Comparison;
 use crate::findings::Diagnosis;
-use crate::model::{Model, Wants};
+use crate::model::{Model, Snapshot, Wants};
 use crate::source::live::TracerExit;
 use crate::units::Span;
 use crate::view::report::{self, Section};
@@ -30,14 +32,19 @@ pub struct Report {
     /// Sum the threads that share a name
     #[arg(long)]
     group: bool,
-    /// Show every row of every table
+    /// Show every section, and every row of every table
     #[arg(long)]
     all: bool,
     /// When to use colour; auto honours NO_COLOR
     #[arg(long, value_name = "WHEN", default_value = "auto")]
     color: Color,
+    /// Compare with this recording of an earlier run
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
     #[command(flatten)]
     threads: Threads,
+    #[command(flatten)]
+    gate: Gate,
     #[command(flatten)]
     subject: Subject,
     #[command(flatten)]
@@ -48,19 +55,27 @@ impl Report {
     pub fn run(self) -> Result<TracerExit> {
         let Self { subject, select, .. } = &self;
         subject.check()?;
+        self.gate.check(self.baseline.is_some())?;
+        refuse_to_replace(self.output.as_deref(), self.baseline.as_deref())?;
         let mut output = Output::open(
             self.output.as_deref(),
             Standard::Out,
             Access::ByUmask,
             subject.input().as_deref(),
         )?;
+        let wants = Wants { threads: self.threads.filter(), ..Wants::report(subject.since()) };
+        let baseline = match &self.baseline {
+            Some(path) => {
+                let mut model = Model::new(wants.clone(), ());
+                subject.open_baseline(path)?.drain(&mut model, |_, _| {})?;
+                Some(model.snapshot())
+            }
+            None => None,
+        };
         let needs = Needs { sums_up: true, ..Needs::default() };
         let opened =
             subject.open(select, if self.json { needs.keeping_clear(&output) } else { needs })?;
-        let mut model = Model::new(
-            Wants { threads: self.threads.filter(), ..Wants::report(subject.since()) },
-            (),
-        );
+        let mut model = Model::new(wants, ());
         let mut progress = Progress::new();
         let exit = opened.drain(&mut model, move |opened, model| {
             progress.update(|| match opened.progress() {
@@ -83,7 +98,10 @@ impl Report {
         if snapshot.asynchronous.futures.is_empty() && snapshot.syscalls.is_empty() {
             snapshot.chosen_tasks.iter().copied().for_each(warn_of_task);
         }
+        let comparison = baseline.as_ref().map(|baseline| Comparison::of(baseline, snapshot));
         let report = report::Report {
+            brief_with: self.brief_with(snapshot),
+            comparison: comparison.as_ref(),
             diagnosis: &diagnosis,
             only: &self.only,
             by_name: self.group,
@@ -97,6 +115,25 @@ impl Report {
             report.write_text(output.writer())
         }?;
         output.publish()?;
-        Ok(exit)
+
+        let failures = self.gate.failures(&diagnosis, baseline.as_ref());
+        for failure in &failures {
+            log::error!("{failure}");
+        }
+        // A command's own failure comes first.
+        let is_failed = !failures.is_empty() && exit == TracerExit::Status(0);
+        Ok(if is_failed { TracerExit::Status(gate::FAILED) } else { exit })
+    }
+
+    /// An option that is about one section brings that section with it.
+    fn brief_with(&self, snapshot: &Snapshot) -> Option<Vec<Section>> {
+        let implied = [
+            (Section::Tasks, self.select.polls || !snapshot.chosen_tasks.is_empty()),
+            (Section::Threads, self.group || self.threads.names_threads()),
+            (Section::Faults, snapshot.faults.is_some()),
+        ];
+        let sections =
+            implied.into_iter().filter(|(_, is_implied)| *is_implied).map(|(section, _)| section);
+        (self.only.is_empty() && !self.all).then(|| sections.collect())
     }
 }

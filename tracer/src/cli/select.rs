@@ -91,6 +91,10 @@ pub struct Threads {
 }
 
 impl Threads {
+    pub fn names_threads(&self) -> bool {
+        !self.threads.is_empty()
+    }
+
     pub fn filter(&self) -> ThreadFilter {
         ThreadFilter::new(&self.threads).of_tasks(&self.tasks)
     }

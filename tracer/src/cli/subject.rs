@@ -4,13 +4,13 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{BufReader, IsTerminal};
 use std::os::fd::{AsFd, RawFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::{ArgAction, Args};
 
-use super::coverage::Coverage;
+use super::coverage::{Asked, Coverage};
 use super::how::How;
 use super::opened::Opened;
 use super::output::Output;
@@ -148,6 +148,20 @@ impl Subject {
         let Some(path) = &self.from else {
             return Ok(Opened::Live(Box::new(self.start(select, needs)?)));
         };
+        self.replay(path, select.asked(self.since.map(nanos), self.end().map(nanos)))
+    }
+
+    /// The same stretch of time is taken of it as of the subject.
+    pub fn open_baseline(&self, path: &Path) -> Result<Opened> {
+        if path.as_os_str() == "-" && self.reads_stdin() {
+            bail!(Usage(
+                "--baseline and --from cannot both be standard input; give one a file".into()
+            ));
+        }
+        self.replay(path, Select::default().asked(None, None)).context("cannot read the baseline")
+    }
+
+    fn replay(&self, path: &Path, asked: Asked) -> Result<Opened> {
         let (file, name) = match path.to_str() {
             Some("-") if std::io::stdin().is_terminal() => {
                 bail!(Usage("--from - reads a recording from a pipe, not from a terminal".into()))
@@ -166,7 +180,7 @@ impl Subject {
             .map(|metadata| metadata.len());
         let mut reader = Box::new(Reader::new(BufReader::new(file), name)?);
         reader.until = self.end().map_or(Nanos::MAX, nanos);
-        let asked = select.asked(self.since.map(nanos), self.end().map(nanos));
+
         Ok(Opened::Replay {
             reader,
             size,

@@ -69,18 +69,29 @@ pub fn buffer_size(text: &str) -> Result<u32, String> {
 }
 
 pub fn size(text: &str) -> Result<u32, String> {
-    let (digits, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let shift = ["", "k", "m", "g"].iter().position(|&known| {
-        unit.to_lowercase().trim_end_matches("ib").trim_end_matches('b') == known
-    });
-    let bytes = digits
-        .parse::<u64>()
-        .ok()
-        .zip(shift)
-        .and_then(|(number, shift)| number.checked_mul(1 << (10 * shift)));
-    let bytes = bytes.filter(|bytes| (SMALLEST_BUFFER..=LARGEST_BUFFER).contains(bytes));
+    let bytes = bytes(text).filter(|bytes| (SMALLEST_BUFFER..=LARGEST_BUFFER).contains(bytes));
     bytes.map(|bytes| bytes as u32).ok_or_else(|| "write a size from 4K to 1G, such as 64M".into())
+}
+
+/// `64M`, `64 MB` and `64MiB` all count in 1024s.
+pub fn bytes(text: &str) -> Option<u64> {
+    scaled(text.to_lowercase().trim_end_matches("ib").trim_end_matches('b'), 1024.0)
+}
+
+/// `12000`, `12_000`, `12,000` or `12k`.
+pub fn count(text: &str) -> Result<u64, String> {
+    // Any other comma may be meant as a decimal one.
+    let is_in_thousands = text.split(',').skip(1).all(|group| group.len() == 3);
+    let count =
+        scaled(&text.to_lowercase().replace(['_', ','], ""), 1000.0).filter(|_| is_in_thousands);
+    count.ok_or_else(|| "write a whole number, such as 1200 or 12k".into())
+}
+
+fn scaled(text: &str, step: f64) -> Option<u64> {
+    let (digits, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let power = ["", "k", "m", "g"].iter().position(|&known| unit.trim() == known)?;
+    Some((digits.parse::<f64>().ok()? * step.powi(power as i32)).round() as u64)
 }
 
 #[cfg(test)]

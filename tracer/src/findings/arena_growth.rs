@@ -33,5 +33,8 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
             .push(format!("arenas filled up and took {}", Count(further.into(), "further heap")));
     }
     let remedy = "it costs memory only where it is touched; if the address space matters, set MALLOC_ARENA_MAX=2";
-    vec![Finding { evidence, ..case.finding("arena-growth", message, remedy) }]
+    vec![
+        Finding { evidence, ..case.finding("arena-growth", message, remedy) }
+            .blaming(case.process.conduct.origins.spawns.as_ref().filter(|_| is_from_threads)),
+    ]
 }

@@ -2,7 +2,7 @@
 
 use super::stalls::{self, MAX_FINDINGS};
 use super::{Case, Finding, MILLISECOND, Rule, When, percent};
-use crate::model::snapshot::{Stall, StallCause};
+use crate::model::snapshot::{LockSnapshot, Stall, StallCause};
 use crate::units::{Count, Span};
 
 pub const RULE: Rule = Rule { find, when: When::Always };
@@ -56,5 +56,14 @@ fn finding(case: &Case<'_>, stall: &Stall) -> Finding {
         Count(stall.count, "call"),
         Span(stall.worst.length_ns)
     );
-    stalls::complete(case, stall, case.finding("blocking-in-async", message, remedy))
+    let is_waited_for_here = |lock: &&&LockSnapshot| {
+        stall.cause == StallCause::Lock
+            && lock.sites.iter().any(|row| Some(&row.site) == stall.site.as_ref())
+    };
+    let lock = case.locks.iter().find(is_waited_for_here).map(|lock| lock.addr);
+    stalls::complete(
+        case,
+        stall,
+        Finding { lock, ..case.finding("blocking-in-async", message, remedy) },
+    )
 }

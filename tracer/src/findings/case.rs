@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Finding, MILLISECOND, percent, total};
-use crate::model::snapshot::{LockSnapshot, ProcessSnapshot, Snapshot, ThreadSnapshot};
+use crate::model::snapshot::{Culprit, LockSnapshot, ProcessSnapshot, Snapshot, ThreadSnapshot};
 use crate::record::{Nanos, Pid, Tid};
 
 pub struct Case<'a> {
@@ -48,6 +48,9 @@ impl<'a> Case<'a> {
             remedy: remedy.into(),
             stack: Vec::new(),
             ts: None,
+            cost_ns: None,
+            symptom_of: None,
+            lock: None,
         }
     }
 
@@ -69,6 +72,17 @@ impl<'a> Case<'a> {
             .filter(|thread| thread.running_ns >= Some(enough))
             .map(|thread| thread.tid)
             .collect()
+    }
+
+    /// By the scheduler's clocks, or else by the kernel's ticks.
+    pub fn cpu_time(&self) -> Nanos {
+        let ticks = || total(self.process.user_ns.into_iter().chain(self.process.system_ns));
+        self.process.running_ns.unwrap_or_else(ticks)
+    }
+
+    /// The function that most of its CPU time goes to.
+    pub fn hottest(&self) -> Option<&'a Culprit> {
+        self.process.cpu_profile.hottest.first()
     }
 
     /// Time in calls and not asleep. It includes the wait for a CPU after a sleep.

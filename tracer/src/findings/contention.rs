@@ -54,6 +54,8 @@ fn finding(case: &Case<'_>, lock: &LockSnapshot) -> Finding {
         evidence,
         stack: holder.map(|holder| holder.stack.clone()).unwrap_or_default(),
         ts: holder.map(|holder| holder.ts),
+        cost_ns: Some(lock.wait_ns),
+        lock: Some(lock.addr),
         ..case.finding("contention", message, remedy)
     }
 }

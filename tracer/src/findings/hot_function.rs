@@ -16,13 +16,13 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     let Some(hottest) = profile.hottest.first().filter(|hottest| hottest.is_named) else {
         return Vec::new();
     };
-    let share = percent(hottest.user_ns, profile.cpu_ns);
+    let share = percent(hottest.amount, profile.cpu_ns);
     // On a busy machine a function gets less of a CPU than it asks for, by the same ratio as its process.
     let running = case.sum(|thread| thread.running_ns);
     let wanted =
         percent(running.saturating_add(case.sum(|thread| thread.runnable_ns)), running).max(100);
-    let of_run = percent(hottest.user_ns, case.process.duration_ns).saturating_mul(wanted) / 100;
-    if hottest.user_ns < SHORTEST
+    let of_run = percent(hottest.amount, case.process.duration_ns).saturating_mul(wanted) / 100;
+    if hottest.amount < SHORTEST
         || share < SMALLEST_PERCENT_OF_CPU_TIME
         || of_run < SMALLEST_PERCENT_OF_RUN
     {
@@ -31,13 +31,14 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     let message = format!(
         "{} takes {share}% of the CPU time: {} in a run of {}",
         hottest.name,
-        Span(hottest.user_ns),
+        Span(hottest.amount),
         Span(case.process.duration_ns)
     );
     vec![Finding {
         tids: case.busy_threads(),
         evidence: on_cpu::shares(profile).skip(1).collect(),
         stack: hottest.stack.clone(),
+        cost_ns: Some(hottest.amount),
         ..case.finding("on-cpu", message, on_cpu::REMEDY)
     }]
 }

@@ -69,6 +69,8 @@ fn finding(case: &Case<'_>, lock: &LockSnapshot, holder: &HolderRow) -> Finding 
         evidence,
         stack: holder.stack.clone(),
         ts: Some(holder.ts),
+        cost_ns: Some(holder.caused_ns),
+        lock: Some(lock.addr),
         ..case.finding("long-hold", message, remedy)
     }
 }

@@ -3,6 +3,7 @@
 //! A finding on a healthy program costs trust in all the others, so the thresholds are high.
 
 mod case;
+mod order;
 mod stalls;
 #[cfg(test)]
 mod tests;
@@ -11,9 +12,10 @@ use std::collections::HashSet;
 
 use serde::Serialize;
 
-use crate::model::snapshot::{FrameSnapshot, Snapshot};
+use crate::model::snapshot::{Addr, Culprit, FrameSnapshot, Snapshot};
 use crate::record::{Nanos, Pid, TaskId, Tid};
 use case::Case;
+pub use order::kinds;
 
 /// Declares each of these files, and lists the `RULE` in it.
 macro_rules! rules {
@@ -24,16 +26,24 @@ macro_rules! rules {
     };
 }
 
-// A report has its findings in this order, so the gravest come first.
+// Findings that `order` ranks alike stay in this order.
 rules! {
     stack_overflow,
     deadlock,
     task_deadlock,
+    panic,
     crash,
     thread_limit,
     blocking_in_async,
     long_poll,
     task_leak,
+    thread_leak,
+    descriptor_leak,
+    memory_growth,
+    small_io,
+    spinning,
+    cpu_throttled,
+    cpu_starved,
     long_hold,
     oversubscription,
     contention,
@@ -83,6 +93,31 @@ pub struct Finding {
     /// When it happened, or was worst.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ts: Option<Nanos>,
+    /// The time that threads have lost to it, or spent on it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost_ns: Option<Nanos>,
+    /// The kind of the finding that explains this one. It follows that one in the list.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub symptom_of: Option<&'static str>,
+    /// The lock that it is about.
+    #[serde(skip)]
+    pub lock: Option<Addr>,
+}
+
+impl Finding {
+    /// Adds the function to the message, and gives the finding its stack.
+    fn blaming(mut self, culprit: Option<&Culprit>) -> Self {
+        if let Some(culprit) = culprit.filter(|culprit| culprit.is_named) {
+            let how_much = match percent(culprit.amount, culprit.total) {
+                90.. => "",
+                50.. => "mostly ",
+                _ => "most of all ",
+            };
+            self.message += &format!(", {how_much}in {}", culprit.name);
+            self.stack.clone_from(&culprit.stack);
+        }
+        self
+    }
 }
 
 /// A snapshot and what is wrong in it. Serialized, it is `report --json`.
@@ -112,7 +147,7 @@ impl Diagnosis {
                 finding.tasks.iter().any(|id| snapshot.chosen_tasks.contains(id))
             });
         }
-        Self { snapshot, findings }
+        Self { snapshot, findings: order::arrange(findings) }
     }
 }
 

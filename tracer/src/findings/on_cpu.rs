@@ -1,7 +1,7 @@
 //! The time goes to the program's own instructions. With a profile, this says to which.
 
 use super::{Case, Finding, MILLISECOND, Rule, When, percent, total};
-use crate::model::snapshot::{CpuProfile, HotFunction};
+use crate::model::snapshot::{CpuProfile, Culprit};
 use crate::units::Span;
 
 pub const RULE: Rule = Rule { find, when: When::NothingElseWasFound };
@@ -52,16 +52,16 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
             ..case.finding("on-cpu", message, "trace with a --sample-rate above 0 to see the functions; cache misses and false sharing count as on-CPU time")
         },
     };
-    vec![Finding { tids: case.busy_threads(), ..finding }]
+    vec![Finding { tids: case.busy_threads(), cost_ns: Some(running), ..finding }]
 }
 
 pub const REMEDY: &str = "do less there, or do it less often; `tracer export -o cpu.svg` draws who calls it. Cache misses and false sharing count as on-CPU time";
 
 /// A line for each of the hottest functions.
 pub fn shares(profile: &CpuProfile) -> impl Iterator<Item = String> {
-    let line = |hot: &HotFunction| {
-        let share = percent(hot.user_ns, profile.cpu_ns);
-        (share > 0).then(|| format!("{share}% ({}) in {}", Span(hot.user_ns), hot.name))
+    let line = |hot: &Culprit| {
+        let share = percent(hot.amount, profile.cpu_ns);
+        (share > 0).then(|| format!("{share}% ({}) in {}", Span(hot.amount), hot.name))
     };
     profile.hottest.iter().filter_map(line)
 }

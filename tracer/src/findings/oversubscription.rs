@@ -41,9 +41,13 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     });
     let delayed = case.threads.iter().filter(|thread| thread.runnable_ns > thread.running_ns);
     let remedy = "run CPU-bound work on a pool of as many threads as CPUs: the same throughput, at a fraction of the latency";
-    vec![Finding {
-        tids: delayed.map(|thread| thread.tid).collect(),
-        evidence: waits.chain(slices).collect(),
-        ..case.finding("oversubscription", message, remedy)
-    }]
+    vec![
+        Finding {
+            tids: delayed.map(|thread| thread.tid).collect(),
+            evidence: waits.chain(slices).collect(),
+            cost_ns: Some(runnable),
+            ..case.finding("oversubscription", message, remedy)
+        }
+        .blaming(case.hottest()),
+    ]
 }

@@ -52,9 +52,13 @@ fn finding(case: &Case<'_>) -> Option<Finding> {
         format!("{minor} minor faults, and {major} major ones that read from disk"),
     ];
     let remedy = "reuse buffers rather than touching fresh memory, or ask for huge pages; `tracer --faults` shows which memory it is";
-    Some(Finding {
-        tids: case.busy_threads(),
-        evidence,
-        ..case.finding("page-faults", message, remedy)
-    })
+    Some(
+        Finding {
+            tids: case.busy_threads(),
+            evidence,
+            cost_ns: Some(in_faults),
+            ..case.finding("page-faults", message, remedy)
+        }
+        .blaming(process.cpu_profile.faulting.as_ref()),
+    )
 }

@@ -16,5 +16,5 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
             remedy,
         )
     });
-    streams.collect()
+    streams.map(|finding| finding.blaming(case.process.conduct.origins.signals.as_ref())).collect()
 }

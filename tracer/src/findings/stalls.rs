@@ -62,6 +62,7 @@ pub fn complete(case: &Case<'_>, stall: &Stall, mut finding: Finding) -> Finding
         tasks: stall.tasks.clone(),
         stack: stall.stack.clone(),
         ts: Some(worst.ts),
+        cost_ns: Some(stall.total_ns),
         ..finding
     }
 }

@@ -35,10 +35,14 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     );
     let tids = pauses.iter().map(|pause| pause.tid).collect::<BTreeSet<_>>().into_iter().collect();
     let remedy = "each pause adds to the latency of all work under way; in a collector, allocate less or give it a larger heap";
-    vec![Finding {
-        tids,
-        evidence: vec![evidence],
-        ts: Some(longest.start_ns),
-        ..case.finding("stop-the-world", message, remedy)
-    }]
+    vec![
+        Finding {
+            tids,
+            evidence: vec![evidence],
+            ts: Some(longest.start_ns),
+            cost_ns: Some(time.saturating_mul(longest.stopped.into())),
+            ..case.finding("stop-the-world", message, remedy)
+        }
+        .blaming(case.process.conduct.origins.broadcasts.as_ref()),
+    ]
 }

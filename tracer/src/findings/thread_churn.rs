@@ -22,6 +22,12 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
         process.spawns,
         Span(life.p50_ns)
     );
+    let cost = case
+        .snapshot
+        .scheduler
+        .spawn_latency
+        .as_ref()
+        .map_or(0, |latency| latency.p50_ns.saturating_mul(process.spawns));
     let latency = case.snapshot.scheduler.spawn_latency.iter();
     let latency = latency.map(|latency| {
         format!(
@@ -32,8 +38,12 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     });
     let evidence =
         latency.chain([format!("{} of them got a cached stack", process.reused_stacks)]).collect();
-    vec![Finding {
-        evidence,
-        ..case.finding("thread-churn", message, "keep a pool of threads, and send it the work")
-    }]
+    vec![
+        Finding {
+            evidence,
+            cost_ns: Some(cost),
+            ..case.finding("thread-churn", message, "keep a pool of threads, and send it the work")
+        }
+        .blaming(case.process.conduct.origins.spawns.as_ref()),
+    ]
 }

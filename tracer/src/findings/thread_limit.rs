@@ -28,10 +28,13 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     };
     let evidence = near.iter().map(|limit| format!("{} is {}", limit.name, limit.value)).collect();
     let remedy = near.map_or("see which of the limits in the report applies", remedy);
-    vec![Finding {
-        evidence,
-        ..case.finding("thread-limit", message, format!("use fewer threads, or {remedy}"))
-    }]
+    vec![
+        Finding {
+            evidence,
+            ..case.finding("thread-limit", message, format!("use fewer threads, or {remedy}"))
+        }
+        .blaming(case.process.conduct.origins.spawns.as_ref()),
+    ]
 }
 
 fn remedy(limit: &Limit) -> &'static str {

@@ -16,5 +16,8 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     let message = format!("{} threads have no name of their own", tids.len());
     let remedy = "name them with thread::Builder::name; the kernel keeps the first 15 bytes";
     let evidence = vec!["each goes by the name of the thread that spawned it".into()];
-    vec![Finding { tids, evidence, ..case.finding("unnamed-threads", message, remedy) }]
+    vec![
+        Finding { tids, evidence, ..case.finding("unnamed-threads", message, remedy) }
+            .blaming(case.process.conduct.origins.spawns.as_ref()),
+    ]
 }

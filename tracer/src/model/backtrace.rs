@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 use std::rc::Rc;
 
 use super::frame::{Author, Frame, Site};
-use super::snapshot::FrameSnapshot;
+use super::snapshot::{Culprit, FrameSnapshot};
 
 #[derive(Debug)]
 pub struct Backtrace {
@@ -43,6 +43,31 @@ impl Backtrace {
     pub(super) fn running(&self) -> Option<&Rc<Frame>> {
         self.frames.iter().find(|frame| {
             !frame.inlined || matches!(frame.author, Author::OwnCrate | Author::Unknown)
+        })
+    }
+
+    /// Equal for all stacks that one function is held to account for.
+    pub(super) fn function_key(&self) -> Option<u64> {
+        self.site_or_innermost().map(|frame| frame.function_key)
+    }
+
+    /// Whether its site is a named function of the program's own, and no stand-in.
+    pub(super) fn has_own_code(&self) -> bool {
+        self.site().is_some_and(|Site(frame)| {
+            frame.function.is_some() && matches!(frame.author, Author::OwnCrate | Author::Unknown)
+        })
+    }
+
+    /// That function, as the cause of `amount` out of `total`.
+    pub(super) fn culprit(&self, amount: u64, total: u64) -> Option<Culprit> {
+        let site = self.site_or_innermost()?;
+        Some(Culprit {
+            name: site.title(),
+            is_named: site.function.is_some(),
+            is_own: self.has_own_code(),
+            amount,
+            total,
+            stack: self.describe_own(),
         })
     }
 

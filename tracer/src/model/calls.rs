@@ -37,6 +37,8 @@ pub struct OpenCall {
     pub was_found: bool,
     pub about: About,
     pub backtrace: Option<Rc<Backtrace>>,
+    /// Its whole stack, if it was sampled, and how many calls it stands for.
+    pub sample: Option<(Rc<Backtrace>, u64)>,
     pub inspection: Option<Box<KeptInspection>>,
     /// Why it took long, once it has ended.
     pub because: Option<Rc<Link>>,
@@ -151,6 +153,7 @@ impl Calls {
             was_found: entry.was_found,
             about,
             backtrace,
+            sample: None,
             inspection: None,
             because: None,
             named_threads: Vec::new(),

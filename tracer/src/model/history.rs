@@ -1,11 +1,14 @@
 //! What is kept of threads and processes that have gone.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 
 use super::snapshot::{Groups, ProcessSnapshot, ThreadSnapshot};
 
-/// A build runs thousands of small processes. Past this many, the smallest is forgotten.
-const MAX_PROCESSES: usize = 256;
+/// A build runs thousands of small processes. Past this many, the smallest are forgotten.
+const MAX_PROCESSES: usize = 4096;
+/// Only this many of the largest keep their lists of regions.
+const WITH_REGIONS: usize = 256;
 
 #[derive(Default)]
 pub struct History {
@@ -34,16 +37,19 @@ impl History {
 
     pub fn keep_process(&mut self, process: ProcessSnapshot) {
         self.processes.push(process);
-        if self.processes.len() > MAX_PROCESSES {
-            // How the command ended, or that something crashed, matters whatever its size.
-            let worth = |process: &ProcessSnapshot| {
-                let has_crashed = process.death.as_ref().is_some_and(|death| death.is_fault);
-                (process.is_root, has_crashed, process.memory.peak_bytes)
-            };
-            let least =
-                (0..self.processes.len()).min_by_key(|&index| worth(&self.processes[index]));
-            self.processes.remove(least.unwrap_or(0));
-            self.unlisted_processes += 1;
+        if !self.processes.len().is_multiple_of(WITH_REGIONS) {
+            return;
+        }
+        // How the command ended, or that something crashed, matters whatever its size.
+        self.processes.sort_by_key(|process| {
+            let has_crashed = process.death.as_ref().is_some_and(|death| death.is_fault)
+                || !process.conduct.panics.is_empty();
+            Reverse((process.is_root, has_crashed, process.memory.peak_bytes))
+        });
+        self.unlisted_processes += self.processes.len().saturating_sub(MAX_PROCESSES) as u64;
+        self.processes.truncate(MAX_PROCESSES);
+        for process in &mut self.processes[WITH_REGIONS..] {
+            process.regions = Vec::new();
         }
     }
 

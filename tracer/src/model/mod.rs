@@ -10,15 +10,19 @@
 mod about;
 mod annotation;
 mod backtrace;
+mod blame;
 mod blockers;
 mod call_totals;
 mod calls;
 mod causes;
+mod descriptors;
 mod event;
 mod events;
+mod family;
 mod faults;
 mod fibers;
 mod frame;
+mod growth;
 mod histogram;
 mod history;
 mod hold;
@@ -26,6 +30,8 @@ mod inspection;
 mod locks;
 mod memory;
 mod namespace;
+mod origins;
+mod panics;
 mod part;
 mod processes;
 mod profile;
@@ -37,6 +43,7 @@ pub mod snapshot;
 mod spawn;
 mod stacks;
 mod state;
+mod stock;
 #[cfg(test)]
 pub mod story;
 mod tally;
@@ -45,8 +52,10 @@ mod tasks;
 mod thread;
 mod thread_filter;
 mod threads;
+mod trend;
 mod wait_graph;
 mod wants;
+mod waste;
 
 use anyhow::Result;
 

@@ -8,9 +8,10 @@ use slotmap::SlotMap;
 use super::histogram::Histogram;
 use super::namespace::Namespace;
 use super::part::Part;
-use super::snapshot::{ExitStatus, ProcessSnapshot};
+use super::snapshot::{ExitStatus, ProcessSnapshot, Throttled};
 use super::thread::{ImageKey, Process, ProcessKey, Thread};
-use crate::record::{Limits, Nanos, Pid, Usage};
+use crate::escape::Escaped;
+use crate::record::{Limits, Nanos, Pid, Throttling, Usage};
 
 #[derive(Default)]
 pub struct Processes {
@@ -36,6 +37,8 @@ struct Life {
     /// The kernel's totals when we began to count, and now.
     usage_base: Option<Usage>,
     usage: Option<Usage>,
+    /// Likewise those of its cgroup.
+    throttling: Option<(Throttling, Throttling)>,
     totals: Totals,
 }
 
@@ -161,6 +164,19 @@ impl Processes {
         life.usage = Some(usage);
     }
 
+    pub fn set_throttling(&mut self, process: &Process, now: &Throttling) {
+        match &mut self.lives[process.key].throttling {
+            Some((first, latest)) if first.group == now.group => latest.clone_from(now),
+            other => *other = Some((now.clone(), now.clone())),
+        }
+    }
+
+    pub fn set_descriptor_limit(&mut self, process: &Process, limit: u64) {
+        if let Some((limits, _)) = &mut self.lives[process.key].limits {
+            limits.open_files = Some(limit);
+        }
+    }
+
     pub fn namespace(&self, process: &Process) -> &Namespace {
         &self.lives[process.key].namespace
     }
@@ -197,6 +213,7 @@ impl Part for Processes {
             life.totals =
                 Totals { began: since, peak_threads: life.live_threads, ..Totals::default() };
             life.usage_base = life.usage.take();
+            life.throttling = None;
         }
     }
 
@@ -222,6 +239,14 @@ impl Part for Processes {
         out.reused_stacks = totals.reused_stacks;
         out.thread_lifetime = totals.lifetimes.distribution();
         out.refusals = totals.refusals;
+        out.conduct.throttled = life.throttling.as_ref().map(|(first, latest)| Throttled {
+            group: Escaped(&latest.group).to_string(),
+            quota_ns: latest.quota,
+            period_ns: latest.period,
+            periods: latest.periods.saturating_sub(first.periods),
+            throttled: latest.throttled.saturating_sub(first.throttled),
+            throttled_ns: latest.throttled_time.saturating_sub(first.throttled_time),
+        });
         if let (Some(base), Some(usage)) = (life.usage_base, life.usage) {
             out.user_ns = Some(usage.user.saturating_sub(base.user));
             out.system_ns = Some(usage.system.saturating_sub(base.system));

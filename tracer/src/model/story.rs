@@ -78,6 +78,7 @@ impl Story {
             sees_kernel_samples: sample_rate > 0,
             sees_tasks: true,
             sees_polls: false,
+            is_redacted: false,
         };
         story.tell(Fact::Begin(Box::new(session))).name("app").tell(Fact::Exec {
             old_tid: MAIN,

@@ -116,6 +116,10 @@ schema! {
     53 => StillPolling { id, length },
     54 => TaskStep { step, id, vtable },
     55 => Inspected(inspection),
+    56 => Footprint(footprint),
+    57 => Throttling(throttling),
+    58 => Described(description),
+    59 => RingOperation(operation),
 }
 
 /// Appends `record`, which follows one at the time `previous`.

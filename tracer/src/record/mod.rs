@@ -5,6 +5,7 @@
 mod buffer;
 mod codec;
 mod inspection;
+mod io;
 mod name;
 mod process;
 mod sample;
@@ -23,9 +24,11 @@ use serde::{Deserialize, Serialize};
 pub use buffer::RecordBuf;
 pub use codec::{Decoder, Unreadable};
 pub use inspection::{FullPipe, Gap, Hold, Inspection, Release, ReleaseKind, TaskHold};
+pub use io::{FoundDescriptor, RingOperation, Socket, Target};
 pub use name::Name;
 pub use process::{
-    Area, Backing, FoundStack, FoundState, FoundThread, Limits, Prot, Resident, Usage, file_id,
+    Area, Backing, Description, Footprint, FoundStack, FoundState, FoundThread, Limits, Prot,
+    Resident, Throttling, Usage, file_id,
 };
 pub use sample::{Sample, SampleKind};
 pub use sched::{Clocks, NextThread, SwitchReason};
@@ -288,6 +291,11 @@ pub enum Fact<'a> {
     Limits(Box<Limits>),
     Resident(Box<Resident>),
     Usage(Usage),
+    Footprint(Footprint),
+    Throttling(Box<Throttling>),
+    Described(Box<Description>),
+    /// Of the thread that submitted it.
+    RingOperation(RingOperation),
 
     /// Follows `Begin` in a flight recorder's dump. What is older than `start` is only a
     /// [summary](summary), which gives roles and names and is not itself shown.

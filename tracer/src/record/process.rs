@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, Nanos, Sysno};
+use super::{FoundDescriptor, Name, Nanos, Pid, Sysno};
 
 /// One of the kernel's virtual memory areas.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -99,7 +99,7 @@ pub enum FoundState {
     Blocked,
 }
 
-/// What bounds a process's threads. `None` is unlimited or unknown.
+/// What bounds a process's threads and descriptors. `None` is unlimited or unknown.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Limits {
     pub stack_bytes: Option<u64>,
@@ -116,6 +116,8 @@ pub struct Limits {
     pub system_tasks: Option<u64>,
     /// CPUs that the process may run on.
     pub cpus: Option<u32>,
+    /// `RLIMIT_NOFILE`.
+    pub open_files: Option<u64>,
 }
 
 /// One look at a process's resident memory.
@@ -133,4 +135,35 @@ pub struct Usage {
     pub system: Nanos,
     pub minor_faults: u64,
     pub major_faults: u64,
+}
+
+/// A process's memory in two figures. Unlike a [`Resident`] sample, they cost it nothing to read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Footprint {
+    /// Resident or swapped out. Files are left out, since the kernel can take those pages back.
+    pub anonymous_bytes: u64,
+    /// `VmHWM`.
+    pub peak_resident_bytes: u64,
+}
+
+/// The totals of the cgroup whose CPU quota is the tightest over a process.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Throttling {
+    pub group: Vec<u8>,
+    /// The group may run for `quota` in each `period`.
+    pub quota: Nanos,
+    pub period: Nanos,
+    /// The periods in which it ran, those in which it was stopped, and for how long.
+    pub periods: u64,
+    pub throttled: u64,
+    pub throttled_time: Nanos,
+}
+
+/// What a running process was started with, and what it has open.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Description {
+    pub argv: Vec<Vec<u8>>,
+    pub parent: Option<Pid>,
+    /// `None` where the calls that we have seen say it all.
+    pub descriptors: Option<Vec<FoundDescriptor>>,
 }

@@ -9,7 +9,7 @@ pub struct Sample {
     pub kind: SampleKind,
     /// The system call that the thread is in.
     pub call: Option<Sysno>,
-    /// How many like it the sample stands for: periods of the timer, calls or switches.
+    /// How many like it the sample stands for: periods of the timer, calls, switches or faults.
     pub weight: u32,
 }
 
@@ -27,4 +27,6 @@ pub enum SampleKind {
     OffCpu,
     /// It is of the sleep that the thread has been in for a while.
     Asleep,
+    /// The thread has touched the page at this address, and the kernel has to bring it in.
+    Touch(u64),
 }

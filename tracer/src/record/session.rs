@@ -33,6 +33,8 @@ pub struct Session {
     /// Async tasks were looked for, and with `--polls` each of their steps.
     pub sees_tasks: bool,
     pub sees_polls: bool,
+    /// `--redact` has taken the program's data out.
+    pub is_redacted: bool,
 }
 
 /// What a reader on another kind of machine has to know.

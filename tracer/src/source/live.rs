@@ -166,6 +166,7 @@ impl Live {
             sees_kernel_samples: visibility.kernel_samples,
             sees_tasks: visibility.tasks,
             sees_polls: polls,
+            is_redacted: false,
         };
         let postprocessor = Postprocessor {
             before_exec: child.is_some(),

@@ -1,5 +1,6 @@
 //! Where Records come from. A source yields them in order, and says what it cannot see.
 
+mod cgroup;
 mod clock;
 pub mod doctor;
 pub mod ebpf;
@@ -7,6 +8,7 @@ pub mod holders;
 pub mod interrupt;
 pub mod launch;
 pub mod live;
+mod open_files;
 mod perf_event;
 mod privileges;
 pub mod process;

@@ -9,7 +9,9 @@ use std::str::FromStr;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::{SysconfVar, sysconf};
 
-use crate::record::{Area, Backing, Limits, Name, Pid, Prot, Resident, Sysno, Tid, Usage, file_id};
+use crate::record::{
+    Area, Backing, Footprint, Limits, Name, Pid, Prot, Resident, Sysno, Tid, Usage, file_id,
+};
 
 /// Fields of [`stat`].
 const PARENT: usize = 4;
@@ -258,6 +260,15 @@ pub fn usage(pid: Pid) -> Option<Usage> {
     })
 }
 
+pub fn footprint(pid: Pid) -> Option<Footprint> {
+    let text = read(pid, "status");
+    let bytes = |key| Some(parse::<u64>(value(&text, key)?)? * 1024);
+    Some(Footprint {
+        anonymous_bytes: bytes("RssAnon:")? + bytes("VmSwap:").unwrap_or(0),
+        peak_resident_bytes: bytes("VmHWM:")?,
+    })
+}
+
 pub fn limits(pid: Pid) -> Option<Limits> {
     let rlimits = Some(read(pid, "limits")).filter(|text| !text.is_empty())?;
     let rlimit = |name| value(&rlimits, name).and_then(parse);
@@ -267,7 +278,8 @@ pub fn limits(pid: Pid) -> Option<Limits> {
         stack_bytes: rlimit("Max stack size"),
         address_space_bytes: rlimit("Max address space"),
         user_tasks: rlimit("Max processes").filter(|_| status(pid, "Uid:") != Some(0)),
-        cgroup_tasks: cgroup_tasks(pid),
+        open_files: rlimit("Max open files"),
+        cgroup_tasks: super::cgroup::task_limit(pid),
         threads_max: sysctl("kernel.threads-max"),
         pid_max: sysctl("kernel.pid_max"),
         max_map_count: sysctl("vm.max_map_count"),
@@ -279,16 +291,6 @@ pub fn limits(pid: Pid) -> Option<Limits> {
             (0..CpuSet::count()).filter(|&cpu| set.is_set(cpu) == Ok(true)).count() as u32
         }),
     })
-}
-
-/// The tightest `pids.max` over the process's cgroup and those above it.
-fn cgroup_tasks(pid: Pid) -> Option<u64> {
-    let text = String::from_utf8(read(pid, "cgroup")).ok()?;
-    let group = std::path::Path::new(text.lines().find_map(|line| line.strip_prefix("0::/"))?);
-    let limit = |dir| {
-        fs::read_to_string(std::path::Path::new("/sys/fs/cgroup").join(dir).join("pids.max")).ok()
-    };
-    group.ancestors().filter_map(|dir| limit(dir)?.trim().parse().ok()).min()
 }
 
 fn uncommitted() -> Option<u64> {

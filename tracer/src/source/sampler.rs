@@ -1,5 +1,5 @@
-//! Adds what only `/proc` can tell: each process's limits, and now and then its CPU time and
-//! resident memory.
+//! Adds what only `/proc` can tell: each process's limits, arguments and open files, and now and
+//! then its CPU time, its memory and its cgroup's totals.
 //!
 //! A sample means something only next to the Records of its own time, so it is held until the
 //! stream, which may lag, has caught up with it.
@@ -9,13 +9,15 @@ use std::collections::VecDeque;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::{Clock, procfs};
-use crate::record::{Fact, Nanos, Pid, Record, Sink};
+use super::{Clock, cgroup, open_files, procfs};
+use crate::record::{Description, Fact, Nanos, Pid, Record, Sink};
 
 /// Reading `smaps` holds the program's `mmap_lock`, so it may take one part in this many of the time.
 const REST_FACTOR: u64 = 100;
 const SHORTEST_REST: Nanos = 100_000_000;
 const MAX_HELD: usize = 256;
+/// Of a command line. A linker's can take megabytes.
+const MAX_ARGUMENT_BYTES: usize = 16 * 1024;
 
 pub struct Sampler {
     clock: Clock,
@@ -24,11 +26,15 @@ pub struct Sampler {
     /// In the backend's time.
     held: VecDeque<Record<'static>>,
     next_sample: Nanos,
+    next_footprint: Nanos,
+    launched: Option<Pid>,
 }
 
 #[derive(Default)]
 struct Watched {
-    limits_known: bool,
+    is_described: bool,
+    /// It has descriptors that we have not seen it get.
+    has_unknown_files: bool,
     /// Its threads that have not ended, by the Records. The leader need not be the last.
     live_threads: u32,
     /// Its threads at the last look in `/proc`, and the most that it has been sampled with.
@@ -39,10 +45,6 @@ struct Watched {
 }
 
 impl Watched {
-    fn with_threads(live_threads: u32) -> Self {
-        Self { live_threads, ..Self::default() }
-    }
-
     /// Looks at its number of threads. A new height at which that has settled is worth a sample out of turn.
     fn check_for_peak(&mut self, pid: Pid) -> bool {
         if self.is_settled {
@@ -66,6 +68,8 @@ impl Sampler {
             processes: FxHashMap::default(),
             held: limits.into_iter().collect(),
             next_sample: 0,
+            next_footprint: 0,
+            launched,
         }
     }
 
@@ -74,9 +78,9 @@ impl Sampler {
     pub fn observe(&mut self, record: &Record<'_>, ts: Nanos, sink: &mut dyn Sink) -> Result<()> {
         let pid = record.pid;
         match record.fact {
-            Fact::Exec { .. } => self.watch(pid, 1),
-            Fact::Survey { .. } => self.watch(pid, 0),
-            Fact::Fork { child_pid, .. } if child_pid != pid => self.watch(child_pid, 1),
+            Fact::Exec { .. } => self.watch(pid, 1, self.launched == Some(pid)),
+            Fact::Survey { .. } => self.watch(pid, 0, true),
+            Fact::Fork { child_pid, .. } if child_pid != pid => self.watch(child_pid, 1, false),
             Fact::Fork { .. } | Fact::Found(_) => {
                 if let Some(watched) = self.processes.get_mut(&pid) {
                     watched.live_threads += 1;
@@ -87,7 +91,10 @@ impl Sampler {
             Fact::Released => {
                 self.processes.remove(&pid);
             }
-            Fact::Tick if self.held.len() < MAX_HELD => self.sample(),
+            Fact::Tick if self.held.len() < MAX_HELD => {
+                self.sample();
+                self.sample_footprints();
+            }
             _ => {}
         }
         while let Some(sample) = self.held.pop_front_if(|sample| sample.ts <= record.ts) {
@@ -96,8 +103,9 @@ impl Sampler {
         Ok(())
     }
 
-    fn watch(&mut self, pid: Pid, live_threads: u32) {
-        self.processes.insert(pid, Watched::with_threads(live_threads));
+    fn watch(&mut self, pid: Pid, live_threads: u32, has_unknown_files: bool) {
+        self.processes
+            .insert(pid, Watched { live_threads, has_unknown_files, ..Watched::default() });
     }
 
     fn thread_ended(&mut self, pid: Pid, ts: Nanos, sink: &mut dyn Sink) -> Result<()> {
@@ -114,19 +122,39 @@ impl Sampler {
         }
     }
 
+    /// These are cheap, so they go at a pace of their own.
+    fn sample_footprints(&mut self) {
+        let began = self.clock.now();
+        if began < self.next_footprint {
+            return;
+        }
+        for &pid in self.processes.keys() {
+            if let Some(footprint) = procfs::footprint(pid) {
+                self.held.push_back(about(pid, self.clock.now(), Fact::Footprint(footprint)));
+            }
+        }
+        self.next_footprint = began + (self.clock.now() - began) * REST_FACTOR;
+    }
+
     fn sample(&mut self) {
         let began = self.clock.now();
         let is_due = began >= self.next_sample;
         for (&pid, watched) in &mut self.processes {
             let mut hold = |fact| self.held.push_back(about(pid, self.clock.now(), fact));
-            if !watched.limits_known {
-                watched.limits_known = true;
+            if !watched.is_described {
+                watched.is_described = true;
+                if let Some(description) = describe(pid, watched.has_unknown_files) {
+                    hold(Fact::Described(Box::new(description)));
+                }
                 if let Some(limits) = procfs::limits(pid) {
                     hold(Fact::Limits(Box::new(limits)));
                 }
             }
             if is_due && let Some(usage) = procfs::usage(pid) {
                 hold(Fact::Usage(usage));
+            }
+            if is_due && let Some(throttling) = cgroup::throttling(pid) {
+                hold(Fact::Throttling(Box::new(throttling)));
             }
             if self.samples_memory && (watched.check_for_peak(pid) || is_due) {
                 watched.most_sampled = watched.most_sampled.max(watched.threads);
@@ -140,6 +168,26 @@ impl Sampler {
             self.next_sample = ended + ((ended - began) * REST_FACTOR).max(SHORTEST_REST);
         }
     }
+}
+
+fn describe(pid: Pid, with_files: bool) -> Option<Description> {
+    let mut argv = procfs::command_line(pid);
+    // A process that has ended, or is in the middle of an exec, has none.
+    if argv.iter().all(Vec::is_empty) {
+        return None;
+    }
+    let mut bytes = 0;
+    let fitting = argv.iter().take_while(|argument| {
+        bytes += argument.len() + 1;
+        bytes <= MAX_ARGUMENT_BYTES
+    });
+    let count = fitting.count();
+    if count < argv.len() {
+        argv.truncate(count);
+        argv.push(b"...".into());
+    }
+    let descriptors = if with_files { open_files::list(pid) } else { None };
+    Some(Description { argv, parent: procfs::parent(pid), descriptors })
 }
 
 fn about(pid: Pid, ts: Nanos, fact: Fact<'static>) -> Record<'static> {

@@ -6,6 +6,7 @@
 mod arg;
 mod call_name;
 mod decode;
+pub mod descriptors;
 mod errno;
 pub mod futex;
 pub mod mapping;

@@ -17,6 +17,8 @@ pub const MAX_SAMPLE_RATE: u32 = 10_000;
 /// How much of the stack it takes to name an allocator, and to name a lock's caller.
 const MMAP_STACK: u16 = 768;
 const FUTEX_STACK: u16 = 2048;
+/// std writes a panic's message in one call if it fits in this many bytes.
+const PANIC_BYTES: u16 = 512;
 
 #[derive(Clone, Debug)]
 pub struct Capture {
@@ -219,6 +221,17 @@ fn add_model_steps(nr: Sysno, Steps { entry, exit }: &mut Steps) {
                 ..Step::default()
             });
         }
+        nr::WRITE => {
+            let to_stderr = When { arg: 0, mask: u32::MAX, value: 2 };
+            let message = Step {
+                shape: Shape::Panic,
+                arg: 1,
+                count_arg: 2,
+                limit: PANIC_BYTES,
+                ..Step::default()
+            };
+            entry.push(to_stderr.then(message));
+        }
         nr::SHMAT => exit.push(Step { shape: Shape::Area, arg: RETURN_VALUE, ..Step::default() }),
         _ => {}
     }
@@ -239,7 +252,8 @@ fn returns_to_its_stack(nr: Sysno) -> bool {
 /// It spawns, opens, or grows memory.
 fn is_notable(nr: Sysno) -> bool {
     use nr::*;
-    matches!(nr, CLONE | CLONE3 | FORK | VFORK | OPEN | OPENAT | MMAP | MREMAP | MPROTECT | BRK)
+    matches!(nr, CLONE | CLONE3 | FORK | VFORK | MMAP | MREMAP | MPROTECT | BRK)
+        || matches!(nr, OPEN | OPENAT | SOCKET | SOCKETPAIR | ACCEPT | ACCEPT4 | PIPE2)
 }
 
 fn informs_model(nr: Sysno) -> bool {

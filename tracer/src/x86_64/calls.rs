@@ -45,66 +45,39 @@ pub fn compat_name(number: u32) -> Option<&'static str> {
 pub mod nr {
     use super::{Native, Sysno};
 
-    pub const ACCEPT: Sysno = Sysno::Native(Native::accept as u32);
-    pub const ACCEPT4: Sysno = Sysno::Native(Native::accept4 as u32);
-    pub const ARCH_PRCTL: Sysno = Sysno::Native(Native::arch_prctl as u32);
-    pub const BRK: Sysno = Sysno::Native(Native::brk as u32);
-    pub const CLOCK_NANOSLEEP: Sysno = Sysno::Native(Native::clock_nanosleep as u32);
-    pub const CLONE: Sysno = Sysno::Native(Native::clone as u32);
-    pub const CLONE3: Sysno = Sysno::Native(Native::clone3 as u32);
-    pub const EPOLL_PWAIT: Sysno = Sysno::Native(Native::epoll_pwait as u32);
-    pub const EPOLL_PWAIT2: Sysno = Sysno::Native(Native::epoll_pwait2 as u32);
-    pub const EPOLL_WAIT: Sysno = Sysno::Native(Native::epoll_wait as u32);
-    pub const EXECVE: Sysno = Sysno::Native(Native::execve as u32);
-    pub const EXECVEAT: Sysno = Sysno::Native(Native::execveat as u32);
-    pub const EXIT: Sysno = Sysno::Native(Native::exit as u32);
-    pub const EXIT_GROUP: Sysno = Sysno::Native(Native::exit_group as u32);
-    pub const FORK: Sysno = Sysno::Native(Native::fork as u32);
-    pub const FUTEX: Sysno = Sysno::Native(Native::futex as u32);
-    pub const FUTEX_REQUEUE: Sysno = Sysno::Native(Native::futex_requeue as u32);
-    pub const FUTEX_WAIT: Sysno = Sysno::Native(Native::futex_wait as u32);
-    pub const FUTEX_WAITV: Sysno = Sysno::Native(Native::futex_waitv as u32);
-    pub const FUTEX_WAKE: Sysno = Sysno::Native(Native::futex_wake as u32);
-    pub const GETEGID: Sysno = Sysno::Native(Native::getegid as u32);
-    pub const GETEUID: Sysno = Sysno::Native(Native::geteuid as u32);
-    pub const GETGID: Sysno = Sysno::Native(Native::getgid as u32);
-    pub const GETPGRP: Sysno = Sysno::Native(Native::getpgrp as u32);
-    pub const GETPID: Sysno = Sysno::Native(Native::getpid as u32);
-    pub const GETPPID: Sysno = Sysno::Native(Native::getppid as u32);
-    pub const GETTID: Sysno = Sysno::Native(Native::gettid as u32);
-    pub const GETUID: Sysno = Sysno::Native(Native::getuid as u32);
-    pub const KILL: Sysno = Sysno::Native(Native::kill as u32);
-    pub const MADVISE: Sysno = Sysno::Native(Native::madvise as u32);
-    pub const MMAP: Sysno = Sysno::Native(Native::mmap as u32);
-    pub const MPROTECT: Sysno = Sysno::Native(Native::mprotect as u32);
-    pub const MREMAP: Sysno = Sysno::Native(Native::mremap as u32);
-    pub const MUNMAP: Sysno = Sysno::Native(Native::munmap as u32);
-    pub const OPEN: Sysno = Sysno::Native(Native::open as u32);
-    pub const OPENAT: Sysno = Sysno::Native(Native::openat as u32);
-    pub const NANOSLEEP: Sysno = Sysno::Native(Native::nanosleep as u32);
-    pub const PAUSE: Sysno = Sysno::Native(Native::pause as u32);
-    pub const PKEY_MPROTECT: Sysno = Sysno::Native(Native::pkey_mprotect as u32);
-    pub const POLL: Sysno = Sysno::Native(Native::poll as u32);
-    pub const PPOLL: Sysno = Sysno::Native(Native::ppoll as u32);
-    pub const PRCTL: Sysno = Sysno::Native(Native::prctl as u32);
-    pub const PRLIMIT64: Sysno = Sysno::Native(Native::prlimit64 as u32);
-    pub const PROCESS_MADVISE: Sysno = Sysno::Native(Native::process_madvise as u32);
-    pub const PSELECT6: Sysno = Sysno::Native(Native::pselect6 as u32);
-    pub const RESTART_SYSCALL: Sysno = Sysno::Native(Native::restart_syscall as u32);
-    pub const RSEQ: Sysno = Sysno::Native(Native::rseq as u32);
-    pub const RT_SIGRETURN: Sysno = Sysno::Native(Native::rt_sigreturn as u32);
-    pub const RT_SIGSUSPEND: Sysno = Sysno::Native(Native::rt_sigsuspend as u32);
-    pub const RT_SIGTIMEDWAIT: Sysno = Sysno::Native(Native::rt_sigtimedwait as u32);
-    pub const SELECT: Sysno = Sysno::Native(Native::select as u32);
-    pub const SETRLIMIT: Sysno = Sysno::Native(Native::setrlimit as u32);
-    pub const SET_ROBUST_LIST: Sysno = Sysno::Native(Native::set_robust_list as u32);
-    pub const SET_TID_ADDRESS: Sysno = Sysno::Native(Native::set_tid_address as u32);
-    pub const SHMAT: Sysno = Sysno::Native(Native::shmat as u32);
-    pub const SHMDT: Sysno = Sysno::Native(Native::shmdt as u32);
-    pub const SIGALTSTACK: Sysno = Sysno::Native(Native::sigaltstack as u32);
-    pub const VFORK: Sysno = Sysno::Native(Native::vfork as u32);
-    pub const WAIT4: Sysno = Sysno::Native(Native::wait4 as u32);
-    pub const WRITE: Sysno = Sysno::Native(Native::write as u32);
-    pub const WRITEV: Sysno = Sysno::Native(Native::writev as u32);
-    pub const WAITID: Sysno = Sysno::Native(Native::waitid as u32);
+    macro_rules! numbers {
+        ($($name:ident = $call:ident,)*) => {
+            $(pub const $name: Sysno = Sysno::Native(Native::$call as u32);)*
+        };
+    }
+
+    numbers! {
+        ACCEPT = accept, ACCEPT4 = accept4, ARCH_PRCTL = arch_prctl, BIND = bind, BRK = brk,
+        CLOCK_GETTIME = clock_gettime, CLOCK_NANOSLEEP = clock_nanosleep, CLONE = clone,
+        CLONE3 = clone3, CLOSE = close, CLOSE_RANGE = close_range, CONNECT = connect,
+        COPY_FILE_RANGE = copy_file_range, CREAT = creat, DUP = dup, DUP2 = dup2, DUP3 = dup3,
+        EPOLL_CTL = epoll_ctl, EPOLL_PWAIT = epoll_pwait, EPOLL_PWAIT2 = epoll_pwait2,
+        EPOLL_WAIT = epoll_wait, EVENTFD = eventfd, EVENTFD2 = eventfd2, EXECVE = execve,
+        EXECVEAT = execveat, EXIT = exit, EXIT_GROUP = exit_group, FCNTL = fcntl,
+        FDATASYNC = fdatasync, FORK = fork, FSYNC = fsync, FUTEX = futex,
+        FUTEX_REQUEUE = futex_requeue, FUTEX_WAIT = futex_wait, FUTEX_WAITV = futex_waitv,
+        FUTEX_WAKE = futex_wake, GETEGID = getegid, GETEUID = geteuid, GETGID = getgid,
+        GETPGRP = getpgrp, GETPID = getpid, GETPPID = getppid, GETSOCKNAME = getsockname,
+        GETSOCKOPT = getsockopt, GETTID = gettid, GETUID = getuid, IO_URING_ENTER = io_uring_enter,
+        KILL = kill, LSEEK = lseek, MADVISE = madvise, MMAP = mmap, MPROTECT = mprotect,
+        MREMAP = mremap, MUNMAP = munmap, NANOSLEEP = nanosleep, OPEN = open, OPENAT = openat,
+        OPENAT2 = openat2, PAUSE = pause, PIPE = pipe, PIPE2 = pipe2, PKEY_MPROTECT = pkey_mprotect,
+        POLL = poll, PPOLL = ppoll, PRCTL = prctl, PREAD64 = pread64, PREADV = preadv,
+        PREADV2 = preadv2, PRLIMIT64 = prlimit64, PROCESS_MADVISE = process_madvise,
+        PSELECT6 = pselect6, PWRITE64 = pwrite64, PWRITEV = pwritev, PWRITEV2 = pwritev2,
+        READ = read, READV = readv, RECVFROM = recvfrom, RECVMSG = recvmsg,
+        RESTART_SYSCALL = restart_syscall, RSEQ = rseq, RT_SIGRETURN = rt_sigreturn,
+        RT_SIGSUSPEND = rt_sigsuspend, RT_SIGTIMEDWAIT = rt_sigtimedwait, SCHED_YIELD = sched_yield,
+        SELECT = select, SENDFILE = sendfile, SENDMSG = sendmsg, SENDTO = sendto,
+        SET_ROBUST_LIST = set_robust_list, SET_TID_ADDRESS = set_tid_address, SETRLIMIT = setrlimit,
+        SETSOCKOPT = setsockopt, SHMAT = shmat, SHMDT = shmdt, SIGALTSTACK = sigaltstack,
+        SOCKET = socket, SOCKETPAIR = socketpair, SPLICE = splice, TGKILL = tgkill, TKILL = tkill,
+        UNAME = uname, VFORK = vfork, WAIT4 = wait4, WAITID = waitid, WRITE = write,
+        WRITEV = writev,
+    }
 }

@@ -1,7 +1,9 @@
 //! `cargo xtask verify`: runs every target under the tracer, and checks what each must show.
+//! Then it scores the report on programs with planted faults.
 
 mod everyday;
 mod json;
+mod planted;
 mod run;
 mod system;
 mod threads;
@@ -20,6 +22,9 @@ use run::Run;
 pub struct Verify {
     /// Only these targets
     names: Vec<String>,
+    /// Only score the planted faults; any names are then of those programs
+    #[arg(long)]
+    planted: bool,
     /// Leave out the claims that need a quiet machine
     #[arg(long)]
     no_timing: bool,
@@ -54,7 +59,7 @@ impl Verify {
             "every target needs claims, and only these have them: {known:?}"
         );
         ensure!(
-            self.names.iter().all(|name| known.contains(&name.as_str())),
+            self.planted || self.names.iter().all(|name| known.contains(&name.as_str())),
             "the targets are: {}",
             known.join(", ")
         );
@@ -65,6 +70,11 @@ impl Verify {
                 (built.join("tracer"), built)
             }
         };
+        if self.planted {
+            ensure!(planted::score(&tracer, &self.names)?, "the score is not full");
+            return Ok(());
+        }
+
         let rows = vec![table::row(["Target", "Claim", "Expected", "Observed", "Holds"])];
         let mut claims =
             Claims { tracer, built, no_timing: self.no_timing, rows, ..Claims::default() };
@@ -75,7 +85,9 @@ impl Verify {
         }
         table::print(&claims.rows);
         println!("{} passed, {} failed", claims.rows.len() - 1 - claims.failures, claims.failures);
+        let has_full_score = !self.names.is_empty() || planted::score(&claims.tracer, &[])?;
         ensure!(claims.failures == 0, "not every claim holds");
+        ensure!(has_full_score, "the score is not full");
         Ok(())
     }
 }

@@ -15,7 +15,8 @@ pub const FORMAT: Format = Format {
 };
 
 fn write(job: &Job<'_>) -> Result<TracerExit> {
+    let baseline = job.baseline_stacks()?;
     let run = job.stacks()?;
-    write_folded(&run.view, &run.warnings, job.output.writer())?;
+    write_folded(&run.view, baseline.as_ref(), &run.warnings, job.output.writer())?;
     Ok(run.exit)
 }

@@ -9,7 +9,8 @@ use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
 use super::Usage;
-use super::output::{Access, Output, Standard};
+use super::opened::REDACT_HELP;
+use super::output::{Access, Output, Standard, refuse_to_replace};
 use super::progress::Progress;
 use super::select::{Narrow, Select};
 use super::show::Show;
@@ -65,6 +66,11 @@ pub struct Export {
     /// What each stack of a profile begins with [default: thread]
     #[arg(long, value_name = "WHAT")]
     group_by: Option<Grouping>,
+    /// In a flame graph or folded stacks, show the change since this recording of an earlier run
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    #[arg(long, help = REDACT_HELP)]
+    redact: bool,
     #[command(flatten)]
     subject: Subject,
     #[command(flatten)]
@@ -94,12 +100,20 @@ impl Export {
                 format.name
             )));
         }
+        if self.baseline.is_some() && !matches!(format.name, "svg" | "folded") {
+            bail!(Usage(format!(
+                "{} cannot show a --baseline; export to .svg or .folded, or use `tracer report`",
+                format.name
+            )));
+        }
+        refuse_to_replace(Some(&self.output), self.baseline.as_deref())?;
         let mut output = Output::open(
             Some(&self.output),
             Standard::Out,
             Access::Private,
             subject.input().as_deref(),
         )?;
+
         let filter = select.filter(&self.narrow, subject.shows_lifecycle());
         let exit = (format.write)(&Job {
             output: &output,
@@ -107,6 +121,8 @@ impl Export {
             weight: self.weight.unwrap_or_default(),
             grouping: self.group_by.unwrap_or_default(),
             since: subject.since(),
+            baseline: self.baseline.as_deref(),
+            redacts: self.redact,
             select,
             show,
             subject,
@@ -123,6 +139,8 @@ struct Job<'a> {
     weight: Weight,
     grouping: Grouping,
     since: Nanos,
+    baseline: Option<&'a Path>,
+    redacts: bool,
     select: &'a Select,
     show: &'a Show,
     subject: &'a Subject,
@@ -150,7 +168,10 @@ impl Job<'_> {
     /// Gives `view` every event of the trace, and returns the model for what it can say at the end.
     fn run<V: View>(&self, wants: Wants, view: V) -> Result<(TracerExit, Model<(V, Unmatched)>)> {
         let needs = Needs { sums_up: wants.statistics || wants.profile, ..Needs::default() };
-        let opened = self.subject.open(self.select, needs.keeping_clear(self.output))?;
+        let opened = self
+            .subject
+            .open(self.select, needs.keeping_clear(self.output))?
+            .redacted_if(self.redacts);
         let mut model = Model::new(wants, (view, Unmatched::new(&self.filter, self.since)));
         let mut progress = (!self.output.is_terminal()).then(Progress::new);
         let exit = opened.drain(&mut model, move |opened, model| {

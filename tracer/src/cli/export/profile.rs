@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::Job;
-use crate::model::{View, Wants};
+use crate::model::{Model, View, Wants};
 use crate::source::live::TracerExit;
 use crate::view::Filtered;
 use crate::view::profile::Stacks;
@@ -19,8 +19,8 @@ pub struct Profiled<V> {
 
 impl Job<'_> {
     pub(super) fn profile<V: View>(&self, view: V) -> Result<Profiled<V>> {
-        let wants = Wants { profile: true, samples: true, ..self.events() };
-        let (exit, model) = self.run(wants, Filtered { filter: self.filter.clone(), view })?;
+        let (exit, model) =
+            self.run(self.samples(), Filtered { filter: self.filter.clone(), view })?;
         let snapshot = model.snapshot();
         ensure!(
             snapshot.sampling.is_some(),
@@ -36,6 +36,28 @@ impl Job<'_> {
             command: snapshot.command.join(" "),
             warnings: snapshot.warnings,
         })
+    }
+
+    fn samples(&self) -> Wants {
+        Wants { profile: true, samples: true, ..self.events() }
+    }
+
+    /// Call before the subject is traced, so that a bad baseline costs no run.
+    pub(super) fn baseline_stacks(&self) -> Result<Option<Stacks>> {
+        let Some(path) = self.baseline else { return Ok(None) };
+        let view =
+            Filtered { filter: self.filter.clone(), view: Stacks::new(self.weight, self.grouping) };
+        let mut model = Model::new(self.samples(), view);
+        self.subject.open_baseline(path)?.drain(&mut model, |_, _| {})?;
+        let snapshot = model.snapshot();
+        ensure!(
+            snapshot.sampling.is_some(),
+            "the baseline has no stack samples; record it with a --sample-rate above 0"
+        );
+        for warning in &snapshot.warnings {
+            log::warn!("in the baseline, {warning}");
+        }
+        Ok(Some(model.view.view))
     }
 
     pub(super) fn stacks(&self) -> Result<Profiled<Stacks>> {

@@ -26,7 +26,7 @@ impl Recording {
     fn open(top: &Top) -> Result<Self> {
         match top.subject.open(&top.select, Needs::default())? {
             Opened::Replay { reader, size, .. } => Ok(Self { reader, size }),
-            Opened::Live(_) => bail!("a running program is not a recording"),
+            Opened::Live(_) | Opened::Redacted(..) => bail!("a running program is not a recording"),
         }
     }
 }

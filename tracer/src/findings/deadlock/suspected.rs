@@ -143,7 +143,15 @@ fn hang(case: &Case<'_>, asleep: &[Sleeper<'_>]) -> Finding {
     let remedy =
         "look for a notify or a send that came too early or never, or a sender that is not dropped";
     let tids = asleep.iter().map(|sleeper| sleeper.thread.tid).collect();
-    Finding { evidence: evidence(asleep, &[]), tids, ..case.finding("hang", message, remedy) }
+    // A thread that joins another is only waiting for that one.
+    let first = asleep.iter().min_by_key(|sleeper| sleeper.wait.role == Some(Role::Join));
+    let stack = first.map(Sleeper::stack).unwrap_or_default();
+    Finding {
+        evidence: evidence(asleep, &[]),
+        tids,
+        stack,
+        ..case.finding("hang", message, remedy)
+    }
 }
 
 /// How a sleeper stands to a deadlock. The evidence lists them in this order.

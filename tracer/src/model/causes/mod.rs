@@ -234,6 +234,7 @@ impl Causes {
             SampleKind::Call | SampleKind::Asleep | SampleKind::OffCpu => {
                 track.stack = Some(stack.clone())
             }
+            SampleKind::Touch(_) => {}
         }
     }
 

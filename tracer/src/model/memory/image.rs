@@ -94,7 +94,7 @@ impl Image {
         self.place_of_fault(addr)
     }
 
-    pub(super) fn place_of_fault(&self, addr: u64) -> Option<Place> {
+    pub fn place_of_fault(&self, addr: u64) -> Option<Place> {
         self.space.place_of(addr).or_else(|| main_stack::beyond_limit(self, addr))
     }
 

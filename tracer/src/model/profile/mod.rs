@@ -129,6 +129,7 @@ impl Profile {
             SampleKind::User => Activity::User,
             SampleKind::Kernel => Activity::Kernel(sample.call.map_or(Cause::Fault, Cause::Call)),
             SampleKind::Interrupt => Activity::Interrupt,
+            SampleKind::Touch(_) => return,
             // A later sample of the same stretch replaces an earlier one: a long sleep is sure to be
             // sampled, whatever its odds were when it began.
             SampleKind::Call | SampleKind::OffCpu | SampleKind::Asleep => {

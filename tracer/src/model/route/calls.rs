@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Parts, causes, profile, tasks};
+use super::{Parts, causes, conduct, profile, tasks};
 use crate::model::about::About;
 use crate::model::backtrace::Backtrace;
 use crate::model::calls::{Entry, LastWait, OpenCall};
@@ -41,6 +41,7 @@ pub fn enter(
         About::Nothing
     };
     causes::call_entered(parts, ts, thread, &about);
+    conduct::call_entered(parts, ts, thread, entry, backtrace.as_ref());
     parts.calls.enter(ts, thread, entry, about, backtrace, &mut parts.events);
     if parts.wants.thread_names {
         name_threads(parts, thread, None);
@@ -107,7 +108,10 @@ pub fn exit(
             parts.locks.set_exit_word(thread, call.args[0], false);
         }
         (_, Outcome::Value(_)) => {
-            if let Some(limit) = stack_limit(call, memory) {
+            if let Some(limit) = own_limit(call, memory, libc::RLIMIT_NOFILE.into()) {
+                parts.processes.set_descriptor_limit(&thread.process, limit);
+            }
+            if let Some(limit) = own_limit(call, memory, libc::RLIMIT_STACK.into()) {
                 parts.memory.image_mut(thread.image()).stack_limit =
                     (limit != libc::RLIM_INFINITY).then_some(limit);
             }
@@ -120,6 +124,7 @@ pub fn exit(
     if parts.wants.thread_names {
         name_threads(parts, thread, Some(ret));
     }
+    conduct::call_returned(parts, ts, thread, ret, memory);
     close(parts, ts, thread, Some((ret, memory)));
 }
 
@@ -211,13 +216,14 @@ fn is_for_a_thread(call: &OpenCall) -> bool {
     is_for_a_stack || matches!(call.nr, nr::CLONE | nr::CLONE3)
 }
 
-/// The caller's own `RLIMIT_STACK`, if this call has set or read it.
+/// The caller's own limit on `resource`, if this call has set or read it.
 #[inline]
-fn stack_limit(call: &OpenCall, exit: Snippets<'_>) -> Option<u64> {
-    const STACK: u64 = libc::RLIMIT_STACK as u64;
+fn own_limit(call: &OpenCall, exit: Snippets<'_>, resource: u64) -> Option<u64> {
     match (call.nr, call.args) {
-        (nr::PRLIMIT64, [0, STACK, 0, old, ..]) => exit.read(old),
-        (nr::PRLIMIT64, [0, STACK, new, ..]) | (nr::SETRLIMIT, [STACK, new, ..]) => {
+        (nr::PRLIMIT64, [0, which, 0, old, ..]) if which == resource => exit.read(old),
+        (nr::PRLIMIT64, [0, which, new, ..]) | (nr::SETRLIMIT, [which, new, ..])
+            if which == resource =>
+        {
             call.entry.view().read(new)
         }
         _ => None,

@@ -5,12 +5,14 @@ use std::rc::Rc;
 use super::{Parts, calls, snapshot};
 use crate::model::about::About;
 use crate::model::event::What;
+use crate::model::family;
 use crate::model::locks::Futexes;
 use crate::model::memory::Image;
 use crate::model::memory::region::Region;
 use crate::model::spawn::{CloneArgs, Spawn};
 use crate::model::thread::{ImageKey, Process, Thread, Who};
 use crate::record::{Name, Nanos, Pid, Record, Tid};
+use crate::syscall::nr;
 
 /// A thread's last switch comes this soon after its end, unless it was lost or its backend has none.
 const LAST_SWITCH_WITHIN: Nanos = 5_000_000_000;
@@ -162,7 +164,10 @@ fn fork_process(
         }
         None => add_image(parts, Image::default(), Futexes::default()),
     };
-    add_process(parts, ts, pid, image, Some(&parent.process))
+    let child = add_process(parts, ts, pid, image, Some(&parent.process));
+    parts.family.forked(ts, &parent.process, &child);
+    parts.descriptors.forked(ts, &parent.process, &child);
+    child
 }
 
 fn learn_exit_word(
@@ -215,6 +220,13 @@ pub fn exec(parts: &mut Parts, record: &Record<'_>, old_tid: Tid, path: &[u8], b
     release_image(parts, old);
     parts.memory.forget_thread_regions(&thread);
     parts.tasks.exec(&thread);
+    parts.descriptors.exec(ts, &thread.process);
+    parts.growth.exec(&thread.process);
+    let call = parts.calls.current(&thread).filter(|call| call.is_exec());
+    let argv = call.and_then(|call| {
+        family::arguments(call.entry.view(), call.args[if call.nr == nr::EXECVE { 1 } else { 2 }])
+    });
+    parts.family.exec(&thread, argv);
     parts.show(ts, &thread, What::Exec { path: path.into() }, About::Nothing);
 }
 
@@ -260,6 +272,7 @@ fn mark_ended(parts: &mut Parts, ts: Nanos, thread: &Thread, status: Option<i32>
     let lifetime =
         (parts.wants.statistics && !life.was_found).then(|| ts.saturating_sub(life.began));
     parts.processes.thread_ended(thread, status, lifetime);
+    parts.origins.thread_ended(ts, thread);
     if thread.is_exiting() {
         parts.memory.thread_exited(thread);
     }
@@ -300,7 +313,9 @@ pub fn remove(parts: &mut Parts, ts: Nanos, thread: &Rc<Thread>) {
     let ended = parts.threads.life(thread).ended.unwrap_or(ts);
     parts.sched.leave(ended.min(parts.threads.last_seen(thread)), thread, &mut parts.events);
     if parts.wants.statistics {
-        parts.history.keep_thread(snapshot::of_thread(parts, thread));
+        let described = snapshot::of_thread(parts, thread);
+        parts.family.count_running(&thread.process, described.running_ns);
+        parts.history.keep_thread(described);
     }
     for part in parts.all_mut() {
         part.thread_gone(thread);
@@ -310,6 +325,7 @@ pub fn remove(parts: &mut Parts, ts: Nanos, thread: &Rc<Thread>) {
     if parts.processes.has_threads(process) {
         return;
     }
+    parts.family.ended(ts, process);
     if parts.wants.statistics {
         parts.history.keep_process(snapshot::of_process(parts, process, ts));
     }

@@ -15,6 +15,7 @@ pub fn lose(parts: &mut Parts, record: &Record<'_>, count: u64, is_vital: bool) 
     for thread in parts.threads.matching(|thread| is_affected(thread.pid)) {
         parts.calls.doubt(&thread, is_vital);
         parts.locks.doubt(&thread);
+        parts.waste.interrupt(&thread);
         parts.causes.doubt(record.ts, &thread);
         parts.faults.give_up_waiting(&thread, &mut parts.events);
         if is_global {
@@ -24,6 +25,7 @@ pub fn lose(parts: &mut Parts, record: &Record<'_>, count: u64, is_vital: bool) 
         profile::doubt(parts, record.ts, &thread);
     }
     for process in parts.processes.iter().filter(|process| is_affected(process.pid)) {
+        parts.descriptors.forget(record.ts, process);
         let futexes = parts.locks.futexes_mut(process.image.get());
         futexes.forget_waits();
         if is_vital {

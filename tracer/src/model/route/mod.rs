@@ -5,6 +5,8 @@
 
 mod calls;
 mod causes;
+mod conduct;
+mod io;
 mod lifecycle;
 mod loss;
 mod profile;
@@ -14,6 +16,7 @@ mod snapshot;
 mod summary;
 mod survey;
 mod tasks;
+mod unchecked;
 
 use std::rc::Rc;
 
@@ -25,13 +28,18 @@ pub use summary::summarize;
 use super::about::About;
 use super::calls::{Calls, Entry};
 use super::causes::Causes;
+use super::descriptors::Descriptors;
 use super::event::{Event, Gauges, Summary, View, What};
 use super::events::Events;
+use super::family::Family;
 use super::faults::Faults;
 use super::fibers::Fibers;
+use super::growth::Growth;
 use super::history::History;
 use super::locks::Locks;
 use super::memory::Memory;
+use super::origins::Origins;
+use super::panics::Panics;
 use super::part::Part;
 use super::processes::Processes;
 use super::profile::Profile;
@@ -42,7 +50,8 @@ use super::tasks::Tasks;
 use super::thread::Thread;
 use super::threads::Threads;
 use super::wants::Wants;
-use crate::record::{Ending, Fact, Nanos, Record, Session};
+use super::waste::Waste;
+use crate::record::{Backend, Ending, Fact, Nanos, Record, Session};
 use lifecycle::thread_of;
 
 /// How many regions that are gone a report still lists, for each process.
@@ -66,6 +75,12 @@ pub struct Parts {
     profile: Profile,
     tasks: Tasks,
     fibers: Fibers,
+    descriptors: Descriptors,
+    family: Family,
+    growth: Growth,
+    origins: Origins,
+    panics: Panics,
+    waste: Waste,
     events: Events,
 }
 
@@ -103,13 +118,19 @@ impl Parts {
             profile: Profile::new(wants.profile),
             tasks: Tasks::new(&wants),
             fibers: Fibers::default(),
+            descriptors: Descriptors::default(),
+            family: Family::default(),
+            growth: Growth::default(),
+            origins: Origins::default(),
+            panics: Panics::default(),
+            waste: Waste::default(),
             events: Events::new(&wants),
             wants,
         }
     }
 
     /// Each part may add to what an earlier one has described.
-    fn all(&self) -> [&dyn Part; 13] {
+    fn all(&self) -> [&dyn Part; 19] {
         [
             &self.threads,
             &self.processes,
@@ -123,11 +144,17 @@ impl Parts {
             &self.profile,
             &self.tasks,
             &self.fibers,
+            &self.descriptors,
+            &self.family,
+            &self.growth,
+            &self.origins,
+            &self.panics,
+            &self.waste,
             &self.events,
         ]
     }
 
-    fn all_mut(&mut self) -> [&mut dyn Part; 13] {
+    fn all_mut(&mut self) -> [&mut dyn Part; 19] {
         [
             &mut self.threads,
             &mut self.processes,
@@ -141,6 +168,12 @@ impl Parts {
             &mut self.profile,
             &mut self.tasks,
             &mut self.fibers,
+            &mut self.descriptors,
+            &mut self.family,
+            &mut self.growth,
+            &mut self.origins,
+            &mut self.panics,
+            &mut self.waste,
             &mut self.events,
         ]
     }
@@ -269,10 +302,14 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
         | Fact::Variable { .. }
         | Fact::Limits(_)
         | Fact::Resident(_)
-        | Fact::Usage(_) => {
+        | Fact::Usage(_)
+        | Fact::Footprint(_)
+        | Fact::Throttling(_)
+        | Fact::Described(_) => {
             learn_of_process(parts, record);
         }
 
+        Fact::RingOperation(operation) => io::ring_operation(parts, record, operation),
         &Fact::Window { start } => summary::open_window(parts, ts, start),
         Fact::ThreadSummary(thread) => summary::restore_thread(parts, record, thread),
         Fact::MemorySummary(memory) => {
@@ -301,6 +338,8 @@ fn begin(parts: &mut Parts, ts: Nanos, session: &Session) {
     parts.sched.set_sees_switches(session.sees_switches);
     parts.profile.begin(&session);
     parts.tasks.begin(&session);
+    parts.descriptors.is_blind = !session.sees_all_calls;
+    parts.waste.is_under_ptrace = session.backend == Backend::Ptrace;
     parts.trace.session = Some(session.clone());
     parts.events.announce(ts, What::Begin(session));
 }
@@ -341,6 +380,14 @@ fn learn_of_process(parts: &mut Parts, record: &Record<'_>) {
             parts.memory.sample_resident(record.ts, &process, sample, threads);
         }
         &Fact::Usage(usage) => parts.processes.set_usage(&process, usage),
+        &Fact::Footprint(footprint) => parts.growth.measured(record.ts, &process, footprint),
+        Fact::Throttling(throttling) => parts.processes.set_throttling(&process, throttling),
+        Fact::Described(description) => {
+            parts.family.described(&process, description);
+            if let Some(found) = &description.descriptors {
+                parts.descriptors.found(record.ts, &process, found);
+            }
+        }
         _ => {}
     }
 }

@@ -61,7 +61,13 @@ pub fn call_ended(parts: &mut Parts, ts: Nanos, thread: &Rc<Thread>, outcome: Op
         is_whole: outcome.is_some() && !call.was_found && call.entered >= parts.wants.since,
         stack: call.backtrace.as_ref(),
     };
-    let growth = if matches!(outcome, Some(Outcome::Value(_))) { growth(call) } else { 0 };
+    let is_told_by_faults =
+        matches!(&call.about, About::Memory(_, place) if parts.grows_by_touch(place.role()));
+    let growth = if matches!(outcome, Some(Outcome::Value(_))) && !is_told_by_faults {
+        growth(call)
+    } else {
+        0
+    };
     parts.profile.call_ended(at, ended, growth, &mut parts.events);
 }
 
@@ -98,7 +104,7 @@ pub fn cause_of(call: &OpenCall) -> Cause {
 }
 
 /// The anonymous memory that a call has made usable.
-fn growth(call: &OpenCall) -> u64 {
+pub fn growth(call: &OpenCall) -> u64 {
     let [_, length, third, flags, ..] = call.args;
     let is_usable_and_anonymous = third != 0 && flags & libc::MAP_ANONYMOUS as u64 != 0;
     match (call.nr, &call.about) {

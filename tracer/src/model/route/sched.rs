@@ -29,7 +29,10 @@ pub fn switch_out(
     };
     let thread = thread_of(parts, record);
     let blocker = match reason {
-        SwitchReason::Blocked | SwitchReason::Uninterruptible => parts.calls.blocker(&thread),
+        SwitchReason::Blocked | SwitchReason::Uninterruptible => {
+            parts.waste.interrupt(&thread);
+            parts.calls.blocker(&thread)
+        }
         _ => About::Nothing,
     };
     let backtrace = parts.stacks.take(record.tid);

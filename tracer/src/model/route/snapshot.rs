@@ -2,7 +2,10 @@
 
 use std::cmp::Reverse;
 
+use rustc_hash::FxHashMap;
+
 use super::Parts;
+use super::unchecked::unchecked;
 use crate::escape::Escaped;
 use crate::model::blockers::add_blockers;
 use crate::model::event::Summary;
@@ -29,18 +32,19 @@ pub fn snapshot(parts: &Parts) -> Snapshot {
         out.scheduler.cpu_count = Some(session.cpus);
         out.faults = session.sees_faults.then(Vec::new);
     }
-    add_threads(parts, &mut out);
+    out.threads = parts.threads.iter().map(|thread| of_thread(parts, thread)).collect();
     add_processes(parts, &mut out);
+    add_past_threads(parts, &mut out);
     add_warnings_of_tasks(&mut out);
     for part in parts.all() {
         part.describe_trace(trace.now, &mut out);
     }
     add_blockers(&mut out);
+    out.unchecked = unchecked(parts, &out);
     out
 }
 
-fn add_threads(parts: &Parts, out: &mut Snapshot) {
-    out.threads = parts.threads.iter().map(|thread| of_thread(parts, thread)).collect();
+fn add_past_threads(parts: &Parts, out: &mut Snapshot) {
     out.threads.extend(parts.history.threads().cloned());
     out.threads.sort_by_key(|thread| thread.serial);
     let mut groups = parts.history.unlisted_threads().clone();
@@ -50,8 +54,22 @@ fn add_threads(parts: &Parts, out: &mut Snapshot) {
     out.groups = groups.ranked();
 }
 
+/// `out` has the threads that have not gone, and no others yet.
 fn add_processes(parts: &Parts, out: &mut Snapshot) {
-    let live = parts.processes.iter().map(|process| of_process(parts, process, parts.trace.now));
+    let mut running = FxHashMap::<_, Nanos>::default();
+    for thread in &out.threads {
+        if let Some(time) = thread.running_ns {
+            let sum = running.entry(thread.pid).or_default();
+            *sum = sum.saturating_add(time);
+        }
+    }
+    let live = parts.processes.iter().map(|process| {
+        let mut described = of_process(parts, process, parts.trace.now);
+        if let Some(time) = running.get(&process.pid) {
+            described.running_ns = Some(time.saturating_add(described.running_ns.unwrap_or(0)));
+        }
+        described
+    });
     let mut processes: Vec<_> = live.chain(parts.history.processes().iter().cloned()).collect();
     processes.sort_by_key(|process| (Reverse(process.memory.peak_bytes), process.pid));
     for process in &mut processes {
@@ -82,7 +100,7 @@ pub fn of_process(parts: &Parts, process: &Process, now: Nanos) -> ProcessSnapsh
     }
     out.cpu_count = out.cpu_count.or(parts.trace.session.as_ref().map(|session| session.cpus));
     if let Some((limits, threads_then)) = parts.processes.limits(process) {
-        out.limits = Some(ThreadLimits::of(limits, *threads_then, out.peak_threads, &out.memory));
+        out.limits = Some(ThreadLimits::of(limits, *threads_then, &out));
     }
     out
 }

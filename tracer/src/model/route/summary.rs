@@ -12,8 +12,8 @@ use crate::model::calls::Entry;
 use crate::model::event::What;
 use crate::model::thread::Thread;
 use crate::record::{
-    ActivitySummary, CallSummary, Fact, Nanos, Record, RegionSummary, Sample, SampleKind, Sink,
-    Snippets, StackId, ThreadSummary,
+    ActivitySummary, CallSummary, Description, Fact, Nanos, Record, RegionSummary, Sample,
+    SampleKind, Sink, Snippets, StackId, ThreadSummary,
 };
 
 pub fn summarize(parts: &Parts, sink: &mut dyn Sink) -> Result<()> {
@@ -67,6 +67,14 @@ fn write_process(parts: &Parts, any: &Thread, out: &mut Output<'_>) -> Result<()
     if let Some((limits, _)) = parts.processes.limits(&any.process) {
         out.write(any, Fact::Limits(Box::new(limits.clone())))?;
     }
+    let descriptors = Some(parts.descriptors.table(&any.process).summarize());
+    out.write(
+        any,
+        Fact::Described(Box::new(Description {
+            descriptors,
+            ..parts.family.summarize(&any.process)
+        })),
+    )?;
     out.write(any, Fact::MemorySummary(Box::new(parts.memory.image(any.image()).summarize())))?;
     for region in parts.memory.summarize_regions(&any.process) {
         out.write(any, Fact::RegionSummary(Box::new(region)))?;

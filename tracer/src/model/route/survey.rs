@@ -62,6 +62,7 @@ pub fn found(parts: &mut Parts, record: &Record<'_>, found: &FoundThread) {
     }
     let thread = thread_of(parts, record);
     parts.threads.mark_found(&thread);
+    parts.origins.thread_found(ts, &thread);
     if thread.name() != Some(found.name) {
         parts.threads.rename(&thread, found.name);
     }

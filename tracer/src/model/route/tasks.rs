@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::lifecycle::{process_of, thread_of};
-use super::{Parts, profile};
+use super::{Parts, conduct, profile};
 use crate::model::about::About;
 use crate::model::fibers::Glimpse;
 use crate::model::memory::is_memory_call;
@@ -105,6 +105,13 @@ pub fn sample(parts: &mut Parts, record: &Record<'_>, stack: StackId, sample: Sa
     else {
         return;
     };
+    match sample.kind {
+        SampleKind::Touch(addr) => {
+            return conduct::touched(parts, record.ts, &thread, &stack, addr, sample.weight);
+        }
+        SampleKind::Call => conduct::call_sampled(parts, record.ts, &thread, &stack, sample.weight),
+        _ => {}
+    }
     if sp != 0 && parts.calls.current(&thread).is_none() {
         parts.memory.stack_pointer_seen(record.ts, &thread, sp);
         let is_timer = matches!(sample.kind, SampleKind::User | SampleKind::Kernel);

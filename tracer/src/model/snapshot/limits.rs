@@ -1,9 +1,9 @@
-//! How many more threads would have fitted at a process's peak.
+//! How many more threads and descriptors would have fitted at a process's peak.
 
 use serde::Serialize;
 
-use super::MemorySnapshot;
-use crate::record::{Limits, Pid};
+use super::ProcessSnapshot;
+use crate::record::{Limits, Nanos, Pid};
 
 /// Mappings that a process has before any thread: its images, heap and stack. Only a near limit feels this.
 const BASE_MAPPINGS: u64 = 40;
@@ -14,6 +14,16 @@ pub struct ThreadLimits {
     pub peak_threads: u32,
     /// The one that comes first, first.
     pub limits: Vec<Limit>,
+    pub descriptors: Option<DescriptorLimit>,
+}
+
+/// `RLIMIT_NOFILE`.
+#[derive(Clone, Debug, Serialize)]
+pub struct DescriptorLimit {
+    pub value: u64,
+    pub peak: u64,
+    /// Until the limit, if they keep rising as they have.
+    pub time_left_ns: Option<Nanos>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -25,12 +35,8 @@ pub struct Limit {
 
 impl ThreadLimits {
     /// `threads_then` is how many threads the process had when `limits` were read.
-    pub fn of(
-        limits: &Limits,
-        threads_then: u32,
-        peak_threads: u32,
-        memory: &MemorySnapshot,
-    ) -> Self {
+    pub fn of(limits: &Limits, threads_then: u32, process: &ProcessSnapshot) -> Self {
+        let (peak_threads, memory) = (process.peak_threads, &process.memory);
         let own = u64::from(peak_threads);
         let since_then = own.saturating_sub(threads_then.into());
         let on_machine = limits
@@ -49,9 +55,19 @@ impl ThreadLimits {
             Limit::new("RLIMIT_AS", limits.address_space_bytes, Some(memory.peak_bytes), bytes),
             Limit::new("overcommit", limits.commit_bytes, committed, bytes),
         ];
+        let used = &process.conduct.descriptors;
+        let descriptors =
+            limits.open_files.filter(|_| used.peak > 0).map(|value| DescriptorLimit {
+                value,
+                peak: used.peak,
+                time_left_ns: used
+                    .leak
+                    .rise
+                    .map(|rise| rise.time_for(value.saturating_sub(used.peak))),
+            });
         let mut limits: Vec<_> = known.into_iter().flatten().collect();
         limits.sort_by_key(|limit| limit.more_threads);
-        Self { pid: memory.pid, peak_threads, limits }
+        Self { pid: memory.pid, peak_threads, limits, descriptors }
     }
 }
 

@@ -2,7 +2,9 @@
 //!
 //! Text from the traced program is already escaped here. What is not known is `None`, never zero.
 
+mod conduct;
 mod holders;
+mod io;
 mod limits;
 mod locks;
 mod memory;
@@ -15,16 +17,19 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
+pub use conduct::{
+    Conduct, Culprit, DescriptorUse, Leak, MemoryGrowth, OriginsSnapshot, Panic, Rise, Throttled,
+    WastedCalls,
+};
 pub use holders::{
     Blocker, Chain, ChainLink, Doing, HolderRow, Inspected, Party, Relation, ThreadCycle,
 };
-pub use limits::{Limit, ThreadLimits};
+pub use io::{IoRow, IoTotals};
+pub use limits::{DescriptorLimit, Limit, ThreadLimits};
 pub use locks::{LockRole, LockSnapshot, SiteRow};
 pub use memory::{ByRole, MemorySnapshot, RegionSnapshot, ResidentSample, ThreadCost};
 pub use process::{Death, ExitStatus, Pause, ProcessSnapshot, SignalStream};
-pub use profile::{
-    CallSiteRow, CpuProfile, FunctionRow, HotFunction, Sampling, SiteName, SlowCall,
-};
+pub use profile::{CallSiteRow, CpuProfile, FunctionRow, Sampling, SiteName, SlowCall};
 pub use tasks::{
     AsyncSnapshot, FiberRow, FutureRow, Growth, RuntimeRow, Stall, StallCause, TaskCycle,
     TaskFigures, TaskRow, TaskWaitRow, WaitGroup, WorstStall,
@@ -56,6 +61,8 @@ pub struct Snapshot {
     pub has_all_calls: bool,
     /// What makes the figures less than they seem.
     pub warnings: Vec<String>,
+    /// The faults that this trace could not have shown.
+    pub unchecked: Vec<String>,
 
     /// In order of birth.
     pub threads: Vec<ThreadSnapshot>,
@@ -78,6 +85,8 @@ pub struct Snapshot {
     pub faults: Option<Vec<FaultSnapshot>>,
     /// Most time first.
     pub syscalls: Vec<SyscallRow>,
+    /// Most time first.
+    pub io: Vec<IoRow>,
 
     /// These are `None` unless stacks were sampled.
     pub sampling: Option<Sampling>,

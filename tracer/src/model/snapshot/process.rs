@@ -5,8 +5,8 @@ use std::fmt;
 use serde::Serialize;
 
 use super::{
-    Addr, AsyncSnapshot, CpuProfile, Distribution, FrameSnapshot, MemorySnapshot, RegionSnapshot,
-    SiteName, ThreadLimits,
+    Addr, AsyncSnapshot, Conduct, CpuProfile, Distribution, FrameSnapshot, MemorySnapshot,
+    RegionSnapshot, SiteName, ThreadLimits,
 };
 use crate::record::{Nanos, Pid, Tid};
 use crate::syscall;
@@ -14,6 +14,9 @@ use crate::syscall;
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct ProcessSnapshot {
     pub pid: Pid,
+    pub name: Option<String>,
+    pub parent: Option<Pid>,
+    pub argv: Option<Vec<String>>,
     /// It was launched or attached to, and is not merely a descendant.
     #[serde(skip)]
     pub is_root: bool,
@@ -21,6 +24,12 @@ pub struct ProcessSnapshot {
     pub exit: ExitStatus,
     pub began_ns: Nanos,
     pub duration_ns: Nanos,
+    /// Of all its threads, by the scheduler's clocks.
+    pub running_ns: Option<Nanos>,
+    /// The time in which its parent had no other child.
+    pub alone_ns: Option<Nanos>,
+    /// `VmHWM`, when it was last read.
+    pub peak_resident_bytes: Option<u64>,
     pub live_threads: u32,
     pub peak_threads: u32,
     /// Those that it may run on.
@@ -42,6 +51,8 @@ pub struct ProcessSnapshot {
     pub death: Option<Death>,
     #[serde(skip)]
     pub cpu_profile: CpuProfile,
+    #[serde(skip)]
+    pub conduct: Conduct,
     /// Entry N is the time during which N threads wanted a CPU.
     #[serde(skip)]
     pub time_at_demand: Vec<Nanos>,

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-use super::FrameSnapshot;
+use super::Culprit;
 use crate::model::role::Role;
 use crate::record::{Nanos, Pid, Tid};
 
@@ -111,19 +111,10 @@ pub struct SlowCall {
 #[derive(Clone, Debug, Default)]
 pub struct CpuProfile {
     pub cpu_ns: Nanos,
-    /// Most time first.
-    pub hottest: Vec<HotFunction>,
-}
-
-#[derive(Clone, Debug)]
-pub struct HotFunction {
-    pub name: String,
-    /// If not, `name` is that of a module.
-    pub is_named: bool,
-    /// With that of the libraries that it calls.
-    pub user_ns: Nanos,
-    /// From one of its samples.
-    pub stack: Vec<FrameSnapshot>,
+    /// By their time in user space, with that of the libraries that they call. Most time first.
+    pub hottest: Vec<Culprit>,
+    /// The function with most time in page faults.
+    pub faulting: Option<Culprit>,
 }
 
 /// A place in the code. JSON has it in full, and people are shown it short.

@@ -152,7 +152,7 @@ impl Tasks {
                     sleep.sample(stack, sample.weight);
                 }
             }
-            SampleKind::Interrupt | SampleKind::OffCpu => {}
+            SampleKind::Interrupt | SampleKind::OffCpu | SampleKind::Touch(_) => {}
         }
     }
 

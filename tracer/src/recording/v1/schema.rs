@@ -68,7 +68,7 @@ macro_rules! same_fields {
     };
 }
 
-same_fields!(Session as Session + machine: machine(), + sample_rate: 0, + sees_cpu_samples: false, + sees_kernel_samples: false, + sees_tasks: false, + sees_polls: false => {
+same_fields!(Session as Session + machine: machine(), + sample_rate: 0, + sees_cpu_samples: false, + sees_kernel_samples: false, + sees_tasks: false, + sees_polls: false, + is_redacted: false => {
     backend: Backend,
     command: Vec<Vec<u8>>,
     attached: Vec<u32>,
@@ -104,7 +104,7 @@ same_fields!(Thread as FoundThread => {
     memory: Vec<u8>,
 });
 
-same_fields!(Limits as Limits => {
+same_fields!(Limits as Limits + open_files: None => {
     stack_bytes: Option<u64>,
     address_space_bytes: Option<u64>,
     user_tasks: Option<u64>,

@@ -12,8 +12,9 @@ use zerocopy::{FromBytes, TryFromBytes};
 use super::probes::Losses;
 use super::sleepers::Sleepers;
 use crate::record::{
-    Area, Backing, Clocks, Disposition, Fact, Name, Nanos, NextThread, Pid, Prot, Record, Sample,
-    SampleKind, SigInfo, Sink, Snippets, StackCopy, SwitchReason, Sysno, TaskStep,
+    Area, Backing, Clocks, Disposition, Fact, Name, Nanos, NextThread, Pid, Prot, Record,
+    RingOperation, Sample, SampleKind, SigInfo, Sink, Snippets, StackCopy, SwitchReason, Sysno,
+    TaskStep,
 };
 use crate::source::Clock;
 use crate::syscall::Capture;
@@ -178,6 +179,17 @@ impl Decoder {
                 Fact::InTask { id, is_async: is_async != 0 }
             }
             Kind::TaskStep => split(body).map(|(step, _)| task_step(step))?,
+            Kind::RingOperation => {
+                let (wire::RingOperation { took, fd, result, opcode, is_registered }, _) =
+                    split(body)?;
+                Fact::RingOperation(RingOperation {
+                    opcode: opcode as u8,
+                    fd,
+                    is_registered: is_registered != 0,
+                    result,
+                    took,
+                })
+            }
             Kind::Missed => {
                 let (wire::Missed { count, vital }, _) = split(body)?;
                 if vital != 0 {
@@ -221,7 +233,7 @@ fn switch_out(switch: &wire::Switch) -> Fact<'static> {
 }
 
 fn raw_sample(
-    wire::Sample { ip, sp, fp, start, number, kind, weight }: wire::Sample,
+    wire::Sample { ip, sp, fp, start, number, kind, weight, addr }: wire::Sample,
     stack: &[u8],
 ) -> Fact<'_> {
     let kind = match kind {
@@ -229,6 +241,7 @@ fn raw_sample(
         wire::Sample::KERNEL => SampleKind::Kernel,
         wire::Sample::CALL => SampleKind::Call,
         wire::Sample::OFF_CPU => SampleKind::OffCpu,
+        wire::Sample::TOUCH => SampleKind::Touch(addr),
         _ => SampleKind::Interrupt,
     };
     let is_in_call =

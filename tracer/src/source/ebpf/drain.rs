@@ -98,7 +98,7 @@ impl Drain {
         }
         probes.attach()?;
         if let rate @ 1.. = request.capture.sample_rate
-            && let Err(why) = probes.start_timer(rate)
+            && let Err(why) = probes.start_sampling(rate)
         {
             log::warn!("there are no CPU samples, since {why:#}; allow the tracer perf events");
         }

@@ -12,9 +12,9 @@ mod probes;
 mod programs;
 mod ring;
 mod rings;
+mod sampling;
 mod sleepers;
 pub mod support;
-mod timer;
 mod uprobes;
 
 use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};

@@ -1,6 +1,6 @@
 //! The probes in the kernel: loading them, setting them up for a trace, and asking them things.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, bail};
 use aya::maps::Map;
@@ -41,7 +41,8 @@ pub struct Losses {
 
 pub struct Probes {
     links: Vec<Link>,
-    timers: Vec<OwnedFd>,
+    samplers: Vec<Link>,
+    io_uring: Vec<Link>,
     uprobes: Option<Uprobes>,
     pub(super) rings: Rings,
     ebpf: aya::Ebpf,
@@ -96,7 +97,8 @@ impl Probes {
         let logger = EbpfLogger::init(&mut ebpf).ok();
         Ok(Self {
             links: Vec::new(),
-            timers: Vec::new(),
+            samplers: Vec::new(),
+            io_uring: Vec::new(),
             uprobes: None,
             rings,
             ebpf,
@@ -157,16 +159,19 @@ impl Probes {
         for tracepoint in wanted.skip(self.links.len()) {
             self.links.push(self.programs.attach(&mut self.ebpf, tracepoint)?);
         }
+        if self.control.flags & Control::SAMPLES != 0 && self.io_uring.is_empty() {
+            self.io_uring = self.programs.attach_to_io_uring(&mut self.ebpf);
+        }
         Ok(())
     }
 
-    pub(super) fn start_timer(&mut self, rate: u32) -> Result<()> {
-        self.timers = programs::start_timer(&mut self.ebpf, rate)?;
+    pub(super) fn start_sampling(&mut self, rate: u32) -> Result<()> {
+        self.samplers = programs::start_sampling(&mut self.ebpf, rate)?;
         Ok(())
     }
 
     pub(super) fn has_timer(&self) -> bool {
-        !self.timers.is_empty()
+        !self.samplers.is_empty()
     }
 
     pub fn is_attached(&self) -> bool {
@@ -175,13 +180,14 @@ impl Probes {
 
     pub fn detach(&mut self) {
         self.uprobes = None;
-        self.timers.clear();
+        self.io_uring.clear();
+        self.samplers.clear();
         self.links.clear();
     }
 
     /// Forgets the processes and messages of the last trace, so that another can begin.
     pub fn reset(&mut self) -> Result<()> {
-        self.timers.clear();
+        self.samplers.clear();
         self.links.truncate(TRACEPOINTS.len());
         // A probe that is already running may still send a message, or mark a child.
         self.unmark_all()?;

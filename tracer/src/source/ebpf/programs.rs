@@ -12,7 +12,8 @@ use tracer_ebpf::config::{Inspection, PERF_TRACEPOINTS, PREEMPTIBLE_PROBES};
 use zerocopy::IntoBytes;
 
 use super::maps::{self, Value};
-use super::{preemption, timer};
+use super::{preemption, sampling};
+use crate::source::perf_event;
 
 /// Each program is named after its tracepoint. They are attached in this order, so that no child
 /// is missed, and no skipped probe goes uncounted.
@@ -31,6 +32,9 @@ pub const TRACEPOINTS: [&str; 10] = [
 pub const FAULTS: &str = "page_fault_user";
 
 const TIMER: &str = "sample_timer";
+const FAULT_SAMPLER: &str = "sample_fault";
+/// A kernel has one of the last two, or without io_uring none at all.
+const IO_URING: [&str; 3] = ["io_uring_complete", "io_uring_submit_req", "io_uring_submit_sqe"];
 
 /// The probes that are loaded only if they may be wanted.
 #[derive(Clone, Copy)]
@@ -75,7 +79,7 @@ impl Programs {
         let mut names: Vec<_> = tracepoints.map(|name| programs.name_for(name)).collect();
         names.push("adopt".into());
         if extras.samples {
-            names.push(TIMER.into());
+            names.extend([TIMER, FAULT_SAMPLER].into_iter().chain(IO_URING).map(String::from));
         }
         verify(ebpf, &names, btf)?;
         if programs.watches_misses {
@@ -112,6 +116,11 @@ impl Programs {
         Ok(Link::Btf(program.take_link(link)?))
     }
 
+    /// Those that this kernel has. The report says so if it finds a ring in use, and no operation.
+    pub fn attach_to_io_uring(&self, ebpf: &mut aya::Ebpf) -> Vec<Link> {
+        IO_URING.iter().filter_map(|tracepoint| self.attach(ebpf, tracepoint).ok()).collect()
+    }
+
     /// How often the kernel has skipped a probe, where we cannot tell for which task.
     pub fn unattributed_misses(&self, ebpf: &aya::Ebpf) -> u64 {
         let is_watched = |name: &str| {
@@ -123,8 +132,14 @@ impl Programs {
     }
 }
 
-pub fn start_timer(ebpf: &mut aya::Ebpf, rate: u32) -> Result<Vec<OwnedFd>> {
-    timer::attach(program(ebpf, TIMER)?.fd()?.as_fd(), rate)
+pub fn start_sampling(ebpf: &mut aya::Ebpf, rate: u32) -> Result<Vec<Link>> {
+    let mut events = Vec::new();
+    for (name, event) in
+        [(TIMER, perf_event::timer(rate)), (FAULT_SAMPLER, perf_event::every_page_fault())]
+    {
+        events.extend(sampling::attach(program(ebpf, name)?.fd()?.as_fd(), event)?);
+    }
+    Ok(events.into_iter().map(Link::Perf).collect())
 }
 
 /// Runs a task iterator to its end, and returns what it wrote.
@@ -177,6 +192,9 @@ fn verify(ebpf: &mut aya::Ebpf, names: &[String], btf: &Btf) -> Result<()> {
                 Program::Iter(program) => program.load("task", btf),
                 _ => Err(ProgramError::UnexpectedProgramType),
             };
+            if IO_URING.contains(&name) {
+                continue;
+            }
             loaded.with_context(|| {
                 format!(
                     "the kernel refused the probe {name}; use --backend ptrace, and report this"

@@ -143,6 +143,7 @@ impl Html {
             "threads": snapshot.groups.iter().map(|group| group.threads).sum::<u64>(),
             "cpus": snapshot.scheduler.cpu_count,
             "warnings": snapshot.warnings,
+            "unchecked": snapshot.unchecked,
             "findings": findings.iter().map(with_stack_as_text).collect::<Vec<_>>(),
             "profile": snapshot.profile.as_deref().map(costliest),
             "resolution": self.sheet.resolution,

@@ -8,8 +8,22 @@ use inferno::flamegraph;
 
 use super::{Stacks, frame_names};
 
-/// `thread;outer;inner WEIGHT`, sorted.
-fn folded_lines(stacks: &Stacks) -> Vec<String> {
+/// `thread;outer;inner WEIGHT`, sorted. With a baseline, its weight comes before the other.
+fn folded_lines(stacks: &Stacks, baseline: Option<&Stacks>) -> Vec<String> {
+    let mut after = weights(stacks);
+    let Some(before) = baseline.map(weights) else {
+        return after.into_iter().map(|(stack, weight)| format!("{stack} {weight}")).collect();
+    };
+    for stack in before.keys() {
+        after.entry(stack.clone()).or_default();
+    }
+    after
+        .into_iter()
+        .map(|(stack, weight)| format!("{stack} {} {weight}", before.get(&stack).unwrap_or(&0)))
+        .collect()
+}
+
+fn weights(stacks: &Stacks) -> BTreeMap<String, u64> {
     let mut weights = BTreeMap::<String, u64>::new();
     for row in &stacks.rows {
         let names =
@@ -19,15 +33,21 @@ fn folded_lines(stacks: &Stacks) -> Vec<String> {
         *weight = weight.saturating_add(row.amount);
     }
     weights.extend((stacks.dropped > 0).then(|| ("[dropped]".into(), stacks.dropped)));
-    weights.into_iter().map(|(stack, weight)| format!("{stack} {weight}")).collect()
+    weights
 }
 
 /// The format has no comments that all readers pass over, so a warning is a stack that weighs nothing.
-pub fn write_folded(stacks: &Stacks, warnings: &[String], mut out: impl Write) -> Result<()> {
+pub fn write_folded(
+    stacks: &Stacks,
+    baseline: Option<&Stacks>,
+    warnings: &[String],
+    mut out: impl Write,
+) -> Result<()> {
     for warning in warnings {
-        writeln!(out, "[warning: {}] 0", warning.replace(';', ","))?;
+        let nothing = if baseline.is_some() { "0 0" } else { "0" };
+        writeln!(out, "[warning: {}] {nothing}", warning.replace(';', ","))?;
     }
-    for line in folded_lines(stacks) {
+    for line in folded_lines(stacks, baseline) {
         writeln!(out, "{line}")?;
     }
     Ok(())
@@ -35,16 +55,20 @@ pub fn write_folded(stacks: &Stacks, warnings: &[String], mut out: impl Write) -
 
 pub fn write_flame_graph(
     stacks: &Stacks,
+    baseline: Option<&Stacks>,
     command: &str,
     warnings: &[String],
     out: impl Write,
 ) -> Result<()> {
     let mut options = flamegraph::Options::default();
     options.title = format!("{command}: {}", stacks.weight.name());
+    if baseline.is_some() {
+        options.title += ", red where it has grown since the baseline, blue where it has shrunk";
+    }
     options.subtitle = (!warnings.is_empty()).then(|| format!("warning: {}", warnings.join("; ")));
     options.count_name = stacks.weight.unit().into();
     options.deterministic = true;
-    let mut lines = folded_lines(stacks);
+    let mut lines = folded_lines(stacks, baseline);
     // inferno refuses to draw nothing.
     if lines.is_empty() {
         lines.push("[no samples] 1".into());

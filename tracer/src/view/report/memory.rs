@@ -1,11 +1,11 @@
-//! Address space by role, and the limits on threads.
+//! Address space by role, and the limits on threads and descriptors.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::{Page, known};
 use crate::model::Role;
-use crate::model::snapshot::MemorySnapshot;
+use crate::model::snapshot::{DescriptorLimit, MemorySnapshot};
 use crate::units::{Bytes, Count, Span};
 
 const PROCESSES: usize = 3;
@@ -130,6 +130,14 @@ impl Page<'_> {
                 [limit.name.into(), limit.value.to_string(), limit.more_threads.to_string()]
             });
             self.whole_table(["<limit", "value", "more threads"], rows);
+            if let Some(DescriptorLimit { value, peak, time_left_ns }) = limits.descriptors {
+                let left = time_left_ns.map_or(String::new(), |time| {
+                    format!(" As they are rising, they run out in {}.", Span(time))
+                });
+                self.item(format!(
+                    "RLIMIT_NOFILE allows {value} descriptors, of which it had up to {peak}.{left}"
+                ));
+            }
         }
     }
 }

@@ -1,9 +1,14 @@
 //! `tracer report`: a snapshot for people, findings first, or as JSON.
 
 mod calls;
+mod comparison;
+mod findings;
 mod histogram;
+mod io;
 mod locks;
 mod memory;
+mod overview;
+mod processes;
 mod profile;
 mod scheduler;
 mod table;
@@ -13,9 +18,11 @@ use std::io::Write;
 
 use anyhow::Result;
 use clap::ValueEnum;
+use serde::Serialize;
 
 use super::Palette;
 use super::style::Ink;
+use crate::comparison::Comparison;
 use crate::findings::Diagnosis;
 use crate::model::Snapshot;
 use crate::units::{Count, Span};
@@ -23,8 +30,6 @@ use table::Table;
 
 /// Rows that a table shows unless all are asked for.
 const ROWS: usize = 12;
-/// Likewise the frames of a finding's stack. An abort has a dozen of std's before the program's own.
-const FRAMES: usize = 24;
 const INDENT: &str = "  ";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -39,6 +44,8 @@ pub enum Section {
     Faults,
     Syscalls,
     Limits,
+    Io,
+    Processes,
 }
 
 impl Section {
@@ -54,6 +61,8 @@ impl Section {
             Self::Faults => &["faults"],
             Self::Syscalls => &["syscalls"],
             Self::Limits => &["limits"],
+            Self::Io => &["io"],
+            Self::Processes => &["processes"],
         }
     }
 }
@@ -62,6 +71,9 @@ pub struct Report<'a> {
     pub diagnosis: &'a Diagnosis,
     /// Empty for all.
     pub only: &'a [Section],
+    /// If set, the text has findings, an overview and these sections, and no others.
+    pub brief_with: Option<Vec<Section>>,
+    pub comparison: Option<&'a Comparison>,
     pub by_name: bool,
     pub all_rows: bool,
     pub palette: Palette,
@@ -75,12 +87,21 @@ impl Report<'_> {
     }
 
     pub fn write_json(&self, mut out: impl Write) -> Result<()> {
+        #[derive(Serialize)]
+        struct Json<'a> {
+            #[serde(flatten)]
+            diagnosis: &'a Diagnosis,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            comparison: Option<&'a Comparison>,
+        }
+        let whole = Json { diagnosis: self.diagnosis, comparison: self.comparison };
         if self.only.is_empty() {
-            serde_json::to_writer(&mut out, self.diagnosis).map_err(std::io::Error::from)?;
+            serde_json::to_writer(&mut out, &whole).map_err(std::io::Error::from)?;
         } else {
-            let mut json = serde_json::to_value(self.diagnosis)?;
-            let unwanted = Section::value_variants().iter().filter(|&&section| !self.has(section));
-            for key in unwanted.flat_map(|section| section.json_keys()) {
+            let mut json = serde_json::to_value(whole)?;
+            let is_wanted = |key| self.only.iter().any(|section| section.json_keys().contains(key));
+            let keys = Section::value_variants().iter().flat_map(|section| section.json_keys());
+            for key in keys.filter(|&key| !is_wanted(key)) {
                 json.as_object_mut().and_then(|object| object.remove(*key));
             }
             write!(out, "{json}")?;
@@ -102,19 +123,27 @@ impl Report<'_> {
         for warning in warnings {
             page.line(self.palette.paint(Ink::ALARM, format!("warning: {warning}")));
         }
-        for &section in Section::value_variants().iter().filter(|&&section| self.has(section)) {
-            match section {
-                Section::Findings => page.findings(),
-                Section::Profile => page.profile(),
-                Section::Tasks => page.tasks(),
-                Section::Threads => page.threads(),
-                Section::Scheduler => page.scheduler(),
-                Section::Locks => page.locks(),
-                Section::Memory => page.memory(),
-                Section::Faults => page.faults(),
-                Section::Syscalls => page.syscalls(),
-                Section::Limits => page.limits(),
+        match &self.brief_with {
+            Some(sections) => {
+                page.findings();
+                page.overview();
+                for &section in sections {
+                    page.section(section);
+                }
             }
+            None => {
+                for &section in
+                    Section::value_variants().iter().filter(|&&section| self.has(section))
+                {
+                    page.section(section);
+                }
+            }
+        }
+        if let Some(comparison) = self.comparison {
+            page.comparison(comparison);
+        }
+        if self.brief_with.is_some() {
+            page.more_to_see();
         }
         Ok(out.write_all(page.text.as_bytes())?)
     }
@@ -175,44 +204,32 @@ impl<'a> Page<'a> {
         }
     }
 
-    fn findings(&mut self) {
-        self.heading("Findings");
-        let findings = &self.report.diagnosis.findings;
-        if findings.is_empty() {
-            self.item("None.");
+    fn section(&mut self, section: Section) {
+        match section {
+            Section::Findings => self.findings(),
+            Section::Profile => self.profile(),
+            Section::Tasks => self.tasks(),
+            Section::Threads => self.threads(),
+            Section::Scheduler => self.scheduler(),
+            Section::Locks => self.locks(),
+            Section::Memory => self.memory(),
+            Section::Faults => self.faults(),
+            Section::Syscalls => self.syscalls(),
+            Section::Limits => self.limits(),
+            Section::Io => self.io(),
+            Section::Processes => self.processes(),
         }
-        let room = self.room(ROWS);
-        for finding in findings.iter().take(room) {
-            let process = if self.snapshot().processes.len() > 1 {
-                format!(" (process {})", finding.pid)
-            } else {
-                String::new()
-            };
-            self.item(format!(
-                "[{}]{process} {}",
-                self.report.palette.paint(Ink::ALARM, finding.kind),
-                finding.message
-            ));
-            for evidence in &finding.evidence {
-                self.item(format!("    {evidence}"));
-            }
-            let frames = self.room(FRAMES);
-            for frame in finding.stack.iter().take(frames) {
-                self.item(format!("      > {}", frame.text));
-            }
-            if finding.stack.len() > frames {
-                self.item(format!(
-                    "      > ... and {} more; --all shows them",
-                    finding.stack.len() - frames
-                ));
-            }
-            self.item(format!(
-                "    {} {}",
-                self.report.palette.paint(Ink::NOTE, "Remedy:"),
-                finding.remedy
-            ));
-        }
-        self.say_more(findings.len(), room);
+    }
+
+    fn more_to_see(&mut self) {
+        let names = Section::value_variants().iter().filter_map(ValueEnum::to_possible_value);
+        let names: Vec<_> = names.skip(1).map(|name| name.get_name().to_owned()).collect();
+        self.line(format!(
+            "\n{}",
+            self.report
+                .palette
+                .paint(Ink::FAINT, format!("More: --all, or --only {}", names.join(",")))
+        ));
     }
 }
 

@@ -1,7 +1,7 @@
 // The trace as the exporter wrote it. Times are nanoseconds.
 
 /**
- * @typedef {{kind: string, tids: number[], tasks?: number[], message: string, evidence: string[], stack: string[], remedy: string}} Finding
+ * @typedef {{kind: string, tids: number[], tasks?: number[], message: string, evidence: string[], stack: string[], remedy: string, symptom_of?: string}} Finding
  * @typedef {{tid: ?number, name: ?string, count: number}} Peer
  * @typedef {{tid: number, name: ?string, stack: {function?: string}[], doing: string, longest_ns: number}} Holder
  * @typedef {{contention: boolean, waits: number, wait_ns: number, longest_ns: number, site: ?string,
@@ -31,6 +31,7 @@
  * @property {number} threads
  * @property {?number} cpus
  * @property {string[]} warnings
+ * @property {string[]} unchecked
  * @property {Finding[]} findings
  * @property {?number} resolution Neighbours that fit within this were merged.
  * @property {number} threadsLeftOut

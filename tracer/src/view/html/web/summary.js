@@ -19,21 +19,21 @@ export function showHeading({ command, backend, exit, start, end, events, lost, 
 }
 
 /** @param {Summary} summary @param {(tids: number[]) => void} showThreads */
-export function showFindings({ complete, warnings, findings }, showThreads) {
+export function showFindings({ complete, warnings, findings, unchecked }, showThreads) {
   /** @param {string[]} lines */
   const list = (lines) => el("ul", ...lines.map((line) => el("li", line)));
   /** @param {Finding} finding */
-  const card = ({ kind, tids, tasks = [], message, evidence, stack, remedy }) => {
+  const card = ({ kind, tids, tasks = [], message, evidence, stack, remedy, symptom_of }) => {
     const button = el("button", `Show ${tasks.length ? counted(tasks.length, "task") : counted(tids.length, "thread")}`);
     button.onclick = () => showThreads([...tids, ...tasks]);
-    const title = el("h3", capital(kind.replaceAll("-", " ")));
+    const title = el("h3", capital(`${kind}${symptom_of ? `, a symptom of ${symptom_of}` : ""}`.replaceAll("-", " ")));
     return el("div.card.finding", tids.length + tasks.length > 0 && button, title, el("p", message), list([...evidence, ...stack.map((frame) => `at ${frame}`)]), el("p", el("span.faint", "Remedy: "), remedy));
   };
   fill(
     byId("findings"),
     (warnings.length > 0 || !complete) && el("div.card.warning", el("h3", complete ? "Read with care" : "The trace is incomplete"), list(warnings)),
     ...findings.map(card),
-    !findings.length && el("p", "Nothing wrong was found."),
+    !findings.length && el("div", el("p", "Nothing wrong was found. This trace could not have shown:"), list(unchecked)),
   );
 }
 

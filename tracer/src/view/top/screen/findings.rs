@@ -7,7 +7,9 @@ use crate::view::top::feed::{Frame, SeenFinding};
 pub fn page(frame: &Frame, room: usize) -> Vec<Line> {
     let mut lines = Vec::new();
     if frame.findings.is_empty() {
-        lines.push("Nothing has been found wrong.".into());
+        lines.push("Nothing has been found wrong. So far this trace could not have shown:".into());
+        lines
+            .extend(frame.snapshot.unchecked.iter().flat_map(|gap| wrap("  - ", gap, room, FAINT)));
     }
     for SeenFinding { finding, first_seen, passed } in &frame.findings {
         let time = |ts| moment(ts, SECOND / 10);
@@ -18,7 +20,9 @@ pub fn page(frame: &Frame, room: usize) -> Vec<Line> {
                 FAINT,
             ),
         };
-        lines.push(rule(&format!("{}, {when}", finding.kind), room));
+        let cause =
+            finding.symptom_of.map_or(String::new(), |cause| format!(", a symptom of {cause}"));
+        lines.push(rule(&format!("{}{cause}, {when}", finding.kind), room));
         lines.extend(wrap("", &finding.message, room, style.bold()));
         lines.extend(
             finding.evidence.iter().flat_map(|evidence| wrap("  - ", evidence, room, style)),

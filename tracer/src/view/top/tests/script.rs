@@ -140,6 +140,7 @@ impl Script {
             sees_kernel_samples: false,
             sees_tasks: true,
             sees_polls: false,
+            is_redacted: false,
         };
         self.add(Record::global(0, Fact::Begin(Box::new(session))));
         self.tell(MAIN, Fact::SwitchIn { cpu: 0 });

@@ -1,0 +1,239 @@
+//! Two runs side by side.
+//!
+//! Rows are matched by names that survive a rebuild and address randomisation: never by an address,
+//! an id or a line. One run of each cannot show how much a figure varies. So a change is taken for
+//! noise if chance alone could have made it, as for a count of random events, or if it is within
+//! the share by which such a figure usually differs between two runs of one program.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::model::Snapshot;
+use crate::model::snapshot::{FunctionRow, LockSnapshot, ProcessSnapshot};
+
+#[derive(Debug, Serialize)]
+pub struct Comparison {
+    pub syscalls: Vec<Row>,
+    pub groups: Vec<Row>,
+    pub locks: Vec<Row>,
+    pub profile: Vec<Row>,
+    pub memory: Vec<Row>,
+    /// What makes the baseline's figures less than they seem.
+    pub warnings: Vec<String>,
+}
+
+/// The largest change comes first. A side on which it does not occur is `None`.
+#[derive(Debug, Serialize)]
+pub struct Row {
+    pub name: String,
+    pub before: Option<Value>,
+    pub after: Option<Value>,
+    pub within_noise: bool,
+    /// The figure that is compared, before and after. `None` where it is not known.
+    #[serde(skip)]
+    pub figures: [Option<u64>; 2],
+}
+
+/// One side of a row.
+struct Entry {
+    name: String,
+    figure: Option<u64>,
+    fields: Value,
+}
+
+#[derive(Clone, Copy)]
+struct Noise {
+    /// What one random event adds to the figure.
+    grain: u64,
+    percent: u64,
+}
+
+const MILLISECOND: u64 = 1_000_000;
+const OF_COUNTS: Noise = Noise { grain: 1, percent: 5 };
+const OF_TIMES: Noise = Noise { grain: MILLISECOND, percent: 25 };
+const OF_BYTES: Noise = Noise { grain: 4096, percent: 10 };
+
+impl Noise {
+    fn covers(self, before: u64, after: u64) -> bool {
+        const DEVIATIONS: f64 = 3.0;
+        let by_chance = DEVIATIONS * ((before as f64 + after as f64) * self.grain as f64).sqrt();
+        let usual = before.max(after) as f64 * self.percent as f64 / 100.0;
+        before.abs_diff(after) as f64 <= by_chance.max(usual)
+    }
+}
+
+impl Comparison {
+    pub fn of(before: &Snapshot, after: &Snapshot) -> Self {
+        let compare = |entries: fn(&Snapshot) -> Option<Vec<Entry>>, noise| match (
+            entries(before),
+            entries(after),
+        ) {
+            (Some(before), Some(after)) => rows(before, after, noise),
+            _ => Vec::new(),
+        };
+        let slowest_rate =
+            [before, after].iter().filter_map(|run| Some(run.sampling.as_ref()?.rate)).min();
+        let of_samples = Noise {
+            grain: 1000 * MILLISECOND / u64::from(slowest_rate.unwrap_or(1).max(1)),
+            ..OF_TIMES
+        };
+
+        let mut warnings: Vec<_> = before
+            .warnings
+            .iter()
+            .filter(|warning| !after.warnings.contains(warning))
+            .cloned()
+            .collect();
+        if before.backend != after.backend {
+            warnings.push("it was traced by another backend, which changes every time".into());
+        }
+        if before.profile.is_some() != after.profile.is_some() {
+            warnings
+                .push("only one of the two has a profile, so functions are not compared".into());
+        }
+        Self {
+            syscalls: compare(syscalls, OF_COUNTS),
+            groups: compare(groups, OF_TIMES),
+            locks: compare(locks, OF_TIMES),
+            profile: compare(functions, of_samples),
+            memory: compare(memory, OF_BYTES),
+            warnings,
+        }
+    }
+}
+
+fn rows(before: Vec<Entry>, after: Vec<Entry>, noise: Noise) -> Vec<Row> {
+    let mut sides = BTreeMap::<String, [Option<Entry>; 2]>::new();
+    for (side, entries) in [before, after].into_iter().enumerate() {
+        for entry in entries {
+            match &mut sides.entry(entry.name.clone()).or_default()[side] {
+                Some(same) => same.add(&entry),
+                none => *none = Some(entry),
+            }
+        }
+    }
+    let row = |(name, sides): (String, [Option<Entry>; 2])| {
+        let figures =
+            sides.each_ref().map(|side| side.as_ref().map_or(Some(0), |entry| entry.figure));
+        let within_noise =
+            figures[0].zip(figures[1]).is_none_or(|(before, after)| noise.covers(before, after));
+        let [before, after] = sides.map(|side| side.map(|entry| entry.fields));
+        Row { name, before, after, within_noise, figures }
+    };
+    let mut rows: Vec<_> = sides.into_iter().map(row).collect();
+    rows.sort_by_key(|row| {
+        (
+            row.within_noise,
+            std::cmp::Reverse(row.figures[0].unwrap_or(0).abs_diff(row.figures[1].unwrap_or(0))),
+        )
+    });
+    rows
+}
+
+impl Entry {
+    fn new(name: impl Into<String>, figure: Option<u64>, fields: impl Serialize) -> Self {
+        Self { name: name.into(), figure, fields: json!(fields) }
+    }
+
+    /// Two of one name, such as the shards of a map, are one row. It has the first's fields, with the totals of both.
+    fn add(&mut self, other: &Self) {
+        self.figure = self.figure.zip(other.figure).map(|(a, b)| a.saturating_add(b));
+        for key in [
+            "waits",
+            "wait_ns",
+            "self_ns",
+            "own_ns",
+            "total_ns",
+            "blocked_ns",
+            "idle_ns",
+            "runnable_ns",
+        ] {
+            if let Some((a, b)) = self.fields[key].as_u64().zip(other.fields[key].as_u64()) {
+                self.fields[key] = a.saturating_add(b).into();
+            }
+        }
+    }
+}
+
+fn syscalls(run: &Snapshot) -> Option<Vec<Entry>> {
+    Some(run.syscalls.iter().map(|row| Entry::new(&row.name, Some(row.calls), row)).collect())
+}
+
+fn groups(run: &Snapshot) -> Option<Vec<Entry>> {
+    Some(run.groups.iter().map(|group| Entry::new(&group.name, group.running_ns, group)).collect())
+}
+
+fn locks(run: &Snapshot) -> Option<Vec<Entry>> {
+    let contended = run.locks.iter().filter(|lock| lock.contention);
+    Some(contended.map(|lock| Entry::new(lock_name(lock), Some(lock.wait_ns), lock)).collect())
+}
+
+/// By its variable, or if it has none, by the function that waits for it most.
+fn lock_name(lock: &LockSnapshot) -> String {
+    match (&lock.variable, &lock.site) {
+        (Some(variable), _) => format!("{} {variable}", lock.role),
+        (None, Some(site)) => {
+            format!("{} in {}", lock.role, site.short.split(" at ").next().unwrap_or_default())
+        }
+        (None, None) => lock.role.to_string(),
+    }
+}
+
+/// By the time that each is held to account for, on a CPU or blocked.
+fn functions(run: &Snapshot) -> Option<Vec<Entry>> {
+    let time =
+        |row: &FunctionRow| row.own_ns.unwrap_or(0).saturating_add(row.blocked_ns.unwrap_or(0));
+    let rows = run.profile.as_ref()?.iter().filter(|row| time(row) > 0);
+    Some(rows.map(|row| Entry::new(&row.name, Some(time(row)), row)).collect())
+}
+
+/// Of the largest process of each name.
+fn memory(run: &Snapshot) -> Option<Vec<Entry>> {
+    let mut processes: Vec<_> = run.processes.iter().collect();
+    processes
+        .sort_by_key(|process| (&process.name, std::cmp::Reverse(process.peak_resident_bytes)));
+    processes.dedup_by_key(|process| process.name.clone());
+    let entry = |process: &ProcessSnapshot| {
+        let mut entry = Entry::new(
+            process.name.as_deref().unwrap_or("?"),
+            process.peak_resident_bytes,
+            &process.memory,
+        );
+        entry.fields["peak_resident_bytes"] = process.peak_resident_bytes.into();
+        entry
+    };
+    Some(processes.into_iter().map(entry).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::snapshot::SyscallRow;
+
+    #[test]
+    fn a_change_is_noise_unless_it_is_both_unlikely_and_large() {
+        let run = |counts: &[(&str, u64)]| Snapshot {
+            syscalls: counts
+                .iter()
+                .map(|&(name, calls)| SyscallRow {
+                    name: name.into(),
+                    calls,
+                    ..SyscallRow::default()
+                })
+                .collect(),
+            ..Snapshot::default()
+        };
+        let before = run(&[("few", 3), ("many", 100_000), ("doubled", 500), ("gone", 40)]);
+        let after = run(&[("few", 7), ("many", 103_000), ("doubled", 1000), ("new", 2000)]);
+        let rows = Comparison::of(&before, &after).syscalls;
+        let verdicts: Vec<_> =
+            rows.iter().map(|row| (row.name.as_str(), row.within_noise)).collect();
+        assert_eq!(
+            verdicts,
+            [("new", false), ("doubled", false), ("gone", false), ("many", true), ("few", true)]
+        );
+        assert!(rows[0].before.is_none() && rows[0].after.as_ref().unwrap()["calls"] == 2000);
+    }
+}

@@ -1,0 +1,198 @@
+//! Panics, whether or not they are caught.
+//!
+//! A panic makes no call of its own, but its hook writes a message. The stack of that write tells a
+//! panic from a program that only passes on what another has printed.
+
+use std::rc::Rc;
+
+use slotmap::SecondaryMap;
+
+use super::backtrace::Backtrace;
+use super::part::Part;
+use super::snapshot::{Panic, ProcessSnapshot};
+use super::thread::{Process, ProcessKey, Thread, ThreadKey};
+use crate::escape::Escaped;
+use crate::record::{Nanos, Tid};
+
+const MAX_PLACES: usize = 16;
+const LONGEST_TEXT: usize = 1024;
+/// A hook may write many times, with a pause while it reads debug information for a backtrace.
+const ONE_HOOK: Nanos = 2_000_000_000;
+
+#[derive(Default)]
+pub struct Panics {
+    /// The first at each place in the code.
+    processes: SecondaryMap<ProcessKey, Vec<Place>>,
+    /// When each thread last wrote from a hook.
+    in_hook: SecondaryMap<ThreadKey, Nanos>,
+    /// The place whose message the thread is still writing, piece by piece.
+    unfinished: SecondaryMap<ThreadKey, usize>,
+}
+
+struct Place {
+    site: Option<u64>,
+    text: Vec<u8>,
+    first: Panic,
+}
+
+/// What std prints: `thread 'main' (7) panicked at src/main.rs:2:5:`, and then the message.
+#[derive(Debug, Default, PartialEq)]
+pub struct Announcement<'a> {
+    thread: Option<&'a str>,
+    /// Older releases leave it out.
+    pub tid: Option<Tid>,
+    location: Option<&'a str>,
+    message: Option<&'a str>,
+}
+
+impl<'a> Announcement<'a> {
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let text = text.trim_start_matches('\n').strip_prefix("thread '")?;
+        let Some((who, rest)) = text.split_once(" panicked at ") else {
+            return Some(Self::default());
+        };
+        let (thread, tid) = who.rsplit_once('\'')?;
+        let (location, message) = rest.split_once(":\n").unzip();
+        Some(Self {
+            thread: Some(thread),
+            tid: tid.trim_matches([' ', '(', ')']).parse().ok(),
+            location,
+            message: message.map(str::trim_end).filter(|message| !message.is_empty()),
+        })
+    }
+}
+
+pub fn is_in_hook(stack: &Backtrace) -> bool {
+    let mut functions = stack.frames.iter().filter_map(|frame| frame.function.as_deref());
+    functions.any(|function| function.ends_with("panic_with_hook"))
+}
+
+impl Panics {
+    /// `text` is the beginning of its message, if that is std's and was captured.
+    pub fn began(
+        &mut self,
+        ts: Nanos,
+        thread: &Thread,
+        stack: Option<&Rc<Backtrace>>,
+        text: &[u8],
+    ) {
+        self.in_hook.insert(thread.key, ts);
+        self.unfinished.remove(thread.key);
+        let places = &mut self.processes[thread.process.key];
+        let site = stack.and_then(|stack| stack.site_hash());
+        if let Some(place) = places.iter_mut().find(|place| place.site == site) {
+            place.first.count += 1;
+            return;
+        }
+        if places.len() == MAX_PLACES {
+            return;
+        }
+        let task = thread.task();
+        let first = Panic {
+            ts,
+            tid: thread.tid(),
+            thread: thread.name().map(|name| name.to_string()),
+            task: task.as_ref().map(|task| (task.id, task.to_string())),
+            count: 1,
+            culprit: stack
+                .filter(|stack| stack.has_own_code())
+                .and_then(|stack| stack.culprit(1, 1)),
+            location: None,
+            message: None,
+        };
+        if text == b"thread '" {
+            self.unfinished.insert(thread.key, places.len());
+        }
+        places.push(Place { site, text: text.into(), first });
+    }
+
+    /// The thread makes some other call from a hook, which may be the program's own.
+    pub fn seen_in_hook(&mut self, ts: Nanos, thread: &Thread, stack: &Rc<Backtrace>) {
+        let last = self.in_hook.insert(thread.key, ts);
+        if last.is_none_or(|last| ts.saturating_sub(last) > ONE_HOOK) {
+            self.began(ts, thread, Some(stack), b"");
+        }
+    }
+
+    /// Older releases of std write the message in pieces. `piece` may be only the start of `length` bytes.
+    pub fn wrote(&mut self, thread: &Thread, piece: &[u8], length: u64) {
+        let Some(&index) = self.unfinished.get(thread.key) else { return };
+        let Some(Place { text, .. }) = self.processes[thread.process.key].get_mut(index) else {
+            return;
+        };
+        text.extend(piece);
+        if (piece.len() as u64) < length {
+            text.extend(b"...");
+        }
+        if text.len() > LONGEST_TEXT || text.iter().filter(|&&byte| byte == b'\n').count() >= 2 {
+            self.unfinished.remove(thread.key);
+        }
+    }
+}
+
+impl Part for Panics {
+    fn process_began(&mut self, process: &Process, _: Nanos) {
+        self.processes.insert(process.key, Vec::new());
+    }
+
+    fn thread_gone(&mut self, thread: &Thread) {
+        self.in_hook.remove(thread.key);
+        self.unfinished.remove(thread.key);
+    }
+
+    fn process_gone(&mut self, process: &Process) {
+        self.processes.remove(process.key);
+    }
+
+    fn restart_totals(&mut self, _: Nanos) {
+        self.unfinished.clear();
+        for places in self.processes.values_mut() {
+            places.clear();
+        }
+    }
+
+    fn describe_process(&self, process: &Process, _: Nanos, out: &mut ProcessSnapshot) {
+        let escaped = |text: &str| Escaped(text.as_bytes()).to_string();
+        let describe = |Place { text, first, .. }: &Place| {
+            let text = String::from_utf8_lossy(text);
+            let said = Announcement::parse(&text).unwrap_or_default();
+            Panic {
+                // The kernel's name for it is cut to 15 bytes.
+                thread: said
+                    .thread
+                    .filter(|&name| name != "<unnamed>")
+                    .map(escaped)
+                    .or(first.thread.clone()),
+                location: said.location.map(escaped),
+                message: said.message.map(escaped),
+                ..first.clone()
+            }
+        };
+        out.conduct.panics = self.processes[process.key].iter().map(describe).collect();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_message_is_read_with_and_without_a_thread_id() {
+        let expected = |tid| Announcement {
+            thread: Some("it's"),
+            tid,
+            location: Some("src/a.rs:2:5"),
+            message: Some("no: way"),
+        };
+        let parse = Announcement::parse;
+        assert_eq!(
+            parse("\nthread 'it's' (71) panicked at src/a.rs:2:5:\nno: way\n"),
+            Some(expected(Some(71)))
+        );
+        assert_eq!(
+            parse("thread 'it's' panicked at src/a.rs:2:5:\nno: way\n"),
+            Some(expected(None))
+        );
+        assert_eq!(parse("\nthread count: 4"), None);
+    }
+}

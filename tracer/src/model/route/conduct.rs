@@ -1,0 +1,168 @@
+//! Samples and calls that say which code grows a process, starts its threads, or panics.
+
+use std::rc::Rc;
+
+use super::{Parts, io, profile};
+use crate::model::about::About;
+use crate::model::backtrace::Backtrace;
+use crate::model::calls::Entry;
+use crate::model::memory::region::Operation;
+use crate::model::origins::Deed;
+use crate::model::panics::{self, Announcement};
+use crate::model::profile::{Activity, Spent};
+use crate::model::role::Role;
+use crate::model::thread::Thread;
+use crate::record::{Backend, Nanos, PAGE, Snippets};
+use crate::syscall::nr;
+
+impl Parts {
+    /// A plain stream of events has no use for any of this.
+    #[inline]
+    fn wants_conduct(&self) -> bool {
+        self.wants.statistics || self.wants.profile
+    }
+
+    /// The probes sample page faults whenever they sample the kernel.
+    pub(super) fn sees_touches(&self) -> bool {
+        self.trace
+            .session
+            .as_ref()
+            .is_some_and(|session| session.sees_kernel_samples && session.backend == Backend::Ebpf)
+    }
+
+    /// Whether growth in memory of this role is told by page faults, rather than by the calls that map it.
+    pub(super) fn grows_by_touch(&self, role: Role) -> bool {
+        self.sees_touches() && matches!(role, Role::Allocator | Role::Anon)
+    }
+}
+
+#[inline]
+pub fn call_entered(
+    parts: &mut Parts,
+    ts: Nanos,
+    thread: &Thread,
+    entry: &Entry<'_>,
+    stack: Option<&Rc<Backtrace>>,
+) {
+    if !parts.wants_conduct() {
+        return;
+    }
+    io::call_entered(parts, ts, thread, entry);
+    if entry.nr == nr::WRITE && entry.args[0] as i32 == libc::STDERR_FILENO {
+        wrote_to_stderr(parts, ts, thread, entry, stack);
+    }
+}
+
+fn wrote_to_stderr(
+    parts: &mut Parts,
+    ts: Nanos,
+    thread: &Thread,
+    entry: &Entry<'_>,
+    stack: Option<&Rc<Backtrace>>,
+) {
+    let bytes = entry.memory.from(entry.args[1]).unwrap_or_default();
+    let text = String::from_utf8_lossy(bytes);
+    let is_in_hook = stack.is_some_and(|stack| panics::is_in_hook(stack));
+    // Without symbols, the proof is that the message has the id of the thread that writes it.
+    let is_its_own = |said: &Announcement<'_>| {
+        said.tid.is_some_and(|tid| {
+            parts.processes.namespace(&thread.process).translate(tid) == Some(thread.tid())
+        })
+    };
+    match (Announcement::parse(&text), stack) {
+        (Some(said), _) if is_in_hook || is_its_own(&said) => {
+            parts.panics.began(ts, thread, stack, bytes)
+        }
+        (_, Some(stack)) if is_in_hook && bytes.is_empty() => {
+            parts.panics.seen_in_hook(ts, thread, stack)
+        }
+        _ => parts.panics.wrote(thread, bytes, entry.args[2]),
+    }
+}
+
+/// The thread's call is about to return.
+pub fn call_sampled(
+    parts: &mut Parts,
+    ts: Nanos,
+    thread: &Thread,
+    stack: &Rc<Backtrace>,
+    weight: u32,
+) {
+    if !parts.wants_conduct() {
+        return;
+    }
+    if let Some(call) = parts.calls.open_mut(thread) {
+        call.sample = Some((stack.clone(), weight.into()));
+    }
+    if panics::is_in_hook(stack) {
+        parts.panics.seen_in_hook(ts, thread, stack);
+    }
+}
+
+#[inline]
+pub fn call_returned(
+    parts: &mut Parts,
+    ts: Nanos,
+    thread: &Rc<Thread>,
+    result: i64,
+    exit: Snippets<'_>,
+) {
+    if !parts.wants_conduct() {
+        return;
+    }
+    io::call_returned(parts, ts, thread, result, exit);
+    let sees_touches = parts.sees_touches();
+    let Some(call) = parts.calls.current(thread).filter(|_| result >= 0) else { return };
+    let process = &thread.process;
+    if let About::Memory(operation, place) = &call.about
+        && matches!(
+            operation,
+            Operation::Unmap
+                | Operation::Discard
+                | Operation::MapOver
+                | Operation::Break { change: ..0 }
+        )
+    {
+        parts.growth.released(ts, process, place.range.clone());
+    }
+    let Some((stack, weight)) = &call.sample else { return };
+    let deed = match &call.about {
+        About::Memory(_, place) if !sees_touches && is_heap(place.role()) => {
+            let piece = (place.range.start, profile::growth(call).saturating_mul(*weight));
+            return parts.growth.sampled(
+                ts,
+                process,
+                stack,
+                piece,
+                place.role() == Role::MallocBlock,
+            );
+        }
+        About::Spawn(spawn) if spawn.is_thread() => Deed::Spawn(&spawn.child.thread),
+        About::Wake(_) => Deed::Wake { all: call.args[2] as i32 == i32::MAX },
+        _ if matches!(call.nr, nr::TGKILL | nr::TKILL) => Deed::Signal,
+        _ => return,
+    };
+    parts.origins.sampled(ts, process, deed, stack, *weight);
+}
+
+/// A sampled page fault, which stands for `weight` of them.
+pub fn touched(
+    parts: &mut Parts,
+    ts: Nanos,
+    thread: &Rc<Thread>,
+    stack: &Rc<Backtrace>,
+    addr: u64,
+    weight: u32,
+) {
+    let place = parts.memory.image(thread.image()).place_of_fault(addr);
+    let Some(role) = place.map(|place| place.role()).filter(|&role| is_heap(role)) else { return };
+    let bytes = u64::from(weight) * PAGE;
+    parts.growth.sampled(ts, &thread.process, stack, (addr, bytes), role == Role::MallocBlock);
+    if parts.grows_by_touch(role) {
+        parts.events.spent(ts, thread, stack, Spent { activity: Activity::Growth, amount: bytes });
+    }
+}
+
+fn is_heap(role: Role) -> bool {
+    matches!(role, Role::Heap | Role::Arena | Role::MallocBlock | Role::Allocator | Role::Anon)
+}

@@ -1,0 +1,141 @@
+//! Tells a level that keeps rising from one that has warmed up, or that comes and goes.
+//!
+//! The past is kept as a few dozen buckets, which double in width as time goes on. What counts is
+//! the floor: for each moment, the lowest that the level has been since. Memory that is used and
+//! given back leaves the floor flat, and so does a cache once it is full. A leak raises it in every
+//! quarter of the run. The first quarter is left out, since everything warms up.
+//!
+//! A program often drops all that it has just before it exits. So the run is taken to end at the
+//! last peak, if that is late enough.
+
+use super::snapshot::Rise;
+use crate::record::Nanos;
+
+const BUCKETS: u64 = 64;
+const FIRST_WIDTH: Nanos = 2_000_000;
+/// Each of the three quarters must have at least one part in this many of their gain.
+const SMALLEST_PART: u64 = 6;
+
+#[derive(Clone, Default)]
+pub struct Trend {
+    origin: Nanos,
+    width: Nanos,
+    buckets: Vec<Bucket>,
+}
+
+#[derive(Clone, Copy)]
+struct Bucket {
+    low: u64,
+    high: u64,
+    last: u64,
+}
+
+impl Bucket {
+    fn flat(level: u64) -> Self {
+        Self { low: level, high: level, last: level }
+    }
+
+    fn then(self, next: Self) -> Self {
+        Self { low: self.low.min(next.low), high: self.high.max(next.high), last: next.last }
+    }
+}
+
+impl Trend {
+    pub fn level(&self) -> u64 {
+        self.buckets.last().map_or(0, |bucket| bucket.last)
+    }
+
+    pub fn set(&mut self, ts: Nanos, level: u64) {
+        if self.buckets.is_empty() {
+            *self = Self { origin: ts, width: FIRST_WIDTH, buckets: vec![Bucket::flat(level)] };
+        }
+        while self.index(ts) >= BUCKETS {
+            self.buckets =
+                self.buckets.chunks(2).map(|pair| pair[0].then(pair[pair.len() - 1])).collect();
+            self.width *= 2;
+        }
+        let count = self.buckets.len().max(self.index(ts) as usize + 1);
+        self.buckets.resize(count, Bucket::flat(self.level()));
+        self.buckets[count - 1] = self.buckets[count - 1].then(Bucket::flat(level));
+    }
+
+    fn index(&self, ts: Nanos) -> u64 {
+        ts.saturating_sub(self.origin) / self.width
+    }
+
+    /// The highest level around that time. It was zero before it was first set.
+    pub fn near(&self, ts: Nanos) -> u64 {
+        if self.buckets.is_empty() || ts < self.origin {
+            return 0;
+        }
+        self.buckets.get(self.index(ts) as usize).map_or(self.level(), |bucket| bucket.high)
+    }
+
+    /// `None` unless it has risen steadily until about `now`.
+    pub fn rise(&self, now: Nanos) -> Option<Rise> {
+        let mut whole = self.clone();
+        whole.set(now, self.level());
+        let Self { origin, width, buckets } = whole;
+
+        let peak = buckets.iter().map(|bucket| bucket.high).max()?;
+        let near_peak = peak - (peak - buckets[0].low) / 10;
+        let end = buckets.iter().rposition(|bucket| bucket.high >= near_peak)?;
+        if end < buckets.len() * 2 / 3 {
+            return None;
+        }
+        let top = buckets[end].high;
+        let floor =
+            |index: usize| buckets[index..end].iter().map(|bucket| bucket.low).fold(top, u64::min);
+        let floors = [1, 2, 3, 4].map(|quarter| floor(end * quarter / 4));
+        let gain = top - floors[0];
+        let is_steady =
+            floors.array_windows().all(|[before, after]| after - before >= gain / SMALLEST_PART);
+        let time_of =
+            |index: usize| origin.saturating_add(width.saturating_mul(index as u64)).min(now);
+        (gain > 0 && is_steady).then(|| Rise {
+            start: buckets[0].low,
+            from: floors[0],
+            to: top,
+            began: time_of(end / 4),
+            ended: time_of(end),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// `level` is given each of a thousand steps.
+    fn rise(step: Nanos, level: impl Fn(u64) -> u64) -> Option<Rise> {
+        let mut trend = Trend::default();
+        for index in 0..1000 {
+            trend.set(index * step, level(index));
+        }
+        trend.rise(1000 * step)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_leak_shows_through_warm_up_and_churn(step in 100_000..1_000_000_000u64, warm in 0..100_000u64, churn in 0..500u64) {
+            let rise = rise(step, |at| at * 10 + warm.min(at * warm / 100) + churn * (at % 7) / 7).unwrap();
+            prop_assert!((7000..8700).contains(&rise.gain()), "{rise:?}");
+        }
+
+        #[test]
+        fn a_level_that_settles_or_comes_and_goes_is_no_rise(step in 100_000..1_000_000_000u64, full in 1..750u64, cycle in 2..450u64) {
+            prop_assert!(rise(step, |at| at.min(full) * 10).is_none());
+            prop_assert!(rise(step, |at| at % cycle * 10).is_none());
+        }
+    }
+
+    #[test]
+    fn what_is_dropped_at_the_very_end_has_leaked_all_the_same() {
+        assert!(rise(1_000_000, |at| if at < 950 { at } else { 0 }).is_some());
+        assert!(rise(1_000_000, |at| if at < 500 { at } else { 0 }).is_none());
+    }
+}
