@@ -12,8 +12,8 @@ use tracer_ebpf::plan::{Plan, Shape, Step};
 use crate::record::{Fact, Record, Sink, SnippetBuf, Snippets, Sysno, Tid};
 use crate::syscall::{Capture, Selection, futex, nr};
 
-pub const WHAT_IS_LEFT: &str = "redacted: no buffer, argument of a command, environment or message of a panic is left. \
-    What is: the paths of files and programs, the addresses of sockets, the names of threads, functions, variables and cgroups, \
+pub const WHAT_IS_LEFT: &str = "buffers, the arguments of commands, the environment and the messages of panics are taken out. \
+    What is left: the paths of files and programs, the addresses of sockets, the names of threads, functions, variables and cgroups, \
     ids, sizes, addresses in memory, the kernel's release, and times";
 
 #[derive(Default)]

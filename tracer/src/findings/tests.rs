@@ -225,3 +225,47 @@ fn a_function_is_hot_only_if_it_dominates_a_busy_process() {
     assert_eq!(kinds_with(&["app::hash", "app::hash", "app::parse"], 10), [""; 0]);
     assert_eq!(kinds_with(&["app::hash", "app::render", "app::parse"], 1), [""; 0]);
 }
+
+/// A story with no switches has its thread on a CPU throughout, which is not what these are about.
+fn faults(story: &Story) -> Vec<&'static str> {
+    kinds(story).into_iter().filter(|&kind| kind != "on-cpu").collect()
+}
+
+#[test]
+fn small_writes_count_only_where_a_buffer_could_have_merged_them() {
+    let kinds_with = |bytes: u64, between: &dyn Fn(&mut Story)| {
+        let mut story = Story::new();
+        for _ in 0..6000 {
+            story.enter(nr::WRITE, &[1, 0, bytes], &[]).after(5000).exit(nr::WRITE, bytes as i64);
+            between(&mut story);
+        }
+        faults(&story)
+    };
+    assert_eq!(kinds_with(8, &|_| {}), ["small-io"]);
+    assert_eq!(kinds_with(4096, &|_| {}), [""; 0]);
+    assert_eq!(kinds_with(8, &|story| _ = story.call(nr::READ, &[1, 0, 4096], 8)), [""; 0]);
+    assert_eq!(kinds_with(8, &|story| _ = story.call(nr::LSEEK, &[1], 0)), [""; 0]);
+    assert_eq!(kinds_with(8, &|story| _ = story.after(SECOND / 100)), [""; 0]);
+}
+
+#[test]
+fn polls_between_pieces_of_real_work_are_no_spinning() {
+    for (work, expected) in [(1000, &["spinning"][..]), (100_000, &[])] {
+        let mut story = Story::new();
+        for _ in 0..30_000 {
+            story.call(nr::EPOLL_WAIT, &[3], 0).after(work);
+        }
+        assert_eq!(faults(&story), expected);
+    }
+}
+
+#[test]
+fn descriptors_that_have_run_out_are_a_leak_though_they_rise_no_more() {
+    let mut story = Story::new();
+    for fd in 3..64 {
+        story.call(nr::OPENAT, &[], fd);
+    }
+    assert_eq!(faults(story.after(10 * SECOND)), [""; 0]);
+    story.call(nr::OPENAT, &[], -libc::EMFILE as u64);
+    assert_eq!(faults(&story), ["descriptor-leak"]);
+}

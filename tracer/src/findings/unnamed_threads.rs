@@ -10,7 +10,10 @@ const FEWEST: usize = 16;
 fn find(case: &Case<'_>) -> Vec<Finding> {
     let tids: Vec<_> =
         case.threads.iter().filter(|thread| thread.unnamed).map(|thread| thread.tid).collect();
-    if tids.len() <= FEWEST.max(2 * case.process.cpu_count.unwrap_or(0) as usize) {
+    // Threads that come one after another are told apart by their times.
+    if tids.len().min(case.process.peak_threads as usize)
+        <= FEWEST.max(2 * case.process.cpu_count.unwrap_or(0) as usize)
+    {
         return Vec::new();
     }
     let message = format!("{} threads have no name of their own", tids.len());

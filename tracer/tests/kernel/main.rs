@@ -11,6 +11,7 @@ mod crashes;
 mod daemon;
 mod doctor;
 mod errors;
+mod everyday;
 mod findings;
 mod futexes;
 mod holders;

@@ -3,6 +3,7 @@
 
 mod everyday;
 mod json;
+mod outsiders;
 mod planted;
 mod run;
 mod system;
@@ -10,7 +11,7 @@ mod threads;
 
 use std::fmt::Debug;
 use std::panic::{self, AssertUnwindSafe};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::Args;
@@ -64,15 +65,14 @@ impl Verify {
             known.join(", ")
         );
         let (tracer, built) = match self.tracer {
-            Some(tracer) => (tracer, cargo::build_targets()?),
+            Some(tracer) => (std::path::absolute(tracer)?, cargo::build_targets()?),
             None => {
                 let built = cargo::build_release()?;
                 (built.join("tracer"), built)
             }
         };
         if self.planted {
-            ensure!(planted::score(&tracer, &self.names)?, "the score is not full");
-            return Ok(());
+            return score(&tracer, &self.names);
         }
 
         let rows = vec![table::row(["Target", "Claim", "Expected", "Observed", "Holds"])];
@@ -85,11 +85,18 @@ impl Verify {
         }
         table::print(&claims.rows);
         println!("{} passed, {} failed", claims.rows.len() - 1 - claims.failures, claims.failures);
-        let has_full_score = !self.names.is_empty() || planted::score(&claims.tracer, &[])?;
+        let scored = if self.names.is_empty() { score(&claims.tracer, &[]) } else { Ok(()) };
         ensure!(claims.failures == 0, "not every claim holds");
-        ensure!(has_full_score, "the score is not full");
-        Ok(())
+        scored
     }
+}
+
+/// With any `names`, only those of the planted faults are tried.
+fn score(tracer: &Path, names: &[String]) -> Result<()> {
+    let is_full = planted::score(tracer, names)?;
+    ensure!(!names.is_empty() || outsiders::check(tracer)?, "a finding is false");
+    ensure!(is_full, "the score is not full");
+    Ok(())
 }
 
 impl Claims {

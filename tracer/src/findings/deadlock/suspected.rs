@@ -146,6 +146,10 @@ fn hang(case: &Case<'_>, asleep: &[Sleeper<'_>]) -> Finding {
     // A thread that joins another is only waiting for that one.
     let first = asleep.iter().min_by_key(|sleeper| sleeper.wait.role == Some(Role::Join));
     let stack = first.map(Sleeper::stack).unwrap_or_default();
+    let message = match first.and_then(|first| first.wait.site.as_ref()) {
+        Some(site) => format!("{message}; one waits in {site}"),
+        None => message,
+    };
     Finding {
         evidence: evidence(asleep, &[]),
         tids,

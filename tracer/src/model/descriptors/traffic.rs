@@ -121,7 +121,7 @@ impl fmt::Display for Endpoint {
             Self::Unknown(2) => return f.write_str("standard error"),
             Self::Unknown(fd) => return write!(f, "descriptor {fd}"),
             Self::Registered(index) => return write!(f, "registered file {index}"),
-            Self::Other => return f.write_str("(other)"),
+            Self::Other => return f.write_str(IoRow::OTHER),
         };
         let text = match &**target {
             Target::File(path) => return Escaped(path).fmt(f),

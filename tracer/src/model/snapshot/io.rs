@@ -13,6 +13,11 @@ pub struct IoRow {
     pub totals: IoTotals,
 }
 
+impl IoRow {
+    /// The name of the sum of all that there was no room for.
+    pub const OTHER: &str = "(other)";
+}
+
 /// Times are from entry to exit, so they include any wait for data.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct IoTotals {

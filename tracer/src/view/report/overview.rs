@@ -89,7 +89,8 @@ fn calls(snapshot: &Snapshot) -> Option<Line> {
 
 fn io(snapshot: &Snapshot) -> Option<Line> {
     let bytes = |row: &IoRow| row.totals.read_bytes.saturating_add(row.totals.written_bytes);
-    let busiest = snapshot.io.iter().max_by_key(|row| bytes(row))?;
+    let busiest =
+        snapshot.io.iter().filter(|row| row.name != IoRow::OTHER).max_by_key(|row| bytes(row))?;
     let total = sum(snapshot.io.iter().map(|row| Some(bytes(row))))?;
     let part = format!("read and written; {} of it {}", Bytes(bytes(busiest)), busiest.name);
     Some(Line { title: "I/O", total: Bytes(total).to_string(), parts: vec![part] })

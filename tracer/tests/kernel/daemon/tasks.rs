@@ -26,3 +26,19 @@ fn a_client_proves_a_deadlock_with_its_own_rights() {
         assert_eq!(report.finding("deadlock")["proven"], true, "{scene}");
     }
 }
+
+#[test]
+fn a_client_finds_the_everyday_faults_of_its_own_program() {
+    require!(ebpf);
+    let daemon = Daemon::start("");
+    daemon.install(&crate::support::planted(), "app", 0o755);
+    for (program, kind, function) in crate::everyday::FAULTS {
+        let line = format!("./tracer report --socket socket --json -o report ./app {program}");
+        assert!(Run::of(&mut daemon.as_user(ALICE, &line)).status.success());
+        crate::everyday::assert_blames(
+            &Report::of(Run::that_wrote(&daemon.path("report"))),
+            kind,
+            function,
+        );
+    }
+}

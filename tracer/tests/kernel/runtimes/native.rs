@@ -41,7 +41,13 @@ fn workers(program: &[OsString], expected: &Expected) {
         // Killing a launched program can end the join first.
         let wait = &thread(report, &joiner["tid"])["wait"];
         assert!(wait["waits_for"] == joiner["target"] || (way == Way::Launched && wait.is_null()));
-        assert_eq!(report.kinds_of_finding(), [""; 0]);
+        // Its main thread does hold the mutex while it waits for its input to end.
+        for finding in report.json["findings"].list() {
+            assert!(
+                finding["kind"] == "long-hold" && finding["tids"][0] == finding["pid"],
+                "{finding}"
+            );
+        }
     });
 }
 

@@ -113,6 +113,11 @@ pub fn fixture_built(name: &str, build: Build) -> PathBuf {
     built_as("fixtures", name, build)
 }
 
+/// `cargo xtask verify` scores all its programs under eBPF.
+pub fn planted() -> PathBuf {
+    built_as("planted", "planted", Build::Release)
+}
+
 pub fn lock_programs(build: Build) -> PathBuf {
     built_as("lock-programs", "lock-programs", build)
 }

@@ -1,0 +1,92 @@
+//! `--baseline`, `--fail-on` and `--budget`.
+
+use super::*;
+
+/// `before.trec` writes through a buffer, and `after.trec` does not.
+fn regression() -> Folder {
+    let folder = Folder::new();
+    run(&folder, "tracer record -o before.trec planted unbuffered_writes healthy");
+    run(&folder, "tracer record -o after.trec planted unbuffered_writes");
+    folder
+}
+
+#[test]
+fn a_regression_stands_out_from_the_noise() {
+    let folder = regression();
+    let json: Value = run(&folder, "tracer report --json --baseline before.trec --from after.trec")
+        .stdout
+        .parse()
+        .unwrap();
+    let calls = json["comparison"]["syscalls"].list();
+    assert!(
+        calls[0]["name"] == "write"
+            && calls[0]["after"]["calls"] == 60_000
+            && calls[0]["before"]["calls"].int() < 100
+    );
+    assert!(
+        calls[0]["within_noise"] == false
+            && calls[1..].iter().all(|row| row["within_noise"] == true),
+        "{calls:#?}"
+    );
+    assert!(
+        json["comparison"]["profile"][0]["name"].text().ends_with("write_rows"),
+        "{}",
+        json["comparison"]["profile"]
+    );
+
+    let same = run(&folder, "tracer report --baseline after.trec --from after.trec").stdout;
+    assert!(same.contains("0 figures changed"), "{same}");
+
+    let folded =
+        run(&folder, "tracer export --format folded -o - --baseline before.trec --from after.trec")
+            .stdout;
+    let side = |index| -> u64 {
+        let lines = folded.lines().filter(|line| line.contains("write_rows"));
+        lines.map(|line| line.rsplit(' ').nth(index).unwrap().parse::<u64>().unwrap()).sum()
+    };
+    assert!(side(0) > side(1), "{folded}");
+    assert!(
+        run(&folder, "tracer export -o change.svg --baseline before.trec --from after.trec")
+            .status
+            .success()
+    );
+    assert!(folder.read("change.svg").contains("; +"));
+}
+
+#[test]
+fn a_check_fails_with_status_3_and_says_why() {
+    let folder = regression();
+    for (options, status, words) in [
+        ("--from after.trec --fail-on any", 3, "[small-io]"),
+        ("--from after.trec --fail-on panic,SMALL-IO", 3, "write_rows"),
+        ("--from after.trec --fail-on panic --budget calls.write=60k --budget threads=1", 0, ""),
+        ("--from before.trec --fail-on small-io", 0, ""),
+        ("--from after.trec --budget calls.write=59999", 3, "60000 is over the limit of 59999"),
+        ("--from after.trec --baseline before.trec --budget calls=+10%", 3, "the baseline has"),
+        ("--from before.trec --baseline after.trec --budget calls=+10%", 0, ""),
+        ("--from after.trec --budget calls=+10%", 2, "--baseline"),
+        ("--from after.trec --fail-on smal-io", 2, "small-io"),
+        (
+            "--from after.trec --baseline before.trec -o before.trec",
+            2,
+            "both the input and the output",
+        ),
+        ("--baseline missing.trec touch ran", 1, "cannot read the baseline"),
+        ("--budget calls=1 false", 1, "over the limit"),
+        ("-e trace=mmap --budget calls.write=5 true", 3, "-e has left calls out"),
+    ] {
+        let run = run(&folder, &format!("tracer report {options}"));
+        assert!(
+            run.status.code() == Some(status) && run.stderr.contains(words),
+            "{options}: {} {}",
+            run.status,
+            run.stderr
+        );
+    }
+    assert!(!folder.path().join("ran").exists());
+
+    let whole = std::fs::read(folder.path().join("before.trec")).unwrap();
+    std::fs::write(folder.path().join("cut.trec"), &whole[..whole.len() - 5]).unwrap();
+    let cut = run(&folder, "tracer report --fail-on deadlock --from cut.trec");
+    assert!(cut.status.code() == Some(3) && cut.stderr.contains("incomplete"), "{}", cut.stderr);
+}
