@@ -70,7 +70,7 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     vec![Finding {
         tids: case.busy_threads(),
         evidence,
-        stack: case.hottest().map(|hottest| hottest.stack.clone()).unwrap_or_default(),
+        stack: case.hottest().filter(|hottest| hottest.is_own).map(|hottest| hottest.stack.clone()).unwrap_or_default(),
         cost_ns: Some(missed),
         ..case.finding("cpu-starved", message, remedy)
     }]

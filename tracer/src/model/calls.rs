@@ -43,6 +43,7 @@ pub struct OpenCall {
     /// Why it took long, once it has ended.
     pub because: Option<Rc<Link>>,
     named_threads: Vec<(Tid, Who)>,
+    caller: Option<Rc<Who>>,
     ticket: Option<Ticket>,
     /// Records have been lost since it began, so it may have ended unseen.
     is_in_doubt: bool,
@@ -69,7 +70,8 @@ impl OpenCall {
     fn event(&self, exit: Option<Return>, phase: Phase) -> (What, About) {
         let Self { nr, args, entered, was_found, .. } = *self;
         let (entry, named_threads) = (self.entry.clone(), self.named_threads.clone());
-        let call = Call { nr, args, entry, named_threads, entered, was_found, exit, phase };
+        let caller = self.caller.clone();
+        let call = Call { nr, args, entry, named_threads, caller, entered, was_found, exit, phase };
         (What::Call(call), self.about.clone())
     }
 }
@@ -157,9 +159,13 @@ impl Calls {
             inspection: None,
             because: None,
             named_threads: Vec::new(),
+            caller: None,
             ticket: None,
             is_in_doubt: false,
         });
+        if call.is_exec() {
+            call.caller = Some(Who::now(thread).into());
+        }
         call.ticket = events
             .push(ts, thread, call.backtrace.as_ref(), || call.event(None, Phase::Unfinished));
     }

@@ -173,6 +173,8 @@ pub struct Call {
     pub phase: Phase,
     /// On request, the traced threads that it mentions, by the ids that it knows them by.
     pub named_threads: Vec<(Tid, Who)>,
+    /// Of an exec: its thread at the entry. By the return that has another name, and may have another tid.
+    pub caller: Option<Rc<Who>>,
 }
 
 #[derive(Clone, Debug)]

@@ -110,7 +110,11 @@ impl<W: Write> Jsonl<W> {
 
     /// Fills in the fields of a thread's event, or returns `None` if it gets no line.
     fn describe(&mut self, event: &Event) -> Option<()> {
-        let who = event.who.as_ref()?;
+        // A call is written as of its entry, however long it has taken.
+        let who = match &event.what {
+            What::Call(Call { caller: Some(caller), .. }) => caller,
+            _ => event.who.as_ref()?,
+        };
         let (kind, ts) = match &event.what {
             What::Call(Call { phase: Phase::Unfinished, .. }) => return None,
             What::Call(call) => ("syscall", call.entered),

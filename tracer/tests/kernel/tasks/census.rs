@@ -1,6 +1,6 @@
 use super::*;
 
-fn task<'a>(report: &'a Value, id: u64) -> &'a Value {
+fn task(report: &Value, id: u64) -> &Value {
     let tasks = report["tasks"].list();
     tasks
         .iter()
