@@ -16,6 +16,8 @@ use crate::units::{Bytes, Span};
 /// The exit status of a report whose check has failed.
 pub const FAILED: u8 = 3;
 const ANY: &str = "any";
+const NEED_EVERY_CALL: [&str; 6] =
+    [ANY, "descriptor-leak", "small-io", "spinning", "panic", "page-faults"];
 const KEYS: &str =
     "calls, calls.NAME, threads, switches, peak-resident, lock-wait, cpu or duration";
 
@@ -78,6 +80,15 @@ impl Gate {
             failures.push(format!(
                 "the trace is incomplete, with {} events lost, so it cannot pass a check; try a larger --buffer-size",
                 diagnosis.snapshot.lost
+            ));
+        }
+        if is_asked && (diagnosis.snapshot.events == 0 || diagnosis.snapshot.threads.is_empty()) {
+            failures.push("there is nothing to check; widen --since, --until or --thread".into());
+        }
+        let needs_calls = self.fail_on.iter().find(|kind| NEED_EVERY_CALL.contains(&kind.as_str()));
+        if let Some(kind) = needs_calls.filter(|_| !diagnosis.snapshot.has_all_calls) {
+            failures.push(format!(
+                "--fail-on {kind}: it cannot be checked, since -e has left calls out"
             ));
         }
         let forbidden = diagnosis

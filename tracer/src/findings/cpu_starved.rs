@@ -1,8 +1,5 @@
 //! The process wants a CPU, and other processes have them.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
-
 use super::{Case, Finding, MILLISECOND, Rule, When, cpu_throttled, percent, total};
 use crate::units::{Count, Span};
 
@@ -24,44 +21,34 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     let wanted = total(
         demands.map(|(threads, time): (u64, _)| time.saturating_mul(threads.min(cpus.into()))),
     );
-    let missed = wanted.saturating_sub(case.sum(|thread| thread.on_cpu_ns.max(thread.running_ns)));
+    let taken = &case.process.conduct.cpu_taken_by;
+    let missed = total(taken.iter().map(|(_, time)| *time)).min(wanted);
     let share = percent(missed, wanted);
-
-    let mut rivals = BTreeMap::<&str, u64>::new();
-    let mut by_traced = 0;
-    for peer in case.threads.iter().flat_map(|thread| &thread.preempted_by) {
-        match (peer.tid, &peer.name) {
-            (None, Some(name)) => *rivals.entry(name).or_default() += peer.count,
-            (Some(tid), _) if case.thread(tid).is_none() => by_traced += peer.count,
-            _ => {}
-        }
-    }
-    // The jobs of a build wait for each other by design.
-    let is_by_untraced = total(rivals.values().copied()) > by_traced;
-    if missed < SHORTEST || share < SMALLEST_PERCENT || !is_by_untraced {
+    if missed < SHORTEST || share < SMALLEST_PERCENT {
         return Vec::new();
     }
 
-    let mut rivals: Vec<_> = rivals.into_iter().collect();
-    rivals.sort_by_key(|&(_, count)| Reverse(count));
-    let named: Vec<_> = rivals
+    // A task is named only for the stretches that it began by a preemption. One with a small part proves nothing.
+    let rivals = taken
         .iter()
-        .take(NAMED)
-        .map(|(name, count)| format!("{name} ({})", Count(*count, "time")))
-        .collect();
+        .filter(|(_, time)| *time >= missed / 10)
+        .filter_map(|(name, time)| Some((name.as_ref()?, *time)));
+    let first =
+        rivals.clone().next().map_or(String::new(), |(name, _)| format!(", above all {name},"));
     let message = format!(
-        "threads queue behind other processes, above all {}, for {share}% of the time that they want a CPU",
-        rivals[0].0
+        "threads queue behind other processes{first} for {share}% of the time that they want a CPU"
     );
-    let mut evidence = vec![
-        format!(
-            "it wanted {} of {}, and went without {}",
-            Span(wanted),
-            Count(cpus.into(), "CPU"),
-            Span(missed)
-        ),
-        format!("its CPU was taken by {}", named.join(", ")),
-    ];
+    let mut evidence = vec![format!(
+        "it wanted {} of {}, and went without {}",
+        Span(wanted),
+        Count(cpus.into(), "CPU"),
+        Span(missed)
+    )];
+    evidence.extend(
+        rivals
+            .take(NAMED)
+            .map(|(name, time)| format!("{} of that began when {name} took its CPU", Span(time))),
+    );
     evidence.extend(
         case.hottest()
             .map(|hottest| format!("most of the time that it got went to {}", hottest.name)),
@@ -70,7 +57,11 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     vec![Finding {
         tids: case.busy_threads(),
         evidence,
-        stack: case.hottest().filter(|hottest| hottest.is_own).map(|hottest| hottest.stack.clone()).unwrap_or_default(),
+        stack: case
+            .hottest()
+            .filter(|hottest| hottest.is_own)
+            .map(|hottest| hottest.stack.clone())
+            .unwrap_or_default(),
         cost_ns: Some(missed),
         ..case.finding("cpu-starved", message, remedy)
     }]

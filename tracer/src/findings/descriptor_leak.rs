@@ -9,14 +9,14 @@ pub const RULE: Rule = Rule { find, when: When::NothingWasLost };
 /// It must gain the first in a rise of this length, or the second in any.
 const FEWEST: u64 = 50;
 const SHORTEST: u64 = 300 * MILLISECOND;
-const MANY: u64 = 1000;
+const MANY: u64 = 500;
 
 fn find(case: &Case<'_>) -> Vec<Finding> {
     let used = &case.process.conduct.descriptors;
     let limit = case.process.limits.as_ref().and_then(|limits| limits.descriptors.as_ref());
     let matters =
         |rise: &Rise| rise.gain() >= MANY || (rise.gain() >= FEWEST && rise.time() >= SHORTEST);
-    let rise = used.leak.rise.filter(matters);
+    let rise = used.leak.rise.filter(|rise| matters(rise) && used.kept < rise.gain() / 2);
     // Once they have run out they rise no further. If clients have them all, nothing has leaked.
     let is_held = used.leak.culprit.as_ref().is_none_or(|culprit| culprit.total >= used.peak / 2);
     let message = match rise {
@@ -46,6 +46,15 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
         None => {}
     }
     evidence.extend(used.example.iter().map(|name| format!("one of the newest is {name}")));
+    if let Some(opener) =
+        used.leak.culprit.as_ref().filter(|opener| opener.is_named && !opener.is_own)
+        && let Some(waker) = &case.process.conduct.origins.wakes
+    {
+        evidence.push(format!(
+            "{} is a library's; the function that most often hands work to other threads is {}",
+            opener.name, waker.name
+        ));
+    }
     let remedy = "drop each file or socket once it is done with; look for a collection that keeps them, mem::forget or into_raw_fd";
     let finding = Finding {
         evidence,

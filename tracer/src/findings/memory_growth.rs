@@ -31,7 +31,8 @@ fn is_working_set(case: &Case<'_>, growth: &MemoryGrowth, rise: &Rise) -> bool {
     let has_one_cause = growth.leak.culprit.as_ref().is_some_and(|culprit| {
         culprit.is_own && percent(culprit.amount, culprit.total) >= ONE_FUNCTION_PERCENT
     });
-    is_batch && !(has_one_cause && rise.time() >= 2 * SHORTEST && !growth.is_in_large_blocks)
+    let fills_early_blocks = growth.is_in_large_blocks && case.process.memory.peak_ns < rise.began;
+    is_batch && (!has_one_cause || rise.time() < 2 * SHORTEST || fills_early_blocks)
 }
 
 fn finding(case: &Case<'_>, rise: Rise) -> Finding {
@@ -42,7 +43,7 @@ fn finding(case: &Case<'_>, rise: Rise) -> Finding {
         Bytes(rise.to)
     );
     let evidence = vec![
-        format!("it rose in every part of the last {}, so this is no warm-up that the trace saw end", Span(rise.time())),
+        format!("it has kept rising for the last {}; if that is warm-up, the trace has not seen it end", Span(rise.time())),
         "this is no heap profile: it names the code that made the process take more, which need not be what keeps it".into(),
     ];
     let remedy = "bound the collection or queue that grows, or free what is done with; `tracer export --weight memory -o memory.svg` draws all that takes memory";

@@ -51,7 +51,7 @@ fn finding(case: &Case<'_>) -> Option<Finding> {
         ),
         format!("{minor} minor faults, and {major} major ones that read from disk"),
     ];
-    let remedy = "reuse buffers rather than touching fresh memory, or ask for huge pages; `tracer --faults` shows which memory it is";
+    let remedy = "touch less fresh memory, by reusing buffers or making them smaller, or ask for huge pages; `tracer --faults` shows which memory it is";
     Some(
         Finding {
             tids: case.busy_threads(),

@@ -7,7 +7,7 @@ use crate::units::{Count, Span};
 pub const RULE: Rule = Rule { find, when: When::NothingWasLost };
 
 const FEWEST: u64 = 32;
-const SHORTEST: u64 = 500 * MILLISECOND;
+const SHORTEST: u64 = 150 * MILLISECOND;
 /// A program that starts them faster than this each second is filling a pool, as fast as it can.
 const FASTEST: u64 = 2000;
 
@@ -20,7 +20,7 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     let left: Vec<_> = case
         .threads
         .iter()
-        .filter(|thread| thread.began_ns >= rise.began && is_left_over(thread))
+        .filter(|thread| thread.began_ns >= rise.began && is_left_over(thread, rise))
         .collect();
     if (left.len() as u64) < rise.gain() / 2 {
         return Vec::new();
@@ -34,16 +34,16 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     );
     let typical = left[left.len() / 2];
     let mut evidence = vec![format!(
-        "{} of the last {} are still there, asleep",
+        "{} of the last {} stayed to the end, asleep",
         Count(left.len() as u64, "thread"),
         Span(rise.time())
     )];
-    evidence.extend(typical.wait.iter().map(|wait| {
+    evidence.extend(sleeps_on(typical).map(|on| {
         let site = typical
             .latest_stack
             .first()
             .map_or(String::new(), |frame| format!(" in {}", frame.text));
-        format!("{} is one, and waits on {}{site}", typical.label(), wait.on)
+        format!("{} is one, and waits on {on}{site}", typical.label())
     }));
     let nearest = case.process.limits.as_ref().and_then(|limits| limits.limits.first());
     evidence.extend(nearest.map(|limit| {
@@ -64,9 +64,21 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     vec![finding.blaming(leak.culprit.as_ref())]
 }
 
-/// A thread that waits on a socket may be serving a client that is still there.
-fn is_left_over(thread: &ThreadSnapshot) -> bool {
+/// Dropping a channel's senders at the end of `main` wakes the threads that have leaked, and some
+/// get to end before the process does. A thread that waits on a socket may be serving a client.
+fn is_left_over(thread: &ThreadSnapshot, rise: Rise) -> bool {
     let is_for_a_peer =
         |call: &str| ["read", "recv", "poll", "ppoll"].iter().any(|name| call.starts_with(name));
-    thread.is_present() && thread.wait.as_ref().is_some_and(|wait| !is_for_a_peer(&wait.on))
+    let is_mostly_asleep = thread
+        .running_ns
+        .zip(thread.blocked_ns)
+        .is_none_or(|(running, blocked)| running <= blocked / 4);
+    thread.ended_ns.is_none_or(|ended| ended >= rise.ended)
+        && is_mostly_asleep
+        && sleeps_on(thread).is_some_and(|on| !is_for_a_peer(on))
+}
+
+fn sleeps_on(thread: &ThreadSnapshot) -> Option<&str> {
+    let longest = thread.blocked_on.first().map(|blocked| blocked.on.as_str());
+    thread.wait.as_ref().map(|wait| wait.on.as_str()).or(longest)
 }

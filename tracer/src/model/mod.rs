@@ -30,6 +30,7 @@ mod inspection;
 mod locks;
 mod memory;
 mod namespace;
+mod neighbours;
 mod origins;
 mod panics;
 mod part;

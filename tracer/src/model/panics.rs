@@ -23,10 +23,17 @@ const ONE_HOOK: Nanos = 2_000_000_000;
 pub struct Panics {
     /// The first at each place in the code.
     processes: SecondaryMap<ProcessKey, Vec<Place>>,
-    /// When each thread last wrote from a hook.
-    in_hook: SecondaryMap<ThreadKey, Nanos>,
+    in_hook: SecondaryMap<ThreadKey, InHook>,
     /// The place whose message the thread is still writing, piece by piece.
     unfinished: SecondaryMap<ThreadKey, usize>,
+}
+
+/// The last call that a thread has made from a hook.
+#[derive(Clone, Copy)]
+struct InHook {
+    ts: Nanos,
+    /// A hook may make other calls before it writes its message.
+    has_written: bool,
 }
 
 struct Place {
@@ -63,8 +70,13 @@ impl<'a> Announcement<'a> {
 }
 
 pub fn is_in_hook(stack: &Backtrace) -> bool {
-    let mut functions = stack.frames.iter().filter_map(|frame| frame.function.as_deref());
-    functions.any(|function| function.ends_with("panic_with_hook"))
+    hook_in(stack).is_some()
+}
+
+fn hook_in(stack: &Backtrace) -> Option<usize> {
+    stack.frames.iter().position(|frame| {
+        frame.function.as_ref().is_some_and(|name| name.ends_with("panic_with_hook"))
+    })
 }
 
 impl Panics {
@@ -76,12 +88,26 @@ impl Panics {
         stack: Option<&Rc<Backtrace>>,
         text: &[u8],
     ) {
-        self.in_hook.insert(thread.key, ts);
+        let before = self.in_hook.insert(thread.key, InHook { ts, has_written: !text.is_empty() });
+        let is_counted = before
+            .is_some_and(|before| !before.has_written && ts.saturating_sub(before.ts) <= ONE_HOOK);
         self.unfinished.remove(thread.key);
+        // The hook may be the program's own, and is not what has panicked.
+        let stack = stack.map(|stack| {
+            Backtrace::new(stack.frames[hook_in(stack).unwrap_or(0)..].to_vec(), stack.is_cut)
+        });
+        let site = stack.as_ref().and_then(Backtrace::site_hash);
+
         let places = &mut self.processes[thread.process.key];
-        let site = stack.and_then(|stack| stack.site_hash());
-        if let Some(place) = places.iter_mut().find(|place| place.site == site) {
-            place.first.count += 1;
+        let index = places.iter().position(|place| place.site == site).unwrap_or(places.len());
+        if text == b"thread '" && places.get(index).is_none_or(|place| place.text.is_empty()) {
+            self.unfinished.insert(thread.key, index);
+        }
+        if let Some(place) = places.get_mut(index) {
+            place.first.count += u64::from(!is_counted);
+            if place.text.is_empty() && place.first.tid == thread.tid() {
+                place.text = text.into();
+            }
             return;
         }
         if places.len() == MAX_PLACES {
@@ -100,17 +126,15 @@ impl Panics {
             location: None,
             message: None,
         };
-        if text == b"thread '" {
-            self.unfinished.insert(thread.key, places.len());
-        }
+
         places.push(Place { site, text: text.into(), first });
     }
 
     /// The thread makes some other call from a hook, which may be the program's own.
     pub fn seen_in_hook(&mut self, ts: Nanos, thread: &Thread, stack: &Rc<Backtrace>) {
-        let last = self.in_hook.insert(thread.key, ts);
-        if last.is_none_or(|last| ts.saturating_sub(last) > ONE_HOOK) {
-            self.began(ts, thread, Some(stack), b"");
+        match self.in_hook.get_mut(thread.key) {
+            Some(last) if ts.saturating_sub(last.ts) <= ONE_HOOK => last.ts = ts,
+            _ => self.began(ts, thread, Some(stack), b""),
         }
     }
 

@@ -5,6 +5,9 @@
 //! given back leaves the floor flat, and so does a cache once it is full. A leak raises it in every
 //! quarter of the run. The first quarter is left out, since everything warms up.
 //!
+//! A hash table that leaks grows in steps instead, each twice as large and twice as late as the one
+//! before. So a floor that gains twice as much whenever the run doubles in length is rising too.
+//!
 //! A program often drops all that it has just before it exits. So the run is taken to end at the
 //! last peak, if that is late enough.
 
@@ -79,26 +82,50 @@ impl Trend {
 
         let peak = buckets.iter().map(|bucket| bucket.high).max()?;
         let near_peak = peak - (peak - buckets[0].low) / 10;
-        let end = buckets.iter().rposition(|bucket| bucket.high >= near_peak)?;
-        if end < buckets.len() * 2 / 3 {
-            return None;
-        }
-        let top = buckets[end].high;
-        let floor =
-            |index: usize| buckets[index..end].iter().map(|bucket| bucket.low).fold(top, u64::min);
-        let floors = [1, 2, 3, 4].map(|quarter| floor(end * quarter / 4));
-        let gain = top - floors[0];
-        let is_steady =
-            floors.array_windows().all(|[before, after]| after - before >= gain / SMALLEST_PART);
+        let last_peak = buckets.iter().rposition(|bucket| bucket.high >= near_peak)?;
+        let (end, floors) = [last_peak, buckets.len() - 1].into_iter().find_map(|end| {
+            let floors = Floors { buckets: &buckets[..end], top: buckets[end].high };
+            (end >= buckets.len() * 5 / 6 && (floors.rise_evenly() || floors.rise_by_doubling()))
+                .then_some((end, floors))
+        })?;
         let time_of =
             |index: usize| origin.saturating_add(width.saturating_mul(index as u64)).min(now);
-        (gain > 0 && is_steady).then(|| Rise {
+        Some(Rise {
             start: buckets[0].low,
-            from: floors[0],
-            to: top,
+            from: floors.at(2),
+            to: floors.top,
             began: time_of(end / 4),
             ended: time_of(end),
         })
+    }
+}
+
+/// A run that ends at the level `top`.
+struct Floors<'a> {
+    buckets: &'a [Bucket],
+    top: u64,
+}
+
+impl Floors<'_> {
+    fn at(&self, eighths: usize) -> u64 {
+        self.buckets[self.buckets.len() * eighths / 8..]
+            .iter()
+            .map(|bucket| bucket.low)
+            .fold(self.top, u64::min)
+    }
+
+    fn gain(&self, from: usize, to: usize) -> u64 {
+        self.at(to) - self.at(from)
+    }
+
+    fn rise_evenly(&self) -> bool {
+        let least = (self.gain(2, 8) / SMALLEST_PART).max(1);
+        [2, 4, 6].into_iter().all(|from| self.gain(from, from + 2) >= least)
+    }
+
+    fn rise_by_doubling(&self) -> bool {
+        let gains = [1, 2, 4].map(|from| self.gain(from, 2 * from) as f64);
+        gains.array_windows().all(|[before, after]| (1.75..=2.5).contains(&(after / before)))
     }
 }
 
@@ -131,6 +158,13 @@ mod tests {
             prop_assert!(rise(step, |at| at.min(full) * 10).is_none());
             prop_assert!(rise(step, |at| at % cycle * 10).is_none());
         }
+    }
+
+    #[test]
+    fn a_table_that_keeps_doubling_is_rising_and_one_that_has_stopped_is_not() {
+        let table = |entries: u64| (entries * 100 / 66).next_power_of_two() * 1000;
+        assert!(rise(1_000_000, table).is_some());
+        assert!(rise(1_000_000, |at| table(at.min(400))).is_none());
     }
 
     #[test]

@@ -3,10 +3,12 @@
 //! One such call is no fault. A reply of a few bytes has to be sent, and a socket has to be read
 //! until it is empty. What counts is a call that follows its like at once, with no sleep between.
 
+use std::hash::BuildHasher;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use slotmap::SecondaryMap;
+use smallvec::SmallVec;
 
 use super::backtrace::Backtrace;
 use super::blame::Blame;
@@ -15,7 +17,7 @@ use super::part::Part;
 use super::sched::Away;
 use super::snapshot::{ProcessSnapshot, WastedCalls};
 use super::thread::{Process, ProcessKey, Thread, ThreadKey};
-use crate::record::{Nanos, Sysno};
+use crate::record::{Nanos, Snippets, Sysno};
 use crate::syscall::descriptors::{Direction, Transfer};
 use crate::syscall::{self, nr};
 
@@ -28,6 +30,7 @@ const SPIN_GAP_UNDER_PTRACE: Nanos = 200_000;
 /// Many locks and queues try a few times before they sleep.
 const SHORTEST_SPIN: u64 = 8;
 const MAX_ROWS: usize = 256;
+const MAX_DESCRIPTORS_IN_TURN: usize = 64;
 
 #[derive(Default)]
 pub struct Waste {
@@ -38,9 +41,10 @@ pub struct Waste {
 
 #[derive(Default)]
 struct Runs {
-    /// The descriptor of the last small read and of the last small write, and when each ended.
-    read: Option<(i32, Nanos)>,
-    write: Option<(i32, Nanos)>,
+    /// The small reads and writes since the thread last slept, one for each descriptor. The latest is last.
+    small: SmallVec<[(i32, Direction, Nanos); 2]>,
+    /// A hash of the last call, if that failed.
+    failure: Option<u64>,
     spin: Option<Spin>,
 }
 
@@ -63,6 +67,7 @@ struct Row {
     calls: u64,
     bytes: u64,
     time: Nanos,
+    last_result: i64,
     endpoints: FxHashMap<Endpoint, u64>,
     blame: Blame,
 }
@@ -71,26 +76,12 @@ struct Row {
 #[derive(Clone, Copy)]
 pub struct Returned<'a> {
     pub nr: Sysno,
+    pub args: [u64; 6],
+    pub entry: Snippets<'a>,
     pub result: i64,
     pub entered: Nanos,
     pub ts: Nanos,
     pub sample: Option<(&'a Rc<Backtrace>, u64)>,
-}
-
-impl Returned<'_> {
-    /// It has asked whether there is anything to do, and there was not.
-    #[inline]
-    pub fn is_fruitless(&self) -> bool {
-        use nr::*;
-        match self.nr {
-            SCHED_YIELD => true,
-            EPOLL_WAIT | EPOLL_PWAIT | EPOLL_PWAIT2 | POLL | PPOLL | SELECT | PSELECT6 | WAIT4 => {
-                self.result == 0
-            }
-            FUTEX => false,
-            _ => self.result == -i64::from(libc::EAGAIN),
-        }
-    }
 }
 
 impl Row {
@@ -101,6 +92,7 @@ impl Row {
         endpoint: Option<Endpoint>,
     ) {
         self.calls += calls;
+        self.last_result = call.result;
         self.time = self.time.saturating_add(time);
         if let Some(endpoint) = endpoint
             && (self.endpoints.len() < MAX_ROWS || self.endpoints.contains_key(&endpoint))
@@ -121,7 +113,14 @@ impl Row {
             bytes: self.bytes,
             time_ns: self.time,
             endpoint: endpoints.max().map(|(_, name)| name),
-            other_endpoints: self.endpoints.len().saturating_sub(1) as u64,
+            // One whose name came late is among them twice.
+            other_endpoints: self
+                .endpoints
+                .keys()
+                .filter(|it| matches!(it, Endpoint::Known(_)))
+                .count()
+                .saturating_sub(1) as u64,
+            last_result: self.last_result,
             culprit: self.blame.first(),
         }
     }
@@ -142,27 +141,68 @@ impl Waste {
         transfer: Transfer,
         endpoint: impl FnOnce() -> Endpoint,
     ) {
-        let Runs { read, write, .. } = &mut self.threads[thread.key];
-        let (same_way, other_way) =
-            if transfer.direction == Direction::Read { (read, write) } else { (write, read) };
-        // An answer is to what came before it, and cannot wait for more.
-        other_way.take_if(|(fd, _)| *fd == transfer.fd);
-        let previous = same_way.take();
+        let small = &mut self.threads[thread.key].small;
+        let is_same_way =
+            |&(_, direction, _): &(i32, Direction, Nanos)| direction == transfer.direction;
+        let is_next = small
+            .iter()
+            .rfind(|earlier| is_same_way(earlier))
+            .is_some_and(|&(fd, ..)| fd == transfer.fd);
+        let previous =
+            small.iter().position(|&(fd, ..)| fd == transfer.fd).map(|index| small.remove(index));
         if call.result <= 0 || transfer.stream_bytes.is_none_or(|bytes| bytes >= SMALL) {
             return;
         }
-        *same_way = Some((transfer.fd, call.ts));
-        let follows = previous.is_some_and(|(fd, ended)| {
-            fd == transfer.fd && call.entered.saturating_sub(ended) <= SMALL_IO_GAP
-        });
-        if let Some(endpoint) = follows.then(endpoint).filter(Endpoint::is_stream) {
+        if small.len() == MAX_DESCRIPTORS_IN_TURN {
+            small.remove(0);
+        }
+        small.push((transfer.fd, transfer.direction, call.ts));
+
+        // An answer is to what came the other way before it, and cannot wait for more.
+        let follows = previous
+            .filter(is_same_way)
+            .is_some_and(|(.., ended)| call.entered.saturating_sub(ended) <= SMALL_IO_GAP);
+        // Files may be written in turn. A server that does so with its clients has each one waiting.
+        let could_merge =
+            |endpoint: &Endpoint| endpoint.is_file() || (is_next && endpoint.is_stream());
+        if let Some(endpoint) = follows.then(endpoint).filter(could_merge) {
             let row = self.processes[thread.process.key].small_io.entry(call.nr).or_default();
             row.bytes = row.bytes.saturating_add(call.result as u64);
             row.add(call, (1, call.ts.saturating_sub(call.entered)), Some(endpoint));
         }
     }
 
-    /// For any call that is not [fruitless](Returned::is_fruitless).
+    /// Whether the call has asked if there is anything to do, and there was not.
+    #[inline]
+    pub fn is_fruitless(&mut self, thread: &Thread, call: &Returned<'_>) -> bool {
+        use nr::*;
+        let last_failure = self.threads[thread.key].failure.take();
+        match call.nr {
+            SCHED_YIELD => true,
+            FUTEX => false,
+            _ if call.result == -i64::from(libc::EAGAIN) => true,
+            EPOLL_WAIT | EPOLL_PWAIT | EPOLL_PWAIT2 | POLL | PPOLL | SELECT | PSELECT6 | WAIT4
+            | READ | RECVFROM
+                if call.result >= 0 =>
+            {
+                call.result == 0
+            }
+            // A search fails as often, but each time for another path.
+            _ if call.result < 0 => {
+                let failure = rustc_hash::FxBuildHasher.hash_one((
+                    call.nr,
+                    call.result,
+                    call.args[0],
+                    call.entry.0,
+                ));
+                self.threads[thread.key].failure = Some(failure);
+                last_failure == Some(failure)
+            }
+            _ => false,
+        }
+    }
+
+    /// For any call that is not [fruitless](Self::is_fruitless).
     #[inline]
     pub fn got_on(&mut self, thread: &Thread, nr: Sysno) {
         let runs = &mut self.threads[thread.key];
@@ -172,7 +212,7 @@ impl Waste {
         }
         // These go to another place or another file, where a buffer would not have helped.
         if matches!(nr, nr::LSEEK | nr::CLOSE) {
-            *runs = Runs::default();
+            runs.small.clear();
         }
     }
 

@@ -55,7 +55,14 @@ impl Descriptors {
 
     /// `peer` is the other end of this one datagram.
     #[inline]
-    pub fn count(&mut self, process: &Process, fd: i32, peer: Option<Address>, moved: Moved) {
+    pub fn count(
+        &mut self,
+        ts: Nanos,
+        process: &Process,
+        fd: i32,
+        peer: Option<Address>,
+        moved: Moved,
+    ) {
         let table = &mut self.tables[process.key];
         if let Some(peer) = peer
             && let Some(Target::Socket(socket)) = table.target(fd).map(|target| &**target)
@@ -66,7 +73,7 @@ impl Descriptors {
             let target = Target::Socket(Socket { peer: Some(peer), ..socket.clone() });
             return self.past.of(Endpoint::Known(target.into())).add(moved);
         }
-        match table.totals_mut(fd) {
+        match table.used(ts, fd) {
             Some(totals) => totals.add(moved),
             None => self.past.of(Endpoint::Unknown(fd)).add(moved),
         }

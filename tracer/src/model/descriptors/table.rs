@@ -18,6 +18,8 @@ use crate::syscall::descriptors::Change;
 const MAX_DESCRIPTORS: usize = 1 << 20;
 /// A child keeps few of its parent's descriptors for long, so only those below this are copied.
 const INHERITED: i32 = 1024;
+/// What is used this long after it was opened has been kept on purpose.
+const MUCH_LATER: Nanos = 100_000_000;
 const LONGEST_PATH: usize = 4096;
 
 #[derive(Default)]
@@ -25,6 +27,9 @@ pub struct Table {
     open: FxHashMap<i32, Descriptor>,
     held: Stock,
     peak: u64,
+    /// How many are open that have been kept on purpose, and the most that there have been.
+    kept: u64,
+    most_kept: u64,
     /// The accepted connections in an epoll set, by the word that their events come with.
     by_token: FxHashMap<u64, i32>,
     /// It waits by poll or select, whose sets we do not follow.
@@ -39,6 +44,9 @@ struct Descriptor {
     totals: IoTotals,
     charge: Option<Charge>,
     client: Option<Client>,
+    /// If that was seen.
+    opened: Option<Nanos>,
+    is_kept: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -78,11 +86,19 @@ impl Table {
 
     /// One that we have not seen being opened is open all the same.
     #[inline]
-    pub(super) fn totals_mut(&mut self, fd: i32) -> Option<&mut IoTotals> {
-        if self.open.len() >= MAX_DESCRIPTORS {
-            return self.open.get_mut(&fd).map(|descriptor| &mut descriptor.totals);
+    pub(super) fn used(&mut self, ts: Nanos, fd: i32) -> Option<&mut IoTotals> {
+        let descriptor = match self.open.len() {
+            MAX_DESCRIPTORS.. => self.open.get_mut(&fd)?,
+            _ => self.open.entry(fd).or_default(),
+        };
+        let is_late =
+            descriptor.opened.is_some_and(|opened| ts.saturating_sub(opened) >= MUCH_LATER);
+        if is_late && !descriptor.is_kept && descriptor.client.is_none() {
+            descriptor.is_kept = true;
+            self.kept += 1;
+            self.most_kept = self.most_kept.max(self.kept);
         }
-        Some(&mut self.open.entry(fd).or_default().totals)
+        Some(&mut descriptor.totals)
     }
 
     pub(super) fn apply(
@@ -95,7 +111,11 @@ impl Table {
         let mut add = |table: &mut Self, fd, target: Option<Rc<Target>>, client| {
             table.close(ts, fd..=fd, past);
             let charge = sample.and_then(|(stack, weight)| table.held.bill(stack, weight));
-            table.insert(ts, fd, Descriptor { target, charge, client, ..Descriptor::default() });
+            table.insert(
+                ts,
+                fd,
+                Descriptor { target, charge, client, opened: Some(ts), ..Descriptor::default() },
+            );
         };
         match change {
             Change::Open { fd, folder, path } => {
@@ -218,9 +238,10 @@ impl Table {
     }
 
     pub(super) fn close(&mut self, ts: Nanos, range: RangeInclusive<i32>, past: &mut Traffic) {
-        let Self { open, held, by_token, .. } = self;
+        let Self { open, held, by_token, kept, .. } = self;
         let mut closed = |fd, descriptor: Descriptor| {
             descriptor.add_totals_to(fd, past);
+            *kept -= u64::from(descriptor.is_kept);
             if descriptor.is_merely_held() {
                 count(held, ts, descriptor.charge, false);
             }
@@ -290,15 +311,16 @@ impl Table {
     }
 
     pub(super) fn describe(&self, now: Nanos) -> DescriptorUse {
-        // The kernel gives out the lowest free number, so the highest has piled up last.
+        // The kernel gives out the lowest free number, so of those whose making was sampled, the highest has piled up last.
         let newest = self
             .open
             .iter()
-            .filter(|(_, descriptor)| descriptor.is_merely_held())
+            .filter(|(_, descriptor)| descriptor.is_merely_held() && descriptor.charge.is_some())
             .max_by_key(|(fd, _)| **fd);
         DescriptorUse {
             leak: self.held.describe(now),
             peak: self.peak,
+            kept: self.most_kept,
             refusals: self.refusals,
             example: newest
                 .filter(|(fd, _)| **fd as u64 >= self.peak / 2)

@@ -96,6 +96,10 @@ impl Endpoint {
         }
     }
 
+    pub fn is_file(&self) -> bool {
+        matches!(self, Self::Known(target) if matches!(**target, Target::File(_)))
+    }
+
     /// Whether two reads or writes in a row come to the same as one that is larger.
     pub fn is_stream(&self) -> bool {
         match self {
@@ -131,7 +135,8 @@ impl fmt::Display for Endpoint {
                 (Some(local), Some(peer)) => format!("{protocol} {local} with {peer}"),
                 (Some(local), None) => format!("{protocol} {local}"),
                 (None, Some(peer)) => format!("{protocol} to {peer}"),
-                (None, None) => protocol.clone(),
+                (None, None) if protocol == "socket" => protocol.clone(),
+                (None, None) => format!("{protocol} socket"),
             },
         };
         Escaped(text.as_bytes()).fmt(f)

@@ -46,7 +46,7 @@ pub fn call_returned(
     let Some(call) = calls.current(thread) else { return };
     let (process, nr, args, entry) = (&thread.process, call.nr, call.args, call.entry.view());
     let sample = call.sample.as_ref().map(|(stack, weight)| (stack, *weight));
-    let returned = Returned { nr, result, entered: call.entered, ts, sample };
+    let returned = Returned { nr, args, entry, result, entered: call.entered, ts, sample };
 
     let transfers = descriptors::transfers(nr, args);
     let is_open = result != -i64::from(libc::EBADF);
@@ -54,7 +54,7 @@ pub fn call_returned(
         if thread.is_counted() {
             let time = ts.saturating_sub(call.entered.max(parts.wants.since));
             let moved = Moved { direction: transfer.direction, result, time, is_from_ring: false };
-            files.count(process, transfer.fd, descriptors::peer(nr, args, entry, exit), moved);
+            files.count(ts, process, transfer.fd, descriptors::peer(nr, args, entry, exit), moved);
         }
         let table = files.table_mut(process);
         if transfer.direction == Direction::Read {
@@ -63,7 +63,7 @@ pub fn call_returned(
         waste.transferred(thread, &returned, transfer, || table.endpoint(transfer.fd));
     }
 
-    if returned.is_fruitless() {
+    if waste.is_fruitless(thread, &returned) {
         let endpoint = transfers[0].map(|transfer| files.table(process).endpoint(transfer.fd));
         return waste.found_nothing(thread, &returned, parts.sched.away(thread, ts), endpoint);
     }
@@ -110,7 +110,7 @@ pub fn ring_operation(
             if operation.is_registered {
                 files.count_registered(operation.fd, moved);
             } else {
-                files.count(process, operation.fd, None, moved);
+                files.count(ts, process, operation.fd, None, moved);
             }
         }
         // We do not see a ring close a descriptor, so one that it makes is not counted. But any old name has to go.

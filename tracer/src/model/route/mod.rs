@@ -38,6 +38,7 @@ use super::growth::Growth;
 use super::history::History;
 use super::locks::Locks;
 use super::memory::Memory;
+use super::neighbours::Neighbours;
 use super::origins::Origins;
 use super::panics::Panics;
 use super::part::Part;
@@ -78,6 +79,7 @@ pub struct Parts {
     descriptors: Descriptors,
     family: Family,
     growth: Growth,
+    neighbours: Neighbours,
     origins: Origins,
     panics: Panics,
     waste: Waste,
@@ -121,6 +123,7 @@ impl Parts {
             descriptors: Descriptors::default(),
             family: Family::default(),
             growth: Growth::default(),
+            neighbours: Neighbours::default(),
             origins: Origins::default(),
             panics: Panics::default(),
             waste: Waste::default(),
@@ -130,7 +133,7 @@ impl Parts {
     }
 
     /// Each part may add to what an earlier one has described.
-    fn all(&self) -> [&dyn Part; 19] {
+    fn all(&self) -> [&dyn Part; 20] {
         [
             &self.threads,
             &self.processes,
@@ -147,6 +150,7 @@ impl Parts {
             &self.descriptors,
             &self.family,
             &self.growth,
+            &self.neighbours,
             &self.origins,
             &self.panics,
             &self.waste,
@@ -154,7 +158,7 @@ impl Parts {
         ]
     }
 
-    fn all_mut(&mut self) -> [&mut dyn Part; 19] {
+    fn all_mut(&mut self) -> [&mut dyn Part; 20] {
         [
             &mut self.threads,
             &mut self.processes,
@@ -171,6 +175,7 @@ impl Parts {
             &mut self.descriptors,
             &mut self.family,
             &mut self.growth,
+            &mut self.neighbours,
             &mut self.origins,
             &mut self.panics,
             &mut self.waste,
@@ -256,13 +261,7 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
         &Fact::SwitchOut { cpu, reason, next, clocks } => {
             sched::switch_out(parts, record, cpu, reason, next, clocks)
         }
-        &Fact::SwitchIn { cpu } => {
-            let thread = thread_of(parts, record);
-            parts.sched.switch_in(ts, &thread, cpu, &mut parts.events);
-            profile::back_on_cpu(parts, ts, &thread);
-            parts.causes.back_on_cpu(ts, &thread, parts.calls.current(&thread).is_some());
-            tasks::leave_fiber(parts, &thread);
-        }
+        &Fact::SwitchIn { cpu } => sched::switch_in(parts, record, cpu),
         &Fact::Wake { by, cpu } => sched::wake(parts, record, by, cpu),
 
         &Fact::SignalSent { info, by, ignored } => signals::sent(parts, record, info, by, ignored),

@@ -1,7 +1,7 @@
 //! Switches and wake-ups, which need to know what their thread is waiting for.
 
 use super::lifecycle::{self, thread_of};
-use super::{Parts, causes, profile};
+use super::{Parts, causes, profile, tasks};
 use crate::model::about::About;
 use crate::model::sched::SwitchOut;
 use crate::model::state::Rival;
@@ -15,6 +15,9 @@ pub fn switch_out(
     next: Option<NextThread>,
     clocks: Option<Clocks>,
 ) {
+    if parts.wants.statistics {
+        parts.neighbours.left_cpu(record.ts, cpu, next.and_then(|next| next.name));
+    }
     let is_last = reason == SwitchReason::Exited;
     // A leader that an exec has replaced makes its last switch under the other thread's tid.
     if is_last && !parts.threads.get(record.tid).is_some_and(|thread| thread.has_ended()) {
@@ -48,6 +51,17 @@ pub fn switch_out(
     if is_last {
         lifecycle::remove(parts, record.ts, &thread);
     }
+}
+
+pub fn switch_in(parts: &mut Parts, record: &Record<'_>, cpu: u16) {
+    let (ts, thread) = (record.ts, thread_of(parts, record));
+    parts.sched.switch_in(ts, &thread, cpu, &mut parts.events);
+    if parts.wants.statistics {
+        parts.neighbours.got_cpu(ts, &thread, cpu, parts.sched.away(&thread, ts).queued);
+    }
+    profile::back_on_cpu(parts, ts, &thread);
+    parts.causes.back_on_cpu(ts, &thread, parts.calls.current(&thread).is_some());
+    tasks::leave_fiber(parts, &thread);
 }
 
 pub fn wake(parts: &mut Parts, record: &Record<'_>, by: Option<Tid>, cpu: u16) {

@@ -15,6 +15,8 @@ pub struct Conduct {
     /// The first at each place in the code.
     pub panics: Vec<Panic>,
     pub throttled: Option<Throttled>,
+    /// The untraced tasks that have had a CPU while it waited for that one. Most time first.
+    pub cpu_taken_by: Vec<(Option<String>, Nanos)>,
 }
 
 /// A function that samples have found behind `amount` out of `total`.
@@ -86,6 +88,8 @@ pub struct DescriptorUse {
     pub leak: Leak,
     /// Of all.
     pub peak: u64,
+    /// The most at once that it has used again, long after it opened them.
+    pub kept: u64,
     /// Calls that failed for want of one.
     pub refusals: u64,
     /// What one of the newest refers to.
@@ -110,6 +114,7 @@ pub struct WastedCalls {
     /// The file or peer that has had most of them.
     pub endpoint: Option<String>,
     pub other_endpoints: u64,
+    pub last_result: i64,
     pub culprit: Option<Culprit>,
 }
 

@@ -72,6 +72,9 @@ fn a_check_fails_with_status_3_and_says_why() {
             "both the input and the output",
         ),
         ("--baseline missing.trec touch ran", 1, "cannot read the baseline"),
+        ("-e trace=none --fail-on small-io true", 3, "cannot be checked"),
+        ("--from after.trec --fail-on any --thread nobody", 3, "nothing to check"),
+        ("--from after.trec --budget calls=1 --since 100s", 3, "nothing to check"),
         ("--budget calls=1 false", 1, "over the limit"),
         ("-e trace=mmap --budget calls.write=5 true", 3, "-e has left calls out"),
     ] {
