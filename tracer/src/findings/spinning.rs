@@ -1,6 +1,7 @@
 //! Threads burn CPU time asking again and again whether there is anything to do.
 
 use super::{Case, Finding, MILLISECOND, Rule, When, percent, total};
+use crate::model::snapshot::FutureRow;
 use crate::syscall::{self, Outcome};
 use crate::units::{Count, Span};
 
@@ -44,33 +45,30 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
         ),
         _ => (" that found nothing".into(), "let the call wait: give it a timeout, or none at all"),
     };
-    let message = format!(
+    let mut message = format!(
         "spinning takes {}, {share}% of the CPU time: {} of {}{what}",
         Span(time),
         Count(worst.calls, "call"),
         worst.call
     );
 
-    // A pool's workers spin in the library's code, after each piece of work that the program gives them.
+    // A runtime or a pool spins in its own code, because of the work that the program gives it.
     let mut culprit = worst.culprit.as_ref();
     let mut evidence = Vec::new();
-    let spinner = culprit.filter(|culprit| !culprit.is_own);
-    let busy_task = case
-        .process
-        .cpu_profile
-        .hottest
-        .iter()
-        .find(|hot| hot.is_own)
-        .filter(|_| worst.call.starts_with("epoll"));
-    if spinner.is_some() && busy_task.is_some() {
-        evidence.push("an async runtime polls like this while a task is always ready".into());
+    let library = culprit.filter(|culprit| !culprit.is_own);
+    if library.is_some()
+        && worst.call.starts_with("epoll")
+        && let Some(future) = busiest_future(case)
+    {
+        message += &format!(", for tasks of {}", future.title());
+        evidence.push("an async runtime polls like this while a task is always ready, and those have had most CPU time".into());
         remedy = "await what the task is waiting for, such as a Notify or a channel, rather than yielding in a loop";
-        culprit = busy_task;
-    } else if let Some((spinner, waker)) = spinner.zip(case.process.conduct.origins.wakes.as_ref())
+        culprit = None;
+    } else if let Some((library, waker)) = library.zip(case.process.conduct.origins.wakes.as_ref())
     {
         evidence.push(format!(
             "the threads spin in {}, after {} has woken them",
-            spinner.name, waker.name
+            library.name, waker.name
         ));
         remedy =
             "give the pool fewer and larger pieces of work, or do small ones on the calling thread";
@@ -83,4 +81,16 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
         ..case.finding("spinning", message, remedy)
     };
     vec![finding.blaming(culprit)]
+}
+
+fn busiest_future<'a>(case: &Case<'a>) -> Option<&'a FutureRow> {
+    let futures = case
+        .snapshot
+        .asynchronous
+        .futures
+        .iter()
+        .filter(|future| future.pid == case.process.pid && !future.blocking);
+    futures
+        .filter(|future| future.figures.cpu_ns > Some(0))
+        .max_by_key(|future| future.figures.cpu_ns)
 }

@@ -28,7 +28,7 @@ pub struct Panics {
     unfinished: SecondaryMap<ThreadKey, usize>,
 }
 
-/// The last call that a thread has made from a hook.
+/// When a thread was last seen in a hook.
 #[derive(Clone, Copy)]
 struct InHook {
     ts: Nanos,
@@ -130,7 +130,7 @@ impl Panics {
         places.push(Place { site, text: text.into(), first });
     }
 
-    /// The thread makes some other call from a hook, which may be the program's own.
+    /// A sample has found the thread in a hook, which may be the program's own.
     pub fn seen_in_hook(&mut self, ts: Nanos, thread: &Thread, stack: &Rc<Backtrace>) {
         match self.in_hook.get_mut(thread.key) {
             Some(last) if ts.saturating_sub(last.ts) <= ONE_HOOK => last.ts = ts,

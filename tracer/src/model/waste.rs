@@ -25,7 +25,7 @@ const SMALL: u64 = 256;
 /// Bytes that come further apart than this may have to be passed on as they come.
 const SMALL_IO_GAP: Nanos = 1_000_000;
 /// More of the program's own work than this between two polls is no spinning. ptrace's stops take longer.
-const SPIN_GAP: Nanos = 20_000;
+const SPIN_GAP: Nanos = 10_000;
 const SPIN_GAP_UNDER_PTRACE: Nanos = 200_000;
 /// Many locks and queues try a few times before they sleep.
 const SHORTEST_SPIN: u64 = 8;
@@ -206,8 +206,8 @@ impl Waste {
     #[inline]
     pub fn got_on(&mut self, thread: &Thread, nr: Sysno) {
         let runs = &mut self.threads[thread.key];
-        // A loop that polls often looks at the clock too, which on some machines takes a call.
-        if nr != nr::CLOCK_GETTIME {
+        // A loop that polls may also look at the clock, or wake a peer to come and look for work.
+        if !matches!(nr, nr::CLOCK_GETTIME | nr::FUTEX) {
             runs.spin = None;
         }
         // These go to another place or another file, where a buffer would not have helped.

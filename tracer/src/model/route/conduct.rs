@@ -12,7 +12,7 @@ use crate::model::panics::{self, Announcement};
 use crate::model::profile::{Activity, Spent};
 use crate::model::role::Role;
 use crate::model::thread::Thread;
-use crate::record::{Backend, Nanos, PAGE, Snippets};
+use crate::record::{Backend, Nanos, PAGE, Sample, SampleKind, Snippets};
 use crate::syscall::nr;
 
 impl Parts {
@@ -80,19 +80,20 @@ fn wrote_to_stderr(
     }
 }
 
-/// The thread's call is about to return.
-pub fn call_sampled(
+pub fn sampled(
     parts: &mut Parts,
     ts: Nanos,
     thread: &Thread,
     stack: &Rc<Backtrace>,
-    weight: u32,
+    sample: Sample,
 ) {
     if !parts.wants_conduct() {
         return;
     }
-    if let Some(call) = parts.calls.open_mut(thread) {
-        call.sample = Some((stack.clone(), weight.into()));
+    if sample.kind == SampleKind::Call
+        && let Some(call) = parts.calls.open_mut(thread)
+    {
+        call.sample = Some((stack.clone(), sample.weight.into()));
     }
     if panics::is_in_hook(stack) {
         parts.panics.seen_in_hook(ts, thread, stack);

@@ -105,12 +105,9 @@ pub fn sample(parts: &mut Parts, record: &Record<'_>, stack: StackId, sample: Sa
     else {
         return;
     };
-    match sample.kind {
-        SampleKind::Touch(addr) => {
-            return conduct::touched(parts, record.ts, &thread, &stack, addr, sample.weight);
-        }
-        SampleKind::Call => conduct::call_sampled(parts, record.ts, &thread, &stack, sample.weight),
-        _ => {}
+    conduct::sampled(parts, record.ts, &thread, &stack, sample);
+    if let SampleKind::Touch(addr) = sample.kind {
+        return conduct::touched(parts, record.ts, &thread, &stack, addr, sample.weight);
     }
     if sp != 0 && parts.calls.current(&thread).is_none() {
         parts.memory.stack_pointer_seen(record.ts, &thread, sp);
