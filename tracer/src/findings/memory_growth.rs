@@ -31,8 +31,10 @@ fn is_working_set(case: &Case<'_>, growth: &MemoryGrowth, rise: &Rise) -> bool {
     let has_one_cause = growth.leak.culprit.as_ref().is_some_and(|culprit| {
         culprit.is_own && percent(culprit.amount, culprit.total) >= ONE_FUNCTION_PERCENT
     });
-    let fills_early_blocks = growth.is_in_large_blocks && case.process.memory.peak_ns < rise.began;
-    is_batch && (!has_one_cause || rise.time() < 2 * SHORTEST || fills_early_blocks)
+    // One that does little else than fill them has its finding in `page-faults`.
+    let only_fills_blocks = growth.is_in_large_blocks
+        && (case.process.memory.peak_ns < rise.began || case.kernel_percent() > Some(50));
+    is_batch && (!has_one_cause || rise.time() < 2 * SHORTEST || only_fills_blocks)
 }
 
 fn finding(case: &Case<'_>, rise: Rise) -> Finding {

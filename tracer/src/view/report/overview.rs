@@ -28,6 +28,9 @@ impl Page<'_> {
                 self.item(format!("{:21}{part}", ""));
             }
         }
+        if let Some(hint) = snapshot.sampling.as_ref().and_then(|sampling| sampling.hint()) {
+            self.item(hint);
+        }
         if snapshot.processes.len() > 1 {
             self.section(Section::Processes);
         }

@@ -16,11 +16,16 @@ fn stripped() -> Folder {
 fn a_recording_of_a_stripped_binary_is_named_later_but_never_from_another_build() {
     let folder = stripped();
     run(&folder, "tracer record -o a.trec ./app 5");
-    let report =
-        |options: &str| run(&folder, &format!("tracer report --from a.trec {options}")).stdout;
+    let report = |options: &str| {
+        run(&folder, &format!("tracer report --only profile --from a.trec {options}")).stdout
+    };
     assert!(!report("").contains("wait_for_disk") && report("").contains("--debug-dir"));
     assert!(report("--debug-dir elsewhere").contains(WITH_LINE));
-    assert!(run(&folder, "tracer report --debug-dir elsewhere ./app 5").stdout.contains(WITH_LINE));
+    assert!(
+        run(&folder, "tracer report --only profile --debug-dir elsewhere ./app 5")
+            .stdout
+            .contains(WITH_LINE)
+    );
 
     let other_build = rust_program("timed_functions", "-g");
     std::fs::copy(other_build, folder.path().join("elsewhere/app.debug")).unwrap();
@@ -35,7 +40,9 @@ fn mini_debug_info_gives_function_names() {
     run(&folder, "xz -1 mini");
     run(&folder, "objcopy --add-section .gnu_debugdata=mini.xz app");
     assert!(
-        run(&folder, "tracer report ./app 5").stdout.contains("timed_functions::wait_for_disk")
+        run(&folder, "tracer report --only profile ./app 5")
+            .stdout
+            .contains("timed_functions::wait_for_disk")
     );
 }
 
@@ -58,7 +65,7 @@ fn debuginfod_is_asked_only_if_it_is_named() {
         }
     });
     let report = |urls: &str| {
-        let mut command = folder.command("tracer report ./app 5");
+        let mut command = folder.command("tracer report --only profile ./app 5");
         command
             .env("DEBUGINFOD_URLS", urls)
             .env("DEBUGINFOD_CACHE_PATH", folder.path().join("cache"))
