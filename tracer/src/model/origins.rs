@@ -31,7 +31,9 @@ struct ProcessOrigins {
 /// What a sampled call has done to other threads.
 pub enum Deed<'a> {
     Spawn(&'a Thread),
-    Wake { all: bool },
+    Wake,
+    /// It has woken several at once.
+    Broadcast,
     Signal,
 }
 
@@ -55,10 +57,10 @@ impl Origins {
                     self.charges.insert(child.key, charge);
                 }
             }
-            Deed::Wake { all: true } => own.broadcasts.add(stack, weight),
+            Deed::Broadcast => own.broadcasts.add(stack, weight),
             // An idle worker that wakes the next says nothing of who has brought the work.
-            Deed::Wake { all: false } if !stack.has_own_code() => {}
-            Deed::Wake { all: false } => own.wakes.add(stack, weight),
+            Deed::Wake if !stack.has_own_code() => {}
+            Deed::Wake => own.wakes.add(stack, weight),
             Deed::Signal => own.signals.add(stack, weight),
         }
     }

@@ -231,6 +231,10 @@ impl Profile {
         track.counted = at.away;
     }
 
+    pub fn latest(&self, thread: &Thread) -> Option<&Rc<Backtrace>> {
+        self.threads[thread.key].latest.as_ref()
+    }
+
     /// The stack of the long sleep that the thread is in.
     pub fn sleeping_at(&self, thread: &Thread) -> Option<&Rc<Backtrace>> {
         let stretch = self.threads[thread.key].stretch.as_ref()?;

@@ -126,6 +126,13 @@ pub fn call_returned(
     {
         parts.growth.released(ts, process, place.range.clone());
     }
+    // Such a call is rare, and so seldom sampled. But any sample shows what its thread did while the others waited.
+    if matches!(call.about, About::Wake(_)) && result >= 2 {
+        if let Some(stack) = parts.profile.latest(thread) {
+            parts.origins.sampled(ts, process, Deed::Broadcast, stack, 1);
+        }
+        return;
+    }
     let Some((stack, weight)) = &call.sample else { return };
     let deed = match &call.about {
         About::Memory(_, place) if !sees_touches && is_heap(place.role()) => {
@@ -139,7 +146,7 @@ pub fn call_returned(
             );
         }
         About::Spawn(spawn) if spawn.is_thread() => Deed::Spawn(&spawn.child.thread),
-        About::Wake(_) => Deed::Wake { all: call.args[2] as i32 == i32::MAX },
+        About::Wake(_) => Deed::Wake,
         _ if matches!(call.nr, nr::TGKILL | nr::TKILL) => Deed::Signal,
         _ => return,
     };
