@@ -103,7 +103,10 @@ bodies! {
     /// A whole call. The header has the time of its exit.
     Getter { nr: u32, duration: u32, ret: i64, sp: u64, }
     /// The first `len` bytes of the tail are the stack.
-    Stack { ip: u64, sp: u64, fp: u64, len: u64, }
+    Stack { ip: u64, sp: u64, fp: u64,
+        saved: [u64; 5],
+        len: u64,
+    }
 
     /// The header names the task that leaves the CPU.
     Switch {

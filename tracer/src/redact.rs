@@ -122,7 +122,10 @@ impl Sink for Redacting<'_> {
                 redactor.calls.remove(&record.tid);
             }
             // No source of ours passes these on, but a recording could hold them.
-            Fact::StackCopy(_) | Fact::RawSample { .. } | Fact::Listed { .. } => return Ok(()),
+            Fact::StackCopy(_)
+            | Fact::SavedRegisters(_)
+            | Fact::RawSample { .. }
+            | Fact::Listed { .. } => return Ok(()),
             _ => {}
         }
         self.sink.record(&Record { fact, ..*record })

@@ -49,7 +49,7 @@ fn send_sized<const N: usize>(ids: Ids, regs: Regs) {
             }
             len = ((sp + len - 1) & !(PAGE - 1)).saturating_sub(sp);
         }
-        let body = Stack { ip: regs.ip(), sp, fp: regs.fp(), len };
+        let body = Stack { ip: regs.ip(), sp, fp: regs.fp(), saved: regs.saved(), len };
         (&raw mut (*sample).message)
             .write(Message { header: ring::header(Kind::Stack, ids, ts), body });
     }

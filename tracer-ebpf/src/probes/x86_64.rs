@@ -10,6 +10,10 @@ use crate::task::Task;
 #[derive(Clone, Copy)]
 pub struct Regs(pub u64);
 
+const R15: u64 = 0;
+const R14: u64 = 1;
+const R13: u64 = 2;
+const R12: u64 = 3;
 const BP: u64 = 4;
 const BX: u64 = 5;
 const R10: u64 = 7;
@@ -58,6 +62,12 @@ impl Regs {
     #[inline(always)]
     pub fn is_in_user_mode(self) -> bool {
         self.get(CS) & 3 != 0
+    }
+
+    /// Those that a function must preserve, but for the frame pointer.
+    #[inline(always)]
+    pub fn saved(self) -> [u64; 5] {
+        [self.get(BX), self.get(R12), self.get(R13), self.get(R14), self.get(R15)]
     }
 
     /// At the beginning of a function.

@@ -120,6 +120,7 @@ schema! {
     57 => Throttling(throttling),
     58 => Described(description),
     59 => RingOperation(operation),
+    60 => SavedRegisters(values),
 }
 
 /// Appends `record`, which follows one at the time `previous`.

@@ -193,6 +193,8 @@ pub enum Fact<'a> {
 
     /// The raw stack at the thread's next event. The symbolizer turns it into an `AtStack`.
     StackCopy(StackCopy<'a>),
+    /// Follows a `StackCopy`, where they are known: the other registers that a function must preserve.
+    SavedRegisters([u64; 5]),
     /// Defines a binary or library that stacks pass through. `build_id` is empty if it has none.
     /// `dependencies` are the crates in it that came from a registry or a git repository.
     Module {

@@ -25,6 +25,7 @@ pub struct LiveFrame {
 /// Innermost first, as far as there are rules to follow. Nothing is guessed.
 pub fn live_frames<'a>(
     mut registers: Registers,
+    mut saved: Saved,
     stack: &[u8],
     mut locate: impl FnMut(u64) -> Option<(&'a Code, CodeAddress)>,
 ) -> Vec<LiveFrame> {
@@ -33,7 +34,7 @@ pub fn live_frames<'a>(
         let offset = usize::try_from(addr.checked_sub(bottom)?).ok()?;
         stack.get(offset..)?.first_chunk().copied().map(u64::from_ne_bytes)
     };
-    let (mut frames, mut saved, mut pc) = (Vec::new(), registers.saved(), registers.ip);
+    let (mut frames, mut pc) = (Vec::new(), registers.ip);
     while frames.len() < MAX_FRAMES
         && let Some((code, address)) = locate(pc)
         && let Some((_, binary)) = code.with_binary()

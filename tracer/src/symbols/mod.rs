@@ -45,7 +45,7 @@ use crate::record::{
 use crate::source::procfs;
 use crate::syscall::futex::Operation;
 use crate::syscall::nr;
-use crate::x86_64::unwind::Registers;
+use crate::x86_64::unwind::{Registers, Saved};
 
 #[derive(Default)]
 pub struct Symbolizer {
@@ -78,6 +78,7 @@ impl Symbolizer {
                 self.unwound.push((record.tid, stack));
                 return Ok(());
             }
+            Fact::SavedRegisters(_) => return Ok(()),
             Fact::RawSample { copy, sample } => return self.sample(record, copy, *sample, sink),
             Fact::Begin(session) => self.library.trace_started = session.started,
             Fact::End { .. } | Fact::Exec { .. } => {
@@ -120,10 +121,11 @@ impl Symbolizer {
         &mut self,
         record: &Record<'_>,
         registers: Registers,
+        saved: Saved,
         stack: &[u8],
     ) -> Vec<LiveFrame> {
         let code = self.code_maps.of(record.pid);
-        frames::live_frames(registers, stack, |pc| {
+        frames::live_frames(registers, saved, stack, |pc| {
             let (code, address) = self.library.locate(record.tid, code?.at(pc)?, pc)?;
             Some((&**code, address))
         })

@@ -28,6 +28,11 @@ impl Registers {
         self.0.rbp
     }
 
+    /// Those that a function must preserve, but for the frame pointer.
+    pub fn saved(&self) -> [u64; 5] {
+        [self.0.rbx, self.0.r12, self.0.r13, self.0.r14, self.0.r15]
+    }
+
     pub fn tls(&self) -> u64 {
         self.0.fs_base
     }

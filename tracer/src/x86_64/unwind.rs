@@ -22,8 +22,12 @@ pub struct Registers {
 }
 
 impl Registers {
-    pub fn saved(self) -> Saved {
-        CALLEE_SAVED.map(|register| self.get(register))
+    /// `others` are those of a `SavedRegisters` Record.
+    pub fn saved(self, others: Option<[u64; 5]>) -> Saved {
+        match others {
+            Some([rbx, r12, r13, r14, r15]) => [rbx, self.fp, r12, r13, r14, r15].map(Some),
+            None => CALLEE_SAVED.map(|register| self.get(register)),
+        }
     }
 
     pub fn get(self, register: Register) -> Option<u64> {

@@ -320,6 +320,7 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
 
         // These are for a symbolizer, a daemon's client and a recording's reader, which come before the model.
         Fact::StackCopy(_)
+        | Fact::SavedRegisters(_)
         | Fact::RawSample { .. }
         | Fact::Asleep { .. }
         | Fact::RuntimeThread { .. }

@@ -113,13 +113,10 @@ impl Decoder {
                 Fact::Exit { nr, ret, memory }
             }
             Kind::Stack => {
-                let (wire::Stack { ip, sp, fp, len }, bytes) = split(body)?;
-                Fact::StackCopy(StackCopy {
-                    ip,
-                    sp,
-                    fp,
-                    bytes: bytes.get(..len as usize).unwrap_or_default(),
-                })
+                let (wire::Stack { ip, sp, fp, saved, len }, bytes) = split(body)?;
+                let bytes = bytes.get(..len as usize).unwrap_or_default();
+                emit(ts, header.ids, Fact::StackCopy(StackCopy { ip, sp, fp, bytes }))?;
+                Fact::SavedRegisters(saved)
             }
             Kind::Switch => {
                 let (switch, _) = split::<wire::Switch>(body)?;

@@ -20,6 +20,8 @@ pub struct Blocked {
     pub serial: u64,
     pub call: Call,
     pub registers: Option<Registers>,
+    /// The others that a landing pad may rely on. In a debug build no frame has put them on the stack.
+    pub saved: Option<[u64; 5]>,
     pub since: Nanos,
     /// When it is next to be looked at.
     pub due: Nanos,
@@ -48,7 +50,7 @@ pub struct Notes {
 pub struct BlockedThreads {
     pub by_tid: FxHashMap<Tid, Blocked>,
     /// Those of the latest copy of a stack, whose call is a few Records away.
-    registers: Option<(Tid, Registers)>,
+    registers: Option<(Tid, Registers, Option<[u64; 5]>)>,
     serials: u64,
 }
 
@@ -58,7 +60,14 @@ impl BlockedThreads {
         let &Record { ts, pid, tid, ref fact } = record;
         match *fact {
             Fact::StackCopy(StackCopy { ip, sp, fp, .. }) => {
-                self.registers = Some((tid, Registers { ip, sp, fp }));
+                self.registers = Some((tid, Registers { ip, sp, fp }, None));
+            }
+            Fact::SavedRegisters(values) => {
+                if let Some((owner, _, saved)) = &mut self.registers
+                    && *owner == tid
+                {
+                    *saved = Some(values);
+                }
             }
             Fact::Enter { nr, args, memory, .. } => {
                 self.enter(record, Call::of(nr, args, memory), ts + FIRST_LOOK)
@@ -92,12 +101,17 @@ impl BlockedThreads {
 
     #[inline]
     fn enter(&mut self, &Record { ts, pid, tid, .. }: &Record<'_>, call: Option<Call>, due: Nanos) {
-        let registers = self.registers.take_if(|(owner, _)| *owner == tid).map(|(_, it)| it);
+        let (registers, saved) = match self.registers.take_if(|(owner, ..)| *owner == tid) {
+            Some((_, registers, saved)) => (Some(registers), saved),
+            None => (None, None),
+        };
         let Some(call) = call else { return self.forget(tid) };
         self.serials += 1;
         let serial = self.serials;
-        self.by_tid
-            .insert(tid, Blocked { pid, serial, call, registers, since: ts, due, notes: None });
+        self.by_tid.insert(
+            tid,
+            Blocked { pid, serial, call, registers, saved, since: ts, due, notes: None },
+        );
     }
 
     #[inline]

@@ -174,6 +174,7 @@ impl HolderSource {
             out.symbolizer.live_frames(
                 &at,
                 registers,
+                registers.saved(blocked.saved),
                 &remote::read(tid, registers.sp, STACK_BYTES),
             )
         });

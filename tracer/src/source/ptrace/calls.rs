@@ -193,6 +193,7 @@ impl EventLoop {
         let (ip, sp, fp) = (registers.ip(), registers.sp(), registers.fp());
         let bytes = remote::read(tid, sp, len as usize);
         self.emit(pid, tid, Fact::StackCopy(StackCopy { ip, sp, fp, bytes: &bytes }));
+        self.emit(pid, tid, Fact::SavedRegisters(registers.saved()));
     }
 }
 
