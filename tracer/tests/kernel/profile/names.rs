@@ -15,7 +15,8 @@ fn stripped() -> Folder {
 #[test]
 fn a_recording_of_a_stripped_binary_is_named_later_but_never_from_another_build() {
     let folder = stripped();
-    run(&folder, "tracer record -o a.trec ./app 5");
+    // The hint is given where most samples lack names, and those of the dynamic loader have them.
+    run(&folder, "tracer record -o a.trec ./app 40");
     let report = |options: &str| {
         run(&folder, &format!("tracer report --only profile --from a.trec {options}")).stdout
     };
