@@ -67,8 +67,10 @@ impl Stock {
     pub fn describe(&self, now: Nanos) -> Leak {
         let rise = self.level.rise(now);
         let gain = |account: &Account| match rise {
+            // A level that is sampled still shows its peak while the program is giving it all back.
             Some(rise) => {
-                account.held.near(rise.ended).saturating_sub(account.held.near(rise.began))
+                let at_the_end = account.held.highest(rise.ended - rise.time() / 4, rise.ended);
+                at_the_end.saturating_sub(account.held.highest(rise.began, rise.began))
             }
             None => account.held.level(),
         };

@@ -66,12 +66,14 @@ impl Trend {
         ts.saturating_sub(self.origin) / self.width
     }
 
-    /// The highest level around that time. It was zero before it was first set.
-    pub fn near(&self, ts: Nanos) -> u64 {
-        if self.buckets.is_empty() || ts < self.origin {
+    /// The highest level from about one time to about another. It was zero before it was first set.
+    pub fn highest(&self, from: Nanos, to: Nanos) -> u64 {
+        if self.buckets.is_empty() || to < self.origin {
             return 0;
         }
-        self.buckets.get(self.index(ts) as usize).map_or(self.level(), |bucket| bucket.high)
+        let within =
+            self.buckets.iter().take(self.index(to) as usize + 1).skip(self.index(from) as usize);
+        within.map(|bucket| bucket.high).max().unwrap_or(self.level())
     }
 
     /// `None` unless it has risen steadily until about `now`.

@@ -24,7 +24,8 @@ pub const FAULTS: [(&str, &str, &str); 6] = [
 
 pub fn assert_blames(report: &Report, kind: &str, function: &str) {
     let finding = report.finding(kind);
-    assert!(finding["stack"][0]["function"].text().ends_with(function), "{finding}");
+    let blamed = finding["stack"][0]["function"].as_str();
+    assert!(blamed.is_some_and(|blamed| blamed.ends_with(function)), "{finding}");
 }
 
 fn run(folder: &Folder, line: &str) -> Run {

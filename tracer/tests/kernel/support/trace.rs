@@ -168,11 +168,14 @@ impl Trace {
 
 impl Report {
     pub fn of(run: Run) -> Self {
-        Self {
-            json: serde_json::from_slice(&run.output)
-                .unwrap_or_else(|_| panic!("no report: {}", run.stderr)),
-            run,
+        let mut json: Value = serde_json::from_slice(&run.output)
+            .unwrap_or_else(|_| panic!("no report: {}", run.stderr));
+        // Tests run side by side and take each other's CPUs, so this one may be true of any program.
+        // `cargo xtask verify` checks it, with one program at a time.
+        if let Some(findings) = json.get_mut("findings").and_then(Value::as_array_mut) {
+            findings.retain(|finding| finding["kind"] != "cpu-starved");
         }
+        Self { json, run }
     }
 
     pub fn kinds_of_finding(&self) -> Vec<&str> {
