@@ -209,6 +209,7 @@ pub fn exec(parts: &mut Parts, record: &Record<'_>, old_tid: Tid, path: &[u8], b
         if let Some(name) = parts.threads.get(tid).and_then(|leader| leader.name()) {
             parts.threads.rename(&thread, name);
         }
+        parts.trace.vacated_by_exec = Some((pid, thread.tid()));
         remove_tid(parts, ts, tid);
         parts.threads.change_tid(&thread, tid);
     }

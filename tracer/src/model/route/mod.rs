@@ -52,7 +52,7 @@ use super::thread::Thread;
 use super::threads::Threads;
 use super::wants::Wants;
 use super::waste::Waste;
-use crate::record::{Backend, Ending, Fact, Nanos, Record, Session};
+use crate::record::{Backend, Ending, Fact, Nanos, Pid, Record, Session, Tid};
 use lifecycle::thread_of;
 
 /// How many regions that are gone a report still lists, for each process.
@@ -97,6 +97,8 @@ struct Trace {
     /// Some of the loss was for want of room in a buffer.
     has_overflowed: bool,
     survey: survey::Progress,
+    /// The ids that the latest thread to exec has given up.
+    vacated_by_exec: Option<(Pid, Tid)>,
 }
 
 impl Parts {
@@ -258,6 +260,10 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
         &Fact::Peeked { addr, word } => survey::peeked(parts, record, addr, word),
         Fact::Found(found) => survey::found(parts, record, found),
 
+        // The leader that an exec has replaced gets the other thread's tid, and may not have finished ending.
+        Fact::SwitchOut { .. } | Fact::SwitchIn { .. } | Fact::Wake { .. }
+            if parts.trace.vacated_by_exec == Some((pid, tid))
+                && parts.threads.get(tid).is_none() => {}
         &Fact::SwitchOut { cpu, reason, next, clocks } => {
             sched::switch_out(parts, record, cpu, reason, next, clocks)
         }
