@@ -14,8 +14,11 @@ pub fn raise_limit() {
 
 /// Code that reads `/proc` takes any failure to mean that the process has gone, or that we lack a
 /// capability. So a lack of descriptors has to be found out first, or it would be reported as that.
+///
+/// Holding a command and watching for signals take eight before `/proc` is read again, so the
+/// margin is well above that.
 pub fn check_spare() -> Result<()> {
-    const PIPES: usize = 4;
+    const PIPES: usize = 12;
     let spares: std::io::Result<Vec<_>> = (0..PIPES).map(|_| std::io::pipe()).collect();
     spares.map(drop).context("cannot open files")
 }

@@ -79,7 +79,12 @@ impl How {
         Live::start(target, options, |request| {
             Ok(match route {
                 Route::Ptrace => Box::new(Ptrace::start(request, stops)?),
-                Route::Ebpf => Box::new(Ebpf::start(request)?),
+                Route::Ebpf => {
+                    let ebpf = Ebpf::start(request)?;
+                    // The probes have taken dozens.
+                    descriptors::check_spare()?;
+                    Box::new(ebpf)
+                }
                 Route::Daemon(daemon) => match daemon.trace(&request, self.buffer_size) {
                     Ok(client) => Box::new(client),
                     Err(why) if request.stop.is_requested() => return Err(why),

@@ -157,12 +157,20 @@ fn a_low_limit_on_open_files_is_named_at_whichever_step_it_bites() {
             let line = format!("prlimit --nofile={limits} tracer --backend {backend} -o out sh -c");
             Run::of(folder.command(&line).arg("ulimit -n"))
         };
-        // The step grows, since loading the probes takes a while each time.
-        let limits = std::iter::successors(Some(4), |limit| Some(limit + 1 + limit / 8));
-        for limit in limits.take_while(|&limit| limit < 80) {
+        // Which limit bites at which step depends on the descriptors that we have inherited, so none is left out.
+        let mut sound_runs = 0;
+        for limit in 4.. {
             let Run { status, stderr, .. } = run(&limit.to_string());
-            let is_sound = status.success() && stderr.is_empty();
-            assert!(is_sound || stderr.contains("ulimit -n"), "{backend}, {limit}: {stderr}");
+            if status.success() && stderr.is_empty() {
+                let trace = folder.read("out");
+                assert!(trace.contains("exit_group"), "{backend}, {limit}: {trace}");
+                sound_runs += 1;
+            } else {
+                assert!(stderr.contains("ulimit -n"), "{backend}, {limit}: {stderr}");
+            }
+            if sound_runs == 3 {
+                break;
+            }
         }
         // A soft limit is no obstacle, and the command still gets it.
         let soft = run("12:1024");
