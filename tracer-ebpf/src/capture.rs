@@ -91,6 +91,18 @@ pub fn is_due(tracee: &impl Tracee, step: &Step) -> bool {
         && (tracee.arg(step.arg) != 0 || matches!(step.shape, Shape::Descriptor | Shape::Stack))
 }
 
+/// The same as [`run`], for the steps that are one plain copy. It passes over the others, which
+/// are most of what the verifier has to walk.
+#[inline(always)]
+pub fn run_if_plain(tracee: &mut impl Tracee, step: &Step) {
+    use Shape::{Array, Before, Fixed, Stack, String};
+    // A copy, so that the compiler knows that the shape stays as it was tested.
+    let step = *step;
+    if matches!(step.shape, Fixed | Before | String | Array | Stack) {
+        run(tracee, &step);
+    }
+}
+
 /// Carries out a step that [is due](is_due).
 #[inline(always)]
 pub fn run(tracee: &mut impl Tracee, step: &Step) {

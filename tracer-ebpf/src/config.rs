@@ -140,6 +140,8 @@ impl Control {
     pub const SIGNAL_STACKS: u32 = 1 << 2;
     /// Stacks are sampled for a profile.
     pub const SAMPLES: u32 = 1 << 3;
+    /// No probe is on system calls.
+    pub const LIGHT: u32 = 1 << 4;
 }
 
 /// How many samples one CPU may be taking at once: one, and the timer's in the middle of that.

@@ -7,6 +7,7 @@
 pub mod budget;
 pub mod capture;
 pub mod config;
+pub mod fold;
 pub mod plan;
 pub mod tokio;
 pub mod wire;

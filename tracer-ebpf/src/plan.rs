@@ -36,6 +36,8 @@ impl Plan {
     pub const NOTABLE: u8 = 1 << 4;
     /// Its second argument is a length of memory.
     pub const SIZED: u8 = 1 << 5;
+    /// It ends its thread.
+    pub const EXITS: u8 = 1 << 6;
 
     pub fn has(&self, flag: u8) -> bool {
         self.flags & flag != 0

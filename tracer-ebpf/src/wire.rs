@@ -32,6 +32,10 @@ pub enum Kind {
     InTask,
     TaskStep,
     RingOperation,
+    Drawn,
+    CallOver,
+    /// Its body is a [`Fold`](crate::fold::Fold).
+    Unfolded,
 }
 
 #[repr(C)]
@@ -117,8 +121,9 @@ bodies! {
         /// Only for a task that is not traced.
         next_name: [u8; 16],
         cpu: u16,
-        prev_traced: u8,
-        next_traced: u8,
+        /// [`Switch::UNTRACED`] and the like.
+        prev_part: u8,
+        next_part: u8,
         /// Zero for a preemption.
         prev_state: u32,
         /// The user `ip`, `sp` and `fp` of a traced thread that goes to sleep. Otherwise zeros.
@@ -159,6 +164,19 @@ bodies! {
     }
     /// From a uprobe. The end of a poll has no `id` or `vtable`.
     TaskStep { step: u64, id: u64, vtable: u64, }
+
+    /// Under `--light`: the sleep that the thread is beginning stands for this many at its place.
+    Drawn { weight: u64, }
+    /// Under `--light`: the call that has just woken or spawned a thread will not be heard of again.
+    CallOver {}
+}
+
+/// The part that each of its two tasks has in a switch.
+impl Switch {
+    pub const UNTRACED: u8 = 0;
+    pub const SENT: u8 = 1;
+    /// It is traced, but this switch goes into its [fold](crate::fold).
+    pub const FOLDED: u8 = 2;
 }
 
 impl Sample {

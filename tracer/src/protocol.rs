@@ -54,6 +54,8 @@ pub struct Trace {
     /// For the executables that are known at the start. The client sends later ones as they are, in bytes.
     #[serde(default)]
     pub task_layouts: Vec<TaskLayout>,
+    #[serde(default)]
+    pub light: bool,
 }
 
 /// Where the threads of one executable keep the id of their async task.

@@ -10,7 +10,7 @@ use tracer_ebpf::capture::descriptor_key;
 use tracer_ebpf::plan::{Plan, Shape, Step};
 
 use crate::record::{Fact, Record, Sink, SnippetBuf, Snippets, Sysno, Tid};
-use crate::syscall::{Capture, Selection, futex, nr};
+use crate::syscall::{Capture, futex, nr};
 
 pub const WHAT_IS_LEFT: &str = "buffers, the arguments of commands, the environment and the messages of panics are taken out. \
     What is left: the paths of files and programs, the addresses of sockets, the names of threads, functions, variables and cgroups, \
@@ -59,13 +59,7 @@ fn harmless_steps(nr: Sysno) -> Vec<Step> {
         return Vec::new();
     }
     let steps = |string_limit| {
-        let capture = Capture {
-            calls: Selection::all(),
-            string_limit,
-            descriptors: false,
-            stacks: false,
-            sample_rate: 0,
-        };
+        let capture = Capture { string_limit, ..Capture::default() };
         let Plan { entry, entry_steps, exit, exit_steps, .. } = capture.plan(nr);
         [&entry[..entry_steps.into()], &exit[..exit_steps.into()]].concat()
     };
@@ -125,6 +119,7 @@ impl Sink for Redacting<'_> {
             Fact::StackCopy(_)
             | Fact::SavedRegisters(_)
             | Fact::RawSample { .. }
+            | Fact::AsleepIn { .. }
             | Fact::Listed { .. } => return Ok(()),
             _ => {}
         }

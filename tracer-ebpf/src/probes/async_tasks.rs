@@ -6,6 +6,7 @@ use core::mem::MaybeUninit;
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap};
+use tracer_ebpf::fold::Fold;
 use tracer_ebpf::tokio::{ContextLayout, Peek, Tracker, executable_key};
 use tracer_ebpf::wire::InTask;
 use zerocopy::FromBytes;
@@ -93,11 +94,46 @@ pub fn tell(ts: u64) {
     }
 }
 
+/// For a switch that is folded: its task is kept with it, in case it has to be sent after all.
+#[inline(always)]
+pub fn note_in(fold: &mut Fold) {
+    fold.task = Fold::NO_RUNTIME;
+    let layouts = control().task_layouts;
+    if layouts != 0 {
+        note_if_in_runtime(fold, layouts);
+    }
+}
+
+#[inline(never)]
+fn note_if_in_runtime(fold: &mut Fold, layouts: u32) -> u32 {
+    if let Some((slot, found)) = look(Task::current(), layouts) {
+        slot.sent = UNSENT;
+        fold.task = found.id;
+        fold.is_async = found.is_async.into();
+    }
+    0
+}
+
 #[inline(never)]
 fn tell_if_changed(ts: u64, layouts: u32) -> u32 {
     let task = Task::current();
+    let Some((slot, found)) = look(task, layouts) else { return 0 };
+    let dropped = state!(dropped);
+    if found.id != slot.sent || found.is_async != slot.was_async || dropped != slot.dropped {
+        let has_just_entered = (found.is_async > slot.was_async || dropped != slot.dropped).into();
+        slot.sent = found.id;
+        slot.was_async = found.is_async;
+        slot.dropped = dropped;
+        ring::send_at(ts, task.ids(), Worth::Plain, InTask { has_just_entered, ..found });
+    }
+    0
+}
+
+/// `None` if the running task's program has no runtime.
+#[inline(always)]
+fn look(task: Task, layouts: u32) -> Option<(&'static mut Slot, InTask)> {
     let (tid, exec_mark) = (task.global_ids().tid, task.exec_mark().into());
-    let Some(slot) = slot(tid) else { return 0 };
+    let slot = slot(tid)?;
     if slot.tid != tid || slot.exec_mark != exec_mark || slot.layouts != layouts {
         slot.tid = tid;
         slot.exec_mark = exec_mark;
@@ -110,21 +146,12 @@ fn tell_if_changed(ts: u64, layouts: u32) -> u32 {
     // The threads of io_uring have no stack, and their creator's thread pointer.
     let sp = Regs::of(task).sp();
     if slot.layout.id_below == 0 || sp == 0 {
-        return 0;
+        return None;
     }
     let thread_pointer = load(task.0, offset!(task_tls));
     let context = slot.layout.read(&UserMemory, thread_pointer).unwrap_or_default();
     let (id, is_async) = (slot.tracker.task(&UserMemory, context, sp), context.is_entered.into());
-    let dropped = state!(dropped);
-    if id != slot.sent || is_async != slot.was_async || dropped != slot.dropped {
-        let has_just_entered = (is_async > slot.was_async || dropped != slot.dropped).into();
-        slot.sent = id;
-        slot.was_async = is_async;
-        slot.dropped = dropped;
-        let body = InTask { id, thread_pointer, sp, is_async, has_just_entered };
-        ring::send_at(ts, task.ids(), Worth::Plain, body);
-    }
-    0
+    Some((slot, InTask { id, thread_pointer, sp, is_async, has_just_entered: 0 }))
 }
 
 #[inline(always)]

@@ -4,12 +4,13 @@ use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use tracer_ebpf::config::Control;
+use tracer_ebpf::plan::Plan;
 use tracer_ebpf::wire::{End, Fork, Rename};
 
 use crate::kernel::{control, count, load, offset};
 use crate::ring::{self, Worth};
 use crate::task::Task;
-use crate::{async_tasks, traced};
+use crate::{async_tasks, confinement, glimpses, traced};
 
 /// The running task has made `child`, which has not run yet.
 ///
@@ -60,6 +61,13 @@ pub fn ending() {
     let ids = task.ids();
     if control().flags & Control::FAULTS != 0 {
         ring::send(ids, Worth::Plain, task.fault_totals());
+    }
+    // Only its call tells a thread that ends by itself from one that goes with its process.
+    if control().flags & Control::LIGHT != 0
+        && confinement::is_known_to_be_allowed(task)
+        && glimpses::call_of(task).is_some_and(|plan| plan.has(Plan::EXITS))
+    {
+        glimpses::send_bare(task, ring::now());
     }
     let status: i32 = load(task.0, offset!(task_exit_code));
     ring::send(ids, Worth::Vital, End { status: status.into() });

@@ -33,7 +33,7 @@ fn task_step(context: ProbeContext) -> u32 {
     };
     let Some((id, vtable)) = found else { return 0 };
     if step >= TaskStep::SPAWN {
-        stack::send(task.ids(), regs, WHOLE_STACK);
+        stack::send(ring::now(), task.ids(), regs, WHOLE_STACK);
     } else if step != TaskStep::WAKE {
         async_tasks::mark_unsent(task.global_ids().tid);
     }

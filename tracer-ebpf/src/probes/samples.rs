@@ -28,11 +28,15 @@ const LARGEST_STACK: u64 = 1 << 30;
 
 /// Ordinary calls, notable calls, switches and faults each have a budget, so that a flood of one hides no other.
 #[map]
-static BUDGETS: PerCpuArray<Budget> = PerCpuArray::with_max_entries(4, 0);
+static BUDGETS: PerCpuArray<Budget> = PerCpuArray::with_max_entries(FOR_PLACES + PLACES, 0);
 const FOR_SWITCHES: u32 = 2;
 const FOR_FAULTS: u32 = 3;
 /// The clock of the faults' budget runs this much slower, so it allows that many times fewer.
 const FAULT_SLOWDOWN: u64 = 4;
+const FOR_PLACES: u32 = 4;
+const PLACES: u32 = 128;
+/// About 30 stacks a second, for each place and CPU.
+const PLACE_SLOWDOWN: u64 = 16;
 
 /// The tracer makes this [`SAMPLE_SLOTS`] for each CPU. A per-CPU map cannot hold values so large.
 #[map]
@@ -107,6 +111,22 @@ pub fn leaving_cpu(task: Task, now: u64) {
         && let Some(weight) = draw(FOR_SWITCHES, now, 0)
     {
         send(now, Sample::OFF_CPU, weight, 0);
+    }
+}
+
+/// Under `--light`, each place where threads stop has a budget, so that a frequent one hides no rare one.
+#[inline(always)]
+pub fn draw_for_place(place: u64, now: u64) -> Option<u32> {
+    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+    let index = place.wrapping_mul(GOLDEN_RATIO) >> (64 - PLACES.ilog2());
+    draw(FOR_PLACES + index as u32, now / PLACE_SLOWDOWN, 0)
+}
+
+/// The running task's stack, for the call or the switch that has been drawn.
+#[inline(always)]
+pub fn send_drawn(ts: u64, kind: u32, weight: u32) {
+    if control().flags & Control::SAMPLES != 0 {
+        send(ts, kind, weight, 0);
     }
 }
 

@@ -3,52 +3,89 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
-use tracer_ebpf::config::{ABSENT, Control};
+use tracer_ebpf::config::Control;
 use tracer_ebpf::wire::{Ids, Switch, TASK_DEAD, Wake};
 
-use crate::kernel::{control, count, load, offset};
+use crate::kernel::{control, count};
 use crate::ring::{self, Worth};
 use crate::task::Task;
 use crate::x86_64::{self, Regs};
 use crate::{async_tasks, confinement, lifecycle, misses, samples};
 
+/// The arguments of `sched_switch`. The task that leaves is still the current one.
+#[derive(Clone, Copy)]
+pub struct Handover {
+    pub prev: Task,
+    pub next: Task,
+    /// Zero for a preemption.
+    pub prev_state: u32,
+}
+
+impl Handover {
+    #[inline(always)]
+    pub fn of(context: &BtfTracePointContext) -> Self {
+        // A task that is preempted on its way to sleep already has the sleeping state.
+        let preempted = context.arg::<u64>(0) as u8 != 0;
+        let prev_state = if preempted { 0 } else { context.arg::<u64>(3) as u32 };
+        Self { prev: Task(context.arg(1)), next: Task(context.arg(2)), prev_state }
+    }
+
+    /// Whether the registers and memory of the task that leaves may be shown.
+    #[inline(always)]
+    pub fn can_see_into_prev(self) -> bool {
+        !self.prev.is_exiting() && confinement::is_known_to_be_allowed(self.prev)
+    }
+
+    /// The ids of the task that comes, and its name if it is not traced, as far as the reader may know them.
+    #[inline(always)]
+    pub fn describe_next(self) -> (Ids, [u8; 16]) {
+        if self.next.is_traced() {
+            (self.next.ids(), [0; 16])
+        } else if control().flags & Control::CONFINED == 0 {
+            (self.next.ids(), self.next.name())
+        } else {
+            Default::default()
+        }
+    }
+
+    #[inline(always)]
+    pub fn send(self, now: u64, prev_part: u8, next_part: u8) {
+        let Self { prev, prev_state, .. } = self;
+        let is_sleeper = prev_part == Switch::SENT && prev_state != 0 && self.can_see_into_prev();
+        let (next, next_name) = self.describe_next();
+        let switch = Switch {
+            next,
+            running: prev.running_time(),
+            runnable: prev.runnable_time(),
+            next_name,
+            cpu: prev.cpu() as u16,
+            prev_part,
+            next_part,
+            prev_state,
+            registers: if is_sleeper { Regs::of(Task::current()).for_unwinding() } else { [0; 3] },
+        };
+        ring::send_at(now, prev.ids(), Worth::Plain, switch);
+        if prev_part == Switch::SENT && prev_state == TASK_DEAD {
+            count!(ended);
+        }
+    }
+}
+
 #[btf_tracepoint(function = "sched_switch")]
 fn sched_switch(context: BtfTracePointContext) -> u32 {
-    let (prev, next) = (Task(context.arg(1)), Task(context.arg(2)));
+    let handover @ Handover { prev, next, .. } = Handover::of(&context);
     misses::at_switch(prev, next);
     let (prev_traced, next_traced) = (prev.is_traced(), next.is_traced());
     if !prev_traced && !next_traced {
         return 0;
     }
-    // A task that is preempted on its way to sleep already has the sleeping state.
-    let preempted = context.arg::<u64>(0) as u8 != 0;
-    let prev_state = if preempted { 0 } else { context.arg::<u64>(3) as u32 };
-    let (now, mut registers) = (ring::now(), [0; 3]);
-    if prev_traced && !prev.is_exiting() && confinement::is_known_to_be_allowed(prev) {
+    let now = ring::now();
+    if prev_traced && handover.can_see_into_prev() {
         async_tasks::tell(now);
         samples::leaving_cpu(prev, now);
-        if prev_state != 0 {
-            let regs = Regs::of(Task::current());
-            registers = [regs.ip(), regs.sp(), regs.fp()];
-        }
     }
-    let may_name_next = next_traced || control().flags & Control::CONFINED == 0;
-    let counts_waiting = offset!(task_runnable) != ABSENT.into();
-    let switch = Switch {
-        next: if may_name_next { next.ids() } else { Ids::default() },
-        running: load(prev.0, offset!(task_running)),
-        runnable: if counts_waiting { load(prev.0, offset!(task_runnable)) } else { u64::MAX },
-        next_name: if may_name_next && !next_traced { next.name() } else { [0; 16] },
-        cpu: prev.cpu() as u16,
-        prev_traced: prev_traced.into(),
-        next_traced: next_traced.into(),
-        prev_state,
-        registers,
-    };
-    ring::send_at(now, prev.ids(), Worth::Plain, switch);
-    if prev_traced && switch.prev_state == TASK_DEAD {
-        count!(ended);
-    }
+    let part = |is_traced| if is_traced { Switch::SENT } else { Switch::UNTRACED };
+    handover.send(now, part(prev_traced), part(next_traced));
     0
 }
 
@@ -65,7 +102,7 @@ fn sched_wakeup_new(context: BtfTracePointContext) -> u32 {
 }
 
 #[inline(always)]
-fn woken(context: &BtfTracePointContext) -> u32 {
+pub fn woken(context: &BtfTracePointContext) -> u32 {
     let task = Task(context.arg(0));
     if task.is_traced() {
         ring::send(task.ids(), Worth::Plain, Wake { by: cause(context), cpu: task.cpu() });

@@ -98,6 +98,15 @@ pub struct Scratch {
 }
 
 impl Scratch {
+    /// Makes ready to follow the plan of a call.
+    #[inline(always)]
+    pub fn set_args(&mut self, [a, b, c, d, e, f]: [u64; 6], ret: i64, sp: u64) {
+        self.args = [a, b, c, d, e, f, ret as u64, sp];
+        self.stack_wanted = 0;
+        self.area_wanted = 0;
+        self.read_failed = 0;
+    }
+
     /// Starts a message, whose tail is empty so far.
     #[inline(always)]
     pub fn begin<B: Body>(&mut self, body: B) {

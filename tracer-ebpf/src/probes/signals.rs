@@ -45,12 +45,13 @@ fn signal_deliver(context: BtfTracePointContext) -> u32 {
     let Some(task) = confinement::current_if_allowed() else { return 0 };
     let (ids, regs) = (task.ids(), Regs::of(task));
     let handler: u64 = read(context.arg(2));
-    async_tasks::tell(ring::now());
+    let now = ring::now();
+    async_tasks::tell(now);
     let is_asked_for = handler > SIG_IGN && control().flags & Control::SIGNAL_STACKS != 0;
     if is_asked_for || is_crash_signal(signo) {
-        stack::send(ids, regs, WHOLE_STACK);
+        stack::send(now, ids, regs, WHOLE_STACK);
     }
-    ring::send(ids, Worth::Plain, Signal { info: info(&context), sp: regs.sp(), handler });
+    ring::send_at(now, ids, Worth::Plain, Signal { info: info(&context), sp: regs.sp(), handler });
     0
 }
 

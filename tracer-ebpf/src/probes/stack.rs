@@ -14,12 +14,12 @@ const PAGE: u64 = 4096;
 
 /// The ring reserves only sizes that are known when the program loads.
 #[inline(always)]
-pub fn send(ids: Ids, regs: Regs, wanted: u32) {
+pub fn send(ts: u64, ids: Ids, regs: Regs, wanted: u32) {
     match wanted {
         0 => {}
-        1..=768 => send_sized::<768>(ids, regs),
-        769..=2048 => send_sized::<2048>(ids, regs),
-        _ => send_sized::<{ WHOLE_STACK as usize }>(ids, regs),
+        1..=768 => send_sized::<768>(ts, ids, regs),
+        769..=2048 => send_sized::<2048>(ts, ids, regs),
+        _ => send_sized::<{ WHOLE_STACK as usize }>(ts, ids, regs),
     }
 }
 
@@ -30,8 +30,7 @@ struct Sample<const N: usize> {
 }
 
 #[inline(always)]
-fn send_sized<const N: usize>(ids: Ids, regs: Regs) {
-    let ts = ring::now();
+fn send_sized<const N: usize>(ts: u64, ids: Ids, regs: Regs) {
     let Some(mut entry) = ring::find_room(Worth::Plain, |ring| ring.reserve::<Sample<N>>(0)) else {
         return;
     };

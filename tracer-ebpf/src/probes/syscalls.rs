@@ -7,7 +7,7 @@ use tracer_ebpf::wire::{Enter, Exit, Getter, Kind, Number};
 
 use crate::kernel::volatile;
 use crate::ring::{self, Worth};
-use crate::scratch::{Claim, Scratch};
+use crate::scratch::Claim;
 use crate::x86_64::Regs;
 use crate::{async_tasks, capture, confinement, misses, notes, samples, stack};
 
@@ -21,7 +21,7 @@ pub fn plan(number: Number) -> Option<&'static Plan> {
 }
 
 #[inline(always)]
-fn worth(plan: &Plan) -> Worth {
+pub fn worth(plan: &Plan) -> Worth {
     if plan.has(Plan::VITAL) { Worth::Vital } else { Worth::Plain }
 }
 
@@ -57,13 +57,13 @@ pub fn enter() -> Option<()> {
     }
 
     let mut scratch = Claim::new(worth(plan))?;
-    set_args(&mut scratch, body.args, 0, body.sp);
+    scratch.set_args(body.args, 0, body.sp);
     scratch.begin(body);
     capture::follow(&mut scratch, &plan.entry, plan.entry_steps);
     if volatile(&scratch.read_failed) != 0 {
         note.must_reread = tid;
     }
-    stack::send(ids, regs, volatile(&scratch.stack_wanted));
+    stack::send(now, ids, regs, volatile(&scratch.stack_wanted));
     scratch.send(ring::header(Kind::Enter, ids, ring::now()), worth(plan));
     None
 }
@@ -122,19 +122,11 @@ pub fn exit() -> Option<()> {
     }
     let header = ring::header(Kind::Exit, ids, now);
     let mut scratch = Claim::new(worth(plan))?;
-    set_args(&mut scratch, regs.args(number), ret, regs.sp());
+    scratch.set_args(regs.args(number), ret, regs.sp());
     scratch.begin(Exit { number, ret });
     capture::follow(&mut scratch, &plan.exit, plan.exit_steps);
     capture::follow(&mut scratch, &plan.entry, rereads);
     capture::measure_wanted_area(&mut scratch);
     scratch.send(header, worth(plan));
     None
-}
-
-#[inline(always)]
-fn set_args(scratch: &mut Scratch, [a, b, c, d, e, f]: [u64; 6], ret: i64, sp: u64) {
-    scratch.args = [a, b, c, d, e, f, ret as u64, sp];
-    scratch.stack_wanted = 0;
-    scratch.area_wanted = 0;
-    scratch.read_failed = 0;
 }

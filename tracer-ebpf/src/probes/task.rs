@@ -3,6 +3,7 @@
 use aya_ebpf::helpers::generated::bpf_get_current_task_btf;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::LruHashMap;
+use tracer_ebpf::config::ABSENT;
 use tracer_ebpf::wire::{FaultTotals, Ids};
 
 use crate::kernel::{load, offset, read, state};
@@ -63,6 +64,19 @@ impl Task {
     #[inline(always)]
     pub fn cpu(self) -> u32 {
         load(self.0, offset!(task_cpu))
+    }
+
+    /// The scheduler's own count of its time on a CPU.
+    #[inline(always)]
+    pub fn running_time(self) -> u64 {
+        load(self.0, offset!(task_running))
+    }
+
+    /// The same for run queues, or `u64::MAX` where the kernel does not count it.
+    #[inline(always)]
+    pub fn runnable_time(self) -> u64 {
+        let is_counted = offset!(task_runnable) != ABSENT.into();
+        if is_counted { load(self.0, offset!(task_runnable)) } else { u64::MAX }
     }
 
     #[inline(always)]

@@ -60,6 +60,11 @@ impl Regs {
     }
 
     #[inline(always)]
+    pub fn for_unwinding(self) -> [u64; 3] {
+        [self.ip(), self.sp(), self.fp()]
+    }
+
+    #[inline(always)]
     pub fn is_in_user_mode(self) -> bool {
         self.get(CS) & 3 != 0
     }

@@ -25,6 +25,7 @@ pub struct Asked {
     pub descriptors: bool,
     pub stacks: bool,
     pub polls: bool,
+    pub light: bool,
     pub sample_rate: Option<u32>,
 }
 
@@ -73,6 +74,9 @@ impl Coverage {
         if asked.polls && !session.sees_polls {
             log::warn!("the recording holds no polls; record with --polls");
         }
+        if asked.light && !session.is_light {
+            log::warn!("--light has no effect on a recording, and this one has every call");
+        }
         if let Some(wanted) = asked.string_limit.filter(|&wanted| wanted > session.string_limit) {
             let held = session.string_limit;
             log::warn!(
@@ -96,6 +100,8 @@ impl Coverage {
         if asked.calls.as_ref().is_some_and(selects_any_call) && !self.has_selected_event {
             let remedy = if session.sees_all_calls {
                 ""
+            } else if session.is_light {
+                "; it has only those in which a thread slept or woke another, so record without --light"
             } else {
                 "; it was made with an -e of its own, so record with a wider one"
             };
@@ -194,13 +200,7 @@ impl Sink for Coverage {
 
 /// Whether every recording has this for these calls, because the model needs it.
 fn are_captured_unasked(calls: &FxHashSet<Sysno>, shape: Shape) -> bool {
-    let plain = Capture {
-        calls: Selection::all(),
-        string_limit: 0,
-        descriptors: false,
-        stacks: false,
-        sample_rate: 0,
-    };
+    let plain = Capture::default();
     calls.iter().all(|&nr| {
         let plan = plain.plan(nr);
         plan.entry[..plan.entry_steps.into()].iter().any(|step| step.shape == shape)

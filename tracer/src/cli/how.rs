@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
 
 use super::values::buffer_size;
@@ -60,7 +60,8 @@ impl How {
     /// `sums_up` says that even the calls that were not selected are kept or counted.
     pub fn start(&self, mut target: Target, options: Options, sums_up: bool) -> Result<Live> {
         descriptors::check_spare()?;
-        let route = self.route()?;
+        let is_light = options.capture.is_light;
+        let route = self.route(is_light)?;
         ensure!(
             !options.polls || matches!(route, Route::Ebpf),
             "--polls takes uprobes, which neither ptrace nor a daemon will place; run as root, or drop it"
@@ -88,7 +89,7 @@ impl How {
                 Route::Daemon(daemon) => match daemon.trace(&request, self.buffer_size) {
                     Ok(client) => Box::new(client),
                     Err(why) if request.stop.is_requested() => return Err(why),
-                    Err(why) if self.backend == Backend::Auto && self.socket.is_none() => {
+                    Err(why) if self.backend == Backend::Auto && self.socket.is_none() && !is_light => {
                         note_ptrace(&why);
                         if self.seccomp_bpf {
                             log::warn!("it is too late for --seccomp-bpf; add --backend ptrace");
@@ -101,17 +102,22 @@ impl How {
         })
     }
 
-    fn route(&self) -> Result<Route> {
+    fn route(&self, is_light: bool) -> Result<Route> {
         if let Some(path) = &self.socket {
             return Connection::open(path).map(Route::Daemon);
         }
         if self.backend == Backend::Ptrace {
+            ensure!(
+                !is_light,
+                Usage("--light takes eBPF, since ptrace stops the program; drop one of them".into())
+            );
             return Ok(Route::Ptrace);
         }
         let Err(why) = support::check() else { return Ok(Route::Ebpf) };
         match Connection::open(&socket::default_path()) {
             Ok(daemon) => Ok(Route::Daemon(daemon)),
             Err(_) if self.backend == Backend::Ebpf => Err(why.into()),
+            Err(_) if is_light => bail!("--light takes eBPF, and {why}"),
             Err(_) => {
                 note_ptrace(&why);
                 Ok(Route::Ptrace)

@@ -18,8 +18,8 @@ use crate::view::{CallStyle, Filter, SIGNALS};
 
 /// Not a round number, so that it does not keep step with a program's own timers.
 const SAMPLE_RATE: u32 = 997;
-/// A daemon is on all the time.
-const DAEMON_SAMPLE_RATE: u32 = 99;
+/// For a trace that is on all the time: a daemon's, or a light one.
+const LOW_SAMPLE_RATE: u32 = 99;
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "What to capture")]
@@ -34,6 +34,9 @@ pub struct Select {
     /// The same as -e signal=SET
     #[arg(long, value_name = "SET", value_parser = signals)]
     signal: Option<u64>,
+    /// Put no probe on system calls, and add up frequent switches in the kernel: cheap enough to leave on
+    #[arg(long, conflicts_with_all = ["faults", "polls", "descriptors"])]
+    pub light: bool,
     /// Also trace page faults
     #[arg(long)]
     faults: bool,
@@ -49,7 +52,7 @@ pub struct Select {
     /// Print the user stack of each call
     #[arg(short = 'k', long = "stack-trace", alias = "stack-traces")]
     pub stacks: bool,
-    /// Stack samples for each second on a CPU; 0 for no profile [default: 997, or 99 in the daemon]
+    /// Stack samples for each second on a CPU; 0 for no profile [default: 997, or 99 in the daemon and with --light]
     #[arg(long, value_name = "HZ", value_parser = sample_rate)]
     sample_rate: Option<u32>,
 }
@@ -103,6 +106,10 @@ impl Threads {
 impl Select {
     pub fn check(&self) -> Result<()> {
         ensure!(self.descriptors < 2, Usage(strace::lacking("-yy")));
+        ensure!(
+            !self.light || !self.faults(),
+            Usage("--light only samples page faults; drop it, or %fault".into())
+        );
         Ok(())
     }
 
@@ -139,6 +146,7 @@ impl Select {
             descriptors: self.descriptors > 0,
             stacks: self.stacks,
             polls: self.polls,
+            light: self.light,
             sample_rate: self.sample_rate,
         }
     }
@@ -152,7 +160,8 @@ impl Select {
         let calls = self.calls();
         let calls = if sums_up || calls.switches() { calls.with_futexes() } else { calls };
         let string_limit = self.string_limit.unwrap_or(CallStyle::DEFAULT_STRING_LIMIT);
-        let sample_rate = if sums_up { self.sample_rate.unwrap_or(SAMPLE_RATE) } else { 0 };
+        let usual_rate = if self.light { LOW_SAMPLE_RATE } else { SAMPLE_RATE };
+        let sample_rate = if sums_up { self.sample_rate.unwrap_or(usual_rate) } else { 0 };
         if !sums_up && self.sample_rate > Some(0) {
             log::warn!("--sample-rate has no effect, since this output has no profile");
         }
@@ -162,12 +171,13 @@ impl Select {
             descriptors: self.descriptors > 0,
             stacks: self.stacks,
             sample_rate,
+            is_light: self.light,
         }
     }
 
     pub fn capture_for_daemon(&self) -> Capture {
         Capture {
-            sample_rate: self.sample_rate.unwrap_or(DAEMON_SAMPLE_RATE),
+            sample_rate: self.sample_rate.unwrap_or(LOW_SAMPLE_RATE),
             ..self.capture(true)
         }
     }

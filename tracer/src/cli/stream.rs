@@ -27,10 +27,10 @@ pub struct Stream {
     #[arg(long, default_value = "text")]
     format: Format,
     /// Print only a table of calls, counts and times
-    #[arg(short = 'c', long, conflicts_with_all = ["summary", "format"])]
+    #[arg(short = 'c', long, conflicts_with_all = ["summary", "format", "light"])]
     summary_only: bool,
     /// Print that table after the events
-    #[arg(short = 'C', long, conflicts_with = "format")]
+    #[arg(short = 'C', long, conflicts_with_all = ["format", "light"])]
     summary: bool,
     #[command(flatten)]
     subject: Subject,

@@ -17,8 +17,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// a short trace does. So a set stays attached this long, in case a script has another to run.
 const LINGER: Duration = Duration::from_secs(1);
 
-/// A client may ask for any of the probes.
-const EVERYTHING: Extras = Extras { faults: true, samples: true };
+/// A client may ask for any of the probes. The light ones are loaded for the first who does.
+const EVERYTHING: Extras = Extras { calls: true, faults: true, samples: true };
 
 /// Each with when it came back. The attached ones are last, and are taken first.
 type Idle = Vec<(Probes, Instant)>;

@@ -153,6 +153,7 @@ pub fn request(trace: &Trace, ring_bytes: u32) -> Result<Request> {
             descriptors,
             stacks,
             sample_rate,
+            is_light: trace.light,
         },
         faults,
         buffer_bytes: ring_bytes,

@@ -87,7 +87,15 @@ impl<'a> Case<'a> {
 
     /// Time in calls and not asleep. It includes the wait for a CPU after a sleep.
     pub fn time_awake_in_calls(&self) -> Nanos {
-        self.sum(|thread| Some(thread.call_ns.saturating_sub(thread.blocked_ns?)))
+        if self.snapshot.light {
+            return self.process.cpu_profile.in_calls_ns;
+        }
+        self.sum(|thread| Some(thread.call_ns?.saturating_sub(thread.blocked_ns?)))
+    }
+
+    /// Whether that is of all its calls: each was timed, or in a light trace the timer has sampled them.
+    pub fn knows_time_in_calls(&self) -> bool {
+        self.snapshot.has_all_calls || (self.snapshot.light && self.process.cpu_profile.cpu_ns > 0)
     }
 
     /// The percentage of its CPU time that went to the kernel, in calls or not.

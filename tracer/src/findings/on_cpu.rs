@@ -17,7 +17,7 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     let in_calls = case.time_awake_in_calls();
     // Time in the run queue says how busy the machine is, and nothing of what the program does.
     let elsewhere = total([idle, in_locks, in_calls]);
-    let has_seen_all = case.snapshot.complete && case.snapshot.has_all_calls;
+    let has_seen_all = case.snapshot.complete && case.knows_time_in_calls();
     if running < SHORTEST || elsewhere > running / 10 || !has_seen_all {
         return Vec::new();
     }

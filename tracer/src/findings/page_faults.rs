@@ -29,12 +29,12 @@ fn finding(case: &Case<'_>) -> Option<Finding> {
     let in_faults = system.saturating_sub(in_calls);
     let share = percent(in_faults, user.saturating_add(system));
     // Entering and leaving a call, and our probes there, also count as kernel time outside it.
-    let outnumber_calls = faults > case.sum(|thread| Some(thread.calls));
+    let outnumber_calls = faults > case.sum(|thread| thread.calls);
     let can_explain_it = outnumber_calls && faults.saturating_mul(DEAREST_FAULT) >= in_faults;
     let matters = faults >= FEWEST_FAULTS
         && share >= SMALLEST_PERCENT
         && in_faults >= SHORTEST.max(process.duration_ns / 20);
-    if !case.snapshot.has_all_calls || !matters || !can_explain_it {
+    if !case.knows_time_in_calls() || !matters || !can_explain_it {
         return None;
     }
     let message = format!(

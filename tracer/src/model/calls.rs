@@ -28,6 +28,33 @@ pub struct Entry<'a> {
     pub was_found: bool,
 }
 
+/// How a call has ended, as far as we know.
+#[derive(Clone, Copy)]
+pub enum CallEnd<'a> {
+    Returned(i64, Snippets<'a>),
+    /// In a light trace. It stands for `weight` like it.
+    Glimpsed { has_slept: bool, has_succeeded: bool, weight: u32 },
+    /// It will not return, or we will not see it do so.
+    Unseen,
+}
+
+impl CallEnd<'_> {
+    /// For the model's own reasoning. A glimpsed call is shown with no result.
+    #[inline]
+    pub fn outcome(self) -> Option<Outcome> {
+        match self {
+            Self::Returned(ret, _) => Some(syscall::outcome(ret)),
+            Self::Glimpsed { has_succeeded, .. } => has_succeeded.then_some(Outcome::Value(0)),
+            Self::Unseen => None,
+        }
+    }
+
+    #[inline]
+    pub fn weight(self) -> u32 {
+        if let Self::Glimpsed { weight, .. } = self { weight } else { 1 }
+    }
+}
+
 pub struct OpenCall {
     pub nr: Sysno,
     pub args: [u64; 6],
@@ -82,6 +109,8 @@ pub struct Calls {
     gone: CallTotals,
     counts: bool,
     since: Nanos,
+    /// Otherwise the few that are glimpsed are not counted.
+    pub sees_every_call: bool,
 }
 
 struct ThreadCalls {
@@ -103,7 +132,8 @@ pub struct LastWait {
 
 impl Calls {
     pub fn new(counts: bool, since: Nanos) -> Self {
-        Self { threads: SecondaryMap::new(), gone: CallTotals::default(), counts, since }
+        let (threads, gone) = Default::default();
+        Self { threads, gone, counts, since, sees_every_call: true }
     }
 
     /// It may have ended during a loss.
@@ -170,29 +200,37 @@ impl Calls {
             .push(ts, thread, call.backtrace.as_ref(), || call.event(None, Phase::Unfinished));
     }
 
-    /// `exit` is `None` if the call will not return, or we will not see it do so.
     #[inline]
     pub fn close(
         &mut self,
         ts: Nanos,
         thread: &Rc<Thread>,
-        exit: Option<(i64, Snippets<'_>)>,
+        end: CallEnd<'_>,
         events: &mut Events,
     ) {
         let own = &mut self.threads[thread.key];
         let Some(call) = &own.open else { return };
-        let outcome = exit.map(|(ret, _)| syscall::outcome(ret));
+        let outcome = end.outcome();
         if matches!(outcome, Some(Outcome::Restart(_))) && call.nr != nr::RESTART_SYSCALL {
             own.interrupted = Some(call.nr);
         }
-        if self.counts && thread.is_task_selected() {
+        if self.counts && self.sees_every_call && thread.is_task_selected() {
             let began = call.entered.max(self.since);
             let time = if call.is_in_doubt { 0 } else { ts.saturating_sub(began) };
             own.totals.add(call.nr, time, outcome);
         }
         if events.is_wanted() {
             let because = call.because.clone();
-            let exit = exit.map(|(ret, memory)| Return { ts, ret, memory: memory.into(), because });
+            let exit = match end {
+                CallEnd::Returned(ret, memory) => {
+                    Some(Return { ts, ret: Some(ret), memory: memory.into(), because })
+                }
+                CallEnd::Glimpsed { has_slept, .. } => {
+                    let ts = if has_slept { ts } else { call.entered };
+                    Some(Return { ts, ret: None, memory: SnippetBuf::default(), because })
+                }
+                CallEnd::Unseen => None,
+            };
             show_end(ts, thread, call, exit, self.since, events);
         }
         own.open = None;
@@ -302,8 +340,10 @@ impl Part for Calls {
         let sum = own.totals.sum();
         let so_far =
             self.current(thread).map(|call| now.saturating_sub(call.entered.max(self.since)));
-        out.calls = sum.calls;
-        out.call_ns = sum.time_ns.saturating_add(so_far.unwrap_or(0));
+        if self.sees_every_call {
+            out.calls = Some(sum.calls);
+            out.call_ns = Some(sum.time_ns.saturating_add(so_far.unwrap_or(0)));
+        }
         let last = own.last_wait.as_ref().filter(|last| thread.has_ended() || !last.has_succeeded);
         out.wait = self.describe_wait(thread, now).or_else(|| last.map(|last| last.wait.clone()));
     }

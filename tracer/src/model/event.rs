@@ -180,7 +180,8 @@ pub struct Call {
 #[derive(Clone, Debug)]
 pub struct Return {
     pub ts: Nanos,
-    pub ret: i64,
+    /// `None` in a light trace. `ts` is then the end of the call's sleep, or if it had none its entry.
+    pub ret: Option<i64>,
     pub memory: SnippetBuf,
     /// Who kept it waiting, if it was long. Only a model with totals or a timeline works that out.
     pub because: Option<Rc<Link>>,
@@ -204,17 +205,17 @@ impl Call {
     pub fn duration(&self) -> Option<Nanos> {
         self.exit
             .as_ref()
-            .filter(|_| !self.was_found)
+            .filter(|exit| !self.was_found && (exit.ret.is_some() || exit.ts > self.entered))
             .map(|exit| exit.ts.saturating_sub(self.entered))
     }
 
     pub fn outcome(&self) -> Option<syscall::Outcome> {
-        self.exit.as_ref().map(|exit| syscall::outcome(exit.ret))
+        self.exit.as_ref()?.ret.map(syscall::outcome)
     }
 
     /// For the decoder.
     pub fn raw(&self) -> syscall::Call<'_> {
-        let exit = self.exit.as_ref().map(|exit| (exit.ret, exit.memory.view()));
+        let exit = self.exit.as_ref().and_then(|exit| Some((exit.ret?, exit.memory.view())));
         syscall::Call { nr: self.nr, args: self.args, entry: self.entry.view(), exit }
     }
 }

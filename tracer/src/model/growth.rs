@@ -73,6 +73,14 @@ impl Growth {
         }
     }
 
+    /// Gives back the samples at all other addresses.
+    pub fn keep_only(&mut self, ts: Nanos, process: &Process, is_mapped: impl Fn(u64) -> bool) {
+        let Ledger { stock, samples, .. } = &mut self.0[process.key];
+        for (_, charge) in samples.extract_if(.., |&addr, _| !is_mapped(addr)) {
+            stock.give_back(ts, charge);
+        }
+    }
+
     pub fn exec(&mut self, process: &Process) {
         self.0[process.key] = Ledger::default();
     }

@@ -17,6 +17,11 @@ struct Filled {
 impl Histogram {
     #[inline]
     pub fn add(&mut self, value: Nanos) {
+        self.add_many(value, 1);
+    }
+
+    #[inline]
+    pub fn add_many(&mut self, value: Nanos, count: u32) {
         if self.0.is_none() {
             self.0 = hdrhistogram::Histogram::new(1)
                 .ok()
@@ -24,8 +29,8 @@ impl Histogram {
         }
         if let Some(filled) = &mut self.0 {
             // It grows to fit, and refuses only spans of centuries.
-            if filled.values.record(value).is_ok() {
-                filled.sum = filled.sum.saturating_add(value);
+            if filled.values.record_n(value, count.into()).is_ok() {
+                filled.sum = filled.sum.saturating_add(value.saturating_mul(count.into()));
                 filled.max = filled.max.max(value);
             }
         }

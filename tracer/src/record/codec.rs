@@ -121,6 +121,12 @@ schema! {
     58 => Described(description),
     59 => RingOperation(operation),
     60 => SavedRegisters(values),
+    61 => CallOver { has_slept, weight },
+    62 => AsleepIn { nr, args, registers, saved },
+    63 => Folding { cpu },
+    64 => Folded(switches),
+    65 => Remapped(map),
+    66 => OpenFiles(files),
 }
 
 /// Appends `record`, which follows one at the time `previous`.

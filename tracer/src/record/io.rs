@@ -10,6 +10,16 @@ pub struct FoundDescriptor {
     pub target: Target,
 }
 
+/// How many descriptors a process has.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OpenFiles {
+    pub all: u64,
+    /// Without the connections that it has accepted, and whose clients are still there.
+    pub held: u64,
+    /// The one of those with the highest number.
+    pub newest: Option<Target>,
+}
+
 /// What a descriptor refers to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Target {

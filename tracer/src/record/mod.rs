@@ -24,14 +24,14 @@ use serde::{Deserialize, Serialize};
 pub use buffer::RecordBuf;
 pub use codec::{Decoder, Unreadable};
 pub use inspection::{FullPipe, Gap, Hold, Inspection, Release, ReleaseKind, TaskHold};
-pub use io::{FoundDescriptor, RingOperation, Socket, Target};
+pub use io::{FoundDescriptor, OpenFiles, RingOperation, Socket, Target};
 pub use name::Name;
 pub use process::{
-    Area, Backing, Description, Footprint, FoundStack, FoundState, FoundThread, Limits, Prot,
+    Area, Backing, Description, Footprint, FoundStack, FoundState, FoundThread, Limits, MemoryMap, Prot,
     Resident, Throttling, Usage, file_id,
 };
 pub use sample::{Sample, SampleKind};
-pub use sched::{Clocks, NextThread, SwitchReason};
+pub use sched::{Clocks, FoldedSwitches, NextThread, SwitchReason};
 pub use session::{Backend, Ending, Machine, Session};
 pub use signal::{Disposition, SigInfo};
 pub use sink::Sink;
@@ -102,6 +102,20 @@ pub enum Fact<'a> {
         ret: i64,
         memory: Snippets<'a>,
     },
+    /// In a light trace, in place of an `Exit`: the call that was glimpsed is taken to be over.
+    /// A sleep that was drawn from among many short ones stands for `weight` of them.
+    CallOver {
+        has_slept: bool,
+        weight: u32,
+    },
+    /// In a light trace: the thread is still asleep in this call. Whoever may read its memory turns
+    /// this into an `Enter`, after a `StackCopy` from `ip`, `sp` and `fp`.
+    AsleepIn {
+        nr: Sysno,
+        args: [u64; 6],
+        registers: [u64; 3],
+        saved: [u64; 5],
+    },
     /// What the writer of a recording calls this number. Only a recording's reader sees it.
     CallName {
         nr: Sysno,
@@ -144,6 +158,8 @@ pub enum Fact<'a> {
         own: Tid,
     },
     Found(Box<FoundThread>),
+    /// In a light trace, which sees no call change them: all areas of the process, as they are about now.
+    Remapped(Box<MemoryMap<'a>>),
     /// What a daemon's probes say of a running thread. Its client makes a survey from these.
     Listed {
         thread: Box<FoundThread>,
@@ -165,6 +181,13 @@ pub enum Fact<'a> {
         by: Option<Tid>,
         cpu: u16,
     },
+
+    /// In a light trace: the thread leaves this CPU, and that and its next switches are only added up.
+    Folding {
+        cpu: u16,
+    },
+    /// What they have come to. The thread's next Record of the scheduler says what state it is in.
+    Folded(Box<FoldedSwitches>),
 
     /// The kernel took a signal for this thread or its process. An `ignored` one is never delivered.
     SignalSent {
@@ -296,6 +319,8 @@ pub enum Fact<'a> {
     Footprint(Footprint),
     Throttling(Box<Throttling>),
     Described(Box<Description>),
+    /// In a light trace, which sees none being opened.
+    OpenFiles(Box<OpenFiles>),
     /// Of the thread that submitted it.
     RingOperation(RingOperation),
 
@@ -334,7 +359,7 @@ impl Fact<'_> {
     #[inline]
     pub fn call(&self) -> Option<Sysno> {
         match self {
-            Self::Enter { nr, .. } | Self::Exit { nr, .. } => Some(*nr),
+            Self::Enter { nr, .. } | Self::Exit { nr, .. } | Self::AsleepIn { nr, .. } => Some(*nr),
             Self::Found(thread) | Self::Listed { thread, .. } => thread.call.map(|(nr, _)| nr),
             Self::Sample { sample, .. } | Self::RawSample { sample, .. } => sample.call,
             Self::ActivitySummary(activity) => activity.call.as_ref().map(|call| call.nr),
@@ -344,7 +369,7 @@ impl Fact<'_> {
 
     pub fn call_mut(&mut self) -> Option<&mut Sysno> {
         match self {
-            Self::Enter { nr, .. } | Self::Exit { nr, .. } => Some(nr),
+            Self::Enter { nr, .. } | Self::Exit { nr, .. } | Self::AsleepIn { nr, .. } => Some(nr),
             Self::Found(thread) | Self::Listed { thread, .. } => {
                 thread.call.as_mut().map(|(nr, _)| nr)
             }

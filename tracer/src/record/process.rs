@@ -15,6 +15,16 @@ pub struct Area<'a> {
     pub backing: Backing<'a>,
 }
 
+/// All areas of a process, lowest first.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MemoryMap<'a> {
+    pub brk: Option<u64>,
+    #[serde(borrow)]
+    pub areas: Vec<Area<'a>>,
+    /// The address and the first word of each block that looks like a malloc heap.
+    pub heaps: Vec<(u64, u64)>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Backing<'a> {
     Anon,

@@ -30,3 +30,14 @@ pub struct Clocks {
     pub running: Nanos,
     pub runnable: Nanos,
 }
+
+/// A stretch of a thread's life in which it was never long in one state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FoldedSwitches {
+    pub running: Nanos,
+    pub queued: Nanos,
+    pub blocked: Nanos,
+    pub sleeps: u64,
+    pub preemptions: u64,
+    pub migrations: u64,
+}

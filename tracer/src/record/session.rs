@@ -35,6 +35,14 @@ pub struct Session {
     pub sees_polls: bool,
     /// `--redact` has taken the program's data out.
     pub is_redacted: bool,
+    /// `--light`: a call is seen only where a thread sleeps, wakes another, spawns or ends in it.
+    pub is_light: bool,
+}
+
+impl Session {
+    /// What every output of a light trace says.
+    pub const LIGHT: &str = "--light: calls show only where a thread sleeps or wakes another, with no \
+        result; frequent switches under 1 ms are added up, and their locks and stacks are estimates";
 }
 
 /// What a reader on another kind of machine has to know.

@@ -6,19 +6,18 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use super::holders::{self, HolderSource};
+use super::holders::HolderSource;
 use super::interrupt::{Cause, Interrupt, Interrupted, Signals};
 use super::launch::{Child, Command};
+use super::postprocessor::{Postprocessor, Stages};
 use super::process::PidFd;
+use super::remapper::Remapper;
 use super::sampler::Sampler;
-use super::tasks::{Orders, TaskSource};
-use super::{Clock, Collector, Request, Subject, procfs, remote};
-use crate::record::{
-    Ending, Fact, Flow, Machine, Nanos, Pid, Record, Sample, SampleKind, Session, Sink, Source,
-    StackCopy,
-};
+use super::tasks::{Orders, Pace, TaskSource};
+use super::{Clock, Collector, Request, Subject, procfs};
+use crate::record::{Ending, Fact, Flow, Machine, Pid, Record, Session, Sink, Source};
 use crate::symbols::{DebugFiles, Symbolizer};
-use crate::syscall::{Capture, nr};
+use crate::syscall::Capture;
 
 /// After a stop, Records that are still queued this much later are counted as lost.
 const DRAIN_TIME: Duration = Duration::from_millis(450);
@@ -58,6 +57,9 @@ pub struct Live {
     interrupt: Interrupt,
     postprocessor: Postprocessor,
     is_cut: bool,
+    /// When a signal told us to stop, and how many events there was then no time for.
+    stopped: Option<Instant>,
+    abandoned: u64,
 }
 
 impl Live {
@@ -115,10 +117,12 @@ impl Live {
             debug_dirs,
             ..
         } = options;
-        let Capture { string_limit, sample_rate, .. } = capture;
+        let Capture { string_limit, sample_rate, is_light, .. } = capture;
+        let for_sleepers = capture.clone();
         let mut symbolizer = Symbolizer::new(capture.stacks, DebugFiles::new(debug_dirs));
         let task_orders = Orders::default();
-        let mut tasks = TaskSource::new(clock, task_orders.clone(), inspects, polls);
+        let pace = inspects.then_some(if is_light { Pace::LIGHT } else { Pace::USUAL });
+        let mut tasks = TaskSource::new(clock, task_orders.clone(), pace, polls);
         match &child {
             Some(child) => {
                 tasks.prepare_to_launch(child.pid(), &child.program, &argv, &mut symbolizer)
@@ -129,7 +133,7 @@ impl Live {
                 }
             }
         }
-        let sees_all_calls = capture.calls.has_every_call();
+        let sees_all_calls = capture.calls.has_every_call() && !is_light;
         let attached = if child.is_some() { Vec::new() } else { subject.pids().to_vec() };
         let left_out = existing_children(&attached);
         let collector = collector(Request {
@@ -167,28 +171,24 @@ impl Live {
             sees_tasks: visibility.tasks,
             sees_polls: polls,
             is_redacted: false,
+ is_light,
         };
-        let postprocessor = Postprocessor {
-            before_exec: child.is_some(),
-            session: Some(Box::new(session)),
-            zero: 0,
-            latest: 0,
-            end: duration.and_then(|end| end.as_nanos().try_into().ok()).unwrap_or(Nanos::MAX),
-            has_overrun: false,
-            stopped: None,
-            abandoned: 0,
+        let launched = child.as_ref().map(|child| child.pid());
+        let stages = Stages {
             symbolizer,
             tasks,
             holders: inspects.then(|| HolderSource::new(clock)),
-            sampler: Sampler::new(clock, samples_memory, child.as_ref().map(|child| child.pid())),
+            sampler: Sampler::new(clock, samples_memory, is_light, launched),
+            remapper: is_light.then(|| Remapper::new(clock)),
         };
+        let postprocessor = Postprocessor::new(session, for_sleepers, duration, stages);
         if let Some((timer, duration)) = timer.zip(duration) {
             timer.start(duration);
         }
         if let Some(child) = &mut child {
             child.release()?;
         }
-        Ok(Self { collector, child, interrupt, postprocessor, is_cut: false })
+        Ok(Self { collector, child, interrupt, postprocessor, is_cut: false, stopped: None, abandoned: 0 })
     }
 
     pub fn interrupt(&self) -> Interrupt {
@@ -260,128 +260,24 @@ impl Source for Live {
     fn pump(&mut self, sink: &mut dyn Sink) -> Result<Flow> {
         let postprocessor = &mut self.postprocessor;
         if matches!(self.interrupt.cause(), Some(Cause::Signal(_))) {
-            postprocessor.stopped.get_or_insert_with(Instant::now);
+            self.stopped.get_or_insert_with(Instant::now);
         }
-        postprocessor.tasks.collect();
-        let is_late = postprocessor.stopped.is_some_and(|since| since.elapsed() > DRAIN_TIME);
-        let flow = if is_late {
-            self.collector.pump(&mut EventCounter(&mut postprocessor.abandoned))
+        let flow = if self.stopped.is_some_and(|since| since.elapsed() > DRAIN_TIME) {
+            self.collector.pump(&mut EventCounter(&mut self.abandoned))
         } else {
-            self.collector.pump(&mut PostprocessingSink { postprocessor, sink })
+            self.collector.pump(&mut postprocessor.before(sink))
         };
         let flow = match flow? {
-            Flow::Ended(Ending::Exited) if postprocessor.has_overrun => {
+            Flow::Ended(Ending::Exited) if postprocessor.has_overrun() => {
                 Flow::Ended(Ending::Stopped)
             }
             flow => flow,
         };
         if let Flow::Ended(ending) = flow {
             self.is_cut = ending == Ending::Cut;
-            postprocessor.finish(ending, sink)?;
+            postprocessor.finish(ending, self.abandoned, sink)?;
         }
         Ok(flow)
-    }
-}
-
-/// Stands between a backend and the rest. It drops what came before the command's `execve` or after
-/// `--duration`, counts time from the first Record, and adds symbols, tasks and samples from `/proc`.
-struct Postprocessor {
-    before_exec: bool,
-    /// Until the first Record.
-    session: Option<Box<Session>>,
-    /// The backend's time of that Record. Loading the probes is no part of the trace.
-    zero: Nanos,
-    latest: Nanos,
-    /// Where `--duration` ends the trace. A backend that is busy or blocked stops later than that.
-    end: Nanos,
-    /// Something happened after `end`, and was left out.
-    has_overrun: bool,
-    stopped: Option<Instant>,
-    abandoned: u64,
-    symbolizer: Symbolizer,
-    tasks: TaskSource,
-    holders: Option<HolderSource>,
-    sampler: Sampler,
-}
-
-impl Postprocessor {
-    #[cold]
-    fn begin(&mut self, ts: Nanos, sink: &mut dyn Sink) -> Result<()> {
-        let Some(mut session) = self.session.take() else { return Ok(()) };
-        self.zero = ts;
-        session.started += ts;
-        self.symbolizer.pass(&Record::global(0, Fact::Begin(session)), sink)
-    }
-
-    fn finish(&mut self, ending: Ending, sink: &mut dyn Sink) -> Result<()> {
-        self.begin(0, sink)?;
-        self.tasks.finish(self.latest, &mut self.symbolizer, sink)?;
-        if self.abandoned > 0 {
-            sink.record(&Record::global(
-                self.latest,
-                Fact::Lost { count: self.abandoned, vital: false },
-            ))?;
-        }
-        sink.record(&Record::global(self.latest, Fact::Finish(ending)))
-    }
-}
-
-struct PostprocessingSink<'a> {
-    postprocessor: &'a mut Postprocessor,
-    sink: &'a mut dyn Sink,
-}
-
-impl Sink for PostprocessingSink<'_> {
-    fn record(&mut self, record: &Record<'_>) -> Result<()> {
-        let postprocessor = &mut *self.postprocessor;
-        if postprocessor.before_exec {
-            match record.fact {
-                Fact::Enter { nr: nr::EXECVE, .. } | Fact::Lost { .. } => {
-                    postprocessor.before_exec = false
-                }
-                _ => return Ok(()),
-            }
-        }
-        if postprocessor.session.is_some() {
-            postprocessor.begin(record.ts, self.sink)?;
-        }
-        let mut ts = record.ts.saturating_sub(postprocessor.zero);
-        if ts > postprocessor.end {
-            // A loss is reported after the fact, so it may be of events from before the end.
-            if !matches!(record.fact, Fact::Tick | Fact::Lost { .. }) {
-                postprocessor.has_overrun = true;
-                return Ok(());
-            }
-            ts = postprocessor.end;
-        }
-        postprocessor.latest = postprocessor.latest.max(ts);
-        let Postprocessor { tasks, holders, symbolizer, .. } = postprocessor;
-        if let Some(holders) = holders {
-            holders.follow(record);
-        }
-        let shifted = Record { ts, ..record.clone() };
-        if let Fact::Asleep { ip, sp, fp } = shifted.fact {
-            let Some(bytes) = remote::stack_of_sleeper(record.tid, sp) else { return Ok(()) };
-            let sample = Sample { kind: SampleKind::Asleep, call: None, weight: 1 };
-            let fact = Fact::RawSample { copy: StackCopy { ip, sp, fp, bytes: &bytes }, sample };
-            return tasks.pass(&Record { fact, ..shifted }, symbolizer, self.sink);
-        }
-        tasks.pass(&shifted, symbolizer, self.sink)?;
-        // Other Records come in groups that must stay together.
-        if matches!(record.fact, Fact::Tick | Fact::Exit { .. } | Fact::RawSample { .. }) {
-            tasks.release(record.ts, ts, symbolizer, self.sink)?;
-        }
-        // Past the end, the stream no longer shows whether a thread has stayed in its call.
-        if let (Fact::Tick, Some(holders), false) =
-            (&record.fact, holders, postprocessor.has_overrun)
-        {
-            holders.tick(
-                record.ts,
-                tasks,
-                &mut holders::Output { ts, symbolizer, sink: self.sink },
-            )?;
-        }
-        postprocessor.sampler.observe(record, ts, self.sink)
     }
 }
 

@@ -8,16 +8,40 @@ use std::os::unix::ffi::OsStringExt;
 use rustc_hash::FxHashMap;
 
 use super::procfs;
-use crate::record::{FoundDescriptor, Pid, Socket, Target};
+use crate::record::{FoundDescriptor, OpenFiles, Pid, Socket, Target};
 
 /// All of them travel in one Record.
 const MAX_DESCRIPTORS: usize = 1 << 16;
 const MAX_PATH_BYTES: usize = 4 << 20;
 /// The states of a socket in `/proc/net/tcp`.
+const ESTABLISHED: &str = "01";
 const LISTENING: &str = "0A";
+/// The same in `/proc/net/unix`.
+const CONNECTED: &str = "03";
+
+struct ListedSocket {
+    socket: Socket,
+    serves_client: bool,
+}
 
 /// `None` where we may not look, or they are too many.
 pub fn list(pid: Pid) -> Option<Vec<FoundDescriptor>> {
+    Some(look(pid)?.into_iter().map(|(found, _)| found).collect())
+}
+
+pub fn count(pid: Pid) -> usize {
+    procfs::ids_in(&format!("/proc/{pid}/fd")).len()
+}
+
+pub fn sum_up(pid: Pid) -> Option<OpenFiles> {
+    let all = look(pid)?;
+    let held = all.iter().filter(|(_, serves_client)| !serves_client).map(|(found, _)| found);
+    let newest = held.clone().max_by_key(|found| found.fd).map(|found| found.target.clone());
+    Some(OpenFiles { all: all.len() as u64, held: held.count() as u64, newest })
+}
+
+/// Each with whether it is a connection that the process has accepted, and whose client is still there.
+fn look(pid: Pid) -> Option<Vec<(FoundDescriptor, bool)>> {
     let folder = format!("/proc/{pid}/fd");
     fs::read_dir(&folder).ok()?;
     let sockets = LazyCell::new(|| sockets(pid));
@@ -31,6 +55,7 @@ pub fn list(pid: Pid) -> Option<Vec<FoundDescriptor>> {
             return None;
         }
         let text = String::from_utf8_lossy(&link);
+        let mut serves_client = false;
         let target = match text
             .split_once(':')
             .map(|(kind, rest)| (kind, rest.trim_matches(['[', ']'])))
@@ -39,18 +64,20 @@ pub fn list(pid: Pid) -> Option<Vec<FoundDescriptor>> {
             Some(("socket", inode)) => {
                 let unknown =
                     || Socket { protocol: "socket".into(), is_datagram: true, ..Socket::default() };
-                Target::Socket(sockets.get(inode).cloned().unwrap_or_else(unknown))
+                let listed = sockets.get(inode);
+                serves_client = listed.is_some_and(|listed| listed.serves_client);
+                Target::Socket(listed.map_or_else(unknown, |listed| listed.socket.clone()))
             }
             Some(("anon_inode", kind)) => Target::Other(kind.into()),
             _ => Target::File(link),
         };
-        found.push(FoundDescriptor { fd: fd as i32, target });
+        found.push((FoundDescriptor { fd: fd as i32, target }, serves_client));
     }
     Some(found)
 }
 
 /// Those of the process's network namespace, by inode.
-fn sockets(pid: Pid) -> FxHashMap<String, Socket> {
+fn sockets(pid: Pid) -> FxHashMap<String, ListedSocket> {
     let table = |name: &str| {
         String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/net/{name}")).unwrap_or_default())
             .into_owned()
@@ -66,27 +93,26 @@ fn sockets(pid: Pid) -> FxHashMap<String, Socket> {
     all
 }
 
-fn internet_sockets(protocol: &str, table: &str) -> Vec<(String, Socket)> {
+fn internet_sockets(protocol: &str, table: &str) -> Vec<(String, ListedSocket)> {
     let rows = table.lines().filter_map(|line| {
         let [_, local, peer, state, .., inode] =
             line.split_whitespace().take(10).collect::<Vec<_>>()[..]
         else {
             return None;
         };
-        Some((address(local)?, address(peer)?, state == LISTENING, inode))
+        Some((address(local)?, address(peer)?, state, inode))
     });
     let listeners: FxHashMap<_, _> =
-        rows.clone().filter(|row| row.2).map(|(local, ..)| (local.port(), local)).collect();
-    let describe = |(local, peer, _, inode): (SocketAddr, SocketAddr, bool, &str)| {
+        rows.clone().filter(|row| row.2 == LISTENING).map(|(local, ..)| (local.port(), local)).collect();
+    let describe = |(local, peer, state, inode): (SocketAddr, SocketAddr, &str, &str)| {
+        let serves_client = state == ESTABLISHED && listeners.contains_key(&local.port());
         let (local, peer) = match listeners.get(&local.port()) {
             _ if peer.port() == 0 => (Some(local.to_string()), None),
             Some(listener) => (Some(listener.to_string()), Some(peer.ip().to_string())),
             None => (None, Some(peer.to_string())),
         };
-        (
-            inode.into(),
-            Socket { protocol: protocol.into(), is_datagram: protocol == "udp", local, peer },
-        )
+        let socket = Socket { protocol: protocol.into(), is_datagram: protocol == "udp", local, peer };
+        (inode.into(), ListedSocket { socket, serves_client })
     };
     rows.map(describe).collect()
 }
@@ -105,15 +131,18 @@ fn address(text: &str) -> Option<SocketAddr> {
     Some(SocketAddr::new(ip, u16::from_str_radix(port, 16).ok()?))
 }
 
-fn unix_socket(line: &str) -> Option<(String, Socket)> {
-    let [_, _, _, _, kind, _, inode, ref path @ ..] =
+fn unix_socket(line: &str) -> Option<(String, ListedSocket)> {
+    let [_, _, _, _, kind, state, inode, ref path @ ..] =
         line.split_whitespace().collect::<Vec<_>>()[..]
     else {
         return None;
     };
     let is_datagram = kind.parse() != Ok(libc::SOCK_STREAM);
     let local = (!path.is_empty()).then(|| path.join(" "));
-    Some((inode.into(), Socket { protocol: "unix".into(), is_datagram, local, peer: None }))
+    // An accepted connection has its listener's path.
+    let serves_client = state == CONNECTED && local.is_some();
+    let socket = Socket { protocol: "unix".into(), is_datagram, local, peer: None };
+    Some((inode.into(), ListedSocket { socket, serves_client }))
 }
 
 #[cfg(test)]

@@ -260,6 +260,13 @@ pub fn usage(pid: Pid) -> Option<Usage> {
     })
 }
 
+/// In pages: of all its areas, and of its data and stacks. `None` once it has no memory.
+pub fn mapped_sizes(tid: Tid) -> Option<(u64, u64)> {
+    let text = read(tid, "statm");
+    let field = |index| parse::<u64>(words(&text).nth(index)?);
+    field(0).filter(|&all| all > 0).zip(field(5))
+}
+
 pub fn footprint(pid: Pid) -> Option<Footprint> {
     let text = read(pid, "status");
     let bytes = |key| Some(parse::<u64>(value(&text, key)?)? * 1024);

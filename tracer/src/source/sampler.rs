@@ -22,11 +22,14 @@ const MAX_ARGUMENT_BYTES: usize = 16 * 1024;
 pub struct Sampler {
     clock: Clock,
     samples_memory: bool,
+    /// No call tells of descriptors, so they are counted.
+    is_light: bool,
     processes: FxHashMap<Pid, Watched>,
     /// In the backend's time.
     held: VecDeque<Record<'static>>,
     next_sample: Nanos,
     next_footprint: Nanos,
+    next_count: Nanos,
     launched: Option<Pid>,
 }
 
@@ -42,6 +45,7 @@ struct Watched {
     most_sampled: u32,
     /// It has spawned none since two looks agreed. A look walks every thread, so then it is skipped.
     is_settled: bool,
+    descriptors: usize,
 }
 
 impl Watched {
@@ -58,17 +62,19 @@ impl Watched {
 }
 
 impl Sampler {
-    pub fn new(clock: Clock, samples_memory: bool, launched: Option<Pid>) -> Self {
+    pub fn new(clock: Clock, samples_memory: bool, is_light: bool, launched: Option<Pid>) -> Self {
         // A launched command's limits are read before it runs, since it may not run for long.
         let limits = launched
             .and_then(|pid| Some(about(pid, 0, Fact::Limits(Box::new(procfs::limits(pid)?)))));
         Self {
             clock,
             samples_memory,
+            is_light,
             processes: FxHashMap::default(),
             held: limits.into_iter().collect(),
             next_sample: 0,
             next_footprint: 0,
+            next_count: 0,
             launched,
         }
     }
@@ -94,6 +100,7 @@ impl Sampler {
             Fact::Tick if self.held.len() < MAX_HELD => {
                 self.sample();
                 self.sample_footprints();
+                self.count_descriptors();
             }
             _ => {}
         }
@@ -136,6 +143,23 @@ impl Sampler {
         self.next_footprint = began + (self.clock.now() - began) * REST_FACTOR;
     }
 
+    /// Telling what they are is dear, so that is done only when their number has changed.
+    fn count_descriptors(&mut self) {
+        let began = self.clock.now();
+        if !self.is_light || began < self.next_count {
+            return;
+        }
+        for (&pid, watched) in &mut self.processes {
+            let count = open_files::count(pid);
+            if std::mem::replace(&mut watched.descriptors, count) != count
+                && let Some(files) = open_files::sum_up(pid).filter(|files| files.all > 0)
+            {
+                self.held.push_back(about(pid, self.clock.now(), Fact::OpenFiles(files.into())));
+            }
+        }
+        self.next_count = began + (self.clock.now() - began) * REST_FACTOR;
+    }
+
     fn sample(&mut self) {
         let began = self.clock.now();
         let is_due = began >= self.next_sample;
@@ -143,7 +167,7 @@ impl Sampler {
             let mut hold = |fact| self.held.push_back(about(pid, self.clock.now(), fact));
             if !watched.is_described {
                 watched.is_described = true;
-                if let Some(description) = describe(pid, watched.has_unknown_files) {
+                if let Some(description) = describe(pid, watched.has_unknown_files && !self.is_light) {
                     hold(Fact::Described(Box::new(description)));
                 }
                 if let Some(limits) = procfs::limits(pid) {

@@ -74,6 +74,7 @@ impl Connection {
             format: Format::NEWEST as u32,
             sample_rate: capture.sample_rate,
             task_layouts: first_orders.iter().cloned().filter_map(TaskLayout::of).collect(),
+            light: capture.is_light,
         };
         let name = self.name.clone();
         let socket = self.socket.try_clone()?;
@@ -81,6 +82,9 @@ impl Connection {
             // Another backend may be tried next.
             first_orders.into_iter().for_each(|order| task_orders.give(order));
         })?;
+        if capture.is_light && reader.format() == Format::V1 {
+            bail!("{name} is too old for --light; upgrade it");
+        }
         let surveyor = Surveyor { capture: capture.clone(), listed: None };
         let samples = capture.sample_rate > 0 && reader.format() != Format::V1;
         if capture.sample_rate > 0 && !samples {

@@ -3,7 +3,7 @@
 use super::procfs::{self, Maps};
 use super::remote::{self, Remote};
 use crate::record::{
-    Backing, Fact, FoundStack, FoundThread, HUGE_PAGE_MALLOC_HEAP, MALLOC_HEAP, Nanos, PAGE, Pid,
+    Backing, Fact, FoundStack, FoundThread, HUGE_PAGE_MALLOC_HEAP, MALLOC_HEAP, MemoryMap, Nanos, PAGE, Pid,
     Prot, Record, RecordBuf, StackCopy, Tid,
 };
 use crate::syscall::Capture;
@@ -26,22 +26,13 @@ pub fn survey(
     let Some(reader) = threads.first().map(|listed| listed.tid) else { return };
     let maps = Maps::read(reader);
     let mut push = |tid, fact: Fact<'_>| out.push(&Record { ts, pid, tid, fact });
-    let heap_end =
-        maps.areas().filter(|area| area.backing == Backing::Heap).map(|area| area.range.end).max();
-    push(pid, Fact::Survey { brk: heap_end.or_else(|| procfs::heap_start(pid)) });
-    for area in maps.areas() {
+    let MemoryMap { brk, areas, heaps } = memory_map(reader, &maps);
+    push(pid, Fact::Survey { brk });
+    for area in areas {
         push(pid, Fact::Mapped(area));
     }
-    for area in maps.areas() {
-        if area.backing != Backing::Anon || area.prot != Prot::READ_WRITE {
-            continue;
-        }
-        let first = area.range.start.next_multiple_of(HUGE_PAGE_MALLOC_HEAP);
-        for addr in (first..area.range.end).step_by(HUGE_PAGE_MALLOC_HEAP as usize) {
-            if let Some(word) = arena_of(reader, addr) {
-                push(pid, Fact::Peeked { addr, word });
-            }
-        }
+    for (addr, word) in heaps {
+        push(pid, Fact::Peeked { addr, word });
     }
     for &ListedThread { tid, .. } in &threads {
         if let Some(own) = procfs::own_id(tid) {
@@ -75,6 +66,22 @@ pub fn survey(
     for (tid, fact) in asleep {
         push(tid, fact);
     }
+}
+
+/// `maps` are those of the thread `tid`.
+pub fn memory_map(tid: Tid, maps: &Maps) -> MemoryMap<'_> {
+    let areas: Vec<_> = maps.areas().collect();
+    let heap_end =
+        areas.iter().filter(|area| area.backing == Backing::Heap).map(|area| area.range.end).max();
+    let mut heaps = Vec::new();
+    for area in &areas {
+        if area.backing == Backing::Anon && area.prot == Prot::READ_WRITE {
+            let first = area.range.start.next_multiple_of(HUGE_PAGE_MALLOC_HEAP);
+            let starts = (first..area.range.end).step_by(HUGE_PAGE_MALLOC_HEAP as usize);
+            heaps.extend(starts.filter_map(|addr| Some((addr, arena_of(tid, addr)?))));
+        }
+    }
+    MemoryMap { brk: heap_end.or_else(|| procfs::heap_start(tid)), areas, heaps }
 }
 
 /// A heap begins with its arena, the heap before it, and its sizes in use and opened. Any other

@@ -83,6 +83,34 @@ impl Tracked {
         let code = Code { file, offset, mapped_at: ts, binary: OnceCell::new() };
         Rc::make_mut(&mut self.code).0.insert(start, Rc::new(code));
     }
+
+    /// What is as it was keeps its binary.
+    fn remap(&mut self, ts: Nanos, areas: &[Area<'_>]) {
+        let mut gone = self.code.0.clone();
+        for area in areas {
+            let Some(file) = code_in(area) else { continue };
+            let is_known = gone
+                .remove(&area.range.start)
+                .is_some_and(|code| (&code.file.range, code.file.inode) == (&area.range, file.inode));
+            if !is_known {
+                self.map(ts, area.range.clone(), file);
+            }
+        }
+        for (start, code) in gone {
+            if self.code.0.get(&start).is_some_and(|still| Rc::ptr_eq(still, &code)) {
+                self.unmap(code.file.range.clone());
+            }
+        }
+    }
+}
+
+fn code_in<'a>(area: &Area<'a>) -> Option<MappedFile<'a>> {
+    match area.backing {
+        _ if !area.prot.executable() => None,
+        Backing::File { path, inode, offset } => Some(MappedFile { path, inode, offset }),
+        Backing::Vdso => Some(MappedFile { path: VDSO, inode: 0, offset: 0 }),
+        _ => None,
+    }
 }
 
 #[derive(Default)]
@@ -118,17 +146,15 @@ impl CodeMaps {
                     self.apply(ts, pid, change);
                 }
             }
-            Fact::Mapped(Area {
-                ref range,
-                prot,
-                backing: Backing::File { path, inode, offset },
-            }) if prot.executable() => {
-                let process = self.by_pid.entry(pid).or_default();
-                process.map(ts, range.clone(), MappedFile { path, inode, offset });
+            Fact::Mapped(ref area) => {
+                if let Some(file) = code_in(area) {
+                    self.by_pid.entry(pid).or_default().map(ts, area.range.clone(), file);
+                }
             }
-            Fact::Mapped(Area { ref range, prot, backing: Backing::Vdso }) if prot.executable() => {
-                let process = self.by_pid.entry(pid).or_default();
-                process.map(ts, range.clone(), MappedFile { path: VDSO, inode: 0, offset: 0 });
+            Fact::Remapped(ref map) => {
+                if let Some(process) = self.by_pid.get_mut(&pid) {
+                    process.remap(ts, &map.areas);
+                }
             }
             Fact::Exec { .. } => {
                 self.by_pid.insert(pid, Tracked { threads: 1, ..Tracked::default() });

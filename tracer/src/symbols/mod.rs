@@ -102,6 +102,15 @@ impl Symbolizer {
         sink.record(record)
     }
 
+    /// Whether the process is still there, by the Records so far.
+    pub fn follows(&self, pid: Pid) -> bool {
+        self.code_maps.of(pid).is_some()
+    }
+
+    pub fn knows_code_at(&self, pid: Pid, addr: u64) -> bool {
+        self.code_maps.of(pid).is_some_and(|code| code.at(addr).is_some())
+    }
+
     /// An executable that no traced process need have mapped yet. `path` is as `tid` sees it.
     pub fn program_at_path(&mut self, tid: Tid, path: &Path) -> Option<ProgramFile> {
         self.library.program_at_path(tid, path)

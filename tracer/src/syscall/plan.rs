@@ -31,6 +31,22 @@ pub struct Capture {
     pub stacks: bool,
     /// `--sample-rate`. With zero there is no profile.
     pub sample_rate: u32,
+    /// `--light`
+    pub is_light: bool,
+}
+
+/// Every call, and nothing that has to be asked for.
+impl Default for Capture {
+    fn default() -> Self {
+        Self {
+            calls: Selection::all(),
+            string_limit: 0,
+            descriptors: false,
+            stacks: false,
+            sample_rate: 0,
+            is_light: false,
+        }
+    }
 }
 
 /// A step's condition: the bits of `arg` under `mask` equal `value`.
@@ -76,6 +92,10 @@ impl Capture {
 
         if plan.has(Plan::SAMPLED) && matches!(nr, nr::MMAP | nr::MREMAP | nr::MPROTECT) {
             plan.flags |= Plan::SIZED;
+        }
+
+        if matches!(nr, nr::EXIT | nr::EXIT_GROUP) {
+            plan.flags |= Plan::EXITS;
         }
 
         let mut steps = Steps::default();

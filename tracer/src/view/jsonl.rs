@@ -103,7 +103,8 @@ impl<W: Write> Jsonl<W> {
         object
             .maybe("started", session.map(|session| session.started))
             .maybe("kernel", session.map(|session| &session.kernel))
-            .maybe("arch", session.map(|session| &session.machine.arch));
+            .maybe("arch", session.map(|session| &session.machine.arch))
+            .maybe("light", session.and_then(|session| session.is_light.then_some(true)));
         self.events = Some(0);
         self.out.write_all(object.end())
     }

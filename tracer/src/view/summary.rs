@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::text::incomplete;
 use crate::model::snapshot::SyscallRow;
@@ -42,6 +42,9 @@ fn line(SyscallRow { name, calls, errors, time_ns }: &SyscallRow, total: &Syscal
 impl<W: Write> View for CallSummary<W> {
     fn event(&mut self, event: &Event) -> Result<()> {
         match &event.what {
+            What::Begin(session) if session.is_light => {
+                bail!("a light trace has no counts of calls; record without --light")
+            }
             // As in strace, a call counts when it returns.
             What::Call(call) if call.exit.is_some() => {
                 self.totals.add(call.nr, call.duration().unwrap_or(0), call.outcome());

@@ -9,7 +9,7 @@ use super::style::Ink;
 use super::{CallStyle, Palette};
 use crate::escape::Escaped;
 use crate::model::{About, Backtrace, Call, Event, Phase, Site, Summary, View, What, Who};
-use crate::record::{Access, Ending, FoundState, Name, Nanos, SwitchReason, TaskStep};
+use crate::record::{Access, Ending, FoundState, Name, Nanos, Session, SwitchReason, TaskStep};
 use crate::syscall::{self, Decoded};
 use crate::units::Count;
 
@@ -125,6 +125,9 @@ impl<W: Write> View for Text<W> {
         match &event.what {
             What::Begin(session) => {
                 self.origin = (session.started, session.utc_offset);
+                if session.is_light {
+                    writeln!(self.out, "# {}", Session::LIGHT)?;
+                }
                 return Ok(());
             }
             What::Finish(summary) if !summary.is_complete() => {}

@@ -12,7 +12,7 @@ use super::traffic::{Endpoint, Traffic};
 use crate::model::backtrace::Backtrace;
 use crate::model::snapshot::{DescriptorUse, IoTotals};
 use crate::model::stock::{Charge, Stock};
-use crate::record::{FoundDescriptor, Nanos, Socket, Target};
+use crate::record::{FoundDescriptor, Nanos, OpenFiles, Socket, Target};
 use crate::syscall::descriptors::Change;
 
 const MAX_DESCRIPTORS: usize = 1 << 20;
@@ -36,6 +36,8 @@ pub struct Table {
     pub polls_many: bool,
     /// Calls that failed for want of a descriptor.
     pub refusals: u64,
+    /// In a light trace, which knows no others.
+    newest: Option<Target>,
 }
 
 #[derive(Default)]
@@ -268,6 +270,16 @@ impl Table {
         self.restart(ts);
     }
 
+    pub fn counted(&mut self, ts: Nanos, files: &OpenFiles) {
+        // What it had when we first looked is no gain.
+        if self.peak == 0 {
+            self.held.restart(ts, files.held);
+        }
+        self.held.level.set(ts, files.held);
+        self.peak = self.peak.max(files.all);
+        self.newest.clone_from(&files.newest);
+    }
+
     pub(super) fn inherited(&self, ts: Nanos) -> Self {
         let copy = |(&fd, descriptor): (&i32, &Descriptor)| {
             (fd, Descriptor { target: descriptor.target.clone(), ..Descriptor::default() })
@@ -324,7 +336,9 @@ impl Table {
             refusals: self.refusals,
             example: newest
                 .filter(|(fd, _)| **fd as u64 >= self.peak / 2)
-                .map(|(&fd, descriptor)| descriptor.endpoint(fd).to_string()),
+                .map(|(&fd, descriptor)| descriptor.endpoint(fd))
+                .or_else(|| Some(Endpoint::Known(self.newest.clone()?.into())))
+                .map(|endpoint| endpoint.to_string()),
         }
     }
 }

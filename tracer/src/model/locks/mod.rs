@@ -48,11 +48,22 @@ struct ThreadLocks {
     suspended: Option<Box<(Waiting, u64)>>,
     /// The number of its latest call that wakes a futex.
     waking_in_call: Option<u64>,
+    /// When it last woke all the waiters of a word, and which.
+    last_broadcast: Option<(Nanos, u64)>,
     /// When a thread of its own process last ended a wait of its, and which.
     last_woken: Option<(Nanos, ThreadKey)>,
     /// The word that is woken when it ends.
     exit_word: Option<u64>,
     histograms: Histograms,
+}
+
+impl ThreadLocks {
+    /// A light trace glimpses one call anew for each thread that it wakes.
+    fn begins_broadcast(&mut self, ts: Nanos, addr: u64) -> bool {
+        const BETWEEN_WAKES: Nanos = 50_000;
+        let last = self.last_broadcast.replace((ts, addr));
+        last.is_none_or(|(then, word)| word != addr || ts.saturating_sub(then) > BETWEEN_WAKES)
+    }
 }
 
 #[derive(Clone, Default)]
@@ -102,7 +113,7 @@ impl Waiting {
             label: &self.label,
             time: now.saturating_sub(self.resumed.unwrap_or(self.began).max(since)),
             age: now.saturating_sub(self.began.max(since)),
-            is_new,
+            waits: is_new.into(),
             waker: None,
         }
     }
@@ -213,8 +224,13 @@ impl Locks {
         label
     }
 
-    /// `outcome` is `None` if the call never returned.
-    pub fn end_wait(&mut self, ts: Nanos, thread: &Rc<Thread>, outcome: Option<Outcome>) {
+    /// Whether a wake of its futex or a timer has been seen to end the thread's wait.
+    pub fn was_released(&self, thread: &Thread) -> bool {
+        self.threads[thread.key].wait.as_ref().is_some_and(|waiting| waiting.woken_by.is_some())
+    }
+
+    /// `outcome` is `None` if the call never returned. The wait stands for `weight` like it.
+    pub fn end_wait(&mut self, ts: Nanos, thread: &Rc<Thread>, outcome: Option<Outcome>, weight: u32) {
         let own = &mut self.threads[thread.key];
         let Some(mut waiting) = own.wait.take() else { return };
         for word in waiting.words() {
@@ -225,13 +241,15 @@ impl Locks {
             matches!(outcome, Some(Outcome::Restart(_) | Outcome::Error(libc::EDEADLK)));
         if self.counts {
             let mut finished = waiting.finished(thread, ts, self.since);
+            finished.waits *= u64::from(weight);
+            finished.time = finished.time.saturating_mul(weight.into());
             // A signal wakes a waiter too, as does the end of its process, but neither releases anything.
             if matches!(outcome, Some(Outcome::Value(_) | Outcome::Error(libc::ETIMEDOUT))) {
                 finished.waker = woken_by.as_ref().map(Option::as_ref);
             }
             match waiting.label.role {
-                Role::Mutex if !may_go_on => own.histograms.mutex.add(finished.age),
-                Role::Condvar if !may_go_on => own.histograms.condvar.add(finished.age),
+                Role::Mutex if !may_go_on => own.histograms.mutex.add_many(finished.age, weight),
+                Role::Condvar if !may_go_on => own.histograms.condvar.add_many(finished.age, weight),
                 _ => {}
             }
             if thread.is_counted() {
@@ -262,6 +280,7 @@ impl Locks {
         self.threads[thread.key].waking_in_call = Some(thread.calls());
         if self.counts
             && wakes_all
+            && self.threads[thread.key].begins_broadcast(ts, addr)
             && let Some(crowd) = self.images[thread.image()].crowd_at(addr)
         {
             let waits_here = |key: ThreadKey| {
@@ -273,6 +292,11 @@ impl Locks {
             self.pauses[thread.process.key].broadcast(ts, thread, addr, crowd, told_at, demand);
         }
         self.images[thread.image()].wake(ts, addr, thread)
+    }
+
+    /// In a light trace, the thread's next calls will not be seen.
+    pub fn end_wake(&mut self, thread: &Thread) {
+        self.threads[thread.key].waking_in_call = None;
     }
 
     pub fn count_hold(&mut self, holder: &Thread, label: &FutexLabel, hold: Hold) {
@@ -355,6 +379,7 @@ impl Part for Locks {
             wait: None,
             suspended: None,
             waking_in_call: None,
+            last_broadcast: None,
             last_woken: None,
             exit_word: None,
             histograms: Histograms::default(),

@@ -27,8 +27,8 @@ pub struct Finished<'a> {
     /// The length of this part, and of the whole wait so far.
     pub time: Nanos,
     pub age: Nanos,
-    /// No earlier part has been counted.
-    pub is_new: bool,
+    /// How many waits it adds: none if an earlier part has been counted, and more if it stands for others.
+    pub waits: u64,
     /// Who ended it. `Some(None)` is a timer or an untraced task.
     pub waker: Option<Option<&'a Rc<Thread>>>,
 }
@@ -110,7 +110,7 @@ impl LockTotals {
 
 fn count_role(by_role: &mut FxHashMap<Role, (u64, Nanos)>, wait: &Finished<'_>) {
     let (waits, time) = by_role.entry(wait.label.role).or_default();
-    *waits += u64::from(wait.is_new);
+    *waits += wait.waits;
     *time = time.saturating_add(wait.time);
 }
 
@@ -129,13 +129,14 @@ impl Lock {
     }
 
     fn count(&mut self, wait: &Finished<'_>) {
-        let waits = u64::from(wait.is_new);
+        let waits = wait.waits;
         self.waits += waits;
         self.time = self.time.saturating_add(wait.time);
         self.longest = self.longest.max(wait.age);
         self.waiters.add(Some(wait.waiter), waits, wait.time);
         if let Some(waker) = wait.waker {
-            self.wakers.add(waker, 1, wait.age);
+            let wakes = waits.max(1);
+            self.wakers.add(waker, wakes, wait.age.saturating_mul(wakes));
         }
         let Some(backtrace) = &wait.label.backtrace else { return };
         let Some(hash) = backtrace.site_hash() else { return };

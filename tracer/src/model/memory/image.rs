@@ -74,6 +74,13 @@ impl Image {
         self.is_from_exec = false;
     }
 
+    /// The same in a light trace, where that happens again and again, with gaps between.
+    pub fn begin_remap(&mut self, brk: Option<u64>) {
+        self.begin_survey(brk);
+        self.space.log.clear();
+        self.has_had_gaps = true;
+    }
+
     fn clear(&mut self) {
         self.space.clear();
         self.brk = None;

@@ -170,6 +170,26 @@ impl Memory {
         stack
     }
 
+    /// In a light trace, a clone is all that tells of its stack's mapping.
+    pub fn map_given_stack(&mut self, ts: Nanos, child: &Thread, clone: &CloneArgs) {
+        stack::map_given(&mut self.images[child.image()], ts, clone);
+    }
+
+    /// The areas have been listed anew, which says nothing of whose stack each is.
+    pub fn keep_stacks(&mut self, thread: &Rc<Thread>) {
+        let (image, own) = (&mut self.images[thread.image()], &mut self.threads[thread.key]);
+        stack::keep(image, own, thread);
+        if let Some(alt_stack) = &own.alt_stack {
+            image.space.claim(alt_stack);
+        }
+    }
+
+    /// In a light trace, nothing else may have shown that a thread's stack has a guard.
+    pub fn learn_guard_from_fault(&mut self, thread: &Rc<Thread>, addr: u64) {
+        let (image, own) = (&mut self.images[thread.image()], &mut self.threads[thread.key]);
+        stack::faulted(image, own, thread, addr);
+    }
+
     /// What a signal for a fault at `addr` has hit. If that is a guard, the thread may have overflowed.
     pub fn fault_signalled(
         &mut self,

@@ -14,6 +14,7 @@ const ROWS: usize = 3;
 #[derive(Default)]
 pub struct Hot {
     cpu: Nanos,
+    in_calls: Nanos,
     in_user_space: Blame,
     in_faults: Blame,
 }
@@ -24,6 +25,7 @@ impl Hot {
         match spent.activity {
             Activity::User => self.in_user_space.add(stack, spent.amount),
             Activity::Kernel(Cause::Fault) => self.in_faults.add(stack, spent.amount),
+            Activity::Kernel(_) => add(&mut self.in_calls, spent.amount),
             _ => {}
         }
     }
@@ -31,6 +33,7 @@ impl Hot {
     pub fn describe(&self) -> CpuProfile {
         CpuProfile {
             cpu_ns: self.cpu,
+ in_calls_ns: self.in_calls,
             hottest: self.in_user_space.ranked(ROWS),
             faulting: self.in_faults.first(),
         }

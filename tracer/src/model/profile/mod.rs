@@ -330,7 +330,7 @@ impl Part for Profile {
             runnable_ns: self.sees_run_queue.then_some(totals.queued),
         };
         out.profile = Some(totals.functions.rows(&mut sampling));
-        out.call_sites = Some(totals.calls.rows());
+        out.call_sites = (!out.light).then(|| totals.calls.rows());
         out.slowest = Some(totals.calls.slowest());
         out.warnings.extend(sampling.warning());
         out.sampling = Some(sampling);

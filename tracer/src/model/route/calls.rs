@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::{Parts, causes, conduct, profile, tasks};
 use crate::model::about::About;
 use crate::model::backtrace::Backtrace;
-use crate::model::calls::{Entry, LastWait, OpenCall};
+use crate::model::calls::{CallEnd, Entry, LastWait, OpenCall};
 use crate::model::fibers::Glimpse;
 use crate::model::locks::{Locks, NewWait};
 use crate::model::memory::{Effect, MemoryCall, is_memory_call};
@@ -47,7 +47,7 @@ pub fn enter(
         name_threads(parts, thread, None);
     }
     if matches!(entry.nr, nr::EXIT | nr::EXIT_GROUP) {
-        parts.calls.close(ts, thread, None, &mut parts.events);
+        parts.calls.close(ts, thread, CallEnd::Unseen, &mut parts.events);
     }
 }
 
@@ -125,7 +125,7 @@ pub fn exit(
         name_threads(parts, thread, Some(ret));
     }
     conduct::call_returned(parts, ts, thread, ret, memory);
-    close(parts, ts, thread, Some((ret, memory)));
+    close(parts, ts, thread, CallEnd::Returned(ret, memory));
 }
 
 fn exit_memory_call(
@@ -161,29 +161,31 @@ fn forget_replaced_variables(locks: &mut Locks, thread: &Thread, change: Option<
 #[inline]
 pub fn abandon(parts: &mut Parts, ts: Nanos, thread: &Rc<Thread>) {
     if parts.calls.open(thread).is_some() {
-        close(parts, ts, thread, None);
+        close(parts, ts, thread, CallEnd::Unseen);
     }
 }
 
 #[inline]
-fn close(parts: &mut Parts, ts: Nanos, thread: &Rc<Thread>, exit: Option<(i64, Snippets<'_>)>) {
-    let outcome = exit.map(|(ret, _)| syscall::outcome(ret));
+pub fn close(parts: &mut Parts, ts: Nanos, thread: &Rc<Thread>, end: CallEnd<'_>) {
+    let outcome = end.outcome();
     let is_wait = parts.calls.open(thread).is_some_and(|call| matches!(call.about, About::Wait(_)));
     if parts.wants.statistics {
         let was_broken_off =
             matches!(outcome, None | Some(Outcome::Restart(_) | Outcome::Error(libc::EINTR)));
         // A join succeeds if the signal that kills both threads gets to the other one first.
         if was_broken_off || (is_wait && parts.signals.may_be_dying(&thread.process, ts)) {
-            remember_wait(parts, ts, thread, !was_broken_off);
+            // In a light trace it may go on for long before it is next seen in a call.
+            let may_go_on = !was_broken_off || matches!(end, CallEnd::Glimpsed { .. });
+            remember_wait(parts, ts, thread, may_go_on);
         }
     }
     profile::call_ended(parts, ts, thread, outcome);
     tasks::count_call(parts, ts, thread, true);
     causes::call_ended(parts, ts, thread, outcome);
     if is_wait {
-        parts.locks.end_wait(ts, thread, outcome);
+        parts.locks.end_wait(ts, thread, outcome, end.weight());
     }
-    parts.calls.close(ts, thread, exit, &mut parts.events);
+    parts.calls.close(ts, thread, end, &mut parts.events);
     tasks::leave_fiber(parts, thread);
 }
 

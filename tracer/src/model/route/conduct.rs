@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::{Parts, io, profile};
 use crate::model::about::About;
 use crate::model::backtrace::Backtrace;
-use crate::model::calls::Entry;
+use crate::model::calls::{Entry, OpenCall};
 use crate::model::memory::region::Operation;
 use crate::model::origins::Deed;
 use crate::model::panics::{self, Announcement};
@@ -13,7 +13,7 @@ use crate::model::profile::{Activity, Spent};
 use crate::model::role::Role;
 use crate::model::thread::Thread;
 use crate::record::{Backend, Nanos, PAGE, Sample, SampleKind, Snippets};
-use crate::syscall::nr;
+use crate::syscall::{futex, nr};
 
 impl Parts {
     /// A plain stream of events has no use for any of this.
@@ -32,7 +32,7 @@ impl Parts {
 
     /// Whether growth in memory of this role is told by page faults, rather than by the calls that map it.
     pub(super) fn grows_by_touch(&self, role: Role) -> bool {
-        self.sees_touches() && matches!(role, Role::Allocator | Role::Anon)
+        self.sees_touches() && (self.trace.is_light || matches!(role, Role::Allocator | Role::Anon))
     }
 }
 
@@ -44,7 +44,7 @@ pub fn call_entered(
     entry: &Entry<'_>,
     stack: Option<&Rc<Backtrace>>,
 ) {
-    if !parts.wants_conduct() {
+    if !parts.wants_conduct() || parts.trace.is_light {
         return;
     }
     io::call_entered(parts, ts, thread, entry);
@@ -133,24 +133,39 @@ pub fn call_returned(
         }
         return;
     }
+    match (&call.sample, &call.about) {
+        (Some((stack, weight)), About::Memory(_, place)) if !sees_touches && is_heap(place.role()) => {
+            let piece = (place.range.start, profile::growth(call).saturating_mul(*weight));
+            parts.growth.sampled(ts, process, stack, piece, place.role() == Role::MallocBlock);
+        }
+        _ => count_deed(parts, ts, thread),
+    }
+}
+
+/// In a light trace, a call is glimpsed only if it does something to a thread, so it has not failed.
+pub fn call_glimpsed(parts: &mut Parts, ts: Nanos, thread: &Thread) {
+    if parts.wants_conduct() {
+        count_deed(parts, ts, thread);
+    }
+}
+
+#[inline]
+fn count_deed(parts: &mut Parts, ts: Nanos, thread: &Thread) {
+    let Some(call) = parts.calls.current(thread) else { return };
     let Some((stack, weight)) = &call.sample else { return };
     let deed = match &call.about {
-        About::Memory(_, place) if !sees_touches && is_heap(place.role()) => {
-            let piece = (place.range.start, profile::growth(call).saturating_mul(*weight));
-            return parts.growth.sampled(
-                ts,
-                process,
-                stack,
-                piece,
-                place.role() == Role::MallocBlock,
-            );
-        }
+        About::Wake(_) if parts.trace.is_light && wakes_all(call) => Deed::Broadcast,
         About::Spawn(spawn) if spawn.is_thread() => Deed::Spawn(&spawn.child.thread),
         About::Wake(_) => Deed::Wake,
         _ if matches!(call.nr, nr::TGKILL | nr::TKILL) => Deed::Signal,
         _ => return,
     };
-    parts.origins.sampled(ts, process, deed, stack, *weight);
+    parts.origins.sampled(ts, &thread.process, deed, stack, *weight);
+}
+
+fn wakes_all(call: &OpenCall) -> bool {
+    let operation = futex::Operation::of(call.nr, call.args, call.entry.view());
+    matches!(operation, Some(futex::Operation::Wake { all: true, .. }))
 }
 
 /// A sampled page fault, which stands for `weight` of them.
@@ -163,8 +178,13 @@ pub fn touched(
     weight: u32,
 ) {
     let place = parts.memory.image(thread.image()).place_of_fault(addr);
-    let Some(role) = place.map(|place| place.role()).filter(|&role| is_heap(role)) else { return };
+    // In a light trace, memory that is newer than the last map is most likely an allocator's.
+    let role = place.map(|place| place.role()).or(parts.trace.is_light.then_some(Role::Anon));
+    let Some(role) = role.filter(|&role| is_heap(role)) else { return };
     let bytes = u64::from(weight) * PAGE;
+    // Nor does it see memory being given back. If a sample replaces any other in the block that it
+    // stands for, then a buffer that is mapped again and again counts once.
+    let addr = if parts.trace.is_light { addr - addr % bytes.max(PAGE) } else { addr };
     parts.growth.sampled(ts, &thread.process, stack, (addr, bytes), role == Role::MallocBlock);
     if parts.grows_by_touch(role) {
         parts.events.spent(ts, thread, stack, Spent { activity: Activity::Growth, amount: bytes });

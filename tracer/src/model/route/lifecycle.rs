@@ -129,8 +129,11 @@ pub fn fork(parts: &mut Parts, record: &Record<'_>, child_pid: Pid, child_tid: T
         fork_process(parts, ts, &parent, child_pid, clone)
     };
     let child = add_thread(parts, ts, process, child_tid, parent.name(), is_thread);
-    parts.sched.spawned(&child, asked.filter(|_| clone.is_some()));
+    parts.sched.spawned(&child, asked.filter(|_| clone.is_some() && !parts.trace.is_light));
     let stack = clone.and_then(|clone| {
+        if parts.trace.is_light {
+            parts.memory.map_given_stack(ts, &child, &clone);
+        }
         let stack = parts.memory.cloned(&parent, &child, &clone);
         learn_exit_word(parts, &child, &clone, stack.as_deref());
         stack
@@ -200,9 +203,19 @@ fn thread_in_exec(parts: &Parts, pid: Pid, likely: &[Tid]) -> Option<Rc<Thread>>
         .cloned()
 }
 
+/// A light trace has no call to say which thread has made an exec. But that has ended all the others.
+fn survivor_of_exec(parts: &Parts, pid: Pid) -> Option<Rc<Thread>> {
+    if !parts.trace.is_light {
+        return None;
+    }
+    let is_other = |thread: &Thread| thread.pid == pid && thread.tid() != pid && !thread.has_ended();
+    parts.threads.matching(is_other).pop()
+}
+
 pub fn exec(parts: &mut Parts, record: &Record<'_>, old_tid: Tid, path: &[u8], brk: u64) {
     let &Record { ts, pid, tid, .. } = record;
-    if let Some(thread) = thread_in_exec(parts, pid, &[old_tid, tid])
+    let likely = thread_in_exec(parts, pid, &[old_tid, tid]);
+    if let Some(thread) = likely.or_else(|| survivor_of_exec(parts, pid))
         && thread.tid() != tid
     {
         // It has had the leader's tid for a while already, and was renamed under it.

@@ -8,6 +8,7 @@ mod causes;
 mod conduct;
 mod io;
 mod lifecycle;
+mod light;
 mod loss;
 mod profile;
 mod sched;
@@ -92,6 +93,7 @@ struct Trace {
     session: Option<Rc<Session>>,
     /// It is a flight recorder's, so it does not begin with the command.
     is_dump: bool,
+    is_light: bool,
     ending: Option<Ending>,
     lost: u64,
     /// Some of the loss was for want of room in a buffer.
@@ -236,6 +238,7 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
             let thread = thread_of(parts, record);
             calls::exit(parts, ts, &thread, nr, ret, memory);
         }
+        &Fact::CallOver { has_slept, weight } => light::call_over(parts, record, has_slept, weight),
 
         Fact::Begin(session) => begin(parts, ts, session),
         &Fact::Finish(ending) => finish(parts, ts, ending),
@@ -259,6 +262,7 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
         Fact::Mapped(area) => survey::mapped(parts, record, area),
         &Fact::Peeked { addr, word } => survey::peeked(parts, record, addr, word),
         Fact::Found(found) => survey::found(parts, record, found),
+        Fact::Remapped(map) => light::remapped(parts, record, map),
 
         // The leader that an exec has replaced gets the other thread's tid, and may not have finished ending.
         Fact::SwitchOut { .. } | Fact::SwitchIn { .. } | Fact::Wake { .. }
@@ -269,6 +273,8 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
         }
         &Fact::SwitchIn { cpu } => sched::switch_in(parts, record, cpu),
         &Fact::Wake { by, cpu } => sched::wake(parts, record, by, cpu),
+        &Fact::Folding { cpu } => light::folding(parts, record, cpu),
+        Fact::Folded(switches) => light::folded(parts, record, switches),
 
         &Fact::SignalSent { info, by, ignored } => signals::sent(parts, record, info, by, ignored),
         &Fact::Signal { info, sp, disposition } => {
@@ -310,6 +316,7 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
         | Fact::Usage(_)
         | Fact::Footprint(_)
         | Fact::Throttling(_)
+        | Fact::OpenFiles(_)
         | Fact::Described(_) => {
             learn_of_process(parts, record);
         }
@@ -329,6 +336,7 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
         | Fact::SavedRegisters(_)
         | Fact::RawSample { .. }
         | Fact::Asleep { .. }
+        | Fact::AsleepIn { .. }
         | Fact::RuntimeThread { .. }
         | Fact::Listed { .. }
         | Fact::CallName { .. } => {}
@@ -342,6 +350,8 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
 fn begin(parts: &mut Parts, ts: Nanos, session: &Session) {
     let session = Rc::new(session.clone());
     parts.sched.set_sees_switches(session.sees_switches);
+    parts.trace.is_light = session.is_light;
+    parts.calls.sees_every_call = !session.is_light;
     parts.profile.begin(&session);
     parts.tasks.begin(&session);
     parts.descriptors.is_blind = !session.sees_all_calls;
@@ -388,6 +398,7 @@ fn learn_of_process(parts: &mut Parts, record: &Record<'_>) {
         &Fact::Usage(usage) => parts.processes.set_usage(&process, usage),
         &Fact::Footprint(footprint) => parts.growth.measured(record.ts, &process, footprint),
         Fact::Throttling(throttling) => parts.processes.set_throttling(&process, throttling),
+        Fact::OpenFiles(files) => parts.descriptors.table_mut(&process).counted(record.ts, files),
         Fact::Described(description) => {
             parts.family.described(&process, description);
             if let Some(found) = &description.descriptors {

@@ -48,6 +48,9 @@ pub fn delivered(
     parts.memory.stack_pointer_seen(ts, &thread, sp);
     tasks::enter_fiber(parts, &thread, sp, Glimpse::Other);
     parts.faults.signal_raised(&thread, &info, &mut parts.events);
+    if let Some(addr) = info.fault_addr().filter(|_| parts.trace.is_light) {
+        parts.memory.learn_guard_from_fault(&thread, addr);
+    }
     let place = info
         .fault_addr()
         .and_then(|addr| parts.memory.fault_signalled(ts, &thread, addr, sp, backtrace.as_deref()));

@@ -29,6 +29,7 @@ pub fn snapshot(parts: &Parts) -> Snapshot {
         out.backend = Some(session.backend.name());
         out.command = session.command.iter().map(|arg| Escaped(arg).to_string()).collect();
         out.has_all_calls = session.sees_all_calls;
+        out.light = session.is_light;
         out.scheduler.cpu_count = Some(session.cpus);
         out.faults = session.sees_faults.then(Vec::new);
     }
@@ -135,7 +136,9 @@ fn warnings(parts: &Parts) -> Vec<String> {
 
 fn blind_spots(session: &Session) -> Vec<&'static str> {
     let mut spots = Vec::new();
-    if !session.sees_all_calls {
+    if session.is_light {
+        spots.push(Session::LIGHT);
+    } else if !session.sees_all_calls {
         spots.push("calls that -e left out are not counted, unless roles need them");
     }
     if session.backend == Backend::Ptrace {

@@ -32,7 +32,11 @@ pub fn unchecked(parts: &Parts, snapshot: &Snapshot) -> Vec<String> {
             "whatever rests on counting threads and descriptors: the trace is incomplete",
         ),
         (
-            !session.sees_all_calls,
+            session.is_light,
+            "small reads and writes, spinning, most panics, and the code that leaks descriptors: --light sees few calls",
+        ),
+        (
+            !session.sees_all_calls && !session.is_light,
             "descriptor leaks, small reads and writes, spinning and panics: -e left calls out",
         ),
         (!is_sampled, "the functions to blame, and hot ones: no stacks were sampled"),

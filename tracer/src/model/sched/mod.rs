@@ -19,7 +19,7 @@ use super::part::Part;
 use super::snapshot::{ProcessSnapshot, Snapshot, ThreadSnapshot, ThreadState};
 use super::state::{Queued, Rival, State};
 use super::thread::{Process, ProcessKey, Thread, ThreadKey, Who};
-use crate::record::{Clocks, FoundState, Nanos, SwitchReason};
+use crate::record::{Clocks, FoldedSwitches, FoundState, Nanos, SwitchReason};
 use totals::{Demand, ThreadTotals, TraceTotals};
 
 pub struct Scheduler {
@@ -45,6 +45,8 @@ struct Track {
     early_wake: Option<Queued>,
     /// The kernel's count of its running time, when it last left a CPU.
     ran: Option<Nanos>,
+    /// Its switches are being added up in the kernel, so its state is unknown.
+    is_folding: bool,
     totals: ThreadTotals,
     /// Up to `since`.
     away: Away,
@@ -134,7 +136,7 @@ impl Scheduler {
         let track = &mut self.threads[thread.key];
         track.early_wake = None;
         track.confirmed = track.confirmed.max(ts);
-        if matches!(track.state, State::Unknown) && self.sees_switches {
+        if matches!(track.state, State::Unknown) && self.sees_switches && !track.is_folding {
             self.enter(ts, thread.key, State::Running { cpu: None }, events);
         }
     }
@@ -242,6 +244,28 @@ impl Scheduler {
         }
     }
 
+    pub fn begin_folding(&mut self, ts: Nanos, thread: &Thread, events: &mut Events) {
+        let track = &mut self.threads[thread.key];
+        track.early_wake = None;
+        if !std::mem::replace(&mut track.is_folding, true) {
+            self.enter(ts, thread.key, State::Unknown, events);
+        }
+    }
+
+    pub fn end_folding(&mut self, thread: &Thread, switches: &FoldedSwitches, events: &mut Events) {
+        // Its beginning may have been lost, or have come before the trace.
+        if *switches != FoldedSwitches::default() {
+            self.doubt(thread, events);
+        }
+        let track = &mut self.threads[thread.key];
+        track.is_folding = false;
+        // The migration that has brought it to its present CPU is among those counted.
+        track.cpu = None;
+        if self.counts {
+            track.totals.add_folded(switches);
+        }
+    }
+
     /// By a survey, or at the start of a dump.
     pub fn found(
         &mut self,
@@ -322,6 +346,7 @@ impl Scheduler {
             }
         }
         track.away = track.away_at(ts, self.since);
+        track.is_folding &= matches!(state, State::Unknown);
         events.transition(ts, &track.thread, &state);
         track.state = state;
         track.since = ts;
@@ -343,6 +368,7 @@ impl Part for Scheduler {
             cpu: None,
             early_wake: None,
             ran: None,
+            is_folding: false,
             totals: ThreadTotals::default(),
             away: Away::default(),
         };

@@ -9,7 +9,7 @@ use crate::model::snapshot::{Blocked, SchedulerSnapshot, ThreadSnapshot};
 use crate::model::state::{Rival, State};
 use crate::model::tally::Tally;
 use crate::model::thread::Who;
-use crate::record::{Clocks, Nanos, SwitchReason, Sysno};
+use crate::record::{Clocks, FoldedSwitches, Nanos, SwitchReason, Sysno};
 use crate::syscall;
 
 #[derive(Default)]
@@ -53,6 +53,8 @@ struct Sleeps {
 enum Cause {
     Futex(Role),
     Call(Sysno),
+    /// Any, in a light trace that has only added them up.
+    Folded,
     /// A page fault, a stop, or a call that is not being traced.
     Other,
 }
@@ -70,6 +72,7 @@ impl Cause {
         match self {
             Self::Futex(role) => role.name().into(),
             Self::Call(nr) => syscall::name(nr).into(),
+            Self::Folded => "short sleeps".into(),
             Self::Other => "other".into(),
         }
     }
@@ -80,22 +83,22 @@ impl Times {
         match state {
             State::Running { .. } => self.running = self.running.saturating_add(time),
             State::Runnable(_) => self.runnable = self.runnable.saturating_add(time),
-            State::Sleeping(blocker) => self.add_sleep(Cause::of(blocker), time),
+            State::Sleeping(blocker) => self.add_sleeps(Cause::of(blocker), 1, time),
             State::Uninterruptible(blocker) => {
                 self.uninterruptible = self.uninterruptible.saturating_add(time);
-                self.add_sleep(Cause::of(blocker), time);
+                self.add_sleeps(Cause::of(blocker), 1, time);
             }
             State::Stopped | State::Unknown | State::Ended => {}
         }
     }
 
-    fn add_sleep(&mut self, cause: Cause, time: Nanos) {
+    fn add_sleeps(&mut self, cause: Cause, count: u64, time: Nanos) {
         match self.blocked.iter_mut().find(|sleeps| sleeps.cause == cause) {
             Some(sleeps) => {
-                sleeps.count += 1;
+                sleeps.count = sleeps.count.saturating_add(count);
                 sleeps.time = sleeps.time.saturating_add(time);
             }
-            None => self.blocked.push(Sleeps { cause, count: 1, time }),
+            None => self.blocked.push(Sleeps { cause, count, time }),
         }
     }
 }
@@ -160,6 +163,19 @@ impl ThreadTotals {
             let ours = Clocks { running: self.times.running, runnable: self.times.runnable };
             let base = *self.clock_base.get_or_insert(minus(clocks, ours));
             self.correction = minus(minus(clocks, base), ours);
+        }
+    }
+
+    pub fn add_folded(&mut self, switches: &FoldedSwitches) {
+        // They come from a file, and the counts must have room to grow.
+        let add = |total: &mut u64, more: u64| *total = total.saturating_add(more).min(u64::MAX / 2);
+        add(&mut self.times.running, switches.running);
+        add(&mut self.times.runnable, switches.queued);
+        add(&mut self.voluntary, switches.sleeps);
+        add(&mut self.involuntary, switches.preemptions);
+        add(&mut self.migrations, switches.migrations);
+        if switches.sleeps > 0 {
+            self.times.add_sleeps(Cause::Folded, switches.sleeps, switches.blocked);
         }
     }
 

@@ -57,6 +57,8 @@ pub struct Snapshot {
     pub lost: u64,
     /// False when anything was lost or cut.
     pub complete: bool,
+    /// It was traced with `--light`.
+    pub light: bool,
     #[serde(skip)]
     pub has_all_calls: bool,
     /// What makes the figures less than they seem.

@@ -111,6 +111,7 @@ pub struct SlowCall {
 #[derive(Clone, Debug, Default)]
 pub struct CpuProfile {
     pub cpu_ns: Nanos,
+    pub in_calls_ns: Nanos,
     /// By their time in user space, with that of the libraries that they call. Most time first.
     pub hottest: Vec<Culprit>,
     /// The function with most time in page faults.

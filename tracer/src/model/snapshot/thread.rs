@@ -55,8 +55,9 @@ pub struct ThreadSnapshot {
     #[serde(flatten)]
     pub histograms: Histograms,
     pub spawn_latency_ns: Option<Nanos>,
-    pub calls: u64,
-    pub call_ns: Nanos,
+    /// These two are `None` in a light trace.
+    pub calls: Option<u64>,
+    pub call_ns: Option<Nanos>,
 
     pub stack: Option<Extent>,
     pub guard: Option<Extent>,

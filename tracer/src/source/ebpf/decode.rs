@@ -35,7 +35,11 @@ pub fn sysno(number: Number) -> Sysno {
     if number.compat == 0 { Sysno::Native(number.nr) } else { Sysno::Compat(number.nr) }
 }
 
-fn split<B: FromBytes>(bytes: &[u8]) -> Result<(B, &[u8])> {
+pub fn header(message: &[u8]) -> Result<(Header, &[u8])> {
+    Header::try_read_from_prefix(message).ok().context("the probes sent an unknown message")
+}
+
+pub fn split<B: FromBytes>(bytes: &[u8]) -> Result<(B, &[u8])> {
     B::read_from_prefix(bytes).ok().context("a message from the probes is too short")
 }
 
@@ -82,9 +86,7 @@ impl Decoder {
     }
 
     pub fn decode(&mut self, message: &[u8], sink: &mut dyn Sink) -> Result<()> {
-        let (header, body) = Header::try_read_from_prefix(message)
-            .ok()
-            .context("the probes sent an unknown message")?;
+        let (header, body) = header(message)?;
         let ts = self.clock.since_start(header.ts);
         self.report_drops(ts, header.dropped, header.vital_dropped, sink)?;
         let mut emit =
@@ -92,10 +94,8 @@ impl Decoder {
         let known = |tid: u32| (tid != 0).then_some(tid);
         let fact = match header.kind {
             Kind::Enter => {
-                let (wire::Enter { number, mut args, sp }, memory) = split(body)?;
-                let Some(count) = self.arg_count(number) else { return Ok(()) };
-                // Registers past the call's own arguments hold leftovers.
-                args[usize::from(count)..].fill(0);
+                let (wire::Enter { number, args, sp }, memory) = split(body)?;
+                let Some(args) = self.own_args(number, args) else { return Ok(()) };
                 Fact::Enter { nr: sysno(number), args, sp, memory: Snippets(memory) }
             }
             Kind::Exit => {
@@ -118,20 +118,10 @@ impl Decoder {
                 emit(ts, header.ids, Fact::StackCopy(StackCopy { ip, sp, fp, bytes }))?;
                 Fact::SavedRegisters(saved)
             }
-            Kind::Switch => {
-                let (switch, _) = split::<wire::Switch>(body)?;
-                if let Some(sleepers) = &mut self.sleepers {
-                    sleepers.left_cpu(ts, header.ids, switch.registers);
-                    sleepers.woken(switch.next.tid);
-                }
-                if switch.prev_traced != 0 {
-                    emit(ts, header.ids, switch_out(&switch))?;
-                }
-                if switch.next_traced != 0 {
-                    emit(ts, switch.next, Fact::SwitchIn { cpu: switch.cpu })?;
-                }
-                return Ok(());
-            }
+            Kind::Switch => return self.switch(header.ts, header.ids, &split(body)?.0, sink),
+            Kind::CallOver => Fact::CallOver { has_slept: false, weight: 1 },
+            // The unfolder has had these.
+            Kind::Drawn | Kind::Unfolded => return Ok(()),
             Kind::Wake => split(body)
                 .map(|(wire::Wake { by, cpu }, _)| Fact::Wake { by: known(by), cpu: cpu as u16 })?,
             Kind::Fork => {
@@ -199,14 +189,41 @@ impl Decoder {
         emit(ts, header.ids, fact)
     }
 
-    /// `None` for a call that nobody asked for.
-    fn arg_count(&self, number: Number) -> Option<u8> {
+    /// `ts` is the probes' time.
+    pub fn record<'a>(&self, ts: u64, Ids { pid, tid }: Ids, fact: Fact<'a>) -> Record<'a> {
+        Record { ts: self.clock.since_start(ts), pid, tid, fact }
+    }
+
+    /// `ts` is the probes' time.
+    #[inline]
+    pub fn switch(&mut self, ts: u64, prev: Ids, switch: &wire::Switch, sink: &mut dyn Sink) -> Result<()> {
+        let cpu = switch.cpu;
+        if let Some(sleepers) = &mut self.sleepers {
+            sleepers.left_cpu(self.clock.since_start(ts), prev, switch.registers);
+            sleepers.woken(switch.next.tid);
+        }
+        match switch.prev_part {
+            wire::Switch::SENT => sink.record(&self.record(ts, prev, switch_out(switch)))?,
+            wire::Switch::FOLDED => sink.record(&self.record(ts, prev, Fact::Folding { cpu }))?,
+            _ => {}
+        }
+        match switch.next_part {
+            wire::Switch::SENT => sink.record(&self.record(ts, switch.next, Fact::SwitchIn { cpu })),
+            _ => Ok(()),
+        }
+    }
+
+    /// Registers past the call's own arguments hold leftovers. `None` for a call that nobody asked for.
+    #[inline]
+    pub fn own_args(&self, number: Number, mut args: [u64; 6]) -> Option<[u64; 6]> {
         let planned =
             self.arg_counts.get(number.nr as usize).filter(|_| number.compat == 0).copied();
-        planned.or_else(|| {
+        let count = planned.or_else(|| {
             let plan = self.capture.plan(sysno(number));
             (!plan.has(Plan::SKIP)).then_some(plan.arg_count)
-        })
+        })?;
+        args[usize::from(count)..].fill(0);
+        Some(args)
     }
 }
 
@@ -222,14 +239,14 @@ fn switch_out(switch: &wire::Switch) -> Fact<'static> {
     // Only a preemption makes the next task of interest, and never the idle task, which is number 0.
     let next = (reason == SwitchReason::Preempted && switch.next.tid != 0).then(|| NextThread {
         tid: switch.next.tid,
-        name: (switch.next_traced == 0).then(|| Name::new(&switch.next_name)),
+        name: (switch.next_part == wire::Switch::UNTRACED).then(|| Name::new(&switch.next_name)),
     });
     let clocks = (switch.runnable != u64::MAX)
         .then_some(Clocks { running: switch.running, runnable: switch.runnable });
     Fact::SwitchOut { cpu: switch.cpu, reason, next, clocks }
 }
 
-fn raw_sample(
+pub fn raw_sample(
     wire::Sample { ip, sp, fp, start, number, kind, weight, addr }: wire::Sample,
     stack: &[u8],
 ) -> Fact<'_> {

@@ -5,6 +5,7 @@ use std::sync::mpsc::{Receiver, SyncSender};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use tracer_ebpf::fold::Fold;
 use tracer_ebpf::wire::{Found, TASK_DEAD};
 
 use super::decode::sysno;
@@ -30,6 +31,8 @@ pub enum Batch {
     CaughtUp {
         ts: Nanos,
         losses: Losses,
+        /// Under `--light`, as they were just after `ts`.
+        folds: Vec<Fold>,
     },
     Ended(Result<Ending>),
 }
@@ -151,6 +154,9 @@ impl Drain {
     fn watch(&mut self) -> Result<Ending> {
         let (mut next_tick, mut nap) = (TICK, SHORTEST_NAP);
         let (mut next_listing, mut gone_since) = (0, None);
+        // A light trace is passed on only at ticks, and each time that we wake costs the program too.
+        let longest_nap =
+            if self.request.capture.is_light { Duration::from_nanos(TICK) } else { LONGEST_NAP };
         while !self.request.stop.is_requested() {
             match self.roots.last() {
                 Some(root) if root.wait_for_exit(nap) => drop(self.roots.pop()),
@@ -177,8 +183,8 @@ impl Drain {
                 }
             }
             let is_filling = self.probes.rings.backlog() > self.probes.rings.capacity() / 16;
-            nap = if is_filling { nap / 4 } else { nap + SHORTEST_NAP }
-                .clamp(SHORTEST_NAP, LONGEST_NAP);
+            nap = if is_filling { nap / 4 } else { nap + longest_nap / 10 }
+                .clamp(SHORTEST_NAP, longest_nap);
             if now >= next_tick {
                 next_tick = now + TICK;
                 self.tick()?;
@@ -212,10 +218,11 @@ impl Drain {
 
     fn tick(&mut self) -> Result<()> {
         let (ts, losses) = (self.request.clock.now(), self.probes.losses()?);
+        let folds = self.probes.folds();
         self.empty_rings()?;
         self.probes.flush_log();
         self.ticked = losses;
-        self.send(Batch::CaughtUp { ts, losses })
+        self.send(Batch::CaughtUp { ts, losses, folds })
     }
 
     /// A survey is of no use while the loss goes on, so this waits for a calm moment.

@@ -6,6 +6,8 @@
 mod btf;
 mod decode;
 mod drain;
+mod folds;
+mod light;
 mod maps;
 mod preemption;
 mod probes;
@@ -24,17 +26,22 @@ use anyhow::{Context, Result, anyhow};
 
 use decode::Decoder;
 use drain::{Batch, Drain, Surveys};
+use light::Unfolder;
 pub use probes::{Confinement, Probes};
 pub use programs::Extras;
 
-use super::{Collector, Request, Stop, Visibility};
+use super::{Clock, Collector, Request, Stop, Visibility};
 use crate::record::{Backend, Flow, Sink, Source};
+use crate::syscall::Capture;
 
 pub struct Ebpf {
     batches: Option<Receiver<Batch>>,
     spent: SyncSender<Vec<u8>>,
     drain: Option<JoinHandle<Probes>>,
     decoder: Decoder,
+    /// Under `--light`.
+    unfolder: Option<Unfolder>,
+    clock: Clock,
     stop: Stop,
     visibility: Visibility,
 }
@@ -48,7 +55,8 @@ pub struct Failure {
 impl Ebpf {
     /// Loads the probes that this one trace needs, and starts it.
     pub fn start(request: Request) -> Result<Self> {
-        let extras = Extras { faults: request.faults, samples: request.capture.sample_rate > 0 };
+        let Capture { sample_rate, is_light, .. } = request.capture;
+        let extras = Extras { calls: !is_light, faults: request.faults, samples: sample_rate > 0 };
         let probes = Probes::load(request.buffer_bytes, extras)?;
         Self::begin(probes, request, None, Surveys::Here).map_err(|failure| failure.error)
     }
@@ -94,6 +102,8 @@ impl Ebpf {
             spent,
             drain: Some(drain.map_err(|error| Failure { error, probes: None })?),
             decoder: Decoder::new(request.clock, &request.capture, losses, report_gap),
+            unfolder: request.capture.is_light.then(Unfolder::default),
+            clock: request.clock,
             stop: request.stop,
             visibility,
         })
@@ -110,16 +120,39 @@ impl Ebpf {
 impl Source for Ebpf {
     fn pump(&mut self, sink: &mut dyn Sink) -> Result<Flow> {
         let batch = self.batches.as_ref().and_then(|batches| batches.recv().ok());
+        let Self { decoder, unfolder, clock, .. } = self;
         match batch.ok_or_else(|| anyhow!("the thread that reads the probes has died"))? {
             Batch::Messages(bytes) => {
-                ring::messages(&bytes)
-                    .try_for_each(|message| self.decoder.decode(message, sink))?;
+                let mut messages = ring::messages(&bytes);
+                match unfolder {
+                    Some(unfolder) => messages.try_for_each(|message| unfolder.hold(message))?,
+                    None => messages.try_for_each(|message| decoder.decode(message, sink))?,
+                }
+                drop(messages);
                 // With enough in reserve, this one is freed.
                 let _ = self.spent.try_send(bytes);
             }
-            Batch::Records(records) => records.replay(sink)?,
-            Batch::CaughtUp { ts, losses } => self.decoder.caught_up(ts, losses, sink)?,
-            Batch::Ended(ending) => return ending.map(Flow::Ended),
+            Batch::Records(records) => {
+                if let Some(unfolder) = unfolder {
+                    unfolder.release(u64::MAX, decoder, sink)?;
+                }
+                records.replay(sink)?;
+            }
+            Batch::CaughtUp { mut ts, losses, folds } => {
+                if let Some(unfolder) = unfolder {
+                    let horizon = unfolder.look(clock.zero() + ts, folds);
+                    unfolder.release(horizon, decoder, sink)?;
+                    ts = clock.since_start(horizon);
+                }
+                decoder.caught_up(ts, losses, sink)?;
+            }
+            Batch::Ended(ending) => {
+                if let Some(unfolder) = unfolder {
+                    unfolder.take_states_before(u64::MAX);
+                    unfolder.release(u64::MAX, decoder, sink)?;
+                }
+                return ending.map(Flow::Ended);
+            }
         }
         Ok(Flow::More)
     }

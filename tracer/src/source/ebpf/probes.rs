@@ -7,12 +7,14 @@ use aya::maps::Map;
 use aya::{Btf, EbpfLoader, Endianness, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use tracer_ebpf::config::{Control, Layout, PID_LIMIT, PIDS_PER_ENTRY, SAMPLE_SLOTS, State};
+use tracer_ebpf::fold::Fold;
 use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
 use tracer_ebpf::wire::Found;
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::folds::FoldTable;
 use super::maps::{self, Value};
-use super::programs::{self, Extras, FAULTS, Link, Programs, TRACEPOINTS};
+use super::programs::{self, Extras, FAULTS, FULL, LIGHT, Link, Programs};
 use super::ring::Ring;
 use super::rings::{self, Rings};
 use super::uprobes::Uprobes;
@@ -40,11 +42,13 @@ pub struct Losses {
 }
 
 pub struct Probes {
-    links: Vec<Link>,
+    links: Vec<(&'static str, Link)>,
     samplers: Vec<Link>,
     io_uring: Vec<Link>,
     uprobes: Option<Uprobes>,
     pub(super) rings: Rings,
+    /// During a light trace.
+    folds: Option<FoldTable>,
     ebpf: aya::Ebpf,
     programs: Programs,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
@@ -101,6 +105,7 @@ impl Probes {
             io_uring: Vec::new(),
             uprobes: None,
             rings,
+            folds: None,
             ebpf,
             programs,
             logger,
@@ -125,7 +130,8 @@ impl Probes {
         let flags = flag(confinement.is_some(), Control::CONFINED)
             | flag(faults, Control::FAULTS)
             | flag(capture.stacks, Control::SIGNAL_STACKS)
-            | flag(capture.sample_rate > 0, Control::SAMPLES);
+            | flag(capture.sample_rate > 0, Control::SAMPLES)
+            | flag(capture.is_light, Control::LIGHT);
         self.control = Control { adopt: 0, flags, uid, gid, task_layouts: 0 };
         let mut layouts = maps::task_layouts(&mut self.ebpf)?;
         for key in layouts.keys().collect::<Result<Vec<_>, _>>()? {
@@ -152,17 +158,32 @@ impl Probes {
         }
     }
 
-    /// Attaches what is not attached already.
+    /// Attaches what this trace needs, and detaches what is left from another kind of trace.
     pub(super) fn attach(&mut self) -> Result<()> {
-        let wants_faults = self.control.flags & Control::FAULTS != 0;
-        let wanted = TRACEPOINTS.into_iter().chain(wants_faults.then_some(FAULTS));
-        for tracepoint in wanted.skip(self.links.len()) {
-            self.links.push(self.programs.attach(&mut self.ebpf, tracepoint)?);
+        let has = |flag| self.control.flags & flag != 0;
+        let mut wanted = if has(Control::LIGHT) { LIGHT } else { FULL }.to_vec();
+        wanted.extend(has(Control::FAULTS).then_some(FAULTS));
+        self.links.retain(|(tracepoint, _)| wanted.contains(tracepoint));
+        self.programs.add(&mut self.ebpf, &wanted)?;
+        for tracepoint in wanted {
+            if !self.links.iter().any(|(attached, _)| *attached == tracepoint) {
+                self.links.push((tracepoint, self.programs.attach(&mut self.ebpf, tracepoint)?));
+            }
         }
-        if self.control.flags & Control::SAMPLES != 0 && self.io_uring.is_empty() {
+        if has(Control::LIGHT) {
+            self.io_uring.clear();
+            let Some(Map::Array(table)) = self.ebpf.map("FOLD_TABLE") else {
+                bail!("the probes have no table of folds")
+            };
+            self.folds = Some(FoldTable::map(table.fd().as_fd())?);
+        } else if has(Control::SAMPLES) && self.io_uring.is_empty() {
             self.io_uring = self.programs.attach_to_io_uring(&mut self.ebpf);
         }
         Ok(())
+    }
+
+    pub(super) fn folds(&self) -> Vec<Fold> {
+        self.folds.as_ref().map(FoldTable::in_use).unwrap_or_default()
     }
 
     pub(super) fn start_sampling(&mut self, rate: u32) -> Result<()> {
@@ -188,7 +209,7 @@ impl Probes {
     /// Forgets the processes and messages of the last trace, so that another can begin.
     pub fn reset(&mut self) -> Result<()> {
         self.samplers.clear();
-        self.links.truncate(TRACEPOINTS.len());
+        self.links.retain(|&(tracepoint, _)| tracepoint != FAULTS);
         // A probe that is already running may still send a message, or mark a child.
         self.unmark_all()?;
         wait_for_running_probes();
@@ -201,6 +222,9 @@ impl Probes {
                 self.detach();
                 return self.reset();
             }
+        }
+        if let Some(mut folds) = self.folds.take() {
+            folds.clear();
         }
         Ok(())
     }

@@ -17,7 +17,7 @@ use crate::source::perf_event;
 
 /// Each program is named after its tracepoint. They are attached in this order, so that no child
 /// is missed, and no skipped probe goes uncounted.
-pub const TRACEPOINTS: [&str; 10] = [
+pub const FULL: &[&str] = &[
     "sched_wakeup_new",
     "sched_switch",
     "sched_process_exec",
@@ -29,6 +29,16 @@ pub const TRACEPOINTS: [&str; 10] = [
     "sys_exit",
     "sys_enter",
 ];
+pub const LIGHT: &[&str] = &[
+    "light_sched_wakeup_new",
+    "light_sched_switch",
+    "sched_process_exec",
+    "sched_process_exit",
+    "task_rename",
+    "light_sched_waking",
+    "signal_generate",
+    "signal_deliver",
+];
 pub const FAULTS: &str = "page_fault_user";
 
 const TIMER: &str = "sample_timer";
@@ -39,6 +49,8 @@ const IO_URING: [&str; 3] = ["io_uring_complete", "io_uring_submit_req", "io_uri
 /// The probes that are loaded only if they may be wanted.
 #[derive(Clone, Copy)]
 pub struct Extras {
+    /// All of [`FULL`]. Those of [`LIGHT`] can be loaded later.
+    pub calls: bool,
     pub faults: bool,
     pub samples: bool,
 }
@@ -66,7 +78,7 @@ impl Programs {
         let mut programs = Self { perf_ids: None, watches_misses: false };
         if preemption::kernel_preempts_probes() {
             verify(ebpf, &["inspect".into()], btf)?;
-            programs.watches_misses = true;
+            programs.watches_misses = extras.calls;
             match find_perf_ids(ebpf) {
                 Ok(ids) => programs.perf_ids = Some(ids),
                 Err(why) => log::info!(
@@ -75,11 +87,15 @@ impl Programs {
                 ),
             }
         }
-        let tracepoints = TRACEPOINTS.into_iter().chain(extras.faults.then_some(FAULTS));
+        let tracepoints = if extras.calls { FULL } else { LIGHT };
+        let tracepoints = tracepoints.iter().copied().chain(extras.faults.then_some(FAULTS));
         let mut names: Vec<_> = tracepoints.map(|name| programs.name_for(name)).collect();
         names.push("adopt".into());
         if extras.samples {
-            names.extend([TIMER, FAULT_SAMPLER].into_iter().chain(IO_URING).map(String::from));
+            names.extend([TIMER, FAULT_SAMPLER].map(String::from));
+        }
+        if extras.samples && extras.calls {
+            names.extend(IO_URING.map(String::from));
         }
         verify(ebpf, &names, btf)?;
         if programs.watches_misses {
@@ -90,6 +106,13 @@ impl Programs {
             inspect(ebpf, inspection)?;
         }
         Ok(programs)
+    }
+
+    /// Loads those of `tracepoints` that are not loaded yet.
+    pub fn add(&self, ebpf: &mut aya::Ebpf, tracepoints: &[&str]) -> Result<()> {
+        let mut names: Vec<_> = tracepoints.iter().map(|name| self.name_for(name)).collect();
+        names.retain(|name| ebpf.program(name).is_some_and(|program| program.fd().is_err()));
+        if names.is_empty() { Ok(()) } else { verify(ebpf, &names, &Btf::from_sys_fs()?) }
     }
 
     fn perf_id(&self, tracepoint: &str) -> Option<u32> {
@@ -186,7 +209,7 @@ fn verify(ebpf: &mut aya::Ebpf, names: &[String], btf: &Btf) -> Result<()> {
     let work = || -> Result<()> {
         while let Some((name, program)) = next() {
             let loaded = match program {
-                Program::BtfTracePoint(program) => program.load(name, btf),
+                Program::BtfTracePoint(program) => program.load(name.trim_start_matches("light_"), btf),
                 Program::TracePoint(program) => program.load(),
                 Program::PerfEvent(program) => program.load(),
                 Program::Iter(program) => program.load("task", btf),

@@ -85,7 +85,7 @@ impl BlockedThreads {
                     blocked.registers = Some(Registers { ip, sp, fp });
                 }
             }
-            Fact::Exit { .. } | Fact::End { .. } => self.forget(tid),
+            Fact::Exit { .. } | Fact::CallOver { .. } | Fact::End { .. } => self.forget(tid),
             // `-e` may have left out the call that it slept in.
             Fact::SwitchIn { .. }
                 if self.by_tid.get(&tid).is_some_and(|it| matches!(it.call, Call::Other)) =>

@@ -17,8 +17,6 @@ use crate::runtimes::tokio::{Cell, Examiner, Lists, Wait};
 
 const FIRST_REST: Duration = Duration::from_millis(30);
 const SHORTEST_REST: Duration = Duration::from_millis(150);
-/// A census takes one part in this many of a CPU.
-const REST_FACTOR: u32 = 50;
 /// The first few fill the emulator's caches, and are all that a short trace has.
 const EARLY_CENSUSES: u64 = 4;
 const EARLY_REST_FACTOR: u32 = 4;
@@ -87,7 +85,7 @@ pub fn run(post: &Post) {
         if is_last {
             return;
         }
-        let factor = if number < EARLY_CENSUSES { EARLY_REST_FACTOR } else { REST_FACTOR };
+        let factor = if number < EARLY_CENSUSES { EARLY_REST_FACTOR } else { post.pace.rest_factor };
         rest = (cpu_time().saturating_sub(began) * factor).clamp(SHORTEST_REST, LONGEST_REST);
     }
 }

@@ -8,15 +8,13 @@ use super::watched::{Post, Seen};
 use crate::record::{Nanos, Tid};
 use crate::runtimes::tokio::Progress;
 
-const PERIOD: Duration = Duration::from_millis(5);
-/// With many workers the looks are rarer, so as to take one part in this many of the time.
-const REST_FACTOR: u32 = 50;
+/// With many workers the looks are rarer than the pace's period.
 const LONGEST_REST: Duration = Duration::from_millis(50);
 
 pub fn run(post: &Post) {
     // With when each thread's present poll was first seen.
     let mut known: FxHashMap<(u64, Tid), (Progress, Nanos)> = FxHashMap::default();
-    let mut rest = PERIOD;
+    let mut rest = post.pace.period;
     while post.rest(rest) {
         let (began, mut before) = (Instant::now(), std::mem::take(&mut known));
         for process in post.processes() {
@@ -36,6 +34,6 @@ pub fn run(post: &Post) {
                 known.insert(key, (progress, since));
             }
         }
-        rest = (began.elapsed() * REST_FACTOR).clamp(PERIOD, LONGEST_REST);
+        rest = (began.elapsed() * post.pace.rest_factor).clamp(post.pace.period, LONGEST_REST);
     }
 }

@@ -31,13 +31,13 @@ use crate::symbols::Symbolizer;
 use naming::Naming;
 use process::AsyncProcess;
 use programs::Programs;
-pub use watched::Watched;
+pub use watched::{Pace, Watched};
 use watched::{Sighting, Watchers};
 
 pub struct TaskSource {
     clock: Clock,
-    /// Whether there is to be a census, and a watch on long polls.
-    takes_census: bool,
+    /// If there is to be a census, and a watch on long polls.
+    pace: Option<Pace>,
     programs: Programs,
     /// The path of each process's executable, from its exec or survey until that file's code is
     /// listed. With it is how many threads are known so far.
@@ -52,12 +52,12 @@ pub struct TaskSource {
 }
 
 impl TaskSource {
-    pub fn new(clock: Clock, orders: Orders, takes_census: bool, wants_polls: bool) -> Self {
+    pub fn new(clock: Clock, orders: Orders, pace: Option<Pace>, wants_polls: bool) -> Self {
         let (expected, processes, naming, held) = Default::default();
         let programs = Programs::new(orders, wants_polls);
         Self {
             clock,
-            takes_census,
+            pace,
             programs,
             expected,
             processes,
@@ -194,7 +194,7 @@ impl TaskSource {
                 Ok(())
             }
             Some(Err(hidden)) => {
-                if !self.takes_census {
+                if self.pace.is_none() {
                     log::info!("tasks are not visible in {}: {}", Escaped(path), hidden.why);
                 }
                 sink.record(&Record { fact: process::hidden(hidden), ..*record })
@@ -210,12 +210,12 @@ impl TaskSource {
         sink: &mut dyn Sink,
     ) -> Result<()> {
         let Some(process) = self.processes.get_mut(&record.pid) else { return Ok(()) };
-        if self.takes_census && !process.has_runtime {
+        if let Some(pace) = self.pace && !process.has_runtime {
             self.serials += 1;
             if let Some(watched) = process.watch(self.serials, record) {
                 let watchers = match &mut self.watchers {
                     Some(watchers) => watchers,
-                    none => none.insert(Watchers::start(self.clock)?),
+                    none => none.insert(Watchers::start(self.clock, pace)?),
                 };
                 watchers.change(|all| all.push(watched));
             }

@@ -52,9 +52,24 @@ pub enum Seen {
     StillPolling { tid: Tid, id: TaskId, length: Nanos },
 }
 
+/// How much the two threads may cost.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    /// Between looks for long polls.
+    pub period: Duration,
+    /// Each takes one part in this many of a CPU, at most.
+    pub rest_factor: u32,
+}
+
+impl Pace {
+    pub const USUAL: Self = Self { period: Duration::from_millis(5), rest_factor: 50 };
+    pub const LIGHT: Self = Self { period: Duration::from_millis(10), rest_factor: 300 };
+}
+
 /// What each of the threads has.
 pub struct Post {
     pub clock: Clock,
+    pub pace: Pace,
     processes: Processes,
     sightings: Sender<Sighting>,
     /// Nothing is sent on it. It is closed when the trace ends.
@@ -87,14 +102,14 @@ pub struct Watchers {
 }
 
 impl Watchers {
-    pub fn start(clock: Clock) -> Result<Self> {
+    pub fn start(clock: Clock, pace: Pace) -> Result<Self> {
         let (sender, sightings) = channel();
         let mut watchers = Self { processes: Processes::default(), sightings, threads: Vec::new() };
         for (name, work) in [("census", census::run as fn(&Post)), ("long-polls", long_polls::run)]
         {
             let (end, ending) = channel();
             let (processes, sightings) = (watchers.processes.clone(), sender.clone());
-            let post = Post { clock, processes, sightings, ending };
+            let post = Post { clock, pace, processes, sightings, ending };
             watchers.threads.push((end, spawn_without_capabilities(name, move || work(&post))?));
         }
         Ok(watchers)

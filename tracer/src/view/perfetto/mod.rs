@@ -19,7 +19,7 @@ use super::CallStyle;
 use super::text::{incomplete, write_other};
 use super::timeline::{Job, LaneId, Link, Painter, Piece};
 use crate::model::{About, Call, Event, FutexLabel, Site, Summary, Thread, What, Who};
-use crate::record::{Nanos, Pid};
+use crate::record::{Nanos, Pid, Session};
 use crate::syscall::{self, Decoded, Outcome, nr};
 use crate::units::Count;
 use counters::Counters;
@@ -175,6 +175,17 @@ impl<W: Write> Perfetto<W> {
         )
     }
 
+    fn begin(&mut self, event: &Event) -> io::Result<()> {
+        self.style.follow(event);
+        if !matches!(&event.what, What::Begin(session) if session.is_light) {
+            return Ok(());
+        }
+        let (track, name) = (self.packets.new_track(), "LIGHT TRACE".into());
+        let descriptor = TrackDescriptor { name, ..TrackDescriptor::default() };
+        self.packets.describe(track, event.ts, descriptor)?;
+        self.packets.instant(track, event.ts, TrackEvent::new("light", Session::LIGHT))
+    }
+
     /// Described each time, since the last warning is the earliest.
     fn warnings(&mut self, ts: Nanos) -> io::Result<Track> {
         let is_new = self.warnings.is_none();
@@ -201,7 +212,7 @@ impl<W: Write> Perfetto<W> {
 impl<W: Write> Painter for Perfetto<W> {
     fn paint(&mut self, piece: Piece<'_>) -> Result<()> {
         match piece {
-            Piece::Begin(event) => self.style.follow(event),
+            Piece::Begin(event) => self.begin(event)?,
             Piece::Thread { who, ts } => self.thread(who, ts)?,
             Piece::State { who, span, state, next } => {
                 self.scheduler.state(&mut self.packets, who, span, (state, next))?

@@ -3,9 +3,14 @@
 use super::{Page, Section, known};
 use crate::units::Span;
 
+pub(super) const NOT_COUNTED: &str = "They were not counted; trace or record without --light.";
+
 impl Page<'_> {
     pub(super) fn syscalls(&mut self) {
         self.heading("System calls, by time from entry to exit");
+        if self.snapshot().light {
+            return self.item(NOT_COUNTED);
+        }
         let rows = self.snapshot().syscalls.iter();
         let rows = rows.map(|row| {
             [

@@ -7,6 +7,9 @@ use crate::units::{Bytes, Span};
 impl Page<'_> {
     pub(super) fn io(&mut self) {
         self.heading("Files and sockets, by time from entry to exit");
+        if self.snapshot().light {
+            return self.item(super::calls::NOT_COUNTED);
+        }
         let rows = &self.snapshot().io;
         if rows.is_empty() {
             return self.item("Nothing was seen to be read or written.");

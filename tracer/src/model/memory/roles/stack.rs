@@ -7,7 +7,7 @@ use crate::model::memory::image::{Image, ThreadMemory};
 use crate::model::memory::region::{Origin, Purpose, Region, len};
 use crate::model::spawn::CloneArgs;
 use crate::model::thread::Thread;
-use crate::record::{FoundStack, PAGE};
+use crate::record::{FoundStack, Nanos, PAGE, Prot};
 use crate::syscall::mapping::page_up;
 
 /// How far below the end of its block a thread pointer may lie: the descriptor, and padding to align it.
@@ -71,6 +71,41 @@ fn given_block(clone: &CloneArgs, top: u64) -> Option<Range<u64>> {
     let base = clone.stack_base?;
     let descriptor = clone.tls.filter(|tls| base % PAGE == 0 && tls.wrapping_sub(top) < TLS_ROOM);
     Some(base..descriptor.map_or(top, |tls| page_up(tls.saturating_add(1))))
+}
+
+pub fn map_given(image: &mut Image, ts: Nanos, clone: &CloneArgs) {
+    let block = clone.stack_top.and_then(|top| given_block(clone, top));
+    let Some(block) = block.filter(|block| !block.is_empty() && !clone.is_vfork()) else { return };
+    if image.space.at(block.start).is_none() || image.space.at(block.end - 1).is_none() {
+        let region = Region::new(Purpose::Anon(None), block.clone(), None);
+        image.space.map(ts, block, Prot::READ_WRITE, region);
+    }
+}
+
+/// Claims the thread's block again, with the guard that is known by now.
+pub fn keep(image: &mut Image, own: &mut ThreadMemory, thread: &Rc<Thread>) {
+    let Some(mut stack) = own.stack.clone() else { return };
+    let Purpose::Stack { reused, tls } = stack.purpose else { return };
+    if let Some(guard) = stack.guard.clone() {
+        // A guard that madvise made does not show in the list of areas.
+        image.space.edit(guard, |span| span.marks.guard = !span.is_closed());
+    }
+    let guard = image.space.guard_of(&stack.block);
+    if guard != stack.guard {
+        stack = Region::guarded(Purpose::Stack { reused, tls }, stack.block.clone(), guard, Some(thread));
+    }
+    image.space.claim(&stack);
+    own.stack = Some(stack);
+}
+
+/// If a thread cannot touch the lowest page of its own stack, then that is a guard.
+pub fn faulted(image: &mut Image, own: &mut ThreadMemory, thread: &Rc<Thread>, addr: u64) {
+    let Some(stack) = own.stack.as_ref().filter(|stack| stack.guard.is_none()) else { return };
+    let lowest = stack.block.start..stack.block.start.saturating_add(PAGE);
+    if matches!(stack.purpose, Purpose::Stack { .. }) && lowest.contains(&addr) {
+        image.space.edit(lowest, |span| span.marks.guard = true);
+        keep(image, own, thread);
+    }
 }
 
 /// A fork child carries on in its copy of the stack that its parent's thread was on.
