@@ -12,7 +12,7 @@ use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::record::Pid;
-use crate::source::tasks::Order;
+use crate::source::Order;
 use crate::units::Bytes;
 
 const MAGIC: [u8; 8] = *b"\x89TRCD\r\n\x1a";
@@ -56,9 +56,15 @@ pub struct Trace {
     pub task_layouts: Vec<TaskLayout>,
     #[serde(default)]
     pub light: bool,
+    /// The trace goes on when no process is left, since the client may add others.
+    #[serde(default)]
+    pub awaits_more: bool,
 }
 
 /// Where the threads of one executable keep the id of their async task.
+///
+/// These bytes are all that a client may send after its request. So with an `executable` of zero, which
+/// none has, they ask for the process `id_below` to be adopted.
 #[repr(C)]
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, FromBytes, Immutable, IntoBytes,
@@ -72,16 +78,21 @@ pub struct TaskLayout {
 
 impl TaskLayout {
     pub fn of(order: Order) -> Option<Self> {
-        let Order::Layout(executable, ContextLayout { id_below, entered_after, has_tag }) = order
-        else {
-            return None;
-        };
-        Some(Self { executable, id_below, entered_after, has_tag })
+        match order {
+            Order::Layout(executable, ContextLayout { id_below, entered_after, has_tag }) => {
+                Some(Self { executable, id_below, entered_after, has_tag })
+            }
+            Order::Adopt(pid) => Some(Self { id_below: pid, ..Self::default() }),
+            Order::Polls { .. } => None,
+        }
     }
 
     pub fn into_order(self) -> Order {
         let Self { executable, id_below, entered_after, has_tag } = self;
-        Order::Layout(executable, ContextLayout { id_below, entered_after, has_tag })
+        match executable {
+            0 => Order::Adopt(id_below),
+            _ => Order::Layout(executable, ContextLayout { id_below, entered_after, has_tag }),
+        }
     }
 }
 

@@ -37,21 +37,16 @@ fn mark_due(scratch: &mut Scratch, steps: &[Step; MAX_STEPS], count: u8) {
 /// Appends to the message in `scratch` what the first `count` steps ask for.
 #[inline(always)]
 pub fn follow(scratch: &mut Scratch, steps: &[Step; MAX_STEPS], count: u8) {
-    for_each_due(scratch, steps, count, capture::run);
+    run_due::<false>(scratch, steps, count);
 }
 
 #[inline(always)]
 pub fn follow_plain_steps(scratch: &mut Scratch, steps: &[Step; MAX_STEPS], count: u8) {
-    for_each_due(scratch, steps, count, capture::run_if_plain);
+    run_due::<true>(scratch, steps, count);
 }
 
 #[inline(always)]
-fn for_each_due(
-    scratch: &mut Scratch,
-    steps: &[Step; MAX_STEPS],
-    count: u8,
-    run: impl Fn(&mut Scratch, &Step),
-) {
+fn run_due<const ONLY_PLAIN: bool>(scratch: &mut Scratch, steps: &[Step; MAX_STEPS], count: u8) {
     // Most steps are not due, and each turn of `repeat` is a call. So it visits only those that are.
     mark_due(scratch, steps, count);
     if volatile(&scratch.steps_due) == 0 {
@@ -62,7 +57,12 @@ fn for_each_due(
         scratch.steps_due = due & due.wrapping_sub(1);
         // Counting the bits below the lowest needs no table, unlike `trailing_zeros`.
         let index = opaque((!due & due.wrapping_sub(1)).into()).count_ones();
-        run(scratch, &steps[opaque(index.into()) as usize % MAX_STEPS]);
+        let step = &steps[opaque(index.into()) as usize % MAX_STEPS];
+        if ONLY_PLAIN {
+            capture::run_if_plain(scratch, step);
+        } else {
+            capture::run(scratch, step);
+        }
         volatile(&scratch.steps_due) != 0
     });
 }

@@ -8,9 +8,10 @@ use anyhow::Result;
 use clap::{Args, value_parser};
 use nix::unistd::Group;
 
+use super::running::Running;
 use super::select::Select;
 use super::subject::DebugDirs;
-use super::values::{Pids, buffer_size, pids, size};
+use super::values::{buffer_size, size};
 use super::{descriptors, logger};
 use crate::daemon::{self, Config, Plan};
 use crate::source::launch::Command;
@@ -42,16 +43,10 @@ pub struct Daemon {
     verbose: bool,
 
     /// A command to launch and keep a flight recorder of
-    #[arg(
-        value_name = "CMD",
-        trailing_var_arg = true,
-        conflicts_with = "pids",
-        help_heading = "Workload"
-    )]
+    #[arg(value_name = "CMD", trailing_var_arg = true, help_heading = "Workload")]
     command: Vec<OsString>,
-    /// Running processes to keep a flight recorder of
-    #[arg(short = 'p', long = "attach", value_name = "PID", value_parser = pids, help_heading = "Workload")]
-    pids: Vec<Pids>,
+    #[command(flatten, next_help_heading = "Workload")]
+    running: Running,
     /// Run the command as this user [default: the one who ran sudo]
     #[arg(short = 'u', long, value_name = "USER", help_heading = "Workload")]
     user: Option<String>,
@@ -103,7 +98,7 @@ impl Daemon {
 
     fn target(&self) -> Result<Option<Target>> {
         if self.command.is_empty() {
-            return Ok((!self.pids.is_empty()).then(|| Pids::target(&self.pids)));
+            return Ok(self.running.target());
         }
         Ok(Some(Target::Launch(Command::new(self.command.clone(), self.user.as_deref())?)))
     }

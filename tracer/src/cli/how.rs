@@ -68,7 +68,7 @@ impl How {
         );
         let stops = match &mut target {
             _ if !self.seccomp_bpf || !matches!(route, Route::Ptrace) => Stops::Every,
-            Target::Attach(_) => {
+            Target::Attach { .. } | Target::Cgroup(_) => {
                 log::warn!("--seccomp-bpf has no effect on a process that is already running");
                 Stops::Every
             }
@@ -89,7 +89,9 @@ impl How {
                 Route::Daemon(daemon) => match daemon.trace(&request, self.buffer_size) {
                     Ok(client) => Box::new(client),
                     Err(why) if request.stop.is_requested() => return Err(why),
-                    Err(why) if self.backend == Backend::Auto && self.socket.is_none() && !is_light => {
+                    Err(why)
+                        if self.backend == Backend::Auto && self.socket.is_none() && !is_light =>
+                    {
                         note_ptrace(&why);
                         if self.seccomp_bpf {
                             log::warn!("it is too late for --seccomp-bpf; add --backend ptrace");
@@ -109,7 +111,9 @@ impl How {
         if self.backend == Backend::Ptrace {
             ensure!(
                 !is_light,
-                Usage("--light takes eBPF, since ptrace stops the program; drop one of them".into())
+                Usage(
+                    "--light takes eBPF, since ptrace stops the program; drop one of them".into()
+                )
             );
             return Ok(Route::Ptrace);
         }

@@ -17,6 +17,7 @@ mod progress;
 mod record;
 mod recording;
 mod report;
+mod running;
 mod select;
 mod show;
 mod strace;

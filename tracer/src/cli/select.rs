@@ -176,10 +176,7 @@ impl Select {
     }
 
     pub fn capture_for_daemon(&self) -> Capture {
-        Capture {
-            sample_rate: self.sample_rate.unwrap_or(LOW_SAMPLE_RATE),
-            ..self.capture(true)
-        }
+        Capture { sample_rate: self.sample_rate.unwrap_or(LOW_SAMPLE_RATE), ..self.capture(true) }
     }
 
     pub fn style(&self) -> CallStyle {

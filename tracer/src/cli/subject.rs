@@ -14,8 +14,9 @@ use super::coverage::{Asked, Coverage};
 use super::how::How;
 use super::opened::Opened;
 use super::output::Output;
+use super::running::Running;
 use super::select::Select;
-use super::values::{Pids, duration, pids};
+use super::values::duration;
 use super::{Usage, logger, strace};
 use crate::record::Nanos;
 use crate::recording::Reader;
@@ -27,13 +28,12 @@ use crate::symbols::{DebugFiles, Renamer};
 #[command(next_help_heading = "What to trace")]
 pub struct Subject {
     /// The command to launch
-    #[arg(value_name = "CMD", trailing_var_arg = true, conflicts_with_all = ["pids", "from"])]
+    #[arg(value_name = "CMD", trailing_var_arg = true, conflicts_with = "from")]
     command: Vec<OsString>,
-    /// Attach to running processes: 1,2 or "1 2"
-    #[arg(short = 'p', long = "attach", value_name = "PID", value_parser = pids, conflicts_with = "from")]
-    pids: Vec<Pids>,
+    #[command(flatten)]
+    running: Running,
     /// Read a recording; - is standard input
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["pids", "cgroup"])]
     from: Option<PathBuf>,
     /// Leave out what came before this time in the trace, such as 1.5s
     #[arg(long, value_name = "TIME", value_parser = duration)]
@@ -99,7 +99,7 @@ impl Subject {
     /// Every verb calls this first.
     pub fn check(&self) -> Result<()> {
         logger::set_verbosity(self.verbose, self.quiet > 0);
-        if self.command.is_empty() && self.pids.is_empty() && self.from.is_none() {
+        if self.command.is_empty() && self.running.target().is_none() && self.from.is_none() {
             bail!(Usage("there is nothing to trace; give a command, -p PID or --from FILE".into()));
         }
         self.how.check()?;
@@ -205,8 +205,8 @@ impl Subject {
             debug_dirs: self.debug_dirs.dirs.clone(),
             takes_signals: true,
         };
-        let target = if self.command.is_empty() {
-            Pids::target(&self.pids)
+        let target = if let Some(running) = self.running.target() {
+            running
         } else {
             Target::Launch(Command {
                 env_changes: self.env.clone(),

@@ -4,19 +4,12 @@ use std::time::Duration;
 
 use crate::escape::Escaped;
 use crate::record::Pid;
-use crate::source::live::Target;
 
 const SMALLEST_BUFFER: u64 = 4 << 10;
 const LARGEST_BUFFER: u64 = 1 << 30;
 
 #[derive(Clone)]
-pub struct Pids(Vec<Pid>);
-
-impl Pids {
-    pub fn target(all: &[Self]) -> Target {
-        Target::Attach(all.iter().flat_map(|pids| pids.0.clone()).collect())
-    }
-}
+pub struct Pids(pub Vec<Pid>);
 
 pub fn pids(text: &str) -> Result<Pids, String> {
     let words = text.split([',', ' ', '\t', '\n']).filter(|word| !word.is_empty());

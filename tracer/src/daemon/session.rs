@@ -18,8 +18,7 @@ use crate::record::{Ending, Fact, Flow, Record, Sink, Source};
 use crate::recording::{Format, Writer};
 use crate::source::ebpf::{Ebpf, Probes};
 use crate::source::process::PidFd;
-use crate::source::tasks::Orders;
-use crate::source::{Clock, Request, Stop, Subject};
+use crate::source::{Clock, Order, Orders, Request, Stop, Subject};
 use crate::syscall::{Capture, MAX_SAMPLE_RATE, MAX_STRING_LIMIT};
 use crate::units::{Bytes, Count};
 
@@ -102,7 +101,7 @@ impl<'a> Session<'a> {
             is_confined: !self.peer.is_privileged,
         };
         let ending = loop {
-            if self.shared.stopping.is_requested() || !listen(socket, &self.request.task_orders) {
+            if self.shared.stopping.is_requested() || !self.listen(socket) {
                 self.request.stop.request();
             }
             match collector.pump(&mut out)? {
@@ -119,6 +118,29 @@ impl<'a> Session<'a> {
         wait_for_room(socket)?;
         drop(self.seat);
         out.record(&Record::global(self.request.clock.now(), Fact::Finish(ending)))
+    }
+
+    /// After its request a client sends only orders, each in one write. It asks for a stop by closing its
+    /// half, and then this returns false, as it does for anything else.
+    fn listen(&self, socket: &UnixStream) -> bool {
+        for _ in 0..MAX_PIDS {
+            let mut message = TaskLayout::default();
+            match recv(socket.as_raw_fd(), message.as_mut_bytes(), MsgFlags::MSG_DONTWAIT) {
+                Ok(len) if len == size_of::<TaskLayout>() => self.take_order(message.into_order()),
+                outcome => return matches!(outcome, Err(Errno::EAGAIN | Errno::EINTR)),
+            }
+        }
+        true
+    }
+
+    /// The probes check a process's credentials once more as they adopt it.
+    fn take_order(&self, order: Order) {
+        if let Order::Adopt(pid) = order
+            && let Err(why) = PidFd::to_attach(pid).and_then(|target| self.peer.may_trace(&target))
+        {
+            return log::debug!("refused a client's process: {why:#}");
+        }
+        self.request.orders.give(order);
     }
 }
 
@@ -137,9 +159,14 @@ pub fn request(trace: &Trace, ring_bytes: u32) -> Result<Request> {
         "its buffer for each client is {}; ask for no more, or raise its own --buffer-size",
         Bytes(ring_bytes.into())
     );
-    let task_orders = Orders::default();
+    let orders = Orders::default();
     for layout in &trace.task_layouts {
-        task_orders.give(layout.into_order());
+        let order = layout.into_order();
+        ensure!(
+            matches!(order, Order::Layout(..)),
+            "a request may name processes only in its pids"
+        );
+        orders.give(order);
     }
     let clock = Clock::started_at(trace.clock_zero);
     Ok(Request {
@@ -159,21 +186,9 @@ pub fn request(trace: &Trace, ring_bytes: u32) -> Result<Request> {
         buffer_bytes: ring_bytes,
         clock: clock.ok_or_else(|| anyhow!("the trace's time zero is in the future"))?,
         stop: Stop::default(),
-        task_orders,
+        orders,
+        awaits_more: trace.awaits_more,
     })
-}
-
-/// After its request a client sends only layouts, each in one write. It asks for a stop by closing its
-/// half, and then this returns false, as it does for anything else.
-fn listen(socket: &UnixStream, orders: &Orders) -> bool {
-    let mut layout = TaskLayout::default();
-    match recv(socket.as_raw_fd(), layout.as_mut_bytes(), MsgFlags::MSG_DONTWAIT) {
-        Ok(len) if len == size_of::<TaskLayout>() => {
-            orders.give(layout.into_order());
-            true
-        }
-        outcome => matches!(outcome, Err(Errno::EAGAIN | Errno::EINTR)),
-    }
 }
 
 fn wait_for_room(socket: &UnixStream) -> nix::Result<()> {

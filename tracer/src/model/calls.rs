@@ -33,7 +33,11 @@ pub struct Entry<'a> {
 pub enum CallEnd<'a> {
     Returned(i64, Snippets<'a>),
     /// In a light trace. It stands for `weight` like it.
-    Glimpsed { has_slept: bool, has_succeeded: bool, weight: u32 },
+    Glimpsed {
+        has_slept: bool,
+        has_succeeded: bool,
+        weight: u32,
+    },
     /// It will not return, or we will not see it do so.
     Unseen,
 }
@@ -201,13 +205,7 @@ impl Calls {
     }
 
     #[inline]
-    pub fn close(
-        &mut self,
-        ts: Nanos,
-        thread: &Rc<Thread>,
-        end: CallEnd<'_>,
-        events: &mut Events,
-    ) {
+    pub fn close(&mut self, ts: Nanos, thread: &Rc<Thread>, end: CallEnd<'_>, events: &mut Events) {
         let own = &mut self.threads[thread.key];
         let Some(call) = &own.open else { return };
         let outcome = end.outcome();

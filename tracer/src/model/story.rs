@@ -79,7 +79,7 @@ impl Story {
             sees_tasks: true,
             sees_polls: false,
             is_redacted: false,
- is_light: false,
+            is_light: false,
         };
         story.tell(Fact::Begin(Box::new(session))).name("app").tell(Fact::Exec {
             old_tid: MAIN,

@@ -27,8 +27,8 @@ pub use inspection::{FullPipe, Gap, Hold, Inspection, Release, ReleaseKind, Task
 pub use io::{FoundDescriptor, OpenFiles, RingOperation, Socket, Target};
 pub use name::Name;
 pub use process::{
-    Area, Backing, Description, Footprint, FoundStack, FoundState, FoundThread, Limits, MemoryMap, Prot,
-    Resident, Throttling, Usage, file_id,
+    Area, Backing, Description, Footprint, FoundStack, FoundState, FoundThread, Limits, MemoryMap,
+    Prot, Resident, Throttling, Usage, file_id,
 };
 pub use sample::{Sample, SampleKind};
 pub use sched::{Clocks, FoldedSwitches, NextThread, SwitchReason};

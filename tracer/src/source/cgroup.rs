@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::record::{Pid, Throttling};
 
 /// Version 1 has a folder in here for each controller.
-const ROOT: &str = "/sys/fs/cgroup";
+pub const ROOT: &str = "/sys/fs/cgroup";
 const MICROSECOND: u64 = 1000;
 
 pub fn task_limit(pid: Pid) -> Option<u64> {

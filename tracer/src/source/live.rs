@@ -1,20 +1,22 @@
 //! A trace of running processes, whichever backend takes it.
 
+use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::holders::HolderSource;
 use super::interrupt::{Cause, Interrupt, Interrupted, Signals};
 use super::launch::{Child, Command};
+use super::members::{Members, Scope};
 use super::postprocessor::{Postprocessor, Stages};
 use super::process::PidFd;
 use super::remapper::Remapper;
 use super::sampler::Sampler;
-use super::tasks::{Orders, Pace, TaskSource};
-use super::{Clock, Collector, Request, Subject, procfs};
+use super::tasks::{Pace, TaskSource};
+use super::{Clock, Collector, Orders, Request, Subject, procfs};
 use crate::record::{Ending, Fact, Flow, Machine, Pid, Record, Session, Sink, Source};
 use crate::symbols::{DebugFiles, Symbolizer};
 use crate::syscall::Capture;
@@ -24,7 +26,8 @@ const DRAIN_TIME: Duration = Duration::from_millis(450);
 
 pub enum Target {
     Launch(Command),
-    Attach(Vec<Pid>),
+    Attach { pids: Vec<Pid>, with_children: bool },
+    Cgroup(PathBuf),
 }
 
 pub struct Options {
@@ -56,6 +59,7 @@ pub struct Live {
     child: Option<Child>,
     interrupt: Interrupt,
     postprocessor: Postprocessor,
+    members: Option<Members>,
     is_cut: bool,
     /// When a signal told us to stop, and how many events there was then no time for.
     stopped: Option<Instant>,
@@ -74,28 +78,29 @@ impl Live {
             "/proc is missing, or belongs to another pid namespace; \
              run the tracer under `unshare --mount-proc`"
         );
-        let mut argv = Vec::new();
-        let (mut child, subject, command) = match target {
+        let (mut argv, mut child) = (Vec::new(), None);
+        let (attached, scope) = match target {
             Target::Launch(command) => {
-                let child = command.spawn_held()?;
-                argv.clone_from(&command.argv);
-                let subject = Subject::Launched(child.pid());
-                (
-                    Some(child),
-                    subject,
-                    command.argv.iter().map(|arg| arg.as_bytes().to_vec()).collect(),
-                )
+                child = Some(command.spawn_held()?);
+                argv = command.argv;
+                (Vec::new(), None)
             }
-            Target::Attach(ids) => {
-                let mut pids = ids
-                    .iter()
-                    .map(|&id| Ok(PidFd::to_attach(id)?.pid))
-                    .collect::<Result<Vec<_>>>()?;
-                let command =
-                    pids.first().map(|&pid| procfs::command_line(pid)).unwrap_or_default();
-                pids.sort_unstable();
-                pids.dedup();
-                (None, Subject::Attached(pids), command)
+            Target::Attach { pids, with_children } => {
+                let pids = processes_meant_by(&pids)?;
+                (pids.clone(), with_children.then_some(Scope::DescendantsOf(pids)))
+            }
+            Target::Cgroup(folder) => {
+                (vec![first_process_of(&folder)?], Some(Scope::Cgroup(folder)))
+            }
+        };
+        let (subject, command) = match &child {
+            Some(child) => {
+                let command = argv.iter().map(|arg| arg.as_bytes().to_vec()).collect();
+                (Subject::Launched(child.pid()), command)
+            }
+            None => {
+                let command = attached.first().map(|&pid| procfs::command_line(pid));
+                (Subject::Attached(attached.clone()), command.unwrap_or_default())
             }
         };
         let interrupt = Interrupt::default();
@@ -120,9 +125,9 @@ impl Live {
         let Capture { string_limit, sample_rate, is_light, .. } = capture;
         let for_sleepers = capture.clone();
         let mut symbolizer = Symbolizer::new(capture.stacks, DebugFiles::new(debug_dirs));
-        let task_orders = Orders::default();
+        let orders = Orders::default();
         let pace = inspects.then_some(if is_light { Pace::LIGHT } else { Pace::USUAL });
-        let mut tasks = TaskSource::new(clock, task_orders.clone(), pace, polls);
+        let mut tasks = TaskSource::new(clock, orders.clone(), pace, polls);
         match &child {
             Some(child) => {
                 tasks.prepare_to_launch(child.pid(), &child.program, &argv, &mut symbolizer)
@@ -134,8 +139,11 @@ impl Live {
             }
         }
         let sees_all_calls = capture.calls.has_every_call() && !is_light;
-        let attached = if child.is_some() { Vec::new() } else { subject.pids().to_vec() };
-        let left_out = existing_children(&attached);
+        let awaits_more = matches!(scope, Some(Scope::Cgroup(_)));
+        let left_out =
+            Scope::DescendantsOf(if scope.is_none() { attached.clone() } else { Vec::new() })
+                .list();
+        let members = scope.map(|scope| Members::new(scope, &attached, orders.clone()));
         let collector = collector(Request {
             subject,
             capture,
@@ -143,7 +151,8 @@ impl Live {
             buffer_bytes,
             clock,
             stop: interrupt.stop.clone(),
-            task_orders,
+            orders,
+            awaits_more,
         });
         let collector = collector.map_err(|error| match interrupt.cause() {
             Some(Cause::Signal(signo)) => Interrupted(signo).into(),
@@ -171,7 +180,7 @@ impl Live {
             sees_tasks: visibility.tasks,
             sees_polls: polls,
             is_redacted: false,
- is_light,
+            is_light,
         };
         let launched = child.as_ref().map(|child| child.pid());
         let stages = Stages {
@@ -188,7 +197,16 @@ impl Live {
         if let Some(child) = &mut child {
             child.release()?;
         }
-        Ok(Self { collector, child, interrupt, postprocessor, is_cut: false, stopped: None, abandoned: 0 })
+        Ok(Self {
+            collector,
+            child,
+            interrupt,
+            postprocessor,
+            members,
+            is_cut: false,
+            stopped: None,
+            abandoned: 0,
+        })
     }
 
     pub fn interrupt(&self) -> Interrupt {
@@ -231,16 +249,26 @@ impl Live {
     }
 }
 
-/// The live descendants of `attached` that are not attached to themselves.
-fn existing_children(attached: &[Pid]) -> Vec<Pid> {
-    let mut children: Vec<_> = attached.iter().flat_map(|&pid| procfs::descendants(pid)).collect();
-    children.sort_unstable();
-    children.dedup();
-    children.retain(|&pid| !attached.contains(&pid) && PidFd::to_attach(pid).is_ok());
-    children
+/// Each of `ids` may be a thread's. The first stays first.
+fn processes_meant_by(ids: &[Pid]) -> Result<Vec<Pid>> {
+    let mut pids = Vec::new();
+    for &id in ids {
+        let pid = PidFd::to_attach(id)?.pid;
+        if !pids.contains(&pid) {
+            pids.push(pid);
+        }
+    }
+    Ok(pids)
 }
 
-fn note_left_out(children: &[Pid]) {
+fn first_process_of(cgroup: &Path) -> Result<Pid> {
+    let mut pids = Scope::Cgroup(cgroup.into()).list().into_iter();
+    pids.find(|&pid| PidFd::to_attach(pid).is_ok()).with_context(|| {
+        format!("the cgroup {} has no process that we can see; start it first", cgroup.display())
+    })
+}
+
+fn note_left_out(children: &BTreeSet<Pid>) {
     const MOST_LISTED: usize = 16;
     if children.is_empty() {
         return;
@@ -253,7 +281,10 @@ fn note_left_out(children: &[Pid]) {
     if children.len() > MOST_LISTED {
         listed.push("...".into());
     }
-    log::info!("-p leaves out {count}; to trace those too, add -p {}", listed.join(","));
+    log::info!(
+        "-p leaves out {count}; to trace those too, add --children, or -p {}",
+        listed.join(",")
+    );
 }
 
 impl Source for Live {
@@ -261,6 +292,9 @@ impl Source for Live {
         let postprocessor = &mut self.postprocessor;
         if matches!(self.interrupt.cause(), Some(Cause::Signal(_))) {
             self.stopped.get_or_insert_with(Instant::now);
+        }
+        if let Some(members) = &mut self.members {
+            members.look_if_due(|pid| postprocessor.follows(pid));
         }
         let flow = if self.stopped.is_some_and(|since| since.elapsed() > DRAIN_TIME) {
             self.collector.pump(&mut EventCounter(&mut self.abandoned))

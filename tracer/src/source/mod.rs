@@ -8,7 +8,9 @@ pub mod holders;
 pub mod interrupt;
 pub mod launch;
 pub mod live;
+pub mod members;
 mod open_files;
+mod orders;
 mod perf_event;
 mod postprocessor;
 mod privileges;
@@ -26,6 +28,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use clock::Clock;
+pub use orders::{Order, Orders};
 
 use crate::record::{Backend, Nanos, Pid, Source};
 use crate::syscall::Capture;
@@ -65,7 +68,9 @@ pub struct Request {
     pub buffer_bytes: u32,
     pub clock: Clock,
     pub stop: Stop,
-    pub task_orders: tasks::Orders,
+    pub orders: Orders,
+    /// The trace goes on when no process is left, since others may be adopted.
+    pub awaits_more: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -102,8 +102,11 @@ fn internet_sockets(protocol: &str, table: &str) -> Vec<(String, ListedSocket)> 
         };
         Some((address(local)?, address(peer)?, state, inode))
     });
-    let listeners: FxHashMap<_, _> =
-        rows.clone().filter(|row| row.2 == LISTENING).map(|(local, ..)| (local.port(), local)).collect();
+    let listeners: FxHashMap<_, _> = rows
+        .clone()
+        .filter(|row| row.2 == LISTENING)
+        .map(|(local, ..)| (local.port(), local))
+        .collect();
     let describe = |(local, peer, state, inode): (SocketAddr, SocketAddr, &str, &str)| {
         let serves_client = state == ESTABLISHED && listeners.contains_key(&local.port());
         let (local, peer) = match listeners.get(&local.port()) {
@@ -111,7 +114,8 @@ fn internet_sockets(protocol: &str, table: &str) -> Vec<(String, ListedSocket)> 
             Some(listener) => (Some(listener.to_string()), Some(peer.ip().to_string())),
             None => (None, Some(peer.to_string())),
         };
-        let socket = Socket { protocol: protocol.into(), is_datagram: protocol == "udp", local, peer };
+        let socket =
+            Socket { protocol: protocol.into(), is_datagram: protocol == "udp", local, peer };
         (inode.into(), ListedSocket { socket, serves_client })
     };
     rows.map(describe).collect()

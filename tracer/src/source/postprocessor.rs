@@ -11,7 +11,7 @@ use super::remote::{self, Remote};
 use super::sampler::Sampler;
 use super::tasks::TaskSource;
 use crate::record::{
-    Ending, Fact, Nanos, Record, Sample, SampleKind, Session, Sink, StackCopy, Sysno,
+    Ending, Fact, Nanos, Pid, Record, Sample, SampleKind, Session, Sink, StackCopy, Sysno,
 };
 use crate::symbols::Symbolizer;
 use crate::syscall::{Capture, nr};
@@ -40,7 +40,12 @@ pub struct Stages {
 }
 
 impl Postprocessor {
-    pub fn new(session: Session, capture: Capture, duration: Option<Duration>, stages: Stages) -> Self {
+    pub fn new(
+        session: Session,
+        capture: Capture,
+        duration: Option<Duration>,
+        stages: Stages,
+    ) -> Self {
         Self {
             before_exec: session.attached.is_empty(),
             session: Some(Box::new(session)),
@@ -62,6 +67,10 @@ impl Postprocessor {
     /// Whether something happened after `--duration`, and was left out.
     pub fn has_overrun(&self) -> bool {
         self.has_overrun
+    }
+
+    pub fn follows(&self, pid: Pid) -> bool {
+        self.stages.symbolizer.follows(pid)
     }
 
     #[cold]

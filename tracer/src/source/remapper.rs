@@ -42,7 +42,12 @@ impl Remapper {
     }
 
     /// Call before `record` goes to the symbolizer.
-    pub fn follow(&mut self, record: &Record<'_>, symbolizer: &mut Symbolizer, sink: &mut dyn Sink) -> Result<()> {
+    pub fn follow(
+        &mut self,
+        record: &Record<'_>,
+        symbolizer: &mut Symbolizer,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
         let &Record { ts, pid, tid, ref fact } = record;
         match *fact {
             Fact::Exec { path, .. } => self.watch(pid, path.into()),
@@ -67,7 +72,12 @@ impl Remapper {
         self.processes.insert(pid, Watched { executable, ..Watched::default() });
     }
 
-    fn look_at_all(&mut self, ts: Nanos, symbolizer: &mut Symbolizer, sink: &mut dyn Sink) -> Result<()> {
+    fn look_at_all(
+        &mut self,
+        ts: Nanos,
+        symbolizer: &mut Symbolizer,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
         self.processes.retain(|&pid, _| symbolizer.follows(pid));
         let began = self.clock.now();
         if began >= self.next_round {
@@ -85,7 +95,14 @@ impl Remapper {
         Ok(())
     }
 
-    fn look(&mut self, ts: Nanos, pid: Pid, tid: Tid, symbolizer: &mut Symbolizer, sink: &mut dyn Sink) -> Result<()> {
+    fn look(
+        &mut self,
+        ts: Nanos,
+        pid: Pid,
+        tid: Tid,
+        symbolizer: &mut Symbolizer,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
         let Some(watched) = self.processes.get_mut(&pid).filter(|watched| !watched.is_fresh) else {
             return Ok(());
         };
@@ -102,7 +119,8 @@ impl Remapper {
         let maps = Maps::read(tid);
         let map = memory_map(tid, &maps);
         // The kernel adds " (deleted)" to the name of one that has been replaced since.
-        let is_the_same = executable_of(tid).is_some_and(|now| now.starts_with(&watched.executable));
+        let is_the_same =
+            executable_of(tid).is_some_and(|now| now.starts_with(&watched.executable));
         if map.areas.is_empty() || !is_the_same {
             return Ok(());
         }

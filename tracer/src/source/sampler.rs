@@ -167,7 +167,9 @@ impl Sampler {
             let mut hold = |fact| self.held.push_back(about(pid, self.clock.now(), fact));
             if !watched.is_described {
                 watched.is_described = true;
-                if let Some(description) = describe(pid, watched.has_unknown_files && !self.is_light) {
+                if let Some(description) =
+                    describe(pid, watched.has_unknown_files && !self.is_light)
+                {
                     hold(Fact::Described(Box::new(description)));
                 }
                 if let Some(limits) = procfs::limits(pid) {

@@ -15,8 +15,7 @@ use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr, getsoc
 use zerocopy::IntoBytes;
 
 use super::survey::{ListedThread, survey};
-use super::tasks::Orders;
-use super::{Collector, Request, Stop, Subject, TICK, Visibility, procfs};
+use super::{Collector, Order, Orders, Request, Stop, Subject, TICK, Visibility, procfs};
 use crate::protocol::{self, Answer, Ask, TaskLayout};
 use crate::record::{Backend, Ending, Fact, Flow, Nanos, Pid, Record, RecordBuf, Sink, Source};
 use crate::recording::{Format, Reader};
@@ -59,8 +58,12 @@ impl Connection {
 
     /// `buffer_bytes` is the least that will do, if the user has said.
     pub fn trace(self, request: &Request, buffer_bytes: Option<u32>) -> Result<Client> {
-        let Request { subject, capture, faults, clock, stop, task_orders, .. } = request;
-        let first_orders = task_orders.take();
+        let Request { subject, capture, faults, clock, stop, orders, .. } = request;
+        // A request has little room, so adoptions follow it.
+        let (adoptions, first_orders): (Vec<_>, Vec<_>) =
+            orders.take().into_iter().partition(|order| matches!(order, Order::Adopt(_)));
+        let wants_adoptions = request.awaits_more || !adoptions.is_empty();
+        adoptions.into_iter().for_each(|order| orders.give(order));
         let trace = protocol::Trace {
             pids: subject.pids().to_vec(),
             launched: matches!(subject, Subject::Launched(_)),
@@ -75,15 +78,16 @@ impl Connection {
             sample_rate: capture.sample_rate,
             task_layouts: first_orders.iter().cloned().filter_map(TaskLayout::of).collect(),
             light: capture.is_light,
+            awaits_more: request.awaits_more,
         };
         let name = self.name.clone();
         let socket = self.socket.try_clone()?;
         let reader = self.ask(&Ask::Trace(trace), stop.clone()).inspect_err(|_| {
             // Another backend may be tried next.
-            first_orders.into_iter().for_each(|order| task_orders.give(order));
+            first_orders.into_iter().for_each(|order| orders.give(order));
         })?;
-        if capture.is_light && reader.format() == Format::V1 {
-            bail!("{name} is too old for --light; upgrade it");
+        if (capture.is_light || wants_adoptions) && reader.format() == Format::V1 {
+            bail!("{name} is too old for --light, --children and --cgroup; upgrade it");
         }
         let surveyor = Surveyor { capture: capture.clone(), listed: None };
         let samples = capture.sample_rate > 0 && reader.format() != Format::V1;
@@ -100,7 +104,7 @@ impl Connection {
             kernel_samples: samples,
             tasks: reader.format() != Format::V1,
         };
-        Ok(Client { reader, surveyor, name, visibility, socket, task_orders: task_orders.clone() })
+        Ok(Client { reader, surveyor, name, visibility, socket, orders: orders.clone() })
     }
 
     /// What the flight recorder of the daemon at `path` holds.
@@ -199,13 +203,13 @@ pub struct Client {
     name: String,
     visibility: Visibility,
     socket: UnixStream,
-    task_orders: Orders,
+    orders: Orders,
 }
 
 impl Source for Client {
     fn pump(&mut self, sink: &mut dyn Sink) -> Result<Flow> {
         // An older daemon would take any bytes as a request to stop.
-        let orders = self.task_orders.take().into_iter().filter(|_| self.visibility.tasks);
+        let orders = self.orders.take().into_iter().filter(|_| self.visibility.tasks);
         for layout in orders.filter_map(TaskLayout::of) {
             // This fails only once the trace is ending.
             let _ = self.socket.write_all(layout.as_bytes());

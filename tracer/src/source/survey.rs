@@ -3,8 +3,8 @@
 use super::procfs::{self, Maps};
 use super::remote::{self, Remote};
 use crate::record::{
-    Backing, Fact, FoundStack, FoundThread, HUGE_PAGE_MALLOC_HEAP, MALLOC_HEAP, MemoryMap, Nanos, PAGE, Pid,
-    Prot, Record, RecordBuf, StackCopy, Tid,
+    Backing, Fact, FoundStack, FoundThread, HUGE_PAGE_MALLOC_HEAP, MALLOC_HEAP, MemoryMap, Nanos,
+    PAGE, Pid, Prot, Record, RecordBuf, StackCopy, Tid,
 };
 use crate::syscall::Capture;
 

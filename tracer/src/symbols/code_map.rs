@@ -89,9 +89,9 @@ impl Tracked {
         let mut gone = self.code.0.clone();
         for area in areas {
             let Some(file) = code_in(area) else { continue };
-            let is_known = gone
-                .remove(&area.range.start)
-                .is_some_and(|code| (&code.file.range, code.file.inode) == (&area.range, file.inode));
+            let is_known = gone.remove(&area.range.start).is_some_and(|code| {
+                (&code.file.range, code.file.inode) == (&area.range, file.inode)
+            });
             if !is_known {
                 self.map(ts, area.range.clone(), file);
             }

@@ -74,7 +74,7 @@ fn capture_of(calls: &str) -> Capture {
         descriptors: false,
         stacks: false,
         sample_rate: 0,
-is_light: false,
+        is_light: false,
     }
 }
 
@@ -107,7 +107,7 @@ fn every_call_has_one_row() {
 fn every_plan_fits_with_every_option() {
     let capture = Capture {
         sample_rate: 0,
-is_light: false,
+        is_light: false,
         string_limit: MAX_STRING_LIMIT,
         descriptors: true,
         stacks: true,

@@ -230,7 +230,13 @@ impl Locks {
     }
 
     /// `outcome` is `None` if the call never returned. The wait stands for `weight` like it.
-    pub fn end_wait(&mut self, ts: Nanos, thread: &Rc<Thread>, outcome: Option<Outcome>, weight: u32) {
+    pub fn end_wait(
+        &mut self,
+        ts: Nanos,
+        thread: &Rc<Thread>,
+        outcome: Option<Outcome>,
+        weight: u32,
+    ) {
         let own = &mut self.threads[thread.key];
         let Some(mut waiting) = own.wait.take() else { return };
         for word in waiting.words() {
@@ -249,7 +255,9 @@ impl Locks {
             }
             match waiting.label.role {
                 Role::Mutex if !may_go_on => own.histograms.mutex.add_many(finished.age, weight),
-                Role::Condvar if !may_go_on => own.histograms.condvar.add_many(finished.age, weight),
+                Role::Condvar if !may_go_on => {
+                    own.histograms.condvar.add_many(finished.age, weight)
+                }
                 _ => {}
             }
             if thread.is_counted() {

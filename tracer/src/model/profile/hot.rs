@@ -33,7 +33,7 @@ impl Hot {
     pub fn describe(&self) -> CpuProfile {
         CpuProfile {
             cpu_ns: self.cpu,
- in_calls_ns: self.in_calls,
+            in_calls_ns: self.in_calls,
             hottest: self.in_user_space.ranked(ROWS),
             faulting: self.in_faults.first(),
         }

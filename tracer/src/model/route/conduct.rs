@@ -134,7 +134,9 @@ pub fn call_returned(
         return;
     }
     match (&call.sample, &call.about) {
-        (Some((stack, weight)), About::Memory(_, place)) if !sees_touches && is_heap(place.role()) => {
+        (Some((stack, weight)), About::Memory(_, place))
+            if !sees_touches && is_heap(place.role()) =>
+        {
             let piece = (place.range.start, profile::growth(call).saturating_mul(*weight));
             parts.growth.sampled(ts, process, stack, piece, place.role() == Role::MallocBlock);
         }

@@ -208,7 +208,8 @@ fn survivor_of_exec(parts: &Parts, pid: Pid) -> Option<Rc<Thread>> {
     if !parts.trace.is_light {
         return None;
     }
-    let is_other = |thread: &Thread| thread.pid == pid && thread.tid() != pid && !thread.has_ended();
+    let is_other =
+        |thread: &Thread| thread.pid == pid && thread.tid() != pid && !thread.has_ended();
     parts.threads.matching(is_other).pop()
 }
 

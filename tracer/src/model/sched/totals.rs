@@ -168,7 +168,8 @@ impl ThreadTotals {
 
     pub fn add_folded(&mut self, switches: &FoldedSwitches) {
         // They come from a file, and the counts must have room to grow.
-        let add = |total: &mut u64, more: u64| *total = total.saturating_add(more).min(u64::MAX / 2);
+        let add =
+            |total: &mut u64, more: u64| *total = total.saturating_add(more).min(u64::MAX / 2);
         add(&mut self.times.running, switches.running);
         add(&mut self.times.runnable, switches.queued);
         add(&mut self.voluntary, switches.sleeps);

@@ -196,7 +196,13 @@ impl Decoder {
 
     /// `ts` is the probes' time.
     #[inline]
-    pub fn switch(&mut self, ts: u64, prev: Ids, switch: &wire::Switch, sink: &mut dyn Sink) -> Result<()> {
+    pub fn switch(
+        &mut self,
+        ts: u64,
+        prev: Ids,
+        switch: &wire::Switch,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
         let cpu = switch.cpu;
         if let Some(sleepers) = &mut self.sleepers {
             sleepers.left_cpu(self.clock.since_start(ts), prev, switch.registers);
@@ -208,7 +214,9 @@ impl Decoder {
             _ => {}
         }
         match switch.next_part {
-            wire::Switch::SENT => sink.record(&self.record(ts, switch.next, Fact::SwitchIn { cpu })),
+            wire::Switch::SENT => {
+                sink.record(&self.record(ts, switch.next, Fact::SwitchIn { cpu }))
+            }
             _ => Ok(()),
         }
     }

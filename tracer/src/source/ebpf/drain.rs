@@ -26,7 +26,8 @@ const LAST_SWITCH_WITHIN: Nanos = 2_000_000_000;
 
 pub enum Batch {
     Messages(Vec<u8>),
-    Records(RecordBuf),
+    /// As things were at this time.
+    Survey(Nanos, RecordBuf),
     /// Everything from before `ts` has been sent.
     CaughtUp {
         ts: Nanos,
@@ -96,8 +97,9 @@ impl Drain {
         probes.configure(&request.capture, request.faults, confinement)?;
         let losses = probes.losses()?;
         self.lingered = probes.lingering()?;
-        for order in request.task_orders.take() {
-            probes.obey(order)?;
+        let mut others = Vec::new();
+        for order in request.orders.take() {
+            others.extend(probes.obey(order)?);
         }
         probes.attach()?;
         if let rate @ 1.. = request.capture.sample_rate
@@ -112,6 +114,9 @@ impl Drain {
                 "the probes cannot find process {pid}; check that /proc belongs to this pid namespace"
             );
         }
+        for pid in others {
+            probes.list_threads(Some(pid))?;
+        }
         self.ticked = losses;
         self.surveyed = losses;
         if let Subject::Attached(_) = self.request.subject {
@@ -119,7 +124,7 @@ impl Drain {
             // supersedes what has happened so far.
             self.probes.rings.discard();
             let survey = self.survey(|_| true)?;
-            self.send(Batch::Records(survey))?;
+            self.send(survey)?;
         }
         Ok(losses)
     }
@@ -162,15 +167,14 @@ impl Drain {
                 Some(root) if root.wait_for_exit(nap) => drop(self.roots.pop()),
                 Some(_) => {}
                 // Unless children live on, the end is a moment away.
-                None => std::thread::sleep(if next_listing == 0 { SHORTEST_NAP } else { nap }),
-            }
-            for order in self.request.task_orders.take() {
-                if let Err(why) = self.probes.obey(order) {
-                    log::warn!("some async tasks are not seen: {why:#}");
+                None if next_listing == 0 && !self.request.awaits_more => {
+                    std::thread::sleep(SHORTEST_NAP)
                 }
+                None => std::thread::sleep(nap),
             }
+            self.take_orders()?;
             let now = self.request.clock.now();
-            if self.roots.is_empty() && now >= next_listing {
+            if self.roots.is_empty() && !self.request.awaits_more && now >= next_listing {
                 let threads = self.probes.list_threads(None)?;
                 if threads.iter().any(|found| found.exiting == 0) {
                     next_listing = now + TICK;
@@ -194,6 +198,26 @@ impl Drain {
             }
         }
         Ok(Ending::Stopped)
+    }
+
+    fn take_orders(&mut self) -> Result<()> {
+        let mut newcomers = BTreeSet::new();
+        for order in self.request.orders.take() {
+            match self.probes.obey(order) {
+                Ok(pid) => newcomers.extend(pid),
+                Err(why) => log::warn!("some async tasks are not seen: {why:#}"),
+            }
+        }
+        if newcomers.is_empty() {
+            return Ok(());
+        }
+        for found in self.probes.list_threads(None)? {
+            newcomers.remove(&found.ids.pid);
+        }
+        for &pid in &newcomers {
+            self.probes.list_threads(Some(pid))?;
+        }
+        self.send_survey(|pid| newcomers.contains(&pid))
     }
 
     /// Sends what the rings hold now. Under a flood there is always more.
@@ -237,15 +261,19 @@ impl Drain {
             return Ok(());
         }
         self.surveyed = self.ticked;
+        self.send_survey(|pid| affects_all || affected.contains(&pid))
+    }
+
+    fn send_survey(&mut self, is_wanted: impl Fn(Pid) -> bool) -> Result<()> {
         // What came before the survey must be passed on before it. Sending may block, and the survey
         // should be taken at once, so the rings' ends are only marked for now.
         self.probes.rings.mark_ends();
-        let survey = self.survey(|pid| affects_all || affected.contains(&pid))?;
+        let survey = self.survey(is_wanted)?;
         self.send_marked()?;
-        self.send(Batch::Records(survey))
+        self.send(survey)
     }
 
-    fn survey(&mut self, is_wanted: impl Fn(Pid) -> bool) -> Result<RecordBuf> {
+    fn survey(&mut self, is_wanted: impl Fn(Pid) -> bool) -> Result<Batch> {
         let ts = self.request.clock.now();
         let mut processes: BTreeMap<Pid, Vec<ListedThread>> = BTreeMap::new();
         for found in self.probes.list_threads(None)? {
@@ -265,7 +293,7 @@ impl Drain {
                 }
             }
         }
-        Ok(records)
+        Ok(Batch::Survey(ts, records))
     }
 
     fn send(&self, batch: Batch) -> Result<()> {

@@ -11,7 +11,7 @@ use tracer_ebpf::fold::{Fold, LONG};
 use tracer_ebpf::wire::{self, Header, Ids, Kind};
 
 use super::decode::{Decoder, header, raw_sample, split, sysno};
-use crate::record::{Fact, FoldedSwitches, Nanos, Sink, Tid};
+use crate::record::{Fact, FoldedSwitches, Nanos, RecordBuf, Sink, Tid};
 
 const PATIENCE: Nanos = 50_000_000;
 /// A sleep is drawn before its length is known. If one that happens to be long stood for as many as
@@ -39,16 +39,22 @@ enum Item {
     /// A fold is two items, so that the stack and the call which the probes may have added lie between.
     Totals(Box<Fold>),
     Message(Vec<u8>),
-    State { fold: Box<Fold>, still_holds: bool },
+    Survey(RecordBuf),
+    State {
+        fold: Box<Fold>,
+        still_holds: bool,
+    },
     /// It has ended a short sleep, after which the wait for a CPU was long.
-    Wake { cpu: u16 },
+    Wake {
+        cpu: u16,
+    },
 }
 
 impl Item {
     fn rank(&self) -> u8 {
         match self {
             Self::Totals(_) => 0,
-            Self::Message(_) => 1,
+            Self::Message(_) | Self::Survey(_) => 1,
             Self::State { .. } | Self::Wake { .. } => 2,
         }
     }
@@ -81,6 +87,10 @@ impl Unfolder {
             _ => self.held.push(Held { ts, ids, item: Item::Message(message.into()) }),
         }
         Ok(())
+    }
+
+    pub fn hold_survey(&mut self, ts: u64, records: RecordBuf) {
+        self.held.push(Held { ts, ids: Ids::default(), item: Item::Survey(records) });
     }
 
     fn hold_fold(&mut self, fold: Fold, still_holds: bool) {
@@ -121,22 +131,36 @@ impl Unfolder {
     }
 
     /// Passes on what is older than `horizon`.
-    pub fn release(&mut self, horizon: u64, decoder: &mut Decoder, sink: &mut dyn Sink) -> Result<()> {
+    pub fn release(
+        &mut self,
+        horizon: u64,
+        decoder: &mut Decoder,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
         self.held.sort_by_key(|held| (held.ts, held.item.rank()));
         let later = self.held.split_off(self.held.partition_point(|held| held.ts < horizon));
         let mut out = Output { decoder, sink };
         for Held { ts, ids, item } in std::mem::replace(&mut self.held, later) {
             match item {
+                Item::Survey(records) => records.replay(out.sink)?,
                 Item::Totals(fold) => out.totals(&fold)?,
                 Item::Message(message) => self.pass_message(ts, ids, message, &mut out)?,
-                Item::State { fold, still_holds } => self.pass_state(&fold, still_holds, &mut out)?,
+                Item::State { fold, still_holds } => {
+                    self.pass_state(&fold, still_holds, &mut out)?
+                }
                 Item::Wake { cpu } => out.emit(ts, ids, Fact::Wake { by: None, cpu })?,
             }
         }
         Ok(())
     }
 
-    fn pass_message(&mut self, ts: u64, ids: Ids, message: Vec<u8>, out: &mut Output<'_>) -> Result<()> {
+    fn pass_message(
+        &mut self,
+        ts: u64,
+        ids: Ids,
+        message: Vec<u8>,
+        out: &mut Output<'_>,
+    ) -> Result<()> {
         let (Header { kind, .. }, body) = header(&message)?;
         match (kind, self.absences.get_mut(&ids.tid)) {
             (Kind::Enter, _) => drop(self.absences.insert(ids.tid, Absence::new(ts, true))),
@@ -183,7 +207,13 @@ impl Unfolder {
         self.pass_switch(since, ids, &departure(fold), out)
     }
 
-    fn pass_switch(&mut self, ts: u64, ids: Ids, switch: &wire::Switch, out: &mut Output<'_>) -> Result<()> {
+    fn pass_switch(
+        &mut self,
+        ts: u64,
+        ids: Ids,
+        switch: &wire::Switch,
+        out: &mut Output<'_>,
+    ) -> Result<()> {
         out.decoder.switch(ts, ids, switch, out.sink)?;
         if switch.prev_part == wire::Switch::SENT && switch.prev_state != wire::TASK_DEAD {
             self.absences.entry(ids.tid).or_insert(Absence::new(ts, false));

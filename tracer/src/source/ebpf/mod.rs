@@ -132,12 +132,10 @@ impl Source for Ebpf {
                 // With enough in reserve, this one is freed.
                 let _ = self.spent.try_send(bytes);
             }
-            Batch::Records(records) => {
-                if let Some(unfolder) = unfolder {
-                    unfolder.release(u64::MAX, decoder, sink)?;
-                }
-                records.replay(sink)?;
-            }
+            Batch::Survey(ts, records) => match unfolder {
+                Some(unfolder) => unfolder.hold_survey(clock.zero() + ts, records),
+                None => records.replay(sink)?,
+            },
             Batch::CaughtUp { mut ts, losses, folds } => {
                 if let Some(unfolder) = unfolder {
                     let horizon = unfolder.look(clock.zero() + ts, folds);

@@ -20,7 +20,7 @@ use super::rings::{self, Rings};
 use super::uprobes::Uprobes;
 use super::{btf, support};
 use crate::record::{Pid, Sysno};
-use crate::source::tasks::Order;
+use crate::source::Order;
 use crate::syscall::Capture;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.o");
@@ -140,22 +140,24 @@ impl Probes {
         Ok(())
     }
 
-    pub(super) fn obey(&mut self, order: Order) -> Result<()> {
+    /// Returns the process that is to be adopted, which takes a survey too.
+    pub(super) fn obey(&mut self, order: Order) -> Result<Option<Pid>> {
         match order {
             Order::Layout(key, layout) => {
                 maps::task_layouts(&mut self.ebpf)?.insert(key, Value(layout), 0)?;
                 self.control.task_layouts += 1;
                 maps::array(&mut self.ebpf, "CONTROL")?.set(0, Value(self.control), 0)?;
-                Ok(())
             }
             Order::Polls { pid, path, sites } => {
                 let uprobes = match &mut self.uprobes {
                     Some(uprobes) => uprobes,
                     none => none.insert(Uprobes::load(OBJECT, &self.ebpf)?),
                 };
-                uprobes.attach(pid, &path, &sites)
+                uprobes.attach(pid, &path, &sites)?;
             }
+            Order::Adopt(pid) => return Ok(Some(pid)),
         }
+        Ok(None)
     }
 
     /// Attaches what this trace needs, and detaches what is left from another kind of trace.

@@ -209,7 +209,9 @@ fn verify(ebpf: &mut aya::Ebpf, names: &[String], btf: &Btf) -> Result<()> {
     let work = || -> Result<()> {
         while let Some((name, program)) = next() {
             let loaded = match program {
-                Program::BtfTracePoint(program) => program.load(name.trim_start_matches("light_"), btf),
+                Program::BtfTracePoint(program) => {
+                    program.load(name.trim_start_matches("light_"), btf)
+                }
                 Program::TracePoint(program) => program.load(),
                 Program::PerfEvent(program) => program.load(),
                 Program::Iter(program) => program.load("task", btf),

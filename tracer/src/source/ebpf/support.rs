@@ -94,7 +94,10 @@ pub fn lockdown_mode() -> Option<String> {
 /// Does all that the start of a trace does.
 pub fn try_probes() -> anyhow::Result<()> {
     let (mut probes, pid) = (
-        Probes::load(PAGE as u32, super::programs::Extras { calls: true, faults: true, samples: true })?,
+        Probes::load(
+            PAGE as u32,
+            super::programs::Extras { calls: true, faults: true, samples: true },
+        )?,
         std::process::id(),
     );
     probes.attach()?;

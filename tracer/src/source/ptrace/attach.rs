@@ -17,8 +17,16 @@ use crate::source::{Subject, procfs, remote};
 const PATIENCE: Nanos = 500_000_000;
 
 impl EventLoop {
-    pub fn attach(&mut self) -> Result<()> {
-        let pids = self.request.subject.pids().to_vec();
+    /// `others` were not named by the user, so one that refuses is only left out.
+    pub fn attach(&mut self, others: Vec<Pid>) -> Result<()> {
+        let mut pids = self.request.subject.pids().to_vec();
+        for pid in others {
+            match self.seize_new(&[pid]) {
+                Ok(_) => pids.push(pid),
+                Err(why) => log::warn!("{why:#}"),
+            }
+        }
+        self.await_stops();
         // A thread that was in `clone` when we seized it may bear a child that is not traced.
         // So the list is complete only if it has nothing new once all that we hold have stopped.
         loop {

@@ -17,7 +17,7 @@ use super::samples::{Budgets, SampledEntry};
 use super::stop::{Report, Stop, StoppedThread, Until, Waited, wait};
 use super::waiter::Waiter;
 use crate::record::{Backend, Ending, Fact, Nanos, Pid, Record, RecordBuf, Tid};
-use crate::source::{Request, Subject, Visibility};
+use crate::source::{Order, Request, Subject, Visibility};
 
 /// How long a program that cannot run without us has to end of its own accord.
 const PATIENCE: Nanos = 300_000_000;
@@ -94,8 +94,8 @@ impl EventLoop {
             batches,
             unsent: Vec::new(),
         };
-        event_loop.take_orders();
-        event_loop.attach()?;
+        let others = event_loop.take_orders();
+        event_loop.attach(others)?;
         Ok(event_loop)
     }
 
@@ -171,6 +171,7 @@ impl EventLoop {
             self.handle(tid, report);
         }
         if is_due {
+            // perf's events are set up only at the start, so no process is adopted later.
             self.take_orders();
             self.adopt_orphans();
             self.tell_of_long_calls();
@@ -180,10 +181,16 @@ impl EventLoop {
         Ok(any_left)
     }
 
-    fn take_orders(&mut self) {
-        for order in self.request.task_orders.take() {
-            self.merger.tasks.obey(order);
+    /// Returns the processes that are to be adopted.
+    fn take_orders(&mut self) -> Vec<Pid> {
+        let mut others = Vec::new();
+        for order in self.request.orders.take() {
+            match order {
+                Order::Adopt(pid) => others.push(pid),
+                order => self.merger.tasks.obey(order),
+            }
         }
+        others
     }
 
     fn handle(&mut self, tid: Tid, report: Report) {

@@ -14,8 +14,8 @@ use super::stop::StoppedThread;
 use crate::emulator::Memory;
 use crate::record::{Fact, Pid, Tid};
 use crate::runtimes::tokio::Peeker;
+use crate::source::Order;
 use crate::source::remote::ThreadMemory;
-use crate::source::tasks::Order;
 
 pub const NO_TASK: Fact<'static> = Fact::InTask { id: 0, is_async: false };
 

@@ -85,7 +85,8 @@ pub fn run(post: &Post) {
         if is_last {
             return;
         }
-        let factor = if number < EARLY_CENSUSES { EARLY_REST_FACTOR } else { post.pace.rest_factor };
+        let factor =
+            if number < EARLY_CENSUSES { EARLY_REST_FACTOR } else { post.pace.rest_factor };
         rest = (cpu_time().saturating_sub(began) * factor).clamp(SHORTEST_REST, LONGEST_REST);
     }
 }

@@ -7,7 +7,6 @@
 mod census;
 mod long_polls;
 mod naming;
-mod orders;
 mod process;
 mod programs;
 mod watched;
@@ -21,9 +20,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-pub use orders::{Order, Orders};
-
-use super::Clock;
+use super::{Clock, Orders};
 use crate::escape::Escaped;
 use crate::record::{Area, Backing, Fact, Nanos, Pid, Record, Sink};
 use crate::runtimes::tokio::RuntimeThread;
@@ -210,7 +207,9 @@ impl TaskSource {
         sink: &mut dyn Sink,
     ) -> Result<()> {
         let Some(process) = self.processes.get_mut(&record.pid) else { return Ok(()) };
-        if let Some(pace) = self.pace && !process.has_runtime {
+        if let Some(pace) = self.pace
+            && !process.has_runtime
+        {
             self.serials += 1;
             if let Some(watched) = process.watch(self.serials, record) {
                 let watchers = match &mut self.watchers {

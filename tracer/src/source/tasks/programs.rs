@@ -8,9 +8,9 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_ebpf::tokio::{ContextLayout, executable_key};
 
-use super::{Order, Orders};
 use crate::record::{ModuleId, Pid};
 use crate::runtimes::tokio::{Hidden, Program};
+use crate::source::{Order, Orders};
 use crate::symbols::ProgramFile;
 
 /// Past this many, those that no process is running are forgotten.

@@ -92,7 +92,12 @@ pub fn keep(image: &mut Image, own: &mut ThreadMemory, thread: &Rc<Thread>) {
     }
     let guard = image.space.guard_of(&stack.block);
     if guard != stack.guard {
-        stack = Region::guarded(Purpose::Stack { reused, tls }, stack.block.clone(), guard, Some(thread));
+        stack = Region::guarded(
+            Purpose::Stack { reused, tls },
+            stack.block.clone(),
+            guard,
+            Some(thread),
+        );
     }
     image.space.claim(&stack);
     own.stack = Some(stack);

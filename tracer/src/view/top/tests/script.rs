@@ -141,7 +141,7 @@ impl Script {
             sees_tasks: true,
             sees_polls: false,
             is_redacted: false,
- is_light: false,
+            is_light: false,
         };
         self.add(Record::global(0, Fact::Begin(Box::new(session))));
         self.tell(MAIN, Fact::SwitchIn { cpu: 0 });

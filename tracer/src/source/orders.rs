@@ -1,6 +1,6 @@
-//! What a backend has to be told of an executable to see its tasks.
+//! What a backend is told while it runs: how to see an executable's tasks, and which processes to add.
 //!
-//! Executables are read by whoever takes the Records, which for a daemon's client is in another process.
+//! Both are worked out by whoever takes the Records, which for a daemon's client is in another process.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -15,6 +15,8 @@ pub enum Order {
     Layout(u64, ContextLayout),
     /// Put uprobes in this process: each is an offset in the file, and the step that it stands for.
     Polls { pid: Pid, path: PathBuf, sites: Vec<(u64, u64)> },
+    /// Trace this process too, unless it is traced already or has gone.
+    Adopt(Pid),
 }
 
 /// Clones share one queue, which the backend empties.
