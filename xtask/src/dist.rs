@@ -19,14 +19,15 @@ const GENERATED: [(&str, &str); 4] = [
 ];
 
 pub fn run() -> Result<()> {
-    let built = cargo::build_release()?;
-    let (deb, tarball) = package(
-        &built.join("tracer"),
-        &built.join("cargo-tracer"),
-        &cargo::target_dir().join("dist"),
-    )?;
+    let (deb, tarball) = build()?;
     println!("{}\n{}", deb.display(), tarball.display());
     Ok(())
+}
+
+/// Returns the paths of the .deb and the tarball.
+pub fn build() -> Result<(PathBuf, PathBuf)> {
+    let built = cargo::build_release()?;
+    package(&built.join("tracer"), &built.join("cargo-tracer"), &cargo::target_dir().join("dist"))
 }
 
 /// Replaces the folder `dist` with one that holds the .deb and the tarball, and returns their paths.

@@ -9,7 +9,9 @@ mod table;
 mod test;
 mod verify;
 mod vm;
+mod vm_guest;
 mod vm_image;
+mod vm_install;
 mod vm_kernel;
 
 use std::process::ExitCode;
@@ -28,12 +30,14 @@ enum Task {
     Ebpf(probes::Probes),
     /// Trace every target, and check what each must show
     Verify(verify::Verify),
-    /// Measure the tracer beside perf, bpftrace and strace
+    /// Measure the tracer beside perf, samply, bpftrace and strace
     Bench(bench::Bench),
     /// Build a .deb and a tarball
     Dist,
     /// Run kernel tests on Linux 6.1, 6.12 and 7, under QEMU
     VmTest(vm::VmTest),
+    /// Install the package in a Debian guest, and use it through systemd and sudo
+    VmInstall(vm_install::VmInstall),
 }
 
 fn main() -> Result<ExitCode> {
@@ -45,6 +49,7 @@ fn main() -> Result<ExitCode> {
         Task::Bench(task) => task.run()?,
         Task::Dist => dist::run()?,
         Task::VmTest(task) => task.run()?,
+        Task::VmInstall(task) => task.run()?,
     }
     Ok(ExitCode::SUCCESS)
 }

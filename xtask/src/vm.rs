@@ -2,18 +2,18 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::thread;
+use std::process::Command;
 use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use clap::Args;
+use anyhow::{Context, Result, ensure};
+use clap::{Args, value_parser};
 use serde_json::Value;
 
+use crate::vm_guest::{self, Guest};
 use crate::{cargo, vm_image, vm_kernel};
 
 /// Emulation is slow, so these are the tests that lean hardest on the kernel's layout and tracepoints.
-const TESTS: [&str; 21] = [
+const TESTS: [&str; 22] = [
     "attach::every_thread_is_found_while_others_are_born",
     "containers::ids_agree_with_both_in_namespaces",
     "doctor::root_has_both_backends",
@@ -26,6 +26,7 @@ const TESTS: [&str; 21] = [
     "locks::a_label_carries_to_the_switch_and_to_the_waker",
     "loss::after_a_loss_the_model_finds_its_way_back",
     "loss::one_thread_can_fill_the_rings_of_eight_cpus_and_keeps_its_order",
+    "many_cpus::a_relay_over_every_cpu_keeps_its_order_and_its_counts",
     "parity::descriptors_by_name",
     "parity::ebpf_sees_the_calls_that_seccomp_refuses",
     "preemption::threads_that_preempt_each_other_lose_no_call",
@@ -37,8 +38,17 @@ const TESTS: [&str; 21] = [
     "tasks::ids_are_read_on_this_kernel",
 ];
 
-/// It only keeps a hung guest from hanging us.
-const TIME_LIMIT: &str = "15m";
+/// What `--cpus` runs: the tests of order and of counts that have threads on several CPUs.
+const ACROSS_CPUS: [&str; 6] = [
+    "identity::addresses_traded_between_cpus_keep_the_right_role",
+    "loss::after_a_loss_the_model_finds_its_way_back",
+    "loss::one_thread_can_fill_the_rings_of_eight_cpus_and_keeps_its_order",
+    "many_cpus::a_relay_over_every_cpu_keeps_its_order_and_its_counts",
+    "preemption::threads_that_preempt_each_other_lose_no_call",
+    "scheduler::many_short_sleeps_add_up",
+];
+
+const USUAL_CPUS: u8 = 2;
 
 #[derive(Args)]
 pub struct VmTest {
@@ -47,6 +57,12 @@ pub struct VmTest {
     /// Boot this kernel image instead of Debian's; repeatable
     #[arg(long, value_name = "FILE")]
     kernel: Vec<PathBuf>,
+    /// Give each guest this many CPUs instead of 2, and run the tests of order and counts across them
+    #[arg(long, value_parser = value_parser!(u8).range(1..))]
+    cpus: Option<u8>,
+    /// Run the tests this many times in each guest, to catch a race
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
+    repeat: u16,
 }
 
 impl VmTest {
@@ -54,23 +70,30 @@ impl VmTest {
         let dir = cargo::target_dir().join("vm");
         fs::create_dir_all(&dir)?;
         if self.tests.is_empty() {
-            self.tests = TESTS.map(String::from).into();
+            let usual: &[&str] = if self.cpus.is_some() { &ACROSS_CPUS } else { &TESTS };
+            self.tests = usual.iter().map(|&test| test.into()).collect();
         }
         if self.kernel.is_empty() {
             self.kernel = vm_kernel::fetch_all(&dir)?;
         }
         let harness = build_harness()?;
         let programs = rehearse(&harness, &self.tests, &dir)?;
-        let image = vm_image::build(&harness, &self.tests, &programs, &dir)?;
-        let (tests, dir, image) = (&self.tests, &dir, &image);
-        thread::scope(|scope| {
-            let boot = |kernel| scope.spawn(move || boot(kernel, image, tests, dir));
-            let guests: Vec<_> = self.kernel.iter().map(PathBuf::as_path).map(boot).collect();
-            let outcomes = guests.into_iter().map(|guest| guest.join());
-            outcomes
-                .map(|outcome| outcome.unwrap_or_else(|_| Err(anyhow!("a thread panicked"))))
-                .fold(Ok(()), Result::and)
-        })
+        let image = vm_image::build(&harness, &self.tests, self.repeat, &programs, &dir)?;
+        vm_guest::on_each(&self.kernel, |kernel| self.boot(kernel, &image, &dir))
+    }
+
+    fn boot(&self, kernel: &Path, image: &Path, dir: &Path) -> Result<()> {
+        let (name, start) = (vm_guest::name_of(kernel), Instant::now());
+        let cpus = self.cpus.unwrap_or(USUAL_CPUS);
+        let log = Guest { kernel, image, cpus, console: &dir.join(format!("{name}.log")) }.run()?;
+        judge(&name, &log, &self.tests, self.repeat)?;
+        ensure!(log.contains(&format!("CPUs: {cpus}.")), "{name} did not start {cpus} CPUs");
+        let passed = self.tests.len() * usize::from(self.repeat);
+        eprintln!(
+            "{name}: {passed} tests passed on {cpus} CPUs in {} s",
+            start.elapsed().as_secs()
+        );
+        Ok(())
     }
 }
 
@@ -97,46 +120,18 @@ fn rehearse(harness: &Path, tests: &[String], dir: &Path) -> Result<Vec<PathBuf>
     File::create(&list)?;
     let mut command = Command::new(harness);
     let log = command.arg("--exact").args(tests).env("TRACER_TEST_LIST", &list).output()?.stdout;
-    judge("this kernel", &String::from_utf8_lossy(&log), tests)?;
+    judge("this kernel", &String::from_utf8_lossy(&log), tests, 1)?;
     Ok(fs::read_to_string(list)?.lines().map(PathBuf::from).collect())
 }
 
-/// Attaching a probe patches the kernel's code. With a host thread for each CPU, one of them can go
-/// on running a stale translation of the patch's `int3`, and the guest panics.
-const ACCELERATOR: &str = "tcg,thread=single";
-
-fn boot(kernel: &Path, image: &Path, tests: &[String], dir: &Path) -> Result<()> {
-    let name = kernel.file_name().unwrap_or_default().display().to_string();
-    let (console, start) = (dir.join(format!("{name}.log")), Instant::now());
-    eprintln!("booting {name}; its console is {}", console.display());
-    let mut qemu = Command::new("timeout");
-    qemu.args([
-        "--foreground",
-        TIME_LIMIT,
-        "qemu-system-x86_64",
-        "-accel",
-        ACCELERATOR,
-        "-nic",
-        "none",
-    ])
-    .args(["-cpu", "max", "-smp", "2", "-m", "2G", "-display", "none", "-serial", "stdio"])
-    .args(["-no-reboot", "-append", "console=ttyS0 quiet panic=-1 mitigations=off preempt=full"])
-    .args([Path::new("-kernel"), kernel, Path::new("-initrd"), image]);
-    cargo::run(qemu.stdin(Stdio::null()).stdout(File::create(&console)?)).with_context(|| {
-        format!("{name} did not run to its end; it needs qemu-system-x86 and at most {TIME_LIMIT}")
-    })?;
-    judge(&name, &String::from_utf8_lossy(&fs::read(console)?), tests)?;
-    eprintln!("{name}: {} tests passed in {} s", tests.len(), start.elapsed().as_secs());
-    Ok(())
-}
-
 /// A name that matches no test is no error to the harness, so count.
-fn judge(place: &str, log: &str, tests: &[String]) -> Result<()> {
-    let all_passed = log.contains(&format!("test result: ok. {} passed;", tests.len()));
+fn judge(place: &str, log: &str, tests: &[String], runs: u16) -> Result<()> {
+    let each_run_says = |text: String| log.matches(&text).count() == usize::from(runs);
+    let all_passed = each_run_says(format!("test result: ok. {} passed;", tests.len()));
     if !all_passed {
         eprintln!("{log}");
     }
-    let passed = |test: &&String| log.contains(&format!("test {test} ... ok"));
+    let passed = |test: &&String| each_run_says(format!("test {test} ... ok"));
     let others: Vec<_> = tests.iter().filter(|test| !passed(test)).map(String::as_str).collect();
     ensure!(all_passed, "on {place}, these failed or did not run: {}", others.join(", "));
     Ok(())
@@ -149,9 +144,18 @@ mod tests {
     #[test]
     fn a_test_that_did_not_run_is_a_failure() {
         let log = "test a ... ok\r\n\r\ntest result: ok. 1 passed; 0 failed";
-        assert!(judge("here", log, &["a".into()]).is_ok());
-        let error = judge("here", log, &["a".into(), "b".into()]).unwrap_err();
+        assert!(judge("here", log, &["a".into()], 1).is_ok());
+        let error = judge("here", log, &["a".into(), "b".into()], 1).unwrap_err();
         assert!(error.to_string().ends_with("did not run: b"));
-        assert!(judge("here", "Kernel panic", &["a".into()]).is_err());
+        assert!(judge("here", "Kernel panic", &["a".into()], 1).is_err());
+    }
+
+    #[test]
+    fn one_failure_among_repeats_is_a_failure() {
+        let passed = "test a ... ok\ntest result: ok. 1 passed; 0 failed\n";
+        let failed = "test a ... FAILED\ntest result: FAILED. 0 passed; 1 failed\n";
+        assert!(judge("here", &passed.repeat(2), &["a".into()], 2).is_ok());
+        let error = judge("here", &[passed, failed].concat(), &["a".into()], 2).unwrap_err();
+        assert!(error.to_string().ends_with("did not run: a"));
     }
 }

@@ -24,13 +24,15 @@ mount -t securityfs securityfs /sys/kernel/security
 mount -t devtmpfs devtmpfs /dev
 chmod 1777 /tmp
 uname -r
-xargs -0 env </arguments
+echo CPUs: $(nproc).
+for run in $(seq $(cat /runs)); do xargs -0 env </arguments; done
 poweroff -f
 ";
 
 pub fn build(
     harness: &Path,
     tests: &[String],
+    runs: u16,
     programs: &[PathBuf],
     dir: &Path,
 ) -> Result<PathBuf> {
@@ -56,17 +58,22 @@ pub fn build(
     let options = ["--exact", "--test-threads=1", "--color=never"].map(String::from);
     let arguments = iter::once(harness.display().to_string()).chain(options).chain(tests.to_vec());
     fs::write(root.join("arguments"), arguments.collect::<Vec<_>>().join("\0"))?;
+    fs::write(root.join("runs"), runs.to_string())?;
     fs::write(root.join("init"), INIT)?;
     fs::set_permissions(root.join("init"), Permissions::from_mode(0o755))?;
-    let mut pack = Command::new("sh");
-    pack.args(["-c", "find . | cpio --quiet -o -H newc -R 0:0"]).current_dir(&root);
-    cargo::run(pack.stdout(File::create(&image)?))
-        .context("cannot pack the image; install cpio")?;
+    pack(&root, &image)?;
     fs::remove_dir_all(root)?;
     Ok(image)
 }
 
-fn installed(tool: &str) -> Result<PathBuf> {
+/// Makes an initramfs of a folder, in which root owns every file.
+pub fn pack(root: &Path, image: &Path) -> Result<()> {
+    let mut pack = Command::new("sh");
+    pack.args(["-c", "find . | cpio --quiet -o -H newc -R 0:0"]).current_dir(root);
+    cargo::run(pack.stdout(File::create(image)?)).context("cannot pack the image; install cpio")
+}
+
+pub fn installed(tool: &str) -> Result<PathBuf> {
     env::split_paths(&env::var_os("PATH").unwrap_or_default())
         .map(|dir| dir.join(tool))
         .find(|path| path.is_file())
@@ -80,7 +87,7 @@ fn libraries(program: &Path) -> Result<Vec<PathBuf>> {
     Ok(listed.split_whitespace().filter(|word| word.starts_with('/')).map(PathBuf::from).collect())
 }
 
-fn copy(from: &Path, to: &Path) -> Result<()> {
+pub fn copy(from: &Path, to: &Path) -> Result<()> {
     to.parent().map(fs::create_dir_all).transpose()?;
     fs::copy(from, to).map(drop).with_context(|| format!("cannot copy {}", from.display()))
 }

@@ -21,6 +21,7 @@ mod io_uring;
 mod launch;
 mod locks;
 mod loss;
+mod many_cpus;
 mod mappings;
 mod notices;
 mod options;
