@@ -1,21 +1,20 @@
 //! The costs that are not the traced program's own slowdown.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::signal::{Signal, kill};
 
-use super::tools::{PERF_RECORD, PERF_TRACE, RECORD, TEXT, Tool, UNTRACED};
-use super::{Lab, Samples};
+use super::Lab;
+use super::process::Process;
+use super::stats::Samples;
+use super::tools::{PERF_RECORD, PERF_TRACE, RECORD, TEXT};
 use crate::table;
 
 const LOOP: &str = "syscall_overhead 2000000 getppid";
 
 pub fn run(lab: &Lab) -> Result<()> {
     let mut rows = vec![table::row(["Figure", "tracer", "Peer"])];
-    for figure in [bystander, start_up, flood, text_rate, reading] {
+    for figure in [start_up, flood, text_rate, reading] {
         rows.extend(figure(lab)?.iter().map(|cells| cells.to_vec()));
     }
     table::print(&rows);
@@ -30,46 +29,17 @@ fn interleaved<const N: usize>(
     mut case: impl FnMut(usize) -> Result<f64>,
 ) -> Result<[Samples; N]> {
     let mut samples: [Samples; N] = std::array::from_fn(|_| Samples::default());
-    for index in (0..N).cycle().take(N * lab.rounds) {
-        samples[index].0.push(case(index)?);
+    for index in (0..N).cycle().take(N * lab.few_pairs()) {
+        samples[index].push(case(index)?);
     }
     Ok(samples)
 }
 
-/// What each tool, while it traces an idle `cat`, adds to the calls of a process that it does not trace.
-fn bystander(lab: &Lab) -> Rows {
-    let beside = |tool: &Tool| -> Result<f64> {
-        let mut words = tool.words(lab, "sh -c");
-        words.push("echo ready; exec cat".into());
-        let mut child = lab
-            .command(&words)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()?;
-        BufReader::new(child.stdout.as_mut().context("no pipe")?).read_line(&mut String::new())?;
-        // What a tool adds is less than the machine's own noise. Noise only ever adds time, so take
-        // the least of many runs.
-        let mut least = f64::INFINITY;
-        for _ in 0..60 {
-            let (nanos, _) = UNTRACED.measure(lab, "syscall_overhead 50000 getppid")?;
-            least = least.min(nanos);
-        }
-        child.wait()?;
-        Ok(least)
-    };
-    let [alone, ours, perfs] =
-        interleaved(lab, |index| beside(&[UNTRACED, RECORD, PERF_RECORD][index]))?;
-    let added = |samples: Samples| format!("{:.0}", samples.least() - alone.least());
-    Ok(vec![[
-        "Added to an untraced process's call, ns".into(),
-        added(ours),
-        format!("perf record: {}", added(perfs)),
-    ]])
-}
-
 fn start_up(lab: &Lab) -> Rows {
-    let daemon = Daemon::start(lab)?;
+    let daemon = Process::start(lab, &lab.words("tracer daemon --socket bench.sock"))?;
+    // It loads probes for all its clients first.
+    std::thread::sleep(Duration::from_secs(5));
+    ensure!(lab.scratch.join("bench.sock").exists(), "the daemon did not start");
     let lines = [
         RECORD.words(lab, "true"),
         PERF_RECORD.words(lab, "true"),
@@ -82,30 +52,6 @@ fn start_up(lab: &Lab) -> Rows {
         ["Tracing `true`, ms".into(), ours.to_string(), format!("perf record: {perfs}")],
         ["The same through the daemon, ms".into(), served.to_string(), String::new()],
     ])
-}
-
-struct Daemon(Child);
-
-impl Daemon {
-    fn start(lab: &Lab) -> Result<Self> {
-        let daemon = Self(
-            lab.command(&lab.words("tracer daemon --socket bench.sock"))
-                .stderr(Stdio::null())
-                .spawn()?,
-        );
-        // It loads probes for all its clients first.
-        std::thread::sleep(Duration::from_secs(5));
-        ensure!(lab.scratch.join("bench.sock").exists(), "the daemon did not start");
-        Ok(daemon)
-    }
-}
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        if kill(nix::unistd::Pid::from_raw(self.0.id() as i32), Signal::SIGTERM).is_ok() {
-            let _ = self.0.wait();
-        }
-    }
 }
 
 fn flood(lab: &Lab) -> Rows {
@@ -122,23 +68,25 @@ fn flood(lab: &Lab) -> Rows {
 
 /// Whether our text keeps up with calls that come ten times as fast as `perf trace` lets them.
 fn text_rate(lab: &Lab) -> Rows {
-    let [allowed] =
-        interleaved(lab, |_| Ok(PERF_TRACE.measure(lab, "syscall_overhead 100000 getppid")?.0))?;
-    let gap = (allowed.median() / 10.0) as u64;
-    let (nanos, has_lost) = TEXT
-        .measure(lab, &format!("syscall_overhead {} {gap} getppid", 5_000_000_000 / gap.max(1)))?;
+    let under_perf = |_| PERF_TRACE.run(lab, "syscall_overhead 25000 getppid")?.outcome.nanos();
+    let [allowed] = interleaved(lab, under_perf)?;
+    let allowed = allowed.median().context("perf trace did not run")?;
+    let gap = (allowed / 10.0) as u64;
+    let calls = 5_000_000_000 / gap.max(1);
+    let ended = TEXT.run(lab, &format!("syscall_overhead {calls} {gap} getppid"))?;
+    let (nanos, has_lost) = (ended.outcome.nanos()?, ended.has_lost);
     let ours = format!("{:.2}, {}", 1e3 / nanos, if has_lost { "with loss" } else { "none lost" });
     Ok(vec![[
         "Text to a file for 5 s, million calls a second".into(),
         ours,
-        format!("perf trace: {:.2}", 1e3 / allowed.median()),
+        format!("perf trace: {:.2}", 1e3 / allowed),
     ]])
 }
 
 fn reading(lab: &Lab) -> Rows {
     const CALLS: f64 = 2e6;
     for (tool, name) in [(RECORD, "ours"), (PERF_RECORD, "perfs")] {
-        tool.measure(lab, LOOP)?;
+        lab.run(&tool.words(lab, LOOP))?;
         std::fs::rename(lab.scratch.join("out"), lab.scratch.join(name))?;
     }
     let mut discard = lab.words("sh -c");

@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Lab, Samples};
+use super::Lab;
+use super::stats::Samples;
 use crate::{cargo, table};
 
 const OUTPUT: &str = "profile";
@@ -39,7 +40,7 @@ pub fn run(lab: &Lab) -> Result<()> {
             .arg(source),
     )?;
     let mut figures = vec![Figures::default(); PROFILERS.len()];
-    for _ in 0..lab.rounds {
+    for _ in 0..lab.few_pairs() {
         for (&(name, record, report), figures) in PROFILERS.iter().zip(&mut figures) {
             if let Err(error) = measure(lab, record, report, figures) {
                 eprintln!("{name}: {error:#}");
@@ -55,7 +56,7 @@ pub fn run(lab: &Lab) -> Result<()> {
         PROFILERS.iter().zip(&figures)
     {
         let cell = |samples: &Samples| {
-            if samples.0.is_empty() { String::new() } else { samples.to_string() }
+            if samples.is_empty() { String::new() } else { samples.to_string() }
         };
         rows.push(vec![
             name.to_string(),
@@ -78,16 +79,16 @@ fn measure(lab: &Lab, record: &str, report: Option<&str>, figures: &mut Figures)
         ensure!(output.status.success(), "`{line}` failed");
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     };
-    figures.percent_lost.0.push(output(&format!("{record} ./interruptions"))?.trim().parse()?);
+    figures.percent_lost.push(output(&format!("{record} ./interruptions"))?.trim().parse()?);
     if record.is_empty() {
         return Ok(());
     }
     let file = lab.scratch.join(OUTPUT);
-    figures.kibibytes.0.push(file.metadata()?.len() as f64 / 1024.0);
+    figures.kibibytes.push(file.metadata()?.len() as f64 / 1024.0);
     if let Some(report) = report {
         let start = Instant::now();
         output(report)?;
-        figures.report_millis.0.push(start.elapsed().as_secs_f64() * 1e3);
+        figures.report_millis.push(start.elapsed().as_secs_f64() * 1e3);
     }
     Ok(std::fs::remove_file(file)?)
 }

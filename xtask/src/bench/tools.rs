@@ -1,62 +1,81 @@
-//! How each tool is run, and what a run cost.
+//! The tools that are compared, and how a program is started under one.
 
-use std::fs::{self, File};
-use std::os::unix::process::CommandExt;
-use std::time::Instant;
+use std::fs;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use nix::unistd::Pid;
 
 use super::Lab;
+use super::process::{Outcome, Process, cpu_time};
 
+#[derive(Clone, Copy)]
 pub struct Tool {
+    /// For `--tools`.
+    pub key: &'static str,
     pub name: &'static str,
     /// Its events go to the file `out`.
     line: &'static str,
     /// It stops the program or prints each event slowly, so it gets this many times less work.
     pub slowness: u64,
+    /// Its output is text, and only there does it speak of losses.
+    writes_text: bool,
 }
 
-pub const UNTRACED: Tool = Tool { name: "untraced", line: "", slowness: 1 };
+/// Paired with itself, it shows how far the machine's noise alone moves a ratio.
+pub const UNTRACED: Tool = Tool::new("control", "untraced again", "");
 pub const RECORD: Tool =
-    Tool { name: "tracer record", line: "tracer record --backend ebpf -o out --", slowness: 1 };
-pub const TEXT: Tool =
-    Tool { name: "tracer (text)", line: "tracer --backend ebpf -o out --", slowness: 1 };
-pub const PERF_RECORD: Tool = Tool {
-    name: "perf record",
-    line: "perf record -m 16M -e raw_syscalls:sys_enter,raw_syscalls:sys_exit,sched:sched_switch -o out --",
-    slowness: 1,
-};
+    Tool::new("record", "tracer record", "tracer record --backend ebpf -o out --");
+pub const LIGHT: Tool =
+    Tool::new("light", "tracer record --light", "tracer record --light --backend ebpf -o out --");
+pub const TEXT: Tool = Tool::new("text", "tracer (text)", "tracer --backend ebpf -o out --").text();
+/// The first two options spare perf a second of work and waiting, after the program has ended.
+pub const PERF_RECORD: Tool = Tool::new(
+    "perf-record",
+    "perf record",
+    "perf record --no-buildid --no-bpf-event -m 16M \
+     -e raw_syscalls:sys_enter,raw_syscalls:sys_exit,sched:sched_switch -o out --",
+);
 pub const PERF_TRACE: Tool =
-    Tool { name: "perf trace", line: "perf trace -m 16M -o out --", slowness: 20 };
+    Tool::new("perf-trace", "perf trace", "perf trace -m 16M -o out --").text().slow(20);
+const BPFTRACE: Tool = Tool::new("bpftrace", "bpftrace", "bpftrace -o out -e").text().slow(20);
 
-pub const ALL: [Tool; 11] = [
+pub const ALL: [Tool; 14] = [
     UNTRACED,
     RECORD,
+    LIGHT,
     TEXT,
     PERF_RECORD,
+    // Both sample at our own rate, and on a timer as we do.
+    Tool::new(
+        "perf-dwarf",
+        "perf record (samples)",
+        "perf record --no-buildid --no-bpf-event -m 16M -e cpu-clock -F 997 --call-graph dwarf -o out --",
+    ),
+    Tool::new("samply", "samply", "samply record --rate 997 --save-only -o out --"),
     PERF_TRACE,
-    Tool { name: "bpftrace", line: "bpftrace -o out -e", slowness: 20 },
-    Tool {
-        name: "tracer (ptrace)",
-        line: "tracer --backend ptrace -e trace=!%sched -o out --",
-        slowness: 20,
-    },
-    Tool {
-        name: "tracer (ptrace, switches)",
-        line: "tracer --backend ptrace -o out --",
-        slowness: 20,
-    },
-    Tool { name: "strace -f", line: "strace -f -o out --", slowness: 20 },
-    Tool {
-        name: "tracer (ptrace, seccomp)",
-        line: "tracer --backend ptrace --seccomp-bpf -e trace=mmap,clone3 -o out --",
-        slowness: 10,
-    },
-    Tool {
-        name: "strace -f (seccomp)",
-        line: "strace -f --seccomp-bpf -e trace=mmap,clone3 -o out --",
-        slowness: 10,
-    },
+    BPFTRACE,
+    Tool::new("ptrace", "tracer (ptrace)", "tracer --backend ptrace -e trace=!%sched -o out --")
+        .text()
+        .slow(20),
+    Tool::new("ptrace-switches", "tracer (ptrace, switches)", "tracer --backend ptrace -o out --")
+        .text()
+        .slow(20),
+    Tool::new("strace", "strace -f", "strace -f -o out --").text().slow(20),
+    Tool::new(
+        "ptrace-seccomp",
+        "tracer (ptrace, seccomp)",
+        "tracer --backend ptrace --seccomp-bpf -e trace=mmap,clone3 -o out --",
+    )
+    .text()
+    .slow(4),
+    Tool::new(
+        "strace-seccomp",
+        "strace -f (seccomp)",
+        "strace -f --seccomp-bpf -e trace=mmap,clone3 -o out --",
+    )
+    .text()
+    .slow(4),
 ];
 
 const BPFTRACE_PROGRAM: &str = r#"
@@ -64,88 +83,111 @@ const BPFTRACE_PROGRAM: &str = r#"
     tracepoint:raw_syscalls:sys_exit /pid == cpid/ { printf("%d = %d\n", tid, args->ret); }
     tracepoint:sched:sched_switch /pid == cpid/ { printf("%d > %d\n", tid, args->next_pid); }"#;
 
-pub struct Outcome {
-    pub stdout: String,
-    pub stderr: String,
-    pub seconds: f64,
-    pub peak_mib: f64,
+/// Runs in the program's place, to say that the tool's start-up is over and which process to watch.
+const ANNOUNCER: &str = r#"echo "pid $$"; exec "$@""#;
+
+/// The kernel frees a tool's probes and buffers after it has gone, which must not slow the next run.
+const SETTLING: Duration = Duration::from_millis(40);
+
+/// A program that is running under a tool.
+pub struct Session {
+    tool: Tool,
+    /// The tool's, or with [`UNTRACED`] the program's.
+    pub process: Process,
+    pub program: Pid,
+    start_up_cpu: Duration,
+}
+
+pub struct Ended {
+    pub outcome: Outcome,
+    pub program_cpu: Duration,
+    /// From the program's start to the tool's end, so that work which it puts off counts too.
+    pub tool_cpu: Duration,
+    pub has_lost: bool,
 }
 
 impl Tool {
-    pub fn words(&self, lab: &Lab, workload: &str) -> Vec<String> {
-        let workload = lab.words(workload);
-        let workload = if self.name == "bpftrace" {
-            vec![BPFTRACE_PROGRAM.into(), "-c".into(), workload.join(" ")]
-        } else {
-            workload
-        };
-        [lab.words(self.line), workload].concat()
+    pub const fn new(key: &'static str, name: &'static str, line: &'static str) -> Self {
+        Self { key, name, line, slowness: 1, writes_text: false }
     }
 
-    /// The workload's own measure in nanoseconds, and whether the tool lost events.
-    pub fn measure(&self, lab: &Lab, workload: &str) -> Result<(f64, bool)> {
-        let _ = fs::remove_file(lab.scratch.join("out"));
-        let outcome = lab.run(&self.words(lab, workload))?;
-        let reads_text = self.line.contains("-o out") && !self.line.contains("record");
-        let text = if reads_text { fs::read(lab.scratch.join("out"))? } else { Vec::new() };
-        let text = String::from_utf8_lossy(&text);
-        let has_lost = ["!!! lost", "LOST ", "Lost "].iter().any(|mark| text.contains(mark))
-            || outcome.has_lost();
-        Ok((
-            outcome.nanos().with_context(|| {
-                format!("{} printed no time for {workload}: {}", self.name, outcome.stderr)
-            })?,
-            has_lost,
-        ))
+    const fn text(self) -> Self {
+        Self { writes_text: true, ..self }
+    }
+
+    const fn slow(self, slowness: u64) -> Self {
+        Self { slowness, ..self }
+    }
+
+    pub fn words(&self, lab: &Lab, program: &str) -> Vec<String> {
+        let mut program = lab.words(program);
+        if self.key == BPFTRACE.key {
+            program = vec![BPFTRACE_PROGRAM.into(), "-c".into(), program.join(" ")];
+        }
+        [lab.words(self.line), program].concat()
+    }
+
+    /// Returns as the program starts.
+    pub fn start(&self, lab: &Lab, program: &str) -> Result<Session> {
+        fs::write(lab.scratch.join("announce"), ANNOUNCER)?;
+        let words = self.words(lab, &format!("/bin/sh announce {program}"));
+        let mut process = Process::start(lab, &words)?;
+        let program = Pid::from_raw(process.line_after("pid ")?.parse()?);
+        let start_up_cpu = cpu_time(process.pid)?;
+        Ok(Session { tool: *self, process, program, start_up_cpu })
+    }
+
+    pub fn run(&self, lab: &Lab, program: &str) -> Result<Ended> {
+        let ended = self.start(lab, program)?.wait(lab)?;
+        let Outcome { status, stderr, .. } = &ended.outcome;
+        ensure!(status.success(), "`{program}` failed under {}: {stderr}", self.name);
+        Ok(ended)
     }
 }
 
-impl Outcome {
-    pub fn has_lost(&self) -> bool {
-        self.stderr
-            .lines()
-            .any(|line| line.to_lowercase().contains("lost") && !line.ends_with(" 0 lost"))
+impl Session {
+    fn is_traced(&self) -> bool {
+        self.process.pid != self.program
     }
 
-    /// The targets end with `N ns/op`, and `rg --stats` with `N seconds`.
-    pub fn nanos(&self) -> Option<f64> {
-        self.stdout.lines().rev().find_map(|line| match line.split_once(' ')? {
-            (number, "ns/op") => number.parse().ok(),
-            (number, "seconds") => number.parse().ok().map(|seconds: f64| seconds * 1e9),
-            _ => None,
-        })
+    /// So far, with its start-up.
+    pub fn tool_cpu(&self) -> Result<Duration> {
+        if self.is_traced() { cpu_time(self.process.pid) } else { Ok(Duration::ZERO) }
+    }
+
+    /// Waits for the tool to end, and removes its output before the kernel spends time on writing it back.
+    pub fn wait(self, lab: &Lab) -> Result<Ended> {
+        let is_traced = self.is_traced();
+        let outcome = self.process.wait()?;
+        if !is_traced {
+            let program_cpu = outcome.own_cpu + outcome.children_cpu;
+            return Ok(Ended { outcome, program_cpu, tool_cpu: Duration::ZERO, has_lost: false });
+        }
+        let output = lab.scratch.join("out");
+        let mut has_lost = outcome.has_lost();
+        if self.tool.writes_text {
+            let text = fs::read(&output).context("it wrote no output")?;
+            let text = String::from_utf8_lossy(&text);
+            has_lost |= ["!!! lost", "LOST ", "Lost "].iter().any(|mark| text.contains(mark));
+        }
+        let _ = fs::remove_file(output);
+        std::thread::sleep(SETTLING);
+        let program_cpu = outcome.children_cpu;
+        let tool_cpu = outcome.own_cpu.saturating_sub(self.start_up_cpu);
+        Ok(Ended { outcome, program_cpu, tool_cpu, has_lost })
     }
 }
 
-impl Lab {
-    pub fn run_line(&self, line: &str) -> Result<Outcome> {
-        self.run(&self.words(line))
-    }
-
-    /// Peak memory is the largest of the process and its children.
-    pub fn run(&self, words: &[String]) -> Result<Outcome> {
-        let [stdout, stderr] = ["stdout", "stderr"].map(|name| self.scratch.join(name));
-        let mut command = self.command(words);
-        command.stdout(File::create(&stdout)?).stderr(File::create(&stderr)?);
-        // A child that shares our memory until its exec inherits our peak in `ru_maxrss`. With a hook,
-        // std forks instead.
-        // SAFETY: the hook does nothing.
-        unsafe { command.pre_exec(|| Ok(())) };
-        let started = Instant::now();
-        let child = command
-            .spawn()
-            .with_context(|| format!("cannot run {}; is it installed?", words[0]))?;
-        let mut status = 0;
-        // SAFETY: zeros are a valid `rusage`, and both pointers are to live locals.
-        let usage = unsafe {
-            let mut usage: libc::rusage = std::mem::zeroed();
-            libc::wait4(child.id() as i32, &raw mut status, 0, &raw mut usage);
-            usage
-        };
-        let seconds = started.elapsed().as_secs_f64();
-        let [stdout, stderr] = [stdout, stderr]
-            .map(|path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned());
-        ensure!(status == 0, "{} failed: {stderr}", words.join(" "));
-        Ok(Outcome { stdout, stderr, seconds, peak_mib: usage.ru_maxrss as f64 / 1024.0 })
-    }
+/// Tries each tool once. Of one that is missing or refuses to run, it prints the first thing it said.
+pub fn that_start(lab: &Lab, mut tools: Vec<Tool>) -> Vec<Tool> {
+    tools.retain(|tool| match tool.run(lab, "true") {
+        Ok(_) => true,
+        Err(error) => {
+            let reason = error.to_string();
+            let reason = reason.lines().next().unwrap_or_default();
+            println!("{} refused to run, and is left out: {reason}\n", tool.name);
+            false
+        }
+    });
+    tools
 }
