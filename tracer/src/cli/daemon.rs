@@ -3,20 +3,26 @@
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use clap::{Args, value_parser};
 use nix::unistd::Group;
 
+use super::kind::Kind;
 use super::running::Running;
 use super::select::Select;
-use super::subject::DebugDirs;
-use super::values::{buffer_size, size};
-use super::{descriptors, logger};
-use crate::daemon::{self, Config, Plan};
+use super::subject::{DebugDirs, nanos};
+use super::values::{buffer_size, duration, size};
+use super::{Usage, descriptors, logger};
+use crate::daemon::{self, Config, Plan, Watch};
+use crate::findings;
+use crate::model::snapshot::RecentStall;
 use crate::source::launch::Command;
 use crate::source::live::{Options, Target, TracerExit};
 use crate::source::socket;
+use crate::syscall::Capture;
+use crate::units::Span;
 
 #[derive(Args)]
 pub struct Daemon {
@@ -53,9 +59,18 @@ pub struct Daemon {
     /// How much the flight recorder keeps, compressed
     #[arg(long, value_name = "SIZE", default_value = "16M", value_parser = size, help_heading = "Workload")]
     flight_size: u32,
-    /// Where a crash or a deadlock is saved
+    /// Where the flight recorder is saved at a crash, a deadlock, or as the next two ask
     #[arg(long, value_name = "DIR", default_value = ".", help_heading = "Workload")]
     dump_dir: PathBuf,
+    /// Also save it at a new finding of one of these kinds, or with `any` of any
+    #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = Kind::parser(), ignore_case = true, hide_possible_values = true, help_heading = "Workload")]
+    dump_on: Vec<Kind>,
+    /// Also save it when an async worker is held up, or a thread waits for a lock, for this long
+    #[arg(long, value_name = "TIME", value_parser = stall_time, help_heading = "Workload")]
+    dump_on_stall: Option<Duration>,
+    /// How much of the run findings are made from, for --dump-on and the metrics
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = window_time, help_heading = "Workload")]
+    findings_window: Duration,
     #[command(flatten)]
     debug_dirs: DebugDirs,
     #[command(flatten)]
@@ -67,10 +82,12 @@ impl Daemon {
         logger::set_verbosity(self.verbose, false);
         self.select.check()?;
         descriptors::check_spare()?;
+        let capture = self.select.capture_for_daemon();
+        let watch = self.watch(&capture)?;
         let workload = self.target()?.map(|target| Plan {
             target,
             options: Options {
-                capture: self.select.capture_for_daemon(),
+                capture,
                 faults: self.select.faults(),
                 buffer_bytes: self.buffer_size,
                 duration: None,
@@ -82,6 +99,7 @@ impl Daemon {
             },
             flight_bytes: self.flight_size as usize,
             dump_dir: self.dump_dir,
+            watch,
         });
         let half_of_the_seats = (self.max_clients / 2).max(1);
         daemon::run(Config {
@@ -96,6 +114,39 @@ impl Daemon {
         Ok(TracerExit::Status(0))
     }
 
+    /// Refuses a trigger that could never fire, since its silence would pass for health.
+    fn watch(&self, capture: &Capture) -> Result<Watch> {
+        let has_workload = !self.command.is_empty() || self.running.target().is_some();
+        for (option, is_given) in [
+            ("--dump-on", !self.dump_on.is_empty()),
+            ("--dump-on-stall", self.dump_on_stall.is_some()),
+        ] {
+            ensure!(
+                has_workload || !is_given,
+                Usage(format!("{option} needs a workload to watch; give a command, -p or --cgroup"))
+            );
+            if is_given && capture.sample_rate == 0 {
+                log::warn!("{option}: with --sample-rate 0, a dump may not name the code to blame");
+            }
+        }
+        if !capture.calls.has_every_call() {
+            for kind in self.dump_on.iter().filter(|kind| kind.needs_every_call()) {
+                if !kind.is_any() {
+                    bail!(Usage(format!(
+                        "--dump-on {kind}: it cannot be found, since calls are left out of the trace"
+                    )));
+                }
+                log::warn!("--dump-on any: some kinds cannot be found, since calls are left out");
+            }
+        }
+        let is_asked = |found: &&str| self.dump_on.iter().any(|kind| kind.includes(found));
+        Ok(Watch {
+            kinds: findings::kinds().filter(is_asked).collect(),
+            stall: self.dump_on_stall.map(nanos),
+            window: nanos(self.findings_window),
+        })
+    }
+
     fn target(&self) -> Result<Option<Target>> {
         if self.command.is_empty() {
             return Ok(self.running.target());
@@ -107,6 +158,22 @@ impl Daemon {
 fn group(text: &str) -> Result<u32, &'static str> {
     let named = Group::from_name(text).ok().flatten().map(|group| group.gid.as_raw());
     named.or_else(|| text.parse().ok()).ok_or("there is no such group; give a name or a gid")
+}
+
+fn stall_time(text: &str) -> Result<Duration, String> {
+    let time = duration(text)?;
+    if nanos(time) < RecentStall::SHORTEST {
+        return Err(format!("the shortest stall that is seen is {}", Span(RecentStall::SHORTEST)));
+    }
+    Ok(time)
+}
+
+fn window_time(text: &str) -> Result<Duration, String> {
+    let time = duration(text)?;
+    if time < Duration::from_secs(1) {
+        return Err("findings take a window of 1s or more".into());
+    }
+    Ok(time)
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {

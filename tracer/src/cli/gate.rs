@@ -2,12 +2,12 @@
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 
+use super::kind::Kind;
 use super::logger::plain;
 use super::subject::nanos;
 use super::{Usage, values};
-use crate::findings::{self, Diagnosis};
+use crate::findings::Diagnosis;
 use crate::model::Snapshot;
 use crate::record::Sysno;
 use crate::syscall::{self, Selection};
@@ -15,9 +15,6 @@ use crate::units::{Bytes, Span};
 
 /// The exit status of a report whose check has failed.
 pub const FAILED: u8 = 3;
-const ANY: &str = "any";
-const NEED_EVERY_CALL: [&str; 6] =
-    [ANY, "descriptor-leak", "small-io", "spinning", "panic", "page-faults"];
 const KEYS: &str =
     "calls, calls.NAME, threads, switches, peak-resident, lock-wait, cpu or duration";
 
@@ -25,8 +22,8 @@ const KEYS: &str =
 #[command(next_help_heading = "As a check")]
 pub struct Gate {
     /// Exit with status 3 if there is a finding of one of these kinds, or with `any` of any
-    #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = kind_parser(), ignore_case = true, hide_possible_values = true)]
-    fail_on: Vec<String>,
+    #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = Kind::parser(), ignore_case = true, hide_possible_values = true)]
+    fail_on: Vec<Kind>,
     #[arg(long = "budget", value_name = "KEY=LIMIT", value_parser = budget, help = format!(
         "Exit with status 3 if this is exceeded: {KEYS}. With --baseline a limit may be +10%; may be given several times"
     ))]
@@ -85,7 +82,7 @@ impl Gate {
         if is_asked && (diagnosis.snapshot.events == 0 || diagnosis.snapshot.threads.is_empty()) {
             failures.push("there is nothing to check; widen --since, --until or --thread".into());
         }
-        let needs_calls = self.fail_on.iter().find(|kind| NEED_EVERY_CALL.contains(&kind.as_str()));
+        let needs_calls = self.fail_on.iter().find(|kind| kind.needs_every_call());
         if let Some(kind) = needs_calls.filter(|_| !diagnosis.snapshot.has_all_calls) {
             failures.push(format!(
                 "--fail-on {kind}: it cannot be checked, since -e has left calls out"
@@ -94,7 +91,7 @@ impl Gate {
         let forbidden = diagnosis
             .findings
             .iter()
-            .filter(|finding| self.fail_on.iter().any(|kind| kind == ANY || kind == finding.kind));
+            .filter(|finding| self.fail_on.iter().any(|kind| kind.includes(finding.kind)));
         failures.extend(
             forbidden.map(|finding| format!("--fail-on: [{}] {}", finding.kind, finding.message)),
         );
@@ -236,10 +233,6 @@ fn budget(text: &str) -> Result<Budget, String> {
         text.split_once('=').ok_or("write KEY=LIMIT, such as calls.write=1000 or cpu=+10%")?;
     let key = Key::parse(&key.trim().to_lowercase())?;
     Ok(Budget { text: plain(text), limit: key.parse_limit(limit.trim())?, key })
-}
-
-fn kind_parser() -> impl TypedValueParser<Value = String> {
-    PossibleValuesParser::new(findings::kinds().chain([ANY])).map(|kind| kind.to_lowercase())
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ mod export;
 mod gate;
 mod generate;
 mod how;
+mod kind;
 mod logger;
 mod opened;
 mod output;

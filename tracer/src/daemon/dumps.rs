@@ -1,90 +1,221 @@
-//! The dumps that the daemon makes by itself. A crash loop must fill neither the disk nor its time.
+//! When the daemon dumps by itself. Neither a crash loop nor a run of stalls may take all its time.
+//!
+//! A dump goes through three steps. It is *wanted* until the recorder has what followed the event,
+//! and whatever else happens meanwhile shares it. It is then *taken*, into memory, since a busy
+//! workload would push the event out of the recorder while it waited its turn. Last it is saved, at
+//! least [`SHORTEST_GAP`] after the one before. All times are the trace's.
 
-use std::collections::VecDeque;
-use std::io::BufWriter;
-use std::path::PathBuf;
-use std::time::{Duration, Instant, SystemTime};
-
-use anyhow::{Context, Result};
-use tempfile::NamedTempFile;
-
-use crate::record::Pid;
+use super::dump_dir::DumpDir;
+use super::metrics::Metrics;
+use super::stalls::Stall;
+use crate::record::{Nanos, Pid};
 use crate::recording::FlightRecorder;
 
-const MAX_KEPT: usize = 8;
-const SHORTEST_GAP: Duration = Duration::from_secs(10);
+const SECOND: Nanos = 1_000_000_000;
+const SHORTEST_GAP: Nanos = 10 * SECOND;
+/// How much a dump is to have of what followed its event.
+const AFTERMATH: Nanos = SECOND;
+/// A stall may never end, so a dump is wanted for no longer than this.
+const LONGEST_WAIT: Nanos = 3 * SECOND;
+const MAX_STALLS: usize = 64;
+
+/// What a dump is to show.
+#[derive(Clone, Copy)]
+pub enum Subject {
+    /// A crash or a deadlock. Nothing is to be gained by waiting.
+    Halt,
+    Moment(Nanos),
+    Stall(Stall),
+    /// A finding that is about a share of the time since then. Earlier time would dilute it.
+    Since(Nanos),
+}
 
 pub struct Dumps {
-    dir: PathBuf,
-    /// The name for the next one, if one is wanted.
-    wanted: Option<String>,
-    allowed_from: Instant,
-    kept: VecDeque<PathBuf>,
+    dir: DumpDir,
+    metrics: Metrics,
+    wanted: Option<Wanted>,
+    /// The latest that was taken while its stall went on. It is taken again once that has ended.
+    unfinished: Option<Wanted>,
+    taken: Option<Taken>,
+    /// All that had happened by then is in some dump.
+    covered: Nanos,
+    /// When the stalls were last brought up to date.
+    followed: Nanos,
+    allowed_from: Nanos,
+}
+
+struct Wanted {
+    name: String,
+    is_halt: bool,
+    /// The first and the last moment of its events.
+    began: Nanos,
+    until: Nanos,
+    since: Option<Nanos>,
+    stalls: Vec<Stall>,
+    deadline: Nanos,
+}
+
+struct Taken {
+    name: String,
+    recording: Vec<u8>,
+    is_retake: bool,
 }
 
 impl Dumps {
-    /// Fails now, rather than at the crash that was to be caught.
-    pub fn new(dir: PathBuf) -> Result<Self> {
-        tempfile::tempfile_in(&dir).with_context(|| {
-            format!("cannot write to {} (choose another with --dump-dir)", dir.display())
-        })?;
-        Ok(Self { dir, wanted: None, allowed_from: Instant::now(), kept: VecDeque::new() })
+    pub fn new(dir: DumpDir, metrics: Metrics) -> Self {
+        let (wanted, unfinished, taken) = (None, None, None);
+        Self { dir, metrics, wanted, unfinished, taken, covered: 0, followed: 0, allowed_from: 0 }
     }
 
-    pub fn request(&mut self, pid: Pid, tag: &str, why: &str) {
-        if self.wanted.is_none() {
+    /// `reason` goes into the file's name, and `why` into the log.
+    pub fn request(&mut self, now: Nanos, pid: Pid, subject: Subject, reason: &str, why: &str) {
+        if self.has_dumped(subject) {
+            return;
+        }
+        let is_halt = matches!(subject, Subject::Halt);
+        let is_first = self.wanted.is_none();
+        let wanted = self.wanted.get_or_insert_with(|| Wanted::new(now));
+        if is_first || (is_halt && !wanted.is_halt) {
             log::warn!("process {pid}: {why}");
-            let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-            self.wanted = Some(format!("{}-{pid}-{tag}.trec", time.replace([':', '-'], "")));
+            wanted.name = self.dir.new_name(pid, reason);
+        }
+        wanted.add(subject);
+    }
+
+    /// One event may be a crash or a stall, and a little later a finding too.
+    fn has_dumped(&self, subject: Subject) -> bool {
+        match subject {
+            Subject::Halt | Subject::Since(_) => false,
+            Subject::Moment(ts) => ts < self.covered,
+            Subject::Stall(stall) => {
+                let mut unfinished = self.unfinished.iter().flat_map(|dump| &dump.stalls);
+                !stall.may_go_on_at(self.covered) || unfinished.any(|it| it.overlaps(&stall))
+            }
         }
     }
 
-    pub fn save_if_due(&mut self, recorder: &FlightRecorder) {
-        if self.wanted.is_some() && Instant::now() >= self.allowed_from {
-            self.save(recorder);
+    /// Learns how far the stalls have got, from all those in a snapshot.
+    pub fn follow(&mut self, now: Nanos, stalls: impl Iterator<Item = Stall>) {
+        self.followed = now;
+        for later in stalls {
+            for dump in self.wanted.iter_mut().chain(&mut self.unfinished) {
+                for stall in dump.stalls.iter_mut().filter(|stall| stall.overlaps(&later)) {
+                    stall.until = stall.until.max(later.until);
+                    dump.until = dump.until.max(later.until);
+                }
+            }
         }
     }
 
-    /// Does nothing unless one was requested.
-    pub fn save(&mut self, recorder: &FlightRecorder) {
-        let Some(path) = self.wanted.take().map(|name| self.dir.join(name)) else { return };
-        let write = || -> Result<()> {
-            let mut draft = NamedTempFile::new_in(&self.dir)?;
-            recorder.save(BufWriter::new(&mut draft))?;
-            Ok(draft.persist(&path).map(drop)?)
+    /// Takes whichever steps are due.
+    pub fn advance(&mut self, now: Nanos, recorder: &FlightRecorder) {
+        let followed = self.followed;
+        let is_over = |dump: &Wanted| followed >= dump.until.saturating_add(AFTERMATH);
+        let is_due = |dump: &mut Wanted| {
+            dump.is_halt
+                || is_over(dump)
+                || followed >= dump.deadline
+                || recorder.will_soon_drop(dump.began)
         };
-        let outcome = write();
-        self.allowed_from = Instant::now() + SHORTEST_GAP;
-        if let Err(error) = outcome {
-            return log::error!("cannot save {}: {error:#}", path.display());
+        // Without its beginning, a second take would show less than the first.
+        self.unfinished.take_if(|dump| !recorder.holds(dump.began));
+        if self.taken.is_none() {
+            if let Some(dump) = self.wanted.take_if(is_due) {
+                self.take(now, dump, recorder);
+            } else if let Some(dump) = self.unfinished.take_if(|dump| is_over(dump)) {
+                self.taken = dump.take(recorder, true);
+            }
         }
-        log::info!("saved {}", path.display());
-        self.kept.push_back(path);
-        if self.kept.len() > MAX_KEPT {
-            // Someone may have moved it away to keep it.
-            let _ = self.kept.pop_front().map(std::fs::remove_file);
+        if now >= self.allowed_from {
+            self.save(now);
+        }
+    }
+
+    /// The trace has ended, so there is nothing to wait for.
+    pub fn finish(&mut self, now: Nanos, recorder: &FlightRecorder) {
+        self.save(now);
+        if let Some(dump) = self.wanted.take() {
+            self.take(now, dump, recorder);
+        } else if let Some(dump) = self.unfinished.take_if(|dump| recorder.holds(dump.began)) {
+            self.taken = dump.take(recorder, true);
+        }
+        self.save(now);
+    }
+
+    fn take(&mut self, now: Nanos, mut dump: Wanted, recorder: &FlightRecorder) {
+        if !dump.stalls.is_empty() && !recorder.holds(dump.began) {
+            log::warn!(
+                "the stall began before the flight recorder's window; try a larger --flight-size"
+            );
+        }
+        self.taken = dump.take(recorder, false);
+        if dump.counts_from() == 0 {
+            self.covered = now.saturating_add(1);
+        }
+        dump.stalls.retain(|stall| stall.may_go_on_at(self.followed));
+        if !dump.is_halt && !dump.stalls.is_empty() {
+            self.unfinished = Some(dump);
+        }
+    }
+
+    fn save(&mut self, now: Nanos) {
+        let Some(Taken { name, recording, is_retake }) = self.taken.take() else { return };
+        let path = self.dir.path(&name);
+        self.allowed_from = now.saturating_add(SHORTEST_GAP);
+        match self.dir.save(&name, &recording) {
+            Ok(()) if is_retake => log::info!("{} now has the rest of its stall", path.display()),
+            Ok(()) => {
+                self.metrics.count_dump();
+                log::info!("saved {}", path.display());
+            }
+            Err(error) => log::error!("cannot save {}: {error:#}", path.display()),
         }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+impl Wanted {
+    fn new(now: Nanos) -> Self {
+        Self {
+            name: String::new(),
+            is_halt: false,
+            began: now,
+            until: 0,
+            since: None,
+            stalls: Vec::new(),
+            deadline: now.saturating_add(LONGEST_WAIT),
+        }
+    }
 
-    #[test]
-    fn dumps_are_spaced_out_and_only_the_latest_are_kept() {
-        let (dir, recorder) = (tempfile::tempdir().unwrap(), FlightRecorder::new(4096));
-        let count = || dir.path().read_dir().unwrap().count();
-        let mut dumps = Dumps::new(dir.path().into()).unwrap();
-        for pid in [1, 2] {
-            dumps.request(pid, "SIGSEGV", "");
-            dumps.save_if_due(&recorder);
+    fn add(&mut self, subject: Subject) {
+        match subject {
+            Subject::Halt => self.is_halt = true,
+            Subject::Moment(ts) => self.include(ts, ts),
+            Subject::Stall(stall) => {
+                self.include(stall.began, stall.until);
+                if self.stalls.len() < MAX_STALLS {
+                    self.stalls.push(stall);
+                }
+            }
+            Subject::Since(start) => drop(self.since.get_or_insert(start)),
         }
-        assert_eq!(count(), 1);
-        for pid in 3..20 {
-            dumps.save(&recorder);
-            dumps.request(pid, "SIGSEGV", "");
+    }
+
+    fn include(&mut self, began: Nanos, until: Nanos) {
+        self.began = self.began.min(began);
+        self.until = self.until.max(until);
+    }
+
+    /// Earlier time is left out only if no other event of this dump needs it.
+    fn counts_from(&self) -> Nanos {
+        self.since.filter(|&since| !self.is_halt && since <= self.began).unwrap_or(0)
+    }
+
+    fn take(&self, recorder: &FlightRecorder, is_retake: bool) -> Option<Taken> {
+        let mut recording = Vec::new();
+        if let Err(error) = recorder.save_since(&mut recording, self.counts_from()) {
+            log::error!("cannot make {}: {error:#}", self.name);
+            return None;
         }
-        assert_eq!(count(), MAX_KEPT);
+        Some(Taken { name: self.name.clone(), recording, is_retake })
     }
 }

@@ -4,12 +4,16 @@
 
 mod access;
 mod credentials;
+mod dump_dir;
 mod dumps;
 mod listener;
 mod metrics;
+mod monitor;
+mod new_findings;
 mod pool;
 mod seats;
 mod session;
+mod stalls;
 mod workload;
 
 use std::net::SocketAddr;
@@ -27,6 +31,7 @@ use crate::protocol::{self, Answer, Ask, Header};
 use crate::recording::Format;
 use access::Peer;
 use metrics::Metrics;
+pub use monitor::Watch;
 use pool::Pool;
 use seats::Seats;
 #[cfg(any(test, feature = "fuzz"))]

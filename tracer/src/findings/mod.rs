@@ -15,7 +15,7 @@ use serde::Serialize;
 use crate::model::snapshot::{Addr, Culprit, FrameSnapshot, Snapshot};
 use crate::record::{Nanos, Pid, TaskId, Tid};
 use case::Case;
-pub use order::kinds;
+pub use order::{is_fatal, kinds};
 
 /// Declares each of these files, and lists the `RULE` in it.
 macro_rules! rules {

@@ -103,6 +103,11 @@ pub fn kinds() -> impl Iterator<Item = &'static str> {
     KINDS.iter().map(|(kind, _)| *kind)
 }
 
+/// Something has stopped for good, which no more of the trace would change.
+pub fn is_fatal(finding: &Finding) -> bool {
+    gravity(finding) == Gravity::Fatal
+}
+
 fn gravity(finding: &Finding) -> Gravity {
     KINDS
         .iter()

@@ -36,6 +36,7 @@ mod panics;
 mod part;
 mod processes;
 mod profile;
+mod recent_stalls;
 mod role;
 mod route;
 mod sched;
@@ -75,7 +76,7 @@ pub use thread::{Thread, Who};
 pub use thread_filter::ThreadFilter;
 pub use wants::Wants;
 
-use crate::record::{Nanos, Record, Sink};
+use crate::record::{Fact, Nanos, Record, Sink};
 use route::Parts;
 
 pub struct Model<V> {
@@ -96,6 +97,13 @@ impl<V: View> Model<V> {
     /// Complete only for a model that [wants statistics](Wants::statistics).
     pub fn snapshot(&self) -> Snapshot {
         route::snapshot(&self.parts)
+    }
+
+    /// All totals start again just after [`Self::now`], as they do for `--since`. Returns that time.
+    pub fn open_window(&mut self) -> Nanos {
+        let (now, start) = (self.now(), self.now().saturating_add(1));
+        route::apply(&mut self.parts, &Record::global(now, Fact::Window { start }));
+        start
     }
 
     /// Yields the beginning of a trace whose window opens now: all that is known of the present. The

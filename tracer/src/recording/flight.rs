@@ -33,6 +33,8 @@ struct Chunk {
     stored: Box<[u8]>,
     expanded_len: usize,
     count: u64,
+    /// The time of its last Record.
+    latest: Nanos,
 }
 
 impl FlightRecorder {
@@ -57,6 +59,28 @@ impl FlightRecorder {
     }
 
     pub fn save_as(&self, out: impl Write, format: Format) -> Result<()> {
+        self.write(out, format, 0)
+    }
+
+    /// As [`Self::save`], but a reader shows and counts nothing from before `since`. That must be zero, or a
+    /// time just after a call of [`Self::end_chunk`].
+    pub fn save_since(&self, out: impl Write, since: Nanos) -> Result<()> {
+        self.write(out, Format::NEWEST, since)
+    }
+
+    /// Whether all Records from `ts` on are still in the window.
+    pub fn holds(&self, ts: Nanos) -> bool {
+        self.trailing.as_ref().is_none_or(|trailing| trailing.now() < ts)
+    }
+
+    /// Whether what has come since `ts` fills most of the window.
+    pub fn will_soon_drop(&self, ts: Nanos) -> bool {
+        let since = self.chunks.iter().rev().take_while(|chunk| chunk.latest >= ts);
+        let bytes: usize = since.map(|chunk| chunk.stored.len()).sum();
+        !self.holds(ts) || bytes >= self.max_bytes / 4 * 3
+    }
+
+    fn write(&self, out: impl Write, format: Format, since: Nanos) -> Result<()> {
         let mut writer = Writer::with_format(out, format)?;
         if let Some(trailing) = &self.trailing {
             trailing.summarize(&mut writer)?;
@@ -69,12 +93,15 @@ impl FlightRecorder {
             {
                 replay(oldest, &mut writer)?;
             }
+            if since > 0 && self.holds(since) {
+                writer.record(&Record::global(0, Fact::Window { start: since }))?;
+            }
             if chunks.len() > 0 {
                 for nr in self.used_calls.sorted() {
                     writer.name_call(0, nr);
                 }
             }
-            for Chunk { stored, expanded_len, count } in chunks {
+            for Chunk { stored, expanded_len, count, .. } in chunks {
                 writer.copy_chunk(stored, *expanded_len, *count)?;
             }
         } else {
@@ -84,7 +111,10 @@ impl FlightRecorder {
         writer.record(&Record::global(self.latest, Fact::Finish(self.ending)))
     }
 
-    fn end_chunk(&mut self) -> Result<()> {
+    pub fn end_chunk(&mut self) -> Result<()> {
+        if self.newest_count == 0 {
+            return Ok(());
+        }
         let expanded = self.newest.as_bytes();
         let stored = zstd::bulk::compress(expanded, chunk::ZSTD_LEVEL)?;
         self.stored_bytes += stored.len();
@@ -93,6 +123,7 @@ impl FlightRecorder {
             stored: stored[..].into(),
             expanded_len: expanded.len(),
             count,
+            latest: self.latest,
         });
         self.newest.clear();
         while self.stored_bytes > self.max_bytes
@@ -137,9 +168,9 @@ mod tests {
     use crate::record::Source;
     use crate::recording::Reader;
 
-    fn saved(recorder: &FlightRecorder) -> (usize, Snapshot) {
+    fn saved(recorder: &FlightRecorder, since: Nanos) -> (usize, Snapshot) {
         let (mut bytes, mut model) = (Vec::new(), Model::new(Wants::report(0), ()));
-        recorder.save(&mut bytes).unwrap();
+        recorder.save_since(&mut bytes, since).unwrap();
         Reader::new(&bytes[..], String::new()).unwrap().run(&mut model).unwrap();
         (bytes.len(), model.snapshot())
     }
@@ -148,14 +179,31 @@ mod tests {
     fn the_window_is_bounded_and_only_a_loss_inside_it_counts() {
         let mut recorder = FlightRecorder::new(4096);
         recorder.record(&Record::global(0, Fact::Lost { count: 7, vital: true })).unwrap();
-        assert_eq!(saved(&recorder).1.lost, 7);
+        assert_eq!(saved(&recorder, 0).1.lost, 7);
         for ts in 1..=100_000 {
             let fact = Fact::SwitchIn { cpu: (ts * ts % 251) as u16 };
             recorder.record(&Record { ts, pid: 1, tid: 1, fact }).unwrap();
         }
-        let (len, snapshot) = saved(&recorder);
+        let (len, snapshot) = saved(&recorder, 0);
         assert!(len < 2 * 4096 && snapshot.complete, "{len}");
         assert!((100..10_000).contains(&snapshot.events));
         assert_eq!(snapshot.duration_ns, snapshot.events);
+        assert!(!recorder.holds(1) && recorder.will_soon_drop(1));
+        assert!(recorder.holds(99_990) && !recorder.will_soon_drop(99_990));
+    }
+
+    #[test]
+    fn a_dump_can_count_from_within_the_window() {
+        for before in [10, 100_000] {
+            let mut recorder = FlightRecorder::new(4096);
+            for ts in 1..=before + 20 {
+                let fact = Fact::SwitchIn { cpu: (ts * ts % 251) as u16 };
+                recorder.record(&Record { ts, pid: 1, tid: 1, fact }).unwrap();
+                if ts == before {
+                    recorder.end_chunk().unwrap();
+                }
+            }
+            assert_eq!(saved(&recorder, before + 1).1.events, 20);
+        }
     }
 }

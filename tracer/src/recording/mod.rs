@@ -15,7 +15,7 @@ pub use flight::FlightRecorder;
 pub use reader::Reader;
 pub use writer::Writer;
 
-const MAGIC: [u8; 8] = *b"\x89TREC\r\n\x1a";
+pub const MAGIC: [u8; 8] = *b"\x89TREC\r\n\x1a";
 /// The magic bytes and the version.
 const FILE_HEADER: usize = MAGIC.len() + 4;
 

@@ -42,7 +42,9 @@ impl Counters {
             }
         }
         let mut sums = Series::new();
-        self.live_threads.clear();
+        for live in self.live_threads.values_mut() {
+            *live = 0;
+        }
         for group in groups {
             let label = self.label(&group.name);
             *self.live_threads.entry(label.clone()).or_default() += group.live;
@@ -61,6 +63,13 @@ impl Counters {
             self.counted = sums;
         }
         self.last_threads = threads.into_iter().map(|thread| (thread.serial, thread)).collect();
+    }
+
+    /// The sums of the next snapshot start from zero.
+    pub fn open_window(&mut self) {
+        self.counted.clear();
+        self.last_threads.clear();
+        self.lost = 0;
     }
 
     /// What a thread did under its old name is counted already, and is no growth of its new group.
@@ -140,6 +149,18 @@ mod tests {
         watch.tell(200, 1, Fact::SwitchIn { cpu: 0 });
         watch.tell(205, 0, Fact::Tick);
         assert_eq!((watch.running("old"), watch.running("new")), (100, 35));
+    }
+
+    #[test]
+    fn a_new_window_carries_on_from_the_last() {
+        let mut watch = Watch::new();
+        watch.tell(0, 1, Fact::Rename(Name::new(b"busy")));
+        watch.tell(0, 1, Fact::SwitchIn { cpu: 0 });
+        watch.tell(100, 0, Fact::Tick);
+        let start = watch.0.open_window();
+        watch.1.open_window();
+        watch.tell(start + 30, 0, Fact::Tick);
+        assert_eq!(watch.running("busy"), 130);
     }
 
     #[test]

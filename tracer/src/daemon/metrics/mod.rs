@@ -1,6 +1,8 @@
 //! Metrics of the daemon's own workload. Of its clients they tell only how many there are.
 
+mod code;
 mod counters;
+mod family;
 pub mod http;
 
 use std::collections::BTreeMap;
@@ -11,10 +13,12 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType::{Counter, Gauge, Histogram};
 
+use super::new_findings::Counts;
 use super::seats::Seats;
 use crate::model::snapshot::Distribution;
 use crate::model::{Role, Snapshot};
 use crate::record::Nanos;
+use code::CodeMetrics;
 use counters::{Counters, Measure};
 
 /// Each with its name, its own label, its help, and how many of its units make one of the metric's.
@@ -30,6 +34,9 @@ const BY_GROUP: [(Measure, &str, &str, &str, f64); 3] = [
     (Measure::LockWait, "tracer_lock_wait_seconds", "role", "Time asleep on a futex.", 1e9),
 ];
 
+/// In nanoseconds, as powers of two: from about 1 us to 1 s. They are edges of the model's buckets too.
+const EDGES: [u32; 11] = [10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30];
+
 #[derive(Clone)]
 pub struct Metrics {
     clients: Seats,
@@ -39,11 +46,49 @@ pub struct Metrics {
 #[derive(Default)]
 struct Reading {
     is_up: bool,
+    /// Of the windows that have closed, and of the present one.
+    past: Sums,
+    present: Sums,
+    counters: Counters,
+    code: CodeMetrics,
+    address_space: BTreeMap<Role, u64>,
+    findings: BTreeMap<&'static str, Counts>,
+    dumps: u64,
+}
+
+/// The figures that only grow within a window.
+#[derive(Clone, Copy, Default)]
+struct Sums {
     events: u64,
     lost: u64,
-    counters: Counters,
-    run_queue: Option<Distribution>,
-    address_space: BTreeMap<Role, u64>,
+    run_queue_ns: Nanos,
+    /// How many waits for a CPU were below each of [`EDGES`] and no earlier one, and how many above all.
+    run_queue: [u64; EDGES.len() + 1],
+}
+
+impl Sums {
+    fn of(snapshot: &Snapshot) -> Self {
+        let mut sums = Self { events: snapshot.events, lost: snapshot.lost, ..Self::default() };
+        if let Some(Distribution { sum_ns, buckets, .. }) =
+            &snapshot.scheduler.histograms.run_queue_wait
+        {
+            sums.run_queue_ns = *sum_ns;
+            for bucket in buckets {
+                let index = EDGES.partition_point(|&power| 1 << power < bucket.below_ns);
+                sums.run_queue[index] += bucket.count;
+            }
+        }
+        sums
+    }
+
+    fn plus(self, more: Self) -> Self {
+        Self {
+            events: self.events + more.events,
+            lost: self.lost + more.lost,
+            run_queue_ns: self.run_queue_ns.saturating_add(more.run_queue_ns),
+            run_queue: std::array::from_fn(|index| self.run_queue[index] + more.run_queue[index]),
+        }
+    }
 }
 
 impl Metrics {
@@ -51,19 +96,39 @@ impl Metrics {
         Self { clients, workload: Arc::default() }
     }
 
-    pub fn update(&self, snapshot: Snapshot, is_up: bool) {
+    /// `snapshot` has the totals of the present window.
+    pub fn update(
+        &self,
+        snapshot: Snapshot,
+        findings: BTreeMap<&'static str, Counts>,
+        is_up: bool,
+    ) {
         let mut reading = self.workload.lock().unwrap_or_else(PoisonError::into_inner);
         let reading = reading.get_or_insert_default();
         reading.is_up = is_up;
-        reading.events = snapshot.events;
-        reading.lost = snapshot.lost;
+        reading.findings = findings;
+        reading.present = Sums::of(&snapshot);
+        reading.code.update(&snapshot);
         reading.counters.update(&snapshot.groups, snapshot.threads, snapshot.lost);
-        reading.run_queue = snapshot.scheduler.histograms.run_queue_wait;
         reading.address_space.clear();
         let live = snapshot.processes.iter().filter(|process| process.live_threads > 0);
         for (&role, bytes) in live.flat_map(|process| &process.memory.end_by_role) {
             *reading.address_space.entry(role).or_default() += bytes;
         }
+    }
+
+    /// The totals of the next snapshot start where those of the last have ended.
+    pub fn open_window(&self) {
+        let mut reading = self.workload.lock().unwrap_or_else(PoisonError::into_inner);
+        let reading = reading.get_or_insert_default();
+        reading.past = reading.past.plus(std::mem::take(&mut reading.present));
+        reading.counters.open_window();
+        reading.code.open_window();
+    }
+
+    pub fn count_dump(&self) {
+        let mut reading = self.workload.lock().unwrap_or_else(PoisonError::into_inner);
+        reading.get_or_insert_default().dumps += 1;
     }
 }
 
@@ -91,9 +156,11 @@ impl Reading {
             Gauge,
         )?
         .encode_gauge(&u64::from(self.is_up))?;
+        let sums = self.past.plus(self.present);
         for (name, help, value) in [
-            ("tracer_events", "Events of the workload that were seen.", self.events),
-            ("tracer_lost_events", "Events of the workload that were lost.", self.lost),
+            ("tracer_events", "Events of the workload that were seen.", sums.events),
+            ("tracer_lost_events", "Events of the workload that were lost.", sums.lost),
+            ("tracer_dumps", "Dumps that the daemon has saved by itself.", self.dumps),
         ] {
             out.encode_descriptor(name, help, None, Counter)?
                 .encode_counter::<NoLabelSet, _, u64>(&value, None)?;
@@ -119,15 +186,31 @@ impl Reading {
             "Address space of live processes.",
             bytes,
         )?;
-        let Some(waits) = &self.run_queue else { return Ok(()) };
+        self.encode_findings(out)?;
+        self.code.encode(out)?;
+
+        let waits: u64 = sums.run_queue.iter().sum();
+        if waits == 0 {
+            return Ok(());
+        }
+        let bounds = EDGES.iter().map(|power| seconds(1 << power)).chain([f64::INFINITY]);
+        let buckets: Vec<_> = bounds.zip(sums.run_queue).collect();
         let help = "Each wait for a CPU, after a wake-up or a preemption.";
         out.encode_descriptor("tracer_run_queue_wait_seconds", help, None, Histogram)?
-            .encode_histogram::<NoLabelSet>(
-                seconds(waits.sum_ns),
-                waits.count,
-                &buckets(waits),
-                None,
-            )
+            .encode_histogram::<NoLabelSet>(seconds(sums.run_queue_ns), waits, &buckets, None)
+    }
+
+    fn encode_findings(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        let standing = self.findings.iter().map(|(&kind, counts)| (kind, counts.standing));
+        gauges(out, "tracer_findings", "kind", "Findings of this window or the last.", standing)?;
+        let help = "Findings that have appeared.";
+        let mut family = out.encode_descriptor("tracer_new_findings", help, None, Counter)?;
+        for (&kind, counts) in &self.findings {
+            family
+                .encode_family(&[("kind", kind)])?
+                .encode_counter::<NoLabelSet, _, u64>(&counts.ever, None)?;
+        }
+        Ok(())
     }
 }
 
@@ -140,17 +223,6 @@ fn gauges<'a>(
 ) -> fmt::Result {
     let mut family = out.encode_descriptor(name, help, None, Gauge)?;
     series.try_for_each(|(key, value)| family.encode_family(&[(label, key)])?.encode_gauge(&value))
-}
-
-/// Powers of four from about 1 us to 1 s, which are edges of the model's buckets too.
-fn buckets(waits: &Distribution) -> Vec<(f64, u64)> {
-    let edges: Vec<Nanos> = (10..=30).step_by(2).map(|power| 1 << power).collect();
-    let bounds = edges.iter().map(|&edge| seconds(edge)).chain([f64::INFINITY]);
-    let mut buckets: Vec<_> = bounds.map(|bound| (bound, 0)).collect();
-    for bucket in &waits.buckets {
-        buckets[edges.partition_point(|&edge| edge < bucket.below_ns)].1 += bucket.count;
-    }
-    buckets
 }
 
 fn seconds(span: Nanos) -> f64 {

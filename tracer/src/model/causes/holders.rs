@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::link::Link;
+use super::link::{Action, Link};
 use crate::model::snapshot::HolderRow;
 use crate::record::{Nanos, Tid};
 
@@ -11,6 +11,8 @@ const MAX_TIDS: usize = 16;
 /// A waiter that only passes the lock on holds it too. Those who have caused less than one part in this
 /// many of what the worst has are left out.
 const NEGLIGIBLE: Nanos = 20;
+/// One hold of this length is listed, however much waiting the lock's many brief holds have caused.
+const NEVER_NEGLIGIBLE: Nanos = 50_000_000;
 
 /// The part of one hold during which somebody waited.
 pub struct Hold {
@@ -40,7 +42,7 @@ impl Holders {
         let is_same = |row: &&mut Row| row.key == key && row.longest.1.action.is_like(&link.action);
         let Some(row) = self.0.iter_mut().find(is_same) else {
             if self.0.len() == MAX_ROWS {
-                self.0.sort_by_key(|row| Reverse(row.caused));
+                self.0.sort_by_key(|row| Reverse((row.is_long(), row.caused)));
                 self.0.pop();
             }
             return self.0.push(Row {
@@ -64,14 +66,23 @@ impl Holders {
     /// Most waiting caused first.
     pub fn describe(&self) -> Vec<HolderRow> {
         let least = self.0.iter().map(|row| row.caused).max().unwrap_or(0) / NEGLIGIBLE;
-        let mut rows: Vec<_> =
-            self.0.iter().filter(|row| row.caused > least).map(Row::describe).collect();
+        let mut rows: Vec<_> = self
+            .0
+            .iter()
+            .filter(|row| row.caused > least || row.is_long())
+            .map(Row::describe)
+            .collect();
         rows.sort_by_key(|row| Reverse(row.caused_ns));
         rows
     }
 }
 
 impl Row {
+    fn is_long(&self) -> bool {
+        let (length, link) = &self.longest;
+        *length >= NEVER_NEGLIGIBLE && !matches!(link.action, Action::Queued)
+    }
+
     fn describe(&self) -> HolderRow {
         let (length, link) = &self.longest;
         HolderRow {

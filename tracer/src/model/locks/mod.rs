@@ -113,6 +113,7 @@ impl Waiting {
             label: &self.label,
             time: now.saturating_sub(self.resumed.unwrap_or(self.began).max(since)),
             age: now.saturating_sub(self.began.max(since)),
+            whole: self.began..now,
             waits: is_new.into(),
             waker: None,
         }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::ops::Range;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -11,6 +12,7 @@ use super::ranking::Ranking;
 use crate::escape::Escaped;
 use crate::model::backtrace::Backtrace;
 use crate::model::causes::{Hold, Holders};
+use crate::model::recent_stalls::RecentStalls;
 use crate::model::role::Role;
 use crate::model::snapshot::{Addr, LockRole, LockSnapshot, SiteRow, Snapshot};
 use crate::model::thread::{ImageKey, Thread};
@@ -27,6 +29,8 @@ pub struct Finished<'a> {
     /// The length of this part, and of the whole wait so far.
     pub time: Nanos,
     pub age: Nanos,
+    /// With what came before the totals began.
+    pub whole: Range<Nanos>,
     /// How many waits it adds: none if an earlier part has been counted, and more if it stands for others.
     pub waits: u64,
     /// Who ended it. `Some(None)` is a timer or an untraced task.
@@ -58,6 +62,7 @@ struct Lock {
     waiters: Ranking,
     wakers: Ranking,
     holders: Holders,
+    recent: RecentStalls,
 }
 
 #[derive(Clone)]
@@ -125,6 +130,7 @@ impl Lock {
             waiters: Ranking::default(),
             wakers: Ranking::default(),
             holders: Holders::default(),
+            recent: RecentStalls::default(),
         }
     }
 
@@ -133,6 +139,8 @@ impl Lock {
         self.waits += waits;
         self.time = self.time.saturating_add(wait.time);
         self.longest = self.longest.max(wait.age);
+        let Range { start, end } = wait.whole;
+        self.recent.add(start, end.saturating_sub(start), wait.label.backtrace.as_ref());
         self.waiters.add(Some(wait.waiter), waits, wait.time);
         if let Some(waker) = wait.waker {
             let wakes = waits.max(1);
@@ -179,6 +187,7 @@ impl Lock {
             wakers,
             wakers_omitted,
             holders: self.holders.describe(),
+            recent_waits: self.recent.describe(),
         }
     }
 }

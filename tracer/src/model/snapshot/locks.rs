@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Addr, HolderRow, Peer, SiteName};
+use super::{Addr, HolderRow, Peer, RecentStall, SiteName};
 use crate::model::role::Role;
 use crate::record::{Nanos, Pid};
 
@@ -35,6 +35,8 @@ pub struct LockSnapshot {
     pub wakers_omitted: u64,
     /// Most waiting caused first.
     pub holders: Vec<HolderRow>,
+    #[serde(skip)]
+    pub recent_waits: Vec<RecentStall>,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -31,8 +31,8 @@ pub use memory::{ByRole, MemorySnapshot, RegionSnapshot, ResidentSample, ThreadC
 pub use process::{Death, ExitStatus, Pause, ProcessSnapshot, SignalStream};
 pub use profile::{CallSiteRow, CpuProfile, FunctionRow, Sampling, SiteName, SlowCall};
 pub use tasks::{
-    AsyncSnapshot, FiberRow, FutureRow, Growth, RuntimeRow, Stall, StallCause, TaskCycle,
-    TaskFigures, TaskRow, TaskWaitRow, WaitGroup, WorstStall,
+    AsyncSnapshot, FiberRow, FutureRow, Growth, RecentStall, RuntimeRow, Stall, StallCause,
+    TaskCycle, TaskFigures, TaskRow, TaskWaitRow, WaitGroup, WorstStall,
 };
 pub use thread::{
     Blocked, FutexWait, Group, Groups, Overflow, StackKind, ThreadSnapshot, ThreadState,

@@ -21,6 +21,9 @@ pub struct AsyncSnapshot {
     pub fibers: Vec<FiberRow>,
     #[serde(skip)]
     pub cycles: Vec<TaskCycle>,
+    /// For each worker that has had any.
+    #[serde(skip)]
+    pub recent_stalls: Vec<(Pid, Tid, Vec<RecentStall>)>,
 }
 
 impl AsyncSnapshot {
@@ -31,6 +34,7 @@ impl AsyncSnapshot {
         self.stalls.append(&mut other.stalls);
         self.fibers.append(&mut other.fibers);
         self.cycles.append(&mut other.cycles);
+        self.recent_stalls.append(&mut other.recent_stalls);
     }
 }
 
@@ -250,6 +254,22 @@ pub struct WorstStall {
     pub computing_ns: Option<Nanos>,
     pub blocked_ns: Option<Nanos>,
     pub queued_ns: Option<Nanos>,
+}
+
+/// One stall of a worker, or one wait on a futex, as far as it has got. In a list of them, each is
+/// later and shorter than the one before.
+#[derive(Clone, Debug)]
+pub struct RecentStall {
+    pub began_ns: Nanos,
+    pub length_ns: Nanos,
+    pub site: Option<SiteName>,
+    /// As in [`FutexWait::function`](super::FutexWait::function).
+    pub function: Option<String>,
+}
+
+impl RecentStall {
+    /// A poll is looked at every 5 ms, so a shorter one cannot be measured.
+    pub const SHORTEST: Nanos = 10_000_000;
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -181,7 +181,10 @@ impl Executor {
 
         let mut stalls = self.stalls.describe(pid);
         stalls.retain(|stall| stall.tasks.iter().any(is_chosen));
+        let recent_stalls =
+            self.recent_stalls.iter().map(|(&tid, recent)| (pid, tid, recent.describe()));
         AsyncSnapshot {
+            recent_stalls: recent_stalls.collect(),
             runtimes: vec![RuntimeRow { unlisted_tasks, ..runtime }],
             futures,
             tasks: live.into_iter().map(|entry| describer.task(entry)).collect(),

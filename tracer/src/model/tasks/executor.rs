@@ -10,11 +10,12 @@ use super::stalls::Stalls;
 use super::{SECOND, Settings};
 use crate::model::backtrace::Backtrace;
 use crate::model::histogram::Histogram;
+use crate::model::recent_stalls::RecentStalls;
 use crate::model::snapshot::{Growth, TaskCycle};
 use crate::model::task::{Future, Task};
 use crate::record::{
     Census, Fact, FoundTask, FutureId, FutureKind, Nanos, Pid, Runtime, StackId, TaskId, TaskState,
-    TaskWait, WaitKind,
+    TaskWait, Tid, WaitKind,
 };
 
 /// Twice what a census lists.
@@ -33,6 +34,8 @@ pub struct Executor {
     /// Under `None` are the tasks that nothing has named.
     pub(super) futures: BTreeMap<Option<FutureId>, FutureTotals>,
     pub(super) stalls: Stalls,
+    /// By worker.
+    pub(super) recent_stalls: BTreeMap<Tid, RecentStalls>,
     pub(super) cycles: Vec<TaskCycle>,
     /// The listed tasks that only another task can wake.
     pub(super) dependent: FxHashSet<TaskId>,
@@ -146,6 +149,7 @@ impl Executor {
             tasks,
             futures,
             stalls,
+            recent_stalls: BTreeMap::new(),
             cycles,
             dependent,
             censuses: 0,
@@ -280,6 +284,7 @@ impl Executor {
 
     pub(super) fn restart_totals(&mut self) {
         self.stalls = Stalls::default();
+        self.recent_stalls.clear();
         self.last_census = None;
         self.tasks.retain(|_, entry| entry.status.is_some());
         for entry in self.tasks.values_mut() {

@@ -13,7 +13,7 @@ use crate::model::frame::Site;
 use crate::model::profile::Cause;
 use crate::model::role::Role;
 use crate::model::sched::Away;
-use crate::model::snapshot::{Stall, StallCause, WorstStall};
+use crate::model::snapshot::{RecentStall, Stall, StallCause, WorstStall};
 use crate::model::task::Task;
 use crate::model::thread::Thread;
 use crate::record::{Nanos, Pid, TaskId, Tid};
@@ -105,6 +105,9 @@ pub struct LongPoll {
     sampled: Nanos,
     stacks: Vec<Rc<Backtrace>>,
     counted: Option<(Place, Nanos)>,
+    /// Its time in blocking calls, and the stack of the latest.
+    blocked: Nanos,
+    blocked_at: Option<Rc<Backtrace>>,
 }
 
 impl LongPoll {
@@ -151,6 +154,11 @@ impl Tasks {
             let is_stall = worker.is_async && weight > 0 && !call.is_unavoidable;
             if let Some(cause) = cause_of(call.cause, stack, &task).filter(|_| is_stall) {
                 let place = (cause, Some(call.cause), stack.and_then(|stack| stack.site_hash()));
+                executor.note_stall(thread.tid(), call.entered, time, stack);
+                if let Some(poll) = worker.long_poll.as_mut().filter(|poll| poll.task == task.id) {
+                    poll.blocked = poll.blocked.saturating_add(time - counted);
+                    poll.blocked_at = stack.cloned();
+                }
                 let so_far = WorstStall {
                     ts: call.entered,
                     length_ns: time,
@@ -201,6 +209,8 @@ impl Tasks {
                 sampled: 0,
                 stacks: Vec::new(),
                 counted: None,
+                blocked: 0,
+                blocked_at: None,
             });
             return;
         };
@@ -211,6 +221,12 @@ impl Tasks {
         // The clocks count time in which ptrace or a hypervisor has held the thread. Samples do not.
         let awake = ts.saturating_sub(began).min(length).saturating_sub(blocked + queued);
         let time = if self.settings.period.is_some() { awake.min(poll.sampled) } else { awake };
+        // Many brief calls in one poll hold the worker up as one long call does.
+        if time.saturating_add(poll.blocked) >= LONG_POLL {
+            let stack =
+                if time > poll.blocked { poll.stacks.last() } else { poll.blocked_at.as_ref() };
+            executor.note_stall(thread.tid(), ts.saturating_sub(length), length, stack);
+        }
         if time < LONG_POLL {
             return;
         }
@@ -267,6 +283,13 @@ fn cause_of(cause: Cause, stack: Option<&Rc<Backtrace>>, task: &Task) -> Option<
 }
 
 impl Executor {
+    fn note_stall(&mut self, tid: Tid, began: Nanos, length: Nanos, stack: Option<&Rc<Backtrace>>) {
+        let has_room = self.recent_stalls.len() < MAX_IDS || self.recent_stalls.contains_key(&tid);
+        if length >= RecentStall::SHORTEST && has_room {
+            self.recent_stalls.entry(tid).or_default().add(began, length, stack);
+        }
+    }
+
     fn count_stall(&mut self, stall: Progress<'_>) {
         let places = &mut self.stalls.0;
         if places.len() >= MAX_PLACES && !places.contains_key(&stall.place) {

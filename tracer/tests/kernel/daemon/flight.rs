@@ -1,7 +1,7 @@
 use super::*;
 use crate::support::Tracer;
 
-fn report_on(recording: &[u8]) -> Report {
+pub fn report_on(recording: &[u8]) -> Report {
     Report::of(Tracer::new("").replay(&["report", "--json"], recording))
 }
 
@@ -17,7 +17,7 @@ impl Daemon {
     }
 
     /// The first that it saves by itself.
-    fn own_dump(&mut self) -> Vec<u8> {
+    pub fn own_dump(&mut self) -> Vec<u8> {
         let name = self.logged("saved ");
         fs::read(self.path(&name)).unwrap()
     }

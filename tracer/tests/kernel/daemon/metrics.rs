@@ -2,7 +2,7 @@ use std::net::TcpStream;
 
 use super::*;
 
-fn get(addr: &str, path: &str, accept: &str) -> String {
+pub fn get(addr: &str, path: &str, accept: &str) -> String {
     let (mut socket, mut response) = (TcpStream::connect(addr).unwrap(), String::new());
     write!(socket, "GET {path} HTTP/1.0\r\nAccept: {accept}\r\n\r\n").unwrap();
     socket.read_to_string(&mut response).unwrap();
@@ -10,9 +10,12 @@ fn get(addr: &str, path: &str, accept: &str) -> String {
 }
 
 /// With its address. Its workload is eight threads with hostile names, and their main thread.
+/// The windows are short, so that the counters have to carry on across several.
 fn watched() -> (Daemon, String) {
-    let mut daemon =
-        Daemon::start(&format!("--metrics 0 {} 300000", fixture("hostile_names").display()));
+    let mut daemon = Daemon::start(&format!(
+        "--metrics 0 --findings-window 1s {} 300000",
+        fixture("hostile_names").display()
+    ));
     let addr = daemon.logged("metrics are at http://").replace("/metrics", "");
     assert!(addr.starts_with("127.0.0.1:"));
     eventually("every thread", || {

@@ -7,6 +7,7 @@ mod flight;
 mod leaks;
 mod lifetime;
 mod metrics;
+mod stalls;
 mod tasks;
 
 use std::fs::{self, File, Permissions};

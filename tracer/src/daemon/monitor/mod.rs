@@ -1,0 +1,200 @@
+//! Takes the workload's Records: records them, and looks for what deserves a dump.
+//!
+//! A daemon runs for weeks, and in totals over all that time a bad minute would vanish. So the
+//! model's totals start again with each window, which also keeps them small and a snapshot cheap.
+
+#[cfg(test)]
+mod tests;
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tracer_ebpf::capture::is_crash_signal;
+
+use super::dump_dir::{DumpDir, STALL};
+use super::dumps::{Dumps, Subject};
+use super::metrics::Metrics;
+use super::new_findings::NewFindings;
+use super::stalls::{NewStalls, Sighting};
+use crate::findings::{self, Diagnosis, Finding};
+use crate::model::{Model, Wants};
+use crate::record::{Fact, Nanos, Pid, Record, Sink};
+use crate::recording::{FlightRecorder, Format};
+use crate::syscall;
+
+/// How often the metrics are brought up to date, and findings and stalls are looked for.
+const REVIEW: Duration = Duration::from_millis(500);
+/// Where reviews are slow they come less often, so as to take one part in `REST_FACTOR` of the time.
+/// The recorder moves on meanwhile, so past `LONG_REST` they may take one in `LEAST_REST_FACTOR`.
+const REST_FACTOR: u32 = 200;
+const LONG_REST: Duration = Duration::from_secs(2);
+const LEAST_REST_FACTOR: u32 = 20;
+/// In less of a window than this, any burst would pass for a large share of the run, or for a leak.
+const ENOUGH_TO_JUDGE: Nanos = 5_000_000_000;
+/// The thread that has overflowed its stack or crashed is among the last to end.
+const ENDED_THREADS: usize = 64;
+
+/// What to look for, beside crashes and deadlocks.
+pub struct Watch {
+    /// Of `--dump-on`.
+    pub kinds: Vec<&'static str>,
+    /// Of `--dump-on-stall`.
+    pub stall: Option<Nanos>,
+    pub window: Nanos,
+}
+
+pub struct Monitor {
+    watch: Watch,
+    model: Model<()>,
+    recorder: FlightRecorder,
+    dumps: Dumps,
+    metrics: Metrics,
+    findings: NewFindings,
+    stalls: Option<NewStalls>,
+    window_start: Nanos,
+    next_review: Nanos,
+    /// Every thread of a process ends by the same signal, and one dump does for all.
+    last_killed: Option<Pid>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Occasion {
+    Routine,
+    EndOfWindow,
+    EndOfTrace,
+}
+
+impl Monitor {
+    pub fn new(watch: Watch, flight_bytes: usize, dump_dir: DumpDir, metrics: Metrics) -> Self {
+        let wants = Wants {
+            statistics: true,
+            profile: true,
+            ended_threads: ENDED_THREADS,
+            ..Wants::default()
+        };
+        Self {
+            model: Model::new(wants, ()),
+            recorder: FlightRecorder::new(flight_bytes),
+            dumps: Dumps::new(dump_dir, metrics.clone()),
+            metrics,
+            findings: NewFindings::default(),
+            stalls: watch.stall.map(NewStalls::new),
+            watch,
+            window_start: 0,
+            next_review: 0,
+            last_killed: None,
+        }
+    }
+
+    pub fn dump(&self, format: Format) -> Result<Vec<u8>> {
+        let mut recording = Vec::new();
+        self.recorder.save_as(&mut recording, format)?;
+        Ok(recording)
+    }
+
+    /// Call once the trace has ended.
+    pub fn finish(&mut self) {
+        self.review(Occasion::EndOfTrace);
+        self.dumps.finish(self.model.now(), &self.recorder);
+    }
+
+    /// Other Records come in groups that must stay together, so all is done just before a tick.
+    #[cold]
+    fn before_tick(&mut self, ts: Nanos) -> Result<()> {
+        let now = self.model.now();
+        // The tick must fall in the new window.
+        if now.saturating_sub(self.window_start) >= self.watch.window && ts > now {
+            self.review(Occasion::EndOfWindow);
+            self.window_start = self.model.open_window();
+            self.recorder.end_chunk()?;
+            self.findings.open_window();
+            self.metrics.open_window();
+        } else if now >= self.next_review {
+            self.review(Occasion::Routine);
+        }
+        self.dumps.advance(now, &self.recorder);
+        Ok(())
+    }
+
+    fn review(&mut self, occasion: Occasion) {
+        let (began, now) = (Instant::now(), self.model.now());
+        let diagnosis = Diagnosis::of(self.model.snapshot());
+        let sightings = Sighting::all(&diagnosis.snapshot);
+        self.dumps.follow(now, sightings.iter().map(|sighting| sighting.stall));
+
+        let age = now.saturating_sub(self.window_start);
+        // A workload that ends in its first window is judged whole, as a report would judge it.
+        let is_ripe = age >= ENOUGH_TO_JUDGE
+            || occasion == Occasion::EndOfWindow
+            || (occasion == Occasion::EndOfTrace && self.window_start == 0);
+        for finding in &diagnosis.findings {
+            let subject = self.subject_of(finding, &sightings);
+            let can_be_judged = is_ripe || !matches!(subject, Subject::Since(_));
+            if can_be_judged && self.findings.insert(finding) && self.deserves_dump(finding) {
+                self.dumps.request(now, finding.pid, subject, finding.kind, &finding.message);
+            }
+        }
+        if let Some(stalls) = &mut self.stalls {
+            for sighting in stalls.among(&sightings, &diagnosis, now) {
+                let (stall, why) = (sighting.stall, sighting.describe(now));
+                self.dumps.request(now, stall.pid, Subject::Stall(stall), STALL, &why);
+            }
+        }
+
+        let is_up = occasion != Occasion::EndOfTrace;
+        self.metrics.update(diagnosis.snapshot, self.findings.counts(), is_up);
+        let took = began.elapsed();
+        let rest = (took * REST_FACTOR).clamp(REVIEW, LONG_REST).max(took * LEAST_REST_FACTOR);
+        self.next_review = now.saturating_add(rest.as_nanos() as Nanos);
+    }
+
+    fn subject_of(&self, finding: &Finding, sightings: &[Sighting<'_>]) -> Subject {
+        if is_deadlock(finding.kind) {
+            Subject::Halt
+        } else if findings::is_fatal(finding) {
+            Subject::Moment(finding.ts.unwrap_or(self.model.now()))
+        } else if let Some(stall) = Sighting::of_finding(sightings, finding) {
+            Subject::Stall(stall)
+        } else {
+            Subject::Since(self.window_start)
+        }
+    }
+
+    /// What a deadlock brings with it is in the dump of that deadlock.
+    fn deserves_dump(&self, finding: &Finding) -> bool {
+        is_deadlock(finding.kind)
+            || (self.watch.kinds.contains(&finding.kind)
+                && !finding.symptom_of.is_some_and(is_deadlock))
+    }
+}
+
+impl Sink for Monitor {
+    #[inline]
+    fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        match record.fact {
+            Fact::Tick => self.before_tick(record.ts)?,
+            Fact::End { status } => {
+                if let Some(signo) = fatal_signal(status)
+                    && self.last_killed.replace(record.pid) != Some(record.pid)
+                {
+                    let name = syscall::signal_name(signo);
+                    let why = format!("killed by {name}");
+                    self.dumps.request(record.ts, record.pid, Subject::Halt, &name, &why);
+                }
+            }
+            _ => {}
+        }
+        self.model.record(record)?;
+        self.recorder.record(record)
+    }
+}
+
+fn is_deadlock(kind: &str) -> bool {
+    kind.ends_with("deadlock")
+}
+
+/// A crash, or the signal of the out-of-memory killer. The rest are ways to ask a program to end.
+fn fatal_signal(status: i32) -> Option<i32> {
+    let signo = libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status))?;
+    (is_crash_signal(signo as u32) || signo == libc::SIGKILL).then_some(signo)
+}

@@ -1,0 +1,187 @@
+//! Finds stalls in the snapshots of a running program, and tells a new one from one that goes on.
+//!
+//! A stall is a poll or a blocking call that holds up an async worker, or a wait for a lock. Waits
+//! that overlap at one lock are one stall, however many threads run into it.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::findings::{Diagnosis, Finding};
+use crate::model::snapshot::{Addr, LockSnapshot, RecentStall};
+use crate::model::{Role, Snapshot};
+use crate::record::{Nanos, Pid, Tid};
+use crate::units::Span;
+
+const MILLISECOND: Nanos = 1_000_000;
+/// The model hears of a stall that goes on at each tick, so what it knows may be this old.
+const STALENESS: Nanos = 200 * MILLISECOND;
+/// A thread that has been blocked for this long has been inspected, so it is known whether it holds
+/// a lock while it is idle.
+const UNTIL_INSPECTED: Nanos = 1000 * MILLISECOND;
+/// A new window has none of the stalls that go on until it next hears of them.
+const REMEMBERED: Nanos = 5000 * MILLISECOND;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Place {
+    Worker(Tid),
+    Lock(Addr),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Stall {
+    pub pid: Pid,
+    pub place: Place,
+    pub began: Nanos,
+    /// Its end, or when it was last known to go on.
+    pub until: Nanos,
+}
+
+impl Stall {
+    pub fn may_go_on_at(&self, now: Nanos) -> bool {
+        now.saturating_sub(self.until) < STALENESS
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        (self.pid, self.place) == (other.pid, other.place)
+            && self.began < other.until
+            && other.began < self.until
+    }
+
+    /// Whether it is the worst case of a finding.
+    fn is_blamed_by(&self, finding: &Finding) -> bool {
+        let is_there = match self.place {
+            Place::Worker(tid) => finding.tids.contains(&tid),
+            Place::Lock(addr) => finding.lock == Some(addr),
+        };
+        let time = self.began.saturating_sub(STALENESS)..self.until;
+        self.pid == finding.pid && is_there && finding.ts.is_some_and(|ts| time.contains(&ts))
+    }
+}
+
+/// A stall, with the rows of the snapshot that tell of it.
+pub struct Sighting<'a> {
+    pub stall: Stall,
+    row: &'a RecentStall,
+    lock: Option<&'a LockSnapshot>,
+}
+
+impl<'a> Sighting<'a> {
+    /// Of any length, and with the waits of idle pools. Those at locks come first.
+    pub fn all(snapshot: &'a Snapshot) -> Vec<Self> {
+        let sighting = |pid, place, row: &'a RecentStall, lock| {
+            let (began, until) = (row.began_ns, row.began_ns.saturating_add(row.length_ns));
+            Self { stall: Stall { pid, place, began, until }, row, lock }
+        };
+        let mut all = Vec::new();
+        // An initialiser runs once, and there is nothing for the others to do but wait.
+        for lock in snapshot.locks.iter().filter(|it| it.contention && it.role != Role::Once) {
+            let waits = lock.recent_waits.iter();
+            all.extend(
+                waits.map(|row| sighting(lock.pid, Place::Lock(lock.addr), row, Some(lock))),
+            );
+        }
+        for (pid, tid, rows) in &snapshot.asynchronous.recent_stalls {
+            all.extend(rows.iter().map(|row| sighting(*pid, Place::Worker(*tid), row, None)));
+        }
+        all
+    }
+
+    /// The stall that a finding is about, if it is about one.
+    pub fn of_finding(all: &[Self], finding: &Finding) -> Option<Stall> {
+        if !matches!(finding.kind, "blocking-in-async" | "long-poll" | "long-hold") {
+            return None;
+        }
+        let blamed = all.iter().filter(|it| it.stall.is_blamed_by(finding));
+        blamed.max_by_key(|it| it.row.length_ns).map(|it| it.stall)
+    }
+
+    pub fn describe(&self, now: Nanos) -> String {
+        let what = match self.lock {
+            Some(lock) => format!("a thread has waited for {}", lock.title()),
+            None => "an async worker has been held up".into(),
+        };
+        let so_far = if self.stall.may_go_on_at(now) { " or more" } else { "" };
+        let site = self.row.site.as_ref().map_or(String::new(), |site| format!(", in {site}"));
+        format!("{what} for {}{so_far}{site}", Span(self.row.length_ns))
+    }
+
+    /// In a common kind of pool, one worker waits for a job with the queue's lock held, and the rest
+    /// wait for that lock. Where the holder is not known, it shows in that they wait in one function.
+    fn is_idle(&self, snapshot: &Snapshot) -> bool {
+        let Some(lock) = self.lock else { return false };
+        let (idle, busy): (Vec<_>, Vec<_>) = lock.holders.iter().partition(|it| it.doing.is_idle());
+        if busy.iter().any(|holder| holder.longest_ns >= self.row.length_ns / 2) {
+            return false;
+        }
+        let is_for_work = |other: &&LockSnapshot| {
+            other.pid == lock.pid
+                && matches!(other.role, Role::Channel | Role::Condvar | Role::Park)
+        };
+        let mut for_work =
+            snapshot.locks.iter().filter(is_for_work).flat_map(|it| &it.recent_waits);
+        let is_beside =
+            |wait: &RecentStall| wait.function.is_some() && wait.function == self.row.function;
+        !idle.is_empty() || for_work.any(is_beside)
+    }
+}
+
+/// For `--dump-on-stall`.
+pub struct NewStalls {
+    shortest: Nanos,
+    /// Until when each place is known to have been stalled.
+    known: HashMap<(Pid, Place), Nanos>,
+}
+
+impl NewStalls {
+    pub fn new(shortest: Nanos) -> Self {
+        Self { shortest, known: HashMap::new() }
+    }
+
+    /// Those of `all` that are long enough, and that no earlier call has returned.
+    pub fn among<'a>(
+        &mut self,
+        all: &'a [Sighting<'a>],
+        diagnosis: &Diagnosis,
+        now: Nanos,
+    ) -> Vec<&'a Sighting<'a>> {
+        let deadlocks = diagnosis.findings.iter().filter(|finding| finding.kind == "deadlock");
+        let deadlocked: HashSet<_> = deadlocks.map(|finding| finding.pid).collect();
+        let mut new = Vec::new();
+        for sighting in all.iter().filter(|it| it.row.length_ns >= self.shortest) {
+            let stall = sighting.stall;
+            let is_undecided = sighting.lock.is_some()
+                && stall.until >= now
+                && sighting.row.length_ns < UNTIL_INSPECTED;
+            // A deadlock has a dump of its own, which does for all who get stuck behind it.
+            let is_stuck = stall.may_go_on_at(now) && deadlocked.contains(&stall.pid);
+            if is_undecided || is_stuck || sighting.is_idle(&diagnosis.snapshot) {
+                continue;
+            }
+            let is_behind_known = self.is_at_a_stalled_lock(stall, &diagnosis.snapshot);
+            let known = self.known.entry((stall.pid, stall.place)).or_default();
+            // A poll's beginning is only estimated, and moves a little from one snapshot to the next.
+            if stall.began.saturating_add(self.shortest / 2) >= *known && !is_behind_known {
+                new.push(sighting);
+            }
+            *known = stall.until.max(*known);
+        }
+        let listed: HashSet<_> = all.iter().map(|it| (it.stall.pid, it.stall.place)).collect();
+        self.known
+            .retain(|key, until| listed.contains(key) || now.saturating_sub(*until) < REMEMBERED);
+        new
+    }
+
+    /// Whether it is of a worker that has run into a stall at a lock, which is known already.
+    fn is_at_a_stalled_lock(&self, stall: Stall, snapshot: &Snapshot) -> bool {
+        let Place::Worker(tid) = stall.place else { return false };
+        let mut its_locks = snapshot.locks.iter().filter(|lock| {
+            lock.pid == stall.pid && lock.waiters.iter().any(|peer| peer.tid == Some(tid))
+        });
+        its_locks.any(|lock| {
+            let Some(&known) = self.known.get(&(lock.pid, Place::Lock(lock.addr))) else {
+                return false;
+            };
+            // They end together, or both go on.
+            known.abs_diff(stall.until) < STALENESS && known > stall.began
+        })
+    }
+}
