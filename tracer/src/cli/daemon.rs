@@ -129,14 +129,15 @@ impl Daemon {
                 log::warn!("{option}: with --sample-rate 0, a dump may not name the code to blame");
             }
         }
-        if !capture.calls.has_every_call() {
-            for kind in self.dump_on.iter().filter(|kind| kind.needs_every_call()) {
-                if !kind.is_any() {
-                    bail!(Usage(format!(
-                        "--dump-on {kind}: it cannot be found, since calls are left out of the trace"
-                    )));
+        for kind in &self.dump_on {
+            match kind.hidden_because(capture.calls.has_every_call(), capture.is_light) {
+                Some(why) if kind.is_any() => {
+                    log::warn!("--dump-on any: some kinds cannot be found, since {why}");
                 }
-                log::warn!("--dump-on any: some kinds cannot be found, since calls are left out");
+                Some(why) => {
+                    bail!(Usage(format!("--dump-on {kind}: it cannot be found, since {why}")))
+                }
+                None => {}
             }
         }
         let is_asked = |found: &&str| self.dump_on.iter().any(|kind| kind.includes(found));

@@ -82,11 +82,11 @@ impl Gate {
         if is_asked && (diagnosis.snapshot.events == 0 || diagnosis.snapshot.threads.is_empty()) {
             failures.push("there is nothing to check; widen --since, --until or --thread".into());
         }
-        let needs_calls = self.fail_on.iter().find(|kind| kind.needs_every_call());
-        if let Some(kind) = needs_calls.filter(|_| !diagnosis.snapshot.has_all_calls) {
-            failures.push(format!(
-                "--fail-on {kind}: it cannot be checked, since -e has left calls out"
-            ));
+        let Snapshot { has_all_calls, light, .. } = diagnosis.snapshot;
+        for kind in &self.fail_on {
+            if let Some(why) = kind.hidden_because(has_all_calls, light) {
+                failures.push(format!("--fail-on {kind}: it cannot be checked, since {why}"));
+            }
         }
         let forbidden = diagnosis
             .findings
@@ -139,6 +139,7 @@ impl Key {
         let (groups, processes) = (run.groups.iter(), run.processes.iter());
         let no_switches = "context switches were not seen";
         match self {
+            Self::Calls(_) if run.light => Err("--light sees few calls"),
             Self::Calls(name) => {
                 let rows = run
                     .syscalls

@@ -7,8 +7,9 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use crate::findings;
 
 const ANY: &str = "any";
-const NEED_EVERY_CALL: [&str; 6] =
-    [ANY, "descriptor-leak", "small-io", "spinning", "panic", "page-faults"];
+const NEED_EVERY_CALL: [&str; 4] = [ANY, "small-io", "spinning", "panic"];
+/// A light trace finds these by its surveys and samples, and any other by its calls.
+const NEED_CALLS_OR_SURVEYS: [&str; 2] = ["descriptor-leak", "page-faults"];
 
 #[derive(Clone)]
 pub struct Kind(String);
@@ -27,8 +28,14 @@ impl Kind {
         self.is_any() || self.0 == kind
     }
 
-    pub fn needs_every_call(&self) -> bool {
-        NEED_EVERY_CALL.contains(&self.0.as_str())
+    /// Why such a trace could miss it, if it could.
+    pub fn hidden_because(&self, has_all_calls: bool, is_light: bool) -> Option<&'static str> {
+        let is_among = |kinds: &[&str]| kinds.contains(&self.0.as_str());
+        if is_light {
+            return is_among(&NEED_EVERY_CALL).then_some("--light sees few calls");
+        }
+        let needs_calls = is_among(&NEED_EVERY_CALL) || is_among(&NEED_CALLS_OR_SURVEYS);
+        (needs_calls && !has_all_calls).then_some("-e has left calls out")
     }
 }
 

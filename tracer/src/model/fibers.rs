@@ -73,7 +73,7 @@ impl Part for Fibers {
         rows.extend(self.0[process.key].iter().map(|(&stack, fiber)| FiberRow {
             pid: process.pid,
             fiber: Addr(stack),
-            calls: fiber.calls,
+            calls: Some(fiber.calls),
             samples: fiber.samples,
             moves: fiber.moves,
             threads: fiber.threads.iter().map(ToString::to_string).collect(),

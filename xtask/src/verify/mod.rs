@@ -26,6 +26,9 @@ pub struct Verify {
     /// Only score the planted faults; any names are then of those programs
     #[arg(long)]
     planted: bool,
+    /// Score them under `--light`
+    #[arg(long, requires = "planted")]
+    light: bool,
     /// Leave out the claims that need a quiet machine
     #[arg(long)]
     no_timing: bool,
@@ -72,7 +75,7 @@ impl Verify {
             }
         };
         if self.planted {
-            return score(&tracer, &self.names);
+            return score(&tracer, &self.names, self.light);
         }
 
         let rows = vec![table::row(["Target", "Claim", "Expected", "Observed", "Holds"])];
@@ -85,16 +88,16 @@ impl Verify {
         }
         table::print(&claims.rows);
         println!("{} passed, {} failed", claims.rows.len() - 1 - claims.failures, claims.failures);
-        let scored = if self.names.is_empty() { score(&claims.tracer, &[]) } else { Ok(()) };
+        let scored = if self.names.is_empty() { score(&claims.tracer, &[], false) } else { Ok(()) };
         ensure!(claims.failures == 0, "not every claim holds");
         scored
     }
 }
 
 /// With any `names`, only those of the planted faults are tried.
-fn score(tracer: &Path, names: &[String]) -> Result<()> {
-    let is_full = planted::score(tracer, names)?;
-    ensure!(!names.is_empty() || outsiders::check(tracer)?, "a finding is false");
+fn score(tracer: &Path, names: &[String], is_light: bool) -> Result<()> {
+    let is_full = planted::score(tracer, names, is_light)?;
+    ensure!(!names.is_empty() || outsiders::check(tracer, is_light)?, "a finding is false");
     ensure!(is_full, "the score is not full");
     Ok(())
 }

@@ -18,7 +18,7 @@ const TRUE_OF_BUSY_PROGRAMS: [&str; 2] = ["on-cpu", "page-faults"];
 const CLIENTS: usize = 8;
 
 /// Prints what was found in each, and says whether none of it is false.
-pub fn check(tracer: &Path) -> Result<bool> {
+pub fn check(tracer: &Path, is_light: bool) -> Result<bool> {
     let scratch = cargo::target_dir().join("outsiders");
     if scratch.exists() {
         fs::remove_dir_all(&scratch)?;
@@ -28,6 +28,7 @@ pub fn check(tracer: &Path) -> Result<bool> {
     let report = || {
         let mut command = Command::new(tracer);
         command.current_dir(cargo::workspace()).env_remove("SUDO_UID").args(["report", "--json"]);
+        command.args(is_light.then_some("--light"));
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
         command
     };

@@ -26,7 +26,7 @@ impl Drop for Neighbours {
 }
 
 /// Prints the table and the score, and says whether that is full. With any `names`, only those are run.
-pub fn score(tracer: &Path, names: &[String]) -> Result<bool> {
+pub fn score(tracer: &Path, names: &[String], is_light: bool) -> Result<bool> {
     cargo::run(cargo::command().args(["build", "--locked", "--release", "--package", "planted"]))?;
     let planted = cargo::target_dir().join("release/planted");
     let mut rows = vec![table::row(["Program", "Planted", "Named first", "In its healthy twin"])];
@@ -38,9 +38,9 @@ pub fn score(tracer: &Path, names: &[String]) -> Result<bool> {
         }
         let neighbours =
             if kind == "cpu-starved" { Some(start_neighbours(&planted)?) } else { None };
-        let faulty = findings(tracer, &planted, &[name])?;
+        let faulty = findings(tracer, is_light, &planted, &[name])?;
         drop(neighbours);
-        let healthy = findings(tracer, &planted, &[name, "healthy"])?;
+        let healthy = findings(tracer, is_light, &planted, &[name, "healthy"])?;
 
         let is_named =
             faulty.first().is_some_and(|first| first["kind"] == kind && blames(first, function));
@@ -70,11 +70,12 @@ fn start_neighbours(planted: &Path) -> Result<Neighbours> {
     Ok(neighbours)
 }
 
-fn findings(tracer: &Path, planted: &Path, args: &[&str]) -> Result<Vec<Value>> {
+fn findings(tracer: &Path, is_light: bool, planted: &Path, args: &[&str]) -> Result<Vec<Value>> {
     let mut command = Command::new(tracer);
     // Under sudo the tracer would run it as the user, who may not make a cgroup.
     command
         .args(["report", "--json"])
+        .args(is_light.then_some("--light"))
         .arg(planted)
         .args(args)
         .env_remove("SUDO_UID")

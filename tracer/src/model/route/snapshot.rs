@@ -37,6 +37,9 @@ pub fn snapshot(parts: &Parts) -> Snapshot {
     add_processes(parts, &mut out);
     add_past_threads(parts, &mut out);
     add_warnings_of_tasks(&mut out);
+    if out.light {
+        out.asynchronous.forget_calls();
+    }
     for part in parts.all() {
         part.describe_trace(trace.now, &mut out);
     }

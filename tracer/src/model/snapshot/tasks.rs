@@ -36,6 +36,16 @@ impl AsyncSnapshot {
         self.cycles.append(&mut other.cycles);
         self.recent_stalls.append(&mut other.recent_stalls);
     }
+
+    /// For a trace that sees only a few of the calls, so that their count means nothing.
+    pub fn forget_calls(&mut self) {
+        let futures = self.futures.iter_mut().map(|row| &mut row.figures.calls);
+        let tasks = self.tasks.iter_mut().map(|row| &mut row.figures.calls);
+        let fibers = self.fibers.iter_mut().map(|row| &mut row.calls);
+        for calls in futures.chain(tasks).chain(fibers) {
+            *calls = None;
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -61,7 +71,7 @@ pub struct RuntimeRow {
 pub struct TaskFigures {
     /// From samples.
     pub cpu_ns: Option<Nanos>,
-    pub calls: u64,
+    pub calls: Option<u64>,
     /// Its thread was asleep in one of those.
     pub blocked_ns: Option<Nanos>,
     /// The rest takes `--polls`.
@@ -277,7 +287,7 @@ pub struct FiberRow {
     pub pid: Pid,
     /// The start of its stack.
     pub fiber: Addr,
-    pub calls: u64,
+    pub calls: Option<u64>,
     /// On the timer.
     pub samples: u64,
     /// How often it was next seen on another thread.

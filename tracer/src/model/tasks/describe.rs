@@ -71,7 +71,7 @@ impl Describer {
         let if_polled = |figure| self.settings.sees_polls.then_some(figure);
         TaskFigures {
             cpu_ns: self.settings.period.and(Some(totals.cpu)),
-            calls: totals.calls,
+            calls: Some(totals.calls),
             blocked_ns: self.settings.sees_sleeps.then_some(totals.blocked),
             polls: if_polled(totals.polls),
             wakes: if_polled(totals.wakes),

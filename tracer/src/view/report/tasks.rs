@@ -30,7 +30,7 @@ impl Page<'_> {
                 [
                     fiber.fiber.to_string(),
                     fiber.samples.to_string(),
-                    fiber.calls.to_string(),
+                    known(fiber.calls),
                     fiber.moves.to_string(),
                     fiber.threads.join(", "),
                 ]

@@ -7,6 +7,7 @@ mod flight;
 mod leaks;
 mod lifetime;
 mod metrics;
+mod production;
 mod stalls;
 mod tasks;
 

@@ -55,7 +55,19 @@ fn a_stall_is_saved_whole_and_once_and_its_report_names_the_line() {
 }
 
 #[test]
-fn so_are_a_long_poll_a_poll_of_many_calls_and_a_wait_for_a_lock() {
+fn a_light_daemon_saves_each_kind_of_stall_too() {
+    require!(ebpf);
+    let scenes = [("sleep", "blocking-in-async"), ("compute", "long-poll"), ("hold", "long-hold")];
+    for (scene, kind) in scenes {
+        let mut daemon = Daemon::with_service("--light --dump-on-stall 400ms");
+        let truth = daemon.play(&format!("{scene} 700"));
+        let [name] = &daemon.all_dumps()[..] else { panic!("{}", daemon.folder.read("log")) };
+        assert_names(&report_on(&fs::read(daemon.path(name)).unwrap()), kind, &truth);
+    }
+}
+
+#[test]
+fn a_long_poll_a_poll_of_many_calls_and_a_wait_for_a_lock_are_saved() {
     require!(ebpf);
     let scenes = [("compute", "long-poll"), ("calls", "blocking-in-async"), ("hold", "long-hold")];
     for (scene, kind) in scenes {
@@ -129,6 +141,7 @@ fn a_trigger_that_could_never_fire_is_refused() {
         ("--dump-on long-pol true", "long-poll"),
         ("--dump-on-stall 0 true", "shortest"),
         ("--dump-on PANIC -e trace=none true", "--dump-on panic: it cannot be found"),
+        ("--dump-on small-io --light true", "--light sees few calls"),
     ] {
         let line = format!("tracer daemon --socket socket {options}");
         let run = Run::of(&mut Folder::new().command(&line));

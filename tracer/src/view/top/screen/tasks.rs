@@ -92,7 +92,7 @@ pub fn lines(frame: &Frame, filter: &ThreadFilter, state: &mut Tasks, room: Room
         let [age, cpu, blocked, queued] =
             [age, figures.cpu_ns, figures.blocked_ns, figures.scheduled_ns]
                 .map(|time| or_unknown(time.map(duration)));
-        let [calls, polls] = [Some(figures.calls), figures.polls]
+        let [calls, polls] = [figures.calls, figures.polls]
             .map(|count| or_unknown(count.map(|count| figure(count as f64))));
         let (mark, style) = if item.is_among(&blamed) { ("!", ALARM) } else { ("", PLAIN) };
         let text = row([mark, &id, &doing, &age, &cpu, &blocked, &calls, &polls, &queued, &future]);

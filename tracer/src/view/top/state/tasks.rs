@@ -37,7 +37,7 @@ impl TaskOrder {
         match self {
             Self::Cpu => figures.cpu_ns,
             Self::Blocked => figures.blocked_ns,
-            Self::Calls => Some(figures.calls),
+            Self::Calls => figures.calls,
             Self::Polls => figures.polls,
             Self::Queued => figures.scheduled_ns,
             Self::Age => age,

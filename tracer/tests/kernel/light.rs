@@ -1,0 +1,144 @@
+//! `--light`: what it leaves out, what it adds up, and what it must still find.
+
+use std::fs;
+use std::process::Command;
+
+use crate::holders::{blamed, culprits};
+use crate::support::{
+    Build, Folder, Json, Report, Run, Running, Tracer, Value, fixture, fixture_built, planted,
+    process, target, until,
+};
+
+fn light(options: &str) -> Tracer {
+    Tracer::ebpf(&format!("--light {options}"))
+}
+
+fn thread_of<'a>(report: &'a Report, truth: &Value) -> &'a Value {
+    report.json["threads"].list().iter().find(|thread| thread["tid"] == truth["tid"]).unwrap()
+}
+
+#[test]
+fn the_kernel_lists_no_probe_of_ours_on_system_calls() {
+    require!(ebpf);
+    let folder = Folder::new();
+    let mut command = folder.command("tracer record --light -o out sh -c");
+    let mut tracer = Running::start(command.arg("echo ready; exec cat"));
+    tracer.line_with("ready");
+    let infos = fs::read_dir(format!("/proc/{}/fdinfo", tracer.pid())).unwrap().flatten();
+    let infos: String = infos.filter_map(|info| fs::read_to_string(info.path()).ok()).collect();
+    assert!(infos.contains("sched_switch") && !infos.contains("sys_e"), "{infos}");
+    assert!(tracer.succeeds_at_the_end_of_its_input());
+}
+
+#[test]
+fn frequent_switches_are_not_sent_and_still_add_up_to_the_kernels_counts() {
+    require!(ebpf);
+    let run = light("").record(target("reuse"), &["20000", "channel"]);
+    let (report, trace) = run.report_and_events();
+    let truth = &run.truth("sched")[0];
+    let thread = thread_of(&report, truth);
+    assert_eq!(report.json["complete"], true);
+    // The thread goes on for a moment after it has read its counters.
+    let switches = |of: &Value| of["voluntary"].int() + of["involuntary"].int();
+    assert!((switches(truth)..switches(truth) + 100).contains(&switches(thread)), "{thread} {truth}");
+    assert!(thread["running_ns"].int() >= truth["running_ns"].int() * 98 / 100, "{thread} {truth}");
+    assert!(thread["calls"].is_null());
+
+    // On a busy machine more of them are long, and each of those is sent.
+    let sent = trace.of_type("switch").into_iter().filter(|it| it["tid"] == truth["tid"]);
+    assert!((sent.filter(|it| it["dir"] == "out").count() as u64) < switches(truth));
+}
+
+#[test]
+fn a_long_sleep_has_its_call_and_its_role() {
+    require!(ebpf);
+    let trace = light("").trace(target("four_threads"), &["300"]);
+    let sleeps = trace.calls("clock_nanosleep");
+    assert_eq!(sleeps.len(), 4, "{sleeps:#?}");
+    assert!(sleeps.iter().all(|sleep| sleep["ret"].is_null()), "{sleeps:#?}");
+    assert!(trace.calls("futex").iter().any(|call| call["role"] == "join"));
+    assert_eq!(trace.of_type("spawn").len(), 4);
+    assert!(trace.calls("getpid").is_empty());
+}
+
+#[test]
+fn a_deadlock_is_proven_launched_and_from_a_recording() {
+    require!(ebpf);
+    for scene in ["twice", "join", "ring"] {
+        let program = fixture_built("lock_scenes", Build::Plain);
+        let run = light("--duration 1s").record(program, &[scene]);
+        let (report, _) = run.report_and_events();
+        let finding = report.finding("deadlock");
+        assert_eq!((blamed(finding), &finding["proven"]), (culprits(&run), &Value::from(true)));
+    }
+}
+
+#[test]
+fn so_is_one_that_began_before_the_trace() {
+    require!(ebpf);
+    let program = Running::start(Command::new(target("deadlock")).arg("300"));
+    until("the deadlock", || process::asleep_on_futexes(program.pid()) == 3);
+    let pid = program.pid().to_string();
+    let report = Report::of(light("--duration 1s").run(&["report", "--json"], ["-p", &pid]));
+    assert_eq!(blamed(report.finding("deadlock")).len(), 2);
+}
+
+#[test]
+fn a_holder_that_sleeps_is_named_with_its_function() {
+    require!(ebpf);
+    let report = light("").report(fixture("lock_scenes"), &["mutex"]);
+    let finding = report.finding("long-hold");
+    assert_eq!(blamed(finding), culprits(&report.run));
+    assert!(finding["message"].text().contains("refresh_prices"), "{finding:#}");
+}
+
+#[test]
+fn a_blocked_worker_and_a_leak_are_found_and_their_twins_are_not() {
+    require!(ebpf);
+    let listed = Run::of(&mut Command::new(planted())).stdout;
+    for kind in ["blocking-in-async", "memory-growth"] {
+        let mut rows = listed.lines().map(|line| line.split(' ').collect::<Vec<_>>());
+        let [name, _, function] = rows.find(|row| row[1] == kind).unwrap()[..] else { panic!() };
+        let report = light("").report(planted(), &[name]);
+        let finding = report.finding(kind);
+        assert!(finding.to_string().contains(function), "{finding:#}");
+        let twin = light("").report(planted(), &[name, "healthy"]);
+        assert!(!twin.kinds_of_finding().contains(&kind), "{:#}", twin.json["findings"]);
+    }
+}
+
+#[test]
+fn every_output_says_what_was_not_seen() {
+    require!(ebpf);
+    let recording = light("").record(target("hello_thread"), &[]).output;
+    let output = |verb: &str| {
+        let verb: Vec<_> = verb.split_whitespace().collect();
+        String::from_utf8_lossy(&Tracer::new("").replay(&verb, &recording).output).into_owned()
+    };
+    for verb in
+        ["", "report", "report --json", "export --format html", "export --format perfetto"]
+    {
+        assert!(output(verb).contains("calls show only where a thread sleeps"), "{verb}");
+    }
+    assert!(output("--format jsonl").lines().next().unwrap().contains(r#""light":true"#));
+}
+
+#[test]
+fn a_check_that_it_cannot_make_fails() {
+    require!(ebpf);
+    for (check, status) in
+        [("--fail-on small-io", 3), ("--budget calls=1000000", 3), ("--fail-on deadlock", 0)]
+    {
+        let run = light(check).run(&["report"], [target("hello_thread")]);
+        assert_eq!(run.status.code(), Some(status), "{check}: {}", run.stderr);
+        assert_eq!(run.stderr.contains("--light sees few calls"), status == 3, "{}", run.stderr);
+    }
+}
+
+#[test]
+fn options_that_need_every_call_are_refused() {
+    for options in ["-c", "--faults", "--polls", "-y", "-e %fault", "--backend ptrace"] {
+        let run = Run::of(&mut Folder::new().command(&format!("tracer --light {options} true")));
+        assert!(run.status.code() == Some(2) && run.stderr.contains("--light"), "{}", run.stderr);
+    }
+}
