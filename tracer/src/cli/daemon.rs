@@ -123,7 +123,9 @@ impl Daemon {
         ] {
             ensure!(
                 has_workload || !is_given,
-                Usage(format!("{option} needs a workload to watch; give a command, -p or --cgroup"))
+                Usage(format!(
+                    "{option} needs a workload to watch; give a command, -p or --cgroup"
+                ))
             );
             if is_given && capture.sample_rate == 0 {
                 log::warn!("{option}: with --sample-rate 0, a dump may not name the code to blame");

@@ -40,7 +40,10 @@ fn frequent_switches_are_not_sent_and_still_add_up_to_the_kernels_counts() {
     assert_eq!(report.json["complete"], true);
     // The thread goes on for a moment after it has read its counters.
     let switches = |of: &Value| of["voluntary"].int() + of["involuntary"].int();
-    assert!((switches(truth)..switches(truth) + 100).contains(&switches(thread)), "{thread} {truth}");
+    assert!(
+        (switches(truth)..switches(truth) + 100).contains(&switches(thread)),
+        "{thread} {truth}"
+    );
     assert!(thread["running_ns"].int() >= truth["running_ns"].int() * 98 / 100, "{thread} {truth}");
     assert!(thread["calls"].is_null());
 
@@ -115,8 +118,7 @@ fn every_output_says_what_was_not_seen() {
         let verb: Vec<_> = verb.split_whitespace().collect();
         String::from_utf8_lossy(&Tracer::new("").replay(&verb, &recording).output).into_owned()
     };
-    for verb in
-        ["", "report", "report --json", "export --format html", "export --format perfetto"]
+    for verb in ["", "report", "report --json", "export --format html", "export --format perfetto"]
     {
         assert!(output(verb).contains("calls show only where a thread sleeps"), "{verb}");
     }

@@ -29,7 +29,8 @@ fn a_client_gets_only_its_own_processes_of_a_cgroup() {
     let (mut early_other, mut late_other) = (cat(BOB), cat(BOB));
     group.admit(&early_other);
     group.admit(&early);
-    let mut client = daemon.as_user(ALICE, "./tracer --socket socket --format jsonl -o out --cgroup");
+    let mut client =
+        daemon.as_user(ALICE, "./tracer --socket socket --format jsonl -o out --cgroup");
     client.arg(&group.0).stderr(File::create(daemon.path("said")).unwrap());
     let client = Running::start(&mut client);
     echo_until_traced(&mut early, "early", &daemon.folder);
