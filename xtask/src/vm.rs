@@ -13,7 +13,7 @@ use crate::vm_guest::{self, Guest};
 use crate::{cargo, vm_image, vm_kernel};
 
 /// Emulation is slow, so these are the tests that lean hardest on the kernel's layout and tracepoints.
-const TESTS: [&str; 22] = [
+const TESTS: [&str; 24] = [
     "attach::every_thread_is_found_while_others_are_born",
     "containers::ids_agree_with_both_in_namespaces",
     "doctor::root_has_both_backends",
@@ -23,6 +23,8 @@ const TESTS: [&str; 22] = [
     "identity::a_name_given_just_before_the_exit_is_the_one_shown",
     "identity::an_exec_from_a_thread_pairs_with_its_return",
     "launch::a_child_that_outlives_the_command_is_followed_to_its_end",
+    "light::a_deadlock_is_proven_launched_and_from_a_recording",
+    "light::a_long_sleep_has_its_call_and_its_role",
     "locks::a_label_carries_to_the_switch_and_to_the_waker",
     "loss::after_a_loss_the_model_finds_its_way_back",
     "loss::one_thread_can_fill_the_rings_of_eight_cpus_and_keeps_its_order",

@@ -63,8 +63,16 @@ pub fn enter() -> Option<()> {
     if volatile(&scratch.read_failed) != 0 {
         note.must_reread = tid;
     }
-    stack::send(now, ids, regs, volatile(&scratch.stack_wanted));
-    scratch.send(ring::header(Kind::Enter, ids, ring::now()), worth(plan));
+    // Copying a stack takes long enough to distort the call's duration. Other copies take less than
+    // another reading of the clock would.
+    let began = match volatile(&scratch.stack_wanted) {
+        0 => now,
+        wanted => {
+            stack::send(now, ids, regs, wanted);
+            ring::now()
+        }
+    };
+    scratch.send(ring::header(Kind::Enter, ids, began), worth(plan));
     None
 }
 

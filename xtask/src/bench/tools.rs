@@ -40,11 +40,17 @@ pub const PERF_TRACE: Tool =
     Tool::new("perf-trace", "perf trace", "perf trace -m 16M -o out --").text().slow(20);
 const BPFTRACE: Tool = Tool::new("bpftrace", "bpftrace", "bpftrace -o out -e").text().slow(20);
 
-pub const ALL: [Tool; 14] = [
+pub const ALL: [Tool; 15] = [
     UNTRACED,
     RECORD,
     LIGHT,
     TEXT,
+    // The probes run at every call, and leave as soon as they find that it is not wanted.
+    Tool::new(
+        "floor",
+        "tracer, with nothing selected",
+        "tracer --backend ebpf -e trace=none -o out --",
+    ),
     PERF_RECORD,
     // Both sample at our own rate, and on a timer as we do.
     Tool::new(

@@ -12,6 +12,9 @@ use crate::{cargo, table};
 
 const NEIGHBOURS_FOR_EACH_CPU: usize = 4;
 
+/// Only a call shows these faults, or the function that makes them. So a light trace is not scored on them.
+const SHOWN_BY_CALLS: [&str; 4] = ["small-io", "spinning", "panic", "descriptor-leak"];
+
 /// Processes that take the CPUs, until they are dropped.
 struct Neighbours(Vec<Child>);
 
@@ -33,7 +36,8 @@ pub fn score(tracer: &Path, names: &[String], is_light: bool) -> Result<bool> {
     let (mut named, mut clean) = (0, 0);
     for line in cargo::output(&mut Command::new(&planted))?.lines() {
         let [name, kind, function] = line.split(' ').collect::<Vec<_>>()[..] else { continue };
-        if !names.is_empty() && !names.iter().any(|wanted| wanted == name) {
+        let is_wanted = names.is_empty() || names.iter().any(|wanted| wanted == name);
+        if !is_wanted || (is_light && SHOWN_BY_CALLS.contains(&kind)) {
             continue;
         }
         let neighbours =

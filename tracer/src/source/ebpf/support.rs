@@ -93,13 +93,9 @@ pub fn lockdown_mode() -> Option<String> {
 
 /// Does all that the start of a trace does.
 pub fn try_probes() -> anyhow::Result<()> {
-    let (mut probes, pid) = (
-        Probes::load(
-            PAGE as u32,
-            super::programs::Extras { calls: true, faults: true, samples: true },
-        )?,
-        std::process::id(),
-    );
+    let everything = super::programs::Extras { calls: true, faults: true, samples: true };
+    let mut probes = Probes::load(PAGE as u32, everything)?;
+    let pid = std::process::id();
     probes.attach()?;
     let is_found = probes.list_threads(Some(pid))?.iter().any(|found| found.ids.pid == pid);
     anyhow::ensure!(is_found, "the probes load, but cannot find this process");

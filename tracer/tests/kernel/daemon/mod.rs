@@ -8,6 +8,7 @@ mod leaks;
 mod lifetime;
 mod metrics;
 mod production;
+mod soak;
 mod stalls;
 mod tasks;
 
