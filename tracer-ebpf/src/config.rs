@@ -91,6 +91,26 @@ layout! {
     inode_number: "inode.i_ino",
     inode_size: "inode.i_size",
     inode_sb: "inode.i_sb",
+    inode_mode: "inode.i_mode",
+    inode_device: "inode.i_rdev",
+    inode_private: "inode.i_private",
+    socket_sock: "socket.sk",
+    socket_file: "socket.file",
+    sock_socket: "sock.sk_socket",
+    sock_type: "sock.sk_type",
+    sock_protocol: "sock.sk_protocol",
+    sock_family: "sock_common.skc_family",
+    sock_local_port: "sock_common.skc_num",
+    sock_peer_port: "sock_common.skc_dport",
+    sock_local_ip: "sock_common.skc_rcv_saddr",
+    sock_peer_ip: "sock_common.skc_daddr",
+    sock_local_ip6: "sock_common.skc_v6_rcv_saddr?",
+    sock_peer_ip6: "sock_common.skc_v6_daddr?",
+    unix_peer: "unix_sock.peer?",
+    unix_address: "unix_sock.addr?",
+    unix_address_len: "unix_address.len?",
+    unix_address_name: "unix_address.name?",
+    netlink_port: "netlink_sock.portid?",
     sb_device: "super_block.s_dev",
     sb_magic: "super_block.s_magic",
     dentry_parent: "dentry.d_parent",
@@ -142,6 +162,8 @@ impl Control {
     pub const SAMPLES: u32 = 1 << 3;
     /// No probe is on system calls.
     pub const LIGHT: u32 = 1 << 4;
+    /// The operations of io_uring are sent, as they are submitted and as they are completed.
+    pub const IO_URING: u32 = 1 << 5;
 }
 
 /// How many samples one CPU may be taking at once: one, and the timer's in the middle of that.

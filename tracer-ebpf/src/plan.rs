@@ -1,5 +1,7 @@
 //! What to copy out of a traced program at each system call. The syscall table makes the plans.
 
+use core::mem::offset_of;
+
 use zerocopy::{Immutable, IntoBytes};
 
 /// Calls with a number below this have a plan of their own.
@@ -10,6 +12,8 @@ pub const MAX_STEPS: usize = 16;
 pub const RETURN_VALUE: u8 = 6;
 /// In [`Step::arg`], stands for the stack pointer.
 pub const STACK_POINTER: u8 = 7;
+/// In [`Step::count_arg`], says that only the step's own limit bounds it.
+pub const UNCOUNTED: u8 = 8;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Immutable, IntoBytes)]
@@ -39,6 +43,18 @@ impl Plan {
     /// It ends its thread.
     pub const EXITS: u8 = 1 << 6;
 
+    /// Those of the entry, and then those of the exit.
+    #[inline(always)]
+    pub fn steps(&self) -> &[Step; 2 * MAX_STEPS] {
+        const {
+            assert!(
+                offset_of!(Self, exit) == offset_of!(Self, entry) + size_of::<[Step; MAX_STEPS]>()
+            )
+        };
+        // SAFETY: the two arrays adjoin within `self`, from which the pointer is derived.
+        unsafe { &*(&raw const *self).byte_add(offset_of!(Self, entry)).cast() }
+    }
+
     pub fn has(&self, flag: u8) -> bool {
         self.flags & flag != 0
     }
@@ -56,8 +72,32 @@ pub struct Step {
     pub when_arg: u8,
     pub when_mask: u32,
     pub when_value: u32,
-    pub size: u16,
-    pub limit: u16,
+    pub limit: u32,
+    pub size: u32,
+    /// If set, `arg` points to a struct, and these of its fields hold the address and a 32-bit count.
+    pub address_field: Offset,
+    pub count_field: Offset,
+    pub offset: u8,
+    /// Whether a descriptor's [details](crate::capture::Details) are wanted too.
+    pub with_details: bool,
+}
+
+/// The offset of a field, or by default none.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Immutable, IntoBytes)]
+pub struct Offset(u8);
+
+impl Offset {
+    pub const NONE: Self = Self(0);
+
+    pub const fn of(bytes: u8) -> Self {
+        Self(bytes + 1)
+    }
+
+    #[inline(always)]
+    pub fn get(self) -> Option<u64> {
+        u64::from(self.0).checked_sub(1)
+    }
 }
 
 #[repr(u8)]
@@ -66,30 +106,51 @@ pub enum Shape {
     /// `size` bytes.
     #[default]
     Fixed,
+    /// The same, where the struct may be shorter, so that some of the bytes may be anything.
+    Loose,
     /// The `size` bytes just below the address.
     Before,
     /// A string with its NUL, or its first `limit` bytes.
     String,
-    /// `count_arg` elements of `size` bytes, and at most `limit` bytes.
+    /// As many elements of `size` bytes as the count says, and at most `limit` bytes.
     Array,
-    /// `count_arg` bits in whole words, and at most `limit` bytes.
+    /// As many bits in whole words, and at most `limit` bytes.
     Bits,
     /// The `socklen_t` that `count_arg` points to, and that many bytes, at most `limit`.
     Socklen,
-    /// `size` bytes from the pointer that lies `limit` bytes into the struct.
-    Indirect,
     /// A list of pointers with its NULL, and `limit` bytes of each of the first `size` strings.
     Strings,
-    /// `count_arg` iovecs, at most `size`, and `limit` bytes of each buffer.
+    /// `limit` bytes from wherever each of the first `size` words points, if it does. With an
+    /// `offset`, the same from the pointer that lies that far into each of those.
+    Pointees,
+    /// At most `size` iovecs, and `limit` bytes of each buffer.
     Iovecs,
-    /// A `msghdr` with its name and control data, and its iovecs as for [`Shape::Iovecs`].
-    Message,
-    /// What a descriptor refers to: the one in `arg`, or with a `size`, the one `limit` bytes into a struct.
+    /// At most `size` `mmsghdr`s, or one `msghdr`: each with its name, its control data and its iovecs.
+    Messages,
+    /// What the descriptor in `arg` refers to.
     Descriptor,
+    /// The same for those that lie `offset` bytes into at most `limit` elements of `size` bytes.
+    Descriptors,
+    /// The same for the members of an `fd_set` that are below `limit`.
+    DescriptorSet,
+    /// The same for at most `limit` that a list of control messages begins by passing.
+    Rights,
+    /// If argument 0 is a netlink socket: its details, and `limit` bytes of the buffer, or with a
+    /// `size` of the first iovec's.
+    Netlink,
     /// `limit` bytes of the caller's stack. Of several such steps, the largest counts.
     Stack,
+    /// The address of the instruction after the call.
+    Caller,
     /// Where the mapped area that holds the address ends. Only at an exit.
     Area,
-    /// If the `count_arg` bytes begin as the message of a Rust panic does: `limit` of them, and the stack.
+    /// If the bytes begin as the message of a Rust panic does: `limit` of them, and the stack.
     Panic,
+}
+
+impl Shape {
+    #[inline(always)]
+    pub fn names_descriptors(self) -> bool {
+        matches!(self, Self::Descriptor | Self::Descriptors | Self::DescriptorSet | Self::Rights)
+    }
 }

@@ -34,6 +34,7 @@ pub enum Kind {
     RingOperation,
     Drawn,
     CallOver,
+    Piece,
     /// Its body is a [`Fold`](crate::fold::Fold).
     Unfolded,
 }
@@ -104,6 +105,8 @@ bodies! {
     Enter { number: Number, args: [u64; 6], sp: u64, }
     /// The tail is captured memory.
     Exit { number: Number, ret: i64, }
+    /// More captured memory, for the thread's next entry or exit. The first `len` bytes of the tail count.
+    Piece { addr: u64, len: u64, }
     /// A whole call. The header has the time of its exit.
     Getter { nr: u32, duration: u32, ret: i64, sp: u64, }
     /// The first `len` bytes of the tail are the stack.
@@ -157,10 +160,12 @@ bodies! {
     /// The header names the thread that submitted it.
     RingOperation {
         took: u64,
+        user_data: u64,
         fd: i32,
         result: i32,
         opcode: u32,
-        is_registered: u32,
+        is_registered: u16,
+        is_submission: u16,
     }
     /// From a uprobe. The end of a poll has no `id` or `vtable`.
     TaskStep { step: u64, id: u64, vtable: u64, }

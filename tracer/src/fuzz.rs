@@ -7,17 +7,19 @@ use zerocopy::FromBytes;
 use crate::daemon;
 use crate::emulator::{Executable, Image, Loaded};
 use crate::findings::Diagnosis;
-use crate::model::{Model, ThreadFilter, Wants};
+use crate::model::{Model, Wants};
 use crate::protocol::{self, Ask};
 use crate::record::{Decoder, Ending, Fact, Record, Sink, Snippets, Source, Sysno};
 use crate::recording::{FlightRecorder, Reader};
 use crate::source::holders;
 use crate::symbols::LiveFrame;
-use crate::syscall::{Call, Decoded, Selection, Style};
+use crate::syscall::{
+    Call, Constants, Decoded, Descriptions, DescriptorSet, Dumps, MAX_STRING_LIMIT, Notation, Style,
+};
 use crate::view::report::Report;
 use crate::view::{
-    CallStyle, CallSummary, Clock, Filter, Html, Jsonl, Palette, Perfetto, Text, TextOptions,
-    Timeline,
+    CallStyle, CallSummary, Clock, Filter, Html, Jsonl, Palette, Perfetto, Precision, Table, Text,
+    TextOptions, Timeline, Times,
 };
 
 pub fn recording(bytes: &[u8]) {
@@ -28,31 +30,25 @@ pub fn recording(bytes: &[u8]) {
 
 /// What a chunk holds once its checksums have passed, through the model and every view.
 pub fn records(bytes: &[u8]) {
-    let (style, palette) =
-        (CallStyle { string_limit: None, descriptors: true }, Palette { enabled: false });
-    let filter = Filter {
-        calls: Selection::all(),
-        faults: true,
-        signals: u64::MAX,
-        lifecycle: true,
-        success: None,
-        slower_than: None,
-        threads: ThreadFilter::default(),
-        roles: Vec::new(),
+    let style =
+        CallStyle { descriptors: Descriptions::ALL, names_tasks: true, ..CallStyle::default() };
+    let (palette, filter) = (Palette::default(), Filter { faults: true, ..Filter::default() });
+    let times = Times {
+        clock: Some((Clock::TimeOfDay, Precision::Micros)),
+        since_previous: Some(Precision::Nanos),
+        durations: Some(Precision::Micros),
     };
-    let text = Text::new(
-        sink(),
-        TextOptions {
-            style,
-            palette,
-            clock: Clock::TimeOfDay { micros: true },
-            durations: true,
-            stacks: true,
-        },
-    );
-    let streams = (text, (Jsonl::new(sink(), style, true), CallSummary::new(sink())));
+    let options = TextOptions {
+        style: style.clone(),
+        times,
+        stacks: true,
+        callers: true,
+        ..TextOptions::default()
+    };
+    let summary = CallSummary::new(sink(), Table::default());
+    let streams = (Text::new(sink(), options), (Jsonl::new(sink(), style.clone(), true), summary));
     let timelines = (
-        Timeline::new(Html::new(style), filter.clone(), 0),
+        Timeline::new(Html::new(style.clone()), filter.clone(), 0),
         Timeline::new(Perfetto::new(sink(), style, true), filter, 0),
     );
     let mut model = Model::new(
@@ -90,23 +86,38 @@ pub fn records(bytes: &[u8]) {
 
 /// A number, six arguments and a result, and then captured memory.
 pub fn decoders(bytes: &[u8]) {
-    let Ok(([nr, a, b, c, d, e, f, ret], memory)) = <[u64; 8]>::read_from_prefix(bytes) else {
+    let Ok(([number, a, b, c, d, e, f, ret], memory)) = <[u64; 8]>::read_from_prefix(bytes) else {
         return;
     };
     let (nr, memory, mut decoded) =
-        (Sysno::Native(nr as u32 % 512), Snippets(memory), Decoded::default());
+        (Sysno::Native(number as u32 % 512), Snippets(memory), Decoded::default());
+    // The number's other bits choose the style.
+    let has = |bit: u32| number >> bit & 1 != 0;
+    let style = Style {
+        string_limit: if has(32) { MAX_STRING_LIMIT } else { 32 },
+        descriptors: Descriptions::ALL,
+        names_tasks: true,
+        notation: Notation {
+            constants: if has(33) { Constants::Both } else { Constants::Names },
+            ..Notation::default()
+        },
+        is_unabridged: has(34),
+        ..Style::default()
+    };
+    let all: DescriptorSet = "all".parse().unwrap_or_default();
+    let dumps = Dumps { reads: all.clone(), writes: all };
     for exit in [None, Some((ret as i64, memory))] {
-        decoded.fill(
-            &Call { nr, args: [a, b, c, d, e, f], entry: memory, exit },
-            Style { string_limit: 32, descriptors: true },
-        );
-        assert!(
-            decoded
-                .arg_text()
-                .bytes()
-                .chain(decoded.result().bytes())
-                .all(|byte| (b' '..=b'~').contains(&byte))
-        );
+        let call = Call {
+            nr,
+            args: [a, b, c, d, e, f],
+            entry: memory,
+            exit,
+            tampering: Default::default(),
+        };
+        decoded.fill(&call, style);
+        let mut text = [decoded.arg_text(), decoded.result()].concat();
+        dumps.write(&mut text, &call);
+        assert!(text.bytes().all(|byte| matches!(byte, b' '..=b'~' | b'\n')));
     }
 }
 

@@ -59,6 +59,18 @@ pub struct Trace {
     /// The trace goes on when no process is left, since the client may add others.
     #[serde(default)]
     pub awaits_more: bool,
+    /// `-yy`, `-i` and `--no-abbrev`.
+    #[serde(default)]
+    pub details: bool,
+    #[serde(default)]
+    pub callers: bool,
+    #[serde(default)]
+    pub unabridged: bool,
+    /// As for `-e read=` and `-e write=`.
+    #[serde(default)]
+    pub dump_reads: Option<String>,
+    #[serde(default)]
+    pub dump_writes: Option<String>,
 }
 
 /// Where the threads of one executable keep the id of their async task.
@@ -83,7 +95,7 @@ impl TaskLayout {
                 Some(Self { executable, id_below, entered_after, has_tag })
             }
             Order::Adopt(pid) => Some(Self { id_below: pid, ..Self::default() }),
-            Order::Polls { .. } => None,
+            Order::Polls { .. } | Order::Verdict { .. } => None,
         }
     }
 

@@ -78,9 +78,12 @@ fn harmless_steps(nr: Sysno) -> Vec<Step> {
     };
     // An argument that is data in one form of a call is kept in none.
     let is_harmless = |step: &&Step| {
-        !short
-            .iter()
-            .any(|other| other.arg == step.arg && other.shape != Shape::Stack && is_data(other))
+        let copies_it = |other: &&Step| {
+            other.arg == step.arg
+                && other.shape != Shape::Stack
+                && other.address_field.get().is_none()
+        };
+        step.address_field.get().is_none() && !short.iter().filter(copies_it).any(is_data)
     };
     short.iter().filter(is_harmless).filter(|step| step.shape != Shape::Stack).copied().collect()
 }

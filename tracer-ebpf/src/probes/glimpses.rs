@@ -43,7 +43,7 @@ pub fn send_with_memory(task: Task, ts: u64) -> Option<()> {
     let body = entry(task);
     scratch.set_args(body.args, 0, body.sp);
     scratch.begin(body);
-    capture::follow_plain_steps(&mut scratch, &plan.entry, plan.entry_steps);
+    capture::follow_plain_steps(&mut scratch, plan);
     stack::send(ts, task.ids(), Regs::of(task), volatile(&scratch.stack_wanted));
     scratch.send(ring::header(Kind::Enter, task.ids(), ts), syscalls::worth(plan));
     Some(())

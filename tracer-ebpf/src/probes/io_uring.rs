@@ -1,14 +1,15 @@
 //! The operations of an io_uring, which are no system calls.
 //!
 //! A request is completed by whichever task happens to run, or by an interrupt. So its submission
-//! is noted under its address, and only its completion is sent.
+//! is noted under its address, where its completion finds the thread and the time.
 
 use aya_ebpf::macros::{btf_tracepoint, map};
 use aya_ebpf::maps::LruHashMap;
 use aya_ebpf::programs::BtfTracePointContext;
+use tracer_ebpf::config::Control;
 use tracer_ebpf::wire::{Ids, RingOperation};
 
-use crate::kernel::{offset, read, untyped};
+use crate::kernel::{control, offset, read, untyped};
 use crate::ring::{self, Worth};
 use crate::{confinement, traced};
 
@@ -53,6 +54,9 @@ fn io_uring_complete(context: BtfTracePointContext) -> u32 {
 #[inline(always)]
 fn submitted(request: u64) -> Option<()> {
     let task = confinement::current_if_allowed()?;
+    if control().flags & Control::IO_URING == 0 {
+        return None;
+    }
     let request = untyped(request);
     let submission = Submission {
         ts: ring::now(),
@@ -62,6 +66,7 @@ fn submitted(request: u64) -> Option<()> {
         global_pid: task.global_ids().pid,
         fd: read(request + offset!(request_fd)),
     };
+    send(request, &submission, None);
     SUBMITTED.insert(request, submission, 0).ok()
 }
 
@@ -75,14 +80,21 @@ fn completed(request: u64) -> Option<()> {
     if !is_the_same || traced::mark(submission.global_pid) == traced::UNTRACED {
         return None;
     }
-    let now = ring::now();
+    send(request, &submission, Some(ring::now()));
+    None
+}
+
+#[inline(always)]
+fn send(request: u64, submission: &Submission, completed_at: Option<u64>) {
+    let now = completed_at.unwrap_or(submission.ts);
     let operation = RingOperation {
         took: now.saturating_sub(submission.ts),
+        user_data: submission.user_data,
         fd: submission.fd,
-        result: read(request + offset!(request_result)),
+        result: completed_at.map_or(0, |_| read(request + offset!(request_result))),
         opcode: read::<u8>(request + offset!(request_opcode)).into(),
-        is_registered: read::<u32>(request + offset!(request_flags)) & REGISTERED_FILE,
+        is_registered: (read::<u32>(request + offset!(request_flags)) & REGISTERED_FILE) as u16,
+        is_submission: completed_at.is_none().into(),
     };
     ring::send_at(now, submission.ids, Worth::Plain, operation);
-    None
 }

@@ -17,9 +17,9 @@ const MAX_PSEUDO_NAME: u32 = 288;
 const DELETED: [u8; 10] = *b" (deleted)";
 
 const PIPEFS_MAGIC: u64 = 0x5049_5045;
-const SOCKFS_MAGIC: u64 = 0x534f_434b;
-const ANON_INODE_FS_MAGIC: u64 = 0x0904_1934;
-const PID_FS_MAGIC: u64 = 0x5049_4446;
+pub const SOCKFS_MAGIC: u64 = 0x534f_434b;
+pub const ANON_INODE_FS_MAGIC: u64 = 0x0904_1934;
+pub const PID_FS_MAGIC: u64 = 0x5049_4446;
 
 /// A path is found leaf first, so it grows towards the front of `text[..PATH_MAX]`.
 #[repr(C)]
@@ -41,8 +41,21 @@ fn super_block(file: u64) -> u64 {
     read(read::<u64>(file + offset!(file_inode)) + offset!(inode_sb))
 }
 
+/// The magic number of the file system that it is on.
 #[inline(always)]
-fn inode_number(file: u64) -> u64 {
+pub fn file_system(file: u64) -> u64 {
+    read(super_block(file) + offset!(sb_magic))
+}
+
+/// `name` ends with its NUL.
+#[inline(always)]
+pub fn is_named(file: u64, name: [u8; 8]) -> bool {
+    let dentry: u64 = read(file + offset!(file_dentry));
+    read::<u64>(read(dentry + offset!(dentry_name))) == u64::from_ne_bytes(name)
+}
+
+#[inline(always)]
+pub fn inode_number(file: u64) -> u64 {
     read(read::<u64>(file + offset!(file_inode)) + offset!(inode_number))
 }
 
@@ -155,7 +168,7 @@ impl PathWalk {
         static PIDFD: [u8; 19] = *b"anon_inode:[pidfd]\0";
         static MEMFD: [u8; 14] = *b"/%s (deleted)\0";
         let name: u64 = read(self.dentry + offset!(dentry_name));
-        let (format, value) = match read::<u64>(super_block(file) + offset!(sb_magic)) {
+        let (format, value) = match file_system(file) {
             PIPEFS_MAGIC => (PIPE.as_ptr(), inode_number(file)),
             SOCKFS_MAGIC => (SOCKET.as_ptr(), inode_number(file)),
             ANON_INODE_FS_MAGIC => (ANON.as_ptr(), name),

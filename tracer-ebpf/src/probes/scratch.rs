@@ -4,11 +4,12 @@ use core::ops::{Deref, DerefMut};
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
-use tracer_ebpf::capture::{MAX_CAPTURE, MAX_SNIPPET};
+use tracer_ebpf::capture::{Details, MAX_CAPTURE, MAX_SNIPPET};
 use tracer_ebpf::wire::{Body, Header};
 
 use crate::kernel::{add_atomically, opaque, volatile};
 use crate::path::PathWalk;
+use crate::pieces::Leftovers;
 use crate::ring::{self, Message, QUIETLY, Worth};
 
 /// Past the last place where a snippet may begin there is room for two headers and the longest one.
@@ -87,11 +88,16 @@ pub struct Scratch {
     /// The call's arguments, its result and the stack pointer.
     pub args: [u64; 8],
     pub steps_due: u32,
+    /// Of the first step that is due.
+    pub round: u32,
     pub stack_wanted: u32,
     pub read_failed: u32,
     pub area_wanted: u64,
     /// The run of adjacent areas that `exec` is walking.
     pub run: core::ops::Range<u64>,
+    pub junction: u64,
+    pub details: Details,
+    pub leftovers: Leftovers,
     pub walk: PathWalk,
     len: u64,
     bytes: [u8; CAPACITY],
@@ -105,6 +111,7 @@ impl Scratch {
         self.stack_wanted = 0;
         self.area_wanted = 0;
         self.read_failed = 0;
+        self.leftovers.clear();
     }
 
     /// Starts a message, whose tail is empty so far.

@@ -9,7 +9,7 @@ use crate::kernel::volatile;
 use crate::ring::{self, Worth};
 use crate::scratch::Claim;
 use crate::x86_64::Regs;
-use crate::{async_tasks, capture, confinement, misses, notes, samples, stack};
+use crate::{async_tasks, capture, confinement, misses, notes, pieces, samples, stack};
 
 /// The last one is for every call that has none of its own.
 #[map]
@@ -59,7 +59,8 @@ pub fn enter() -> Option<()> {
     let mut scratch = Claim::new(worth(plan))?;
     scratch.set_args(body.args, 0, body.sp);
     scratch.begin(body);
-    capture::follow(&mut scratch, &plan.entry, plan.entry_steps);
+    capture::follow_entry(&mut scratch, plan);
+    pieces::send(&mut scratch, now, ids);
     if volatile(&scratch.read_failed) != 0 {
         note.must_reread = tid;
     }
@@ -132,8 +133,8 @@ pub fn exit() -> Option<()> {
     let mut scratch = Claim::new(worth(plan))?;
     scratch.set_args(regs.args(number), ret, regs.sp());
     scratch.begin(Exit { number, ret });
-    capture::follow(&mut scratch, &plan.exit, plan.exit_steps);
-    capture::follow(&mut scratch, &plan.entry, rereads);
+    capture::follow_exit(&mut scratch, plan, rereads);
+    pieces::send(&mut scratch, now, ids);
     capture::measure_wanted_area(&mut scratch);
     scratch.send(header, worth(plan));
     None

@@ -120,7 +120,7 @@ fn nested_ids(task: u64, global_tid: u32) -> u64 {
 }
 
 #[inline(always)]
-fn number_of(pid: u64) -> u32 {
+pub fn number_of(pid: u64) -> u32 {
     let level = state!(level);
     let entry = upid(pid, level);
     let visible = u64::from(read::<u32>(pid + offset!(pid_level))) >= level

@@ -4,7 +4,6 @@
 
 use anyhow::Result;
 use rustc_hash::FxHashSet;
-use tracer_ebpf::capture::descriptor_key;
 use tracer_ebpf::plan::Shape;
 
 use crate::record::{Fact, Nanos, Record, Session, Sink, Snippets, Sysno};
@@ -22,10 +21,9 @@ pub struct Asked {
     pub signals: Option<u64>,
     pub faults: bool,
     pub string_limit: Option<u32>,
-    pub descriptors: bool,
-    pub stacks: bool,
+    /// What a live trace would have captured of each call.
+    pub capture: Capture,
     pub polls: bool,
-    pub light: bool,
     pub sample_rate: Option<u32>,
 }
 
@@ -74,7 +72,7 @@ impl Coverage {
         if asked.polls && !session.sees_polls {
             log::warn!("the recording holds no polls; record with --polls");
         }
-        if asked.light && !session.is_light {
+        if asked.capture.is_light && !session.is_light {
             log::warn!("--light has no effect on a recording, and this one has every call");
         }
         if let Some(wanted) = asked.string_limit.filter(|&wanted| wanted > session.string_limit) {
@@ -83,21 +81,33 @@ impl Coverage {
                 "-s {wanted}: the recording holds only {held} bytes of each string; record with -s {wanted}"
             );
         }
+        for (is_missing, option) in [
+            (asked.capture.details && !session.has_details, "-yy"),
+            (asked.capture.callers && !session.has_callers, "-i"),
+            (asked.capture.unabridged && !session.is_unabridged, "--no-abbrev"),
+            (!asked.capture.dumps.is_empty() && !session.has_dumps, "-e read= or -e write="),
+        ] {
+            if is_missing {
+                log::warn!("the recording holds too little for {option}; record with it too");
+            }
+        }
         if let Some(wanted) = asked.sample_rate.filter(|&wanted| wanted != session.sample_rate) {
             log::warn!(
                 "--sample-rate {wanted}: the recording was made at {}, which cannot be changed",
                 session.sample_rate
             );
         }
-        if asked.descriptors && are_captured_unasked(&self.calls_with_paths, Shape::Descriptor) {
+        if asked.capture.descriptors
+            && are_captured_unasked(&self.calls_with_paths, Shape::Descriptor)
+        {
             log::warn!("-y: the recording names no descriptors but mapped files; record with -y");
         }
-        if asked.stacks && are_captured_unasked(&self.calls_with_stacks, Shape::Stack) {
+        if asked.capture.stacks && are_captured_unasked(&self.calls_with_stacks, Shape::Stack) {
             log::warn!(
                 "-k: the recording holds no stacks but those of lock waits, mappings and crashes; record with -k"
             );
         }
-        if asked.calls.as_ref().is_some_and(selects_any_call) && !self.has_selected_event {
+        if asked.calls.as_ref().is_some_and(Selection::has_any_call) && !self.has_selected_event {
             let remedy = if session.sees_all_calls {
                 ""
             } else if session.is_light {
@@ -148,7 +158,7 @@ impl Coverage {
     }
 
     fn note_paths(&mut self, nr: Sysno, memory: Snippets<'_>) {
-        if self.asked.descriptors && memory.iter().any(|(key, _)| key >= descriptor_key(0)) {
+        if self.asked.capture.descriptors && memory.descriptors().next().is_some() {
             self.calls_with_paths.insert(nr);
         }
     }
@@ -164,7 +174,7 @@ impl Sink for Coverage {
         match &record.fact {
             Fact::Begin(session) => self.session = Some(session.clone()),
             &Fact::Window { start } => self.start = start,
-            Fact::AtStack { .. } => self.follows_backtrace = self.asked.stacks,
+            Fact::AtStack { .. } => self.follows_backtrace = self.asked.capture.stacks,
             &Fact::Enter { nr, memory, .. } => {
                 if std::mem::take(&mut self.follows_backtrace) {
                     self.calls_with_stacks.insert(nr);
@@ -205,10 +215,6 @@ fn are_captured_unasked(calls: &FxHashSet<Sysno>, shape: Shape) -> bool {
         let plan = plain.plan(nr);
         plan.entry[..plan.entry_steps.into()].iter().any(|step| step.shape == shape)
     })
-}
-
-fn selects_any_call(calls: &Selection) -> bool {
-    (0..tracer_ebpf::plan::PLANNED_CALLS).any(|number| calls.has(Sysno::Native(number)))
 }
 
 /// As opposed to `none`, or to a set that only leaves some out.

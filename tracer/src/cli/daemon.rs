@@ -81,6 +81,11 @@ impl Daemon {
     pub fn run(self) -> Result<TracerExit> {
         logger::set_verbosity(self.verbose, false);
         self.select.check()?;
+        self.select.warn_of_filters();
+        ensure!(
+            self.select.injections().is_empty(),
+            Usage("only ptrace can tamper with calls, and a daemon traces by eBPF".into())
+        );
         descriptors::check_spare()?;
         let capture = self.select.capture_for_daemon();
         let watch = self.watch(&capture)?;
@@ -94,6 +99,8 @@ impl Daemon {
                 samples_memory: false,
                 inspects: true,
                 polls: self.select.polls,
+                follows_births: true,
+                injections: Default::default(),
                 debug_dirs: self.debug_dirs.dirs,
                 takes_signals: false,
             },
@@ -106,6 +113,8 @@ impl Daemon {
             socket: self.socket.unwrap_or_else(socket::default_path),
             group: self.group,
             max_clients: self.max_clients.into(),
+            // A light daemon is there for its workload, and is to stay small.
+            ready_clients: if self.select.light { 1 } else { self.max_clients.into() },
             max_clients_per_user: self.max_clients_per_user.unwrap_or(half_of_the_seats).into(),
             buffer_bytes: self.buffer_size,
             metrics: self.metrics,

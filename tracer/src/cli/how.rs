@@ -53,6 +53,12 @@ impl How {
         Ok(())
     }
 
+    pub fn prefer_ptrace(&mut self) {
+        if self.backend == Backend::Auto && self.socket.is_none() {
+            self.backend = Backend::Ptrace;
+        }
+    }
+
     pub fn buffer_bytes(&self) -> u32 {
         self.buffer_size.unwrap_or(DEFAULT_BUFFER)
     }
@@ -61,13 +67,25 @@ impl How {
     pub fn start(&self, mut target: Target, options: Options, sums_up: bool) -> Result<Live> {
         descriptors::check_spare()?;
         let is_light = options.capture.is_light;
-        let route = self.route(is_light)?;
+        let injects = !options.injections.is_empty();
+        ensure!(
+            !injects || (self.backend != Backend::Ebpf && self.socket.is_none() && !is_light),
+            Usage(
+                "only ptrace can tamper with calls; drop --backend ebpf, --socket and --light"
+                    .into()
+            )
+        );
+        let route = if injects { Route::Ptrace } else { self.route(is_light)? };
         ensure!(
             !options.polls || matches!(route, Route::Ebpf),
             "--polls takes uprobes, which neither ptrace nor a daemon will place; run as root, or drop it"
         );
         let stops = match &mut target {
             _ if !self.seccomp_bpf || !matches!(route, Route::Ptrace) => Stops::Every,
+            _ if injects => {
+                log::warn!("--seccomp-bpf has no effect with -e inject=");
+                Stops::Every
+            }
             Target::Attach { .. } | Target::Cgroup(_) => {
                 log::warn!("--seccomp-bpf has no effect on a process that is already running");
                 Stops::Every

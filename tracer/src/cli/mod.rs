@@ -1,7 +1,9 @@
 //! The command line: one file a verb, and the options that they share.
 
+mod arbiter;
 mod coverage;
 mod daemon;
+mod decoding;
 mod descriptors;
 mod doctor;
 mod draft;
@@ -14,7 +16,10 @@ mod kind;
 mod logger;
 mod opened;
 mod output;
+mod pipe;
 mod progress;
+mod qualifier;
+mod qualifiers;
 mod record;
 mod recording;
 mod report;
@@ -28,11 +33,12 @@ mod top;
 mod unmatched;
 mod values;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::error::ContextValue;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::source::interrupt::Interrupted;
 use crate::source::launch::CannotRun;
@@ -96,18 +102,24 @@ impl std::error::Error for Usage {}
 
 /// Runs the `tracer` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let cli = Cli::try_parse().unwrap_or_else(|error| {
-        strace::explain(with_plain_quotes(error), &mut Cli::command()).exit()
-    });
+    let args: Vec<_> = std::env::args_os().collect();
+    let is_strace = strace::is_our_name(&args);
     logger::install();
     descriptors::raise_limit();
-    match run(cli) {
+    let outcome = if is_strace {
+        parse::<stream::Stream>(strace::command(), args, 1).run_as_strace()
+    } else {
+        run(parse(Cli::command(), args, 2))
+    };
+    match outcome {
         Ok(TracerExit::Status(status)) => ExitCode::from(status),
         Ok(TracerExit::Signal(signo)) => die_by(signo),
         Err(error) => {
             report(&error);
             if let Some(&Interrupted(signo)) = error.downcast_ref() {
                 die_by(signo)
+            } else if is_strace {
+                ExitCode::FAILURE
             } else if let Some(cannot_run) = error.downcast_ref::<CannotRun>() {
                 ExitCode::from(cannot_run.status())
             } else {
@@ -115,6 +127,18 @@ pub fn main() -> ExitCode {
             }
         }
     }
+}
+
+/// Exits with `status` on a mistake.
+fn parse<T: FromArgMatches>(mut command: clap::Command, args: Vec<OsString>, status: i32) -> T {
+    let parsed =
+        strace::parse(&mut command, args).and_then(|matches| T::from_arg_matches(&matches));
+    parsed.unwrap_or_else(|error| {
+        let error = with_plain_quotes(error);
+        // With standard error gone there is nowhere to say so.
+        let _ = error.print();
+        std::process::exit(if error.exit_code() == 0 { 0 } else { status })
+    })
 }
 
 /// clap quotes a mistaken argument as it is, and a glob can make that any file's name.

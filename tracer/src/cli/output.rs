@@ -2,9 +2,11 @@
 //! that fails leaves an existing file as it was.
 
 use std::cell::RefCell;
+use std::ffi::OsStr;
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::Path;
 use std::rc::Rc;
@@ -12,8 +14,9 @@ use std::rc::Rc;
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 
+use super::Usage;
 use super::draft::Draft;
-use super::{Usage, strace};
+use super::pipe::Reader;
 use crate::source::interrupt::watch_write;
 use crate::source::launch::{Identity, Inherited};
 use crate::view::Palette;
@@ -55,7 +58,11 @@ pub struct Output {
 pub struct Writer(Rc<(RefCell<BufWriter<Watched>>, String)>);
 
 /// A file whose writes may be seen to stall.
-struct Watched(File);
+struct Watched {
+    file: File,
+    /// It is waited for when it is dropped, which is after `file` has been closed.
+    _reader: Option<Reader>,
+}
 
 pub fn refuse_to_replace(output: Option<&Path>, input: Option<&Path>) -> Result<()> {
     let identity = |path: &Path| {
@@ -88,13 +95,27 @@ impl Output {
             return Self::standard(if path.is_some() { Standard::Out } else { otherwise });
         };
         let name = path.display().to_string();
-        if name.starts_with(['|', '!']) {
-            bail!(Usage(strace::lacking("-o |COMMAND")));
+        if let [b'|' | b'!', command @ ..] = path.as_os_str().as_bytes() {
+            let (pipe, reader) = Reader::start(OsStr::from_bytes(command))?;
+            return Ok(Self::new(Watched { file: pipe, _reader: Some(reader) }, name, None, None));
         }
         refuse_to_replace(Some(path), input)?;
         let (file, draft) = create(path, access)
             .with_context(|| format!("cannot write to {name} (choose another with -o)"))?;
-        Ok(Self::new(file, name, None, draft))
+        Ok(Self::new(file.into(), name, None, draft))
+    }
+
+    /// Adds to the end of a private file, which need not exist.
+    pub fn append(path: &Path, input: Option<&Path>) -> Result<Self> {
+        if !path.is_file() {
+            return Self::open(Some(path), Standard::Err, Access::Private, input);
+        }
+        refuse_to_replace(Some(path), input)?;
+        let name = path.display().to_string();
+        let file = OpenOptions::new().append(true).open(path);
+        let file =
+            file.with_context(|| format!("cannot write to {name} (choose another with -o)"))?;
+        Ok(Self::new(file.into(), name, None, None))
     }
 
     fn standard(which: Standard) -> Result<Self> {
@@ -107,10 +128,16 @@ impl Output {
             !Inherited::get().was_closed(number),
             "cannot write to {name}: it is closed; name a file with -o"
         );
-        Ok(Self::new(fd.try_clone_to_owned()?.into(), name.into(), Some(which), None))
+        Ok(Self::new(File::from(fd.try_clone_to_owned()?).into(), name.into(), Some(which), None))
     }
 
-    fn new(file: File, name: String, standard: Option<Standard>, draft: Option<Draft>) -> Self {
+    fn new(
+        watched: Watched,
+        name: String,
+        standard: Option<Standard>,
+        draft: Option<Draft>,
+    ) -> Self {
+        let file = &watched.file;
         let target = match &draft {
             Some(draft) => fs::metadata(&draft.destination),
             None => file.metadata(),
@@ -120,7 +147,7 @@ impl Output {
         let target = target.ok().filter(|found| !is_device(found));
         let is_terminal = file.is_terminal();
         Self {
-            writer: Writer(Rc::new((BufWriter::with_capacity(BUFFER, Watched(file)).into(), name))),
+            writer: Writer(Rc::new((BufWriter::with_capacity(BUFFER, watched).into(), name))),
             standard,
             is_terminal,
             draft,
@@ -275,9 +302,15 @@ impl Write for Writer {
     }
 }
 
+impl From<File> for Watched {
+    fn from(file: File) -> Self {
+        Self { file, _reader: None }
+    }
+}
+
 impl Write for Watched {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        watch_write(|| self.0.write(bytes))
+        watch_write(|| self.file.write(bytes))
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -72,7 +72,8 @@ impl Report {
             }
             None => None,
         };
-        let needs = Needs { sums_up: true, ..Needs::default() };
+        select.warn_of_filters();
+        let needs = Needs::summing_up(self.threads.filter());
         let opened =
             subject.open(select, if self.json { needs.keeping_clear(&output) } else { needs })?;
         let mut model = Model::new(wants, ());

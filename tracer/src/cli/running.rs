@@ -6,6 +6,7 @@ use clap::Args;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 
 use super::values::{Pids, pids};
+use crate::record::Pid;
 use crate::source::live::Target;
 use crate::source::members::find_cgroup;
 
@@ -15,7 +16,7 @@ pub struct Running {
     #[arg(short = 'p', long = "attach", value_name = "PID", value_parser = pids, conflicts_with = "command")]
     pids: Vec<Pids>,
     /// With -p, also attach to the descendants that they have already
-    #[arg(long, requires = "pids")]
+    #[arg(long, requires = "pids", conflicts_with_all = ["command", "cgroup"])]
     children: bool,
     /// Attach to every process of a service or container, now and later: /system.slice/NAME.service
     #[arg(
@@ -28,8 +29,12 @@ pub struct Running {
 }
 
 impl Running {
+    pub fn ids(&self) -> Vec<Pid> {
+        self.pids.iter().flat_map(|pids| pids.0.clone()).collect()
+    }
+
     pub fn target(&self) -> Option<Target> {
-        let pids: Vec<_> = self.pids.iter().flat_map(|pids| pids.0.clone()).collect();
+        let pids = self.ids();
         let attach =
             (!pids.is_empty()).then_some(Target::Attach { pids, with_children: self.children });
         attach.or(self.cgroup.clone().map(Target::Cgroup))

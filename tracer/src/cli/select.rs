@@ -1,20 +1,25 @@
 //! Options that choose what is captured and what is shown.
 
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{ArgAction, Args};
 
+use super::Usage;
 use super::coverage::Asked;
-use super::logger::plain;
+use super::decoding::Decoding;
+use super::qualifier::Qualifier;
+use super::qualifiers::{Qualifiers, last};
 use super::subject::nanos;
 use super::values::duration;
-use super::{Usage, strace};
 use crate::model::{Role, ThreadFilter};
 use crate::record::{Nanos, TaskId};
-use crate::syscall::{self, Capture, MAX_SAMPLE_RATE, MAX_STRING_LIMIT, Selection};
-use crate::view::{CallStyle, Filter, SIGNALS};
+use crate::source::injection::Injection;
+use crate::syscall::{Capture, Dumps, MAX_SAMPLE_RATE, Selection};
+use crate::view::{CallStyle, Filter, Statuses};
 
 /// Not a round number, so that it does not keep step with a program's own timers.
 const SAMPLE_RATE: u32 = 997;
@@ -24,16 +29,11 @@ const LOW_SAMPLE_RATE: u32 = 99;
 #[derive(Args, Default)]
 #[command(next_help_heading = "What to capture")]
 pub struct Select {
-    /// `trace=SET` or just `SET`: names, !SET, all, none, %memory, %process, %signal, %file, %desc,
-    /// %network, %futex, %sched, %fault. Or `signal=SET`
-    #[arg(short = 'e', value_name = "EXPR", value_parser = expression)]
-    expressions: Vec<Expression>,
-    /// The same as -e trace=SET
-    #[arg(long, value_name = "SET")]
-    trace: Option<Selection>,
-    /// The same as -e signal=SET
-    #[arg(long, value_name = "SET", value_parser = signals)]
-    signal: Option<u64>,
+    #[command(flatten)]
+    qualifiers: Qualifiers,
+    /// Only calls that are given this path, or a descriptor of it; may be given several times
+    #[arg(short = 'P', long = "trace-path", value_name = "PATH", conflicts_with = "light")]
+    paths: Vec<PathBuf>,
     /// Put no probe on system calls, and add up frequent switches in the kernel: cheap enough to leave on
     #[arg(long, conflicts_with_all = ["faults", "polls", "descriptors"])]
     pub light: bool,
@@ -43,24 +43,14 @@ pub struct Select {
     /// Also trace every spawn, wake and poll of an async task, by uprobes
     #[arg(long)]
     pub polls: bool,
-    /// The most bytes of each string or buffer [default: 32]
-    #[arg(short = 's', long, value_name = "BYTES", value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_STRING_LIMIT)))]
-    string_limit: Option<u32>,
-    /// Say what each descriptor refers to
-    #[arg(short = 'y', action = ArgAction::Count)]
-    descriptors: u8,
     /// Print the user stack of each call
     #[arg(short = 'k', long = "stack-trace", alias = "stack-traces")]
     pub stacks: bool,
     /// Stack samples for each second on a CPU; 0 for no profile [default: 997, or 99 in the daemon and with --light]
     #[arg(long, value_name = "HZ", value_parser = sample_rate)]
     sample_rate: Option<u32>,
-}
-
-#[derive(Clone)]
-enum Expression {
-    Trace(Box<Selection>),
-    Signal(u64),
+    #[command(flatten)]
+    pub decoding: Decoding,
 }
 
 #[derive(Args)]
@@ -105,33 +95,51 @@ impl Threads {
 
 impl Select {
     pub fn check(&self) -> Result<()> {
-        ensure!(self.descriptors < 2, Usage(strace::lacking("-yy")));
+        self.decoding.warn_of_limit();
         ensure!(
             !self.light || !self.faults(),
             Usage("--light only samples page faults; drop it, or %fault".into())
         );
+        ensure!(
+            self.injections().iter().all(|injection| injection.calls.has_any_call()),
+            Usage("only calls that are traced can be tampered with; add them to -e trace=".into())
+        );
         Ok(())
     }
 
-    /// As in strace, the last `-e` of each kind counts.
-    fn given_calls(&self) -> Option<Selection> {
-        let last = self.expressions.iter().rev().find_map(|expression| match expression {
-            Expression::Trace(calls) => Some(&**calls),
-            Expression::Signal(_) => None,
-        });
-        self.trace.as_ref().or(last).cloned()
+    /// For a verb that shows totals, and no single calls.
+    pub fn warn_of_filters(&self) {
+        let narrows_injections = !self.paths.is_empty() && !self.injections().is_empty();
+        if (!self.paths.is_empty() && !narrows_injections)
+            || last!(self.qualifiers, Status).is_some()
+        {
+            log::warn!(
+                "-P and -e status= choose among the calls of a stream or an export, and have no effect here"
+            );
+        }
     }
 
-    fn given_signals(&self) -> Option<u64> {
-        let last = self.expressions.iter().rev().find_map(|expression| match expression {
-            Expression::Signal(set) => Some(*set),
-            Expression::Trace(_) => None,
-        });
-        self.signal.or(last)
+    fn given_calls(&self) -> Option<Selection> {
+        last!(self.qualifiers, Trace).map(|calls| *calls)
     }
 
     fn calls(&self) -> Selection {
         self.given_calls().unwrap_or_else(Selection::all)
+    }
+
+    pub fn injections(&self) -> Vec<Injection> {
+        let all = self.qualifiers.all().iter().filter_map(|qualifier| match qualifier {
+            Qualifier::Inject(injection) => Some((**injection).clone()),
+            _ => None,
+        });
+        all.map(|it| Injection { calls: it.calls.within(&self.calls()), ..it }).collect()
+    }
+
+    pub fn dumps(&self) -> Dumps {
+        Dumps {
+            reads: last!(self.qualifiers, Read).unwrap_or_default(),
+            writes: last!(self.qualifiers, Write).unwrap_or_default(),
+        }
     }
 
     /// What these options, and this window of time, ask of a recording.
@@ -140,13 +148,11 @@ impl Select {
             since,
             until,
             calls: self.given_calls(),
-            signals: self.given_signals(),
+            signals: last!(self.qualifiers, Signal),
             faults: self.faults(),
-            string_limit: self.string_limit,
-            descriptors: self.descriptors > 0,
-            stacks: self.stacks,
+            string_limit: self.style().string_limit,
+            capture: self.details(),
             polls: self.polls,
-            light: self.light,
             sample_rate: self.sample_rate,
         }
     }
@@ -155,24 +161,33 @@ impl Select {
         self.faults || self.calls().faults()
     }
 
+    /// What is to be captured of each call.
+    fn details(&self) -> Capture {
+        let style = self.style();
+        Capture {
+            string_limit: style.string_limit.unwrap_or(CallStyle::DEFAULT_STRING_LIMIT),
+            descriptors: style.descriptors.any() || !self.paths.is_empty(),
+            details: style.descriptors.has_details(),
+            names: style.names_tasks,
+            callers: self.decoding.instruction_pointer,
+            unabridged: style.unabridged.is_some_and(|calls| calls.has_any_call()),
+            dumps: self.dumps(),
+            stacks: self.stacks,
+            is_light: self.light,
+            ..Capture::default()
+        }
+    }
+
     /// A switch's label and a report's locks come from futex calls, whether or not those are shown.
     pub fn capture(&self, sums_up: bool) -> Capture {
         let calls = self.calls();
         let calls = if sums_up || calls.switches() { calls.with_futexes() } else { calls };
-        let string_limit = self.string_limit.unwrap_or(CallStyle::DEFAULT_STRING_LIMIT);
         let usual_rate = if self.light { LOW_SAMPLE_RATE } else { SAMPLE_RATE };
         let sample_rate = if sums_up { self.sample_rate.unwrap_or(usual_rate) } else { 0 };
         if !sums_up && self.sample_rate > Some(0) {
             log::warn!("--sample-rate has no effect, since this output has no profile");
         }
-        Capture {
-            calls,
-            string_limit,
-            descriptors: self.descriptors > 0,
-            stacks: self.stacks,
-            sample_rate,
-            is_light: self.light,
-        }
+        Capture { calls, sample_rate, ..self.details() }
     }
 
     pub fn capture_for_daemon(&self) -> Capture {
@@ -180,17 +195,37 @@ impl Select {
     }
 
     pub fn style(&self) -> CallStyle {
-        CallStyle { string_limit: self.string_limit, descriptors: self.descriptors > 0 }
+        self.decoding.style(&self.qualifiers)
+    }
+
+    /// Each as it was given, and as the kernel would name a descriptor of it.
+    pub fn paths(&self) -> Vec<Vec<u8>> {
+        let spellings = |path: &PathBuf| {
+            let resolved = std::fs::canonicalize(path).or_else(|_| std::path::absolute(path));
+            [Some(path.clone()), resolved.ok()]
+        };
+        self.paths
+            .iter()
+            .flat_map(spellings)
+            .flatten()
+            .map(|it| it.into_os_string().into_vec())
+            .collect()
     }
 
     pub fn filter(&self, narrow: &Narrow, lifecycle: bool) -> Filter {
+        let by_letter = match (narrow.successful_only, narrow.failed_only) {
+            (true, _) => Statuses::SUCCESSFUL,
+            (_, true) => Statuses::FAILED,
+            _ => Statuses::ALL,
+        };
         Filter {
             calls: self.calls(),
             faults: self.faults(),
-            signals: self.given_signals().unwrap_or(u64::MAX),
-            lifecycle,
-            success: (narrow.successful_only || narrow.failed_only)
-                .then_some(narrow.successful_only),
+            signals: last!(self.qualifiers, Signal).unwrap_or(u64::MAX),
+            lifecycle: lifecycle && last!(self.qualifiers, Quiet) != Some(true),
+            statuses: last!(self.qualifiers, Status).unwrap_or(by_letter),
+            paths: self.paths(),
+            first_thread_only: false,
             slower_than: narrow.slower_than.map(nanos),
             threads: narrow.threads.filter(),
             roles: narrow.roles.clone(),
@@ -198,36 +233,10 @@ impl Select {
     }
 }
 
-fn expression(text: &str) -> Result<Expression, String> {
-    match text.split_once('=').unwrap_or(("trace", text)) {
-        ("trace" | "t", set) => set
-            .parse::<Selection>()
-            .map(|calls| Expression::Trace(calls.into()))
-            .map_err(|error| error.to_string()),
-        ("signal" | "signals" | "s", set) => signals(set).map(Expression::Signal),
-        (qualifier, _) => Err(strace::lacking(&format!("-e {}=", plain(qualifier)))),
-    }
-}
-
 fn sample_rate(text: &str) -> Result<u32, String> {
     let rate = text.to_ascii_lowercase().trim_end_matches("hz").trim().parse().ok();
     rate.filter(|&rate| rate <= MAX_SAMPLE_RATE)
         .ok_or(format!("write a whole number from 0 to {MAX_SAMPLE_RATE}"))
-}
-
-fn signals(text: &str) -> Result<u64, String> {
-    if let Some(excluded) = text.strip_prefix('!') {
-        return signals(excluded).map(|set| !set);
-    }
-    let bits =
-        |name| match (name, syscall::parse_signal(name).filter(|signo| SIGNALS.contains(signo))) {
-            ("all", _) => Ok(u64::MAX),
-            ("none", _) => Ok(0),
-            (_, signo) => signo
-                .map(|signo| 1 << (signo - 1))
-                .ok_or(format!("there is no signal '{}'; `kill -l` lists them", plain(name))),
-        };
-    text.split(',').try_fold(0, |set, name| Ok(set | bits(name)?))
 }
 
 fn role_parser() -> impl TypedValueParser<Value = Role> {

@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clap::{ArgAction, Args};
 
+use super::arbiter::ByFilter;
 use super::coverage::{Asked, Coverage};
 use super::how::How;
 use super::opened::Opened;
@@ -17,12 +18,15 @@ use super::output::Output;
 use super::running::Running;
 use super::select::Select;
 use super::values::duration;
-use super::{Usage, logger, strace};
-use crate::record::Nanos;
+use super::{Usage, logger};
+use crate::model::ThreadFilter;
+use crate::record::{Nanos, Pid};
 use crate::recording::Reader;
-use crate::source::launch::Command;
+use crate::source::injection::Injections;
+use crate::source::launch::{Command, Identity};
 use crate::source::live::{self, Live, Target};
 use crate::symbols::{DebugFiles, Renamer};
+use crate::view::Filter;
 
 #[derive(Args)]
 #[command(next_help_heading = "What to trace")]
@@ -50,15 +54,15 @@ pub struct Subject {
     /// Run the command as this user [default: the one who ran sudo]
     #[arg(short = 'u', long, value_name = "USER")]
     user: Option<String>,
-    /// Follow children and threads (always on)
-    #[arg(short = 'f', long = "follow-forks", action = ArgAction::Count)]
-    follow: u8,
+    /// Follow children and threads (always on); twice, the same as --output-separately
+    #[arg(short = 'f', short_alias = 'F', long = "follow-forks", action = ArgAction::Count)]
+    pub follow: u8,
     #[command(flatten)]
     debug_dirs: DebugDirs,
 
     #[command(flatten)]
     how: How,
-    /// Print the probes' and the tracer's diagnostics
+    /// Print the probes' and the tracer's diagnostics. For what strace's -v does, see --no-abbrev
     #[arg(short, long, help_heading = "How to trace")]
     verbose: bool,
     /// Print no notices; twice, no spawns, execs, renames or exits either
@@ -80,15 +84,24 @@ fn folder(text: &str) -> Result<PathBuf, String> {
 }
 
 /// What a verb asks of a live trace, beyond the user's options.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub struct Needs {
     /// It wants locks and resident memory for a snapshot, or records them for a later one.
     pub sums_up: bool,
     /// For the command's standard input, output and error.
     pub stdio: Option<[RawFd; 3]>,
+    /// The threads, roles and paths that injections are limited to.
+    pub scope: Filter,
+    /// As strace does without `-f`.
+    pub ignores_births: bool,
 }
 
 impl Needs {
+    /// For a verb that shows totals of these threads.
+    pub fn summing_up(threads: ThreadFilter) -> Self {
+        Self { sums_up: true, scope: Filter { threads, ..Filter::default() }, ..Self::default() }
+    }
+
     /// Keeps the command's own output out of data that goes to our standard output.
     pub fn keeping_clear(self, output: &Output) -> Self {
         Self { stdio: output.is_stdout().then_some([0, 2, 2]), ..self }
@@ -103,9 +116,6 @@ impl Subject {
             bail!(Usage("there is nothing to trace; give a command, -p PID or --from FILE".into()));
         }
         self.how.check()?;
-        if self.follow > 1 {
-            bail!(Usage(strace::lacking("-ff")));
-        }
         if self.until.is_some_and(|until| self.since > Some(until)) {
             bail!(Usage("--since is later than --until; swap them".into()));
         }
@@ -114,6 +124,22 @@ impl Subject {
 
     pub fn is_replay(&self) -> bool {
         self.from.is_some()
+    }
+
+    pub fn attached_ids(&self) -> Vec<Pid> {
+        self.running.ids()
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.quiet > 0
+    }
+
+    /// strace runs its command as whoever it runs as, and never loses a call.
+    pub fn do_as_strace(&mut self) {
+        if Identity::behind_sudo().is_some() {
+            self.user.get_or_insert("root".into());
+        }
+        self.how.prefer_ptrace();
     }
 
     pub fn is_launch(&self) -> bool {
@@ -148,6 +174,11 @@ impl Subject {
         let Some(path) = &self.from else {
             return Ok(Opened::Live(Box::new(self.start(select, needs)?)));
         };
+        if !select.injections().is_empty() {
+            bail!(Usage(
+                "a recording cannot be tampered with; give -e inject= a command or -p".into()
+            ));
+        }
         self.replay(path, select.asked(self.since.map(nanos), self.end().map(nanos)))
     }
 
@@ -194,8 +225,18 @@ impl Subject {
     }
 
     fn start(&self, select: &Select, needs: Needs) -> Result<Live> {
+        let rules = select.injections();
+        let scope = Filter { paths: select.paths(), ..needs.scope };
+        let mut capture = select.capture(needs.sums_up);
+        if !rules.is_empty() && !scope.roles.is_empty() {
+            // A wake-up has the role of the waits at its address.
+            capture.calls = capture.calls.with_futexes();
+        }
+        let arbiter = ByFilter::new(scope).filter(|_| !rules.is_empty());
         let options = live::Options {
-            capture: select.capture(needs.sums_up),
+            capture,
+            follows_births: !needs.ignores_births,
+            injections: Injections { rules, need_verdict: arbiter.is_some() },
             faults: select.faults(),
             buffer_bytes: self.how.buffer_bytes(),
             duration: self.end(),
@@ -214,7 +255,11 @@ impl Subject {
                 ..Command::new(self.command.clone(), self.user.as_deref())?
             })
         };
-        self.how.start(target, options, needs.sums_up)
+        let mut live = self.how.start(target, options, needs.sums_up)?;
+        if let Some(arbiter) = arbiter {
+            live.set_arbiter(Box::new(arbiter));
+        }
+        Ok(live)
     }
 
     /// The time in the trace at which to stop.

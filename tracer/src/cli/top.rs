@@ -56,6 +56,7 @@ pub struct Top {
 impl Top {
     pub fn run(self) -> Result<TracerExit> {
         self.subject.check()?;
+        self.select.warn_of_filters();
         let wants_screen = !self.batch && self.output.is_none();
         match wants_screen.then(Keyboard::open).transpose()?.flatten() {
             None => self.print_tables(),
@@ -71,11 +72,14 @@ impl Top {
             Output::open(self.output.as_deref(), Standard::Out, Access::Private, input.as_deref())?;
         let interval = subject::nanos(self.interval.unwrap_or(BATCH_INTERVAL));
         let mut batch = Batch::new(output.writer(), self.feed(), self.arrangement(), interval);
-        let needs = Needs { sums_up: true, ..Needs::default() };
-        let opened = subject.open(select, needs.keeping_clear(&output))?;
+        let opened = subject.open(select, self.needs().keeping_clear(&output))?;
         output.publish_if_new()?;
         let exit = opened.drain(&mut batch, |_, _| ())?;
         output.publish().map(|()| exit)
+    }
+
+    fn needs(&self) -> Needs {
+        Needs::summing_up(self.threads.filter())
     }
 
     fn feed(&self) -> Feed {

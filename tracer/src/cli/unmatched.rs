@@ -5,7 +5,7 @@ use anyhow::Result;
 
 use crate::model::{Event, Role, ThreadFilter, View, What};
 use crate::record::{Nanos, TaskId};
-use crate::view::Filter;
+use crate::view::{Filter, Statuses};
 
 /// A view that sees every event, before the filter does.
 pub struct Unmatched {
@@ -53,14 +53,17 @@ impl Unmatched {
             return;
         }
         let is_narrowed = !self.filter.threads.is_empty() || !self.filter.roles.is_empty();
-        match self.filter.success {
-            Some(true) => log::warn!("-z: no selected call succeeded"),
-            Some(false) => log::warn!("-Z: no selected call failed"),
-            None if self.filter.slower_than.is_some() => {
+        match self.filter.statuses {
+            _ if !self.filter.paths.is_empty() => {
+                log::warn!("-P: no selected call was given that path")
+            }
+            Statuses::SUCCESSFUL => log::warn!("-z: no selected call succeeded"),
+            Statuses::FAILED => log::warn!("-Z: no selected call failed"),
+            _ if self.filter.slower_than.is_some() => {
                 log::warn!("--slower-than: no selected call took that long")
             }
-            None if is_narrowed => log::warn!("no event matches -e, --thread and --role together"),
-            None => {}
+            _ if is_narrowed => log::warn!("no event matches -e, --thread and --role together"),
+            _ => {}
         }
     }
 }
@@ -90,9 +93,12 @@ impl View for Unmatched {
         }
         self.has_seen_any = true;
         self.threads.retain(|glob| !glob.matches(who.name(), who.tid));
-        self.roles.retain(|&role| event.role() != Some(role));
+        // A call that was tampered with was chosen for its role, though it may never have got one.
+        let is_tampered = matches!(&event.what, What::Call(call) if call.tampering.is_any());
+        self.roles.retain(|&role| event.role() != Some(role) && !is_tampered);
         // Exits and signals pass -z, -Z and --slower-than, but are not what those are given for.
-        let is_sought = !self.filter.judges_by_the_end() || matches!(event.what, What::Call(_));
+        let seeks_calls = self.filter.judges_by_the_end() || !self.filter.paths.is_empty();
+        let is_sought = !seeks_calls || matches!(event.what, What::Call(_));
         self.has_admitted_any |= is_sought && self.filter.admits(event);
         Ok(())
     }

@@ -3,6 +3,7 @@
 //! Each set has its own filter, plans, ring and count of losses, so one client's flood or stall
 //! costs no other an event. A set that has not been used for a moment is attached to nothing.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -26,19 +27,23 @@ type Idle = Vec<(Probes, Instant)>;
 pub struct Pool {
     pub ring_bytes: u32,
     idle: Mutex<Idle>,
+    /// Sets that are loaded only once a client finds none idle.
+    deferred: AtomicUsize,
     returned: Condvar,
 }
 
 impl Pool {
-    /// Returns with one set loaded, which shows that the rest can be. They follow in the background.
-    pub fn load(size: usize, ring_bytes: u32) -> Result<Arc<Self>> {
+    /// Returns with one set loaded, which shows that the rest can be. Up to `ready` follow in the
+    /// background, and the others when they are needed.
+    pub fn load(size: usize, ready: usize, ring_bytes: u32) -> Result<Arc<Self>> {
         let idle = Mutex::new(vec![(Probes::load(ring_bytes, EVERYTHING)?, Instant::now())]);
-        let pool = Arc::new(Self { ring_bytes, idle, returned: Condvar::new() });
+        let deferred = AtomicUsize::new(size - ready);
+        let pool = Arc::new(Self { ring_bytes, idle, deferred, returned: Condvar::new() });
         let filling = pool.clone();
-        let fill = move || match (1..size).try_for_each(|_| filling.add_new()) {
+        let fill = move || match (1..ready).try_for_each(|_| filling.add_new()) {
             Ok(()) => {
                 release_heap();
-                log::info!("probes are loaded for {}", Count(size as u64, "client"));
+                log::info!("probes are loaded for {}", Count(ready as u64, "client"));
             }
             Err(error) => log::error!("fewer clients than --max-clients can be served: {error:#}"),
         };
@@ -49,6 +54,14 @@ impl Pool {
     }
 
     pub fn take(&self) -> Result<Probes> {
+        let claim = |left: usize| left.checked_sub(1);
+        if self.lock().is_empty()
+            && self.deferred.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim).is_ok()
+        {
+            let loaded = Probes::load(self.ring_bytes, EVERYTHING);
+            release_heap();
+            return loaded.inspect_err(|_| _ = self.deferred.fetch_add(1, Ordering::Relaxed));
+        }
         let waited =
             self.returned.wait_timeout_while(self.lock(), PATIENCE, |idle| idle.is_empty());
         let (mut idle, _) = waited.unwrap_or_else(PoisonError::into_inner);

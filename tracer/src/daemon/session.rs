@@ -19,7 +19,7 @@ use crate::recording::{Format, Writer};
 use crate::source::ebpf::{Ebpf, Probes};
 use crate::source::process::PidFd;
 use crate::source::{Clock, Order, Orders, Request, Stop, Subject};
-use crate::syscall::{Capture, MAX_SAMPLE_RATE, MAX_STRING_LIMIT};
+use crate::syscall::{Capture, Dumps, MAX_SAMPLE_RATE, MAX_STRING_LIMIT};
 use crate::units::{Bytes, Count};
 
 const MAX_PIDS: usize = 64;
@@ -168,6 +168,8 @@ pub fn request(trace: &Trace, ring_bytes: u32) -> Result<Request> {
         );
         orders.give(order);
     }
+    let dumped =
+        |set: &Option<String>| set.as_deref().unwrap_or("none").parse().map_err(anyhow::Error::msg);
     let clock = Clock::started_at(trace.clock_zero);
     Ok(Request {
         subject: match pids[..] {
@@ -181,6 +183,12 @@ pub fn request(trace: &Trace, ring_bytes: u32) -> Result<Request> {
             stacks,
             sample_rate,
             is_light: trace.light,
+            details: trace.details,
+            callers: trace.callers,
+            unabridged: trace.unabridged,
+            dumps: Dumps { reads: dumped(&trace.dump_reads)?, writes: dumped(&trace.dump_writes)? },
+            // The client looks them up, with its own rights.
+            names: false,
         },
         faults,
         buffer_bytes: ring_bytes,
@@ -188,6 +196,8 @@ pub fn request(trace: &Trace, ring_bytes: u32) -> Result<Request> {
         stop: Stop::default(),
         orders,
         awaits_more: trace.awaits_more,
+        follows_births: true,
+        injections: Default::default(),
     })
 }
 

@@ -78,6 +78,12 @@ impl Event {
                     None => Ok(()),
                 },
             },
+            (What::Ring(operation), _) if !operation.is_submission => {
+                write!(out, "took {}", Span(operation.took))
+            }
+            (What::Call(call), _) if call.tampering.signal != 0 => {
+                write!(out, "{} injected", syscall::signal_name(call.tampering.signal.into()))
+            }
             (What::Rename { from: Some(name) }, _) => write!(out, "was {name}"),
             (_, About::Memory(operation, place)) => note::describe(*operation, place, out),
             (_, About::Wait(label)) => write!(out, "{label}"),

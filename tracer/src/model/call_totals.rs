@@ -19,6 +19,31 @@ struct Row {
     calls: u64,
     errors: u64,
     time: Nanos,
+    shortest: Option<Nanos>,
+    longest: Nanos,
+}
+
+impl Row {
+    #[inline]
+    fn add(&mut self, more: Self) {
+        self.calls += more.calls;
+        self.errors += more.errors;
+        self.time = self.time.saturating_add(more.time);
+        self.shortest = self.shortest.into_iter().chain(more.shortest).min();
+        self.longest = self.longest.max(more.longest);
+    }
+
+    fn describe(&self, name: String) -> SyscallRow {
+        let Self { calls, errors, time: time_ns, shortest, longest } = *self;
+        SyscallRow {
+            name,
+            calls,
+            errors,
+            time_ns,
+            shortest_ns: shortest.unwrap_or(0),
+            longest_ns: longest,
+        }
+    }
 }
 
 impl CallTotals {
@@ -26,7 +51,7 @@ impl CallTotals {
     #[inline]
     pub fn add(&mut self, nr: Sysno, time: Nanos, outcome: Option<Outcome>) {
         let errors = matches!(outcome, Some(Outcome::Error(_))).into();
-        self.add_row(nr, Row { calls: 1, errors, time });
+        self.add_row(nr, Row { calls: 1, errors, time, shortest: Some(time), longest: time });
     }
 
     pub(super) fn merge(&mut self, other: &Self) {
@@ -38,31 +63,21 @@ impl CallTotals {
     #[inline]
     fn add_row(&mut self, nr: Sysno, more: Row) {
         let has_room = self.0.len() < MAX_ROWS || self.0.contains_key(&nr);
-        let row = self.0.entry(if has_room { nr } else { Sysno::Native(u32::MAX) }).or_default();
-        row.calls += more.calls;
-        row.errors += more.errors;
-        row.time = row.time.saturating_add(more.time);
+        self.0.entry(if has_room { nr } else { Sysno::Native(u32::MAX) }).or_default().add(more);
     }
 
     /// All calls together.
     pub fn sum(&self) -> SyscallRow {
-        let mut sum = SyscallRow { name: "total".into(), ..SyscallRow::default() };
-        for row in self.0.values() {
-            sum.calls += row.calls;
-            sum.errors += row.errors;
-            sum.time_ns = sum.time_ns.saturating_add(row.time);
+        let mut sum = Row::default();
+        for &row in self.0.values() {
+            sum.add(row);
         }
-        sum
+        sum.describe("total".into())
     }
 
     /// Most time first.
     pub fn rows(&self) -> Vec<SyscallRow> {
-        let describe = |(&nr, &Row { calls, errors, time }): (&Sysno, &Row)| SyscallRow {
-            name: syscall::name(nr).into(),
-            calls,
-            errors,
-            time_ns: time,
-        };
+        let describe = |(&nr, row): (&Sysno, &Row)| row.describe(syscall::name(nr).into());
         let mut rows: Vec<_> = self.0.iter().map(describe).collect();
         rows.sort_by_cached_key(|row| (Reverse(row.time_ns), row.name.clone()));
         rows

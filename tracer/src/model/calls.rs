@@ -14,7 +14,7 @@ use super::inspection::KeptInspection;
 use super::part::Part;
 use super::snapshot::{Snapshot, ThreadSnapshot, WaitSnapshot};
 use super::thread::{Thread, ThreadKey, Who};
-use crate::record::{Nanos, SnippetBuf, Snippets, Sysno, Tid};
+use crate::record::{Nanos, SnippetBuf, Snippets, Sysno, Tampering, Tid};
 use crate::syscall::{self, Outcome, nr};
 
 /// The beginning of a call.
@@ -73,6 +73,7 @@ pub struct OpenCall {
     pub inspection: Option<Box<KeptInspection>>,
     /// Why it took long, once it has ended.
     pub because: Option<Rc<Link>>,
+    pub tampering: Tampering,
     named_threads: Vec<(Tid, Who)>,
     caller: Option<Rc<Who>>,
     ticket: Option<Ticket>,
@@ -98,11 +99,22 @@ impl OpenCall {
         !self.is_in_doubt && (self.nr == nr || changes_number)
     }
 
-    fn event(&self, exit: Option<Return>, phase: Phase) -> (What, About) {
-        let Self { nr, args, entered, was_found, .. } = *self;
+    pub fn event(&self, exit: Option<Return>, phase: Phase) -> (What, About) {
+        let Self { nr, args, entered, was_found, tampering, .. } = *self;
         let (entry, named_threads) = (self.entry.clone(), self.named_threads.clone());
         let caller = self.caller.clone();
-        let call = Call { nr, args, entry, named_threads, caller, entered, was_found, exit, phase };
+        let call = Call {
+            nr,
+            args,
+            entry,
+            named_threads,
+            caller,
+            entered,
+            was_found,
+            exit,
+            phase,
+            tampering,
+        };
         (What::Call(call), self.about.clone())
     }
 }
@@ -115,6 +127,7 @@ pub struct Calls {
     since: Nanos,
     /// Otherwise the few that are glimpsed are not counted.
     pub sees_every_call: bool,
+    tampered: u64,
 }
 
 struct ThreadCalls {
@@ -137,7 +150,7 @@ pub struct LastWait {
 impl Calls {
     pub fn new(counts: bool, since: Nanos) -> Self {
         let (threads, gone) = Default::default();
-        Self { threads, gone, counts, since, sees_every_call: true }
+        Self { threads, gone, counts, since, sees_every_call: true, tampered: 0 }
     }
 
     /// It may have ended during a loss.
@@ -192,6 +205,7 @@ impl Calls {
             sample: None,
             inspection: None,
             because: None,
+            tampering: Tampering::default(),
             named_threads: Vec::new(),
             caller: None,
             ticket: None,
@@ -248,6 +262,13 @@ impl Calls {
         }
     }
 
+    pub fn tamper(&mut self, thread: &Thread, tampering: Tampering) {
+        self.tampered += 1;
+        if let Some(call) = self.open_mut(thread) {
+            call.tampering = tampering;
+        }
+    }
+
     /// Adds to the threads that the open call's arguments and result stand for.
     pub fn name_threads(&mut self, thread: &Thread, named: Vec<(Tid, Who)>, events: &mut Events) {
         let Some(call) = self.open_mut(thread) else { return };
@@ -297,6 +318,7 @@ fn show_end(
     };
     if let What::Call(held) = &mut event.what {
         held.exit = exit;
+        held.tampering = call.tampering;
         held.phase = Phase::Whole;
     }
     // Only a wait knows all that it is about from its entry.
@@ -327,6 +349,7 @@ impl Part for Calls {
 
     fn restart_totals(&mut self, _: Nanos) {
         self.gone = CallTotals::default();
+        self.tampered = 0;
         for own in self.threads.values_mut() {
             own.totals = CallTotals::default();
             own.last_wait = None;
@@ -352,5 +375,6 @@ impl Part for Calls {
             totals.merge(&own.totals);
         }
         out.syscalls = totals.rows();
+        out.injected = self.tampered;
     }
 }

@@ -15,8 +15,8 @@ use super::state::{Rival, State};
 use super::task::Task;
 use super::thread::Who;
 use crate::record::{
-    Access, Ending, FoundState, Name, Nanos, Session, SigInfo, SnippetBuf, SwitchReason, Sysno,
-    TaskStep, Tid,
+    Access, Ending, FoundState, Name, Nanos, RingOperation, Session, SigInfo, SnippetBuf,
+    SwitchReason, Sysno, Tampering, TaskStep, Tid,
 };
 use crate::syscall;
 
@@ -93,6 +93,8 @@ pub enum What {
     Spent(Spent),
 
     Call(Call),
+    /// Of the thread that has submitted it.
+    Ring(RingOperation),
     /// [`Event::about`] has the child.
     Spawn,
     /// A thread that was there before we looked, or that we had lost sight of.
@@ -175,6 +177,7 @@ pub struct Call {
     pub named_threads: Vec<(Tid, Who)>,
     /// Of an exec: its thread at the entry. By the return that has another name, and may have another tid.
     pub caller: Option<Rc<Who>>,
+    pub tampering: Tampering,
 }
 
 #[derive(Clone, Debug)]
@@ -216,7 +219,8 @@ impl Call {
     /// For the decoder.
     pub fn raw(&self) -> syscall::Call<'_> {
         let exit = self.exit.as_ref().and_then(|exit| Some((exit.ret?, exit.memory.view())));
-        syscall::Call { nr: self.nr, args: self.args, entry: self.entry.view(), exit }
+        let Self { nr, args, tampering, .. } = *self;
+        syscall::Call { nr, args, entry: self.entry.view(), exit, tampering }
     }
 }
 

@@ -76,7 +76,7 @@ pub use thread::{Thread, Who};
 pub use thread_filter::ThreadFilter;
 pub use wants::Wants;
 
-use crate::record::{Fact, Nanos, Record, Sink};
+use crate::record::{Fact, Nanos, Record, Sink, Tid};
 use route::Parts;
 
 pub struct Model<V> {
@@ -97,6 +97,11 @@ impl<V: View> Model<V> {
     /// Complete only for a model that [wants statistics](Wants::statistics).
     pub fn snapshot(&self) -> Snapshot {
         route::snapshot(&self.parts)
+    }
+
+    /// The call that a thread has just entered, and the role that it is expected to have.
+    pub fn preview(&self, tid: Tid) -> Option<(Event, Option<Role>)> {
+        route::preview(&self.parts, tid)
     }
 
     /// All totals start again just after [`Self::now`], as they do for `--since`. Returns that time.

@@ -80,6 +80,10 @@ impl Story {
             sees_polls: false,
             is_redacted: false,
             is_light: false,
+            has_details: false,
+            has_callers: false,
+            is_unabridged: false,
+            has_dumps: false,
         };
         story.tell(Fact::Begin(Box::new(session))).name("app").tell(Fact::Exec {
             old_tid: MAIN,

@@ -86,6 +86,11 @@ impl Thread {
         self.name.get()
     }
 
+    /// No thread of the trace was seen before it. Serials count from 1.
+    pub fn is_first(&self) -> bool {
+        self.serial == 1
+    }
+
     /// The model may know this before the events that a view has seen say so.
     pub fn has_ended(&self) -> bool {
         self.ended.get()

@@ -127,6 +127,8 @@ schema! {
     64 => Folded(switches),
     65 => Remapped(map),
     66 => OpenFiles(files),
+    67 => Tampered(tampering),
+    68 => Candidate,
 }
 
 /// Appends `record`, which follows one at the time `previous`.

@@ -43,7 +43,7 @@ pub struct Socket {
     pub peer: Option<String>,
 }
 
-/// One operation of an io_uring, which has just been completed.
+/// One operation of an io_uring, which has just been submitted or completed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RingOperation {
     pub opcode: u8,
@@ -54,4 +54,8 @@ pub struct RingOperation {
     pub result: i32,
     /// Since its submission.
     pub took: Nanos,
+    /// What the program tells its operations apart by.
+    pub user_data: u64,
+    /// It has no `result` yet.
+    pub is_submission: bool,
 }

@@ -17,6 +17,7 @@ mod snippets;
 mod source;
 mod stack;
 mod summary;
+mod tampering;
 mod task;
 
 use serde::{Deserialize, Serialize};
@@ -42,6 +43,7 @@ pub use summary::{
     ActivitySummary, CallSummary, MemorySummary, MmapSummary, RegionSummary, SpanSummary,
     ThreadSummary,
 };
+pub use tampering::Tampering;
 pub use task::{
     Census, FoundTask, FutureId, FutureKind, Runtime, TaskId, TaskState, TaskStep, TaskWait,
     WaitKind,
@@ -116,6 +118,11 @@ pub enum Fact<'a> {
         registers: [u64; 3],
         saved: [u64; 5],
     },
+    /// Of the call that the thread is in.
+    Tampered(Tampering),
+    /// The thread is held at the entry of its call, until it is known whether to tamper with that.
+    /// Only the live trace sees this.
+    Candidate,
     /// What the writer of a recording calls this number. Only a recording's reader sees it.
     CallName {
         nr: Sysno,

@@ -37,6 +37,11 @@ pub struct Session {
     pub is_redacted: bool,
     /// `--light`: a call is seen only where a thread sleeps, wakes another, spawns or ends in it.
     pub is_light: bool,
+    /// What `-yy`, `-i`, `--no-abbrev`, and `-e read=` or `-e write=` take was captured.
+    pub has_details: bool,
+    pub has_callers: bool,
+    pub is_unabridged: bool,
+    pub has_dumps: bool,
 }
 
 impl Session {

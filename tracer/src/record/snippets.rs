@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
-use tracer_ebpf::capture::{AREA_END_KEY, SnippetHeader, descriptor_key, inode_key};
+use tracer_ebpf::capture::{
+    AREA_END_KEY, CALLER_KEY, Details, SnippetHeader, descriptor_key, details_key, inode_key,
+    task_key,
+};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// Snippets in the layout of [`tracer_ebpf::capture`]. A malformed tail reads as not captured.
@@ -20,9 +23,20 @@ impl<'a> Snippets<'a> {
         })
     }
 
+    /// Those that are of the program's memory, with their addresses.
+    pub fn memory(self) -> impl Iterator<Item = (u64, &'a [u8])> {
+        self.iter().filter(|&(key, _)| key < descriptor_key(0))
+    }
+
+    /// The paths of the descriptors that were named, but for the working directory.
+    pub fn descriptors(self) -> impl Iterator<Item = &'a [u8]> {
+        let keys = descriptor_key(0)..=descriptor_key(i32::MAX);
+        self.iter().filter(move |(key, _)| keys.contains(key)).map(|(_, path)| path)
+    }
+
     /// The longest captured run that starts at `addr`.
     pub fn from(self, addr: u64) -> Option<&'a [u8]> {
-        self.iter()
+        self.memory()
             .filter_map(|(start, bytes)| {
                 bytes.get(usize::try_from(addr.checked_sub(start)?).ok()?..)
             })
@@ -49,6 +63,20 @@ impl<'a> Snippets<'a> {
         u64::read_from_bytes(self.keyed(inode_key(fd))?).ok()
     }
 
+    pub fn details(self, fd: i32) -> Option<Details> {
+        Details::read_from_bytes(self.keyed(details_key(fd))?).ok()
+    }
+
+    /// The name of a thread or process that the call mentions, as `/proc` had it.
+    pub fn task_name(self, id: super::Tid) -> Option<&'a [u8]> {
+        self.keyed(task_key(id))
+    }
+
+    /// The address of the instruction after the call.
+    pub fn caller(self) -> Option<u64> {
+        u64::read_from_bytes(self.keyed(CALLER_KEY)?).ok()
+    }
+
     /// Where the area that the call has mapped ends.
     pub fn area_end(self) -> Option<u64> {
         u64::read_from_bytes(self.keyed(AREA_END_KEY)?).ok()
@@ -68,6 +96,14 @@ impl SnippetBuf {
         let len = u16::try_from(bytes.len()).unwrap_or(u16::MAX);
         self.0.extend_from_slice(SnippetHeader { key, len }.as_bytes());
         self.0.extend_from_slice(&bytes[..len.into()]);
+    }
+
+    /// Memory of any length, in as many snippets as it takes.
+    pub fn push_memory(&mut self, addr: u64, bytes: &[u8]) {
+        const LONGEST: usize = u16::MAX as usize;
+        for (index, part) in bytes.chunks(LONGEST).enumerate() {
+            self.push(addr.wrapping_add((index * LONGEST) as u64), part);
+        }
     }
 
     pub fn view(&self) -> Snippets<'_> {

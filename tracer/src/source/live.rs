@@ -8,9 +8,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::holders::HolderSource;
+use super::injection::{Arbiter, Arbitrating, Injections};
 use super::interrupt::{Cause, Interrupt, Interrupted, Signals};
 use super::launch::{Child, Command};
 use super::members::{Members, Scope};
+use super::namer::Namer;
 use super::postprocessor::{Postprocessor, Stages};
 use super::process::PidFd;
 use super::remapper::Remapper;
@@ -45,6 +47,8 @@ pub struct Options {
     pub debug_dirs: Vec<PathBuf>,
     /// Whether signals and `duration` end the trace. A daemon sees to its own signals.
     pub takes_signals: bool,
+    pub follows_births: bool,
+    pub injections: Injections,
 }
 
 /// How the tracer is to exit.
@@ -60,6 +64,8 @@ pub struct Live {
     interrupt: Interrupt,
     postprocessor: Postprocessor,
     members: Option<Members>,
+    orders: Orders,
+    arbiter: Option<Box<dyn Arbiter>>,
     is_cut: bool,
     /// When a signal told us to stop, and how many events there was then no time for.
     stopped: Option<Instant>,
@@ -120,10 +126,12 @@ impl Live {
             inspects,
             polls,
             debug_dirs,
+            follows_births,
+            injections,
             ..
         } = options;
-        let Capture { string_limit, sample_rate, is_light, .. } = capture;
-        let for_sleepers = capture.clone();
+        let Capture { string_limit, sample_rate, is_light, names, .. } = capture;
+        let captured = capture.clone();
         let mut symbolizer = Symbolizer::new(capture.stacks, DebugFiles::new(debug_dirs));
         let orders = Orders::default();
         let pace = inspects.then_some(if is_light { Pace::LIGHT } else { Pace::USUAL });
@@ -151,8 +159,10 @@ impl Live {
             buffer_bytes,
             clock,
             stop: interrupt.stop.clone(),
-            orders,
+            orders: orders.clone(),
             awaits_more,
+            follows_births,
+            injections,
         });
         let collector = collector.map_err(|error| match interrupt.cause() {
             Some(Cause::Signal(signo)) => Interrupted(signo).into(),
@@ -181,6 +191,10 @@ impl Live {
             sees_polls: polls,
             is_redacted: false,
             is_light,
+            has_details: captured.details,
+            has_callers: captured.callers,
+            is_unabridged: captured.unabridged,
+            has_dumps: !captured.dumps.is_empty(),
         };
         let launched = child.as_ref().map(|child| child.pid());
         let stages = Stages {
@@ -188,9 +202,10 @@ impl Live {
             tasks,
             holders: inspects.then(|| HolderSource::new(clock)),
             sampler: Sampler::new(clock, samples_memory, is_light, launched),
+            namer: names.then(Namer::default),
             remapper: is_light.then(|| Remapper::new(clock)),
         };
-        let postprocessor = Postprocessor::new(session, for_sleepers, duration, stages);
+        let postprocessor = Postprocessor::new(session, captured, duration, stages);
         if let Some((timer, duration)) = timer.zip(duration) {
             timer.start(duration);
         }
@@ -203,10 +218,17 @@ impl Live {
             interrupt,
             postprocessor,
             members,
+            orders,
+            arbiter: None,
             is_cut: false,
             stopped: None,
             abandoned: 0,
         })
+    }
+
+    /// Injections that [need a verdict](Injections::need_verdict) take one.
+    pub fn set_arbiter(&mut self, arbiter: Box<dyn Arbiter>) {
+        self.arbiter = Some(arbiter);
     }
 
     pub fn interrupt(&self) -> Interrupt {
@@ -298,6 +320,9 @@ impl Source for Live {
         }
         let flow = if self.stopped.is_some_and(|since| since.elapsed() > DRAIN_TIME) {
             self.collector.pump(&mut EventCounter(&mut self.abandoned))
+        } else if let Some(arbiter) = self.arbiter.as_deref_mut() {
+            let mut arbitrating = Arbitrating { arbiter, orders: &self.orders, sink };
+            self.collector.pump(&mut postprocessor.before(&mut arbitrating))
         } else {
             self.collector.pump(&mut postprocessor.before(sink))
         };

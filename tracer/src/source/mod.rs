@@ -2,13 +2,16 @@
 
 mod cgroup;
 mod clock;
+mod details;
 pub mod doctor;
 pub mod ebpf;
 pub mod holders;
+pub mod injection;
 pub mod interrupt;
 pub mod launch;
 pub mod live;
 pub mod members;
+mod namer;
 mod open_files;
 mod orders;
 mod perf_event;
@@ -71,6 +74,9 @@ pub struct Request {
     pub orders: Orders,
     /// The trace goes on when no process is left, since others may be adopted.
     pub awaits_more: bool,
+    /// Only ptrace can leave new threads and processes untraced, or inject.
+    pub follows_births: bool,
+    pub injections: injection::Injections,
 }
 
 #[derive(Clone, Debug)]

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use tracer_ebpf::tokio::ContextLayout;
 
-use crate::record::Pid;
+use crate::record::{Pid, Tid};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Order {
@@ -17,6 +17,8 @@ pub enum Order {
     Polls { pid: Pid, path: PathBuf, sites: Vec<(u64, u64)> },
     /// Trace this process too, unless it is traced already or has gone.
     Adopt(Pid),
+    /// Whether to tamper with the call at which the thread is held.
+    Verdict { tid: Tid, is_chosen: bool },
 }
 
 /// Clones share one queue, which the backend empties.

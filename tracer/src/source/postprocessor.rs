@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::holders::{self, HolderSource};
+use super::namer::Namer;
 use super::remapper::Remapper;
 use super::remote::{self, Remote};
 use super::sampler::Sampler;
@@ -37,6 +38,7 @@ pub struct Stages {
     pub holders: Option<HolderSource>,
     pub sampler: Sampler,
     pub remapper: Option<Remapper>,
+    pub namer: Option<Namer>,
 }
 
 impl Postprocessor {
@@ -157,12 +159,16 @@ impl Postprocessor {
     /// `record` has the backend's time, and `ts` is the same moment in the trace.
     #[inline]
     fn pass(&mut self, record: &Record<'_>, ts: Nanos, sink: &mut dyn Sink) -> Result<()> {
-        let Stages { symbolizer, tasks, holders, sampler, remapper } = &mut self.stages;
+        let Stages { symbolizer, tasks, holders, sampler, remapper, namer } = &mut self.stages;
         if let Some(holders) = holders {
             holders.follow(record);
         }
         let stack_of_sleeper;
+        let with_names = namer.as_mut().and_then(|namer| namer.follow(record));
         let fact = match record.fact {
+            Fact::Exit { nr, ret, .. } if let Some(memory) = &with_names => {
+                Fact::Exit { nr, ret, memory: memory.view() }
+            }
             Fact::Asleep { ip, sp, fp } => {
                 let Some(bytes) = remote::stack_of_sleeper(record.tid, sp) else { return Ok(()) };
                 stack_of_sleeper = bytes;

@@ -46,6 +46,15 @@ impl PidFd {
         Ok(process)
     }
 
+    /// A descriptor of our own for one of the process's. It takes the right to ptrace it.
+    pub fn copy_descriptor(&self, fd: i32) -> io::Result<OwnedFd> {
+        // SAFETY: the call takes no pointers.
+        let copy = unsafe { libc::syscall(libc::SYS_pidfd_getfd, self.fd.as_raw_fd(), fd, 0) };
+        let copy = nix::errno::Errno::result(copy)?;
+        // SAFETY: the kernel has just made this descriptor for us.
+        Ok(unsafe { OwnedFd::from_raw_fd(copy as i32) })
+    }
+
     pub fn has_exited(&self) -> bool {
         self.wait_for_exit(Duration::ZERO)
     }

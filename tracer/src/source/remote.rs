@@ -6,13 +6,16 @@ use std::os::unix::fs::MetadataExt;
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use tracer_ebpf::budget::SAMPLE_STACK;
-use tracer_ebpf::capture::{self, AREA_END_KEY, MAX_CAPTURE, Tracee, descriptor_key, inode_key};
+use tracer_ebpf::capture::{
+    self, AREA_END_KEY, CALLER_KEY, MAX_BUFFER, Tracee, descriptor_key, details_key, inode_key,
+};
 use tracer_ebpf::plan::Step;
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
+use super::details;
 use super::procfs::Maps;
 use crate::emulator::Memory;
-use crate::record::{SnippetBuf, Tid, file_id};
+use crate::record::{PAGE, SnippetBuf, Tid, file_id};
 
 pub struct Remote {
     tid: Tid,
@@ -40,8 +43,12 @@ impl Remote {
         remote
     }
 
+    fn is_full(&self) -> bool {
+        self.memory.view().0.len() >= MAX_BUFFER as usize
+    }
+
     fn keep(&mut self, key: u64, bytes: &[u8]) {
-        if self.memory.view().0.len() < MAX_CAPTURE as usize {
+        if !self.is_full() {
             self.memory.push(key, bytes);
         }
     }
@@ -70,14 +77,17 @@ impl Tracee for Remote {
     }
 
     fn copy(&mut self, addr: u64, len: u32) {
-        let bytes = read(self.tid, addr, len as usize);
-        if bytes.len() == len as usize {
-            self.keep(addr, &bytes);
+        if !self.is_full() {
+            self.memory.push_memory(addr, &read(self.tid, addr, len as usize));
         }
     }
 
     fn copy_string(&mut self, addr: u64, limit: u32) {
-        let bytes = read(self.tid, addr, limit as usize);
+        // Most strings are far shorter than a large limit.
+        let mut bytes = read(self.tid, addr, PAGE.min(limit.into()) as usize);
+        if u64::from(limit) > PAGE && !bytes.contains(&0) {
+            bytes = read(self.tid, addr, limit as usize);
+        }
         match bytes.iter().position(|&byte| byte == 0) {
             Some(end) => self.keep(addr, &bytes[..=end]),
             None if bytes.len() == limit as usize => self.keep(addr, &bytes),
@@ -93,6 +103,18 @@ impl Tracee for Remote {
         if let (Ok(target), Ok(metadata)) = (std::fs::read_link(&link), std::fs::metadata(&link)) {
             self.keep(inode_key(fd), &file_id(metadata.ino(), metadata.dev()).to_ne_bytes());
             self.keep(descriptor_key(fd), target.as_os_str().as_bytes());
+        }
+    }
+
+    fn describe_descriptor(&mut self, fd: i32) -> u16 {
+        let Some(details) = details::describe(self.tid, fd) else { return 0 };
+        self.keep(details_key(fd), details.as_bytes());
+        details.family
+    }
+
+    fn note_caller(&mut self) {
+        if let Some([_, ip]) = sleeping_at(self.tid) {
+            self.keep(CALLER_KEY, &ip.to_ne_bytes());
         }
     }
 
@@ -133,7 +155,15 @@ pub fn stack_of_sleeper(tid: Tid, sp: u64) -> Option<Vec<u8>> {
 }
 
 pub fn is_asleep_at(tid: Tid, sp: u64) -> bool {
-    // The file ends with the stack pointer and the instruction pointer, or says "running".
-    let state = std::fs::read_to_string(format!("/proc/{tid}/syscall")).unwrap_or_default();
-    state.split_whitespace().nth_back(1) == Some(&format!("{sp:#x}"))
+    sleeping_at(tid).is_some_and(|[now, _]| now == sp)
+}
+
+/// The stack pointer and the instruction pointer of a thread that is not running.
+fn sleeping_at(tid: Tid) -> Option<[u64; 2]> {
+    // The file ends with those two, or says "running".
+    let state = std::fs::read_to_string(format!("/proc/{tid}/syscall")).ok()?;
+    let mut words = state.split_whitespace().rev();
+    let mut previous = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
+    let (ip, sp) = (previous()?, previous()?);
+    Some([sp, ip])
 }

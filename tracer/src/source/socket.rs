@@ -79,6 +79,11 @@ impl Connection {
             task_layouts: first_orders.iter().cloned().filter_map(TaskLayout::of).collect(),
             light: capture.is_light,
             awaits_more: request.awaits_more,
+            details: capture.details,
+            callers: capture.callers,
+            unabridged: capture.unabridged,
+            dump_reads: Some(capture.dumps.reads.to_string()),
+            dump_writes: Some(capture.dumps.writes.to_string()),
         };
         let name = self.name.clone();
         let socket = self.socket.try_clone()?;
@@ -88,6 +93,11 @@ impl Connection {
         })?;
         if (capture.is_light || wants_adoptions) && reader.format() == Format::V1 {
             bail!("{name} is too old for --light, --children and --cgroup; upgrade it");
+        }
+        let wants_more =
+            capture.details || capture.callers || capture.unabridged || !capture.dumps.is_empty();
+        if wants_more && reader.format() == Format::V1 {
+            log::warn!("{name} is too old for -yy, -i, --no-abbrev and dumps of data; upgrade it");
         }
         let surveyor = Surveyor { capture: capture.clone(), listed: None };
         let samples = capture.sample_rate > 0 && reader.format() != Format::V1;

@@ -1,7 +1,8 @@
 //! The kinds of argument: what to copy out of the program for each, and how to write it.
 
-use tracer_ebpf::plan::{RETURN_VALUE, Shape};
+use tracer_ebpf::plan::{Offset, RETURN_VALUE, Shape, UNCOUNTED};
 
+use super::fields::Fields;
 use super::names::Names;
 use super::printer::{Bytes, Printer, Text};
 
@@ -18,15 +19,33 @@ pub type WriteStruct = fn(&mut Printer, Bytes);
 #[derive(Clone, Copy)]
 pub enum Format {
     Value(WriteValue),
-    /// The id of a thread or process, which `-Y` names.
-    Task,
     /// One of the named values, in an int.
     Choice(&'static Names),
     /// Named bits in an int.
     Flags(&'static Names),
     LongFlags(&'static Names),
+    /// As a `Choice`, where a value with no name is written in decimal.
+    Numbered(&'static Names),
     /// A pointer to this many bytes, which need not be listed in [`Arg::needs`].
     Struct(u16, WriteStruct),
+    /// The same, where only the first so many of the bytes are wanted without `--no-abbrev`.
+    Abridged {
+        short: u16,
+        whole: u16,
+        write: WriteStruct,
+    },
+    /// A pointer to a struct with these fields.
+    Record(Fields),
+    /// A pointer to as many such structs as this argument says.
+    Records(u8, Fields),
+    /// A pointer to one value of this size and kind, which is written in brackets.
+    Boxed(u8, &'static Arg),
+    /// Only for a field: a struct that lies within its own.
+    Nested(Fields),
+    /// Only for a field: bytes that are no number.
+    Inline(WriteStruct),
+    /// Only for a field: a union or a set of bit fields, which writes its own names and commas.
+    Merged(WriteStruct),
 }
 
 /// Who writes the memory that an argument points to.
@@ -48,22 +67,47 @@ pub struct Need {
     pub count_arg: u8,
     pub size: Amount,
     pub limit: Amount,
-    /// Captured at the entry, although the argument is an output.
-    pub early: bool,
+    pub address_field: Offset,
+    pub count_field: Offset,
+    pub offset: u8,
+    pub time: Time,
+    /// Captured only under `--no-abbrev`.
+    pub is_unabridged: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Time {
+    /// At the entry for an input, and at the exit for an output.
+    Usual,
+    Entry,
+    Exit,
 }
 
 #[derive(Clone, Copy)]
 pub enum Amount {
     Exactly(u16),
-    /// This much for each unit of the string limit, which also bounds arrays.
-    PerLimit(u16),
-    /// The string limit and one more, to tell whether a string ends there.
-    PastLimit,
+    /// As many bytes as the string limit says, and no fewer than this.
+    Limit(u16),
+    /// This much for each element of an array that is shown.
+    PerElement(u16),
+    /// The string limit and this many more. It takes one more to tell whether a string ends there.
+    PastLimit(u16),
 }
 
 impl Need {
     pub const fn new(shape: Shape, size: Amount, limit: Amount) -> Self {
-        Self { shape, arg: None, count_arg: 0, size, limit, early: false }
+        Self {
+            shape,
+            arg: None,
+            count_arg: UNCOUNTED,
+            size,
+            limit,
+            address_field: Offset::NONE,
+            count_field: Offset::NONE,
+            offset: 0,
+            time: Time::Usual,
+            is_unabridged: false,
+        }
     }
 
     pub const fn fixed(size: u16) -> Self {
@@ -76,7 +120,28 @@ impl Need {
 
     /// As many elements of `size` bytes as `count_arg` says and the string limit lets us show.
     pub const fn array(count_arg: u8, size: u16) -> Self {
-        Self::new(Shape::Array, Amount::Exactly(size), Amount::PerLimit(size)).counted_by(count_arg)
+        let limit = Amount::PerElement(size);
+        Self::new(Shape::Array, Amount::Exactly(size), limit).counted_by(count_arg)
+    }
+
+    /// As many bytes of a program's own data as `count_arg` says and the string limit lets us show.
+    pub const fn data(count_arg: u8) -> Self {
+        Self::new(Shape::Array, Amount::Exactly(1), Amount::Limit(1)).counted_by(count_arg)
+    }
+
+    /// At most `size` bytes of a struct whose length depends on more than a plan can tell.
+    pub const fn loose(size: u16) -> Self {
+        Self::new(Shape::Loose, Amount::Exactly(size), Amount::Exactly(0))
+    }
+
+    /// As many iovecs as `count_arg` says, with their data.
+    pub const fn iovecs(count_arg: u8) -> Self {
+        Self::new(Shape::Iovecs, Amount::PerElement(1), Amount::Limit(1)).counted_by(count_arg)
+    }
+
+    /// `limit` bytes from wherever the first `words` of a struct point.
+    pub const fn pointees(words: u16, limit: Amount) -> Self {
+        Self::new(Shape::Pointees, Amount::Exactly(words), limit)
     }
 
     /// As many bytes as `count_arg` says, and at most `limit`.
@@ -84,27 +149,47 @@ impl Need {
         Self::new(Shape::Array, Amount::Exactly(1), Amount::Exactly(limit)).counted_by(count_arg)
     }
 
-    /// `size` bytes from the pointer that lies `offset` bytes into a struct.
-    pub const fn indirect(offset: u16, size: u16) -> Self {
-        Self::new(Shape::Indirect, Amount::Exactly(size), Amount::Exactly(offset))
-    }
-
     /// As many bytes as the `socklen_t` that `count_arg` points to says.
     pub const fn socklen(count_arg: u8, limit: Amount) -> Self {
         Self::new(Shape::Socklen, Amount::Exactly(0), limit).counted_by(count_arg)
     }
 
-    /// What the descriptor refers to that is stored `offset` bytes into a struct or an array.
-    pub const fn stored_descriptor(offset: u16) -> Self {
-        Self::new(Shape::Descriptor, Amount::Exactly(4), Amount::Exactly(offset))
+    /// What the descriptors refer to that lie `offset` bytes into elements of `size` bytes.
+    pub const fn descriptors(count_arg: u8, size: u16, offset: u8) -> Self {
+        let most = Amount::Exactly(tracer_ebpf::capture::MAX_ROUNDS as u16);
+        let need = Self::new(Shape::Descriptors, Amount::Exactly(size), most);
+        Self { offset, ..need.counted_by(count_arg) }
+    }
+
+    /// The same for `count` that lie side by side in a struct.
+    pub const fn stored_descriptors(offset: u8, count: u16) -> Self {
+        Self { limit: Amount::Exactly(count), ..Self::descriptors(UNCOUNTED, 4, offset) }
     }
 
     pub const fn counted_by(self, count_arg: u8) -> Self {
         Self { count_arg, ..self }
     }
 
-    pub const fn early(self) -> Self {
-        Self { early: true, ..self }
+    /// The argument points to a struct, which has the address this many bytes in.
+    pub const fn behind_field(self, offset: u8) -> Self {
+        Self { address_field: Offset::of(offset), ..self }
+    }
+
+    /// That struct also has the count.
+    pub const fn counted_by_field(self, offset: u8) -> Self {
+        Self { count_field: Offset::of(offset), ..self }
+    }
+
+    pub const fn at_entry(self) -> Self {
+        Self { time: Time::Entry, ..self }
+    }
+
+    pub const fn at_exit(self) -> Self {
+        Self { time: Time::Exit, ..self }
+    }
+
+    pub const fn unabridged(self) -> Self {
+        Self { is_unabridged: true, ..self }
     }
 
     pub const fn of_arg(self, arg: u8) -> Self {
@@ -138,12 +223,44 @@ pub const fn flags(names: &'static Names) -> Arg {
     Arg::new(Format::Flags(names))
 }
 
+pub const fn numbered(names: &'static Names) -> Arg {
+    Arg::new(Format::Numbered(names))
+}
+
 pub const fn long_flags(names: &'static Names) -> Arg {
     Arg::new(Format::LongFlags(names))
 }
 
 pub const fn pointer_to(size: u16, write: WriteStruct) -> Arg {
     Arg::new(Format::Struct(size, write))
+}
+
+pub const fn abridged(short: u16, whole: u16, write: WriteStruct) -> Arg {
+    Arg::new(Format::Abridged { short, whole, write })
+}
+
+pub const fn record(fields: Fields) -> Arg {
+    Arg::new(Format::Record(fields))
+}
+
+pub const fn records(count_arg: u8, fields: Fields) -> Arg {
+    Arg::new(Format::Records(count_arg, fields))
+}
+
+pub const fn boxed(size: u8, kind: &'static Arg) -> Arg {
+    Arg::new(Format::Boxed(size, kind))
+}
+
+pub const fn nested(fields: Fields) -> Arg {
+    Arg::new(Format::Nested(fields))
+}
+
+pub const fn inline(write: WriteStruct) -> Arg {
+    Arg::new(Format::Inline(write))
+}
+
+pub const fn merged(write: WriteStruct) -> Arg {
+    Arg::new(Format::Merged(write))
 }
 
 /// The same kind, filled in by a successful call.
@@ -175,29 +292,37 @@ pub const UNUSED: Arg = value(|p, _| p.omit());
 pub const HEX: Arg = value(show!(|p, v| p.hex(v)));
 pub const HEX32: Arg = value(show!(|p, v| p.hex(v as u32)));
 pub const INT: Arg = value(show!(|p, v| p.number(v as i32)));
+pub const SHORT: Arg = value(show!(|p, v| p.number(v as i16)));
 pub const UINT: Arg = value(show!(|p, v| p.number(v as u32)));
 pub const LONG: Arg = value(show!(|p, v| p.number(v as i64)));
 pub const ULONG: Arg = value(show!(|p, v| p.number(v)));
 pub const PTR: Arg = value(show!(|p, v| p.address(v)));
-pub const TASK: Arg = Arg::new(Format::Task);
+pub const TASK: Arg = value(show!(|p, v| p.task(v as i32)));
 pub const UID: Arg = value(show!(|p, v| p.id(v as u32)));
 pub const SIGNAL: Arg = value(show!(|p, v| p.signal(v as i32)));
 pub const MODE: Arg = value(show!(|p, v| p.octal(v as u16)));
 pub const FD: Arg = value(show!(|p, v| p.descriptor(v as i32))).needs(&[DESCRIPTOR]);
 pub const DIRFD: Arg = value(show!(|p, v| p.directory(v as i32))).needs(&[DESCRIPTOR]);
 
-pub const PATH: Arg = value(show!(|p, v| p.string(v, usize::from(PATH_MAX) - 1)))
-    .needs(&[Need::string(Amount::Exactly(PATH_MAX))]);
+pub const PATH: Arg =
+    value(show!(|p, v| p.path(v))).needs(&[Need::string(Amount::Exactly(PATH_MAX))]);
 pub const STRING: Arg =
-    value(show!(|p, v| p.string(v, p.limit()))).needs(&[Need::string(Amount::PastLimit)]);
-/// Bytes in argument 1, whose length is argument 2.
-pub const DATA: Arg = value(show!(|p, v| p.data(v, p.arg(2)))).needs(&[Need::array(2, 1)]);
+    value(show!(|p, v| p.string(v, p.limit()))).needs(&[Need::string(Amount::PastLimit(1))]);
+/// Only for a field: a string in an array of its own.
+pub const CHARS: Arg = inline(show!(|p, s| p.chars(s)));
+
+/// Bytes whose length is argument `LEN`.
+pub const fn data<const LEN: u8>() -> Arg {
+    value(show!(|p, v| p.data(v, p.arg(LEN.into())))).needs(const { &[Need::data(LEN)] })
+}
+
+pub const DATA: Arg = data::<2>();
 /// Bytes that the kernel wrote, whose length is the result.
 pub const DATA_OUT: Arg =
-    out(value(show!(|p, v| p.data(v, p.returned()))).needs(&[Need::array(RETURN_VALUE, 1)]));
+    out(value(show!(|p, v| p.data(v, p.returned()))).needs(&[Need::data(RETURN_VALUE)]));
 
-pub const INT_PTR: Arg = pointer_to(4, show!(|p, s| p.text("[").number(s.i32(0)).text("]")));
-pub const LONG_PTR: Arg = pointer_to(8, show!(|p, s| p.text("[").number(s.i64(0)).text("]")));
-pub const UINT_PTR: Arg = pointer_to(4, show!(|p, s| p.text("[").number(s.u32(0)).text("]")));
-pub const ULONG_PTR: Arg = pointer_to(8, show!(|p, s| p.text("[").number(s.u64(0)).text("]")));
-pub const PTR_PTR: Arg = pointer_to(8, show!(|p, s| p.text("[").address(s.u64(0)).text("]")));
+pub const INT_PTR: Arg = boxed(4, &INT);
+pub const LONG_PTR: Arg = boxed(8, &LONG);
+pub const UINT_PTR: Arg = boxed(4, &UINT);
+pub const ULONG_PTR: Arg = boxed(8, &ULONG);
+pub const PTR_PTR: Arg = boxed(8, &PTR);

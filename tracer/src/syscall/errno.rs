@@ -59,6 +59,25 @@ pub(super) fn known_errno_name(errno: i32) -> Option<&'static str> {
     }
 }
 
+/// Takes a number, or a name in either case.
+pub fn parse_errno(text: &str) -> Option<i32> {
+    let name = match text.to_ascii_uppercase().as_str() {
+        "EWOULDBLOCK" => "EAGAIN".into(),
+        "ENOTSUP" => "EOPNOTSUPP".into(),
+        name => name.to_owned(),
+    };
+    (1..=MAX_ERRNO as i32)
+        .find(|&errno| text.parse() == Ok(errno) || known_errno_name(errno) == Some(&name))
+}
+
+/// A result that is a count or an error, as it is written after `= `.
+pub fn write_result(out: &mut String, ret: i64) {
+    match outcome(ret) {
+        Outcome::Value(value) => out.number(value).end(),
+        Outcome::Error(errno) | Outcome::Restart(errno) => write_failure(out.text("-1 "), errno),
+    }
+}
+
 fn restart(errno: i32) -> Option<(i32, &'static str, &'static str)> {
     RESTARTS.into_iter().find(|row| row.0 == errno)
 }

@@ -7,7 +7,9 @@ mod arg;
 mod call_name;
 mod decode;
 pub mod descriptors;
+mod dump;
 mod errno;
+pub mod fields;
 pub mod futex;
 pub mod mapping;
 mod names;
@@ -17,16 +19,24 @@ mod selection;
 mod siginfo;
 mod signal;
 mod signature;
+mod steps;
+mod style;
 mod table;
 #[cfg(test)]
 mod tests;
 
+pub use arg::HEX;
 pub use call_name::{name, number};
-pub use decode::{Call, Decoded, Style, restart_args, task_ids};
-pub use errno::{Outcome, errno_name, outcome};
+pub use decode::{Call, Decoded, restart_args, write_task_name};
+pub use dump::{DescriptorSet, Dumps};
+pub use errno::{Outcome, errno_name, outcome, parse_errno, write_result};
+pub use fields::Fields;
+pub(crate) use fields::fields;
 pub use plan::{Capture, MAX_SAMPLE_RATE, MAX_STRING_LIMIT, is_vital};
 pub use selection::Selection;
 pub use siginfo::{signal_code_name, write_siginfo};
 pub use signal::{parse_signal, signal_name};
+pub use style::{Constants, Descriptions, HexStrings, Notation, Style};
+pub use table::ring_operation_name;
 
 pub use crate::x86_64::calls::nr;

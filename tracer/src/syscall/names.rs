@@ -14,7 +14,12 @@ impl Names {
 }
 
 /// `names!("X_???": X_ONE X_TWO=2)` takes each value from the constant in scope, unless it is given.
+/// With `"X_???" in PATH:`, the constants of that module or enum are in scope too.
 macro_rules! names {
+    ($unknown:literal in $($module:ident)::+: $($entries:tt)*) => {{
+        use $($module)::+::*;
+        names!($unknown: $($entries)*)
+    }};
     ($unknown:literal: $($name:ident $(= $value:literal)?)*) => {
         $crate::syscall::names::Names {
             entries: &[$((names!(@value $name $($value)?), stringify!($name))),*],

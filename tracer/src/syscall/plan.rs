@@ -1,24 +1,28 @@
 //! Makes each call's capture plan from its row of the table, and from what the model needs.
 
 use linux_raw_sys::general::*;
-use tracer_ebpf::capture::{MAX_SNIPPET, WHOLE_STACK};
-use tracer_ebpf::plan::{MAX_STEPS, Plan, RETURN_VALUE, Shape, Step};
+use tracer_ebpf::capture::{MAX_BUFFER, WHOLE_STACK};
+use tracer_ebpf::plan::{Plan, RETURN_VALUE, Shape, Step};
 
-use super::arg::{Amount, Flow, Format, Need};
+use super::arg::{Amount, Arg, Flow, Format, Need, Time};
+use super::dump::{self, Dumps};
+use super::printer::MAX_ELEMENTS;
 use super::signature::{Form, Signature};
-use super::{Selection, futex, mapping, nr, table};
+use super::steps::{Steps, When, add};
+use super::{Selection, fields, futex, mapping, nr, table};
 use crate::record::Sysno;
 
-/// One byte more than the limit is captured, to tell whether a string ends there.
-pub const MAX_STRING_LIMIT: u32 = MAX_SNIPPET - 1;
+pub const MAX_STRING_LIMIT: u32 = MAX_BUFFER;
+/// A string or an array has to fit one snippet.
+const LONGEST_SNIPPET: u32 = u16::MAX as u32;
 /// A sample takes about 10 us, so at this rate they take a tenth of every CPU.
 pub const MAX_SAMPLE_RATE: u32 = 10_000;
 
 /// How much of the stack it takes to name an allocator, and to name a lock's caller.
-const MMAP_STACK: u16 = 768;
-const FUTEX_STACK: u16 = 2048;
+const MMAP_STACK: u32 = 768;
+const FUTEX_STACK: u32 = 2048;
 /// std writes a panic's message in one call if it fits in this many bytes.
-const PANIC_BYTES: u16 = 512;
+const PANIC_BYTES: u32 = 512;
 
 #[derive(Clone, Debug)]
 pub struct Capture {
@@ -27,6 +31,16 @@ pub struct Capture {
     pub string_limit: u32,
     /// `-y`
     pub descriptors: bool,
+    /// `-yy`
+    pub details: bool,
+    /// `-Y`
+    pub names: bool,
+    /// `-i`
+    pub callers: bool,
+    /// `--no-abbrev`
+    pub unabridged: bool,
+    /// `-e read=` and `-e write=`
+    pub dumps: Dumps,
     /// `-k`
     pub stacks: bool,
     /// `--sample-rate`. With zero there is no profile.
@@ -42,6 +56,11 @@ impl Default for Capture {
             calls: Selection::all(),
             string_limit: 0,
             descriptors: false,
+            details: false,
+            names: false,
+            callers: false,
+            unabridged: false,
+            dumps: Dumps::default(),
             stacks: false,
             sample_rate: 0,
             is_light: false,
@@ -49,35 +68,17 @@ impl Default for Capture {
     }
 }
 
-/// A step's condition: the bits of `arg` under `mask` equal `value`.
-#[derive(Clone, Copy, Default)]
-struct When {
-    arg: u8,
-    mask: u32,
-    value: u32,
-}
-
-impl When {
-    const ALWAYS: Self = Self { arg: 0, mask: 0, value: 0 };
-    /// Right only for calls whose results fit an int.
-    const SUCCEEDED: Self = Self { arg: RETURN_VALUE, mask: 1 << 31, value: 0 };
-
-    fn then(self, step: Step) -> Step {
-        Step { when_arg: self.arg, when_mask: self.mask, when_value: self.value, ..step }
-    }
-}
-
-#[derive(Default)]
-struct Steps {
-    entry: Vec<Step>,
-    exit: Vec<Step>,
-}
-
 impl Capture {
+    /// Whether the operations of io_uring are wanted: as events, or for a report's totals.
+    pub fn follows_rings(&self) -> bool {
+        !self.is_light && (self.sample_rate > 0 || self.calls.has(nr::IO_URING_ENTER))
+    }
+
     pub fn plan(&self, nr: Sysno) -> Plan {
         let selected = self.calls.has(nr);
         let row = table::find(nr);
-        let mut plan = Plan { arg_count: row.map_or(6, arg_count), ..Plan::default() };
+        let mut plan =
+            Plan { arg_count: row.map_or(6, |row| row.arg_count() as u8), ..Plan::default() };
         if is_vital(nr) {
             plan.flags |= Plan::VITAL;
         } else if !selected && !informs_model(nr) {
@@ -102,15 +103,18 @@ impl Capture {
         add_model_steps(nr, &mut steps);
         if let Some(row) = row {
             self.add_row(row, &mut steps);
+            self.add_dumps(nr, row, &mut steps);
+        }
+        if self.callers && selected {
+            steps.entry.push(Step { shape: Shape::Caller, ..Step::default() });
         }
         if self.stacks && selected {
             steps.entry.retain(|step| step.shape != Shape::Stack);
-            steps.entry.push(stack(WHOLE_STACK as u16));
-        } else if is_getter(nr) {
+            steps.entry.push(stack(WHOLE_STACK));
+        } else if is_getter(nr) && steps.entry.is_empty() {
             plan.flags |= Plan::GETTER;
         }
-        plan.entry_steps = store(&steps.entry, &mut plan.entry);
-        plan.exit_steps = store(&steps.exit, &mut plan.exit);
+        steps.store(&mut plan);
         plan
     }
 
@@ -127,24 +131,46 @@ impl Capture {
         }
     }
 
+    /// The data of a descriptor that is to be dumped is wanted whole.
+    fn add_dumps(&self, nr: Sysno, row: &Signature, steps: &mut Steps) {
+        let Some(direction) = dump::direction(nr) else { return };
+        let whole = Self { string_limit: MAX_STRING_LIMIT, ..Self::default() };
+        for when in self.dumps.of(direction).conditions() {
+            whole.add_form(&row.form, when, steps);
+        }
+    }
+
     fn add_form(&self, form: &Form, when: When, steps: &mut Steps) {
         let result = form.result.flow(Flow::Out);
         for (index, kind) in (0..).zip(form.args).chain([(RETURN_VALUE, &result)]) {
-            let pointee = match kind.format {
-                Format::Struct(size, _) => Some(Need::fixed(size)),
-                _ => None,
-            };
-            for need in pointee.iter().chain(kind.needs) {
-                let (list, when) = match kind.flow {
-                    _ if need.shape == Shape::Descriptor && !self.descriptors => continue,
-                    _ if need.early => (&mut steps.entry, when),
-                    Flow::In => (&mut steps.entry, when),
-                    Flow::Out if when.mask == 0 => (&mut steps.exit, When::SUCCEEDED),
-                    Flow::Out | Flow::OutAlways => (&mut steps.exit, when),
+            for need in self.implied_need(kind).iter().chain(kind.needs) {
+                if (need.shape.names_descriptors() && !self.descriptors)
+                    || (need.is_unabridged && !self.unabridged)
+                {
+                    continue;
+                }
+                let (list, when) = match (need.time, kind.flow) {
+                    (Time::Entry, _) | (Time::Usual, Flow::In) => (&mut steps.entry, when),
+                    (_, Flow::Out) if when.mask == 0 => (&mut steps.exit, When::SUCCEEDED),
+                    _ => (&mut steps.exit, when),
                 };
                 add(list, when.then(self.step(need, index)));
             }
         }
+    }
+
+    /// What a kind's format shows that it needs.
+    fn implied_need(&self, kind: &Arg) -> Option<Need> {
+        Some(match kind.format {
+            Format::Struct(size, _) => Need::fixed(size),
+            Format::Boxed(size, _) => Need::fixed(size.into()),
+            Format::Abridged { short, whole, .. } => {
+                Need::fixed(if self.unabridged { whole } else { short })
+            }
+            Format::Record(fields) => Need::fixed(fields::size(fields) as u16),
+            Format::Records(count, fields) => Need::array(count, fields::size(fields) as u16),
+            _ => return None,
+        })
     }
 
     fn step(&self, need: &Need, index: u8) -> Step {
@@ -154,52 +180,30 @@ impl Capture {
             count_arg: need.count_arg,
             size: self.amount(need.size),
             limit: self.amount(need.limit),
+            address_field: need.address_field,
+            count_field: need.count_field,
+            offset: need.offset,
+            with_details: need.shape == Shape::Netlink
+                || (self.details && need.shape.names_descriptors()),
             ..Step::default()
         }
     }
 
-    fn amount(&self, amount: Amount) -> u16 {
+    fn amount(&self, amount: Amount) -> u32 {
         let limit = self.string_limit.min(MAX_STRING_LIMIT);
+        // Even with a limit of zero, a bad pointer must be told from a good one.
+        let elements =
+            if self.unabridged { MAX_ELEMENTS } else { limit.clamp(1, 4 * MAX_ELEMENTS) };
         match amount {
-            Amount::Exactly(bytes) => bytes,
-            // Even with a limit of zero, a bad pointer must be told from a good one.
-            Amount::PerLimit(each) => (limit.max(1) * u32::from(each)).min(MAX_SNIPPET) as u16,
-            Amount::PastLimit => limit as u16 + 1,
+            Amount::Exactly(bytes) => bytes.into(),
+            Amount::Limit(least) => limit.max(least.into()),
+            Amount::PerElement(each) => (elements * u32::from(each)).min(LONGEST_SNIPPET),
+            Amount::PastLimit(more) => (limit + u32::from(more)).min(LONGEST_SNIPPET),
         }
     }
 }
 
-fn arg_count(row: &Signature) -> u8 {
-    let forms = row.cases.forms.iter().map(|(_, form)| form);
-    forms.fold(row.form.args.len(), |most, form| most.max(form.args.len())) as u8
-}
-
-/// Adds a step unless another covers it. Two whose conditions differ in one bit become one.
-fn add(steps: &mut Vec<Step>, step: Step) {
-    let same_copy = |other: &Step| When::ALWAYS.then(*other) == When::ALWAYS.then(step);
-    if steps.iter().any(|other| *other == step || (same_copy(other) && other.when_mask == 0)) {
-        return;
-    }
-    let twin = steps.iter().position(|other| {
-        Step { when_value: step.when_value, ..*other } == step
-            && (other.when_value ^ step.when_value).is_power_of_two()
-    });
-    match twin {
-        Some(index) => {
-            let bit = steps.remove(index).when_value ^ step.when_value;
-            let (when_mask, when_value) = (step.when_mask & !bit, step.when_value & !bit);
-            add(steps, Step { when_mask, when_value, ..step });
-        }
-        None => steps.push(step),
-    }
-}
-
-fn store(steps: &[Step], slots: &mut [Step; MAX_STEPS]) -> u8 {
-    slots[..steps.len()].copy_from_slice(steps);
-    steps.len() as u8
-}
-
-fn stack(limit: u16) -> Step {
+fn stack(limit: u32) -> Step {
     Step { shape: Shape::Stack, limit, ..Step::default() }
 }
 
@@ -217,11 +221,13 @@ fn add_model_steps(nr: Sysno, Steps { entry, exit }: &mut Steps) {
             for lock in [FUTEX_WAIT, FUTEX_LOCK_PI, FUTEX_LOCK_PI2] {
                 add(
                     entry,
-                    operation(lock).then(Step { size: futex::BYTES_FROM, ..Step::default() }),
+                    operation(lock)
+                        .then(Step { size: futex::BYTES_FROM.into(), ..Step::default() }),
                 );
                 add(entry, operation(lock).then(stack(FUTEX_STACK)));
             }
-            let below = Step { shape: Shape::Before, size: futex::BYTES_BELOW, ..Step::default() };
+            let below =
+                Step { shape: Shape::Before, size: futex::BYTES_BELOW.into(), ..Step::default() };
             add(entry, operation(FUTEX_WAIT).then(below));
             for wait in [FUTEX_WAIT_BITSET, FUTEX_WAIT_REQUEUE_PI] {
                 add(entry, operation(wait).then(stack(FUTEX_STACK)));
@@ -231,7 +237,7 @@ fn add_model_steps(nr: Sysno, Steps { entry, exit }: &mut Steps) {
         // The first of its two `struct futex_waitv` has the word that is woken.
         nr::FUTEX_REQUEUE => entry.push(Step { size: 16, ..Step::default() }),
         nr::PROCESS_MADVISE => {
-            let limit = 16 * mapping::MAX_RANGES;
+            let limit = 16 * u32::from(mapping::MAX_RANGES);
             entry.push(Step {
                 shape: Shape::Array,
                 arg: 1,

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use regex_lite::Regex;
 use tracer_ebpf::plan::PLANNED_CALLS;
 
 use super::signature::class;
@@ -10,21 +11,32 @@ use super::{futex, nr, table};
 use crate::record::Sysno;
 use crate::x86_64::calls::compat_name;
 
-/// The classes by their names. All but our own may also be written without the `%`.
-const CLASSES: [(&str, u8); 10] = [
+/// The classes by their names. One may also be written without its `%`, unless a call has that name.
+const CLASSES: [(&str, u32); 21] = [
     ("%desc", class::DESC),
     ("%file", class::FILE),
+    ("%ipc", class::IPC),
     ("%memory", class::MEMORY),
-    ("%net", class::NETWORK),
     ("%network", class::NETWORK),
     ("%process", class::PROCESS),
     ("%signal", class::SIGNAL),
+    ("%net", class::NETWORK),
+    ("%clock", class::CLOCK),
+    ("%creds", class::CREDS),
+    ("%pure", class::PURE),
+    ("%stat", class::STAT),
+    ("%lstat", class::LSTAT),
+    ("%fstat", class::FSTAT),
+    ("%%stat", class::ANY_STAT),
+    ("%statfs", class::STATFS),
+    ("%fstatfs", class::FSTATFS),
+    ("%%statfs", class::ANY_STATFS),
     ("%futex", class::FUTEX),
     ("%sched", class::SCHED),
     ("%fault", 0),
 ];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Selection {
     calls: [bool; PLANNED_CALLS as usize],
     /// Numbers that are in no table.
@@ -66,6 +78,19 @@ impl Selection {
         self
     }
 
+    /// The calls that are in both.
+    pub fn within(mut self, other: &Self) -> Self {
+        for (ours, theirs) in self.calls.iter_mut().zip(other.calls) {
+            *ours &= theirs;
+        }
+        self.unknown &= other.unknown;
+        self
+    }
+
+    pub fn has_any_call(&self) -> bool {
+        self.calls.contains(&true)
+    }
+
     /// Text that parses to the same calls.
     pub fn expression(&self) -> String {
         let listed = (0..).zip(self.calls).filter(|&(_, selected)| selected != self.unknown);
@@ -82,7 +107,9 @@ impl Selection {
     }
 
     fn add(&mut self, word: &str) -> Result<(), UnknownName> {
-        let named = |name: &str| name == word || (&name[1..] == word && word != "futex");
+        let named = |name: &str| name == word || (&name[1..] == word && number_of(word).is_none());
+        // Only the native calls can be told from the rest, and a 32-bit call goes with its twin.
+        let word = word.strip_suffix("@64").unwrap_or(word);
         if let Some(&(name, class)) = CLASSES.iter().find(|(name, _)| named(name)) {
             for row in table::rows().filter(|row| row.classes & class != 0) {
                 self.calls[row.call as usize] = true;
@@ -91,6 +118,14 @@ impl Selection {
             self.faults |= name == "%fault";
         } else if word == "all" {
             *self = Self { faults: self.faults, ..Self::all() };
+        } else if let Some(pattern) = word.strip_prefix('/') {
+            let regex = Regex::new(pattern).map_err(|_| UnknownName(word.into()))?;
+            let mut matching =
+                table::rows().filter(|row| regex.is_match(row.call.name())).peekable();
+            matching.peek().ok_or_else(|| UnknownName(word.into()))?;
+            for row in matching {
+                self.calls[row.call as usize] = true;
+            }
         } else if word != "none" {
             let number = number_of(word).or_else(|| word.parse().ok());
             let call = number.and_then(|number| self.calls.get_mut(number));
@@ -100,7 +135,7 @@ impl Selection {
     }
 
     /// Faults are costly, so only naming them turns them on.
-    fn inverted(self) -> Self {
+    pub fn inverted(self) -> Self {
         let calls = self.calls.map(|selected| !selected);
         Self { calls, unknown: !self.unknown, switches: !self.switches, faults: false }
     }
@@ -145,6 +180,15 @@ impl UnknownName {
 
 impl fmt::Display for UnknownName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(pattern) = self.0.strip_prefix('/') {
+            let shown = pattern.escape_default();
+            return match Regex::new(pattern) {
+                Ok(_) => {
+                    write!(f, "no system call matches '{shown}'; put ? before it to allow that")
+                }
+                Err(why) => write!(f, "'{shown}' is no regular expression: {why}"),
+            };
+        }
         let what = if self.0.starts_with('%') { "class" } else { "system call" };
         write!(f, "unknown {what} '{}'; ", self.0.escape_default())?;
         match self.nearest() {

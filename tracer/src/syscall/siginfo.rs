@@ -6,10 +6,12 @@ use linux_raw_sys::general::*;
 use zerocopy::IntoBytes;
 
 use super::errno::known_errno_name;
-use super::name;
 use super::names::{Names, names};
-use super::printer::{Bytes, Text};
-use crate::record::{SigInfo, Sysno};
+use super::printer::{Bytes, Layout, Printer, Text};
+use super::{Call, Style};
+use crate::record::{Name, SigInfo, Snippets, Sysno, Tid};
+use crate::x86_64::calls::native_name;
+use crate::x86_64::registers::NATIVE_ARCH;
 
 const ANY: Names = names!("": SI_USER SI_KERNEL SI_QUEUE SI_TIMER SI_MESGQ SI_ASYNCIO SI_SIGIO
     SI_TKILL SI_DETHREAD SI_ASYNCNL);
@@ -25,7 +27,7 @@ const CHILD: Names =
     names!("": CLD_EXITED CLD_KILLED CLD_DUMPED CLD_TRAPPED CLD_STOPPED CLD_CONTINUED);
 const POLL: Names = names!("": POLL_IN POLL_OUT POLL_MSG POLL_ERR POLL_PRI POLL_HUP);
 const SYS: Names = names!("": SYS_SECCOMP SYS_USER_DISPATCH);
-const AUDIT_ARCH: Names =
+pub(super) const AUDIT_ARCH: Names =
     names!("AUDIT_ARCH_???": AUDIT_ARCH_X86_64=0xc000_003e AUDIT_ARCH_I386=0x4000_0003);
 
 fn known_code_name(info: &SigInfo) -> Option<&'static str> {
@@ -48,20 +50,29 @@ pub fn signal_code_name(info: &SigInfo) -> Cow<'static, str> {
 }
 
 /// `{si_signo=SIGSEGV, si_code=SEGV_MAPERR, si_addr=NULL}`
-pub fn write_siginfo(out: &mut String, info: &SigInfo) {
+pub fn write_siginfo(out: &mut String, info: &SigInfo, style: Style, tasks: &[(Tid, Name)]) {
+    let no_call = Call {
+        nr: Sysno::Native(u32::MAX),
+        args: [0; 6],
+        entry: Snippets::default(),
+        exit: None,
+        tampering: Default::default(),
+    };
+    siginfo(&mut Printer::new(out, &mut Layout::default(), &no_call, style, tasks), info);
+}
+
+pub(super) fn siginfo(out: &mut Printer, info: &SigInfo) {
     if info.signo() == 0 {
-        return out.push_str("{}");
+        return out.text("{}").end();
     }
     let fields = Bytes(info.0.as_bytes());
     out.text("{si_signo=").signal(info.signo()).text(", si_code=");
     match known_code_name(info) {
-        Some(name) => out.text(name),
+        Some(name) => out.symbolic(info.code() as u32, |out| out.text(name)),
         None => out.hex(info.code() as u32),
     };
-    match (fields.i32(4), known_errno_name(fields.i32(4))) {
-        (0, _) => {}
-        (_, Some(name)) => out.text(", si_errno=").text(name).end(),
-        (errno, None) => out.text(", si_errno=").number(errno as u32).end(),
+    if fields.u32(4) != 0 {
+        error_number(out.text(", si_errno="), fields.u32(4));
     }
     // The kernel's own codes are positive. The union of further fields begins at byte 16.
     if info.code() <= 0 {
@@ -69,10 +80,25 @@ pub fn write_siginfo(out: &mut String, info: &SigInfo) {
     } else {
         from_kernel(out, info, fields.skip(16));
     }
-    out.push('}');
+    out.text("}");
 }
 
-fn from_program(out: &mut String, code: i32, fields: Bytes) {
+pub(super) fn error_number(out: &mut Printer, errno: u32) {
+    match known_errno_name(errno as i32) {
+        Some(name) => out.either(|out| out.number(errno), |out| out.text(name)),
+        None => out.number(errno),
+    };
+}
+
+/// The number of a call, as seccomp and ptrace give it with its architecture.
+pub(super) fn call_number(out: &mut Printer, number: u64, arch: u32) {
+    match native_name(number as u32).filter(|_| arch == NATIVE_ARCH && number >> 32 == 0) {
+        Some(name) => out.either(|out| out.number(number), |out| out.text("__NR_").text(name)),
+        None => out.number(number),
+    };
+}
+
+fn from_program(out: &mut Printer, code: i32, fields: Bytes) {
     match code {
         libc::SI_USER | libc::SI_TKILL => sender(out, fields).end(),
         libc::SI_TIMER => {
@@ -85,7 +111,7 @@ fn from_program(out: &mut String, code: i32, fields: Bytes) {
     }
 }
 
-fn from_kernel(out: &mut String, info: &SigInfo, fields: Bytes) {
+fn from_kernel(out: &mut Printer, info: &SigInfo, fields: Bytes) {
     match (info.signo() as u32, info.code() as u32) {
         (SIGCHLD, code) => {
             sender(out, fields).text(", si_status=");
@@ -106,7 +132,7 @@ fn from_kernel(out: &mut String, info: &SigInfo, fields: Bytes) {
                 }
                 (SIGSEGV, SEGV_PKUERR) => out.text(", si_pkey=").number(fields.u32(16)).end(),
                 (SIGBUS, BUS_MCEERR_AR | BUS_MCEERR_AO) => {
-                    out.text(", si_addr_lsb=").hex(fields.at::<i16>(8) as u32);
+                    out.text(", si_addr_lsb=").hex(fields.at::<u16>(8));
                 }
                 _ => {}
             }
@@ -115,11 +141,7 @@ fn from_kernel(out: &mut String, info: &SigInfo, fields: Bytes) {
         (SIGIO, _) => {}
         (SIGSYS, _) => {
             out.text(", si_call_addr=").address(fields.u64(0)).text(", si_syscall=");
-            let call = name(Sysno::Native(fields.u32(8)));
-            match (AUDIT_ARCH.get(fields.u32(12).into()), call) {
-                (Some("AUDIT_ARCH_X86_64"), Cow::Borrowed(call)) => out.text("__NR_").text(call),
-                _ => out.number(fields.u32(8)),
-            };
+            call_number(out, fields.u32(8).into(), fields.u32(12));
             out.text(", si_arch=").choice(&AUDIT_ARCH, fields.u32(12));
         }
         _ => {
@@ -133,22 +155,22 @@ fn from_kernel(out: &mut String, info: &SigInfo, fields: Bytes) {
     }
 }
 
-fn sender<'a>(out: &'a mut String, fields: Bytes) -> &'a mut String {
-    out.text(", si_pid=").number(fields.i32(0)).text(", si_uid=").id(fields.u32(4))
+fn sender<'p, 'a>(out: &'p mut Printer<'a>, fields: Bytes) -> &'p mut Printer<'a> {
+    out.text(", si_pid=").task(fields.i32(0)).text(", si_uid=").id(fields.u32(4))
 }
 
-fn payload(out: &mut String, fields: Bytes) {
+fn payload(out: &mut Printer, fields: Bytes) {
     out.text(", si_int=").number(fields.i32(8)).text(", si_ptr=").address(fields.u64(8));
 }
 
-fn readiness(out: &mut String, fields: Bytes) {
-    out.text(", si_band=").number(fields.i64(0)).text(", si_fd=").number(fields.i32(8));
+fn readiness(out: &mut Printer, fields: Bytes) {
+    out.text(", si_band=").number(fields.i64(0)).text(", si_fd=").descriptor(fields.i32(8));
 }
 
 /// A `clock_t`, which counts hundredths of a second.
 pub(super) fn clock_ticks(out: &mut impl Text, ticks: u64) {
     out.number(ticks);
-    if ticks != 0 {
+    if ticks != 0 && out.has_names() {
         out.text(" /* ").number(ticks / 100).text(".").text_if(ticks % 100 < 10, "0");
         out.number(ticks % 100).text(" s */");
     }

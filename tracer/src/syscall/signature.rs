@@ -6,7 +6,7 @@ use crate::x86_64::calls::Native;
 pub struct Signature {
     pub call: Native,
     /// Bits from [`class`].
-    pub classes: u8,
+    pub classes: u32,
     /// The form when no case applies. What it captures is captured in every case.
     pub form: Form,
     pub cases: Cases,
@@ -31,6 +31,12 @@ impl Cases {
 }
 
 impl Signature {
+    /// Of its longest form.
+    pub fn arg_count(&self) -> usize {
+        let forms = self.cases.forms.iter().map(|(_, form)| form);
+        forms.fold(self.form.args.len(), |most, form| most.max(form.args.len()))
+    }
+
     pub fn form_for(&self, args: &[u64; 6]) -> &Form {
         let operation = args[usize::from(self.cases.arg)] as u32 & self.cases.mask;
         let case = self.cases.forms.iter().find(|(values, _)| values.contains(&operation));
@@ -39,14 +45,25 @@ impl Signature {
 }
 
 pub mod class {
-    pub const DESC: u8 = 1 << 0;
-    pub const FILE: u8 = 1 << 1;
-    pub const MEMORY: u8 = 1 << 2;
-    pub const NETWORK: u8 = 1 << 3;
-    pub const PROCESS: u8 = 1 << 4;
-    pub const SIGNAL: u8 = 1 << 5;
-    pub const FUTEX: u8 = 1 << 6;
-    pub const SCHED: u8 = 1 << 7;
+    pub const DESC: u32 = 1 << 0;
+    pub const FILE: u32 = 1 << 1;
+    pub const MEMORY: u32 = 1 << 2;
+    pub const NETWORK: u32 = 1 << 3;
+    pub const PROCESS: u32 = 1 << 4;
+    pub const SIGNAL: u32 = 1 << 5;
+    pub const FUTEX: u32 = 1 << 6;
+    pub const SCHED: u32 = 1 << 7;
+    pub const IPC: u32 = 1 << 8;
+    pub const CLOCK: u32 = 1 << 9;
+    pub const CREDS: u32 = 1 << 10;
+    pub const PURE: u32 = 1 << 11;
+    pub const STAT: u32 = 1 << 12;
+    pub const LSTAT: u32 = 1 << 13;
+    pub const FSTAT: u32 = 1 << 14;
+    pub const ANY_STAT: u32 = 1 << 15;
+    pub const STATFS: u32 = 1 << 16;
+    pub const FSTATFS: u32 = 1 << 17;
+    pub const ANY_STATFS: u32 = 1 << 18;
 }
 
 /// Each row reads `name(KIND, ...) -> RESULT [CLASS ...] or CASES;`, and may stop after any part.
@@ -75,7 +92,7 @@ macro_rules! cases {
         $crate::syscall::signature::Cases {
             arg: $arg,
             mask: $mask,
-            forms: &[$((&[$($value),+], calls!(@form ($($kind),*) $($result)?))),*],
+            forms: &[$((&[$($value as u32),+], calls!(@form ($($kind),*) $($result)?))),*],
         }
     };
 }

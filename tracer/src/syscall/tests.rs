@@ -1,5 +1,5 @@
 use proptest::prelude::*;
-use tracer_ebpf::capture::{self, Tracee, descriptor_key};
+use tracer_ebpf::capture::{self, Details, Tracee, descriptor_key};
 use tracer_ebpf::plan::{PLANNED_CALLS, Plan, Shape, Step};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -44,9 +44,8 @@ impl Tracee for Program<'_> {
     }
 
     fn copy(&mut self, addr: u64, len: u32) {
-        if let Some(bytes) = self.from(addr).get(..len as usize) {
-            self.captured.push(addr, bytes);
-        }
+        let bytes = self.from(addr);
+        self.captured.push_memory(addr, &bytes[..bytes.len().min(len as usize)]);
     }
 
     fn copy_string(&mut self, addr: u64, limit: u32) {
@@ -58,6 +57,18 @@ impl Tracee for Program<'_> {
         self.captured.push(descriptor_key(fd), b"/a<b>\x1b");
     }
 
+    fn describe_descriptor(&mut self, fd: i32) -> u16 {
+        // Whatever the image begins with, but a netlink socket where that makes a difference.
+        let Some(mut details) = self.peek::<Details>(BASE) else { return 0 };
+        if fd % 2 == 0 {
+            (details.family, details.protocol) = (capture::AF_NETLINK, 0);
+        }
+        self.captured.push(capture::details_key(fd), details.as_bytes());
+        details.family
+    }
+
+    fn note_caller(&mut self) {}
+
     fn want_stack(&mut self, _: u32) {}
 
     fn want_area(&mut self, _: u64) {}
@@ -68,14 +79,7 @@ impl Tracee for Program<'_> {
 }
 
 fn capture_of(calls: &str) -> Capture {
-    Capture {
-        calls: calls.parse().unwrap(),
-        string_limit: 32,
-        descriptors: false,
-        stacks: false,
-        sample_rate: 0,
-        is_light: false,
-    }
+    Capture { calls: calls.parse().unwrap(), string_limit: 32, ..Capture::default() }
 }
 
 fn decode(capture: &Capture, nr: Sysno, args: [u64; 6], ret: Option<i64>, image: &[u8]) -> Decoded {
@@ -83,12 +87,16 @@ fn decode(capture: &Capture, nr: Sysno, args: [u64; 6], ret: Option<i64>, image:
     let entry = Program::capture(image, args, 0, &plan.entry[..plan.entry_steps.into()]);
     let exit =
         Program::capture(image, args, ret.unwrap_or(0), &plan.exit[..plan.exit_steps.into()]);
-    let call = Call { nr, args, entry: entry.view(), exit: ret.map(|ret| (ret, exit.view())) };
+    let exit = ret.map(|ret| (ret, exit.view()));
+    let call = Call { nr, args, entry: entry.view(), exit, tampering: Default::default() };
     let mut decoded = Decoded::default();
-    decoded.fill(
-        &call,
-        Style { string_limit: capture.string_limit, descriptors: capture.descriptors },
-    );
+    let style = Style {
+        string_limit: capture.string_limit,
+        descriptors: if capture.descriptors { Descriptions::ALL } else { Descriptions::default() },
+        is_unabridged: capture.unabridged,
+        ..Style::default()
+    };
+    decoded.fill(&call, style);
     decoded
 }
 
@@ -106,8 +114,10 @@ fn every_call_has_one_row() {
 #[test]
 fn every_plan_fits_with_every_option() {
     let capture = Capture {
-        sample_rate: 0,
-        is_light: false,
+        details: true,
+        callers: true,
+        unabridged: true,
+        dumps: Dumps { reads: "0,5,9".parse().unwrap(), writes: "1,6,8".parse().unwrap() },
         string_limit: MAX_STRING_LIMIT,
         descriptors: true,
         stacks: true,
@@ -161,8 +171,14 @@ fn an_input_is_found_at_the_exit_or_shown_as_an_address() {
     let mut decoded = Decoded::default();
     for (exit, text) in [(late.view(), "\"/late\""), (Default::default(), "0x1000")] {
         let (nr, entry) = (native(Native::chdir), Default::default());
-        let call = Call { nr, args: [BASE; 6], entry, exit: Some((0, exit)) };
-        decoded.fill(&call, Style { string_limit: 32, descriptors: false });
+        let call = Call {
+            nr,
+            args: [BASE; 6],
+            entry,
+            exit: Some((0, exit)),
+            tampering: Default::default(),
+        };
+        decoded.fill(&call, Style { string_limit: 32, ..Style::default() });
         assert_eq!(decoded.arg_text(), text);
     }
 }
@@ -218,8 +234,9 @@ proptest! {
         ret in prop::option::of(prop_oneof![word().prop_map(|word| word as i64), -520..0i64]),
         image in prop::collection::vec(word(), 96),
         string_limit in 0..40u32,
+        unabridged: bool,
     ) {
-        let capture = Capture { string_limit, descriptors: true, ..capture_of("all") };
+        let capture = Capture { string_limit, descriptors: true, details: true, unabridged, ..capture_of("all") };
         for row in table::rows() {
             let operations = row.cases.forms.iter().map(|(values, _)| values[0].into());
             for operation in operations.chain([args[usize::from(row.cases.arg)]]) {

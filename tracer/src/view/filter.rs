@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use crate::model::{Call, Event, Phase, Role, ThreadFilter, View, What, Who};
-use crate::record::{Nanos, Sysno};
-use crate::syscall::{Outcome, Selection};
+use crate::record::{Nanos, RingOperation, Sysno};
+use crate::syscall::{self, Outcome, Selection, nr};
 
 #[derive(Clone, Debug)]
 pub struct Filter {
@@ -14,13 +14,67 @@ pub struct Filter {
     pub signals: u64,
     /// Spawns, execs, renames and exits.
     pub lifecycle: bool,
-    /// Show only the calls that succeeded, or only those that failed.
-    pub success: Option<bool>,
+    pub statuses: Statuses,
+    /// Show only the calls that are given one of these paths, or a descriptor of one. Empty for all.
+    pub paths: Vec<Vec<u8>>,
+    /// Show only the launched command's first thread, as strace does without `-f`.
+    pub first_thread_only: bool,
     /// Show only the calls that are known to have taken longer.
     pub slower_than: Option<Nanos>,
     pub threads: ThreadFilter,
     /// Empty for all.
     pub roles: Vec<Role>,
+}
+
+/// How a call must end to be shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Statuses {
+    pub successful: bool,
+    pub failed: bool,
+    /// It never returned, or was not seen to.
+    pub unfinished: bool,
+}
+
+impl Statuses {
+    pub const ALL: Self = Self { successful: true, failed: true, unfinished: true };
+    pub const NONE: Self = Self { successful: false, failed: false, unfinished: false };
+    pub const SUCCESSFUL: Self = Self { successful: true, ..Self::NONE };
+    pub const FAILED: Self = Self { failed: true, ..Self::NONE };
+
+    fn admit(self, call: &Call) -> bool {
+        match call.outcome() {
+            _ if self == Self::ALL => true,
+            Some(outcome) => self.admit_outcome(outcome),
+            // It may yet end in any way.
+            None => self.unfinished && call.phase != Phase::Unfinished,
+        }
+    }
+
+    fn admit_outcome(self, outcome: Outcome) -> bool {
+        match outcome {
+            Outcome::Value(_) => self.successful,
+            Outcome::Error(_) => self.failed,
+            Outcome::Restart(_) => self.unfinished,
+        }
+    }
+}
+
+/// Every event but page faults.
+impl Default for Filter {
+    fn default() -> Self {
+        Self {
+            calls: Selection::all(),
+            faults: false,
+            signals: u64::MAX,
+            lifecycle: true,
+            statuses: Statuses::ALL,
+            paths: Vec::new(),
+            first_thread_only: false,
+            slower_than: None,
+            threads: ThreadFilter::default(),
+            roles: Vec::new(),
+        }
+    }
 }
 
 impl Filter {
@@ -53,14 +107,16 @@ impl Filter {
             What::TaskStep { .. } => !self.judges_by_the_end(),
             What::Call(call) => {
                 self.calls.has(call.nr)
-                    && self.success.is_none_or(|wanted| succeeded(call) == Some(wanted))
+                    && self.statuses.admit(call)
+                    && self.admits_paths(call)
                     && self
                         .slower_than
                         .is_none_or(|limit| ended_after(call, event.ts) > Some(limit))
             }
+            What::Ring(operation) => self.admits_ring_operation(operation),
             What::SwitchOut { .. } | What::SwitchIn { .. } | What::Wake { .. } => {
                 // Switches would bury the calls that are asked for.
-                if self.judges_by_the_end() {
+                if self.judges_by_the_end() || !self.paths.is_empty() {
                     Self::names_switches(&self.calls)
                 } else {
                     self.calls.switches()
@@ -77,9 +133,38 @@ impl Filter {
             | What::Exec { .. }
             | What::End { .. } => self.lifecycle,
         };
-        is_wanted
-            && (self.roles.is_empty()
-                || event.role().is_some_and(|role| self.roles.contains(&role)))
+        // A call that was chosen for its role, and then not made, never gets one.
+        let is_tampered = matches!(&event.what, What::Call(call) if call.tampering.is_any());
+        is_wanted && (self.roles.is_empty() || is_tampered || self.admits_role(event.role()))
+    }
+
+    /// For a call that has yet to be made, and is expected to have `role`.
+    pub fn admits_entry(&self, event: &Event, role: Option<Role>) -> bool {
+        let (What::Call(call), Some(who)) = (&event.what, &event.who) else { return false };
+        self.admits_thread(who)
+            && self.threads.matches_task(who.task_id())
+            && self.admits_paths(call)
+            && self.admits_role(role)
+    }
+
+    fn admits_role(&self, role: Option<Role>) -> bool {
+        self.roles.is_empty() || role.is_some_and(|role| self.roles.contains(&role))
+    }
+
+    fn admits_paths(&self, call: &Call) -> bool {
+        self.paths.is_empty() || call.raw().touches(&self.paths)
+    }
+
+    /// They go with the call that submits them.
+    fn admits_ring_operation(&self, operation: &RingOperation) -> bool {
+        let has_ended_as_wanted = || {
+            !operation.is_submission
+                && self.statuses.admit_outcome(syscall::outcome(operation.result.into()))
+                && self.slower_than.is_none_or(|limit| operation.took > limit)
+        };
+        self.calls.has(nr::IO_URING_ENTER)
+            && self.paths.is_empty()
+            && (!self.judges_by_the_end() || has_ended_as_wanted())
     }
 
     fn is_step_of_chosen_task(&self, event: &Event) -> bool {
@@ -88,26 +173,19 @@ impl Filter {
 
     /// Whether it takes a call's end to tell if the call is shown.
     pub fn judges_by_the_end(&self) -> bool {
-        self.success.is_some() || self.slower_than.is_some()
+        self.statuses != Statuses::ALL || self.slower_than.is_some()
     }
 
     #[inline]
     pub(super) fn admits_thread(&self, who: &Who) -> bool {
         self.threads.matches(who.name(), who.tid)
+            && (!self.first_thread_only || who.thread.is_first())
     }
 
     /// Whether `%sched` was asked for by name. `all` and `!SET` have switches too, but unlike a list
     /// of names they also have the numbers that no call has.
     pub fn names_switches(calls: &Selection) -> bool {
         calls.switches() && !calls.has(Sysno::Native(u32::MAX))
-    }
-}
-
-fn succeeded(call: &Call) -> Option<bool> {
-    match call.outcome()? {
-        Outcome::Value(_) => Some(true),
-        Outcome::Error(_) => Some(false),
-        Outcome::Restart(_) => None,
     }
 }
 

@@ -6,11 +6,11 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::CallStyle;
-use super::text::{access_name, reason_name};
+use super::text::{access_name, reason_name, ring_operation_name};
 use crate::escape::Escaped;
 use crate::model::snapshot::{Addr, Extent};
 use crate::model::{About, Call, Event, Phase, Rival, Site, View, What};
-use crate::record::{FoundState, Session, SwitchReason, TaskStep};
+use crate::record::{FoundState, RingOperation, Session, SwitchReason, Tampering, TaskStep};
 use crate::syscall::{self, Decoded, Outcome};
 
 /// Of this format. Fields may be added without a new one.
@@ -127,7 +127,7 @@ impl<W: Write> Jsonl<W> {
         object.maybe("task", who.task_id()).maybe("fiber", who.fiber.map(Addr));
         match (&event.what, &event.about) {
             (What::Call(call), _) => {
-                self.decoded.fill(&call.raw(), self.style.for_decoder());
+                self.decoded.fill(&call.raw(), self.style.for_call(call.nr));
                 object.put("name", syscall::name(call.nr)).put("args", Args(&self.decoded));
                 match call.outcome() {
                     Some(Outcome::Value(value)) => object.put("ret", value),
@@ -140,7 +140,17 @@ impl<W: Write> Jsonl<W> {
                     None => object,
                 }
                 .maybe("dur", call.duration())
+                .maybe("ip", call.entry.view().caller().map(Addr));
+                let Tampering { is_injected, is_delayed, signal } = call.tampering;
+                object
+                    .maybe("injected", is_injected.then_some(true))
+                    .maybe("delayed", is_delayed.then_some(true))
+                    .maybe(
+                        "injected_signal",
+                        (signal != 0).then(|| syscall::signal_name(signal.into())),
+                    )
             }
+            (What::Ring(operation), _) => describe_ring_operation(object, operation),
             (What::Spawn, About::Spawn(spawn)) => object
                 .put("child", spawn.child.tid)
                 .put("child_pid", spawn.child.thread.pid)
@@ -215,8 +225,29 @@ impl<W: Write> Jsonl<W> {
     }
 }
 
+fn describe_ring_operation<'a>(
+    object: &'a mut Object,
+    operation: &RingOperation,
+) -> &'a mut Object {
+    let &RingOperation { fd, is_registered, result, took, user_data, is_submission, .. } =
+        operation;
+    object
+        .put("step", if is_submission { "submit" } else { "complete" })
+        .put("name", ring_operation_name(operation))
+        .maybe(if is_registered { "registered_file" } else { "fd" }, (fd >= 0).then_some(fd))
+        .put("user_data", Addr(user_data));
+    match syscall::outcome(result.into()) {
+        _ if is_submission => object,
+        Outcome::Value(value) => object.put("ret", value).put("dur", took),
+        Outcome::Error(errno) | Outcome::Restart(errno) => {
+            object.put("ret", -1).put("errno", syscall::errno_name(errno)).put("dur", took)
+        }
+    }
+}
+
 fn kind_of(what: &What) -> Option<&'static str> {
     Some(match what {
+        What::Ring(_) => "io_uring",
         What::Spawn => "spawn",
         What::Found(_) => "found",
         What::Rename { .. } => "rename",

@@ -14,26 +14,33 @@ pub mod top;
 
 use std::ops::RangeInclusive;
 
-pub use filter::{Filter, Filtered};
+pub use filter::{Filter, Filtered, Statuses};
 pub use html::Html;
 pub use jsonl::Jsonl;
 pub use perfetto::Perfetto;
 pub use style::Palette;
-pub use summary::CallSummary;
-pub use text::{Clock, Text, TextOptions};
+pub use summary::{CallSummary, Column, Table};
+pub use text::{Clock, Dialect, PerThread, Precision, Text, TextOptions, Times};
 pub use timeline::Timeline;
 
 use crate::model::{Event, What};
-use crate::syscall::Style;
+use crate::record::Sysno;
+use crate::syscall::{Descriptions, Notation, Selection, Style};
 
 pub const SIGNALS: RangeInclusive<i32> = 1..=64;
 
 /// How calls are written.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct CallStyle {
     /// `None` for as much as was captured.
     pub string_limit: Option<u32>,
-    pub descriptors: bool,
+    pub descriptors: Descriptions,
+    pub names_tasks: bool,
+    pub notation: Notation,
+    /// The calls that are written with every field, with no struct, and in hexadecimal.
+    pub unabridged: Option<Selection>,
+    pub terse: Option<Selection>,
+    pub raw: Option<Selection>,
 }
 
 impl CallStyle {
@@ -48,10 +55,24 @@ impl CallStyle {
         }
     }
 
-    fn for_decoder(self) -> Style {
+    #[inline]
+    fn for_call(&self, nr: Sysno) -> Style {
+        let is_in = |calls: &Option<Selection>| calls.as_ref().is_some_and(|calls| calls.has(nr));
+        Style {
+            is_unabridged: is_in(&self.unabridged),
+            is_terse: is_in(&self.terse),
+            is_raw: is_in(&self.raw),
+            ..self.for_any()
+        }
+    }
+
+    fn for_any(&self) -> Style {
         Style {
             string_limit: self.string_limit.unwrap_or(Self::DEFAULT_STRING_LIMIT),
             descriptors: self.descriptors,
+            names_tasks: self.names_tasks,
+            notation: self.notation,
+            ..Style::default()
         }
     }
 }

@@ -2,9 +2,11 @@
 
 use std::fmt;
 
+use unicode_width::UnicodeWidthStr;
+
 use crate::model::Role;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Palette {
     pub enabled: bool,
 }
@@ -43,6 +45,16 @@ impl Palette {
         if self.enabled {
             out.push_str(Ink::RESET);
         }
+    }
+
+    /// How many columns a line takes that has been written with any palette.
+    pub fn width_of(line: &str) -> usize {
+        let mut parts = line.split('\x1b');
+        let plain = parts.next().unwrap_or_default().width();
+        plain
+            + parts
+                .map(|part| part.split_once('m').map_or(0, |(_, text)| text.width()))
+                .sum::<usize>()
     }
 
     pub fn paint(self, ink: Ink, text: impl fmt::Display) -> String {

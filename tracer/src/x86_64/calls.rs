@@ -78,6 +78,8 @@ pub mod nr {
         SETSOCKOPT = setsockopt, SHMAT = shmat, SHMDT = shmdt, SIGALTSTACK = sigaltstack,
         SOCKET = socket, SOCKETPAIR = socketpair, SPLICE = splice, TGKILL = tgkill, TKILL = tkill,
         UNAME = uname, VFORK = vfork, WAIT4 = wait4, WAITID = waitid, WRITE = write,
-        WRITEV = writev,
+        WRITEV = writev, MQ_TIMEDRECEIVE = mq_timedreceive, MQ_TIMEDSEND = mq_timedsend,
+        QUOTACTL_FD = quotactl_fd, GETDENTS = getdents,
+        RECVMMSG = recvmmsg, SENDMMSG = sendmmsg, VMSPLICE = vmsplice,
     }
 }

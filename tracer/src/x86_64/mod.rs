@@ -7,4 +7,5 @@ compile_error!("the tracer runs on x86-64 Linux only");
 
 pub mod calls;
 pub mod registers;
+pub mod structs;
 pub mod unwind;

@@ -55,6 +55,11 @@ impl Registers {
         Self(libc::user_regs_struct { rax: ret as u64, ..self.0 })
     }
 
+    /// The kernel then makes none, and leaves the result as it finds it.
+    pub fn with_no_call(self) -> Self {
+        Self(libc::user_regs_struct { orig_rax: u64::MAX, ..self.0 })
+    }
+
     pub fn with_first_arg(self, arg: u64) -> Self {
         Self(libc::user_regs_struct { rdi: arg, ..self.0 })
     }

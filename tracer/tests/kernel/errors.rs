@@ -52,14 +52,15 @@ fn arguments_that_make_no_sense() {
     for (options, words) in [
         ("-e trace=mmpa", &["mmpa", "mmap"][..]),
         ("-e signal=SIGNOPE", &["SIGNOPE"]),
-        ("-e inject=mmap", &["inject", "not supported"]),
-        ("-x", &["'-x'", "not supported"]),
-        ("-ff", &["'-ff'"]),
-        ("-yy", &["'-yy'"]),
+        ("-e inject=mmap", &["what to inject", ":error="]),
+        ("-e inject=mmap:poke_exit=@arg1=00", &["poke_exit", "not supported"]),
+        ("-D", &["'-D'", "not supported"]),
+        ("--tips", &["'--tips'", "not supported"]),
+        ("-e trace=/(", &["regular expression"]),
         ("--role stak", &["stack"]),
         ("--buffer-size 2G", &["4K to 1G"]),
         ("--duration soon", &["1.5s"]),
-        ("-s 100000", &["8191"]),
+        ("-s 9999999999", &["1073741823"]),
         ("-p 1", &["cannot be used with"]),
     ] {
         refused(&folder, &format!("tracer -o out {options} touch started"), 2, words);

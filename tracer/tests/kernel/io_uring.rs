@@ -1,4 +1,4 @@
-//! io_uring's workers are threads that the kernel starts, and that never make a call.
+//! io_uring: its operations, and its workers, which the kernel starts and which never make a call.
 
 use crate::support::{Folder, Json, Running, Trace, Tracer, Value, c_program};
 
@@ -43,4 +43,34 @@ fn a_worker_that_is_found_is_in_no_call() {
         assert!(!trace.calls("read").is_empty(), "{}", trace.run.stderr);
         assert_made_no_call(&trace, &worker);
     }
+}
+
+#[test]
+fn each_operation_is_an_event_with_its_thread_descriptor_and_time() {
+    require!(ebpf);
+    let folder = Folder::new();
+    let path = folder.path().join("file").display().to_string();
+    let recording = Tracer::ebpf("").record(c_program("ring_io", "cc"), &[&path]);
+    require!(!recording.truth("ring").is_empty(), "io_uring is turned off");
+    let (_, trace) = recording.report_and_events();
+    let opened = trace.calls("openat").into_iter().rfind(|call| call["errno"].is_null()).unwrap();
+    let operations = trace.of_type("io_uring");
+    assert!(operations.iter().all(|it| it["fd"] == opened["ret"] && it["tid"] == opened["tid"]));
+
+    let of_step = |step| operations.iter().filter(move |it| it["step"] == step);
+    let done: Vec<_> = of_step("complete").map(|it| (it["name"].text(), it["ret"].int())).collect();
+    assert_eq!(done, [&[("WRITE", 1000); 5][..], &[("FSYNC", 0), ("READ", 10)]].concat());
+    assert_eq!(of_step("submit").count(), done.len());
+    for (submitted, completed) in of_step("submit").zip(of_step("complete")) {
+        assert_eq!(completed["dur"].int(), completed["ts"].int() - submitted["ts"].int());
+    }
+}
+
+#[test]
+fn ptrace_says_that_it_cannot_see_operations() {
+    let folder = Folder::new();
+    let path = folder.path().join("file").display().to_string();
+    let trace = Tracer::ptrace("").trace(c_program("ring_io", "cc"), &[&path]);
+    require!(!trace.run.truth("ring").is_empty(), "io_uring is turned off");
+    assert!(trace.run.stderr.contains("operations of an io_uring"), "{}", trace.run.stderr);
 }

@@ -17,6 +17,7 @@ mod futexes;
 mod holders;
 mod html;
 mod identity;
+mod injection;
 mod io_uring;
 mod launch;
 mod light;

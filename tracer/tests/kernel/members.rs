@@ -124,7 +124,7 @@ fn ptrace_takes_the_members_that_a_cgroup_has_at_the_start() {
 #[test]
 fn a_subject_that_is_not_there_is_refused() {
     for (options, why) in
-        [("--cgroup /no/such.service", "no such cgroup"), ("--children true", "--attach")]
+        [("--cgroup /no/such.service", "no such cgroup"), ("--children true", "--children")]
     {
         let run = Run::of(&mut Folder::new().command(&format!("tracer {options}")));
         assert!(run.status.code() == Some(2) && run.stderr.contains(why), "{}", run.stderr);

@@ -151,7 +151,7 @@ impl Job<'_> {
     fn events(&self) -> Wants {
         Wants {
             events: true,
-            thread_names: self.show.thread_names,
+            thread_names: self.select.style().names_tasks,
             since: self.since,
             ..Wants::default()
         }
@@ -167,7 +167,8 @@ impl Job<'_> {
 
     /// Gives `view` every event of the trace, and returns the model for what it can say at the end.
     fn run<V: View>(&self, wants: Wants, view: V) -> Result<(TracerExit, Model<(V, Unmatched)>)> {
-        let needs = Needs { sums_up: wants.statistics || wants.profile, ..Needs::default() };
+        let sums_up = wants.statistics || wants.profile;
+        let needs = Needs { sums_up, scope: self.filter.clone(), ..Needs::default() };
         let opened = self
             .subject
             .open(self.select, needs.keeping_clear(self.output))?

@@ -4,11 +4,14 @@ use anyhow::Result;
 
 use super::{Format, Job};
 use crate::source::live::TracerExit;
-use crate::view::Text;
+use crate::view::{Dialect, Text};
 
 pub const FORMAT: Format =
     Format { name: "text", extension: "txt", aliases: &[], is_profile: false, write };
 
 fn write(job: &Job<'_>) -> Result<TracerExit> {
-    job.stream(Text::new(job.output.writer(), job.show.text_options(job.select, job.output)))
+    job.stream(Text::new(
+        job.output.writer(),
+        job.show.text_options(job.select, job.output, Dialect::Annotated),
+    ))
 }

@@ -36,7 +36,7 @@ pub fn run(top: &Top, keyboard: Keyboard) -> Result<TracerExit> {
     let (pty, nothing) = (program_terminal()?, File::open("/dev/null")?);
     let stdio = Some([nothing.as_raw_fd(), pty.slave.as_raw_fd(), pty.slave.as_raw_fd()]);
     let recorder = FlightRecorder::new(RECORDER_BYTES);
-    let Opened::Live(live) = top.subject.open(&top.select, Needs { sums_up: true, stdio })? else {
+    let Opened::Live(live) = top.subject.open(&top.select, Needs { stdio, ..top.needs() })? else {
         bail!("a recording is not a running program");
     };
     drop(pty.slave);

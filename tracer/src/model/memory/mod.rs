@@ -2,6 +2,7 @@
 
 mod calls;
 mod describe;
+mod expectation;
 mod image;
 pub(super) mod note;
 mod overflow;
@@ -18,6 +19,7 @@ use std::rc::Rc;
 use slotmap::SecondaryMap;
 
 pub use calls::{Effect, MemoryCall, is_memory_call};
+pub use expectation::expected_role;
 pub use image::Image;
 
 use super::backtrace::Backtrace;

@@ -224,6 +224,11 @@ impl Profile {
         }
     }
 
+    /// The totals start again, so the time that the thread has been away so far is not to be counted.
+    pub fn skip_to(&mut self, at: Moment<'_>) {
+        self.threads[at.thread.key].counted = at.away;
+    }
+
     /// Records are missing, so the thread may have left its stretch unseen.
     pub fn doubt(&mut self, at: Moment<'_>) {
         let track = &mut self.threads[at.thread.key];

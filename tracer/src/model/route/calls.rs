@@ -6,10 +6,12 @@ use super::{Parts, causes, conduct, profile, tasks};
 use crate::model::about::About;
 use crate::model::backtrace::Backtrace;
 use crate::model::calls::{CallEnd, Entry, LastWait, OpenCall};
+use crate::model::event::{Event, Phase};
 use crate::model::fibers::Glimpse;
 use crate::model::locks::{Locks, NewWait};
-use crate::model::memory::{Effect, MemoryCall, is_memory_call};
-use crate::model::thread::Thread;
+use crate::model::memory::{Effect, MemoryCall, expected_role, is_memory_call};
+use crate::model::role::Role;
+use crate::model::thread::{Thread, Who};
 use crate::record::{Nanos, Snippets, Sysno, Tid};
 use crate::syscall::futex::{self, Operation};
 use crate::syscall::mapping::Change;
@@ -89,6 +91,10 @@ pub fn exit(
     if !call.is_ended_by(nr) {
         return abandon(parts, ts, thread);
     }
+    // A call that was not made has done nothing, whatever result it was given.
+    if call.tampering.is_injected {
+        return close(parts, ts, thread, CallEnd::Returned(ret, memory));
+    }
     let outcome = syscall::outcome(ret);
     match (&call.about, outcome) {
         (About::Spawn(spawn), Outcome::Value(own_id)) if spawn.is_thread() => {
@@ -122,7 +128,7 @@ pub fn exit(
         exit_memory_call(parts, ts, thread, outcome, memory);
     }
     if parts.wants.thread_names {
-        name_threads(parts, thread, Some(ret));
+        name_threads(parts, thread, Some((ret, memory)));
     }
     conduct::call_returned(parts, ts, thread, ret, memory);
     close(parts, ts, thread, CallEnd::Returned(ret, memory));
@@ -199,13 +205,32 @@ fn remember_wait(parts: &mut Parts, ts: Nanos, thread: &Thread, has_succeeded: b
 
 /// For `-Y`. A child that is being waited for has gone by the time that the call returns, so this
 /// runs at the entry too.
-fn name_threads(parts: &mut Parts, thread: &Thread, ret: Option<i64>) {
+fn name_threads(parts: &mut Parts, thread: &Thread, exit: Option<(i64, Snippets<'_>)>) {
     let Some(call) = parts.calls.open(thread) else { return };
     let namespace = parts.processes.namespace(&thread.process);
-    let ids = syscall::task_ids(call.nr, call.args, ret);
+    let &OpenCall { nr, args, tampering, .. } = call;
+    let ids = syscall::Call { nr, args, entry: call.entry.view(), exit, tampering }
+        .task_ids()
+        .into_iter();
     let named =
         ids.filter_map(|id| Some((id, parts.threads.who(namespace.translate(id))?))).collect();
     parts.calls.name_threads(thread, named, &mut parts.events);
+}
+
+/// The call that the thread is entering, with the role that it will have if all goes as usual.
+pub fn preview(parts: &Parts, tid: Tid) -> Option<(Event, Option<Role>)> {
+    let thread = parts.threads.get(tid)?;
+    let call = parts.calls.current(thread)?;
+    let (what, about) = call.event(None, Phase::Unfinished);
+    let backtrace = call.backtrace.clone();
+    let event = Event { ts: call.entered, who: Some(Who::now(thread)), what, about, backtrace };
+    let role = event.role().or_else(|| {
+        // Where a mapping will lie makes no difference to its role.
+        let change =
+            Change::at_exit(call.nr, call.args, 0, call.entry.view(), Snippets::default())?;
+        expected_role(parts.memory.image(thread.image()), &change, call.backtrace.as_deref())
+    });
+    Some((event, role))
 }
 
 pub fn about_memory(effect: Effect) -> About {

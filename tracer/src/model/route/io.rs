@@ -5,6 +5,7 @@ use std::rc::Rc;
 use super::Parts;
 use crate::model::calls::Entry;
 use crate::model::descriptors::Moved;
+use crate::model::event::What;
 use crate::model::thread::Thread;
 use crate::model::waste::Returned;
 use crate::record::{Nanos, Record, RingOperation, Snippets};
@@ -96,6 +97,16 @@ pub fn ring_operation(
     operation: &RingOperation,
 ) {
     let Some(process) = parts.processes.get(pid) else { return };
+    if let Some(thread) = parts.threads.get(tid) {
+        // Whatever task the thread is in by the time of a completion is not the one that asked.
+        match operation.is_submission {
+            true => parts.events.push_plain(ts, thread, What::Ring(*operation)),
+            false => parts.events.push_from_outside(ts, thread, What::Ring(*operation)),
+        }
+    }
+    if operation.is_submission {
+        return;
+    }
     let files = &mut parts.descriptors;
     files.ring_operations += 1;
     let is_counted = parts.threads.get(tid).is_none_or(|thread| thread.is_selected());

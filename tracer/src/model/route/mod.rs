@@ -23,6 +23,7 @@ use std::rc::Rc;
 
 use anyhow::Result;
 
+pub use calls::preview;
 pub use snapshot::snapshot;
 pub use summary::summarize;
 
@@ -238,6 +239,10 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
             let thread = thread_of(parts, record);
             calls::exit(parts, ts, &thread, nr, ret, memory);
         }
+        &Fact::Tampered(tampering) => {
+            let thread = thread_of(parts, record);
+            parts.calls.tamper(&thread, tampering);
+        }
         &Fact::CallOver { has_slept, weight } => light::call_over(parts, record, has_slept, weight),
 
         Fact::Begin(session) => begin(parts, ts, session),
@@ -339,6 +344,7 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
         | Fact::AsleepIn { .. }
         | Fact::RuntimeThread { .. }
         | Fact::Listed { .. }
+        | Fact::Candidate
         | Fact::CallName { .. } => {}
     }
     // While its areas are being listed, a process's totals would start again from nothing.
@@ -378,6 +384,7 @@ fn restart_totals(parts: &mut Parts) {
     for part in parts.all_mut() {
         part.restart_totals(since);
     }
+    profile::restart_totals(parts, since);
 }
 
 /// These facts may have been read just as their process ended, so none of them introduces one.

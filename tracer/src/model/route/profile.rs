@@ -17,6 +17,13 @@ fn moment<'a>(parts: &Parts, ts: Nanos, thread: &'a Rc<Thread>) -> Moment<'a> {
     Moment { ts, thread, away: parts.sched.away(thread, ts) }
 }
 
+pub fn restart_totals(parts: &mut Parts, since: Nanos) {
+    for thread in parts.threads.matching(|_| true) {
+        let at = moment(parts, since, &thread);
+        parts.profile.skip_to(at);
+    }
+}
+
 pub fn sample(
     parts: &mut Parts,
     ts: Nanos,

@@ -43,6 +43,10 @@ pub fn snapshot(parts: &Parts) -> Snapshot {
     for part in parts.all() {
         part.describe_trace(trace.now, &mut out);
     }
+    if out.injected > 0 {
+        let calls = out.injected;
+        out.warnings.push(format!("-e inject tampered with {calls} of the program's calls"));
+    }
     add_blockers(&mut out);
     out.unchecked = unchecked(parts, &out);
     out

@@ -388,9 +388,11 @@ impl Part for Scheduler {
     }
 
     fn restart_totals(&mut self, since: Nanos) {
-        self.since = since;
+        let earlier = std::mem::replace(&mut self.since, since);
         self.gone = TraceTotals::default();
         for track in self.threads.values_mut() {
+            // Others measure by differences of this clock, so it must not lose what lies before the window.
+            track.away = track.away_at(since, earlier);
             track.totals = ThreadTotals::default();
         }
         for demand in self.demand.values_mut() {

@@ -87,6 +87,8 @@ pub struct Snapshot {
     pub faults: Option<Vec<FaultSnapshot>>,
     /// Most time first.
     pub syscalls: Vec<SyscallRow>,
+    /// How many calls `-e inject=` has tampered with.
+    pub injected: u64,
     /// Most time first.
     pub io: Vec<IoRow>,
 
@@ -228,6 +230,10 @@ pub struct SyscallRow {
     pub calls: u64,
     pub errors: u64,
     pub time_ns: Nanos,
+    #[serde(skip)]
+    pub shortest_ns: Nanos,
+    #[serde(skip)]
+    pub longest_ns: Nanos,
 }
 
 /// One function of a stack.

@@ -9,12 +9,13 @@ use tracer_ebpf::wire::{
 };
 use zerocopy::{FromBytes, TryFromBytes};
 
+use super::pieces::Pieces;
 use super::probes::Losses;
 use super::sleepers::Sleepers;
 use crate::record::{
     Area, Backing, Clocks, Disposition, Fact, Name, Nanos, NextThread, Pid, Prot, Record,
-    RingOperation, Sample, SampleKind, SigInfo, Sink, Snippets, StackCopy, SwitchReason, Sysno,
-    TaskStep,
+    RingOperation, Sample, SampleKind, SigInfo, Sink, SnippetBuf, Snippets, StackCopy,
+    SwitchReason, Sysno, TaskStep,
 };
 use crate::source::Clock;
 use crate::syscall::Capture;
@@ -29,6 +30,7 @@ pub struct Decoder {
     gaps: Sender<Pid>,
     /// Only where there is a profile.
     sleepers: Option<Sleepers>,
+    pieces: Pieces,
 }
 
 pub fn sysno(number: Number) -> Sysno {
@@ -48,7 +50,15 @@ impl Decoder {
         let arg_counts =
             (0..PLANNED_CALLS).map(|nr| capture.plan(Sysno::Native(nr)).arg_count).collect();
         let sleepers = (capture.sample_rate > 0).then(Sleepers::default);
-        Self { clock, capture: capture.clone(), arg_counts, reported: so_far, gaps, sleepers }
+        Self {
+            clock,
+            capture: capture.clone(),
+            arg_counts,
+            reported: so_far,
+            gaps,
+            sleepers,
+            pieces: Pieces::default(),
+        }
     }
 
     pub fn caught_up(&mut self, ts: Nanos, losses: Losses, sink: &mut dyn Sink) -> Result<()> {
@@ -80,6 +90,7 @@ impl Decoder {
         // So many drops can take the short counter all the way round.
         let vital = vital_dropped != self.reported.vital_dropped as u16
             || (vital_dropped != 0 && count > 0xffff);
+        self.pieces.clear();
         self.reported.dropped = dropped.into();
         self.reported.vital_dropped = vital_dropped.into();
         sink.record(&Record::global(ts, Fact::Lost { count: count as u64, vital }))
@@ -92,15 +103,29 @@ impl Decoder {
         let mut emit =
             |ts, Ids { pid, tid }, fact: Fact<'_>| sink.record(&Record { ts, pid, tid, fact });
         let known = |tid: u32| (tid != 0).then_some(tid);
+        let joined;
         let fact = match header.kind {
             Kind::Enter => {
                 let (wire::Enter { number, args, sp }, memory) = split(body)?;
+                joined = self.pieces.join(header.ids.tid, Snippets(memory));
+                let memory = joined.as_ref().map_or(Snippets(memory), SnippetBuf::view);
                 let Some(args) = self.own_args(number, args) else { return Ok(()) };
-                Fact::Enter { nr: sysno(number), args, sp, memory: Snippets(memory) }
+                Fact::Enter { nr: sysno(number), args, sp, memory }
             }
             Kind::Exit => {
                 let (wire::Exit { number, ret }, memory) = split(body)?;
-                Fact::Exit { nr: sysno(number), ret, memory: Snippets(memory) }
+                joined = self.pieces.join(header.ids.tid, Snippets(memory));
+                let memory = joined.as_ref().map_or(Snippets(memory), SnippetBuf::view);
+                Fact::Exit { nr: sysno(number), ret, memory }
+            }
+            Kind::Piece => {
+                let (wire::Piece { addr, len }, bytes) = split(body)?;
+                self.pieces.add(
+                    header.ids.tid,
+                    addr,
+                    bytes.get(..len as usize).unwrap_or_default(),
+                );
+                return Ok(());
             }
             Kind::Getter => {
                 let (wire::Getter { nr, duration, ret, sp }, _) = split(body)?;
@@ -167,14 +192,26 @@ impl Decoder {
             }
             Kind::TaskStep => split(body).map(|(step, _)| task_step(step))?,
             Kind::RingOperation => {
-                let (wire::RingOperation { took, fd, result, opcode, is_registered }, _) =
-                    split(body)?;
+                let (
+                    wire::RingOperation {
+                        took,
+                        user_data,
+                        fd,
+                        result,
+                        opcode,
+                        is_registered,
+                        is_submission,
+                    },
+                    _,
+                ) = split(body)?;
                 Fact::RingOperation(RingOperation {
                     opcode: opcode as u8,
                     fd,
                     is_registered: is_registered != 0,
                     result,
                     took,
+                    user_data,
+                    is_submission: is_submission != 0,
                 })
             }
             Kind::Missed => {

@@ -9,6 +9,7 @@ mod drain;
 mod folds;
 mod light;
 mod maps;
+mod pieces;
 mod preemption;
 mod probes;
 mod programs;

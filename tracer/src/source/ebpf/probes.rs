@@ -131,7 +131,8 @@ impl Probes {
             | flag(faults, Control::FAULTS)
             | flag(capture.stacks, Control::SIGNAL_STACKS)
             | flag(capture.sample_rate > 0, Control::SAMPLES)
-            | flag(capture.is_light, Control::LIGHT);
+            | flag(capture.is_light, Control::LIGHT)
+            | flag(capture.follows_rings(), Control::IO_URING);
         self.control = Control { adopt: 0, flags, uid, gid, task_layouts: 0 };
         let mut layouts = maps::task_layouts(&mut self.ebpf)?;
         for key in layouts.keys().collect::<Result<Vec<_>, _>>()? {
@@ -156,6 +157,7 @@ impl Probes {
                 uprobes.attach(pid, &path, &sites)?;
             }
             Order::Adopt(pid) => return Ok(Some(pid)),
+            Order::Verdict { .. } => {}
         }
         Ok(None)
     }
@@ -178,7 +180,7 @@ impl Probes {
                 bail!("the probes have no table of folds")
             };
             self.folds = Some(FoldTable::map(table.fd().as_fd())?);
-        } else if has(Control::SAMPLES) && self.io_uring.is_empty() {
+        } else if has(Control::IO_URING) && self.io_uring.is_empty() {
             self.io_uring = self.programs.attach_to_io_uring(&mut self.ebpf);
         }
         Ok(())

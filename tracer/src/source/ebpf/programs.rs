@@ -94,7 +94,7 @@ impl Programs {
         if extras.samples {
             names.extend([TIMER, FAULT_SAMPLER].map(String::from));
         }
-        if extras.samples && extras.calls {
+        if extras.calls {
             names.extend(IO_URING.map(String::from));
         }
         verify(ebpf, &names, btf)?;

@@ -1,5 +1,7 @@
 //! The entries and exits of system calls, and the signals that come between them.
 
+use std::sync::Once;
+
 use tracer_ebpf::capture::{WHOLE_STACK, is_crash_signal};
 use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
 
@@ -157,6 +159,12 @@ impl EventLoop {
 
     fn leave(&mut self, pid: Pid, tid: Tid, call: CallInProgress, ret: i64) {
         self.notice_rename(pid, tid, &call, ret);
+        if call.nr == nr::IO_URING_ENTER && self.request.capture.calls.has(call.nr) {
+            static SAID: Once = Once::new();
+            SAID.call_once(|| {
+                log::info!("ptrace cannot see the operations of an io_uring; eBPF can")
+            });
+        }
         if call.recorded {
             self.sample_call(pid, tid, call.nr);
             let plan = self.plans.of(call.nr);

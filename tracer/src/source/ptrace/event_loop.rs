@@ -15,6 +15,7 @@ use super::merger::Merger;
 use super::rename::Renaming;
 use super::samples::{Budgets, SampledEntry};
 use super::stop::{Report, Stop, StoppedThread, Until, Waited, wait};
+use super::tampering::Tamperer;
 use super::waiter::Waiter;
 use crate::record::{Backend, Ending, Fact, Nanos, Pid, Record, RecordBuf, Tid};
 use crate::source::{Order, Request, Subject, Visibility};
@@ -61,6 +62,7 @@ pub struct EventLoop {
     pub now: Nanos,
     pub reaped: Option<i32>,
     pub alarm: Alarm,
+    pub tamperer: Tamperer,
     waiter: Waiter,
     rounds: u64,
     batches: SyncSender<RecordBuf>,
@@ -89,11 +91,13 @@ impl EventLoop {
             merger: Merger::default(),
             now: 0,
             reaped: None,
+            tamperer: Tamperer::default(),
             waiter: Waiter::default(),
             rounds: 0,
             batches,
             unsent: Vec::new(),
         };
+        event_loop.tamperer.has_begun = matches!(event_loop.request.subject, Subject::Attached(_));
         let others = event_loop.take_orders();
         event_loop.attach(others)?;
         Ok(event_loop)
@@ -149,8 +153,13 @@ impl EventLoop {
     /// Handles the next stop. The kernel always reports the same threads first, so now and then
     /// this takes all that have stopped. Returns whether any thread is left.
     fn round(&mut self) -> Result<bool> {
-        let mut waited = if self.ready.is_empty() { self.waiter.next() } else { wait(false) };
-        let is_due = alarm::has_rung();
+        let may_sleep = self.ready.is_empty() && !self.tamperer.is_holding();
+        let mut waited = if may_sleep { self.waiter.next() } else { wait(false) };
+        if self.tamperer.is_holding() && matches!(waited, Waited::Nothing) {
+            self.tamperer.nap();
+        }
+        // A verdict can be given only once the call has been sent.
+        let is_due = alarm::has_rung() || self.tamperer.awaits_verdict();
         self.rounds += 1;
         let takes_all = is_due || self.rounds.is_multiple_of(FAIR_EVERY);
         self.now = self.request.clock.now();
@@ -170,6 +179,7 @@ impl EventLoop {
         while let Some((tid, report)) = self.ready.pop_front() {
             self.handle(tid, report);
         }
+        self.end_delays();
         if is_due {
             // perf's events are set up only at the start, so no process is adopted later.
             self.take_orders();
@@ -187,6 +197,7 @@ impl EventLoop {
         for order in self.request.orders.take() {
             match order {
                 Order::Adopt(pid) => others.push(pid),
+                Order::Verdict { tid, is_chosen } => self.take_verdict(tid, is_chosen),
                 order => self.merger.tasks.obey(order),
             }
         }
@@ -224,16 +235,25 @@ impl EventLoop {
                 let until = self.before_resuming(&signal.thread);
                 signal.deliver(until);
             }
+            Stop::Syscall(thread) if !self.request.injections.is_empty() => {
+                self.tamper_or_resume(thread)
+            }
             Stop::Syscall(thread)
             | Stop::Seccomp(thread)
             | Stop::Trap(thread)
             | Stop::Birth(thread)
             | Stop::Exec(thread)
-            | Stop::Exit(thread) => {
-                let until = self.before_resuming(&thread);
-                thread.resume(until);
-            }
+            | Stop::Exit(thread) => self.resume(thread, 0),
         }
+        self.record_postponed();
+    }
+
+    pub fn resume(&mut self, thread: StoppedThread, signal: u8) {
+        let until = self.before_resuming(&thread);
+        thread.resume_with(until, signal.into());
+    }
+
+    pub fn record_postponed(&mut self) {
         if let Some(entry) = self.postponed.take() {
             self.record_entry(entry);
         }

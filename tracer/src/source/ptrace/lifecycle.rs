@@ -67,6 +67,7 @@ impl EventLoop {
     }
 
     pub fn exec(&mut self, stopped: &StoppedThread) {
+        self.tamperer.has_begun = true;
         let pid = stopped.tid();
         let old_tid = stopped.message().unwrap_or(pid);
         if old_tid != pid {
@@ -107,6 +108,7 @@ impl EventLoop {
     }
 
     fn end(&mut self, tid: Tid, status: i32) {
+        self.tamperer.forget(tid);
         if let Some(thread) = self.threads.get_mut(&tid).filter(|thread| !thread.ended) {
             thread.ended = true;
             let pid = thread.pid;

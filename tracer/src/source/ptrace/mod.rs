@@ -17,6 +17,7 @@ mod samples;
 pub mod seccomp;
 mod stop;
 pub mod support;
+mod tampering;
 mod tasks;
 mod waiter;
 

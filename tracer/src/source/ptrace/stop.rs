@@ -137,6 +137,13 @@ impl StoppedThread {
         }
     }
 
+    /// At an entry. The result is in place at once, so it stands even if we let go before the exit.
+    pub fn skip_call(&self, result: i64) {
+        if let Some(registers) = self.registers() {
+            self.set_registers(registers.with_no_call().with_result(result));
+        }
+    }
+
     pub fn boundary(&self) -> Option<Boundary> {
         const ENTRY: u8 = 1;
         const EXIT: u8 = 2;
@@ -179,11 +186,8 @@ impl StoppedThread {
         }
     }
 
-    pub fn resume(self, until: Until) {
-        self.resume_with(until, 0);
-    }
-
-    fn resume_with(self, until: Until, signo: i32) {
+    /// At a call, the signal is sent to the thread. At a signal, it is delivered.
+    pub fn resume_with(self, until: Until, signo: i32) {
         let request = match until {
             Until::Syscall => libc::PTRACE_SYSCALL,
             Until::Event => libc::PTRACE_CONT,

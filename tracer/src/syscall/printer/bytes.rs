@@ -25,6 +25,18 @@ impl<'a> Bytes<'a> {
         std::array::from_fn(|index| self.u64(index * 8))
     }
 
+    /// All of them as one number, with the least significant first.
+    pub fn uint(self) -> u64 {
+        self.0.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
+    }
+
+    /// With zeros after them, to make `len`.
+    pub fn padded(self, len: usize) -> Vec<u8> {
+        let mut bytes = self.take(len).0.to_vec();
+        bytes.resize(len, 0);
+        bytes
+    }
+
     pub fn u16(self, offset: usize) -> u16 {
         self.at(offset)
     }

@@ -1,18 +1,29 @@
 //! Writes the arguments of one call, from its registers and the memory that was captured.
 
 mod bytes;
+mod descriptors;
+mod structs;
 mod text;
+
+use std::borrow::Cow;
 
 pub use bytes::Bytes;
 pub use text::Text;
+use tracer_ebpf::capture::MAX_SNIPPET;
 
-use super::arg::{Arg, Flow, Format};
-use super::decode::{Call, Style};
+use super::arg::{Arg, Flow, Format, PATH_MAX};
+use super::decode::Call;
 use super::errno::{Outcome, outcome};
+use super::fields;
 use super::names::Names;
-use crate::record::{Name, Snippets, Tid};
+use super::style::{Constants, Notation, Style};
+use crate::record::{Name, Snippets, Sysno, Tid};
 
 const SEPARATOR: &str = ", ";
+/// The kernel refuses an extensible struct that is larger.
+pub const LARGEST_STRUCT: u16 = 4096;
+/// How many elements of an array are shown under `--no-abbrev`.
+pub const MAX_ELEMENTS: u32 = 1024;
 
 /// Where the parts of a call's text begin and end.
 #[derive(Default)]
@@ -20,9 +31,19 @@ pub struct Layout {
     pub arg_starts: Vec<usize>,
     /// The start of what only the exit can tell.
     pub split: Option<usize>,
+    /// The addresses of the paths that the text mentions, and the ids of its threads and processes.
+    pub paths: Vec<u64>,
+    pub tasks: Vec<Tid>,
 }
 
 impl Layout {
+    pub fn clear(&mut self) {
+        self.arg_starts.clear();
+        self.split = None;
+        self.paths.clear();
+        self.tasks.clear();
+    }
+
     pub fn args<'a>(&'a self, text: &'a str) -> impl Iterator<Item = &'a str> {
         let ends = self.arg_starts.iter().skip(1).map(|next| next - SEPARATOR.len());
         self.arg_starts.iter().zip(ends.chain([text.len()])).map(|(&start, end)| &text[start..end])
@@ -37,11 +58,20 @@ pub struct Printer<'a> {
     tasks: &'a [(Tid, Name)],
     /// Whether memory is read as it was at the exit.
     at_exit: bool,
+    enclosing: structs::Enclosing,
 }
 
 impl Text for Printer<'_> {
     fn buffer(&mut self) -> &mut String {
         self.out
+    }
+
+    fn notation(&self) -> Notation {
+        self.style.notation
+    }
+
+    fn set_constants(&mut self, constants: Constants) {
+        self.style.notation.constants = constants;
     }
 }
 
@@ -53,7 +83,7 @@ impl<'a> Printer<'a> {
         style: Style,
         tasks: &'a [(Tid, Name)],
     ) -> Self {
-        Self { out, layout, call, style, tasks, at_exit: false }
+        Self { out, layout, call, style, tasks, at_exit: false, enclosing: Default::default() }
     }
 
     /// Writes `value` as an argument of this kind, after [`Self::next_arg`].
@@ -73,7 +103,6 @@ impl<'a> Printer<'a> {
     pub fn format(&mut self, kind: &Arg, value: u64) -> &mut Self {
         match kind.format {
             Format::Value(write) => write(self, value),
-            Format::Task => self.task(value as i32).end(),
             Format::Choice(names) => self.choice(names, value as u32).end(),
             Format::Flags(names) => self.flags(names, value as u32).end(),
             Format::LongFlags(names) => self.flags(names, value).end(),
@@ -82,6 +111,28 @@ impl<'a> Printer<'a> {
                     write(self, bytes);
                 }
             }
+            Format::Numbered(names) => self.numbered(names, value as i32).end(),
+            Format::Abridged { short, whole, write } => {
+                // A recording may have been made without `--no-abbrev`.
+                let whole = self.peek(value, whole.into()).filter(|_| !self.is_abbreviated());
+                if let Some(bytes) = whole.or_else(|| self.fetch(value, short.into())) {
+                    write(self, bytes);
+                }
+            }
+            Format::Record(fields) => {
+                if let Some(bytes) = self.fetch(value, fields::size(fields)) {
+                    self.record(fields, bytes);
+                }
+            }
+            Format::Records(count_arg, fields) => {
+                self.records(value, self.count(count_arg), fields);
+            }
+            Format::Boxed(size, kind) => {
+                if let Some(bytes) = self.fetch(value, size.into()) {
+                    self.text("[").format(kind, bytes.uint()).text("]");
+                }
+            }
+            Format::Nested(_) | Format::Inline(_) | Format::Merged(_) => self.hex(value).end(),
         }
         self
     }
@@ -129,13 +180,37 @@ impl<'a> Printer<'a> {
         self
     }
 
+    /// Memory is read as it was at the entry again.
+    pub fn turn_to_entry(&mut self) -> &mut Self {
+        self.at_exit = false;
+        self
+    }
+
+    pub fn is_call(&self, nr: Sysno) -> bool {
+        self.call.nr == nr
+    }
+
     pub fn arg(&self, index: usize) -> u64 {
         self.call.args[index]
     }
 
-    /// The most bytes of a string, and elements of an array, to show.
+    /// The count in an argument that is an int, or in the result.
+    pub fn count(&self, index: u8) -> u64 {
+        self.call.args.get(usize::from(index)).map_or(self.returned(), |&arg| (arg as u32).into())
+    }
+
+    /// The most bytes of a string to show.
     pub fn limit(&self) -> usize {
         self.style.string_limit as usize
+    }
+
+    /// The most elements of an array to show.
+    pub fn element_limit(&self) -> usize {
+        if self.is_abbreviated() { self.limit() } else { MAX_ELEMENTS as usize }
+    }
+
+    pub fn is_abbreviated(&self) -> bool {
+        !self.style.is_unabridged
     }
 
     pub fn outcome(&self) -> Option<Outcome> {
@@ -159,7 +234,7 @@ impl<'a> Printer<'a> {
 
     /// Exactly `len` bytes, if they were captured.
     pub fn peek(&self, addr: u64, len: usize) -> Option<Bytes<'a>> {
-        if addr == 0 {
+        if addr == 0 || self.style.is_terse {
             return None;
         }
         if len == 0 {
@@ -176,17 +251,50 @@ impl<'a> Printer<'a> {
             let (_, at_exit) = self.call.exit?;
             bytes = at_exit.from(addr);
         }
-        bytes?.get(..len).map(Bytes)
+        bytes?.get(..len).map(Bytes).filter(|_| !self.style.is_terse)
+    }
+
+    /// As [`Self::peek`], but for bytes as they were at the exit.
+    pub fn peek_exit(&self, addr: u64, len: usize) -> Option<Bytes<'a>> {
+        self.call.exit?.1.from(addr)?.get(..len).map(Bytes).filter(|_| !self.style.is_terse)
     }
 
     /// What was captured at the entry of a call that has one input, at an address that we lack.
     pub fn only_snippet(&self) -> Option<Bytes<'a>> {
-        self.call.entry.iter().next().map(|(_, bytes)| Bytes(bytes))
+        self.call.entry.memory().next().map(|(_, bytes)| Bytes(bytes))
     }
 
     /// All that was captured from `addr` on.
     pub fn peek_rest(&self, addr: u64) -> Option<&'a [u8]> {
-        self.find(|memory| memory.from(addr))
+        self.captured_from(addr).filter(|_| !self.style.is_terse)
+    }
+
+    /// Strings and data are shown even where structs are not.
+    fn captured_from(&self, addr: u64) -> Option<&'a [u8]> {
+        let at_entry = self.call.entry.from(addr).filter(|_| !self.at_exit);
+        let at_exit = self.call.exit.and_then(|(_, memory)| memory.from(addr));
+        // The entry may have got only as far as a page that the call then faulted in.
+        match (at_entry, at_exit) {
+            (Some(early), Some(late)) if late.len() > early.len() && late.starts_with(early) => {
+                Some(late)
+            }
+            _ => at_entry.or(at_exit),
+        }
+    }
+
+    /// As many of `len` bytes as were captured. A long buffer takes several snippets.
+    pub fn gather(&self, addr: u64, len: usize) -> Cow<'a, [u8]> {
+        let part = |offset: usize| {
+            let rest = self.captured_from(addr.checked_add(offset as u64)?)?;
+            Some(Bytes(rest).take(len - offset).0).filter(|part| !part.is_empty())
+        };
+        let mut bytes = Cow::Borrowed(part(0).unwrap_or_default());
+        while bytes.len() < len
+            && let Some(more) = part(bytes.len())
+        {
+            bytes.to_mut().extend_from_slice(more);
+        }
+        bytes
     }
 
     /// As [`Self::peek`], and writes the address in place of what is missing.
@@ -201,13 +309,20 @@ impl<'a> Printer<'a> {
     /// A NUL-terminated string, cut after `limit` bytes.
     pub fn string(&mut self, addr: u64, limit: usize) -> &mut Self {
         let whole = self.find(|memory| memory.string(addr));
-        match whole.or_else(|| self.peek_rest(addr)) {
+        // Fewer bytes than that were cut short by the end of the program's memory, and not by us.
+        let is_long = |bytes: &&[u8]| bytes.len() >= limit.min(MAX_SNIPPET as usize);
+        match whole.or_else(|| self.captured_from(addr).filter(is_long)) {
             Some(bytes) => {
                 let cut = whole.is_none() || bytes.len() > limit;
                 self.quoted(&bytes[..bytes.len().min(limit)]).text_if(cut, "...")
             }
             None => self.address(addr),
         }
+    }
+
+    pub fn path(&mut self, addr: u64) -> &mut Self {
+        self.layout.paths.push(addr);
+        self.string(addr, usize::from(PATH_MAX) - 1)
     }
 
     /// A buffer of `len` bytes, cut at the string limit.
@@ -224,29 +339,43 @@ impl<'a> Printer<'a> {
         let wanted = len.min(self.limit() as u64) as usize;
         // Under `-s0` nothing is shown, but one byte must be there to tell that the buffer is readable.
         let needed = if len == 0 { 0 } else { wanted.max(1) };
-        // A recording may hold less than this view was asked to show.
-        let captured =
-            self.peek(addr, needed).map(|bytes| bytes.0).or_else(|| self.peek_rest(addr));
-        let Some(captured) = captured else { return self.address(addr) };
+        let captured = self.gather(addr, needed);
+        // Earlier releases captured no more than this, whatever the limit.
+        if addr == 0 || captured.len() < needed.min(MAX_SNIPPET as usize - 1) {
+            return self.address(addr);
+        }
         let shown = &captured[..captured.len().min(wanted)];
         quote(self, shown).text_if((shown.len() as u64) < len, "...")
     }
 
-    /// `[a, b, ...]` of `count` elements of `size` bytes, cut at the string limit.
+    /// `[a, b, ...]` of `count` elements of `size` bytes, cut at the limit or where the memory ends.
     pub fn array(
         &mut self,
         (addr, count, size): (u64, u64, usize),
-        element: impl FnMut(&mut Self, Bytes),
+        mut element: impl FnMut(&mut Self, Bytes),
     ) -> &mut Self {
         let end = count.checked_mul(size as u64).and_then(|len| addr.checked_add(len));
         if addr == 0 || end.is_none() {
             return self.address(addr);
         }
-        let captured = if count == 0 { Some(&[][..]) } else { self.peek_rest(addr) };
-        match captured {
-            Some(captured) => self.elements(Bytes(captured), (count, size), element),
-            None => self.address(addr),
+        if count == 0 {
+            return self.text("[]");
         }
+        let Some(captured) = self.peek_rest(addr).filter(|captured| captured.len() >= size) else {
+            return self.address(addr);
+        };
+        let readable = captured.len() / size;
+        if readable as u64 >= count || readable >= self.element_limit() {
+            return self.elements(Bytes(captured), (count, size), element);
+        }
+        let elements = captured.chunks_exact(size);
+        self.text("[").join(", ", elements, |p, bytes| element(p, Bytes(bytes)));
+        self.text(", ").unreadable_rest(addr + (readable * size) as u64).text("]")
+    }
+
+    /// `... /* 0x7f00 */`, for an array that runs into memory that cannot be read.
+    pub fn unreadable_rest(&mut self, addr: u64) -> &mut Self {
+        self.text("... /* ").hex(addr).text(" */")
     }
 
     /// As [`Self::array`], for one that lies within a struct.
@@ -256,7 +385,8 @@ impl<'a> Printer<'a> {
         (count, size): (u64, usize),
         mut element: impl FnMut(&mut Self, Bytes),
     ) -> &mut Self {
-        let elements = all.0.chunks_exact(size).take(count.min(self.limit() as u64) as usize);
+        let elements =
+            all.0.chunks_exact(size).take(count.min(self.element_limit() as u64) as usize);
         let shown = elements.len();
         self.text("[").join(", ", elements, |p, bytes| element(p, Bytes(bytes)));
         if (shown as u64) < count {
@@ -265,36 +395,19 @@ impl<'a> Printer<'a> {
         self.text("]")
     }
 
+    /// The id of a thread or process, which `-Y` names.
     pub fn task(&mut self, id: i32) -> &mut Self {
         self.number(id);
-        match self.tasks.iter().find(|(known, _)| *known == id as Tid) {
-            Some((_, name)) => self.text("<").escaped(name.as_bytes(), b"<>").text(">"),
+        let Ok(id @ 1..) = Tid::try_from(id) else { return self };
+        self.layout.tasks.push(id);
+        let traced = self.tasks.iter().find(|(known, _)| *known == id);
+        let name = traced.map(|(_, name)| name.as_bytes());
+        match name
+            .or_else(|| self.find(|memory| memory.task_name(id)).filter(|_| self.style.names_tasks))
+        {
+            Some(name) => self.task_name(name),
             None => self,
         }
-    }
-
-    pub fn descriptor(&mut self, fd: i32) -> &mut Self {
-        self.number(fd);
-        if fd >= 0 { self.descriptor_path(fd) } else { self }
-    }
-
-    /// The descriptor that a relative path starts from.
-    pub fn directory(&mut self, fd: i32) -> &mut Self {
-        match fd {
-            libc::AT_FDCWD => self.text("AT_FDCWD").descriptor_path(fd),
-            _ => self.descriptor(fd),
-        }
-    }
-
-    fn descriptor_path(&mut self, fd: i32) -> &mut Self {
-        if self.style.descriptors
-            && let Some(path) = self.find(|memory| memory.descriptor(fd))
-        {
-            let live = path.strip_suffix(b" (deleted)");
-            self.text("<").escaped(live.unwrap_or(path), b"<>").text(">");
-            self.text_if(live.is_some(), "(deleted)");
-        }
-        self
     }
 
     /// `, a=1, b=2` for the unsigned 64-bit fields that `fields` begins with.
@@ -308,7 +421,7 @@ impl<'a> Printer<'a> {
     /// `0 (SCHED_OTHER)`
     pub fn named_result(&mut self, names: &Names, value: u64) -> &mut Self {
         self.number(value);
-        match names.get(value) {
+        match names.get(value).filter(|_| self.has_names()) {
             Some(name) => self.aside(|p| p.text(name)),
             None => self,
         }
@@ -317,6 +430,9 @@ impl<'a> Printer<'a> {
     /// `0x1 (flags FD_CLOEXEC)`
     pub fn flags_result(&mut self, label: &str, names: &Names, value: u64) -> &mut Self {
         self.hex(value);
-        if value == 0 { self } else { self.aside(|p| p.text(label).flags(names, value)) }
+        if value == 0 || !self.has_names() {
+            return self;
+        }
+        self.aside(|p| p.text(label).with_names(|p| p.flags(names, value)))
     }
 }

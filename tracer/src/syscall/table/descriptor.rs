@@ -30,9 +30,10 @@ const OPERATIONS: Cases = cases! {
     F_DUPFD | F_DUPFD_CLOEXEC => (FD, OP, LONG) -> FD;
     F_SETLK | F_SETLKW | F_OFD_SETLK | F_OFD_SETLKW => (FD, OP, LOCK);
     F_GETLK | F_OFD_GETLK => (FD, OP, HELD_LOCK);
-    F_SETOWN => (FD, OP, INT);
+    F_SETOWN => (FD, OP, TASK);
     F_SETPIPE_SZ => (FD, OP, LONG);
-    F_GETOWN | F_GETPIPE_SZ => (FD, OP);
+    F_GETOWN => (FD, OP) -> TASK;
+    F_GETPIPE_SZ => (FD, OP);
     F_SETOWN_EX => (FD, OP, OWNER);
     F_GETOWN_EX => (FD, OP, out(OWNER));
     F_SETSIG => (FD, OP, SIGNAL);
@@ -64,7 +65,7 @@ const SEALS: Names = names!("F_SEAL_???": F_SEAL_SEAL F_SEAL_SHRINK F_SEAL_GROW 
 pub const FD_PAIR: Arg = out(pointer_to(8, |p, s| {
     p.elements(s, (2, 4), show!(|p, fd| p.descriptor(fd.i32(0))));
 }))
-.needs(&[Need::stored_descriptor(0), Need::stored_descriptor(4)]);
+.needs(&[Need::stored_descriptors(0, 2)]);
 
 fn lock<'p, 'a>(p: &'p mut Printer<'a>, s: Bytes) -> &'p mut Printer<'a> {
     p.text("{l_type=").choice(&LOCKS, s.u16(0)).text(", l_whence=").choice(&WHENCE, s.u16(2));
@@ -73,13 +74,15 @@ fn lock<'p, 'a>(p: &'p mut Printer<'a>, s: Bytes) -> &'p mut Printer<'a> {
 
 const LOCK: Arg = pointer_to(32, show!(|p, s| lock(p, s).text("}")));
 const HELD_LOCK: Arg =
-    out(pointer_to(32, show!(|p, s| lock(p, s).text(", l_pid=").number(s.i32(24)).text("}"))));
+    out(pointer_to(32, show!(|p, s| lock(p, s).text(", l_pid=").task(s.i32(24)).text("}"))));
 const OWNER: Arg = pointer_to(8, |p, s| {
-    p.text("{type=").choice(&OWNERS, s.u32(0)).text(", pid=").number(s.i32(4)).text("}");
+    p.text("{type=").choice(&OWNERS, s.u32(0)).text(", pid=").task(s.i32(4)).text("}");
 });
 
 const FD_FLAGS_RESULT: Arg = value(show!(|p, v| p.flags_result("flags ", &FD_FLAGS, v)));
 const SEALS_RESULT: Arg = value(show!(|p, v| p.flags_result("seals ", &SEALS, v)));
-const LEASE_RESULT: Arg = value(show!(|p, v| p.hex(v).aside(|p| p.choice(&LOCKS, v))));
-const OPEN_FLAGS_RESULT: Arg =
-    value(show!(|p, v| p.hex(v).aside(|p| p.text("flags ").format(&OPEN_FLAGS, v))));
+const LEASE_RESULT: Arg =
+    value(show!(|p, v| p.hex(v).aside(|p| p.with_names(|p| p.choice(&LOCKS, v)))));
+const OPEN_FLAGS_RESULT: Arg = value(show!(|p, v| p
+    .hex(v)
+    .aside(|p| p.text("flags ").with_names(|p| p.format(&OPEN_FLAGS, v)))));

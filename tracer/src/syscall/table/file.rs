@@ -3,8 +3,8 @@
 use linux_raw_sys::general::*;
 
 use super::prelude::*;
-use super::process::LARGEST_STRUCT;
 use super::stat::{device, file_mode};
+use crate::syscall::nr;
 
 calls! {
     open(PATH, OPEN_FLAGS, creation_mode::<1>()) -> FD [DESC FILE];
@@ -22,6 +22,7 @@ calls! {
     mkdir(PATH, MODE) [FILE];
     mkdirat(DIRFD, PATH, MODE) [DESC FILE];
     rmdir(PATH) [FILE];
+    getdents(FD, ENTRIES, UINT) [DESC];
     getdents64(FD, ENTRIES, UINT) [DESC];
     mknod(PATH, NODE_MODE, node_device::<1>()) [FILE];
     mknodat(DIRFD, PATH, NODE_MODE, node_device::<2>()) [DESC FILE];
@@ -47,22 +48,6 @@ calls! {
     fchown(FD, UID, UID) [DESC];
     fchownat(DIRFD, PATH, UID, UID, AT_FLAGS) [DESC FILE];
     umask(MODE) -> MODE;
-    getxattr(PATH, STRING, ATTRIBUTE_OUT, ULONG) [FILE];
-    lgetxattr(PATH, STRING, ATTRIBUTE_OUT, ULONG) [FILE];
-    fgetxattr(FD, STRING, ATTRIBUTE_OUT, ULONG) [DESC];
-    setxattr(PATH, STRING, ATTRIBUTE, ULONG, flags(&XATTR)) [FILE];
-    lsetxattr(PATH, STRING, ATTRIBUTE, ULONG, flags(&XATTR)) [FILE];
-    fsetxattr(FD, STRING, ATTRIBUTE, ULONG, flags(&XATTR)) [DESC];
-    listxattr(PATH, ATTRIBUTE_NAMES, ULONG) [FILE];
-    llistxattr(PATH, ATTRIBUTE_NAMES, ULONG) [FILE];
-    flistxattr(FD, ATTRIBUTE_NAMES, ULONG) [DESC];
-    removexattr(PATH, STRING) [FILE];
-    lremovexattr(PATH, STRING) [FILE];
-    fremovexattr(FD, STRING) [DESC];
-    inotify_init() -> FD [DESC];
-    inotify_init1(flags(&INOTIFY)) -> FD [DESC];
-    inotify_add_watch(FD, PATH, flags(&WATCH)) [DESC FILE];
-    inotify_rm_watch(FD, INT) [DESC];
 }
 
 const ACCESS_MODES: Names = names!("": O_RDONLY O_WRONLY O_RDWR O_ACCMODE);
@@ -77,17 +62,11 @@ pub const AT_FLAGS: Arg = flags(&AT);
 const ACCESS: Arg = flags(&names!("?_OK": F_OK R_OK W_OK X_OK));
 const ACCESS_AT: Names = names!("AT_???": AT_SYMLINK_NOFOLLOW AT_EACCESS AT_EMPTY_PATH);
 const RENAME: Names = names!("RENAME_??": RENAME_NOREPLACE RENAME_EXCHANGE RENAME_WHITEOUT);
-const XATTR: Names = names!("XATTR_???": XATTR_CREATE XATTR_REPLACE);
-const INOTIFY: Names = names!("IN_???": IN_NONBLOCK IN_CLOEXEC);
-const WATCH: Names = names!("IN_???": IN_ACCESS IN_MODIFY IN_ATTRIB IN_CLOSE_WRITE IN_CLOSE_NOWRITE
-    IN_OPEN IN_MOVED_FROM IN_MOVED_TO IN_CREATE IN_DELETE IN_DELETE_SELF IN_MOVE_SELF IN_UNMOUNT
-    IN_Q_OVERFLOW IN_IGNORED IN_ONLYDIR IN_DONT_FOLLOW IN_EXCL_UNLINK IN_MASK_CREATE IN_MASK_ADD
-    IN_ISDIR IN_ONESHOT);
 
 pub const OPEN_FLAGS: Arg = value(|p, flags| open_flags(p, (flags as u32).into()));
 
 fn open_flags(p: &mut Printer, flags: u64) {
-    p.choice(&ACCESS_MODES, flags & 3).more_flags(&OPEN, flags & !3);
+    p.symbolic(flags, |p| p.choice(&ACCESS_MODES, flags & 3).more_flags(&OPEN, flags & !3));
 }
 
 fn creates(flags: u64) -> bool {
@@ -126,35 +105,35 @@ const fn node_device<const NODE: usize>() -> Arg {
 
 const DIRECTORY_OUT: Arg = out(PATH);
 
-/// The entries are counted only if all of them fit one snippet.
+const ENTRY_TYPES: Names = names!("DT_???": DT_UNKNOWN DT_FIFO DT_CHR DT_DIR DT_BLK DT_REG DT_LNK
+    DT_SOCK);
+
+/// The entries are counted, or under `--no-abbrev` shown, only if all of them were captured.
 const ENTRIES: Arg = out(value(|p, addr| {
-    p.address(addr);
     let len = p.returned() as usize;
-    if let Some(entries) = if len == 0 { Some(Bytes(&[])) } else { p.peek(addr, len) } {
-        let next = |rest: &Bytes<'_>| usize::from(rest.u16(16)).max(1);
-        let all = std::iter::successors(Some(entries), |rest| Some(rest.skip(next(rest))));
-        let count = all.take_while(|rest| !rest.0.is_empty()).count();
-        p.text(" /* ").number(count).text(" entries */");
+    let Some(all) = (if len == 0 { Some(Bytes(&[])) } else { p.peek(addr, len) }) else {
+        return p.address(addr).end();
+    };
+    let length = |rest: Bytes<'_>| usize::from(rest.u16(16)).max(1);
+    let rests = std::iter::successors(Some(all), |&rest| Some(rest.skip(length(rest))));
+    let entries = rests.take_while(|rest| !rest.0.is_empty()).map(|rest| rest.take(length(rest)));
+    if p.is_abbreviated() {
+        p.address(addr).text(" /* ").number(entries.count()).text(" entries */");
+    } else {
+        p.text("[").join(", ", entries, entry).text("]");
     }
 }))
-.needs(&[Need::sized(RETURN_VALUE, tracer_ebpf::capture::MAX_SNIPPET as u16)]);
+.needs(&[Need::sized(RETURN_VALUE, 8192), Need::sized(RETURN_VALUE, u16::MAX).unabridged()]);
 
-/// A value that is text has a NUL at its end, which is left out.
-fn attribute(p: &mut Printer, addr: u64, len: u64) {
-    let shown = p.peek(addr, len.min(p.limit() as u64) as usize);
-    match shown.map(|value| value.0) {
-        _ if len > XATTR_SIZE_MAX.into() => p.address(addr),
-        Some([text @ .., 0]) => p.quoted(text),
-        _ => p.data(addr, len),
-    };
+/// The older call has the type after the name, in an entry's last byte.
+fn entry(p: &mut Printer, s: Bytes) {
+    p.text("{").members(fields! { d_ino: u64, d_off: u64, d_reclen: u16 }, s);
+    if p.is_call(nr::GETDENTS) {
+        p.text(", d_name=").quoted(s.skip(18).until_nul());
+        p.text(", d_type=").choice(&ENTRY_TYPES, s.0.last().copied().unwrap_or(0));
+    } else {
+        p.text(", d_type=").choice(&ENTRY_TYPES, s.at::<u8>(18));
+        p.text(", d_name=").quoted(s.skip(19).until_nul());
+    }
+    p.text("}");
 }
-
-const ATTRIBUTE: Arg = value(|p, addr| attribute(p, addr, p.arg(3))).needs(&[Need::array(3, 1)]);
-/// With a size of zero, these calls only say how much room they need.
-const ATTRIBUTE_OUT: Arg = out(value(|p, addr| match (p.arg(3), p.returned()) {
-    (0, 1..) => p.address(addr).end(),
-    (_, len) => attribute(p, addr, len),
-}))
-.needs(DATA_OUT.needs);
-const ATTRIBUTE_NAMES: Arg =
-    out(value(show!(|p, addr| p.format_if(p.arg(2) != 0, &DATA_OUT, addr)))).needs(DATA_OUT.needs);

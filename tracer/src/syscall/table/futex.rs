@@ -11,6 +11,7 @@ calls! {
     futex_waitv(WAITERS, UINT, HEX32, TIMESPEC, CLOCK) [FUTEX];
     futex_wake(PTR, BITSET, INT, flags(&WORD)) [FUTEX];
     futex_wait(PTR, ULONG, BITSET, flags(&WORD), TIMESPEC, CLOCK) [FUTEX];
+    futex_requeue(PAIR_OF_WAITERS, HEX32, INT, INT) [FUTEX];
     set_robust_list(PTR, ULONG) [FUTEX];
     get_robust_list(TASK, out(PTR_PTR), out(ULONG_PTR)) [FUTEX];
     set_tid_address(HEX) -> TASK;
@@ -71,14 +72,9 @@ const WAKE_OP: Arg = value(|p, op| {
     p.text("|").hex(op & 0xfff);
 });
 
-const WAITERS: Arg = value(|p, addr| {
-    p.array((addr, (p.arg(1) as u32).into(), 24), |p, waiter| {
-        p.text("{val=").hex(waiter.u64(0)).text(", uaddr=").address(waiter.u64(8));
-        p.text(", flags=").flags(&WORD, waiter.u32(16));
-        if waiter.u32(20) != 0 {
-            p.text(", __reserved=").hex(waiter.u32(20));
-        }
-        p.text("}");
-    });
-})
-.needs(&[Need::array(1, 24)]);
+const WAITER: Fields = fields! {
+    val: u64 = HEX, uaddr: u64 = PTR, flags: u32 = flags(&WORD), __reserved: u32 = HEX => UnlessZero,
+};
+const WAITERS: Arg = records(1, WAITER);
+const PAIR_OF_WAITERS: Arg =
+    value(show!(|p, addr| p.records(addr, 2, WAITER))).needs(&[Need::fixed(48)]);

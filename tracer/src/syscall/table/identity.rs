@@ -5,30 +5,30 @@ use linux_raw_sys::general::*;
 use super::prelude::*;
 
 calls! {
-    getpid() -> TASK;
-    getppid() -> TASK;
-    gettid() -> TASK;
-    getpgrp();
-    getpgid(TASK);
-    setpgid(TASK, INT);
-    getsid(TASK);
-    setsid();
-    getuid();
-    geteuid();
-    getgid();
-    getegid();
-    setuid(UID);
-    setgid(UID);
-    setfsuid(UID);
-    setfsgid(UID);
-    setreuid(UID, UID);
-    setregid(UID, UID);
-    setresuid(UID, UID, UID);
-    setresgid(UID, UID, UID);
-    getresuid(ID_OUT, ID_OUT, ID_OUT);
-    getresgid(ID_OUT, ID_OUT, ID_OUT);
-    getgroups(INT, GROUPS_OUT);
-    setgroups(INT, GROUPS);
+    getpid() -> TASK [PURE];
+    getppid() -> TASK [PURE];
+    gettid() -> TASK [PURE];
+    getpgrp() -> TASK [PURE];
+    getpgid(TASK) -> TASK;
+    setpgid(TASK, TASK);
+    getsid(TASK) -> TASK;
+    setsid() -> TASK;
+    getuid() [CREDS PURE];
+    geteuid() [CREDS PURE];
+    getgid() [CREDS PURE];
+    getegid() [CREDS PURE];
+    setuid(UID) [CREDS];
+    setgid(UID) [CREDS];
+    setfsuid(UID) [CREDS];
+    setfsgid(UID) [CREDS];
+    setreuid(UID, UID) [CREDS];
+    setregid(UID, UID) [CREDS];
+    setresuid(UID, UID, UID) [CREDS];
+    setresgid(UID, UID, UID) [CREDS];
+    getresuid(ID_OUT, ID_OUT, ID_OUT) [CREDS];
+    getresgid(ID_OUT, ID_OUT, ID_OUT) [CREDS];
+    getgroups(INT, GROUPS_OUT) [CREDS];
+    setgroups(INT, GROUPS) [CREDS];
     uname(out(SYSTEM_NAMES));
     sysinfo(out(SYSTEM_FIGURES));
     getrandom(RANDOM_BYTES, ULONG, flags(&RANDOM));
@@ -52,12 +52,12 @@ const GROUPS: Arg =
 const GROUPS_OUT: Arg =
     out(value(|p, addr| groups(p, addr, p.returned()))).needs(&[Need::array(RETURN_VALUE, 4)]);
 
-const SYSTEM_NAMES: Arg = pointer_to(130, |p, s| {
-    for (label, offset) in [("{sysname=", 0), (", nodename=", 65)] {
-        let name = s.skip(offset).take(65).until_nul();
-        p.text(label).quoted(&name[..name.len().min(64)]).text_if(name.len() > 64, "...");
-    }
-    p.text(", ...}");
+const SYSTEM_NAMES: Arg = abridged(130, 390, |p, s| {
+    const FIELDS: Fields = fields! {
+        sysname: [u8; 65] = CHARS, nodename: [u8; 65] = CHARS, release: [u8; 65] = CHARS,
+        version: [u8; 65] = CHARS, machine: [u8; 65] = CHARS, domainname: [u8; 65] = CHARS,
+    };
+    p.text("{").members(FIELDS, s).text_if(s.0.len() == 130, ", ...").text("}");
 });
 
 const SYSTEM_FIGURES: Arg = pointer_to(112, |p, s| {

@@ -24,6 +24,7 @@ calls! {
     fallocate(FD, flags(&ALLOCATE), LONG, LONG) [DESC];
     fadvise64(FD, LONG, ULONG, choice(&ADVICE)) [DESC];
     readahead(FD, LONG, ULONG) [DESC];
+    cachestat(FD, record(PAGE_RANGE), out(record(CACHED_PAGES)), HEX32) [DESC];
     sync();
     syncfs(FD) [DESC];
     fsync(FD) [DESC];
@@ -32,7 +33,7 @@ calls! {
 }
 
 pub const WHENCE: Names = names!("SEEK_???": SEEK_SET SEEK_CUR SEEK_END SEEK_DATA SEEK_HOLE);
-const PER_CALL: Names = names!("RWF_???": RWF_HIPRI RWF_DSYNC RWF_SYNC RWF_NOWAIT RWF_APPEND);
+pub const PER_CALL: Names = names!("RWF_???": RWF_HIPRI RWF_DSYNC RWF_SYNC RWF_NOWAIT RWF_APPEND);
 const SPLICE: Names = names!("SPLICE_F_???": SPLICE_F_MOVE SPLICE_F_NONBLOCK SPLICE_F_MORE
     SPLICE_F_GIFT);
 const ALLOCATE: Names = names!("FALLOC_FL_???": FALLOC_FL_KEEP_SIZE FALLOC_FL_PUNCH_HOLE
@@ -43,16 +44,17 @@ const ADVICE: Names = names!("POSIX_FADV_???": POSIX_FADV_NORMAL POSIX_FADV_RAND
 const SYNC_RANGE: Names = names!("SYNC_FILE_RANGE_???": SYNC_FILE_RANGE_WAIT_BEFORE=1
     SYNC_FILE_RANGE_WRITE=2 SYNC_FILE_RANGE_WAIT_AFTER=4);
 
-const BUFFERS: Arg = value(|p, addr| buffers(p, addr, p.arg(2), u64::MAX)).needs(&[Need::new(
-    Shape::Iovecs,
-    Amount::PerLimit(1),
-    Amount::PerLimit(1),
-)
-.counted_by(2)]);
-const BUFFERS_OUT: Arg = out_always(value(|p, addr| {
+pub const BUFFERS: Arg =
+    value(|p, addr| buffers(p, addr, p.arg(2), u64::MAX)).needs(&[Need::iovecs(2)]);
+pub const BUFFERS_OUT: Arg = out_always(value(|p, addr| {
     if p.succeeded() { buffers(p, addr, p.arg(2), p.returned()) } else { ranges(p, addr, p.arg(2)) }
 }))
 .needs(BUFFERS.needs);
+
+const PAGE_RANGE: Fields = fields! { off: u64 = HEX, len: u64 };
+const CACHED_PAGES: Fields = fields! {
+    nr_cache: u64, nr_dirty: u64, nr_writeback: u64, nr_evicted: u64, nr_recently_evicted: u64,
+};
 
 /// An array of iovecs without their data.
 pub fn ranges(p: &mut Printer, addr: u64, count: u64) {
@@ -63,10 +65,20 @@ pub fn ranges(p: &mut Printer, addr: u64, count: u64) {
 }
 
 /// An array of iovecs, of which only the first `filled` bytes hold data.
-pub fn buffers(p: &mut Printer, addr: u64, count: u64, mut filled: u64) {
+pub fn buffers(p: &mut Printer, addr: u64, count: u64, filled: u64) {
+    buffers_as(p, (addr, count), filled, |p, base, len| p.data(base, len).end());
+}
+
+pub fn buffers_as(
+    p: &mut Printer,
+    (addr, count): (u64, u64),
+    mut filled: u64,
+    write: fn(&mut Printer, u64, u64),
+) {
     p.array((addr, count, 16), |p, iovec| {
         let [base, len] = iovec.words();
-        p.text("{iov_base=").data(base, len.min(filled)).text(", iov_len=").number(len).text("}");
+        write(p.text("{iov_base="), base, len.min(filled));
+        p.text(", iov_len=").number(len).text("}");
         if filled != u64::MAX {
             filled = filled.saturating_sub(len);
         }

@@ -25,11 +25,9 @@ calls! {
     munlock(PTR, ULONG) [MEMORY];
     mlockall(flags(&LOCK_ALL)) [MEMORY];
     munlockall() [MEMORY];
-    shmget(IPC_KEY, ULONG, SEGMENT_FLAGS);
-    shmat(INT, PTR, flags(&ATTACH)) -> HEX [MEMORY];
-    shmdt(PTR) [MEMORY];
+    map_shadow_stack(PTR, ULONG, flags(&names!("SHADOW_STACK_???": SHADOW_STACK_SET_TOKEN))) -> HEX [MEMORY];
     memfd_secret(flags(&SECRET)) -> FD [DESC];
-    memfd_create(STRING, MEMFD_FLAGS) -> FD [DESC];
+    memfd_create(MEMFD_NAME, MEMFD_FLAGS) -> FD [DESC];
     membarrier(choice(&BARRIER), flags(&BARRIER_FLAGS), BARRIER_CPU) -> BARRIERS;
     userfaultfd(flags(&USERFAULT)) -> FD [DESC];
 }
@@ -52,10 +50,6 @@ const LOCK: Names = names!("MLOCK_???": MLOCK_ONFAULT);
 const LOCK_ALL: Names = names!("MCL_???": MCL_CURRENT MCL_FUTURE MCL_ONFAULT);
 const PKEY_RIGHTS: Names = names!("PKEY_???": PKEY_DISABLE_ACCESS PKEY_DISABLE_WRITE
     PKEY_DISABLE_EXECUTE=4);
-const SEGMENT: Names = names!("": IPC_CREAT=0o1000 IPC_EXCL=0o2000 SHM_HUGETLB=0o4000
-    SHM_NORESERVE=0o10000);
-const ATTACH: Names = names!("SHM_???": SHM_RDONLY=0o10000 SHM_RND=0o20000 SHM_REMAP=0o40000
-    SHM_EXEC=0o100000);
 const MEMFD: Names = names!("MFD_???": MFD_CLOEXEC MFD_ALLOW_SEALING MFD_HUGETLB MFD_NOEXEC_SEAL
     MFD_EXEC);
 const SECRET: Names = names!("": O_CLOEXEC);
@@ -69,43 +63,36 @@ const BARRIER_FLAGS: Names = names!("MEMBARRIER_CMD_FLAG_???": MEMBARRIER_CMD_FL
 const USERFAULT: Names = names!("UFFD_???": UFFD_USER_MODE_ONLY O_NONBLOCK O_CLOEXEC);
 
 /// Takes out the field that gives the log of a huge page's size.
-fn split_huge(value: u64) -> (u32, u32) {
+pub fn split_huge(value: u64) -> (u32, u32) {
     (value as u32 & !(MAP_HUGE_MASK << MAP_HUGE_SHIFT), value as u32 >> MAP_HUGE_SHIFT)
 }
 
 const MAP_FLAGS: Arg = value(|p, value| {
     let (bits, huge) = split_huge(value);
-    p.choice(&MAP_KIND, bits & MAP_TYPE).more_flags(&MAP, bits & !MAP_TYPE);
-    if huge != 0 {
-        p.text("|").number(huge).text("<<MAP_HUGE_SHIFT");
-    }
+    p.symbolic(value as u32, |p| {
+        p.choice(&MAP_KIND, bits & MAP_TYPE).more_flags(&MAP, bits & !MAP_TYPE);
+        if huge == 0 { p } else { p.text("|").number(huge).text("<<MAP_HUGE_SHIFT") }
+    });
 });
 
 const MEMFD_FLAGS: Arg = value(|p, value| {
     let (bits, huge) = split_huge(value);
-    if bits != 0 || huge == 0 {
-        p.flags(&MEMFD, bits);
+    if huge == 0 {
+        return p.flags(&MEMFD, bits).end();
     }
-    if huge != 0 {
-        p.text_if(bits != 0, "|").number(huge).text("<<MFD_HUGE_SHIFT");
-    }
+    p.symbolic(value as u32, |p| {
+        if bits != 0 {
+            p.flags(&MEMFD, bits).text("|");
+        }
+        p.number(huge).text("<<MFD_HUGE_SHIFT")
+    });
 });
 
-const SEGMENT_FLAGS: Arg = value(|p, value| {
-    let (bits, huge) = split_huge(value);
-    if bits & !0o777 != 0 {
-        p.flags(&SEGMENT, bits & !0o777).text("|");
-    }
-    if huge != 0 {
-        p.number(huge).text("<<SHM_HUGE_SHIFT|");
-    }
-    p.octal(bits & 0o777);
-});
+const MEMFD_NAME: Arg =
+    value(show!(|p, addr| p.string(addr, p.limit().min(250)))).needs(STRING.needs);
 
 const RANGES: Arg =
     value(|p, addr| super::io::ranges(p, addr, p.arg(2))).needs(&[Need::array(2, 16)]);
-
-const IPC_KEY: Arg = choice(&names!("": IPC_PRIVATE=0));
 
 const REMAP_TARGET: Arg = value(|p, addr| {
     let fixed = u64::from(MREMAP_MAYMOVE | MREMAP_FIXED);

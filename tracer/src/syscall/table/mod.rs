@@ -1,53 +1,94 @@
 //! Every call, a file to a subject. Each file has its rows first, then the kinds that they use.
 
+mod aio;
+mod bpf;
+mod capability;
+mod control;
 mod descriptor;
+mod endpoint;
 mod file;
+mod filter;
 mod futex;
+mod handle;
 mod identity;
+mod interface;
 mod io;
+mod io_uring;
 mod ioctl;
+mod ipc;
+mod keys;
+mod landlock;
 mod memory;
 mod message;
+mod mount;
+mod netlink;
+mod notify;
 mod numa;
+mod obsolete;
+mod perf;
 mod poll;
 mod prctl;
 mod process;
-mod raw;
+mod ptrace;
+mod quota;
+mod routing;
 mod sched;
 mod signal;
 mod sockaddr;
 mod socket;
 mod sockopt;
 mod stat;
+mod system;
+mod terminal;
 mod time;
+mod xattr;
 
 use std::sync::LazyLock;
 
 use tracer_ebpf::plan::PLANNED_CALLS;
 
+pub use io_uring::ring_operation_name;
+pub use socket::NETLINK_PROTOCOLS;
+
 use super::signature::Signature;
 use crate::record::Sysno;
 
 const SUBJECTS: &[&[Signature]] = &[
+    aio::CALLS,
+    bpf::CALLS,
+    capability::CALLS,
     descriptor::CALLS,
     file::CALLS,
+    filter::CALLS,
     futex::CALLS,
+    handle::CALLS,
     identity::CALLS,
     io::CALLS,
+    io_uring::CALLS,
     ioctl::CALLS,
+    ipc::CALLS,
+    keys::CALLS,
+    landlock::CALLS,
     memory::CALLS,
     message::CALLS,
+    mount::CALLS,
+    notify::CALLS,
     numa::CALLS,
+    obsolete::CALLS,
+    perf::CALLS,
     poll::CALLS,
     prctl::CALLS,
     process::CALLS,
-    raw::CALLS,
+    ptrace::CALLS,
+    quota::CALLS,
     sched::CALLS,
     signal::CALLS,
     socket::CALLS,
     sockopt::CALLS,
     stat::CALLS,
+    system::CALLS,
     time::CALLS,
+    xattr::CALLS,
 ];
 
 pub fn rows() -> impl Iterator<Item = &'static Signature> {
@@ -71,10 +112,12 @@ pub fn find(nr: Sysno) -> Option<&'static Signature> {
 
 /// What the files of the table are written with.
 mod prelude {
-    pub(super) use tracer_ebpf::plan::{RETURN_VALUE, STACK_POINTER, Shape};
+    pub(super) use tracer_ebpf::plan::{RETURN_VALUE, STACK_POINTER, Shape, UNCOUNTED};
 
     pub(super) use crate::syscall::arg::*;
+    pub(super) use crate::syscall::fields::Shown::{If, Unabridged, UnlessZero};
+    pub(super) use crate::syscall::fields::{Fields, fields};
     pub(super) use crate::syscall::names::{Names, names};
-    pub(super) use crate::syscall::printer::{Bytes, Printer, Text};
+    pub(super) use crate::syscall::printer::{Bytes, LARGEST_STRUCT, Printer, Text};
     pub(super) use crate::syscall::signature::{Cases, calls, cases};
 }

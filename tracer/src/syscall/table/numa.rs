@@ -1,26 +1,45 @@
 //! Which NUMA nodes memory comes from.
 
+use linux_raw_sys::mempolicy::*;
+
 use super::prelude::*;
+use super::ptrace::negated_error;
 
 calls! {
     mbind(PTR, ULONG, POLICY, nodes::<4>(), ULONG, flags(&MOVE)) [MEMORY];
     set_mempolicy(INT_POLICY, nodes::<2>(), ULONG) [MEMORY];
     get_mempolicy(POLICY_OUT, NODES_OUT, ULONG, PTR, long_flags(&QUERY)) [MEMORY];
     set_mempolicy_home_node(PTR, ULONG, ULONG, HEX) [MEMORY];
-    migrate_pages(INT, ULONG, nodes::<1>(), nodes::<1>()) [MEMORY];
+    move_pages(TASK, ULONG, PAGES, TARGET_NODES, STATUSES, flags(&MOVE_PAGES)) [MEMORY];
+    migrate_pages(TASK, ULONG, nodes::<1>(), nodes::<1>()) [MEMORY];
 }
 
 const MODES: Names = names!("MPOL_???": MPOL_DEFAULT=0 MPOL_PREFERRED=1 MPOL_BIND=2
     MPOL_INTERLEAVE=3 MPOL_LOCAL=4 MPOL_PREFERRED_MANY=5 MPOL_WEIGHTED_INTERLEAVE=6);
 const MODE_FLAGS: Names = names!("": MPOL_F_STATIC_NODES=0x8000 MPOL_F_RELATIVE_NODES=0x4000
     MPOL_F_NUMA_BALANCING=0x2000);
-const MOVE: Names = names!("MPOL_???": MPOL_MF_STRICT=1 MPOL_MF_MOVE=2 MPOL_MF_MOVE_ALL=4);
-const QUERY: Names = names!("MPOL_???": MPOL_F_NODE=1 MPOL_F_ADDR=2 MPOL_F_MEMS_ALLOWED=4);
+const MOVE: Names = names!("MPOL_???": MPOL_MF_STRICT MPOL_MF_MOVE MPOL_MF_MOVE_ALL);
+const QUERY: Names = names!("MPOL_???": MPOL_F_NODE MPOL_F_ADDR MPOL_F_MEMS_ALLOWED);
+
+const MOVE_PAGES: Names = names!("MPOL_???": MPOL_MF_MOVE MPOL_MF_MOVE_ALL);
+
+const PAGES: Arg =
+    value(show!(|p, addr| p.values((addr, p.arg(1), 8), &PTR))).needs(&[Need::array(1, 8)]);
+const TARGET_NODES: Arg =
+    value(show!(|p, addr| p.values((addr, p.arg(1), 4), &INT))).needs(&[Need::array(1, 4)]);
+/// Each is a node, or an error.
+const STATUSES: Arg = value(|p, addr| {
+    if !p.turn_to_exit().succeeded() && p.arg(1) > 0 {
+        return p.address(addr).end();
+    }
+    p.array((addr, p.arg(1), 4), |p, status| negated_error(p, status.i32(0).into()));
+})
+.needs(&[Need::array(1, 4).at_exit()]);
 
 const POLICY: Arg = value(|p, policy| {
     let (mode, flags) = (policy & !0xe000, policy & 0xe000);
     match MODES.get(mode) {
-        Some(name) => p.text(name).more_flags(&MODE_FLAGS, flags),
+        Some(name) => p.symbolic(policy, |p| p.text(name).more_flags(&MODE_FLAGS, flags)),
         None if flags != 0 => p.flags(&MODE_FLAGS, policy),
         None => p.unnamed(&MODES, policy),
     };
@@ -34,7 +53,7 @@ const NODES_OUT: Arg = out_always(value(|p, addr| {
 }))
 .needs(nodes::<2>().needs);
 
-const WORDS: Need = Need::new(Shape::Bits, Amount::Exactly(0), Amount::PerLimit(8));
+const WORDS: Need = Need::new(Shape::Bits, Amount::Exactly(0), Amount::PerElement(8));
 
 /// A set of nodes. Argument `COUNT` is one more than the number of its bits.
 const fn nodes<const COUNT: u8>() -> Arg {

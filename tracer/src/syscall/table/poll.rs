@@ -19,7 +19,7 @@ calls! {
     epoll_pwait2(FD, READY, INT, out(TIMESPEC), out(sigset::<5>()), ULONG) [DESC];
 }
 
-const POLL: Names = names!("POLL???": POLLIN POLLPRI POLLOUT POLLERR POLLHUP POLLNVAL POLLRDNORM
+pub const POLL: Names = names!("POLL???": POLLIN POLLPRI POLLOUT POLLERR POLLHUP POLLNVAL POLLRDNORM
     POLLRDBAND POLLWRNORM POLLWRBAND POLLMSG POLLREMOVE POLLRDHUP POLL_BUSY_LOOP=0x8000);
 const EPOLL: Names = names!("EPOLL???": EPOLLIN EPOLLPRI EPOLLOUT EPOLLERR EPOLLHUP EPOLLNVAL
     EPOLLRDNORM EPOLLRDBAND EPOLLWRNORM EPOLLWRBAND EPOLLMSG EPOLLRDHUP EPOLLEXCLUSIVE EPOLLWAKEUP
@@ -36,18 +36,7 @@ const POLL_FDS: Arg = value(|p, addr| {
         p.text("}");
     });
 })
-.needs(&POLL_NEEDS);
-
-/// A plan has room to name the descriptors of only so many entries.
-const POLL_NEEDS: [Need; 13] = {
-    let mut needs = [Need::array(1, 8); 13];
-    let mut entry = 1;
-    while entry < needs.len() {
-        needs[entry] = Need::stored_descriptor((entry as u16 - 1) * 8);
-        entry += 1;
-    }
-    needs
-};
+.needs(&[Need::array(1, 8), Need::descriptors(1, 8, 0)]);
 
 /// The ready entries may be anywhere in the array.
 const ALL_POLL_FDS: Need =
@@ -64,7 +53,7 @@ fn polled(p: &mut Printer, ready: u64, timeout: u64) {
     }
     let Some(captured) = p.peek_rest(p.arg(0)) else { return };
     let entries = captured.chunks_exact(8).take(p.arg(1) as u32 as usize).map(Bytes);
-    let limit = p.limit();
+    let limit = p.element_limit();
     let mut shown = 0;
     p.text(" ([").join(", ", entries.filter(|entry| entry.u16(6) != 0).take(limit), |p, entry| {
         p.text("{fd=").number(entry.i32(0)).text(", revents=").flags(&POLL, entry.u16(6)).text("}");
@@ -76,14 +65,17 @@ fn polled(p: &mut Printer, ready: u64, timeout: u64) {
 
 fn time_left(p: &mut Printer, kind: &Arg, timeout: u64) {
     if timeout != 0 {
-        p.text(", left ").format(kind, timeout);
+        let is_first = p.buffer().ends_with('(');
+        p.text_if(!is_first, ", ").text("left ").format(kind, timeout);
     }
     p.text(")");
 }
 
 /// Three such sets and a timeout fit one capture.
 const LARGEST_SET: u16 = 4096;
-const SET: Need = Need::new(Shape::Bits, Amount::Exactly(0), Amount::Exactly(LARGEST_SET));
+const SET: Need =
+    Need::new(Shape::Bits, Amount::Exactly(0), Amount::Exactly(LARGEST_SET)).counted_by(0);
+const MEMBERS: Need = Need { shape: Shape::DescriptorSet, ..Need::descriptors(0, 0, 0) };
 
 /// The descriptors in a set that are below the call's first argument.
 fn members<'a>(p: &Printer<'a>, addr: u64) -> Option<impl Iterator<Item = usize> + use<'a>> {
@@ -98,7 +90,7 @@ const FD_SET: Arg = value(|p, addr| {
         None => p.address(addr),
     };
 })
-.needs(&[SET]);
+.needs(&[SET, MEMBERS]);
 
 const SELECTED: Arg = value(|p, ready| selected(p, ready, &TIMEVAL)).needs(&[
     SET.of_arg(1),
@@ -124,7 +116,7 @@ fn selected(p: &mut Printer, ready: u64, timeout: &Arg) {
     time_left(p, timeout, p.arg(4));
 }
 
-const SIZED_SIGSET: Arg = pointer_to(16, |p, s| {
+pub const SIZED_SIGSET: Arg = pointer_to(16, |p, s| {
     let [set, size] = s.words();
     p.text("{sigmask=")
         .format_if(size == 8, &SIGSET, set)
@@ -132,7 +124,7 @@ const SIZED_SIGSET: Arg = pointer_to(16, |p, s| {
         .number(size)
         .text("}");
 })
-.needs(&[Need::indirect(0, 8)]);
+.needs(&[Need::fixed(8).behind_field(0)]);
 
 const EVENT_SIZE: u16 = size_of::<libc::epoll_event>() as u16;
 

@@ -1,12 +1,13 @@
 //! `prctl` and `arch_prctl`. Operations for other architectures are written in hexadecimal.
 
-use linux_raw_sys::general::*;
 use linux_raw_sys::prctl::*;
 
+use super::capability::CAPABILITIES;
+use super::filter::{INSTRUCTIONS, SECCOMP_PROGRAM};
 use super::prelude::*;
 
 calls! {
-    prctl(OP, HEX, HEX, HEX, HEX) or OPERATIONS;
+    prctl(OP, HEX, HEX, HEX, HEX) [CREDS] or OPERATIONS;
     arch_prctl(choice(&ARCH), HEX) or ARCH_OPERATIONS;
 }
 
@@ -68,13 +69,6 @@ const SECURE: Names = names!("SECBIT_???": SECBIT_NOROOT=1 SECBIT_NOROOT_LOCKED=
 const SECCOMP_MODES: Names = names!("SECCOMP_MODE_???": SECCOMP_MODE_DISABLED=0
     SECCOMP_MODE_STRICT=1 SECCOMP_MODE_FILTER=2);
 const AREA_OPERATIONS: Names = names!("PR_SET_VMA_???": PR_SET_VMA_ANON_NAME);
-const CAPABILITIES: Names = names!("CAP_???": CAP_CHOWN CAP_DAC_OVERRIDE CAP_DAC_READ_SEARCH
-    CAP_FOWNER CAP_FSETID CAP_KILL CAP_SETGID CAP_SETUID CAP_SETPCAP CAP_LINUX_IMMUTABLE
-    CAP_NET_BIND_SERVICE CAP_NET_BROADCAST CAP_NET_ADMIN CAP_NET_RAW CAP_IPC_LOCK CAP_IPC_OWNER
-    CAP_SYS_MODULE CAP_SYS_RAWIO CAP_SYS_CHROOT CAP_SYS_PTRACE CAP_SYS_PACCT CAP_SYS_ADMIN
-    CAP_SYS_BOOT CAP_SYS_NICE CAP_SYS_RESOURCE CAP_SYS_TIME CAP_SYS_TTY_CONFIG CAP_MKNOD CAP_LEASE
-    CAP_AUDIT_WRITE CAP_AUDIT_CONTROL CAP_SETFCAP CAP_MAC_OVERRIDE CAP_MAC_ADMIN CAP_SYSLOG
-    CAP_WAKE_ALARM CAP_BLOCK_SUSPEND CAP_AUDIT_READ CAP_PERFMON CAP_BPF CAP_CHECKPOINT_RESTORE);
 
 /// The kernel's limits on the names of a thread and of a memory area, with the NUL.
 const THREAD_NAME: u16 = 16;
@@ -95,7 +89,7 @@ const NAME_OUT: Arg =
         .needs(NAME.needs);
 
 const AREA: Arg = value(area_name).needs(&[Need::string(Amount::Exactly(AREA_NAME)).of_arg(4)]);
-const SECCOMP: Arg = value(seccomp).needs(&[Need::fixed(16).of_arg(2)]);
+const SECCOMP: Arg = value(seccomp).needs(&[Need::fixed(16).of_arg(2), INSTRUCTIONS.of_arg(2)]);
 const SIGNAL_OUT: Arg = out(pointer_to(4, show!(|p, s| p.text("[").signal(s.i32(0)).text("]"))));
 const AMBIENT_OP: Arg = value(show!(|p, v| p.choice(&AMBIENT, v)));
 const CAPABILITY: Arg = value(show!(|p, v| p.choice(&CAPABILITIES, v)));
@@ -104,10 +98,6 @@ const AMBIENT_CAPABILITY: Arg = value(|p, v| {
 });
 const DUMPABLE_RESULT: Arg = value(show!(|p, v| p.named_result(&DUMPABLE, v)));
 const SECURE_RESULT: Arg = value(show!(|p, v| p.flags_result("", &SECURE, v)));
-
-pub const FILTER_PROGRAM: Arg = pointer_to(16, |p, s| {
-    p.text("{len=").number(s.u16(0)).text(", filter=").address(s.u64(8)).text("}");
-});
 
 fn remaining_in_hex(p: &mut Printer) {
     for value in [2, 3, 4].map(|index| p.arg(index)) {
@@ -136,7 +126,7 @@ fn seccomp(p: &mut Printer, mode: u64) {
     p.choice(&SECCOMP_MODES, mode);
     match mode {
         1 => {}
-        2 => p.next_arg().format(&FILTER_PROGRAM, program).end(),
+        2 => p.next_arg().format(&SECCOMP_PROGRAM, program).end(),
         _ => remaining_in_hex(p),
     }
 }
@@ -153,7 +143,7 @@ fn ptracer(p: &mut Printer, pid: u64) {
     if pid as i32 == -1 {
         p.text("PR_SET_PTRACER_ANY")
     } else {
-        p.number(pid as i32)
+        p.task(pid as i32)
     };
 }
 

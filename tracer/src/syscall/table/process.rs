@@ -87,8 +87,6 @@ const CLONE: Arg = value(|p, flags| {
 // The sizes of the first `struct clone_args`, and of the latest that we can name the fields of.
 const CLONE_ARGS_LEAST: usize = 64;
 const CLONE_ARGS_KNOWN: usize = 88;
-/// The kernel refuses an extensible struct that is larger.
-pub const LARGEST_STRUCT: u16 = 4096;
 
 const CLONE_ARGS: Arg = value(|p, addr| {
     let size = p.arg(1).min(LARGEST_STRUCT.into()) as usize;
@@ -131,7 +129,7 @@ const CLONE_ARGS: Arg = value(|p, addr| {
     if set_tid != 0 || tids != 0 {
         p.text(", set_tid=");
         match tids {
-            1..=32 => p.array((set_tid, tids, 4), show!(|p, tid| p.number(tid.i32(0)))),
+            1..=32 => p.array((set_tid, tids, 4), show!(|p, tid| p.task(tid.i32(0)))),
             _ => p.address(set_tid),
         };
         p.text(", set_tid_size=").number(tids);
@@ -156,11 +154,18 @@ const CLONE_ARGS: Arg = value(|p, addr| {
         p.unknown_tail(if has_outputs { ", " } else { "" }, s, CLONE_ARGS_KNOWN).text("}");
     }
 })
-.needs(&[Need::sized(1, LARGEST_STRUCT), Need::indirect(64, 128)]);
+.needs(&[Need::sized(1, LARGEST_STRUCT), Need::fixed(128).behind_field(64)]);
 
 /// The results of the two calls, with what they wrote through their arguments.
-const CLONED: Arg = TASK.needs(&[Need::fixed(4).of_arg(CLONE_ORDER[1] as u8)]);
-const CLONED3: Arg = TASK.needs(&[Need::indirect(8, 4).of_arg(0), Need::indirect(24, 4).of_arg(0)]);
+const CLONED: Arg = TASK.needs(&[
+    Need::fixed(4).of_arg(CLONE_ORDER[1] as u8),
+    Need::stored_descriptors(0, 1).of_arg(CLONE_ORDER[1] as u8),
+]);
+const CLONED3: Arg = TASK.needs(&[
+    Need::fixed(4).behind_field(8).of_arg(0),
+    Need::stored_descriptors(0, 1).behind_field(8).of_arg(0),
+    Need::fixed(4).behind_field(24).of_arg(0),
+]);
 
 /// The pointers of a NULL-terminated list, and whether its end was captured.
 fn pointers<'a>(
@@ -173,8 +178,8 @@ fn pointers<'a>(
 
 const ARGV: Arg = value(|p, addr| {
     let Some((strings, ended)) = pointers(p, addr) else { return p.address(addr).end() };
-    let (count, limit) = (strings.clone().count(), p.limit());
-    p.text("[").join(", ", strings.take(limit), show!(|p, string| p.string(string, limit)));
+    let (count, limit) = (strings.clone().count(), p.element_limit());
+    p.text("[").join(", ", strings.take(limit), show!(|p, string| p.string(string, p.limit())));
     if count > limit || !ended {
         p.text_if(count.min(limit) > 0, ", ").text("...");
     }
@@ -183,9 +188,13 @@ const ARGV: Arg = value(|p, addr| {
     }
     p.text("]");
 })
-.needs(&[Need::new(Shape::Strings, Amount::PerLimit(1), Amount::PastLimit)]);
+.needs(&[EACH_STRING]);
+const EACH_STRING: Need = Need::new(Shape::Strings, Amount::PerElement(1), Amount::PastLimit(1));
 
 const ENVP: Arg = value(|p, addr| {
+    if !p.is_abbreviated() {
+        return p.format(&ARGV, addr).end();
+    }
     p.address(addr);
     if let Some((variables, ended)) = pointers(p, addr) {
         let count = variables.count();
@@ -193,22 +202,26 @@ const ENVP: Arg = value(|p, addr| {
         p.text_if(!ended, ", unterminated").text(" */");
     }
 })
-.needs(&[Need::new(Shape::Strings, Amount::Exactly(0), Amount::Exactly(0))]);
+.needs(&[
+    Need::new(Shape::Strings, Amount::Exactly(0), Amount::Exactly(0)),
+    EACH_STRING.unabridged(),
+]);
 
 const WAIT_ID: Arg = value(|p, id| {
     if p.arg(0) as u32 == P_PIDFD {
         p.descriptor(id as i32)
     } else {
-        p.number(id as i32)
+        p.task(id as i32)
     };
-});
+})
+.needs(FD.needs);
 
 /// `wait4` writes nothing when it finds no child.
 const STATUS: Arg =
     out(value(show!(|p, addr| p.format_if(p.returned() != 0, &pointer_to(4, status), addr))))
         .needs(&[Need::fixed(4)]);
 const CHILD_USAGE: Arg = out(value(show!(|p, addr| p.format_if(p.returned() != 0, &USAGE, addr))))
-    .needs(&[Need::fixed(32)]);
+    .needs(&[Need::fixed(32), Need::fixed(144).unabridged()]);
 
 fn status(p: &mut Printer, s: Bytes) {
     let status = s.i32(0);
@@ -233,18 +246,25 @@ fn status(p: &mut Printer, s: Bytes) {
     p.text("]");
 }
 
-const USAGE: Arg = pointer_to(32, |p, s| {
+const USAGE: Arg = abridged(32, 144, |p, s| {
     microseconds(p.text("{ru_utime="), s);
     microseconds(p.text(", ru_stime="), s.skip(16));
-    p.text(", ...}");
+    p.members(COUNTS, s.skip(32)).text_if(s.0.len() == 32, ", ...").text("}");
 });
+const COUNTS: Fields = fields! {
+    ru_maxrss: u64, ru_ixrss: u64, ru_idrss: u64, ru_isrss: u64, ru_minflt: u64, ru_majflt: u64,
+    ru_nswap: u64, ru_inblock: u64, ru_oublock: u64, ru_msgsnd: u64, ru_msgrcv: u64,
+    ru_nsignals: u64, ru_nvcsw: u64, ru_nivcsw: u64,
+};
 
 const LIMITS: Arg = pointer_to(16, |p, s| {
     for (label, limit) in ["{rlim_cur=", ", rlim_max="].into_iter().zip(s.words::<2>()) {
         p.text(label);
         match limit {
-            u64::MAX => p.text("RLIM64_INFINITY"),
-            1025.. if limit % 1024 == 0 => p.number(limit / 1024).text("*1024"),
+            u64::MAX => p.either(|p| p.number(limit), |p| p.text("RLIM64_INFINITY")),
+            1025.. if limit % 1024 == 0 => {
+                p.either(|p| p.number(limit), |p| p.number(limit / 1024).text("*1024"))
+            }
             _ => p.number(limit),
         };
     }

@@ -5,8 +5,9 @@ use linux_raw_sys::general::*;
 use super::prelude::*;
 use super::time::TIMESPEC;
 use crate::record::{SigInfo, Sysno};
+use crate::syscall::name;
+use crate::syscall::siginfo::siginfo;
 use crate::syscall::signal::known_signal_name;
-use crate::syscall::{name, write_siginfo};
 use crate::x86_64::calls::SIGNAL_FRAME_MASK;
 
 calls! {
@@ -36,7 +37,7 @@ const ACTION_FLAGS: Names = names!("SA_???": SA_RESTORER SA_ONSTACK SA_RESTART
 const STACK_FLAGS: Names = names!("SS_???": SS_ONSTACK SS_DISABLE SS_AUTODISARM);
 const SIGNALFD: Names = names!("SFD_???": SFD_CLOEXEC=0o2000000 SFD_NONBLOCK=0o4000);
 
-pub const SIGINFO: Arg = pointer_to(48, |p, s| write_siginfo(p.buffer(), &SigInfo(s.words())));
+pub const SIGINFO: Arg = pointer_to(48, |p, s| siginfo(p, &SigInfo(s.words())));
 pub const SIGSET: Arg = pointer_to(8, |p, s| mask(p, s.u64(0)));
 
 /// A signal set whose size is argument `SIZE`. The kernel takes only its own size.
@@ -86,8 +87,8 @@ const STACK: Arg = pointer_to(24, |p, s| {
 
 pub const SIGNAL_RESULT: Arg = value(|p, signo| {
     p.number(signo);
-    if signo != 0 {
-        p.aside(|p| p.signal(signo as i32));
+    if signo != 0 && p.has_names() {
+        p.aside(|p| p.with_names(|p| p.signal(signo as i32)));
     }
 });
 

@@ -1,10 +1,8 @@
 //! Socket addresses, and the lengths that go in and come out with them.
 
-use std::fmt::Write;
-use std::net::{Ipv4Addr, Ipv6Addr};
-
 use linux_raw_sys::net::*;
 
+use super::endpoint;
 use super::prelude::*;
 
 pub const FAMILIES: Names = names!("AF_???": AF_UNSPEC AF_UNIX AF_INET AF_INET6 AF_NETLINK AF_PACKET
@@ -15,7 +13,6 @@ pub const FAMILIES: Names = names!("AF_???": AF_UNSPEC AF_UNIX AF_INET AF_INET6 
 
 /// The size of a `sockaddr_storage`.
 const LARGEST: u16 = 128;
-const UNIX_PATH: usize = 108;
 
 /// An address whose length is argument `LEN`.
 pub const fn address<const LEN: u8>() -> Arg {
@@ -45,7 +42,7 @@ pub const LENGTH: Arg = out_always(value(|p, addr| {
         None => p.address(addr),
     };
 }))
-.needs(&[Need::fixed(4).early(), Need::fixed(4)]);
+.needs(&[Need::fixed(4).at_entry(), Need::fixed(4)]);
 
 pub fn change<T: Text>(p: &mut T, before: i32, after: i32) -> &mut T {
     if before != after {
@@ -55,53 +52,19 @@ pub fn change<T: Text>(p: &mut T, before: i32, after: i32) -> &mut T {
 }
 
 pub fn socket_address(p: &mut Printer, addr: u64, len: i32) {
-    let Some(s) = p.peek(addr, len.clamp(0, LARGEST.into()) as usize).filter(|_| len >= 2) else {
-        return p.address(addr).end();
-    };
-    let port = u16::from_be(s.u16(2));
-    p.text("{sa_family=").choice(&FAMILIES, s.u16(0));
-    match (u32::from(s.u16(0)), len) {
-        (_, 2) => {}
-        (AF_UNIX, _) => {
-            let path = s.skip(2).take(UNIX_PATH);
-            match path.0 {
-                [0, name @ ..] => p.text(", sun_path=@").quoted(name),
-                _ => p.text(", sun_path=").quoted(path.until_nul()),
-            };
-        }
-        (AF_INET, 16..) => {
-            ipv4(p.text(", sin_port=htons(").number(port).text("), sin_addr="), s.skip(4))
-        }
-        (AF_INET6, 24..) => {
-            p.text(", sin6_port=htons(").number(port);
-            p.text("), sin6_flowinfo=htonl(").number(u32::from_be(s.u32(4)));
-            ipv6(p.text("), "), s.skip(8), "sin6_addr");
-            if len > 24 {
-                p.text(", sin6_scope_id=").number(s.u32(24));
-            }
-        }
-        (AF_NETLINK, 12..) => {
-            let groups = s.u32(8);
-            if s.u16(2) != 0 {
-                p.text(", nl_pad=").hex(s.u16(2));
-            }
-            p.text(", nl_pid=").number(s.i32(4)).text(", nl_groups=");
-            if groups == 0 {
-                p.text("00000000")
-            } else {
-                p.text("0x").digits(groups.into(), 4, 6)
-            };
-        }
-        _ => p.text(", sa_data=").quoted(s.skip(2).0).end(),
+    match p.peek(addr, len.clamp(0, LARGEST.into()) as usize).filter(|_| len >= 2) {
+        Some(s) => address_in(p, s),
+        None => p.address(addr).end(),
     }
+}
+
+/// One that lies within a struct.
+pub fn address_in(p: &mut Printer, s: Bytes) {
+    p.text("{sa_family=").choice(&FAMILIES, s.u16(0));
+    match endpoint::fields_of(s.u16(0), s.0.len()) {
+        _ if s.0.len() == 2 => &mut *p,
+        Some(fields) => p.members(fields, s),
+        None => p.text(", sa_data=").quoted(s.skip(2).0),
+    };
     p.text("}");
-}
-
-pub fn ipv4(p: &mut Printer, s: Bytes) {
-    let _ = write!(p.buffer(), "inet_addr(\"{}\")", Ipv4Addr::from(s.at::<[u8; 4]>(0)));
-}
-
-pub fn ipv6(p: &mut Printer, s: Bytes, field: &str) {
-    let ip = Ipv6Addr::from(s.at::<[u8; 16]>(0));
-    let _ = write!(p.buffer(), "inet_pton(AF_INET6, \"{ip}\", &{field})");
 }

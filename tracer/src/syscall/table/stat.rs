@@ -4,15 +4,16 @@ use linux_raw_sys::general::*;
 
 use super::file::{AT, AT_FLAGS};
 use super::prelude::*;
+use super::time::date_comment;
 
 calls! {
-    stat(PATH, STAT) [FILE];
-    lstat(PATH, STAT) [FILE];
-    fstat(FD, STAT) [DESC];
-    newfstatat(DIRFD, PATH, STAT, AT_FLAGS) [DESC FILE];
-    statx(DIRFD, PATH, STATX_FLAGS, flags(&FIELDS), STATX) [DESC FILE];
-    statfs(PATH, STATFS) [FILE];
-    fstatfs(FD, STATFS) [DESC];
+    stat(PATH, STAT) [FILE STAT ANY_STAT];
+    lstat(PATH, STAT) [FILE LSTAT ANY_STAT];
+    fstat(FD, STAT) [DESC FSTAT ANY_STAT];
+    newfstatat(DIRFD, PATH, STAT, AT_FLAGS) [DESC FILE FSTAT ANY_STAT];
+    statx(DIRFD, PATH, STATX_FLAGS, flags(&FIELDS), STATX) [DESC FILE FSTAT ANY_STAT];
+    statfs(PATH, STATFS) [FILE STATFS ANY_STATFS];
+    fstatfs(FD, STATFS) [DESC FSTATFS ANY_STATFS];
 }
 
 const FILE_TYPES: Names = names!("": S_IFREG S_IFSOCK S_IFIFO S_IFLNK S_IFDIR S_IFBLK S_IFCHR);
@@ -37,41 +38,96 @@ const FILE_SYSTEMS: Names = names!("": EXT2_SUPER_MAGIC XFS_SUPER_MAGIC BTRFS_SU
 /// `S_IFREG|S_ISUID|0755`
 pub fn file_mode(p: &mut Printer, mode: u32) {
     let file_type = FILE_TYPES.get((mode & S_IFMT).into());
-    if file_type.is_none() && mode & S_IFMT != 0 {
+    if (file_type.is_none() && mode & S_IFMT != 0) || mode <= 0o777 {
         return p.octal(mode).end();
     }
     let set_bits = MODE_BITS.entries.iter().filter(|(bit, _)| u64::from(mode) & bit != 0);
-    for name in file_type.into_iter().chain(set_bits.map(|&(_, name)| name)) {
-        p.text(name).text("|");
-    }
-    p.octal(mode & !(S_IFMT | S_ISUID | S_ISGID | S_ISVTX));
+    p.either(
+        |p| p.octal(mode),
+        |p| {
+            for name in file_type.into_iter().chain(set_bits.map(|&(_, name)| name)) {
+                p.text(name).text("|");
+            }
+            p.octal(mode & !(S_IFMT | S_ISUID | S_ISGID | S_ISVTX))
+        },
+    );
 }
 
 pub fn device(p: &mut Printer, number: u64) {
-    p.text("makedev(").hex(libc::major(number)).text(", ").hex(libc::minor(number)).text(")");
+    p.symbolic(number, |p| {
+        p.text("makedev(").hex(libc::major(number)).text(", ").hex(libc::minor(number)).text(")")
+    });
 }
 
-const STAT: Arg = out(pointer_to(56, |p, s| {
-    let mode = s.u32(24);
-    file_mode(p.text("{st_mode="), mode);
+const STAT: Arg = out(abridged(56, 144, |p, s| {
+    let (mode, is_whole) = (s.u32(24), s.0.len() > 56);
+    p.text("{");
+    if is_whole {
+        device(p.text("st_dev="), s.u64(0));
+        p.counts(s.skip(8), &["st_ino"]).text(", ");
+    }
+    file_mode(p.text("st_mode="), mode);
+    if is_whole {
+        p.counts(s.skip(16), &["st_nlink"]).text(", st_uid=").id(s.u32(28));
+        p.text(", st_gid=").id(s.u32(32)).counts(s.skip(56), &["st_blksize", "st_blocks"]);
+    }
     match mode & S_IFMT {
         S_IFCHR | S_IFBLK => device(p.text(", st_rdev="), s.u64(40)),
         _ => p.text(", st_size=").number(s.u64(48)).end(),
     }
-    p.text(", ...}");
+    if !is_whole {
+        return p.text(", ...}").end();
+    }
+    for (name, offset) in [(", st_atime", 72), (", st_mtime", 88), (", st_ctime", 104)] {
+        let (seconds, nanos) = (s.i64(offset), s.u64(offset + 8));
+        date_comment(p.text(name).text("=").number(seconds), seconds, nanos);
+        p.text(name).text("_nsec=").number(nanos);
+    }
+    p.text("}");
 }));
 
 const STATX_FLAGS: Arg = value(|p, value| {
     let flags = value as u32;
-    p.flags(&SYNC, flags & AT_STATX_SYNC_TYPE).more_flags(&AT, flags & !AT_STATX_SYNC_TYPE);
+    p.symbolic(flags, |p| {
+        p.flags(&SYNC, flags & AT_STATX_SYNC_TYPE).more_flags(&AT, flags & !AT_STATX_SYNC_TYPE)
+    });
 });
 
-const STATX: Arg = out(pointer_to(48, |p, s| {
+fn has(p: &Printer, bits: u32) -> bool {
+    p.field("stx_mask") as u32 & bits != 0
+}
+
+const TIME: Arg = inline(|p, s| {
+    p.record(fields! { tv_sec: i64, tv_nsec: u32 }, s);
+    date_comment(p, s.i64(0), s.u32(8).into());
+});
+const WHOLE_STATX: Fields = fields! {
+    stx_mask: u32 = flags(&FIELDS), stx_blksize: u32, stx_attributes: u64 = long_flags(&ATTRIBUTES),
+    stx_nlink: u32 => If(|p| has(p, STATX_NLINK)),
+    stx_uid: u32 = UID => If(|p| has(p, STATX_UID)),
+    stx_gid: u32 = UID => If(|p| has(p, STATX_GID)),
+    stx_mode: u16 = value(|p, mode| file_mode(p, mode as u32)) => If(|p| has(p, STATX_TYPE | STATX_MODE)),
+    stx_ino: u64 => If(|p| has(p, STATX_INO)),
+    stx_size: u64 => If(|p| has(p, STATX_SIZE)),
+    stx_blocks: u64 => If(|p| has(p, STATX_BLOCKS)),
+    stx_attributes_mask: u64 = long_flags(&ATTRIBUTES),
+    stx_atime: [u64; 2] = TIME => If(|p| has(p, STATX_ATIME)),
+    stx_btime: [u64; 2] = TIME => If(|p| has(p, STATX_BTIME)),
+    stx_ctime: [u64; 2] = TIME => If(|p| has(p, STATX_CTIME)),
+    stx_mtime: [u64; 2] = TIME => If(|p| has(p, STATX_MTIME)),
+    stx_rdev_major: u32, stx_rdev_minor: u32, stx_dev_major: u32, stx_dev_minor: u32,
+    stx_mnt_id: u64 = HEX => If(|p| has(p, STATX_MNT_ID)),
+    stx_dio_mem_align: u32 => If(|p| has(p, STATX_DIOALIGN)),
+    stx_dio_offset_align: u32 => If(|p| has(p, STATX_DIOALIGN)),
+};
+
+const STATX: Arg = out(abridged(48, 160, |p, s| {
+    if s.0.len() > 48 {
+        return p.record(WHOLE_STATX, s).end();
+    }
     let filled = s.u32(0);
-    p.text("{stx_mask=")
-        .flags(&FIELDS, filled)
-        .text(", stx_attributes=")
-        .flags(&ATTRIBUTES, s.u64(8));
+    p.text("{stx_mask=").flags(&FIELDS, filled);
+    p.text(", stx_attributes=").flags(&ATTRIBUTES, s.u64(8));
     if filled & (STATX_TYPE | STATX_MODE) != 0 {
         file_mode(p.text(", stx_mode="), s.u16(28).into());
     }

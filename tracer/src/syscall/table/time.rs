@@ -9,12 +9,14 @@ use crate::syscall::siginfo::clock_ticks;
 calls! {
     nanosleep(TIMESPEC, REMAINING);
     clock_nanosleep(CLOCK, flags(&TIMER), TIMESPEC, REMAINING_IF_RELATIVE);
-    clock_gettime(CLOCK, out(TIMESPEC));
-    clock_getres(CLOCK, out(TIMESPEC));
-    clock_settime(CLOCK, TIMESPEC);
-    gettimeofday(out(TIMEVAL), out(TIMEZONE));
-    settimeofday(TIMEVAL, TIMEZONE);
-    time(SECONDS_OUT) -> SECONDS;
+    clock_gettime(CLOCK, out(TIMESPEC)) [CLOCK];
+    clock_getres(CLOCK, out(TIMESPEC)) [CLOCK];
+    clock_settime(CLOCK, TIMESPEC) [CLOCK];
+    gettimeofday(out(TIMEVAL), out(TIMEZONE)) [CLOCK];
+    settimeofday(TIMEVAL, TIMEZONE) [CLOCK];
+    time(SECONDS_OUT) -> SECONDS [CLOCK];
+    adjtimex(out(ADJUSTMENT)) -> CLOCK_STATE [CLOCK];
+    clock_adjtime(CLOCK, out(ADJUSTMENT)) -> CLOCK_STATE [CLOCK];
     times(CPU_TIMES);
     alarm(UINT);
     getitimer(choice(&ITIMERS), out(ITIMERVAL));
@@ -67,6 +69,24 @@ const TIMEZONE: Arg = pointer_to(8, |p, s| {
     p.text("{tz_minuteswest=").number(s.i32(0)).text(", tz_dsttime=").number(s.i32(4)).text("}");
 });
 
+const MODES: Names = names!("ADJ_???": ADJ_OFFSET_SS_READ=0xa001 ADJ_OFFSET_SINGLESHOT=0x8001
+    ADJ_OFFSET=1 ADJ_FREQUENCY=2 ADJ_MAXERROR=4 ADJ_ESTERROR=8 ADJ_STATUS=16 ADJ_TIMECONST=32
+    ADJ_TAI=128 ADJ_SETOFFSET=0x100 ADJ_MICRO=0x1000 ADJ_NANO=0x2000 ADJ_TICK=0x4000);
+const STATUS: Names = names!("STA_???": STA_PLL=1 STA_PPSFREQ=2 STA_PPSTIME=4 STA_FLL=8
+    STA_INS=16 STA_DEL=32 STA_UNSYNC=64 STA_FREQHOLD=128 STA_PPSSIGNAL=0x100 STA_PPSJITTER=0x200
+    STA_PPSWANDER=0x400 STA_PPSERROR=0x800 STA_CLOCKERR=0x1000 STA_NANO=0x2000 STA_MODE=0x4000
+    STA_CLK=0x8000);
+const STATES: Names = names!("": TIME_OK=0 TIME_INS=1 TIME_DEL=2 TIME_OOP=3 TIME_WAIT=4
+    TIME_ERROR=5);
+
+const CLOCK_STATE: Arg = value(show!(|p, state| p.named_result(&STATES, state)));
+const ADJUSTMENT: Arg = record(fields! {
+    modes: u32 = flags(&MODES), offset: i64, freq: i64, maxerror: i64, esterror: i64,
+    status: u32 = flags(&STATUS), constant: i64, precision: i64, tolerance: i64,
+    time: [u64; 2] = inline(microseconds), tick: i64, ppsfreq: i64, jitter: i64, shift: i32,
+    stabil: i64, jitcnt: i64, calcnt: i64, errcnt: i64, stbcnt: i64, tai: i32,
+});
+
 fn interrupted(p: &Printer) -> bool {
     matches!(p.outcome(), Some(Outcome::Restart(_)))
 }
@@ -79,7 +99,7 @@ const REMAINING_IF_RELATIVE: Arg = out_always(value(|p, addr| {
 }))
 .needs(REMAINING.needs);
 
-const SIGEVENT: Arg = pointer_to(64, |p, s| {
+pub const SIGEVENT: Arg = pointer_to(64, |p, s| {
     p.text("{");
     if s.u64(0) != 0 {
         p.text("sigev_value={sival_int=").number(s.i32(0));
@@ -93,7 +113,7 @@ const SIGEVENT: Arg = pointer_to(64, |p, s| {
     };
     p.text(", sigev_notify=").choice(&NOTIFY, notify);
     if notify == SIGEV_THREAD_ID {
-        p.text(", sigev_notify_thread_id=").number(s.i32(16));
+        p.text(", sigev_notify_thread_id=").task(s.i32(16));
     } else if notify == SIGEV_THREAD {
         p.text(", sigev_notify_function=").address(s.u64(16));
         p.text(", sigev_notify_attributes=").address(s.u64(24));
@@ -133,15 +153,22 @@ const FILE_TIMEVALS: Arg = pointer_to(32, |p, s| {
 });
 const FILE_TIMESPECS: Arg = pointer_to(32, |p, s| {
     p.elements(s, (2, 16), |p, time| match SPECIAL_TIMES.get(time.u64(8)) {
-        Some(name) => p.text(name).end(),
+        Some(name) => {
+            const NUMBERS: Fields = fields! { tv_sec: i64, tv_nsec: u64 };
+            p.either(|p| p.record(NUMBERS, time), |p| p.text(name));
+        }
         None => {
             nanoseconds(p, time);
-            date(p, (time.i64(0), time.u64(8), 9), COMMENT);
+            date_comment(p, time.i64(0), time.u64(8));
         }
     });
 });
 
 const COMMENT: [&str; 2] = [" /* ", " */"];
+
+pub fn date_comment(p: &mut Printer, seconds: i64, nanos: u64) {
+    date(p, (seconds, nanos, 9), COMMENT);
+}
 
 fn seconds<'p, 'a>(p: &'p mut Printer<'a>, seconds: i64) -> &'p mut Printer<'a> {
     date(p.number(seconds), (seconds, 0, 0), COMMENT);

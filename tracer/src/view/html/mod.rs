@@ -50,7 +50,7 @@ impl Painter for Html {
                     span,
                     call_kind(event, call),
                     || {
-                        decoded.fill(&call.raw(), style.for_decoder());
+                        decoded.fill(&call.raw(), style.for_call(call.nr));
                         let mut args = decoded.arg_text().to_owned();
                         clip(&mut args, LONGEST_TEXT / 2);
                         let (name, result) = (syscall::name(call.nr), decoded.result());

@@ -16,7 +16,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::CallStyle;
-use super::text::{incomplete, write_other};
+use super::text::{incomplete, ring_operation_name, write_other};
 use super::timeline::{Job, LaneId, Link, Painter, Piece};
 use crate::model::{About, Call, Event, FutexLabel, Site, Summary, Thread, What, Who};
 use crate::record::{Nanos, Pid, Session};
@@ -80,7 +80,7 @@ impl<W: Write> Perfetto<W> {
         event: &Event,
         call: &Call,
     ) -> io::Result<()> {
-        self.decoded.fill(&call.raw(), self.style.for_decoder());
+        self.decoded.fill(&call.raw(), self.style.for_call(call.nr));
         let began_earlier = call.was_found || call.entered < span.start;
         let mut slice = TrackEvent::new("syscall", syscall::name(call.nr))
             .with("args", self.decoded.arg_text())
@@ -108,6 +108,7 @@ impl<W: Write> Perfetto<W> {
         let (category, name) = match &event.what {
             What::Signal { info, .. } => ("signal", syscall::signal_name(info.signo())),
             What::Fault { .. } => ("fault", "page fault".into()),
+            What::Ring(operation) => ("io_uring", ring_operation_name(operation)),
             What::Exec { .. } => ("thread", "exec".into()),
             What::Rename { .. } => ("thread", format!("named {}", name_of(who)).into()),
             What::Released => ("thread", "no longer traced".into()),

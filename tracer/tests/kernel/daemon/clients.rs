@@ -163,3 +163,15 @@ fn a_client_without_privileges_gets_a_profile() {
     let report: Value = serde_json::from_str(&daemon.folder.read("report")).expect(&run.stderr);
     crate::profile::check_shares(&report, &run);
 }
+
+#[test]
+fn a_client_gets_details_long_buffers_and_callers() {
+    require!(ebpf);
+    let daemon = Daemon::start("--max-clients 1");
+    let trace =
+        daemon.trace(ALICE, "-yy -i -s 30000 dd if=/dev/zero of=/dev/null bs=30000 count=1");
+    let write = trace.calls("write")[0];
+    assert_eq!(write["args"][0], "1</dev/null<char 1:3>>");
+    assert_eq!(write["args"][1].text(), format!("\"{}\"", "\\0".repeat(30_000)));
+    assert!(write["ip"].is_string(), "{write}");
+}

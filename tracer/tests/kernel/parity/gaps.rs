@@ -7,19 +7,17 @@ use super::constants::{
 };
 use crate::support::skip;
 
-/// With `-y`, we leave the descriptors in these calls as numbers.
-const CALLS_WITH_BARE_DESCRIPTORS: [&str; 3] = ["select(", "pselect6(", "clone3("];
 const DECODED_FAMILIES: [&str; 4] = ["AF_UNIX", "AF_INET", "AF_INET6", "AF_NETLINK"];
 
 pub fn but_for_known_gaps(theirs: &str, ours: &str) -> bool {
     if theirs == ours {
         return true;
     }
-    let mut theirs = tokens(theirs);
-    if CALLS_WITH_BARE_DESCRIPTORS.iter().any(|call| ours.starts_with(call)) {
-        theirs = without_names_of_descriptors(&theirs);
+    // strace 6.1 leaves out the bar between flags that have no name and the mode.
+    if ["semget(", "msgget(", "shmget("].iter().any(|call| ours.starts_with(call)) {
+        return theirs.replace('|', "") == ours.replace('|', "");
     }
-    let ours = tokens(ours);
+    let (theirs, ours) = (tokens(theirs), tokens(ours));
     let (mut theirs, mut ours) = (&theirs[..], &ours[..]);
     loop {
         if let Some(family) = undecoded_address(ours)
@@ -68,22 +66,6 @@ fn value_len(text: &str) -> usize {
         _ => 0,
     };
     if len == 0 || joint == 0 { len } else { len + joint + value_len(&rest[joint..]) }
-}
-
-/// Turns `3<pipe:[7]>` into `3`.
-fn without_names_of_descriptors<'a>(tokens: &[&'a str]) -> Vec<&'a str> {
-    let mut kept: Vec<&str> = Vec::new();
-    let mut is_in_name = false;
-    for &token in tokens {
-        if is_in_name {
-            is_in_name = token != ">";
-        } else if token == "<" && kept.last().is_some_and(|fd| fd.parse::<u32>().is_ok()) {
-            is_in_name = true;
-        } else {
-            kept.push(token);
-        }
-    }
-    kept
 }
 
 /// The family, if `tokens` begin with an address of a kind that we show as bytes.
@@ -162,14 +144,11 @@ fn a_new_constant_excuses_only_itself_and_only_if_it_is_right() {
 }
 
 #[test]
-fn an_address_or_a_descriptor_excuses_only_itself() {
+fn an_address_excuses_only_itself() {
     require!(tool "strace");
     let theirs = "bind(3, {sa_family=AF_IPX, sipx_port=htons(1), sipx_node={1}}, 16) = 0";
     let ours = r#"bind(3, {sa_family=AF_IPX, sa_data="}\""}, 16) = 0"#;
     assert!(but_for_known_gaps(theirs, ours));
     assert!(!but_for_known_gaps(theirs, &ours.replace("16", "17")));
     assert!(!but_for_known_gaps(&theirs.replace("IPX", "INET"), &ours.replace("IPX", "INET")));
-    let theirs = "select(5, [3<pipe:[7]> 4<pipe:[7]>], NULL) = 1";
-    assert!(but_for_known_gaps(theirs, "select(5, [3 4], NULL) = 1"));
-    assert!(!but_for_known_gaps(theirs, "select(5, [3], NULL) = 1"));
 }

@@ -1,6 +1,6 @@
 //! Reads the calls out of our text or strace's, and compares them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Each thread's calls, with those that were shown in two parts joined, and without our notes.
 pub fn calls_in(trace: &str) -> BTreeMap<u32, Vec<String>> {
@@ -35,11 +35,13 @@ fn thread_and_text(line: &str) -> Option<(u32, &str)> {
 
 /// `agree` is given an expected call and the one that was seen in its place.
 pub fn assert_same(expected: &[String], seen: &[String], agree: impl Fn(&str, &str) -> bool) {
+    let mut names = BTreeSet::new();
     let differences: Vec<_> = expected
         .iter()
         .zip(seen)
         .filter(|(theirs, ours)| !agree(theirs, ours))
-        .take(8)
+        // One example of each call is enough.
+        .filter(|(theirs, _)| names.insert(theirs.split('(').next()))
         .map(|(theirs, ours)| format!("expected {theirs}\n    seen {ours}"))
         .collect();
     assert!(differences.is_empty(), "{}", differences.join("\n"));

@@ -5,6 +5,7 @@
 mod constants;
 mod gaps;
 mod lines;
+mod link;
 
 use std::collections::BTreeSet;
 
@@ -13,13 +14,8 @@ use lines::{assert_same, calls_in, to_the_letter};
 
 use crate::support::{Folder, Tracer, fixture};
 
-/// With these, strace writes what we do not decode as we do.
-fn strace_options() -> String {
-    let rows = include_str!("../../../src/syscall/table/raw.rs").lines();
-    let raw: Vec<_> =
-        rows.filter_map(|row| Some(row.strip_prefix("    ")?.split_once('(')?.0)).collect();
-    format!("-f -a0 -e raw=?{}", raw.join(",?"))
-}
+/// With these, strace follows threads as we do, and does not pad its lines.
+const STRACE: &str = "strace -f -a0";
 
 fn run(folder: &Folder, line: &str, program: &[&str]) {
     let output = folder.command(line).args(program).output().unwrap();
@@ -46,12 +42,7 @@ fn assert_ebpf_agrees(inner: &str, options: &str, program: &[&str], agree: fn(&s
 fn assert_all_agree(options: &str, program: &[&str]) {
     require!(ebpf);
     require!(tool "strace");
-    assert_ebpf_agrees(
-        &format!("strace {}", strace_options()),
-        options,
-        program,
-        but_for_known_gaps,
-    );
+    assert_ebpf_agrees(STRACE, options, program, but_for_known_gaps);
     assert_ebpf_agrees("tracer --backend ptrace", options, program, to_the_letter);
 }
 
@@ -66,6 +57,16 @@ fn descriptors_by_name() {
 }
 
 #[test]
+fn descriptors_with_their_addresses() {
+    assert_all_agree("-yy", &[fixture("real_calls").to_str().unwrap()]);
+}
+
+#[test]
+fn structs_in_full() {
+    assert_all_agree("--no-abbrev", &[fixture("real_calls").to_str().unwrap()]);
+}
+
+#[test]
 fn short_and_long_strings() {
     for limit in ["-s0", "-s2", "-s200"] {
         assert_all_agree(limit, &[fixture("real_calls").to_str().unwrap()]);
@@ -76,6 +77,10 @@ fn short_and_long_strings() {
 fn programs_that_we_did_not_write() {
     assert_all_agree("", &["sh", "-c", "date >a; cp a b; sort a b | wc >c; ls -l; rm a"]);
 }
+
+/// Given what no kernel would accept, we write these otherwise than strace: as `docs/syscalls.md` says.
+const DIFFERENT_ON_NONSENSE: &str = "adjtimex,clock_adjtime,fsmount,name_to_handle_at,quotactl,\
+    quotactl_fd,sched_getattr,sched_setattr,get_thread_area,set_thread_area,ustat";
 
 /// The calls that `mock_calls` made once its filter answered them.
 fn mocked_calls(trace: &str) -> Vec<String> {
@@ -89,8 +94,9 @@ fn every_call_with_senseless_arguments() {
     let (folder, mock) = (Folder::new(), fixture("mock_calls"));
     for (errno, limit) in [("0", "-s32"), ("22", "-s32"), ("0", "-s1")] {
         let program = [mock.to_str().unwrap(), errno, "12"];
-        run(&folder, &format!("strace {} {limit} -o theirs", strace_options()), &program);
-        run(&folder, &format!("tracer --backend ptrace {limit} -o ours"), &program);
+        let options = format!("{limit} -e raw={DIFFERENT_ON_NONSENSE}");
+        run(&folder, &format!("{STRACE} {options} -o theirs"), &program);
+        run(&folder, &format!("tracer --backend ptrace {options} -o ours"), &program);
         let [theirs, ours] = ["theirs", "ours"].map(|name| mocked_calls(&folder.read(name)));
         assert!(theirs.len() > 4000);
         assert_same(&theirs, &ours, but_for_known_gaps);
@@ -117,7 +123,8 @@ fn ebpf_sees_the_calls_that_seccomp_refuses() {
     for backend in ["ptrace", "ebpf"] {
         run(
             &folder,
-            &format!("tracer --backend {backend} -o out"),
+            // Lists of messages this long would not fit what eBPF copies of one call.
+            &format!("tracer --backend {backend} -e raw=sendmmsg,recvmmsg -o out"),
             &[mock.to_str().unwrap(), "22", "4"],
         );
         seen.push(mocked_calls(&folder.read("out")));

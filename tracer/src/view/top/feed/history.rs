@@ -10,7 +10,7 @@ use super::lane::{Lane, Mode};
 use crate::model::snapshot::ThreadSnapshot;
 use crate::model::{Event, State, View, What, Who};
 use crate::record::Nanos;
-use crate::view::{CallStyle, Clock, Palette, Text, TextOptions};
+use crate::view::{CallStyle, Text, TextOptions, Times};
 
 /// How many marks the lanes keep, and how many events the threads.
 const MARKS: Budget = Budget { total: 1 << 18, least: 128, most: 1 << 14 };
@@ -132,11 +132,9 @@ impl History {
             None => self.tracks.get(&serial).map(|track| &track.events),
         };
         let options = TextOptions {
-            style: self.style,
-            palette: Palette { enabled: false },
-            clock: Clock::SinceStart,
-            durations: false,
-            stacks: false,
+            style: self.style.clone(),
+            times: Times::SINCE_START,
+            ..TextOptions::default()
         };
         let mut bytes = Vec::new();
         let mut text = Text::new(&mut bytes, options);

@@ -142,6 +142,10 @@ impl Script {
             sees_polls: false,
             is_redacted: false,
             is_light: false,
+            has_details: false,
+            has_callers: false,
+            is_unabridged: false,
+            has_dumps: false,
         };
         self.add(Record::global(0, Fact::Begin(Box::new(session))));
         self.tell(MAIN, Fact::SwitchIn { cpu: 0 });
