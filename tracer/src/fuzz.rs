@@ -18,8 +18,8 @@ use crate::syscall::{
 };
 use crate::view::report::Report;
 use crate::view::{
-    CallStyle, CallSummary, Clock, Filter, Html, Jsonl, Palette, Perfetto, Precision, Table, Text,
-    TextOptions, Timeline, Times,
+    CallStyle, CallSummary, Clock, Filter, Html, Jsonl, Outline, Palette, Perfetto, Precision,
+    Table, Text, TextOptions, Timeline, Times,
 };
 
 pub fn recording(bytes: &[u8]) {
@@ -66,7 +66,9 @@ pub fn records(bytes: &[u8]) {
     assert!(model.record(&Record::global(0, Fact::Finish(Ending::Cut))).is_ok());
     assert!(model.summarize(&mut FlightRecorder::new(1 << 20)).is_ok());
     let diagnosis = Diagnosis::of(model.snapshot());
-    assert!(model.view.0.0.painter().write(&diagnosis, sink()).is_ok());
+    let outline = Outline { diagnosis, comparison: None, filters: Vec::new() };
+    assert!(model.view.0.0.painter().write(&outline, sink()).is_ok());
+    let diagnosis = outline.diagnosis;
     let (report, mut page) = (
         Report {
             diagnosis: &diagnosis,

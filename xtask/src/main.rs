@@ -2,7 +2,9 @@
 
 mod bench;
 mod cargo;
+mod chromium;
 mod dist;
+mod pictures;
 mod probes;
 mod run;
 mod table;
@@ -32,6 +34,8 @@ enum Task {
     Verify(verify::Verify),
     /// Measure the tracer beside perf, samply, bpftrace and strace
     Bench(bench::Bench),
+    /// Take the README's pictures anew
+    Pictures(pictures::Pictures),
     /// Build a .deb and a tarball
     Dist,
     /// Run kernel tests on Linux 6.1, 6.12 and 7, under QEMU
@@ -47,6 +51,7 @@ fn main() -> Result<ExitCode> {
         Task::Ebpf(task) => task.run()?,
         Task::Verify(task) => task.run()?,
         Task::Bench(task) => task.run()?,
+        Task::Pictures(task) => task.run()?,
         Task::Dist => dist::run()?,
         Task::VmTest(task) => task.run()?,
         Task::VmInstall(task) => task.run()?,

@@ -64,14 +64,8 @@ impl Report {
             subject.input().as_deref(),
         )?;
         let wants = Wants { threads: self.threads.filter(), ..Wants::report(subject.since()) };
-        let baseline = match &self.baseline {
-            Some(path) => {
-                let mut model = Model::new(wants.clone(), ());
-                subject.open_baseline(path)?.drain(&mut model, |_, _| {})?;
-                Some(model.snapshot())
-            }
-            None => None,
-        };
+        let baseline = self.baseline.as_ref().map(|path| subject.sum_up_baseline(path, &wants));
+        let baseline = baseline.transpose()?;
         select.warn_of_filters();
         let needs = Needs::summing_up(self.threads.filter());
         let opened =

@@ -19,13 +19,14 @@ use super::running::Running;
 use super::select::Select;
 use super::values::duration;
 use super::{Usage, logger};
-use crate::model::ThreadFilter;
+use crate::model::{Model, Snapshot, ThreadFilter, Wants};
 use crate::record::{Nanos, Pid};
 use crate::recording::Reader;
 use crate::source::injection::Injections;
 use crate::source::launch::{Command, Identity};
 use crate::source::live::{self, Live, Target};
 use crate::symbols::{DebugFiles, Renamer};
+use crate::units::Span;
 use crate::view::Filter;
 
 #[derive(Args)]
@@ -190,6 +191,20 @@ impl Subject {
             ));
         }
         self.replay(path, Select::default().asked(None, None)).context("cannot read the baseline")
+    }
+
+    pub fn sum_up_baseline(&self, path: &Path, wants: &Wants) -> Result<Snapshot> {
+        let mut model = Model::new(wants.clone(), ());
+        self.open_baseline(path)?.drain(&mut model, |_, _| {})?;
+        Ok(model.snapshot())
+    }
+
+    /// In words, unless it is the whole trace. For a live one, `--duration` leaves nothing out.
+    pub fn describe_window(&self) -> Option<String> {
+        let end = self.end().filter(|_| self.is_replay() || self.since.is_some());
+        let until = end.map_or("the end".into(), |end| Span(nanos(end)).to_string());
+        (self.since.is_some() || end.is_some())
+            .then(|| format!("time: only from {} to {until}", Span(self.since())))
     }
 
     fn replay(&self, path: &Path, asked: Asked) -> Result<Opened> {

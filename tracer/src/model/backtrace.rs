@@ -41,9 +41,7 @@ impl Backtrace {
 
     /// The function whose instructions are running. A library's that was inlined counts as its caller's.
     pub(super) fn running(&self) -> Option<&Rc<Frame>> {
-        self.frames.iter().find(|frame| {
-            !frame.inlined || matches!(frame.author, Author::OwnCrate | Author::Unknown)
-        })
+        self.frames.iter().find(|frame| !frame.inlined || frame.is_own())
     }
 
     /// Equal for all stacks that one function is held to account for.
@@ -53,9 +51,7 @@ impl Backtrace {
 
     /// Whether its site is a named function of the program's own, and no stand-in.
     pub(super) fn has_own_code(&self) -> bool {
-        self.site().is_some_and(|Site(frame)| {
-            frame.function.is_some() && matches!(frame.author, Author::OwnCrate | Author::Unknown)
-        })
+        self.site().is_some_and(|Site(frame)| frame.function.is_some() && frame.is_own())
     }
 
     /// That function, as the cause of `amount` out of `total`.

@@ -149,6 +149,8 @@ pub struct Gauges {
     pub threads: u32,
     /// Bytes of address space, in the order of [`Role::ALL`]. `None` from a loss until the next survey.
     pub by_role: Option<[u64; Role::MEMORY_ROLES]>,
+    /// Resident or swapped out, and backed by no file. `None` until it has been measured.
+    pub anonymous_bytes: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -203,6 +205,11 @@ impl Call {
     /// Who kept it waiting, as a sentence.
     pub fn cause(&self) -> Option<String> {
         self.exit.as_ref()?.because.as_ref().map(|link| link.to_string())
+    }
+
+    /// The thread in that sentence.
+    pub fn kept_waiting_by(&self) -> Option<&Who> {
+        Some(&self.exit.as_ref()?.because.as_ref()?.who)
     }
 
     pub fn duration(&self) -> Option<Nanos> {

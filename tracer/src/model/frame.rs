@@ -75,6 +75,11 @@ pub(super) enum Author {
 }
 
 impl Frame {
+    /// Whether it is the program's own code, as far as can be told.
+    pub fn is_own(&self) -> bool {
+        matches!(self.author, Author::OwnCrate | Author::Unknown)
+    }
+
     /// `dependencies` are those of the module.
     pub(super) fn new(
         module: Option<Rc<str>>,

@@ -30,6 +30,7 @@ struct Ledger {
     /// Of the bytes that were sampled: all, and those that lay in a block with a mapping of its own.
     sampled: u64,
     in_large_blocks: u64,
+    anonymous: Option<u64>,
     peak_resident: Option<u64>,
 }
 
@@ -38,6 +39,12 @@ impl Growth {
         let ledger = &mut self.0[process.key];
         ledger.stock.level.set(ts, footprint.anonymous_bytes);
         ledger.peak_resident = ledger.peak_resident.max(Some(footprint.peak_resident_bytes));
+        ledger.anonymous = Some(footprint.anonymous_bytes);
+    }
+
+    /// As last measured.
+    pub fn anonymous_bytes(&self, process: &Process) -> Option<u64> {
+        self.0.get(process.key)?.anonymous
     }
 
     /// The sample at `addr` stands for `bytes`.

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use regex_lite::Regex;
 use tracer_ebpf::plan::PLANNED_CALLS;
 
-use super::signature::class;
+use super::signature::{Signature, class};
 use super::{futex, nr, table};
 use crate::record::Sysno;
 use crate::x86_64::calls::compat_name;
@@ -89,6 +89,22 @@ impl Selection {
 
     pub fn has_any_call(&self) -> bool {
         self.calls.contains(&true)
+    }
+
+    /// For people: `only read, write` or `all but futex`, whichever is shorter.
+    pub fn describe(&self) -> String {
+        let is_selected = |row: &&Signature| self.has(Sysno::Native(row.call as u32));
+        let (selected, others): (Vec<_>, Vec<_>) = table::rows().partition(is_selected);
+        let list = |rows: &[&Signature]| {
+            let mut names: Vec<_> = rows.iter().map(|row| row.call.name()).collect();
+            names.sort_unstable();
+            names.join(", ")
+        };
+        match selected.len() {
+            0 => "none".into(),
+            count if count <= others.len() => format!("only {}", list(&selected)),
+            _ => format!("all but {}", list(&others)),
+        }
     }
 
     /// Text that parses to the same calls.

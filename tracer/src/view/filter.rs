@@ -2,9 +2,12 @@
 
 use anyhow::Result;
 
+use super::SIGNALS;
+use crate::escape::Escaped;
 use crate::model::{Call, Event, Phase, Role, ThreadFilter, View, What, Who};
 use crate::record::{Nanos, RingOperation, Sysno};
 use crate::syscall::{self, Outcome, Selection, nr};
+use crate::units::{Count, Span};
 
 #[derive(Clone, Debug)]
 pub struct Filter {
@@ -78,6 +81,32 @@ impl Default for Filter {
 }
 
 impl Filter {
+    /// Each way in which it narrows a trace, in words.
+    pub fn describe(&self) -> Vec<String> {
+        fn only(what: &str, items: impl Iterator<Item = impl ToString>) -> Option<String> {
+            let items: Vec<_> = items.map(|item| item.to_string()).collect();
+            (!items.is_empty()).then(|| format!("{what}: only {}", items.join(", ")))
+        }
+        let Statuses { successful, failed, unfinished } = self.statuses;
+        let ends = [(successful, "successful"), (failed, "failed"), (unfinished, "unfinished")];
+        let ends = ends.into_iter().filter(|&(is_in, _)| is_in && self.statuses != Statuses::ALL);
+        let is_hidden = |signo: &i32| self.signals >> (signo - 1) & 1 == 0;
+        let hidden = SIGNALS.filter(is_hidden).count();
+        [
+            only("threads", self.threads.each().iter()),
+            only("tasks", self.threads.tasks().iter()),
+            (!self.calls.has_every_call()).then(|| format!("calls: {}", self.calls.describe())),
+            only("calls", ends.map(|(_, name)| format!("{name} ones"))),
+            self.slower_than.map(|limit| format!("calls: only those over {}", Span(limit))),
+            only("paths", self.paths.iter().map(|path| Escaped(path))),
+            only("roles", self.roles.iter()),
+            (hidden > 0).then(|| format!("signals: all but {}", Count(hidden as u64, "kind"))),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
+    }
+
     #[inline]
     pub fn admits(&self, event: &Event) -> bool {
         let is_for_all = matches!(event.what, What::Gauges(_) | What::Released);

@@ -1,5 +1,6 @@
 //! Ways to show a trace. Each takes the model's events or snapshots, and knows no source.
 
+mod changes;
 mod filter;
 mod html;
 mod jsonl;
@@ -15,7 +16,7 @@ pub mod top;
 use std::ops::RangeInclusive;
 
 pub use filter::{Filter, Filtered, Statuses};
-pub use html::Html;
+pub use html::{Html, Outline};
 pub use jsonl::Jsonl;
 pub use perfetto::Perfetto;
 pub use style::Palette;

@@ -6,6 +6,7 @@ mod figures;
 mod growth;
 mod lab;
 mod overhead;
+mod page;
 mod pair;
 mod process;
 mod profile;
@@ -60,6 +61,8 @@ enum Part {
     Growth,
     /// Sampling, beside perf and samply
     Profile,
+    /// The exported page, with a million events
+    Page,
 }
 
 impl Bench {
@@ -91,6 +94,9 @@ impl Bench {
         }
         if wants(Part::Profile) {
             profile::run(&lab)?;
+        }
+        if wants(Part::Page) {
+            page::run(&lab)?;
         }
         Ok(std::fs::remove_dir_all(&lab.scratch)?)
     }

@@ -3,21 +3,31 @@
 use anyhow::Result;
 
 use super::{Format, Job};
+use crate::comparison::Comparison;
 use crate::findings::Diagnosis;
 use crate::model::Wants;
 use crate::source::live::TracerExit;
-use crate::view::{Html, Timeline};
+use crate::view::{Html, Outline, Timeline};
 
 pub const FORMAT: Format =
     Format { name: "html", extension: "html", aliases: &["htm"], is_profile: false, write };
 
 fn write(job: &Job<'_>) -> Result<TracerExit> {
     job.output.refuse_terminal()?;
-    let wants =
-        Wants { threads: job.filter.threads.clone(), ..Wants::report(job.since) }.with_timeline();
+    let totals = Wants { threads: job.filter.threads.clone(), ..Wants::report(job.since) };
+    let baseline =
+        job.baseline.map(|path| job.subject.sum_up_baseline(path, &totals)).transpose()?;
+    let wants = Wants { gauges: true, samples: true, ..totals.with_timeline() };
     let timeline = Timeline::new(Html::new(job.select.style()), job.filter.clone(), job.since);
     let (exit, model) = job.run(wants, timeline)?;
+
+    let diagnosis = Diagnosis::of(model.snapshot());
+    let outline = Outline {
+        comparison: baseline.map(|baseline| Comparison::of(&baseline, &diagnosis.snapshot)),
+        filters: job.subject.describe_window().into_iter().chain(job.filter.describe()).collect(),
+        diagnosis,
+    };
     let (timeline, _) = &model.view;
-    timeline.painter().write(&Diagnosis::of(model.snapshot()), job.output.writer())?;
+    timeline.painter().write(&outline, job.output.writer())?;
     Ok(exit)
 }

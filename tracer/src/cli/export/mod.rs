@@ -66,7 +66,7 @@ pub struct Export {
     /// What each stack of a profile begins with [default: thread]
     #[arg(long, value_name = "WHAT")]
     group_by: Option<Grouping>,
-    /// In a flame graph or folded stacks, show the change since this recording of an earlier run
+    /// On a page, in a flame graph or in folded stacks, show the change since this recording of an earlier run
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
     #[arg(long, help = REDACT_HELP)]
@@ -100,9 +100,9 @@ impl Export {
                 format.name
             )));
         }
-        if self.baseline.is_some() && !matches!(format.name, "svg" | "folded") {
+        if self.baseline.is_some() && !matches!(format.name, "svg" | "folded" | "html") {
             bail!(Usage(format!(
-                "{} cannot show a --baseline; export to .svg or .folded, or use `tracer report`",
+                "{} cannot show a --baseline; export to .html, .svg or .folded, or use `tracer report`",
                 format.name
             )));
         }

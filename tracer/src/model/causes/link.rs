@@ -19,7 +19,7 @@ const LONGEST_CHAIN: usize = 6;
 /// What a thread did for some time, and who kept it waiting if that was a wait.
 #[derive(Clone, Debug)]
 pub struct Link {
-    pub(super) who: Who,
+    pub who: Who,
     pub(super) began: Nanos,
     pub(super) time: Nanos,
     pub(super) action: Action,

@@ -16,7 +16,7 @@ use crate::model::recent_stalls::RecentStalls;
 use crate::model::role::Role;
 use crate::model::snapshot::{Addr, LockRole, LockSnapshot, SiteRow, Snapshot};
 use crate::model::thread::{ImageKey, Thread};
-use crate::record::{Nanos, Pid};
+use crate::record::{Nanos, Pid, Tid};
 
 /// At this many, the half that was waited for least is forgotten.
 const MAX_LOCKS: usize = 8192;
@@ -58,6 +58,7 @@ struct Lock {
     waits: u64,
     time: Nanos,
     longest: Nanos,
+    longest_wait: (Tid, Nanos),
     sites: Vec<Site>,
     waiters: Ranking,
     wakers: Ranking,
@@ -126,6 +127,7 @@ impl Lock {
             waits: 0,
             time: 0,
             longest: 0,
+            longest_wait: (0, 0),
             sites: Vec::new(),
             waiters: Ranking::default(),
             wakers: Ranking::default(),
@@ -138,8 +140,10 @@ impl Lock {
         let waits = wait.waits;
         self.waits += waits;
         self.time = self.time.saturating_add(wait.time);
-        self.longest = self.longest.max(wait.age);
         let Range { start, end } = wait.whole;
+        if wait.age >= self.longest {
+            (self.longest, self.longest_wait) = (wait.age, (wait.waiter.tid(), start));
+        }
         self.recent.add(start, end.saturating_sub(start), wait.label.backtrace.as_ref());
         self.waiters.add(Some(wait.waiter), waits, wait.time);
         if let Some(waker) = wait.waker {
@@ -179,6 +183,7 @@ impl Lock {
             waits: self.waits,
             wait_ns: self.time,
             longest_ns: self.longest,
+            longest_wait: self.longest_wait,
             site: sites.first().map(|row| row.site.clone()),
             sites,
             lacks_symbols: unnamed_site,

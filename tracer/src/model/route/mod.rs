@@ -421,6 +421,8 @@ fn update_gauges(parts: &mut Parts, record: &Record<'_>) {
     let threads = parts.processes.live_threads(&thread.process);
     let image = parts.memory.image(thread.image());
     let by_role = if threads == 0 { Default::default() } else { image.space.totals.by_role };
-    let gauges = Gauges { threads, by_role: image.is_complete().then_some(by_role) };
+    let anonymous_bytes = parts.growth.anonymous_bytes(&thread.process);
+    let gauges =
+        Gauges { threads, by_role: image.is_complete().then_some(by_role), anonymous_bytes };
     parts.events.update_gauges(record.ts, thread, gauges);
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{Addr, HolderRow, Peer, RecentStall, SiteName};
 use crate::model::role::Role;
-use crate::record::{Nanos, Pid};
+use crate::record::{Nanos, Pid, Tid};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct LockSnapshot {
@@ -21,6 +21,9 @@ pub struct LockSnapshot {
     pub waits: u64,
     pub wait_ns: Nanos,
     pub longest_ns: Nanos,
+    /// Whose that wait was, and when it began.
+    #[serde(skip)]
+    pub longest_wait: (Tid, Nanos),
     /// The first of `sites`.
     pub site: Option<SiteName>,
     /// Most wait time first.

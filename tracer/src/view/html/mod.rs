@@ -1,8 +1,13 @@
 //! One page that needs nothing else: a timeline gathered from the events, and the final snapshot.
 
+mod counters;
+mod detail;
 mod page;
 mod row;
+mod samples;
 mod sheet;
+mod stacks;
+mod summary;
 
 use std::ops::Range;
 
@@ -11,17 +16,28 @@ use anyhow::Result;
 use super::CallStyle;
 use super::text::{write_other, write_task_or_fiber};
 use super::timeline::{LaneId, Link, Painter, Piece};
-use crate::model::{About, Call, Event, Queued, Rival, State, What};
+use crate::model::{About, Call, Event, Queued, Rival, Role, State, What, Who};
 use crate::record::Nanos;
 use crate::syscall::{self, Decoded, Outcome};
 use crate::units::Count;
-use sheet::{LONGEST_TEXT, RowKind, Sheet, clip};
+use counters::Counters;
+use detail::{Detail, clip};
+use samples::Samples;
+use sheet::{RowKind, Sheet};
+use stacks::Stacks;
+pub use summary::Outline;
+
+/// So that one long argument does not crowd out the others.
+const LONGEST_ARGUMENT: usize = 200;
 
 #[derive(Default)]
 pub struct Html {
     style: CallStyle,
     decoded: Decoded,
     sheet: Sheet,
+    stacks: Stacks,
+    samples: Samples,
+    counters: Counters,
     span: Range<Nanos>,
 }
 
@@ -29,84 +45,88 @@ impl Html {
     pub fn new(style: CallStyle) -> Self {
         Self { style, ..Self::default() }
     }
+
+    fn add_call(&mut self, who: &Who, span: Range<Nanos>, event: &Event, call: &Call) {
+        let Self { sheet, decoded, style, stacks, .. } = self;
+        // A thread with nothing to do is kept waiting by nobody.
+        if let (About::Wait(label), Some(other)) = (&event.about, call.kept_waiting_by())
+            && (label.role.is_contention() || label.role == Role::Join)
+        {
+            sheet.add_wait(LaneId::of(who), LaneId::of(other), span.clone());
+        }
+        let began_earlier = call.was_found || call.entered < span.start;
+        sheet.add(Some((LaneId::of(who), RowKind::Calls)), span, call_kind(event, call), || {
+            decoded.fill(&call.raw(), style.for_call(call.nr));
+            let mut args: Vec<_> = decoded.args().map(String::from).collect();
+            args.iter_mut().for_each(|arg| clip(arg, LONGEST_ARGUMENT));
+            let (name, args, result) = (syscall::name(call.nr), args.join(", "), decoded.result());
+            let early = if began_earlier { " (began earlier)" } else { "" };
+            let mut detail = detail(format!("{name}({args}) = {result}{early}"), event, stacks);
+            if let Some(cause) = call.cause() {
+                let joint = if detail.note.is_empty() { "" } else { "; " };
+                detail.note += &format!("{joint}because {cause}");
+            }
+            detail
+        });
+    }
 }
 
 impl Painter for Html {
     fn paint(&mut self, piece: Piece<'_>) -> Result<()> {
-        let Self { sheet, decoded, style, .. } = self;
+        let Self { sheet, style, stacks, samples, counters, .. } = self;
         match piece {
             Piece::Begin(event) => style.follow(event),
             Piece::Thread { who, .. } => sheet.name(who),
             Piece::ThreadGone { who, .. } => sheet.end(who),
             Piece::State { who, span, state, .. } if !span.is_empty() => {
-                sheet.add(Some((LaneId::of(who), RowKind::States)), span, state_kind(state), || {
-                    state_text(state)
-                })
+                let row = Some((LaneId::of(who), RowKind::States));
+                sheet.add(row, span, state_kind(state), || state_text(state).into())
             }
-            Piece::Call { who, span, event, call } => {
-                let began_earlier = call.was_found || call.entered < span.start;
-                sheet.add(
-                    Some((LaneId::of(who), RowKind::Calls)),
-                    span,
-                    call_kind(event, call),
-                    || {
-                        decoded.fill(&call.raw(), style.for_call(call.nr));
-                        let mut args = decoded.arg_text().to_owned();
-                        clip(&mut args, LONGEST_TEXT / 2);
-                        let (name, result) = (syscall::name(call.nr), decoded.result());
-                        let early = if began_earlier { " (began earlier)" } else { "" };
-                        let text = with_note(format!("{name}({args}) = {result}{early}"), event);
-                        match call.cause() {
-                            Some(cause) => format!("{text}; because {cause}"),
-                            None => text,
-                        }
-                    },
-                )
-            }
-            Piece::Mark { who, event } => sheet.add(
-                Some((LaneId::of(who), RowKind::Marks)),
-                event.ts..event.ts,
-                mark_kind(event),
-                || {
+            Piece::Call { who, span, event, call } => self.add_call(who, span, event, call),
+            Piece::Mark { who, event } => {
+                let row = Some((LaneId::of(who), RowKind::Marks));
+                sheet.add(row, event.ts..event.ts, mark_kind(event), || {
                     let mut text = String::new();
                     write_other(&mut text, event);
-                    clip(&mut text, LONGEST_TEXT / 2);
-                    with_note(text, event)
-                },
-            ),
+                    detail(text, event, stacks)
+                })
+            }
+            Piece::Sample { who, ts, stack, spent } => {
+                samples.add(who, ts, spent, || stacks.of_sample(stack, spent.activity))
+            }
             Piece::Job { lane, pid, job, .. } => sheet.add_job(lane, pid, job),
             Piece::JobRunning { lane, span, on } => {
-                sheet.add(Some((lane, RowKind::States)), span, RUNNING, || format!("on {on}"))
+                sheet
+                    .add(Some((lane, RowKind::States)), span, RUNNING, || format!("on {on}").into())
             }
             Piece::JobQueued { lane, span, link, by: (by, ts), .. } => {
                 let verb = if link == Link::Spawn { "spawned" } else { "woken" };
                 sheet.add_flow((LaneId::of(by), ts), (lane, span.end));
                 sheet.add(Some((lane, RowKind::States)), span, RUNNABLE, || {
-                    format!("{verb} by {by}")
+                    format!("{verb} by {by}").into()
                 })
             }
+            Piece::Gauges { pid, ts, gauges } => counters.update(pid, ts, gauges),
+            Piece::ProcessGone { pid, ts } => counters.end(pid, ts),
             Piece::Lost { ts, count } => {
-                sheet.add(None, ts..ts, 0, || format!("lost {}", Count(count, "event")))
+                sheet.add(None, ts..ts, 0, || format!("lost {}", Count(count, "event")).into())
             }
             Piece::Finish { span, .. } => {
+                counters.finish(span.end);
+                sheet.details.drop_unused();
                 self.span = span;
-                sheet.texts.drop_unused();
             }
-            _ => {}
+            Piece::State { .. } | Piece::Link { .. } => {}
         }
         Ok(())
     }
 }
 
-/// A cell has one text, which holds both the event and its note. Neither can contain a newline, so
-/// the page splits them there.
-fn with_note(mut text: String, event: &Event) -> String {
-    text.push('\n');
+fn detail(text: String, event: &Event, stacks: &mut Stacks) -> Detail {
     let mut note = String::new();
     event.write_note(&mut note);
     write_task_or_fiber(&mut note, event);
-    text.push_str(&note);
-    text
+    Detail { text, note, stack: event.backtrace.as_ref().and_then(|stack| stacks.of_call(stack)) }
 }
 
 fn state_text(state: &State) -> String {

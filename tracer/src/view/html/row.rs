@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use super::detail::Detail;
 use crate::record::Nanos;
 
 /// How many kinds of cell a row may have. `web/data.js` names them.
@@ -11,11 +12,11 @@ pub const KINDS: usize = 5;
 #[derive(Default)]
 pub struct Row(pub Vec<Cell>);
 
-/// One span, or several, of which `kind` and `text` are then the longest one's.
+/// One span, or several, of which `kind` and `detail` are then the longest one's.
 pub struct Cell {
     pub span: Range<Nanos>,
     pub kind: u8,
-    pub text: Rc<str>,
+    pub detail: Rc<Detail>,
     pub merged: Option<Box<Merged>>,
 }
 
@@ -50,7 +51,7 @@ impl Cell {
         resolution.is_some_and(|resolution| end - self.span.start <= resolution)
     }
 
-    fn absorb(&mut self, end: Nanos, other: Merged, text: impl FnOnce() -> Rc<str>) {
+    fn absorb(&mut self, end: Nanos, other: Merged, detail: impl FnOnce() -> Rc<Detail>) {
         let own = self.sums();
         let merged = self.merged.get_or_insert_with(|| Box::new(own));
         merged.count += other.count;
@@ -61,7 +62,7 @@ impl Cell {
             let (_, kind) = other.longest;
             merged.longest = other.longest;
             self.kind = kind;
-            self.text = text();
+            self.detail = detail();
         }
         self.span.end = end;
     }
@@ -69,21 +70,21 @@ impl Cell {
 
 impl Row {
     /// Adds a span, and says whether that took a new cell. Formatting is costly and a merged cell keeps
-    /// only one text, so `text` is called only if its result will be kept.
+    /// only one, so `detail` is called only if its result will be kept.
     pub fn push(
         &mut self,
         span: Range<Nanos>,
         kind: u8,
         resolution: Option<Nanos>,
-        text: impl FnOnce() -> Rc<str>,
+        detail: impl FnOnce() -> Rc<Detail>,
     ) -> bool {
         let start = span.start.max(self.0.last().map_or(0, |last| last.span.end));
         let span = start..span.end.max(start);
         if let Some(last) = self.0.last_mut().filter(|last| last.can_reach(span.end, resolution)) {
-            last.absorb(span.end, Merged::of(&span, kind), text);
+            last.absorb(span.end, Merged::of(&span, kind), detail);
             return false;
         }
-        self.0.push(Cell { span, kind, text: text(), merged: None });
+        self.0.push(Cell { span, kind, detail: detail(), merged: None });
         true
     }
 
@@ -95,7 +96,7 @@ impl Row {
         self.0.dedup_by(|next, kept| {
             let fits = kept.can_reach(next.span.end, Some(resolution));
             if fits {
-                kept.absorb(next.span.end, next.sums(), || next.text.clone());
+                kept.absorb(next.span.end, next.sums(), || next.detail.clone());
             }
             fits
         });
@@ -119,7 +120,7 @@ mod tests {
         ) {
             let (mut row, mut now, mut time_by_kind) = (Row::default(), 0, [0; KINDS]);
             for &(gap, time, kind) in &steps {
-                row.push(now + gap..now + gap + time, kind, Some(first), || time.to_string().into());
+                row.push(now + gap..now + gap + time, kind, Some(first), || Rc::new(time.to_string().into()));
                 now += gap + time;
                 time_by_kind[usize::from(kind)] += time;
             }
@@ -133,7 +134,7 @@ mod tests {
             }
             for (cell, sum) in row.0.iter().zip(sums) {
                 prop_assert!(sum.count == 1 || cell.span.end - cell.span.start <= resolution);
-                prop_assert_eq!(&*cell.text, sum.longest.0.to_string());
+                prop_assert_eq!(&cell.detail.text, &sum.longest.0.to_string());
             }
         }
     }

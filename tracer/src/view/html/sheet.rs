@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::rc::Rc;
 
 use rustc_hash::FxHashSet;
 
+use super::detail::{self, Detail, Details};
 use super::row::Row;
 use crate::model::Who;
 use crate::record::{Nanos, Pid};
@@ -17,23 +17,19 @@ const MAX_THREADS: usize = 12_000;
 const MAX_JOBS: usize = 2000;
 const MAX_FLOWS: usize = 50_000;
 const MAX_CELLS: usize = 500_000;
-const MAX_TEXT_BYTES: usize = 16 << 20;
-pub const LONGEST_TEXT: usize = 300;
-/// What a text takes beyond its bytes.
-const TEXT_OVERHEAD: usize = 40;
+const MAX_TEXT_BYTES: usize = 24 << 20;
 const FINEST: Nanos = 1000;
 
 // `make_room` coarsens until the texts take three quarters of their budget. At the coarsest, each row
 // is one cell with one text. Those must fit, or it would never return.
-const _: () =
-    assert!((MAX_THREADS * 3 + 1) * (LONGEST_TEXT + TEXT_OVERHEAD) < MAX_TEXT_BYTES / 4 * 3);
+const _: () = assert!((MAX_THREADS * 3 + 1) * detail::LARGEST < MAX_TEXT_BYTES / 4 * 3);
 
 #[derive(Default)]
 pub struct Sheet {
     /// By lane, which is in order of birth.
     pub threads: BTreeMap<LaneId, ThreadRows>,
     pub losses: Row,
-    pub texts: Texts,
+    pub details: Details,
     /// `None` while every span has a cell of its own.
     pub resolution: Option<Nanos>,
     pub threads_left_out: u64,
@@ -41,6 +37,8 @@ pub struct Sheet {
     pub jobs_left_out: u64,
     /// From a wake to the poll that follows.
     pub flows: Vec<[(LaneId, Nanos); 2]>,
+    /// A waiter, the thread that kept it waiting, and for how long.
+    pub waits: Vec<(LaneId, LaneId, Range<Nanos>)>,
     pub flows_left_out: u64,
     /// The serials of the threads in `threads` that have ended.
     ended: FxHashSet<LaneId>,
@@ -64,37 +62,6 @@ pub enum RowKind {
     States,
     Calls,
     Marks,
-}
-
-#[derive(Default)]
-pub struct Texts {
-    pub all: FxHashSet<Rc<str>>,
-    bytes: usize,
-}
-
-impl Texts {
-    fn share(&mut self, mut text: String) -> Rc<str> {
-        clip(&mut text, LONGEST_TEXT);
-        if let Some(shared) = self.all.get(&*text) {
-            return shared.clone();
-        }
-        let text: Rc<str> = text.into();
-        self.bytes += text.len() + TEXT_OVERHEAD;
-        self.all.insert(text.clone());
-        text
-    }
-
-    pub fn drop_unused(&mut self) {
-        self.all.retain(|text| Rc::strong_count(text) > 1);
-        self.bytes = self.all.iter().map(|text| text.len() + TEXT_OVERHEAD).sum();
-    }
-}
-
-pub fn clip(text: &mut String, bytes: usize) {
-    if text.len() > bytes {
-        text.truncate(text.floor_char_boundary(bytes - '…'.len_utf8()));
-        text.push('…');
-    }
 }
 
 impl Sheet {
@@ -142,6 +109,14 @@ impl Sheet {
         }
     }
 
+    pub fn add_wait(&mut self, waiter: LaneId, other: LaneId, span: Range<Nanos>) {
+        if self.waits.len() < MAX_FLOWS {
+            self.waits.push((waiter, other, span));
+        } else {
+            self.flows_left_out += 1;
+        }
+    }
+
     pub fn end(&mut self, who: &Who) {
         if !self.refused.remove(&LaneId::of(who)) {
             self.ended.insert(LaneId::of(who));
@@ -174,7 +149,7 @@ impl Sheet {
         to: Option<(LaneId, RowKind)>,
         span: Range<Nanos>,
         kind: u8,
-        text: impl FnOnce() -> String,
+        detail: impl FnOnce() -> Detail,
     ) {
         let row = match to {
             None => &mut self.losses,
@@ -183,16 +158,16 @@ impl Sheet {
                 None => return,
             },
         };
-        let is_new = row.push(span, kind, self.resolution, || self.texts.share(text()));
+        let is_new = row.push(span, kind, self.resolution, || self.details.share(detail()));
         self.cells += usize::from(is_new);
-        if self.cells > MAX_CELLS || self.texts.bytes > MAX_TEXT_BYTES {
+        if self.cells > MAX_CELLS || self.details.bytes > MAX_TEXT_BYTES {
             self.make_room();
         }
     }
 
     fn make_room(&mut self) {
-        self.texts.drop_unused();
-        while self.cells > MAX_CELLS / 4 * 3 || self.texts.bytes > MAX_TEXT_BYTES / 4 * 3 {
+        self.details.drop_unused();
+        while self.cells > MAX_CELLS / 4 * 3 || self.details.bytes > MAX_TEXT_BYTES / 4 * 3 {
             let resolution = self.resolution.map_or(FINEST, |finer| finer.saturating_mul(2));
             self.resolution = Some(resolution);
             self.cells = 0;
@@ -201,7 +176,7 @@ impl Sheet {
                 row.coarsen(resolution);
                 self.cells += row.0.len();
             }
-            self.texts.drop_unused();
+            self.details.drop_unused();
         }
     }
 }
@@ -216,10 +191,10 @@ mod tests {
             let mut sheet = Sheet::default();
             for at in 0..spans {
                 sheet.add(None, at * 900..at * 900 + 500, 0, || match width {
-                    0 => String::new(),
-                    _ => format!("{at:é<width$}"),
+                    0 => Detail::default(),
+                    _ => format!("{at:é<width$}").into(),
                 });
-                assert!(sheet.losses.0.len() <= MAX_CELLS && sheet.texts.bytes <= MAX_TEXT_BYTES);
+                assert!(sheet.losses.0.len() <= MAX_CELLS && sheet.details.bytes <= MAX_TEXT_BYTES);
             }
             assert_eq!((sheet.losses.spans(), sheet.resolution), (spans, Some(2 * FINEST)));
         }

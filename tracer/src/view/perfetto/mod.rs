@@ -220,9 +220,10 @@ impl<W: Write> Painter for Perfetto<W> {
             }
             Piece::Call { who, span, event, call } => self.call(who, span, event, call)?,
             Piece::Mark { who, event } => self.mark(who, event)?,
-            Piece::Sample { who, ts, stack, activity } => {
-                self.samples.write(&mut self.packets, ts, who, stack, activity)?
+            Piece::Sample { who, ts, stack, spent } if spent.activity.is_on_cpu() => {
+                self.samples.write(&mut self.packets, ts, who, stack, spent.activity)?
             }
+            Piece::Sample { .. } => {}
             Piece::Link { link, from, to } => self.link(link, from, to)?,
             Piece::Job { lane, pid, job, ts } => {
                 let parent_uuid = self.processes.get(&pid).map_or(0, |(track, _)| track.0);

@@ -86,7 +86,7 @@ impl Grouping {
 }
 
 /// Stands for the callers that a stack lacks.
-const CUT: &str = "[cut]";
+pub(super) const CUT: &str = "[cut]";
 
 /// Outermost first.
 pub(super) fn frame_names(stack: &Backtrace, activity: Activity) -> impl Iterator<Item = String> {

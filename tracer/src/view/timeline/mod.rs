@@ -9,13 +9,14 @@ mod lane;
 
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::ops::Range;
+use std::rc::Rc;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::Filter;
 use crate::model::{
-    About, Activity, Backtrace, Call, Event, Gauges, Queued, State, Summary, View, What, Who,
+    About, Backtrace, Call, Event, Gauges, Queued, Spent, State, Summary, View, What, Who,
 };
 use crate::record::{Nanos, Pid};
 pub use jobs::Job;
@@ -66,12 +67,12 @@ pub enum Piece<'a> {
         who: &'a Who,
         event: &'a Event,
     },
-    /// The timer has found the thread on a CPU.
+    /// A part of the profile. If it is of time, that time ends at `ts`.
     Sample {
         who: &'a Who,
         ts: Nanos,
-        stack: &'a Backtrace,
-        activity: Activity,
+        stack: &'a Rc<Backtrace>,
+        spent: Spent,
     },
     /// From a spawn or a wake-up to the moment when the other thread runs.
     Link {
@@ -296,13 +297,9 @@ impl<P: Painter> View for Timeline<P> {
                 canvas.painter.paint(Piece::Gauges { pid, ts, gauges })
             }
             (What::Transition(state), Some(who)) => self.transition(who, ts, state),
-            (What::Spent(spent), Some(who)) => match &event.backtrace {
-                Some(stack)
-                    if spent.activity.is_on_cpu()
-                        && canvas.is_open
-                        && canvas.filter.admits(event) =>
-                {
-                    canvas.painter.paint(Piece::Sample { who, ts, stack, activity: spent.activity })
+            (&What::Spent(spent), Some(who)) => match &event.backtrace {
+                Some(stack) if canvas.is_open && canvas.filter.admits(event) => {
+                    canvas.painter.paint(Piece::Sample { who, ts, stack, spent })
                 }
                 _ => Ok(()),
             },

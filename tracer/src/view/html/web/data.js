@@ -1,23 +1,40 @@
 // The trace as the exporter wrote it. Times are nanoseconds.
 
 /**
- * @typedef {{kind: string, tids: number[], tasks?: number[], message: string, evidence: string[], stack: string[], remedy: string, symptom_of?: string}} Finding
+ * @template T
+ * @typedef {{rows: T[], leftOut: number}} Some
+ */
+
+/**
+ * @typedef {{kind: string, pid: number, tids: number[], tasks?: number[], ts?: number, message: string, evidence: string[],
+ *   stack: string[], remedy: string, symptom_of?: string}} Finding
  * @typedef {{tid: ?number, name: ?string, count: number}} Peer
  * @typedef {{tid: number, name: ?string, stack: {function?: string}[], doing: string, longest_ns: number}} Holder
- * @typedef {{contention: boolean, waits: number, wait_ns: number, longest_ns: number, site: ?string,
- *   waiters: Peer[], wakers: Peer[], holders: Holder[]}} Lock
+ * @typedef {{title: string, pid: number, contention: boolean, waits: number, wait_ns: number, longest_ns: number,
+ *   longest: {tid: number, ts: number}, site: ?string, waiters: Peer[], wakers: Peer[], holders: Holder[]}} Lock
+ * @typedef {{name: string, role: ?string, pid: number, tid: number, thread: ?string, ts: number, duration_ns: number,
+ *   at_least: boolean, site: ?string}} SlowCall
  * @typedef {{count: number, p50_ns: number, p99_ns: number, max_ns: number,
  *   buckets: {below_ns: number, count: number}[]}} Distribution
  * @typedef {Record<string, number>} ByRole
- * @typedef {{complete: boolean, peak_bytes: number, by_role: ByRole, end_bytes: number, end_by_role: ByRole,
+ * @typedef {{complete: boolean, peak_bytes: number, by_role: ByRole, end_by_role: ByRole,
  *   resident: ?{bytes: number, by_role: ByRole}, per_thread: ?{bytes: number, resident_bytes: ?number}}} Totals
  * @typedef {[start: string, bytes: number, role: string, name: string, isMapped: boolean, uses: number]} Region
- * @typedef {{name: string, totals: Totals, regions: Region[], regionsLeftOut: number}} Space
- *
+ * @typedef {{name: string, totals: Totals, lasting: number, peak: ?ByRole, fullest: ?[threads: number, ByRole],
+ *   regions: Some<Region>}} Space
  * @typedef {{name: string, own_ns: ?number, self_ns: ?number, blocked_ns: ?number, blocked_on: ?string}} FunctionRow
+ * @typedef {{title: string, name: ?string, pid: number, live: ?number, seen: number, oldest_ns: ?number, cpu_ns: ?number,
+ *   blocked_ns: ?number, waiting: {on: string, tasks: number}[], worst: ?{ts: number, task: number, length_ns: number}}} FutureRow
+ * @typedef {{pid: number, parent: ?number, command: ?string, start: number, length: number, running: ?number,
+ *   resident: ?number, threads: number, exit: string}} Process
  *
- * @typedef {{live: ?number, seen: number, oldest_ns: ?number, cpu_ns: ?number, blocked_ns: ?number,
- *   waiting: {on: string, tasks: number}[]}} FutureRow
+ * @typedef {object} Limits What did not fit the page.
+ * @property {?number} resolution Neighbours that fit within this were merged.
+ * @property {number} threads
+ * @property {number} jobs Tasks and fibers.
+ * @property {number} flows
+ * @property {?number} sampleResolution
+ * @property {boolean} hasDroppedSamples
  *
  * @typedef {object} Summary
  * @property {string[]} command
@@ -30,37 +47,67 @@
  * @property {boolean} complete
  * @property {number} threads
  * @property {?number} cpus
+ * @property {string[]} filters
  * @property {string[]} warnings
  * @property {string[]} unchecked
  * @property {Finding[]} findings
- * @property {?number} resolution Neighbours that fit within this were merged.
- * @property {number} threadsLeftOut
- * @property {number} jobsLeftOut Tasks and fibers.
- * @property {number} flowsLeftOut
- * @property {[title: string, FutureRow][]} futures
- * @property {number} futuresLeftOut
+ * @property {?(Some<string[]> & {noisy: number, warnings: string[]})} changes Since the baseline.
  * @property {?FunctionRow[]} profile
- * @property {Space[]} spaces
- * @property {number} spacesLeftOut
- * @property {[title: string, Lock][]} locks
- * @property {number} locksLeftOut
+ * @property {SlowCall[]} slowest
+ * @property {Limits} limits
+ * @property {Some<FutureRow>} futures
+ * @property {Some<Space>} spaces
+ * @property {Some<Lock>} locks
+ * @property {Some<Process>} processes
  * @property {[title: string, ?Distribution][]} histograms
  *
- * @typedef {{summary: Summary, texts: string[], losses: number[], flows: [thread: number, time: number][][],
- *   threads: {label: string, ids: [pid: number, tid: number], isJob: boolean, rows: number[][]}[]}} Written
+ * @typedef {[text: string, note: string, stack: ?number]} Detail
+ * @typedef {[name: string, author: "own" | "library" | "kernel"]} Frame
+ * @typedef {{names: Frame[], nodes: [caller: ?number, name: number][]}} Stacks A stack is its innermost node.
+ * @typedef {{ts: number, threads: number, anonymous: ?number, mapped: ?number}} Point
  *
- * @typedef {object} Cell One span, or `count` of them, with the kind and the text of the longest.
+ * @typedef {object} Written
+ * @property {Summary} summary
+ * @property {Detail[]} details
+ * @property {Stacks} stacks
+ * @property {number[]} losses
+ * @property {{label: string, ids: [pid: number, id: number], isJob: boolean, rows: number[][]}[]} threads
+ * @property {[lane: number, time: number][][]} flows
+ * @property {[waiter: number, other: number, start: number, end: number][]} waits
+ * @property {[lane: number, task: ?number, stack: number, weight: number, start: number, end: number, amount: number][]} samples
+ * @property {Point[]} counters
+ *
+ * @typedef {{start: number, end: number}} Span
+ *
+ * @typedef {object} Cell One span, or `count` of them, with the kind and the detail of the longest.
  * @property {number} start
  * @property {number} end
  * @property {number} kind
- * @property {string} text
+ * @property {number} detail An index into the trace's details.
  * @property {number} count
  * @property {?number[]} times For several spans, their time by kind.
  *
- * @typedef {{label: string, pid: number, tid: number, states: Cell[], calls: Cell[], marks: Cell[],
- *   times: number[], born: number, died: number, isJob: boolean}} Thread Or a task, with its id for a tid, or a fiber.
- * @typedef {{from: Thread, woken: number, to: Thread, polled: number}} Flow
- * @typedef {{summary: Summary, losses: Cell[], threads: Thread[], flows: Flow[]}} Trace
+ * @typedef {Span & {thread: Lane, task: ?Lane, stack: number, weight: number, amount: number}} Sample
+ *
+ * @typedef {object} Lane A thread, a task or a fiber.
+ * @property {number} index
+ * @property {string} label
+ * @property {number} pid
+ * @property {number} id Of the thread or the task.
+ * @property {boolean} isJob
+ * @property {Cell[]} states
+ * @property {Cell[]} calls
+ * @property {Cell[]} marks
+ * @property {Sample[]} samples Those on a CPU, in order.
+ * @property {Sample[]} sleeps Those of blocked time, in order of their ends.
+ * @property {number[]} times By state.
+ * @property {number} born
+ * @property {number} died
+ *
+ * @typedef {{from: Lane, woken: number, to: Lane, polled: number}} Flow
+ * @typedef {Span & {waiter: Lane, other: Lane}} Wait
+ * @typedef {{summary: Summary, details: Detail[], stacks: Stacks, losses: Cell[], lanes: Lane[], flows: Flow[],
+ *   waits: Wait[], samples: Sample[], counters: Point[]}} Trace
  * @typedef {{name: string, color: string}} Kind
  */
 
@@ -89,32 +136,77 @@ export const MARKS = [
   { name: "signal", color: "alarm" },
 ];
 
+export const ON_A_LOCK = 2;
+
+/** What a sample can weigh. */
+export const WEIGHTS = ["cpu", "blocked", "memory"];
+
 /** @param {string} json @returns {Trace} */
 export function parseTrace(json) {
   /** @type {Written} */
   const written = JSON.parse(json);
-  const { summary, texts } = written;
-  const threads = written.threads.map(({ label, ids: [pid, tid], isJob, rows }) => {
-    const [states, calls, marks] = rows.map((row) => unpack(row, texts));
+  const { summary, details, stacks, counters } = written;
+  /** @type {Lane[]} */
+  const lanes = written.threads.map(({ label, ids: [pid, id], isJob, rows }, index) => {
+    const [states, calls, marks] = rows.map(unpack);
     const born = Math.min(summary.end, ...[states, calls, marks].map((row) => row.at(0)?.start ?? Infinity));
     const died = Math.max(born, ...[states, calls, marks].map((row) => row.at(-1)?.end ?? 0));
-    return { label, pid, tid, isJob, states, calls, marks, times: timeByKind(states), born, died };
+    return { index, label, pid, id, isJob, states, calls, marks, samples: [], sleeps: [], times: timeByKind(states), born, died };
   });
-  const flows = written.flows.map(([[from, woken], [to, polled]]) => ({ from: threads[from], woken, to: threads[to], polled }));
-  return { summary, losses: unpack(written.losses, texts), threads, flows };
+  const flows = written.flows.map(([[from, woken], [to, polled]]) => ({ from: lanes[from], woken, to: lanes[to], polled }));
+  const waits = written.waits.map(([waiter, other, start, end]) => ({ waiter: lanes[waiter], other: lanes[other], start, end }));
+  const samples = placeSamples(written.samples, lanes);
+  return { summary, details, stacks, losses: unpack(written.losses), lanes, flows, waits, samples, counters };
 }
 
-/** @param {number[]} flat @param {string[]} texts */
-function unpack(flat, texts) {
+/** @param {number[]} flat */
+function unpack(flat) {
   /** @type {Cell[]} */
   const cells = [];
   for (let at = 0, end = 0; at < flat.length; ) {
     const start = end + flat[at++];
     end = start + flat[at++];
-    const [kind, text, count] = [flat[at++], texts[flat[at++]], flat[at++]];
-    cells.push({ start, end, kind, text, count, times: count > 1 ? flat.slice(at, (at += KINDS)) : null });
+    const kind = flat[at++];
+    const detail = flat[at++];
+    const count = flat[at++];
+    cells.push({ start, end, kind, detail, count, times: count > 1 ? flat.slice(at, (at += KINDS)) : null });
   }
   return cells;
+}
+
+/** Also gives each lane its own. @param {Written["samples"]} written @param {Lane[]} lanes @returns {Sample[]} */
+function placeSamples(written, lanes) {
+  const tasks = new Map(lanes.filter((lane) => lane.isJob).map((lane) => [`${lane.pid} ${lane.id}`, lane]));
+  const samples = written.map(([lane, id, stack, weight, start, end, amount]) => {
+    const thread = lanes[lane];
+    const task = id === null ? null : (tasks.get(`${thread.pid} ${id}`) ?? null);
+    return { thread, task, stack, weight, start, end, amount };
+  });
+  for (const sample of samples.sort((a, b) => a.end - b.end)) {
+    if (WEIGHTS[sample.weight] === "blocked") sample.thread.sleeps.push(sample);
+    if (WEIGHTS[sample.weight] !== "cpu") continue;
+    sample.thread.samples.push(sample);
+    sample.task?.samples.push(sample);
+  }
+  return samples;
+}
+
+/** Innermost first. @param {Stacks} stacks @param {?number} stack */
+export function framesOf({ names, nodes }, stack) {
+  /** @type {Frame[]} */
+  const frames = [];
+  for (let node = stack; node !== null; node = nodes[node][0]) frames.push(names[nodes[node][1]]);
+  return frames;
+}
+
+/** @param {Span} span */
+export const lengthOf = ({ start, end }) => end - start;
+/** @param {Span} span */
+export const middleOf = ({ start, end }) => (start + end) / 2;
+
+/** @template T @param {T[]} items @param {(item: T) => number} figure */
+export function largest(items, figure) {
+  return items.reduce((best, item) => (best === undefined || figure(item) > figure(best) ? item : best), items.at(0));
 }
 
 /** @param {Cell[]} cells */
@@ -128,7 +220,7 @@ export function timeByKind(cells) {
   return sums;
 }
 
-/** The index of the first cell that ends at `time` or later. @param {Cell[]} cells @param {number} time */
+/** The index of the first cell that ends at `time` or later. @param {Span[]} cells @param {number} time */
 export function firstFrom(cells, time) {
   let [low, high] = [0, cells.length];
   while (low < high) {

@@ -21,12 +21,44 @@ export function byId(id) {
   return /** @type {HTMLElement} */ (document.getElementById(id));
 }
 
+/** A text box, a checkbox or a menu. @param {string} id */
+export function control(id) {
+  return /** @type {HTMLInputElement} */ (byId(id));
+}
+
+/** @param {string} text @param {() => void} act */
+export function button(text, act) {
+  const element = el("button", text);
+  element.onclick = act;
+  return element;
+}
+
+/** A button that looks like a link. @param {string} text @param {() => void} act */
+export function link(text, act) {
+  const element = button(text, act);
+  element.classList.add("link");
+  return element;
+}
+
+/** Text in which backticks mark code. @param {string} text @returns {Child[]} */
+export function prose(text) {
+  return text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? el("code", part) : part));
+}
+
 /** @param {string[]} heads One that starts with `>` is of numbers. @param {Child[][]} rows */
 export function table(heads, rows) {
-  /** @param {string} tag @param {Child[]} cells */
-  const row = (tag, cells) => el("tr", ...cells.map((cell, at) => el(heads[at][0] === ">" ? `${tag}.number` : tag, cell)));
   const titles = heads.map((head) => head.replace(">", ""));
-  return el("table", titles.some(Boolean) && row("th", titles), ...rows.map((cells) => row("td", cells)));
+  /** @param {string} tag @param {Child} content @param {number} at */
+  const cell = (tag, content, at) => {
+    const element = el(heads[at][0] === ">" ? `${tag}.number` : tag, content);
+    // A narrow screen has no room for columns, and puts the title beside each cell.
+    element.dataset.title = titles[at];
+    return element;
+  };
+  /** @param {string} tag @param {Child[]} cells */
+  const row = (tag, cells) => el("tr", ...cells.map((content, at) => cell(tag, content, at)));
+  const hasTitles = titles.some(Boolean);
+  return el(hasTitles ? "table.titled" : "table", hasTitles && el("thead", row("th", titles)), el("tbody", ...rows.map((cells) => row("td", cells))));
 }
 
 /** @param {string} color The name of a CSS variable. */
@@ -41,7 +73,7 @@ export function leftOut(count, noun) {
   return count > 0 && el("p.faint", `Left out: ${counted(count, noun)}. For all, run tracer report --json.`);
 }
 
-/** Shows these lines beside the pointer, or with none, hides them. @param {MouseEvent} event @param {Child[]} lines */
+/** Shows these lines beside the pointer, or with none, hides them. @param {{clientX: number, clientY: number}} pointer @param {Child[]} lines */
 export function showTip({ clientX, clientY }, ...lines) {
   const tip = fill(byId("tip"), ...lines);
   tip.hidden = lines.length === 0;
@@ -49,6 +81,10 @@ export function showTip({ clientX, clientY }, ...lines) {
   const { width, height } = tip.getBoundingClientRect();
   tip.style.left = `${Math.max(0, Math.min(clientX + 14, innerWidth - width - 24))}px`;
   tip.style.top = `${clientY + height + 24 > innerHeight ? Math.max(0, clientY - height - 10) : clientY + 18}px`;
+}
+
+export function hideTip() {
+  byId("tip").hidden = true;
 }
 
 /** @param {number} value @param {number} step @param {string[]} units */
@@ -64,7 +100,11 @@ export const duration = (nanos) => scaled(nanos, 1000, ["ns", "µs", "ms", "s"])
 export const size = (bytes) => scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB"]);
 /** A moment, in seconds as in the text output. @param {number} nanos */
 export const moment = (nanos, digits = 6) => `${(nanos / 1e9).toFixed(digits)} s`;
+/** @param {?number} value @param {(value: number) => string} unit */
+export const known = (value, unit) => (value === null ? "-" : unit(value));
+/** @param {string} text */
+export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 /** @param {number} count */
 export const grouped = (count) => count.toLocaleString("en");
 /** @param {number} count @param {string} noun */
-export const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : noun.endsWith("s") ? "es" : "s"}`;
+export const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : /(s|ch)$/.test(noun) ? "es" : "s"}`;

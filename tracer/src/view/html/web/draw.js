@@ -2,31 +2,36 @@
 
 import { CALLS, KINDS, MARKS, STATES, firstFrom } from "./data.js";
 import { moment } from "./dom.js";
-/** @import { Cell, Flow, Kind, Thread } from "./data.js" */
+/** @import { Cell, Detail, Flow, Kind, Lane, Span, Wait } from "./data.js" */
 
 export const AXIS = 24;
-/** More arrows than this would hide the lanes, so then none is drawn. */
-const MOST_FLOWS = 200;
+/** More arrows than this would hide the lanes. */
+const MOST_ARROWS = 200;
+/** A wait that takes fewer pixels gets no arrow. */
+const SHORTEST_WAIT = 8;
 const FONT = "11px system-ui, sans-serif";
 
 /**
  * @typedef {object} Viewport Lengths are CSS pixels.
  * @property {number} start
  * @property {number} end
- * @property {number} left The width of the threads' names.
+ * @property {number} left The width of the lanes' names.
  * @property {number} width That of the time axis.
  * @property {number} height
  * @property {number} scroll
- * @property {number} pitch The height of a thread.
+ * @property {number} pitch The height of a lane.
  */
 
-/** A thread has its states above and its calls below. @param {number} pitch */
+/** @typedef {Span & {kind?: number}} Instant */
+
+/** A lane has its states above and its calls below. @param {number} pitch */
 const statesHeight = (pitch) => (pitch < 20 ? pitch - 6 : pitch / 2);
 
 export class Drawing {
-  /** @param {HTMLCanvasElement} canvas @param {Viewport} view */
-  constructor(canvas, view) {
+  /** @param {HTMLCanvasElement} canvas @param {Viewport} view @param {Detail[]} details */
+  constructor(canvas, view, details) {
     this.view = view;
+    this.details = details;
     this.scale = view.width / (view.end - view.start);
     this.columns = new Float32Array(view.width * KINDS);
     const style = getComputedStyle(canvas);
@@ -36,42 +41,83 @@ export class Drawing {
     this.color = (name) => (colors[name] ??= style.getPropertyValue(`--${name}`));
     canvas.width = (view.left + view.width) * devicePixelRatio;
     canvas.height = view.height * devicePixelRatio;
+    canvas.style.width = `${view.left + view.width}px`;
+    canvas.style.height = `${view.height}px`;
     this.pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
     this.pen.scale(devicePixelRatio, devicePixelRatio);
     this.pen.font = FONT;
     this.pen.textBaseline = "middle";
   }
 
-  /** @param {Thread[]} threads @param {Cell[]} losses @param {?[number, number]} selection */
-  all(threads, losses, selection) {
+  /** @param {Lane[]} lanes @param {Map<Lane, Span[]> | undefined} matches */
+  lanes(lanes, matches) {
     const { left, width, height, scroll, pitch } = this.view;
-    for (let index = Math.floor(scroll / pitch); index < threads.length; index++) {
-      const top = AXIS + index * pitch - scroll;
-      if (top > height) break;
+    for (let index = Math.floor(scroll / pitch); index < lanes.length && this.top(index) <= height; index++) {
+      const top = this.top(index);
       if (index % 2) this.box("panel", 0, top, left + width, pitch);
-      this.thread(threads[index], top);
+      this.lane(lanes[index], top);
+      this.instants(matches?.get(lanes[index]) ?? [], (_, x) => this.box("match", x - 1, top, 3, pitch - 1));
     }
-    this.axis();
-    this.instants(losses, (_, x) => this.box("alarm", x, AXIS - 8, 2, 8));
-    this.pen.globalAlpha = 0.25;
-    this.instants(losses, (_, x) => this.box("alarm", x, AXIS, 1, height));
-    if (selection) this.box("memory", left + this.x(selection[0]), 0, (selection[1] - selection[0]) * this.scale, height);
   }
 
-  /** An arrow from each wake to its poll. @param {Flow[]} flows @param {Thread[]} threads */
-  flows(flows, threads) {
-    const { start, end, left, scroll, pitch } = this.view;
-    const middles = new Map(threads.map((thread, index) => [thread, AXIS + index * pitch - scroll + statesHeight(pitch) / 2]));
-    const inView = flows.filter(({ from, woken, to, polled }) => woken >= start && polled <= end && middles.has(from) && middles.has(to));
-    if (inView.length > MOST_FLOWS) return;
-    this.pen.globalAlpha = 0.7;
-    this.pen.strokeStyle = this.pen.fillStyle = this.color("text");
-    for (const { from, woken, to, polled } of inView) {
-      const [fromY, toY] = [from, to].map((thread) => Math.max(AXIS, middles.get(thread) ?? 0));
-      const toX = left + this.x(polled);
-      this.pen.stroke(new Path2D(`M${left + this.x(woken)} ${fromY}L${toX} ${toY}`));
-      this.pen.fill(new Path2D(`M${toX} ${toY}l-3 -6h6z`));
+  /** @param {Cell[]} losses */
+  losses(losses) {
+    this.instants(losses, (_, x) => {
+      this.box("alarm", x, AXIS - 8, 2, 8);
+      this.faintly(() => this.box("alarm", x, AXIS, 1, this.view.height));
+    });
+  }
+
+  /** @param {Span} span */
+  selection({ start, end }) {
+    this.faintly(() => this.box("memory", this.view.left + this.x(start), 0, this.x(end) - this.x(start), this.view.height));
+  }
+
+  /** @param {number} index Of the lane. @param {?number} time */
+  pin(index, time) {
+    const { start, end, left, width, pitch } = this.view;
+    this.pen.strokeStyle = this.color("text");
+    this.pen.strokeRect(0.5, this.top(index) + 0.5, left + width - 1, pitch - 1);
+    if (time !== null && time >= start && time <= end) this.box("text", left + this.x(time) - 1, this.top(index) - 3, 2, pitch + 6);
+  }
+
+  /** From each wake to its poll, and from each waiter to who keeps it waiting. @param {Flow[]} flows @param {Wait[]} waits @param {Lane[]} lanes */
+  arrows(flows, waits, lanes) {
+    const { start, end, left, pitch } = this.view;
+    const middles = new Map(lanes.map((lane, index) => [lane, this.top(index) + statesHeight(pitch) / 2 + 1]));
+    /** @param {Lane} lane */
+    const y = (lane) => middles.get(lane) ?? 0;
+    const wakes = flows.filter(({ from, woken, to, polled }) => woken >= start && polled <= end && middles.has(from) && middles.has(to));
+    if (wakes.length <= MOST_ARROWS) {
+      for (const { from, woken, to, polled } of wakes) this.arrow("faint", left + this.x(woken), y(from), left + this.x(polled), y(to));
     }
+    const long = waits.filter((wait) => this.x(wait.end) - this.x(wait.start) >= SHORTEST_WAIT && middles.has(wait.waiter) && middles.has(wait.other));
+    for (const wait of long.slice(0, MOST_ARROWS)) {
+      // Those of a cycle have the same span, and would hide each other in its middle.
+      const share = 0.95 - 0.05 * (wait.waiter.index % 9);
+      const x = left + this.x(wait.start) + (this.x(wait.end) - this.x(wait.start)) * share;
+      this.arrow("text", x, y(wait.waiter), x, y(wait.other));
+    }
+  }
+
+  /** @param {string} color @param {[fromX: number, fromY: number, toX: number, toY: number]} ends */
+  arrow(color, ...[fromX, fromY, toX, toY]) {
+    const back = toY < fromY ? 7 : -7;
+    this.pen.strokeStyle = this.pen.fillStyle = this.color(color);
+    this.pen.stroke(new Path2D(`M${fromX} ${fromY}L${toX} ${toY}`));
+    this.pen.fill(new Path2D(`M${toX} ${toY}l-3.5 ${back}h7z M${fromX - 2} ${fromY - 2}h4v4h-4z`));
+  }
+
+  /** @param {() => void} draw */
+  faintly(draw) {
+    this.pen.globalAlpha = 0.25;
+    draw();
+    this.pen.globalAlpha = 1;
+  }
+
+  /** @param {number} index Of a lane. */
+  top(index) {
+    return AXIS + index * this.view.pitch - this.view.scroll;
   }
 
   /** @param {number} time */
@@ -107,27 +153,38 @@ export class Drawing {
     }
   }
 
-  /** @param {Thread} thread @param {number} top */
-  thread({ label, states, calls, marks }, top) {
-    const { left, pitch } = this.view;
+  /** A name that does not fit is cut before its id. @param {string} label @param {number} y */
+  label(label, y) {
+    const [, name, id] = /^(.*?)(\[\d+\])?$/s.exec(label) ?? [];
+    const room = this.view.left - 10;
+    const nameRoom = room - (id ? this.pen.measureText(id).width : 0);
+    this.write(name, "text", 6, y, nameRoom, 3);
+    if (id) this.write(id, "faint", 6 + Math.min(nameRoom, this.pen.measureText(name).width), y, room);
+  }
+
+  /** @param {Lane} lane @param {number} top */
+  lane({ label, states, calls, marks }, top) {
+    const { pitch } = this.view;
     const upper = statesHeight(pitch);
-    this.write(label, "text", 6, top + pitch / 2, left - 12);
+    this.label(label, top + pitch / 2);
     this.row(states, STATES, top + 1, upper, false);
     this.row(calls, CALLS, top + 2 + upper, pitch - upper - 3, true);
-    this.instants(marks, ({ kind }, x) => {
+    this.instants(marks, ({ kind = 0 }, x) => {
       const reach = Math.min(3, pitch / 5);
       this.pen.fillStyle = this.color(MARKS[kind].color);
       this.pen.fill(new Path2D(`M${x - reach} ${top}h${2 * reach}l${-reach} ${2 * reach}z`));
     });
   }
 
-  /** Calls `draw` for the gravest cell at each pixel. @param {Cell[]} cells @param {(cell: Cell, x: number) => void} draw */
+  /** Calls `draw` for the gravest cell at each pixel. @param {Instant[]} cells @param {(cell: Instant, x: number) => void} draw */
   instants(cells, draw) {
     let [lastX, gravest] = [-1, 0];
     for (let at = firstFrom(cells, this.view.start); cells[at]?.start <= this.view.end; at++) {
       const x = Math.floor(this.x(cells[at].start));
-      if (x === lastX && cells[at].kind <= gravest) continue;
-      [lastX, gravest] = [x, cells[at].kind];
+      const kind = cells[at].kind ?? 0;
+      if (x === lastX && kind <= gravest) continue;
+      lastX = x;
+      gravest = kind;
       draw(cells[at], this.view.left + x);
     }
   }
@@ -143,7 +200,8 @@ export class Drawing {
     this.columns.fill(0);
     for (let at = firstFrom(cells, start); at < cells.length && cells[at].start <= end; at++) {
       const cell = cells[at];
-      const [from, to] = [this.x(cell.start), this.x(cell.end)];
+      const from = this.x(cell.start);
+      const to = this.x(cell.end);
       if (cell.times) {
         const length = cell.end - cell.start || 1;
         for (let kind = 0; kind < KINDS; kind++) this.spread(from, to, kind, cell.times[kind] / length);
@@ -167,7 +225,7 @@ export class Drawing {
       if (isDiscrete) this.box(kinds[cell.kind].color, left + from, top, 1, height);
       // Why a thread is runnable matters less than what it is blocked on, and would crowd the picture.
       if (height < 10 || to - from < (kinds[cell.kind].name === "runnable" ? 240 : 36)) continue;
-      this.write(caption(cell.text), "text", left + from + 4, top + height / 2 + 1, to - from - 8, 14);
+      this.write(caption(this.details[cell.detail], isDiscrete), "text", left + from + 4, top + height / 2 + 1, to - from - 8, 14);
     }
   }
 
@@ -179,9 +237,7 @@ export class Drawing {
   }
 }
 
-/** A call's name and note, or all of any other text. @param {string} text */
-function caption(text) {
-  const [call, note] = text.split("\n");
-  if (note === undefined) return text;
-  return call.split("(")[0] + (note && `: ${note}`);
+/** @param {Detail} detail @param {boolean} isCall */
+function caption([text, note], isCall) {
+  return isCall ? text.split("(")[0] + (note && `: ${note}`) : text;
 }

@@ -1,10 +1,13 @@
-// What the pointer is on, in words.
+// What is pointed at or pinned, in words.
 
-import { MARKS, STATES, firstFrom, timeByKind } from "./data.js";
+import { MARKS, STATES, firstFrom, framesOf, timeByKind } from "./data.js";
 import { counted, duration, el, moment, swatch } from "./dom.js";
-/** @import { Cell, Thread } from "./data.js" */
+/** @import { Cell, Lane, Span, Trace } from "./data.js" */
 
-/** @param {Cell[]} cells @param {number} from @param {number} to */
+/** How many frames a tooltip has room for. */
+const FEW_FRAMES = 5;
+
+/** @template {Span} T @param {T[]} cells @param {number} from @param {number} to */
 function between(cells, from, to) {
   const first = firstFrom(cells, from);
   let last = first;
@@ -12,13 +15,19 @@ function between(cells, from, to) {
   return cells.slice(first, last);
 }
 
-/** The cell at `time`, or else the nearest within `reach`. @param {Cell[]} cells @param {number} time @param {number} reach */
-function nearest(cells, time, reach) {
+/** The cell at `time`, or else the nearest within `reach`. @template {Span} T @param {T[]} cells @param {number} time @param {number} reach */
+export function nearest(cells, time, reach) {
   const at = firstFrom(cells, time);
-  /** @param {Cell} cell */
+  /** @param {Span} cell */
   const distance = (cell) => Math.max(0, cell.start - time, time - cell.end);
   const near = cells.slice(Math.max(0, at - 1), at + 1).filter((cell) => distance(cell) <= reach);
   return near.sort((a, b) => distance(a) - distance(b)).at(0);
+}
+
+/** Of the marks around `time`, one of the gravest kind. @param {Lane} lane @param {number} time @param {number} pixel */
+export function markNear({ marks }, time, pixel) {
+  const near = between(marks, time - 4 * pixel, time + 4 * pixel);
+  return MARKS.map((_, kind) => near.find((cell) => cell.kind === kind)).findLast(Boolean);
 }
 
 /** @param {number[]} times */
@@ -26,44 +35,69 @@ function stateTimes(times) {
   return STATES.flatMap(({ name, color }, kind) => (times[kind] ? [el("div", swatch(color), `${name} ${duration(times[kind])}`)] : []));
 }
 
-/** @param {Cell} cell */
+/** @param {Span} span */
 function extent({ start, end }) {
   return `${end > start ? `${duration(end - start)} from` : "at"} ${moment(start)}`;
 }
 
-/** @param {Cell} cell */
-function stateLines(cell) {
+/** @param {Trace} trace @param {Cell} cell */
+function stateLines({ details }, cell) {
   const { name, color } = STATES[cell.kind];
-  const what = name + (cell.text && `: ${cell.text}`);
-  if (!cell.times) return el("p", swatch(color), what, el("span.faint", `, ${extent(cell)}`));
+  const [text] = details[cell.detail];
+  const what = name + (text && `: ${text}`);
+  if (!cell.times) return el("div.part", swatch(color), what, el("span.faint", `, ${extent(cell)}`));
   const merged = el("div.faint", `${counted(cell.count, "state")} merged, ${extent(cell)}; the longest was ${what}`);
-  return el("p", ...stateTimes(cell.times), merged);
+  return el("div.part", ...stateTimes(cell.times), merged);
 }
 
-/** @param {Cell} cell @param {string} noun @param {string} chosen How the one that stands for several was picked. */
-function eventLines(cell, noun, chosen) {
-  const [text, note] = cell.text.split("\n");
+/** A brief one begins at the program's own code. @param {Trace} trace @param {?number} stack @param {boolean} isBrief */
+function stackLines({ stacks }, stack, isBrief) {
+  const all = framesOf(stacks, stack);
+  const own = all.filter(([, author]) => author === "own");
+  const frames = isBrief ? (own.length ? own : all).slice(0, FEW_FRAMES) : all;
+  return frames.length > 0 && el("ul.stack", ...frames.map(([name, author]) => el(author === "own" ? "li" : "li.faint", name)));
+}
+
+/**
+ * @param {Trace} trace @param {Cell} cell @param {string} noun
+ * @param {string} chosen How the one that stands for several was picked. @param {boolean} isBrief
+ */
+function eventLines(trace, cell, noun, chosen, isBrief) {
+  const [text, note, stack] = trace.details[cell.detail];
   const merged = cell.count > 1 ? `${counted(cell.count, noun)} merged, of which this is ${chosen}; ` : "";
-  return el("p", el("code", text), Boolean(note) && el("div", el("b", note)), el("div.faint", merged + extent(cell)));
+  const when = el("div.faint", merged + extent(cell));
+  return el("div.part", el("code", text), Boolean(note) && el("div", el("b", note)), when, stackLines(trace, stack, isBrief));
 }
 
-/** @param {Thread} thread */
-export function explainThread({ label, pid, times, calls, isJob }) {
+/** The stack of a call that has none of its own, if it was sampled as it slept. @param {Trace} trace @param {Lane} lane @param {Cell} call */
+function sampledStack({ details, summary }, { sleeps }, call) {
+  const sleep = sleeps[firstFrom(sleeps, call.start + 1)];
+  const isExact = call.count === 1 && summary.limits.sampleResolution === null;
+  return details[call.detail][2] === null && isExact && sleep?.end <= call.end ? sleep.stack : null;
+}
+
+/** @param {Lane} lane */
+export function explainLane({ label, pid, times, calls, isJob }) {
   const count = calls.reduce((sum, cell) => sum + cell.count, 0);
   return [el("h3", label), el("p.faint", isJob ? `process ${pid}` : `process ${pid}, ${counted(count, "call")}`), ...stateTimes(times)];
 }
 
-/** @param {Thread} thread @param {Cell[]} losses @param {number} time @param {number} pixel How long a pixel is. */
-export function explainMoment({ label, states, calls, marks }, losses, time, pixel) {
-  const [state, call, loss] = [nearest(states, time, 0), nearest(calls, time, 3 * pixel), nearest(losses, time, 2 * pixel)];
-  const near = between(marks, time - 4 * pixel, time + 4 * pixel);
-  const mark = MARKS.map((_, kind) => near.find((cell) => cell.kind === kind)).findLast(Boolean);
-  const crowd = between(states, time - pixel / 2, time + pixel / 2);
+/** @param {Trace} trace @param {Lane} lane @param {number} time @param {number} pixel How long a pixel is, or 0 for a pin. */
+export function explainMoment(trace, lane, time, pixel) {
+  const isBrief = pixel > 0;
+  const [state, call] = [nearest(lane.states, time, 0), nearest(lane.calls, time, 3 * pixel)];
+  const [mark, loss, sample] = [markNear(lane, time, pixel), nearest(trace.losses, time, 2 * pixel), nearest(lane.samples, time, pixel)];
+  const crowd = between(lane.states, time - pixel / 2, time + pixel / 2);
+  const isCrowded = isBrief && crowd.length > 2;
+  const others = trace.waits.filter((wait) => wait.waiter === lane && wait.start <= time && time <= wait.end).map((wait) => wait.other.label);
   const lines = [
-    crowd.length > 2 ? el("p", el("div.faint", "Around this pixel; zoom in for more:"), ...stateTimes(timeByKind(crowd))) : state && stateLines(state),
-    call && eventLines(call, "call", "the longest"),
-    mark && eventLines(mark, "event", "one"),
-    loss && eventLines(loss, "loss", "the first"),
+    isCrowded ? el("div.part", el("div.faint", "Around this pixel; zoom in for more:"), ...stateTimes(timeByKind(crowd))) : state && stateLines(trace, state),
+    others.length ? el("div.part", `Kept waiting by ${others.join(", ")}`) : undefined,
+    call && eventLines(trace, call, "call", "the longest", isBrief),
+    call && (stackLines(trace, sampledStack(trace, lane, call), isBrief) || undefined),
+    mark && eventLines(trace, mark, "event", "one", isBrief),
+    sample && el("div.part", el("div.faint", "Sampled on a CPU in"), stackLines(trace, sample.stack, isBrief)),
+    loss && eventLines(trace, loss, "loss", "the first", isBrief),
   ].filter((line) => line !== undefined);
-  return lines.length ? [el("h3", label), ...lines] : [];
+  return lines.length ? [el("h3", lane.label), ...lines] : [];
 }

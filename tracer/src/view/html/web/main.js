@@ -1,15 +1,14 @@
+import { Controls } from "./controls.js";
 import { parseTrace } from "./data.js";
 import { byId } from "./dom.js";
+import { Flame } from "./flame.js";
 import { showSpaces } from "./memory.js";
-import { showFindings, showFutures, showHeading, showHistograms, showLocks, showProfile } from "./summary.js";
+import { showChanges, showFindings, showHeading, showHistograms } from "./summary.js";
+import { showFutures, showLocks, showProcesses, showProfile, showSlowest } from "./tables.js";
 import { Timeline } from "./timeline.js";
+import { Viewer } from "./viewer.js";
 
-const trace = parseTrace(byId("data").textContent ?? "");
-showHeading(trace.summary);
-showFindings(trace.summary, (tids) => timeline.showOnly(tids));
-showProfile(trace.summary);
-showFutures(trace.summary);
-showSpaces(trace.summary);
-showLocks(trace.summary);
-showHistograms(trace.summary);
-const timeline = new Timeline(trace);
+const viewer = new Viewer(parseTrace(byId("data").textContent ?? ""));
+for (const show of [showHeading, showChanges, showSpaces, showHistograms]) show(viewer.trace.summary);
+for (const show of [showFindings, showProfile, showSlowest, showFutures, showLocks, showProcesses]) show(viewer);
+for (const Part of [Controls, Timeline, Flame]) new Part(viewer);

@@ -1,6 +1,6 @@
 // Each process's address space: its totals by role, and a map of its regions.
 
-import { byId, el, fill, leftOut, showTip, size, table } from "./dom.js";
+import { byId, counted, duration, el, fill, hideTip, leftOut, showTip, size, table } from "./dom.js";
 /** @import { ByRole, Region, Space, Summary } from "./data.js" */
 
 /** A hole this wide ends one part of the map. */
@@ -10,8 +10,8 @@ const HOLE = 2 ** 32;
 function tinted(tag, role, ...tip) {
   const element = el(tag);
   element.dataset.role = role;
-  element.onpointermove = (event) => showTip(event, ...tip.map((line, at) => el(at ? "div" : "h3", line)));
-  element.onpointerleave = (event) => showTip(event);
+  element.onpointermove = element.onpointerdown = (event) => showTip(event, ...tip.map((line, at) => el(at ? "div" : "h3", line)));
+  element.onpointerleave = (event) => event.pointerType === "mouse" && hideTip();
   return element;
 }
 
@@ -40,37 +40,43 @@ function regionMap(regions) {
   return el("div.map", ...tiles);
 }
 
+/** @param {ByRole} bytes */
+const totalOf = (bytes) => Object.values(bytes).reduce((sum, part) => sum + part, 0);
+
 /** @param {Space} space @param {number} index */
-function spaceCard({ name, totals, regions, regionsLeftOut }, index) {
-  const { by_role: peak, end_by_role: end, resident, per_thread: cost } = totals;
-  const roles = Object.keys({ ...peak, ...end }).sort((a, b) => (peak[b] ?? 0) - (peak[a] ?? 0));
-  const rows = roles.map((role) => [
-    el("span", tinted("i.swatch", role), role),
-    size(peak[role] ?? 0),
-    size(end[role] ?? 0),
-    resident ? size(resident.by_role[role] ?? 0) : "unknown",
-  ]);
+function spaceCard({ name, totals, lasting, peak: lastingPeak, fullest, regions }, index) {
+  const { end_by_role: end, resident, per_thread: cost } = totals;
+  const peak = lastingPeak ?? totals.by_role;
+  /** @type {[title: string, ?ByRole][]} */
+  const columns = [["at the peak", peak], ["at the end", end], ["resident", resident?.by_role ?? null]];
+  if (fullest && fullest[0] > 1) columns.unshift([`with ${counted(fullest[0], "thread")}`, fullest[1]]);
+  // The table is the map's legend too.
+  const used = new Set([...columns.flatMap(([, bytes]) => Object.keys(bytes ?? {})), ...regions.rows.map(([, , role]) => role)]);
+  const roles = [...used].sort((a, b) => (peak[b] ?? 0) - (peak[a] ?? 0));
+  const rows = roles.map((role) => [el("span", tinted("i.swatch", role), role), ...columns.map(([, bytes]) => (bytes ? size(bytes[role] ?? 0) : "unknown"))]);
+  const isBrieflyMore = totals.peak_bytes > totalOf(peak) * 1.01;
   const pictures = el(
     "div",
-    bar("Address space at its peak", roles, peak, totals.peak_bytes),
+    bar("Address space at its peak", roles, peak, totalOf(peak)),
+    isBrieflyMore && el("p.faint", `For less than ${duration(2 * lasting)} it reached ${size(totals.peak_bytes)}.`),
     resident ? bar("Resident, in the largest sample", roles, resident.by_role, resident.bytes) : el("p.faint", "Resident memory was not sampled."),
     cost && el("p", `A thread takes ${size(cost.bytes)} of address space`, cost.resident_bytes === null ? "." : `, of which ${size(cost.resident_bytes)} is resident.`),
     el("p.faint", "Regions in order of address. Width follows the logarithm of size; pale ones were gone by the end."),
-    regionMap(regions),
-    leftOut(regionsLeftOut, "region"),
+    regionMap(regions.rows),
+    leftOut(regions.leftOut, "region"),
   );
   const card = el(
     "details.card",
-    el("summary", el("b", name), ` peaked at ${size(totals.peak_bytes)}`),
+    el("summary", el("b", name), ` peaked at ${size(totalOf(peak))}`),
     !totals.complete && el("p", "Part of this address space was not seen, so the figures may be too low."),
-    el("div.space", table(["role", ">at the peak", ">at the end", ">resident"], rows), pictures),
+    el("div.space", table(["role", ...columns.map(([title]) => `>${title}`)], rows), pictures),
   );
   card.toggleAttribute("open", index === 0);
   return card;
 }
 
 /** @param {Summary} summary */
-export function showSpaces({ spaces, spacesLeftOut }) {
-  const none = !spaces.length && el("p.faint", "No process was seen.");
-  fill(byId("spaces"), none, ...spaces.map(spaceCard), leftOut(spacesLeftOut, "smaller process"));
+export function showSpaces({ spaces }) {
+  const none = !spaces.rows.length && el("p.faint", "No process was seen.");
+  fill(byId("spaces"), none, ...spaces.rows.map(spaceCard), leftOut(spaces.leftOut, "smaller process"));
 }

@@ -1,33 +1,50 @@
-// The heading, findings, tasks, profile, locks and histograms.
+// The heading, the findings, the changes since a baseline, and the histograms.
 
-import { byId, counted, duration, el, fill, grouped, leftOut, swatch, table } from "./dom.js";
-/** @import { Distribution, Finding, Holder, Lock, Peer, Summary } from "./data.js" */
+import { ON_A_LOCK, largest, lengthOf, middleOf } from "./data.js";
+import { button, byId, capital, counted, duration, el, fill, grouped, leftOut, prose, table } from "./dom.js";
+/** @import { Distribution, Finding, Summary } from "./data.js" */
+/** @import { Viewer } from "./viewer.js" */
 
-/** How many locks show before the rest is folded away. */
-const FIRST_LOCKS = 10;
-
-/** @param {string} text */
-const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+/** @param {string[]} lines */
+const list = (lines) => el("ul", ...lines.map((line) => el("li", ...prose(line))));
 
 /** @param {Summary} summary */
-export function showHeading({ command, backend, exit, start, end, events, lost, threads, cpus }) {
+export function showHeading({ command, backend, exit, start, end, events, lost, threads, cpus, filters }) {
   const title = command.join(" ") || "A trace";
   document.title = `${title} - tracer`;
   fill(byId("command"), title);
   const facts = [duration(end - start), counted(threads, "thread"), cpus && counted(cpus, "CPU"), counted(events, "event"), `${grouped(lost)} lost`, backend, exit];
   fill(byId("facts"), facts.filter(Boolean).join(" · "));
+  const scope = el("p.faint", "The choice of time, threads and tasks holds for the totals too. The rest narrows only the timeline.");
+  fill(byId("filters"), filters.length > 0 && el("div.card", el("h3", "This export is filtered"), el("ul", ...filters.map((line) => el("li", capital(line)))), scope));
 }
 
-/** @param {Summary} summary @param {(tids: number[]) => void} showThreads */
-export function showFindings({ complete, warnings, findings, unchecked }, showThreads) {
-  /** @param {string[]} lines */
-  const list = (lines) => el("ul", ...lines.map((line) => el("li", line)));
+/** @param {Viewer} viewer @param {Finding} finding */
+function showWorst(viewer, { kind, pid, tids, tasks = [], ts }) {
+  const named = [...viewer.lanesOf(pid, tids), ...viewer.lanesOf(pid, tasks, true)];
+  const lanes = named.length ? named : viewer.trace.lanes.filter((lane) => lane.pid === pid);
+  const cells = lanes.flatMap((lane) => [lane.calls, lane.marks, lane.states].flat().map((cell) => ({ lane, cell })));
+  const waits = () => lanes.flatMap((lane) => lane.states.filter((cell) => cell.kind === ON_A_LOCK).map((cell) => ({ lane, cell })));
+  const worst = ts === undefined ? largest(waits(), ({ cell }) => lengthOf(cell)) : largest(cells, ({ cell }) => -Math.abs(cell.start - ts));
+  // A leak, or a habit, has no one moment.
+  if (!worst || /leak|growth/.test(kind)) return viewer.jump(lanes, viewer.first, null);
+  viewer.jump(viewer.withBlockers(lanes, worst.cell), worst.cell, { lane: worst.lane.index, time: middleOf(worst.cell) });
+}
+
+/** @param {Viewer} viewer */
+export function showFindings(viewer) {
+  const { complete, warnings, findings, unchecked } = viewer.trace.summary;
   /** @param {Finding} finding */
-  const card = ({ kind, tids, tasks = [], message, evidence, stack, remedy, symptom_of }) => {
-    const button = el("button", `Show ${tasks.length ? counted(tasks.length, "task") : counted(tids.length, "thread")}`);
-    button.onclick = () => showThreads([...tids, ...tasks]);
-    const title = el("h3", capital(`${kind}${symptom_of ? `, a symptom of ${symptom_of}` : ""}`.replaceAll("-", " ")));
-    return el("div.card.finding", tids.length + tasks.length > 0 && button, title, el("p", message), list([...evidence, ...stack.map((frame) => `at ${frame}`)]), el("p", el("span.faint", "Remedy: "), remedy));
+  const card = (finding) => {
+    const { kind, message, evidence, stack, remedy, symptom_of } = finding;
+    return el(
+      "div.card.finding",
+      button("Show on the timeline", () => showWorst(viewer, finding)),
+      el("h3", capital(`${kind}${symptom_of ? `, a symptom of ${symptom_of}` : ""}`.replaceAll("-", " "))),
+      el("p", ...prose(message)),
+      list([...evidence, ...stack.map((frame) => `at ${frame}`)]),
+      el("p", el("span.faint", "Remedy: "), ...prose(remedy)),
+    );
   };
   fill(
     byId("findings"),
@@ -37,66 +54,17 @@ export function showFindings({ complete, warnings, findings, unchecked }, showTh
   );
 }
 
-/** @param {?number} time */
-const known = (time) => (time === null ? "-" : duration(time));
-
 /** @param {Summary} summary */
-export function showFutures({ futures, futuresLeftOut }) {
-  const heads = ["future", ">live", ">seen", ">oldest", ">on a CPU", ">blocked", "waiting for"];
-  const rows = futures.map(([title, row]) => [
-    title,
-    row.live === null ? "-" : grouped(row.live),
-    grouped(row.seen),
-    ...[row.oldest_ns, row.cpu_ns, row.blocked_ns].map(known),
-    row.waiting.map(({ on, tasks }) => `${on} (${grouped(tasks)})`).join(", "),
-  ]);
-  byId("tasks").hidden = rows.length === 0;
-  fill(byId("futures"), el("div.card", table(heads, rows)), leftOut(futuresLeftOut, "future"));
-}
-
-/** @param {Summary} summary */
-export function showProfile({ profile }) {
-  const heads = ["function", ">on a CPU, with its libraries", ">in its own instructions", ">blocked", "mostly on"];
-  const rows = profile?.map((row) => [row.name, known(row.own_ns), known(row.self_ns), known(row.blocked_ns), row.blocked_on ?? ""]);
-  fill(byId("profile"), rows ? el("div.card", table(heads, rows)) : el("p", "No stacks were sampled."));
-}
-
-/** @param {Peer[]} peers */
-function peerList(peers) {
-  const names = peers.slice(0, 2).map(({ tid, name }) => (tid === null ? (name ?? "interrupt or untraced task") : `${name ?? "?"}[${tid}]`));
-  return names.join(", ") + (peers.length > names.length ? " and others" : "");
-}
-
-/** @param {Holder} holder */
-function describeHolder({ tid, name, stack, doing, longest_ns }) {
-  const place = stack[0]?.function ? ` in ${stack[0].function}` : "";
-  return `${name ?? "?"}[${tid}]${place}, ${doing} ${duration(longest_ns)}`;
-}
-
-/** @param {string} heading @param {[string, Lock][]} locks */
-function lockTables(heading, locks) {
-  const heads = [heading, ">time waited", ">waits", ">longest", "mostly at", "held by", "waiters", "wakers"];
-  const rows = locks.map(([title, lock]) => [
-    el("span", swatch(lock.contention ? "lock" : "blocked"), title),
-    duration(lock.wait_ns),
-    grouped(lock.waits),
-    duration(lock.longest_ns),
-    lock.site ?? "unknown",
-    lock.holders.slice(0, 1).map(describeHolder).join(""),
-    peerList(lock.waiters),
-    peerList(lock.wakers),
-  ]);
-  const rest = rows.splice(FIRST_LOCKS);
-  return rows.length > 0 && el("div.card", table(heads, rows), rest.length > 0 && el("details", el("summary", `${rest.length} more`), table(heads, rest)));
-}
-
-/** @param {Summary} summary */
-export function showLocks({ locks, locksLeftOut }) {
+export function showChanges({ changes }) {
+  byId("baseline").hidden = !changes;
+  if (!changes) return;
+  const rows = changes.rows.map(([before, after, change, what]) => [what, before, after, change]);
   fill(
-    byId("locks"),
-    lockTables("contended lock", locks.filter(([, lock]) => lock.contention)) || el("p", "No wait is known to have been for a contended lock."),
-    lockTables("idle, or of unknown role", locks.filter(([, lock]) => !lock.contention)),
-    leftOut(locksLeftOut, "lesser lock"),
+    byId("changes"),
+    changes.warnings.length > 0 && el("div.card.warning", el("h3", "In the baseline"), list(changes.warnings)),
+    rows.length > 0 && el("div.card", table(["what", ">before", ">after", ">change"], rows)),
+    leftOut(changes.leftOut, "smaller change"),
+    el("p.faint", `${counted(rows.length + changes.leftOut, "figure")} changed, and ${grouped(changes.noisy)} stayed within noise.`),
   );
 }
 

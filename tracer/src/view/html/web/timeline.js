@@ -1,209 +1,182 @@
-// The timeline's controls: which threads and what time are in view.
+// The timeline's canvas: what is drawn on it, and what the pointer does there.
 
-import { CALLS, MARKS, STATES } from "./data.js";
-import { byId, counted, duration, el, fill, showTip, swatch } from "./dom.js";
+import { isShown } from "./controls.js";
+import { CURVE_HEIGHT, curvesOf, drawCurves, valuesAt } from "./counters.js";
+import { lengthOf, middleOf } from "./data.js";
+import { byId, counted, duration, el, fill, hideTip, moment, showTip } from "./dom.js";
 import { AXIS, Drawing } from "./draw.js";
-import { explainMoment, explainThread } from "./explain.js";
-/** @import { Cell, Kind, Trace } from "./data.js" */
+import { explainLane, explainMoment, markNear, nearest } from "./explain.js";
+/** @import { Lane, Span } from "./data.js" */
+/** @import { Pin } from "./state.js" */
+/** @import { Viewer } from "./viewer.js" */
 
-const NARROWEST = 200;
 const [ROOMY, COMPACT] = [34, 16];
-/** With more threads than this, it starts compact. */
-const FEW_THREADS = 20;
-/** With more than this, it starts by hiding those that are not alive in the time in view. */
-const MANY_THREADS = 200;
+/** A press that moves fewer pixels than this is a click. */
+const SLOP = 4;
+
+/** @typedef {{clientX: number, clientY: number}} Pointer */
 
 export class Timeline {
   canvas = /** @type {HTMLCanvasElement} */ (byId("canvas"));
+  curvesCanvas = /** @type {HTMLCanvasElement} */ (byId("curves"));
   scroller = byId("scroller");
-  find = /** @type {HTMLInputElement} */ (byId("find"));
-  order = /** @type {HTMLSelectElement} */ (byId("order"));
-  compact = /** @type {HTMLInputElement} */ (byId("compact"));
-  alive = /** @type {HTMLInputElement} */ (byId("alive"));
-  /** Where a drag began, and for one that selects, where it is now. @type {?{from: number, to: ?number}} */
+  /** @type {Lane[]} */
+  lanes = [];
+  /** Where a press began, and for one that selects, where it is now. @type {?{x: number, from: number, to: ?number, hasMoved: boolean}} */
   drag = null;
-  isStale = false;
+  /** While a mouse is over the canvas. @type {?Pointer} */
+  pointer = null;
+  /** The last one that was scrolled to. @type {?Pin} */
+  revealed = null;
 
-  /** @param {Trace} trace */
-  constructor(trace) {
-    this.trace = trace;
-    this.threads = this.chosen = trace.threads;
-    const { start, end } = trace.summary;
-    this.whole = { start, end: Math.max(end, start + NARROWEST) };
-    this.view = { ...this.whole, left: 0, width: 1, height: 0, scroll: 0, pitch: ROOMY };
-    this.compact.checked = trace.threads.length > FEW_THREADS;
-    this.alive.checked = trace.threads.length > MANY_THREADS;
-    describeTimeline(trace);
-    this.listenToControls();
+  /** @param {Viewer} viewer */
+  constructor(viewer) {
+    this.viewer = viewer;
+    this.curves = curvesOf(viewer.trace.counters);
+    this.view = { start: 0, end: 1, left: 0, width: 1, height: 0, scroll: 0, pitch: ROOMY };
+    this.scroller.onscroll = () => viewer.redraw();
+    new ResizeObserver(() => viewer.redraw()).observe(this.scroller);
+    matchMedia("(prefers-color-scheme: dark)").onchange = () => viewer.redraw();
+    addEventListener("scroll", () => this.leave());
     this.listenToPointer();
-    this.chooseThreads();
-    this.draw();
+    viewer.painters.push(() => this.paint());
   }
 
-  /** @param {number[]} tids */
-  showOnly(tids) {
-    this.find.value = tids.join(" ");
-    this.chooseThreads();
-    byId("timeline").scrollIntoView();
+  /** @param {Pointer} pointer */
+  timeAt({ clientX }) {
+    const x = clientX - this.canvas.getBoundingClientRect().x - this.view.left;
+    return this.viewer.state.start + (x / this.view.width) * this.viewer.length;
   }
 
-  chooseThreads() {
-    const words = this.find.value.toLowerCase().split(/[\s,]+/).filter(Boolean);
-    const tids = new Set(words.filter((word) => /^\d+$/.test(word)));
-    const names = words.filter((word) => !tids.has(word));
-    this.chosen = this.trace.threads.filter(
-      ({ label, tid }) => !words.length || tids.has(String(tid)) || names.some((name) => label.toLowerCase().includes(name)),
-    );
-    const kind = Number(this.order.value);
-    if (this.order.value) this.chosen.sort((a, b) => b.times[kind] - a.times[kind]);
-    this.view.pitch = this.compact.checked ? COMPACT : ROOMY;
-    this.redraw();
+  /** @param {Pointer} pointer */
+  isOverNames(pointer) {
+    return this.timeAt(pointer) < this.viewer.state.start;
   }
 
-  /** @param {number} start @param {number} length */
-  look(start, length) {
-    length = Math.max(NARROWEST, Math.min(length, this.whole.end - this.whole.start));
-    this.view.start = Math.max(this.whole.start, Math.min(start, this.whole.end - length));
-    this.view.end = this.view.start + length;
-    this.redraw();
+  /** @param {Pointer} pointer */
+  laneAt({ clientY }) {
+    const y = clientY - this.canvas.getBoundingClientRect().y;
+    return y < AXIS ? undefined : this.lanes.at((y - AXIS + this.view.scroll) / this.view.pitch);
   }
 
-  get length() {
-    return this.view.end - this.view.start;
-  }
-
-  /** @param {number} factor Above 1 to zoom in. */
-  zoom(factor, around = this.view.start + this.length / 2) {
-    factor = Math.min(factor, this.length / NARROWEST);
-    this.look(around - (around - this.view.start) / factor, this.length / factor);
-  }
-
-  /** @param {number} time */
-  pan(time) {
-    this.look(this.view.start + time, this.length);
-  }
-
-  /** @param {MouseEvent} event */
-  timeAt({ offsetX }) {
-    return this.view.start + ((offsetX - this.view.left) / this.view.width) * this.length;
-  }
-
-  /** @param {MouseEvent} event */
-  threadAt({ offsetY }) {
-    return offsetY < AXIS ? undefined : this.threads.at((offsetY - AXIS + this.view.scroll) / this.view.pitch);
-  }
-
-  listenToControls() {
-    for (const control of [this.find, this.order, this.compact, this.alive]) control.oninput = () => this.chooseThreads();
-    byId("zoom-in").onclick = () => this.zoom(2);
-    byId("zoom-out").onclick = () => this.zoom(1 / 2);
-    byId("zoom-all").onclick = () => this.look(0, Infinity);
-    /** @type {Record<string, (() => void) | undefined>} */
-    const keys = {
-      KeyW: () => this.zoom(1.5),
-      KeyS: () => this.zoom(1 / 1.5),
-      KeyA: () => this.pan(-this.length / 8),
-      KeyD: () => this.pan(this.length / 8),
-    };
-    addEventListener("keydown", ({ code, target, ctrlKey, metaKey }) => {
-      if (target !== this.find && !ctrlKey && !metaKey) keys[code]?.();
-    });
-    this.scroller.onscroll = () => this.redraw();
-    new ResizeObserver(() => this.redraw()).observe(this.scroller);
-    matchMedia("(prefers-color-scheme: dark)").onchange = () => this.redraw();
+  get pixel() {
+    return this.viewer.length / this.view.width;
   }
 
   listenToPointer() {
-    const { canvas } = this;
+    const { canvas, curvesCanvas, viewer } = this;
     canvas.onwheel = (event) => {
-      if (event.ctrlKey || event.metaKey) this.zoom(2 ** (-event.deltaY / 150), this.timeAt(event));
-      else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) this.pan((event.deltaX / this.view.width) * this.length);
+      if (event.ctrlKey || event.metaKey) viewer.zoom(2 ** (-event.deltaY / 150), this.timeAt(event));
+      else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) viewer.pan(event.deltaX * this.pixel);
       else return;
       event.preventDefault();
     };
     canvas.ondblclick = (event) => {
-      const thread = event.offsetX < this.view.left && this.threadAt(event);
-      if (thread) this.look(thread.born, thread.died - thread.born);
-      else this.zoom(4, this.timeAt(event));
+      const lane = this.isOverNames(event) && this.laneAt(event);
+      if (lane) viewer.change({ start: lane.born, end: lane.died });
+      else viewer.zoom(4, this.timeAt(event));
     };
     canvas.onpointerdown = (event) => {
       canvas.setPointerCapture(event.pointerId);
-      this.drag = { from: this.timeAt(event), to: event.shiftKey ? this.timeAt(event) : null };
-      showTip(event);
+      const from = this.timeAt(event);
+      this.drag = { x: event.clientX, from, to: event.shiftKey ? from : null, hasMoved: false };
+      this.leave();
     };
-    canvas.onpointermove = (event) => {
-      if (!this.drag) return showTip(event, ...this.explain(event));
-      if (this.drag.to === null) return this.pan(this.drag.from - this.timeAt(event));
-      this.drag.to = this.timeAt(event);
-      this.redraw();
-    };
-    canvas.onpointerup = canvas.onpointercancel = () => {
+    canvas.onpointermove = (event) => this.move(event);
+    canvas.onpointerup = (event) => {
       const selection = this.selection();
-      if (selection) this.look(selection[0], selection[1] - selection[0]);
+      if (!this.drag?.hasMoved) this.click(event);
+      else if (selection) viewer.change(selection);
       this.drag = null;
     };
-    canvas.onpointerleave = (event) => showTip(event);
+    canvas.onpointercancel = () => (this.drag = null);
+    canvas.onpointerleave = curvesCanvas.onpointerleave = () => this.leave();
+    curvesCanvas.onpointermove = curvesCanvas.onpointerdown = (event) => {
+      const time = Math.max(viewer.state.start, this.timeAt(event));
+      showTip(event, el("h3", moment(time)), ...valuesAt(this.curves, viewer.trace.counters, time).map((line) => el("div", line)));
+    };
   }
 
-  /** @returns {?[number, number]} */
+  /** @param {PointerEvent} event */
+  move(event) {
+    const { drag, viewer } = this;
+    if (!drag) {
+      this.pointer = event;
+      return this.showTip();
+    }
+    drag.hasMoved ||= Math.abs(event.clientX - drag.x) >= SLOP;
+    if (!drag.hasMoved) return;
+    if (drag.to === null) return viewer.pan(drag.from - this.timeAt(event));
+    drag.to = this.timeAt(event);
+    viewer.redraw();
+  }
+
+  leave() {
+    this.pointer = null;
+    hideTip();
+  }
+
+  /** @param {PointerEvent} event */
+  click(event) {
+    const { viewer } = this;
+    const lane = this.laneAt(event);
+    if (!lane) return;
+    if (this.isOverNames(event)) return viewer.change({ pin: { lane: lane.index, time: null } });
+    // A pin stays on its event at any zoom, so it moves onto one that is only near.
+    const time = this.timeAt(event);
+    const near = markNear(lane, time, this.pixel) ?? nearest(lane.calls, time, 3 * this.pixel);
+    const isMissed = near && (time < near.start || time > near.end);
+    viewer.change({ pin: { lane: lane.index, time: isMissed ? middleOf(near) : Math.round(time) } });
+  }
+
+  /** @returns {?Span} */
   selection() {
-    if (!this.drag || this.drag.to === null || this.drag.to === this.drag.from) return null;
-    return [Math.min(this.drag.from, this.drag.to), Math.max(this.drag.from, this.drag.to)];
+    if (!this.drag || this.drag.to === null) return null;
+    const span = { start: Math.min(this.drag.from, this.drag.to), end: Math.max(this.drag.from, this.drag.to) };
+    return lengthOf(span) > 0 ? span : null;
   }
 
-  /** @param {MouseEvent} event */
-  explain(event) {
-    const { left, width } = this.view;
-    const thread = this.threadAt(event);
-    if (!thread) return [];
-    if (event.offsetX < left) return explainThread(thread);
-    return explainMoment(thread, this.trace.losses, this.timeAt(event), this.length / width);
+  showTip() {
+    const { pointer } = this;
+    const lane = pointer && this.laneAt(pointer);
+    if (!pointer || !lane) return hideTip();
+    showTip(pointer, ...(this.isOverNames(pointer) ? explainLane(lane) : explainMoment(this.viewer.trace, lane, this.timeAt(pointer), this.pixel)));
   }
 
-  redraw() {
-    if (!this.isStale) requestAnimationFrame(() => this.draw());
-    this.isStale = true;
+  /** @param {number} index @param {number} pitch */
+  reveal(index, pitch) {
+    const { scroller } = this;
+    const lowest = index * pitch;
+    scroller.scrollTop = Math.min(lowest, Math.max(scroller.scrollTop, lowest + pitch + AXIS - scroller.clientHeight));
   }
 
-  draw() {
-    const { start, end, pitch } = this.view;
-    this.threads = this.chosen.filter(({ born, died }) => !this.alive.checked || (born <= end && died >= start));
-    byId("extent").style.height = `${AXIS + this.threads.length * pitch}px`;
+  paint() {
+    const { trace, state, chosen, found } = this.viewer;
+    const { start, end, pin } = state;
+    const pitch = state.compact ? COMPACT : ROOMY;
+    this.lanes = chosen.filter((lane) => isShown(lane, state));
+    byId("extent").style.height = `${AXIS + this.lanes.length * pitch}px`;
+    const pinned = this.lanes.findIndex((lane) => lane.index === pin?.lane);
+    if (pin !== this.revealed && pinned >= 0) this.reveal(pinned, pitch);
+    this.revealed = pin;
+
     const { clientWidth, clientHeight: height, scrollTop: scroll } = this.scroller;
-    const left = Math.min(170, Math.floor(clientWidth / 3));
-    Object.assign(this.view, { left, width: Math.max(1, clientWidth - left), height, scroll });
-    this.canvas.style.height = `${height}px`;
-    const drawing = new Drawing(this.canvas, this.view);
-    drawing.all(this.threads, this.trace.losses, this.selection());
-    drawing.flows(this.trace.flows, this.threads);
-    const jobs = this.threads.filter(({ isJob }) => isJob).length;
-    const lanes = counted(this.threads.length - jobs, "thread") + (jobs ? `, ${counted(jobs, "task")}` : "");
-    fill(byId("window"), `In view: ${duration(this.length)}, ${lanes}`);
-    this.isStale = false;
-  }
-}
+    const left = Math.min(190, Math.floor(clientWidth / 3));
+    this.view = { start, end, left, width: Math.max(1, clientWidth - left), height, scroll, pitch };
+    const drawing = new Drawing(this.canvas, this.view, trace.details);
+    drawing.lanes(this.lanes, found?.byLane);
+    drawing.arrows(trace.flows, trace.waits, this.lanes);
+    if (pin && pinned >= 0) drawing.pin(pinned, pin.time);
+    drawing.axis();
+    drawing.losses(trace.losses);
+    const selection = this.selection();
+    if (selection) drawing.selection(selection);
 
-/** Says what the timeline lacks, and what its colours mean. @param {Trace} trace */
-function describeTimeline({ summary: { resolution, threadsLeftOut, jobsLeftOut, flowsLeftOut }, threads, losses }) {
-  const limits = [
-    resolution !== null && `Coarsened: neighbours that fit within ${duration(resolution)} are merged. Their counts and times are exact; their order is lost.`,
-    threadsLeftOut > 0 && `Not drawn: ${counted(threadsLeftOut, "thread")}, which ended after the fewest events or began when there was no room.`,
-    jobsLeftOut > 0 && `Not drawn: ${counted(jobsLeftOut, "later task")}. Choose some with --task.`,
-    flowsLeftOut > 0 && `Not drawn: the arrows of ${counted(flowsLeftOut, "later wake")}.`,
-  ].flatMap((text) => (text ? [el("p", text)] : []));
-  const remedy = el("p.faint", "For every detail, export less with --since, --until or --thread, or export to Perfetto.");
-  fill(byId("limits"), limits.length > 0 && el("div.card", ...limits, remedy));
-  /** @param {Kind[]} kinds @param {Cell[][]} rows */
-  const used = (kinds, rows) =>
-    kinds.filter((_, kind) => rows.some((row) => row.some((cell) => cell.kind === kind || cell.times?.[kind])));
-  /** @param {string} title @param {Kind[]} kinds */
-  const entries = (title, kinds) =>
-    kinds.length ? [el("span.faint", title), ...kinds.map(({ name, color }) => el("span", swatch(color), name))] : [];
-  fill(
-    byId("legend"),
-    ...entries("Upper band:", used(STATES, threads.map(({ states }) => states))),
-    ...entries("Lower band:", used(CALLS, threads.map(({ calls }) => calls))),
-    ...entries("Triangles:", used(MARKS, threads.map(({ marks }) => marks))),
-    ...entries("Lines:", losses.length ? [{ name: "lost events", color: "alarm" }] : []),
-  );
+    this.curvesCanvas.hidden = !this.curves.length;
+    drawCurves(new Drawing(this.curvesCanvas, { ...this.view, height: this.curves.length * CURVE_HEIGHT }, []), this.curves, trace.counters);
+    const jobs = this.lanes.filter(({ isJob }) => isJob).length;
+    const lanes = counted(this.lanes.length - jobs, "thread") + (jobs ? `, ${counted(jobs, "task")}` : "");
+    fill(byId("window"), `In view: ${duration(this.viewer.length)}, ${lanes}`);
+    if (this.pointer) this.showTip();
+  }
 }

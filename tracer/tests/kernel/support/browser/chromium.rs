@@ -1,43 +1,41 @@
-//! A page in headless Chromium, driven through its DevTools protocol on a pipe.
+//! Chromium, driven through its DevTools protocol on a pipe.
 
 use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
-use super::{Json, eventually};
+use super::Driver;
+use crate::support::Json;
 
 const FLAGS: &str = "--headless --remote-debugging-pipe --window-size=1400,2400 --disable-gpu \
     --disable-quic --no-first-run --disable-background-networking --disable-component-update \
     --disable-sync";
 
-pub struct Browser {
+pub struct Chromium {
     child: Child,
     replies: BufReader<ChildStdout>,
     session: Option<String>,
     sent: u64,
     events: Vec<Value>,
-    dir: TempDir,
 }
 
-impl Browser {
-    pub fn open(page: &[u8]) -> Self {
-        let dir = tempfile::tempdir().unwrap();
-        std::fs::write(dir.path().join("page.html"), page).unwrap();
+impl Chromium {
+    pub fn start(dir: &Path) -> Self {
         // It reads descriptor 3 and writes descriptor 4.
         let mut child = Command::new("sh")
             .args(["-c", r#"exec chromium "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1"#, "sh"])
             .args(FLAGS.split_whitespace())
             .arg("--host-resolver-rules=MAP * ~NOTFOUND")
-            .arg(format!("--user-data-dir={}/profile", dir.path().display()))
+            .arg(format!("--user-data-dir={}/profile", dir.display()))
             .args(nix::unistd::Uid::effective().is_root().then_some("--no-sandbox"))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
         let replies = BufReader::new(child.stdout.take().unwrap());
-        let mut browser = Self { child, replies, session: None, sent: 0, events: Vec::new(), dir };
+        let mut browser = Self { child, replies, session: None, sent: 0, events: Vec::new() };
 
         let mut target = browser.ask("Target.createTarget", json!({ "url": "about:blank" }));
         target["flatten"] = true.into();
@@ -46,14 +44,7 @@ impl Browser {
         for domain in ["Runtime", "Log", "Network", "Page"] {
             browser.ask(&format!("{domain}.enable"), json!({}));
         }
-        browser.ask("Page.navigate", json!({ "url": browser.url() }));
-        let has_loaded = "location.protocol == 'file:' && document.readyState == 'complete'";
-        eventually("the page to load", || (browser.eval(has_loaded) == true).then_some(()));
         browser
-    }
-
-    fn url(&self) -> String {
-        format!("file://{}/page.html", self.dir.path().display())
     }
 
     fn send(&mut self, method: &str, params: Value) -> std::io::Result<()> {
@@ -62,8 +53,10 @@ impl Browser {
         self.session.iter().for_each(|session| request["sessionId"] = session.as_str().into());
         self.child.stdin.as_ref().unwrap().write_all(format!("{request}\0").as_bytes())
     }
+}
 
-    pub fn ask(&mut self, method: &str, params: Value) -> Value {
+impl Driver for Chromium {
+    fn ask(&mut self, method: &str, params: Value) -> Value {
         self.send(method, params).unwrap();
         loop {
             let mut bytes = Vec::new();
@@ -78,7 +71,7 @@ impl Browser {
         }
     }
 
-    pub fn eval(&mut self, expression: &str) -> Value {
+    fn eval(&mut self, expression: &str) -> Value {
         let params =
             json!({ "expression": expression, "returnByValue": true, "awaitPromise": true });
         let mut reply = self.ask("Runtime.evaluate", params);
@@ -86,29 +79,44 @@ impl Browser {
         reply["result"]["value"].take()
     }
 
-    /// What an element reads as, once the page has drawn what it was asked to.
-    pub fn text(&mut self, id: &str) -> String {
-        let drawn =
-            "new Promise(requestAnimationFrame).then(() => new Promise(requestAnimationFrame))";
-        self.eval(&format!("{drawn}.then(() => document.getElementById('{id}').innerText)"))
-            .text()
-            .into()
+    fn navigate(&mut self, url: &str) {
+        self.ask("Page.navigate", json!({ "url": url }));
     }
 
-    /// Fails if the page has thrown, logged or asked for anything.
-    pub fn assert_quiet(&self) {
-        let of = |method: &'static str| {
-            self.events.iter().filter(move |event| event["method"] == method)
+    fn press(&mut self, key: &str) {
+        let text = match key {
+            "Enter" => "\r",
+            _ if key.chars().count() == 1 => key,
+            _ => "",
         };
-        let noise = ["Runtime.exceptionThrown", "Runtime.consoleAPICalled", "Log.entryAdded"];
-        assert_eq!(noise.into_iter().flat_map(of).collect::<Vec<_>>(), Vec::<&Value>::new());
-        let requests =
-            of("Network.requestWillBeSent").map(|event| event["params"]["request"]["url"].text());
-        assert_eq!(requests.collect::<Vec<_>>(), [self.url()]);
+        // Chromium moves the focus only for a Tab that has its code.
+        let code = if key == "Tab" { 9 } else { 0 };
+        for action in ["keyDown", "keyUp"] {
+            let event =
+                json!({ "type": action, "key": key, "text": text, "windowsVirtualKeyCode": code });
+            self.ask("Input.dispatchKeyEvent", event);
+        }
+    }
+
+    fn click(&mut self, x: f64, y: f64) {
+        for action in ["mousePressed", "mouseReleased"] {
+            let event =
+                json!({ "type": action, "x": x, "y": y, "button": "left", "clickCount": 1 });
+            self.ask("Input.dispatchMouseEvent", event);
+        }
+    }
+
+    fn noise(&mut self, url: &str) -> Vec<Value> {
+        let is_noise = |event: &&Value| match event["method"].as_str().unwrap_or_default() {
+            "Runtime.exceptionThrown" | "Runtime.consoleAPICalled" | "Log.entryAdded" => true,
+            "Network.requestWillBeSent" => event["params"]["request"]["url"] != url,
+            _ => false,
+        };
+        self.events.iter().filter(is_noise).cloned().collect()
     }
 }
 
-impl Drop for Browser {
+impl Drop for Chromium {
     fn drop(&mut self) {
         self.session = None;
         if self.send("Browser.close", json!({})).is_err() {

@@ -1,5 +1,7 @@
 //! The exported page, in a real browser.
 
+mod viewer;
+
 use serde_json::json;
 
 use crate::support::{Browser, HOSTILE_NAMES, Json, Recording, Tracer, fixture, target};
@@ -65,6 +67,8 @@ fn a_deadlock_is_told_drawn_and_explained_in_light_and_dark() {
     let tips: Vec<_> = (0..4).map(|row| page.point_at(900.0, row)).collect();
     assert!(tips[0].contains("blocked: join") && tips[0].contains("futex(0x"), "{tips:?}");
     assert_eq!(tips.iter().filter(|tip| tip.contains("blocked on a lock: mutex")).count(), 2);
+
+    assert_eq!(tips.iter().filter(|tip| tip.contains("Kept waiting by")).count(), 3, "{tips:?}");
 
     let whole = page.text("window");
     for (action, x) in [("mousePressed", 400.0), ("mouseMoved", 500.0), ("mouseReleased", 500.0)] {
