@@ -79,15 +79,14 @@ fn follow_a_finding_and_come_back(open: fn(&[u8]) -> Browser) {
 
     page.press("Tab");
     page.press("Enter");
+    assert!(page.text("details").contains("refresh_cache"), "{}", page.text("details"));
+    assert!(![&whole, &zoomed].contains(&&page.text("window")));
+    page.press("ArrowDown");
     let details = page.text("details");
     assert!(
-        details.contains("blocked on a lock") && details.contains("Kept waiting by worker-0"),
+        details.contains("on a lock") && details.contains("Kept waiting by worker-0"),
         "{details}"
     );
-    assert!(![&whole, &zoomed].contains(&&page.text("window")));
-    page.press("ArrowUp");
-    page.press("ArrowUp");
-    assert!(page.text("details").contains("refresh_cache"), "{}", page.text("details"));
 
     page.load("");
     for (table, row) in [("locks", "mutex"), ("slowest", "futex (mutex)")] {

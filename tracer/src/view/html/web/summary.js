@@ -28,7 +28,9 @@ function showWorst(viewer, { kind, pid, tids, tasks = [], ts }) {
   const worst = ts === undefined ? largest(waits(), ({ cell }) => lengthOf(cell)) : largest(cells, ({ cell }) => -Math.abs(cell.start - ts));
   // A leak, or a habit, has no one moment.
   if (!worst || /leak|growth/.test(kind)) return viewer.jump(lanes, viewer.first, null);
-  viewer.jump(viewer.withBlockers(lanes, worst.cell), worst.cell, { lane: worst.lane.index, time: middleOf(worst.cell) });
+  const time = middleOf(worst.cell);
+  const victims = viewer.trace.waits.filter(({ other, start, end }) => other === worst.lane && start <= time && time <= end);
+  viewer.jump(viewer.withBlockers([...lanes, ...victims.map((wait) => wait.waiter)], worst.cell), worst.cell, { lane: worst.lane.index, time });
 }
 
 /** @param {Viewer} viewer */
