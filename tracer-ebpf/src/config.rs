@@ -18,7 +18,8 @@ pub type Resolver<'a> = &'a mut dyn FnMut(&'static str) -> u32;
 macro_rules! layout {
     ($($field:ident: $path:literal,)*) => {
         /// Where this kernel keeps what the probes read. Rust emits no CO-RE relocations, so the
-        /// tracer takes these from BTF. A path that ends in `?` may be [`ABSENT`].
+        /// tracer takes these from BTF. A path that ends in `?` may be [`ABSENT`], and `|` parts
+        /// those of different architectures.
         #[repr(C)]
         #[derive(Clone, Copy, Debug, Immutable, IntoBytes)]
         pub struct Layout { $(pub $field: u32,)* }
@@ -40,14 +41,14 @@ layout! {
     task_state: "task_struct.__state",
     task_on_cpu: "task_struct.on_cpu",
     task_cpu: "task_struct.thread_info.cpu",
-    task_status: "task_struct.thread_info.status",
+    task_status: "task_struct.thread_info.status?",
     task_stack: "task_struct.stack",
     task_comm: "task_struct.comm",
     task_exit_code: "task_struct.exit_code",
     task_exit_word: "task_struct.clear_child_tid",
     task_alt_stack: "task_struct.sas_ss_sp",
     task_alt_stack_size: "task_struct.sas_ss_size",
-    task_tls: "task_struct.thread.fsbase",
+    task_tls: "task_struct.thread.fsbase|task_struct.thread.uw.tp_value",
     task_running: "task_struct.se.sum_exec_runtime",
     task_runnable: "task_struct.sched_info.run_delay?",
     task_minor_faults: "task_struct.min_flt",

@@ -15,7 +15,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::wire::{Body, Ids, Kind, Number};
+use crate::wire::{Body, Ids, Kind, Number, OTHER_REGISTERS, Registers};
 
 pub const LONG: u64 = 1_000_000;
 /// Threads whose tids collide share a fold. While one has it, the others' switches are all sent.
@@ -49,9 +49,10 @@ pub struct Fold {
     pub is_async: u64,
     pub number: Number,
     pub args: [u64; 6],
-    /// `ip`, `sp` and `fp`, and then the others that a function must preserve.
-    pub registers: [u64; 3],
-    pub saved: [u64; 5],
+    pub registers: Registers,
+    pub saved: [u64; OTHER_REGISTERS],
+    /// To the end of a cache line.
+    pub padding: [u64; 12 - OTHER_REGISTERS],
 }
 
 #[repr(C)]

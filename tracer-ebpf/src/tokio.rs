@@ -34,8 +34,8 @@ pub trait Peek {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, Immutable, IntoBytes)]
 pub struct ContextLayout {
-    /// How far below the thread pointer the id is. Zero for a program without tokio.
-    pub id_below: u32,
+    /// How far below the thread pointer the id is; on arm64 it is above. Zero for a program without tokio.
+    pub id_below: i32,
     /// How far past the end of the id the byte of [`NOT_ENTERED`] is.
     pub entered_after: u16,
     /// One where an id may be zero, as up to tokio 1.38, and so a tag before it says whether there is one.
@@ -60,7 +60,7 @@ pub struct Context {
 impl ContextLayout {
     #[inline(always)]
     pub fn id_address(self, thread_pointer: u64) -> u64 {
-        thread_pointer.wrapping_sub(self.id_below.into())
+        thread_pointer.wrapping_sub(i64::from(self.id_below) as u64)
     }
 
     #[inline(always)]

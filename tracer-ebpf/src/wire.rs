@@ -8,6 +8,12 @@ pub const TASK_DEAD: u32 = 0x80;
 pub const TASK_UNINTERRUPTIBLE: u32 = 0x2;
 pub const TASK_NOLOAD: u32 = 0x400;
 
+/// A thread's user `ip`, `sp` and `fp`, and its link register or zero.
+pub type Registers = [u64; 4];
+/// How many registers a function must preserve, beside the frame pointer.
+pub const OTHER_REGISTERS: usize =
+    if cfg!(any(target_arch = "aarch64", bpf_target_arch = "aarch64")) { 10 } else { 5 };
+
 #[repr(u16)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Immutable, KnownLayout, TryFromBytes)]
 pub enum Kind {
@@ -90,9 +96,7 @@ plain! {
         /// `nr` is `u32::MAX` outside a call.
         number: Number,
         args: [u64; 6],
-        ip: u64,
-        sp: u64,
-        fp: u64,
+        registers: Registers,
         tls: u64,
         exit_word: u64,
         alt_stack: u64,
@@ -110,8 +114,9 @@ bodies! {
     /// A whole call. The header has the time of its exit.
     Getter { nr: u32, duration: u32, ret: i64, sp: u64, }
     /// The first `len` bytes of the tail are the stack.
-    Stack { ip: u64, sp: u64, fp: u64,
-        saved: [u64; 5],
+    Stack {
+        registers: Registers,
+        saved: [u64; OTHER_REGISTERS],
         len: u64,
     }
 
@@ -129,8 +134,8 @@ bodies! {
         next_part: u8,
         /// Zero for a preemption.
         prev_state: u32,
-        /// The user `ip`, `sp` and `fp` of a traced thread that goes to sleep. Otherwise zeros.
-        registers: [u64; 3],
+        /// Of a traced thread that goes to sleep. Otherwise zeros.
+        registers: Registers,
     }
     Wake { by: u32, cpu: u32, }
 
@@ -151,7 +156,7 @@ bodies! {
     /// The kernel has skipped this many probe runs during the time slice that the thread is ending.
     Missed { count: u64, vital: u64, }
     /// The tail is the stack from `start`, which is a little below `sp`.
-    Sample { ip: u64, sp: u64, fp: u64, start: u64, number: Number, kind: u32,
+    Sample { registers: Registers, start: u64, number: Number, kind: u32,
         weight: u32,
         /// What was touched.
         addr: u64, }
@@ -182,6 +187,10 @@ impl Switch {
     pub const SENT: u8 = 1;
     /// It is traced, but this switch goes into its [fold](crate::fold).
     pub const FOLDED: u8 = 2;
+}
+
+impl Fault {
+    pub const UNKNOWN_CAUSE: u64 = u64::MAX;
 }
 
 impl Sample {

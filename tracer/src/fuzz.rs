@@ -4,6 +4,7 @@ use std::io::sink;
 
 use zerocopy::FromBytes;
 
+use crate::arch::unwind::CALLEE_SAVED;
 use crate::daemon;
 use crate::emulator::{Executable, Image, Loaded};
 use crate::findings::Diagnosis;
@@ -126,7 +127,7 @@ pub fn decoders(bytes: &[u8]) {
 /// Six saved registers, and then bytes that serve as a function, its table of landing pads and its stack.
 pub fn cleanups(bytes: &[u8]) {
     const START: u64 = 0x1000;
-    let Ok((saved, rest)) = <[u16; 6]>::read_from_prefix(bytes) else { return };
+    let Ok((saved, rest)) = <[u16; CALLEE_SAVED.len()]>::read_from_prefix(bytes) else { return };
     let image = Image { segments: vec![(START, rest.into())] };
     let executable = Executable { code_start: START, code: rest.into(), ..Executable::default() };
     let mut code = Loaded::new(executable.into(), 0, &image);

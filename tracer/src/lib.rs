@@ -4,6 +4,7 @@
 //! what is wrong, and a `view` shows it all.
 //! The command line is the interface; this library offers nothing else.
 
+mod arch;
 mod cli;
 mod code_names;
 mod comparison;
@@ -25,7 +26,6 @@ mod symbols;
 mod syscall;
 mod units;
 mod view;
-mod x86_64;
 
 pub use cli::main;
 

@@ -83,7 +83,7 @@ pub struct Trace {
 )]
 pub struct TaskLayout {
     executable: u64,
-    id_below: u32,
+    id_below: i32,
     entered_after: u16,
     has_tag: u16,
 }
@@ -94,7 +94,7 @@ impl TaskLayout {
             Order::Layout(executable, ContextLayout { id_below, entered_after, has_tag }) => {
                 Some(Self { executable, id_below, entered_after, has_tag })
             }
-            Order::Adopt(pid) => Some(Self { id_below: pid, ..Self::default() }),
+            Order::Adopt(pid) => Some(Self { id_below: pid as i32, ..Self::default() }),
             Order::Polls { .. } | Order::Verdict { .. } => None,
         }
     }
@@ -102,7 +102,7 @@ impl TaskLayout {
     pub fn into_order(self) -> Order {
         let Self { executable, id_below, entered_after, has_tag } = self;
         match executable {
-            0 => Order::Adopt(id_below),
+            0 => Order::Adopt(id_below as Pid),
             _ => Order::Layout(executable, ContextLayout { id_below, entered_after, has_tag }),
         }
     }

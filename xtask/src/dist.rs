@@ -1,4 +1,4 @@
-//! `cargo xtask dist`: a .deb and a tarball of the same tree.
+//! `cargo xtask dist`: for each architecture, a .deb and a tarball of the same tree, and a static binary.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,6 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::cargo;
+use crate::machine::{ARM64, Machine, X86_64};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -19,26 +20,68 @@ const GENERATED: [(&str, &str); 4] = [
 ];
 
 pub fn run() -> Result<()> {
-    let (deb, tarball) = build()?;
-    println!("{}\n{}", deb.display(), tarball.display());
+    for machine in [X86_64, ARM64] {
+        let (deb, tarball) = build(machine)?;
+        println!("{}\n{}\n{}", deb.display(), tarball.display(), build_static(machine)?.display());
+    }
     Ok(())
 }
 
+fn folder(machine: Machine) -> PathBuf {
+    cargo::target_dir().join("dist").join(machine.arch)
+}
+
+fn release_build() -> Command {
+    let mut cargo = cargo::command();
+    cargo.args(["build", "--release", "--locked", "--package", "tracer"]);
+    cargo
+}
+
 /// Returns the paths of the .deb and the tarball.
-pub fn build() -> Result<(PathBuf, PathBuf)> {
-    let built = cargo::build_release()?;
-    package(&built.join("tracer"), &built.join("cargo-tracer"), &cargo::target_dir().join("dist"))
+pub fn build(machine: Machine) -> Result<(PathBuf, PathBuf)> {
+    let own = cargo::build_release()?;
+    let mut built = own.clone();
+    if let Some(target) = machine.cargo_option() {
+        cargo::run(release_build().arg(target))?;
+        built = cargo::target_dir().join(machine.triple()).join("release");
+    }
+    let (tracer, cargo_tracer) = (built.join("tracer"), built.join("cargo-tracer"));
+    let binaries = Binaries { machine, tracer, cargo_tracer, generator: own.join("tracer") };
+    package(&binaries, &folder(machine))
+}
+
+/// It needs no file of the machine that it runs on, so it can be copied into any container.
+fn build_static(machine: Machine) -> Result<PathBuf> {
+    let built = cargo::target_dir().join("static");
+    let mut cargo = release_build();
+    cargo.args(["--bin", "tracer", "--target", &machine.triple(), "--target-dir"]).arg(&built);
+    cargo::run(cargo.env("RUSTFLAGS", "-Ctarget-feature=+crt-static"))?;
+    let binary = folder(machine).join(format!("tracer-{VERSION}-{}-linux-static", machine.arch));
+    strip(machine, &built.join(machine.triple()).join("release/tracer"), &binary)?;
+    Ok(binary)
+}
+
+fn strip(machine: Machine, from: &Path, to: &Path) -> Result<()> {
+    cargo::run(Command::new(machine.tool("strip")).arg(from).arg("-o").arg(to))
+}
+
+struct Binaries {
+    machine: Machine,
+    tracer: PathBuf,
+    cargo_tracer: PathBuf,
+    /// A tracer that runs here, to write the man page and the completions.
+    generator: PathBuf,
 }
 
 /// Replaces the folder `dist` with one that holds the .deb and the tarball, and returns their paths.
-fn package(tracer: &Path, cargo_tracer: &Path, dist: &Path) -> Result<(PathBuf, PathBuf)> {
+fn package(binaries: &Binaries, dist: &Path) -> Result<(PathBuf, PathBuf)> {
     if dist.exists() {
         fs::remove_dir_all(dist)?;
     }
-    let root = dist.join("root");
-    lay_out(tracer, cargo_tracer, &root.join("usr"))?;
+    let (root, Machine { arch, debian }) = (dist.join("root"), binaries.machine);
+    lay_out(binaries, &root.join("usr"))?;
 
-    let name = format!("tracer-{VERSION}-x86_64-linux");
+    let name = format!("tracer-{VERSION}-{arch}-linux");
     let tarball = dist.join(format!("{name}.tar.gz"));
     let mut tar = Command::new("tar");
     tar.args([
@@ -50,8 +93,8 @@ fn package(tracer: &Path, cargo_tracer: &Path, dist: &Path) -> Result<(PathBuf, 
     ]);
     cargo::run(tar.arg(&tarball).arg("-C").arg(&root).arg("usr"))?;
 
-    let deb = dist.join(format!("tracer_{VERSION}_amd64.deb"));
-    write(&root.join("DEBIAN/control"), control(tracer)?.as_bytes())?;
+    let deb = dist.join(format!("tracer_{VERSION}_{debian}.deb"));
+    write(&root.join("DEBIAN/control"), control(&binaries.tracer, debian)?.as_bytes())?;
     cargo::run(
         Command::new("dpkg-deb").args(["--root-owner-group", "--build"]).arg(&root).arg(&deb),
     )?;
@@ -59,13 +102,14 @@ fn package(tracer: &Path, cargo_tracer: &Path, dist: &Path) -> Result<(PathBuf, 
     Ok((deb, tarball))
 }
 
-fn lay_out(tracer: &Path, cargo_tracer: &Path, prefix: &Path) -> Result<()> {
+fn lay_out(binaries: &Binaries, prefix: &Path) -> Result<()> {
+    let Binaries { machine, tracer, cargo_tracer, generator } = binaries;
     fs::create_dir_all(prefix.join("bin"))?;
     for (program, path) in [(tracer, "bin/tracer"), (cargo_tracer, "bin/cargo-tracer")] {
-        cargo::run(Command::new("strip").arg(program).arg("-o").arg(prefix.join(path)))?;
+        strip(*machine, program, &prefix.join(path))?;
     }
     for (kind, path) in GENERATED {
-        let output = Command::new(tracer).args(["--generate", kind]).output()?;
+        let output = Command::new(generator).args(["--generate", kind]).output()?;
         ensure!(output.status.success(), "tracer --generate {kind} failed");
         write(&prefix.join(path), &output.stdout)?;
     }
@@ -82,9 +126,9 @@ fn lay_out(tracer: &Path, cargo_tracer: &Path, prefix: &Path) -> Result<()> {
 
 /// Debian's pvm-dev has a `/usr/bin/tracer` of its own. With the conflict declared, dpkg and apt say
 /// so before they unpack anything.
-fn control(tracer: &Path) -> Result<String> {
+fn control(tracer: &Path, architecture: &str) -> Result<String> {
     Ok(format!(
-        "Package: tracer\nVersion: {VERSION}\nArchitecture: amd64\nSection: devel\nPriority: optional\n\
+        "Package: tracer\nVersion: {VERSION}\nArchitecture: {architecture}\nSection: devel\nPriority: optional\n\
          Maintainer: The tracer authors\nDepends: libc6 (>= 2.{}), libgcc-s1\nConflicts: pvm-dev\n\
          Description: syscall and scheduler tracer that says what each event means\n \
          Annotates system calls and context switches with their thread and role:\n \
@@ -118,7 +162,10 @@ mod tests {
         }
         let dist = cargo::target_dir().join("tmp/dist");
         // Any program that links glibc and accepts `--generate` can stand in for the tracer.
-        let (deb, _) = package(Path::new("/bin/true"), Path::new("/bin/true"), &dist).unwrap();
+        let [tracer, cargo_tracer, generator] = ["/bin/true"; 3].map(PathBuf::from);
+        let machine = if X86_64.is_this() { X86_64 } else { ARM64 };
+        let (deb, _) =
+            package(&Binaries { machine, tracer, cargo_tracer, generator }, &dist).unwrap();
         let ask = |action: &str| {
             let output = Command::new("dpkg-deb").arg(action).arg(&deb).output().unwrap();
             String::from_utf8(output.stdout).unwrap()

@@ -4,6 +4,7 @@ mod bench;
 mod cargo;
 mod chromium;
 mod dist;
+mod machine;
 mod pictures;
 mod probes;
 mod run;
@@ -11,6 +12,7 @@ mod table;
 mod test;
 mod verify;
 mod vm;
+mod vm_arm64;
 mod vm_guest;
 mod vm_image;
 mod vm_install;
@@ -36,9 +38,9 @@ enum Task {
     Bench(bench::Bench),
     /// Take the README's pictures anew
     Pictures(pictures::Pictures),
-    /// Build a .deb and a tarball
+    /// Build a .deb, a tarball and a static binary for each architecture
     Dist,
-    /// Run kernel tests on Linux 6.1, 6.12 and 7, under QEMU
+    /// Run kernel tests on Linux 6.1, 6.12 and 7, or on arm64, under QEMU
     VmTest(vm::VmTest),
     /// Install the package in a Debian guest, and use it through systemd and sudo
     VmInstall(vm_install::VmInstall),

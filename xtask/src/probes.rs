@@ -1,4 +1,4 @@
-//! `cargo xtask ebpf`: builds the object that is committed, so that users need only stable Rust.
+//! `cargo xtask ebpf`: builds the objects that are committed, so that users need only stable Rust.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -11,12 +11,12 @@ use object::{Object, ObjectSection, SectionKind};
 
 use crate::cargo;
 
-const COMMITTED: &str = "tracer/src/source/ebpf/probes.o";
+const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
 const TARGET: &str = "bpfel-unknown-none";
 
 #[derive(Args)]
 pub struct Probes {
-    /// Fail if the committed object is stale, and change nothing
+    /// Fail if a committed object is stale, and change nothing
     #[arg(long)]
     check: bool,
     /// Run clippy on the probes instead
@@ -26,29 +26,34 @@ pub struct Probes {
 
 impl Probes {
     pub fn run(self) -> Result<()> {
+        ARCHITECTURES.into_iter().try_for_each(|arch| self.run_for(arch))
+    }
+
+    fn run_for(&self, arch: &str) -> Result<()> {
         if self.clippy {
-            return cargo::run(for_bpf("clippy").args(["--", "-D", "warnings"]));
+            return cargo::run(for_bpf("clippy", arch).args(["--", "-D", "warnings"]));
         }
-        let fresh = build()?;
-        let path = cargo::workspace().join(COMMITTED);
+        let fresh = build(arch)?;
+        let name = format!("tracer/src/source/ebpf/probes-{arch}.o");
+        let path = cargo::workspace().join(&name);
         if self.check {
-            let committed = fs::read(&path).with_context(|| format!("cannot read {COMMITTED}"))?;
+            let committed = fs::read(&path).with_context(|| format!("cannot read {name}"))?;
             ensure!(
                 loaded_parts(&committed)? == loaded_parts(&fresh)?,
-                "{COMMITTED} is stale; run `cargo xtask ebpf`"
+                "{name} is stale; run `cargo xtask ebpf`"
             );
             return Ok(());
         }
-        fs::write(&path, fresh).with_context(|| format!("cannot write {COMMITTED}"))
+        fs::write(&path, fresh).with_context(|| format!("cannot write {name}"))
     }
 }
 
-fn build() -> Result<Vec<u8>> {
-    cargo::run(&mut for_bpf("build")).context(
+fn build(arch: &str) -> Result<Vec<u8>> {
+    cargo::run(&mut for_bpf("build", arch)).context(
         "cannot build the probes; they need `rustup component add rust-src` and \
          `cargo install bpf-linker@0.10.4 --locked`",
     )?;
-    let built = cargo::target_dir().join(TARGET).join("probes/probes");
+    let built = folder(arch).join(TARGET).join("probes/probes");
     let stripped = built.with_extension("o");
     cargo::run(
         Command::new("llvm-strip").arg("--strip-debug").arg(&built).arg("-o").arg(&stripped),
@@ -70,10 +75,14 @@ fn without_line_info(mut object: Vec<u8>) -> Result<Vec<u8>> {
     Ok(object)
 }
 
-fn for_bpf(subcommand: &str) -> Command {
-    let mut flags = [r#"--cfg=bpf_target_arch="x86_64""#, "-Ctarget-cpu=v2", "-Clink-arg=--btf"]
-        .map(String::from)
-        .to_vec();
+/// Each has its own flags, so in one folder each would undo the other's build.
+fn folder(arch: &str) -> PathBuf {
+    cargo::target_dir().join("bpf").join(arch)
+}
+
+fn for_bpf(subcommand: &str, arch: &str) -> Command {
+    let mut flags = ["-Ctarget-cpu=v2", "-Clink-arg=--btf"].map(String::from).to_vec();
+    flags.push(format!(r#"--cfg=bpf_target_arch="{arch}""#));
     // BTF names source files, and the object is to say nothing of the machine that built it.
     let mut remap = |dir: PathBuf, name: &str| {
         flags.push(format!("--remap-path-prefix={}={name}", dir.display()));
@@ -97,6 +106,8 @@ fn for_bpf(subcommand: &str) -> Command {
             "probes",
         ])
         .args(["--profile", "probes", "--target", TARGET, "-Z", "build-std=core"])
+        .arg("--target-dir")
+        .arg(folder(arch))
         .env("RUSTC_BOOTSTRAP", "1")
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
     cargo

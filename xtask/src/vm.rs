@@ -9,8 +9,9 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 use serde_json::Value;
 
+use crate::machine::{ARM64, Machine, X86_64};
 use crate::vm_guest::{self, Guest};
-use crate::{cargo, vm_image, vm_kernel};
+use crate::{cargo, vm_arm64, vm_image, vm_kernel};
 
 /// Emulation is slow, so these are the tests that lean hardest on the kernel's layout and tracepoints.
 const TESTS: [&str; 24] = [
@@ -50,12 +51,42 @@ const ACROSS_CPUS: [&str; 6] = [
     "scheduler::many_short_sleeps_add_up",
 ];
 
+/// What `--arm64` runs: for each part that differs there, a test against truth that the tracer did not produce.
+const ON_ARM64: &[&str] = &[
+    "crashes::a_crash_has_its_thread_time_address_and_stack",
+    "crashes::a_stack_goes_on_past_a_signal_frame",
+    "daemon::tasks::a_client_gets_the_ids_and_the_census_of_its_own_tasks",
+    "doctor::root_has_both_backends",
+    "findings::address_space_agrees_with_vmsize",
+    "findings::attaching_to_a_deadlock_explains_it_and_harms_nothing",
+    "findings::faults_have_their_kind_and_add_up",
+    "holders::deadlocks::each_kind_has_its_threads_and_its_remedy",
+    "injection::the_third_threads_stack_can_be_made_to_fail",
+    "light::a_deadlock_is_proven_launched_and_from_a_recording",
+    "locks::every_lock_gets_its_true_role",
+    "parity::descriptors_with_their_addresses",
+    "parity::every_call_with_senseless_arguments",
+    "parity::structs_in_full",
+    "profile::a_release_binary_has_its_hot_function_its_sleep_and_its_calls_named",
+    "ptrace::restart::no_call_fails_for_an_attach",
+    "ptrace::seccomp::a_filter_changes_no_role",
+    "roles::a_segfault_says_whose_guard_it_hit",
+    "roles::every_kind_of_memory_has_its_role",
+    "roles::four_threads_have_four_stacks",
+    "scheduler::a_sleeper_a_yielder_and_two_spinners_on_one_cpu",
+    "tasks::findings::a_deadlock_of_tasks_is_found_on_attaching",
+    "tasks::ids_are_read_on_this_kernel",
+];
+
 const USUAL_CPUS: u8 = 2;
 
 #[derive(Args)]
 pub struct VmTest {
     /// The full names of tests to run instead of the usual ones
     tests: Vec<String>,
+    /// Cross-build, and boot arm64 guests with pages of 4 and 16 KiB
+    #[arg(long)]
+    arm64: bool,
     /// Boot this kernel image instead of Debian's; repeatable
     #[arg(long, value_name = "FILE")]
     kernel: Vec<PathBuf>,
@@ -72,22 +103,58 @@ impl VmTest {
         let dir = cargo::target_dir().join("vm");
         fs::create_dir_all(&dir)?;
         if self.tests.is_empty() {
-            let usual: &[&str] = if self.cpus.is_some() { &ACROSS_CPUS } else { &TESTS };
+            let usual: &[&str] = match (self.cpus, self.arm64) {
+                (Some(_), _) => &ACROSS_CPUS,
+                (None, true) => ON_ARM64,
+                (None, false) => &TESTS,
+            };
             self.tests = usual.iter().map(|&test| test.into()).collect();
         }
         if self.kernel.is_empty() {
-            self.kernel = vm_kernel::fetch_all(&dir)?;
+            let fetch = if self.arm64 { vm_arm64::kernels } else { vm_kernel::fetch_all };
+            self.kernel = fetch(&dir)?;
         }
-        let harness = build_harness()?;
-        let programs = rehearse(&harness, &self.tests, &dir)?;
-        let image = vm_image::build(&harness, &self.tests, self.repeat, &programs, &dir)?;
+        let mut harness = build_harness(X86_64)?;
+        let mut programs = self.rehearse(&harness, &dir)?;
+        if self.arm64 {
+            harness = build_harness(ARM64)?;
+            let (built, theirs) = (cargo::target_dir(), cargo::target_dir().join(ARM64.triple()));
+            programs.retain(|program| program.starts_with(&theirs) || !program.starts_with(&built));
+            programs.push(theirs.join("debug/tracer"));
+        }
+        let image =
+            vm_image::build(self.machine(), &harness, &self.tests, self.repeat, &programs, &dir)?;
         vm_guest::on_each(&self.kernel, |kernel| self.boot(kernel, &image, &dir))
+    }
+
+    fn machine(&self) -> Machine {
+        if self.arm64 { ARM64 } else { X86_64 }
+    }
+
+    /// Runs the tests on this kernel, which builds the programs that they trace. Returns those.
+    fn rehearse(&self, harness: &Path, dir: &Path) -> Result<Vec<PathBuf>> {
+        let list = dir.join("programs");
+        File::create(&list)?;
+        let mut command = Command::new(harness);
+        command
+            .envs(self.arm64.then_some(("TRACER_TEST_ARM64", "1")))
+            .env("TRACER_TEST_LIST", &list);
+        let log = command.arg("--exact").args(&self.tests).output()?.stdout;
+        judge("this kernel", &String::from_utf8_lossy(&log), &self.tests, 1)?;
+        Ok(fs::read_to_string(list)?.lines().map(PathBuf::from).collect())
     }
 
     fn boot(&self, kernel: &Path, image: &Path, dir: &Path) -> Result<()> {
         let (name, start) = (vm_guest::name_of(kernel), Instant::now());
         let cpus = self.cpus.unwrap_or(USUAL_CPUS);
-        let log = Guest { kernel, image, cpus, console: &dir.join(format!("{name}.log")) }.run()?;
+        let log = Guest {
+            machine: self.machine(),
+            kernel,
+            image,
+            cpus,
+            console: &dir.join(format!("{name}.log")),
+        }
+        .run()?;
         judge(&name, &log, &self.tests, self.repeat)?;
         ensure!(log.contains(&format!("CPUs: {cpus}.")), "{name} did not start {cpus} CPUs");
         let passed = self.tests.len() * usize::from(self.repeat);
@@ -99,9 +166,8 @@ impl VmTest {
     }
 }
 
-fn build_harness() -> Result<PathBuf> {
-    let output = cargo::output(cargo::command().args([
-        "test",
+fn build_harness(machine: Machine) -> Result<PathBuf> {
+    let output = cargo::output(cargo::command().arg("test").args(machine.cargo_option()).args([
         "--locked",
         // The same features as `cargo xtask test` has, so that nothing is built twice.
         "--workspace",
@@ -114,16 +180,6 @@ fn build_harness() -> Result<PathBuf> {
         .filter(|message| message["target"]["name"] == "kernel")
         .find_map(|message| message["executable"].as_str().map(PathBuf::from))
         .context("cargo built no kernel tests")
-}
-
-/// Runs the tests on this kernel, which builds the programs that they trace. Returns those.
-fn rehearse(harness: &Path, tests: &[String], dir: &Path) -> Result<Vec<PathBuf>> {
-    let list = dir.join("programs");
-    File::create(&list)?;
-    let mut command = Command::new(harness);
-    let log = command.arg("--exact").args(tests).env("TRACER_TEST_LIST", &list).output()?.stdout;
-    judge("this kernel", &String::from_utf8_lossy(&log), tests, 1)?;
-    Ok(fs::read_to_string(list)?.lines().map(PathBuf::from).collect())
 }
 
 /// A name that matches no test is no error to the harness, so count.

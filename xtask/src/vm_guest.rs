@@ -8,6 +8,7 @@ use std::thread;
 use anyhow::{Context, Result, anyhow};
 
 use crate::cargo;
+use crate::machine::{ARM64, Machine};
 
 /// It only keeps a hung guest from hanging us.
 const TIME_LIMIT: &str = "15m";
@@ -16,9 +17,10 @@ const TIME_LIMIT: &str = "15m";
 /// on running a stale translation of the patch's `int3`, and the guest panics.
 const ACCELERATOR: &str = "tcg,thread=single";
 
-const KERNEL_OPTIONS: &str = "console=ttyS0 quiet panic=-1 mitigations=off preempt=full";
+const KERNEL_OPTIONS: &str = "quiet panic=-1 mitigations=off preempt=full";
 
 pub struct Guest<'a> {
+    pub machine: Machine,
     pub kernel: &'a Path,
     /// An initramfs, whose `/init` ends by turning the machine off.
     pub image: &'a Path,
@@ -32,15 +34,21 @@ impl Guest<'_> {
         let name = name_of(self.kernel);
         eprintln!("booting {name}; its console is {}", self.console.display());
         let mut qemu = Command::new("timeout");
-        qemu.args(["--foreground", TIME_LIMIT, "qemu-system-x86_64", "-accel", ACCELERATOR])
-            .args(["-cpu", "max", "-smp", &self.cpus.to_string(), "-m", "2G", "-nic", "none"])
-            .args(["-display", "none", "-serial", "stdio", "-no-reboot", "-append", KERNEL_OPTIONS])
+        let (board, console) = match self.machine {
+            // QEMU's own way to sign pointers is far quicker than the standard one.
+            ARM64 => ("-machine virt -cpu max,sve=off,sme=off,pauth-impdef=on", "ttyAMA0"),
+            _ => ("-cpu max", "ttyS0"),
+        };
+        let emulator = format!("qemu-system-{}", self.machine.arch);
+        let options = format!("console={console} {KERNEL_OPTIONS}");
+        qemu.args(["--foreground", TIME_LIMIT, &emulator, "-accel", ACCELERATOR])
+            .args(board.split(' '))
+            .args(["-smp", &self.cpus.to_string(), "-m", "2G", "-nic", "none"])
+            .args(["-display", "none", "-serial", "stdio", "-no-reboot", "-append", &options])
             .args([Path::new("-kernel"), self.kernel, Path::new("-initrd"), self.image]);
         qemu.stdin(Stdio::null()).stdout(File::create(self.console)?);
         cargo::run(&mut qemu).with_context(|| {
-            format!(
-                "{name} did not run to its end; it needs qemu-system-x86 and at most {TIME_LIMIT}"
-            )
+            format!("{name} did not run to its end; it needs {emulator} and at most {TIME_LIMIT}")
         })?;
         Ok(String::from_utf8_lossy(&fs::read(self.console)?).into_owned())
     }

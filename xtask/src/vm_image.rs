@@ -9,14 +9,15 @@ use std::{env, iter};
 
 use anyhow::{Context, Result};
 
-use crate::cargo;
+use crate::machine::Machine;
+use crate::{cargo, vm_arm64};
 
 /// busybox stands in for every other command.
 const TOOLS: [&str; 6] = ["busybox", "setpriv", "sh", "strace", "true", "unshare"];
 
 /// `CI=true` makes a skipped test fail.
 const INIT: &str = "#!/bin/sh
-export PATH=/bin CI=true TRACER_TEST_PREBUILT=1
+export PATH=/bin CI=true TRACER_TEST_PREBUILT=1 INSTA_WORKSPACE_ROOT=/
 /bin/busybox --install -s /bin
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
@@ -24,12 +25,14 @@ mount -t securityfs securityfs /sys/kernel/security
 mount -t devtmpfs devtmpfs /dev
 chmod 1777 /tmp
 uname -r
-echo CPUs: $(nproc).
+echo CPUs: $(nproc). $(grep -m1 KernelPageSize /proc/self/smaps)
+ip link set lo up
 for run in $(seq $(cat /runs)); do xargs -0 env </arguments; done
 poweroff -f
 ";
 
 pub fn build(
+    machine: Machine,
     harness: &Path,
     tests: &[String],
     runs: u16,
@@ -43,14 +46,19 @@ pub fn build(
     for empty in ["dev", "proc", "sys", "tmp", "var/tmp"] {
         fs::create_dir_all(root.join(empty))?;
     }
-    let mut files = BTreeSet::new();
-    for tool in TOOLS {
-        let path = installed(tool)?;
-        files.extend(libraries(&path)?);
-        copy(&path, &root.join("bin").join(tool))?;
-    }
-    for program in programs.iter().map(PathBuf::as_path).chain([harness]).collect::<BTreeSet<_>>() {
-        files.extend(libraries(program)?.into_iter().chain([program.to_owned()]));
+    let programs: BTreeSet<_> = programs.iter().cloned().chain([harness.to_owned()]).collect();
+    let mut files = programs.clone();
+    if machine.is_this() {
+        for tool in TOOLS {
+            let path = installed(tool)?;
+            files.extend(libraries(&path)?);
+            copy(&path, &root.join("bin").join(tool))?;
+        }
+        for program in &programs {
+            files.extend(libraries(program)?);
+        }
+    } else {
+        vm_arm64::install(&TOOLS, &root, dir)?;
     }
     for file in files {
         copy(&file, &root.join(file.strip_prefix("/")?))?;

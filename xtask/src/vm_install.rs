@@ -9,6 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
+use crate::machine::X86_64;
 use crate::vm_guest::{self, Guest};
 use crate::{cargo, dist, vm_image, vm_kernel};
 
@@ -37,7 +38,7 @@ impl VmInstall {
 fn boot(kernel: &Path, image: &Path, dir: &Path) -> Result<()> {
     let name = vm_guest::name_of(kernel);
     let console = dir.join(format!("{name}-install.log"));
-    let log = Guest { kernel, image, cpus: 2, console: &console }.run()?;
+    let log = Guest { machine: X86_64, kernel, image, cpus: 2, console: &console }.run()?;
     let all_passed = log.contains("checks done: 0 failed");
     if !all_passed {
         eprintln!("{log}");
@@ -53,7 +54,7 @@ fn build_image(dir: &Path) -> Result<PathBuf> {
         fs::remove_dir_all(&root)?;
     }
     let debian = debian(dir).context("cannot make a Debian root; it needs mmdebstrap")?;
-    let (deb, _) = dist::build()?;
+    let (deb, _) = dist::build(X86_64)?;
     let scripts = cargo::workspace().join("xtask/guest");
     for (from, to) in [
         (vm_image::installed("busybox")?, "busybox"),

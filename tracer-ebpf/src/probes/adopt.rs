@@ -9,9 +9,9 @@ use aya_ebpf::programs::BtfTracePointContext;
 use aya_log_ebpf::{debug, error};
 use tracer_ebpf::wire::Found;
 
+use crate::arch::Regs;
 use crate::kernel::{STATE, control, load, offset, read};
 use crate::task::{self, Task};
-use crate::x86_64::Regs;
 use crate::{async_tasks, confinement, notes, traced};
 
 /// `context` is a `bpf_iter__task`: the iterator's state, then the task, which is null at the end.
@@ -81,9 +81,7 @@ fn describe(task: Task) -> Found {
         cpu: if read::<u8>(task.0 + offset!(task_on_cpu)) != 0 { task.cpu() } else { u32::MAX },
         number,
         args: regs.args(number),
-        ip: regs.ip(),
-        sp: regs.sp(),
-        fp: regs.fp(),
+        registers: regs.for_unwinding(),
         tls: read(task.0 + offset!(task_tls)),
         exit_word: read(task.0 + offset!(task_exit_word)),
         alt_stack: read(task.0 + offset!(task_alt_stack)),

@@ -11,10 +11,10 @@ use tracer_ebpf::tokio::{ContextLayout, Peek, Tracker, executable_key};
 use tracer_ebpf::wire::InTask;
 use zerocopy::FromBytes;
 
+use crate::arch::Regs;
 use crate::kernel::{self, control, load, offset, read, state};
 use crate::ring::{self, Worth};
 use crate::task::Task;
-use crate::x86_64::Regs;
 
 const SLOTS: u32 = 4096;
 /// No task has this id, so whatever is found next is sent.

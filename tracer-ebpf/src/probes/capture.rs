@@ -13,10 +13,10 @@ use tracer_ebpf::capture::{
 use tracer_ebpf::plan::{MAX_STEPS, Plan, Step};
 use zerocopy::FromBytes;
 
+use crate::arch::Regs;
 use crate::kernel::{self, offset, opaque, read, store, volatile};
 use crate::scratch::Scratch;
 use crate::task::Task;
-use crate::x86_64::Regs;
 use crate::{areas, details, path};
 
 const AT_FDCWD: i32 = -100;

@@ -2,19 +2,25 @@
 
 use tracer_ebpf::wire::{Area, Exec, Kind};
 
+use crate::arch::Regs;
 use crate::areas::{self, Visitor};
 use crate::kernel::{offset, read, repeat, volatile};
 use crate::ring::{self, Worth};
 use crate::scratch::{Claim, Scratch};
 use crate::task::Task;
-use crate::x86_64::Regs;
 use crate::{confinement, path};
 
 /// More adjacent areas than the kernel makes for an executable and its interpreter.
 const MAX_RUN: u32 = 64;
 /// Areas, and pages of the gaps that alignment leaves between an executable's segments.
 const MAX_STEPS: u32 = 4096;
-const PAGE: u64 = 4096;
+const SMALLEST_PAGE: u64 = 4096;
+/// The dynamic linker ends within this much of its entry point.
+const INTERPRETER_BYTES: u64 = 512 << 10;
+
+/// The loader fills it in.
+#[unsafe(no_mangle)]
+static PAGE_SHIFT: u32 = 0;
 const LANDMARKS: u32 = 5;
 
 #[inline(always)]
@@ -58,11 +64,13 @@ fn send_run(scratch: &mut Scratch, addr: u64) {
 fn cross_gap(scratch: &mut Scratch) -> bool {
     let (code, data) = (volatile(&scratch.args[0]), volatile(&scratch.args[1]));
     let at = volatile(&scratch.run.end);
-    let is_in_executable = (code..data).contains(&at);
-    if is_in_executable {
-        scratch.run.end = at + PAGE;
+    // A file whose segments are aligned for larger pages than this machine's has holes between them.
+    let is_in_file = (code..data).contains(&at)
+        || at.wrapping_sub(volatile(&scratch.args[2])) < INTERPRETER_BYTES;
+    if is_in_file {
+        scratch.run.end = at + SMALLEST_PAGE;
     }
-    is_in_executable
+    is_in_file
 }
 
 /// Calls `visitor` for the area at `addr`, and says whether there is one.
@@ -86,7 +94,7 @@ extern "C" fn send_area(_task: u64, vma: u64, scratch: &mut &mut Scratch) -> u64
         start: read(vma + offset!(vma_start)),
         end: read(vma + offset!(vma_end)),
         flags: read(vma + offset!(vma_flags)),
-        offset: read::<u64>(vma + offset!(vma_pgoff)) << 12,
+        offset: read::<u64>(vma + offset!(vma_pgoff)) << volatile(&PAGE_SHIFT),
         inode: path::file_id(file),
         special: (file == 0 && read::<u64>(vma + offset!(vma_ops)) != 0).into(),
     };

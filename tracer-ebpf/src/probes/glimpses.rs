@@ -5,11 +5,11 @@
 use tracer_ebpf::plan::Plan;
 use tracer_ebpf::wire::{CallOver, Enter, Kind};
 
+use crate::arch::Regs;
 use crate::kernel::volatile;
 use crate::ring::{self, Worth};
 use crate::scratch::Claim;
 use crate::task::Task;
-use crate::x86_64::Regs;
 use crate::{capture, stack, syscalls};
 
 /// The plan of the call that `task` is in, if it is in one that is wanted.

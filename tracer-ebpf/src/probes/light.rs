@@ -10,11 +10,11 @@ use tracer_ebpf::fold::{FOLDS, Fold, Totals};
 use tracer_ebpf::plan::Plan;
 use tracer_ebpf::wire::{Drawn, Kind, Sample, Switch, Wake};
 
+use crate::arch::Regs;
 use crate::kernel::{load, offset, read, store};
 use crate::ring::{self, Message, QUIETLY, Worth};
 use crate::sched::{self, Handover};
 use crate::task::Task;
-use crate::x86_64::Regs;
 use crate::{async_tasks, confinement, glimpses, lifecycle, misses, samples};
 
 /// The tracer maps this, to find the sleeps that do not end.

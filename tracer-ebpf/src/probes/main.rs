@@ -4,6 +4,7 @@
 #![feature(asm_experimental_arch)]
 
 mod adopt;
+mod arch;
 mod areas;
 mod async_tasks;
 mod capture;
@@ -32,7 +33,6 @@ mod stack;
 mod syscalls;
 mod task;
 mod traced;
-mod x86_64;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

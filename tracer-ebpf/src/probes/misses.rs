@@ -11,11 +11,11 @@ use tracer_ebpf::config::PREEMPTIBLE_PROBES;
 use tracer_ebpf::plan::Plan;
 use tracer_ebpf::wire::Missed;
 
+use crate::arch::Regs;
 use crate::kernel::{STATE, offset, read, state, untyped};
 use crate::ring::{self, Worth};
 use crate::syscalls;
 use crate::task::Task;
-use crate::x86_64::Regs;
 
 #[map]
 static SLICE: PerCpuArray<Slice> = PerCpuArray::with_max_entries(1, 0);

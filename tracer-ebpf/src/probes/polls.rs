@@ -8,10 +8,10 @@ use tracer_ebpf::capture::WHOLE_STACK;
 use tracer_ebpf::tokio::task_at;
 use tracer_ebpf::wire::TaskStep;
 
+use crate::arch::Regs;
 use crate::async_tasks::{self, UserMemory};
 use crate::ring::{self, Worth};
 use crate::task::Task;
-use crate::x86_64::Regs;
 use crate::{confinement, stack};
 
 #[uprobe]

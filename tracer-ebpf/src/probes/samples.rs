@@ -14,10 +14,10 @@ use tracer_ebpf::config::{Control, SAMPLE_SLOTS};
 use tracer_ebpf::plan::Plan;
 use tracer_ebpf::wire::{Kind, Sample};
 
+use crate::arch::{self, Regs};
 use crate::kernel::{add_atomically, control, load, offset, opaque, read, repeat, store, volatile};
 use crate::ring::{self, Message, QUIETLY, Worth};
 use crate::task::Task;
-use crate::x86_64::{self, Regs};
 use crate::{async_tasks, confinement, notes};
 
 /// A read of user memory is all or nothing. An aligned piece of this size lies within one page.
@@ -62,7 +62,7 @@ fn sample_timer(context: PerfEventContext) -> u32 {
         let interrupted = Regs(context.as_ptr() as u64);
         let kind = if interrupted.is_in_user_mode() {
             Sample::USER
-        } else if x86_64::is_on_own_kernel_stack(task, interrupted.sp()) {
+        } else if arch::is_on_own_kernel_stack(task, interrupted.sp()) {
             Sample::KERNEL
         } else {
             Sample::INTERRUPT
@@ -81,12 +81,7 @@ fn sample_fault(context: PerfEventContext) -> u32 {
         let now = ring::now();
         if let Some(weight) = draw(FOR_FAULTS, now / FAULT_SLOWDOWN, 0) {
             async_tasks::tell(now);
-            send(
-                now,
-                Sample::TOUCH,
-                weight,
-                load(context.as_ptr() as u64, x86_64::PERF_EVENT_ADDR),
-            );
+            send(now, Sample::TOUCH, weight, load(context.as_ptr() as u64, arch::PERF_EVENT_ADDR));
         }
     }
     0
@@ -177,9 +172,7 @@ fn fill_and_send(space: &mut Space, ts: u64, kind: u32, weight: u32) -> u32 {
         repeat(PIECES, |index| copy_piece(space, index));
     }
     let body = &mut space.message.body;
-    body.ip = regs.ip();
-    body.sp = sp;
-    body.fp = regs.fp();
+    body.registers = regs.for_unwinding();
     body.start = volatile(&space.start);
     body.number = regs.number(task);
     body.kind = kind;

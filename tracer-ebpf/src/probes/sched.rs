@@ -6,10 +6,10 @@ use aya_ebpf::programs::BtfTracePointContext;
 use tracer_ebpf::config::Control;
 use tracer_ebpf::wire::{Ids, Switch, TASK_DEAD, Wake};
 
+use crate::arch::{self, Regs};
 use crate::kernel::{control, count};
 use crate::ring::{self, Worth};
 use crate::task::Task;
-use crate::x86_64::{self, Regs};
 use crate::{async_tasks, confinement, lifecycle, misses, samples};
 
 /// The arguments of `sched_switch`. The task that leaves is still the current one.
@@ -62,7 +62,7 @@ impl Handover {
             prev_part,
             next_part,
             prev_state,
-            registers: if is_sleeper { Regs::of(Task::current()).for_unwinding() } else { [0; 3] },
+            registers: if is_sleeper { Regs::of(Task::current()).for_unwinding() } else { [0; 4] },
         };
         ring::send_at(now, prev.ids(), Worth::Plain, switch);
         if prev_part == Switch::SENT && prev_state == TASK_DEAD {
@@ -114,7 +114,7 @@ pub fn woken(context: &BtfTracePointContext) -> u32 {
 #[inline(always)]
 pub fn cause(context: &BtfTracePointContext) -> u32 {
     let task = Task::current();
-    if task.is_traced() && x86_64::acts_for(task, context.as_ptr() as u64) {
+    if task.is_traced() && arch::acts_for(task, context.as_ptr() as u64) {
         task.ids().tid
     } else {
         0

@@ -7,10 +7,10 @@ use tracer_ebpf::capture::{WHOLE_STACK, is_crash_signal};
 use tracer_ebpf::config::Control;
 use tracer_ebpf::wire::{Signal, SignalSent};
 
+use crate::arch::Regs;
 use crate::kernel::{control, read};
 use crate::ring::{self, Worth};
 use crate::task::Task;
-use crate::x86_64::Regs;
 use crate::{async_tasks, confinement, sched, stack};
 
 const SIGKILL: u32 = 9;

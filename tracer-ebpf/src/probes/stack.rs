@@ -6,9 +6,9 @@ use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use tracer_ebpf::capture::WHOLE_STACK;
 use tracer_ebpf::wire::{Ids, Kind, Stack};
 
+use crate::arch::Regs;
 use crate::kernel::opaque;
 use crate::ring::{self, Message, QUIETLY, Worth};
-use crate::x86_64::Regs;
 
 const PAGE: u64 = 4096;
 
@@ -48,7 +48,7 @@ fn send_sized<const N: usize>(ts: u64, ids: Ids, regs: Regs) {
             }
             len = ((sp + len - 1) & !(PAGE - 1)).saturating_sub(sp);
         }
-        let body = Stack { ip: regs.ip(), sp, fp: regs.fp(), saved: regs.saved(), len };
+        let body = Stack { registers: regs.for_unwinding(), saved: regs.saved(), len };
         (&raw mut (*sample).message)
             .write(Message { header: ring::header(Kind::Stack, ids, ts), body });
     }

@@ -5,10 +5,10 @@ use aya_ebpf::maps::Array;
 use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
 use tracer_ebpf::wire::{Enter, Exit, Getter, Kind, Number};
 
+use crate::arch::Regs;
 use crate::kernel::volatile;
 use crate::ring::{self, Worth};
 use crate::scratch::Claim;
-use crate::x86_64::Regs;
 use crate::{async_tasks, capture, confinement, misses, notes, pieces, samples, stack};
 
 /// The last one is for every call that has none of its own.

@@ -76,6 +76,7 @@ impl Decoding {
             unabridged: self.no_abbrev.then(Selection::all).or(unabridged),
             terse: last!(qualifiers, Verbose).map(|calls| calls.inverted()),
             raw: last!(qualifiers, Raw).map(|calls| *calls),
+            ..CallStyle::default()
         }
     }
 

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::builtins::Builtin;
+use super::cpu::{self, Instruction};
 use super::memory::Memory;
 use super::run::Stop;
-use super::x86_64::{self, Instruction};
 use crate::symbols::SymbolTable;
 
 /// Instructions are decoded anew once this many are cached.
@@ -25,10 +25,10 @@ pub struct Executable {
     pub symbols: Arc<SymbolTable>,
     /// The slots that the dynamic linker fills, with the name of what each is for.
     pub imports: Vec<(u64, String)>,
-    /// Where the initial values of thread-local variables are, and how far below the thread pointer
-    /// each thread has them.
+    /// Where the initial values of thread-local variables are, and where each thread has them, from
+    /// its thread pointer.
     pub tls_image: Range<u64>,
-    pub tls_offset: u64,
+    pub tls: Range<i64>,
 }
 
 /// A file's data, as it would be if it were loaded at its own addresses and not yet run.
@@ -81,7 +81,7 @@ impl Executable {
         let code = self.code_at(extent.start).unwrap_or_default();
         let code = &code[..code.len().min((extent.end - extent.start) as usize)];
         let is_another = |target: &u64| !extent.contains(target) && self.code_at(*target).is_some();
-        x86_64::branch_targets(code, extent.start, data).filter(is_another).collect()
+        cpu::branch_targets(code, extent.start, data).filter(is_another).collect()
     }
 }
 
@@ -143,7 +143,7 @@ impl Loaded {
                 let symbols = &self.executable.symbols;
                 let begins = symbols.function_extent(address).is_some_and(|at| at.start == address);
                 let name = if begins { symbols.function(address) } else { None };
-                place.insert((x86_64::decode(code, addr), name.as_deref().map(Function::named)))
+                place.insert((cpu::decode(code, addr), name.as_deref().map(Function::named)))
             }
         })
     }

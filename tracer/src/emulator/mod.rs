@@ -8,13 +8,25 @@
 //! CPU, calls out of the executable return at once, and every run has a budget. What cannot be known,
 //! such as the result of such a call, is tracked as unknown, and a run stops rather than guess.
 
+#[cfg(any(target_arch = "aarch64", test))]
+#[cfg_attr(
+    not(target_arch = "aarch64"),
+    allow(dead_code, reason = "it is built only to be tested")
+)]
+mod aarch64;
 mod builtins;
 mod executable;
 mod memory;
 mod run;
+#[cfg(target_arch = "x86_64")]
 mod x86_64;
 
+#[cfg(target_arch = "aarch64")]
+use aarch64 as cpu;
+#[cfg(target_arch = "x86_64")]
+use x86_64 as cpu;
+
+pub use cpu::{IMPORT_RELOCATIONS, RELATIVE_RELOCATION, first_cheap_probe_site, tls_start};
 pub use executable::{Executable, Image, Loaded};
 pub use memory::{Access, Memory, is_scratch};
 pub use run::{Atomic, AtomicKind, Run, Step, Stop};
-pub use x86_64::first_cheap_probe_site;

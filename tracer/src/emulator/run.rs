@@ -2,13 +2,13 @@
 
 use std::rc::Rc;
 
+use super::cpu::Cpu;
 use super::executable::{Function, Loaded};
 use super::memory::{Memory, Sandbox};
-use super::x86_64::{Cpu, Flow};
-use crate::x86_64::unwind::Saved;
+use crate::arch::unwind::Saved;
 
 const STACK_BYTES: u64 = 8 << 20;
-/// Room for the thread's descriptor, above the thread pointer.
+/// Room for the thread's descriptor, on whichever side of the thread pointer it lies.
 const DESCRIPTOR_BYTES: u64 = 4096;
 const LARGEST_TLS_IMAGE: u64 = 64 << 10;
 
@@ -33,6 +33,19 @@ pub enum Step {
     /// A function outside the executable was called, and has returned an unknown value at once.
     /// These are its first arguments.
     Skipped(Option<Rc<str>>, [Option<u64>; 3]),
+}
+
+/// Where an instruction has left the instruction pointer.
+pub enum Flow {
+    Next,
+    /// The same, after an atomic instruction.
+    Atomic,
+    Call {
+        returns_to: u64,
+    },
+    /// An unconditional one, which may be a tail call.
+    Jump,
+    Return,
 }
 
 /// What an atomic instruction has done.
@@ -81,13 +94,14 @@ impl<'a> Run<'a> {
         let executable = run.code.executable.clone();
         let stack = run.memory.allocate(STACK_BYTES)?;
         run.cpu.set_stack_pointer(stack + STACK_BYTES);
-        let below = executable.tls_offset.checked_next_multiple_of(128).ok_or(Stop::Fault)?;
-        let pointer = run.memory.allocate(below.saturating_add(DESCRIPTOR_BYTES))? + below;
+        let reach = executable.tls.start.unsigned_abs().max(executable.tls.end.unsigned_abs());
+        let reach = reach.next_multiple_of(128) + DESCRIPTOR_BYTES;
+        let pointer = run.memory.allocate(2 * reach)? + reach;
         let image = &executable.tls_image;
         let len = image.end.saturating_sub(image.start).min(LARGEST_TLS_IMAGE);
         let initial =
             run.memory.load_bytes(image.start.wrapping_add(run.code.bias), len as usize)?;
-        run.memory.store_bytes(pointer - executable.tls_offset, &initial)?;
+        run.memory.store_bytes(pointer.wrapping_add_signed(executable.tls.start), &initial)?;
         run.memory.store_word(pointer, pointer)?;
         run.cpu.thread_pointer = Some(pointer);
         Ok(run)
@@ -100,7 +114,7 @@ impl<'a> Run<'a> {
 
     /// Makes the next step the first of a landing pad, with a new budget. Memory stays as it is.
     pub fn land(&mut self, pad: u64, sp: u64, saved: Saved, budget: u64) {
-        self.cpu.land(pad, sp, saved);
+        self.cpu.land(pad, sp, &saved);
         self.calls.clear();
         self.budget = budget;
     }

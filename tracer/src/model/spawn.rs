@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::memory::region::{Purpose, Region, len};
 use super::thread::Who;
+use crate::arch::Abi;
 use crate::record::{Snippets, Sysno};
 use crate::syscall::nr;
 use crate::units::Bytes;
@@ -21,11 +22,11 @@ pub struct CloneArgs {
 
 impl CloneArgs {
     /// `None` for any other call, and where clone3's struct was not captured.
-    pub fn of(nr: Sysno, args: [u64; 6], memory: Snippets<'_>) -> Option<Self> {
+    pub fn of(abi: &Abi, nr: Sysno, args: [u64; 6], memory: Snippets<'_>) -> Option<Self> {
         let (flags, base, top, tls, exit_word) = match nr {
             nr::FORK => Default::default(),
             nr::VFORK => ((libc::CLONE_VM | libc::CLONE_VFORK) as u64, 0, 0, 0, 0),
-            nr::CLONE => (args[0], 0, args[1], args[4], args[3]),
+            nr::CLONE => (args[0], 0, args[1], args[abi.clone_tls], args[abi.clone_child_tid]),
             nr::CLONE3 => {
                 let [flags, _pidfd, exit_word, _parent_tid, _signal, base, size, tls] =
                     memory.read::<[u64; 8]>(args[0])?;

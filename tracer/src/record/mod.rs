@@ -38,7 +38,9 @@ pub use signal::{Disposition, SigInfo};
 pub use sink::Sink;
 pub use snippets::{SnippetBuf, Snippets};
 pub use source::{Flow, Source};
-pub use stack::{CodeAddress, ModuleId, SourceFrame, StackCopy, StackId};
+pub use stack::{
+    CodeAddress, ModuleId, OtherRegisters, Registers, SourceFrame, StackCopy, StackId,
+};
 pub use summary::{
     ActivitySummary, CallSummary, MemorySummary, MmapSummary, RegionSummary, SpanSummary,
     ThreadSummary,
@@ -55,12 +57,12 @@ pub type Nanos = u64;
 pub type Pid = u32;
 pub type Tid = u32;
 
-pub const PAGE: u64 = 4096;
-pub const HUGE_PAGE: u64 = 2 << 20;
+/// Any machine's page is a multiple of this.
+pub const SMALLEST_PAGE: u64 = 4096;
 /// The size and alignment of each heap of a glibc malloc arena.
 pub const MALLOC_HEAP: u64 = 64 << 20;
-/// The same under the tunable `glibc.malloc.hugetlb=2`, in some releases of glibc.
-pub const HUGE_PAGE_MALLOC_HEAP: u64 = 4 * HUGE_PAGE;
+/// The same under the tunable `glibc.malloc.hugetlb=2`, in some releases of glibc: four huge pages of 2 MiB.
+pub const HUGE_PAGE_MALLOC_HEAP: u64 = 8 << 20;
 
 /// One fact about one thread. Facts about the whole trace have `pid` and `tid` zero.
 #[derive(Clone, Debug, PartialEq)]
@@ -111,12 +113,12 @@ pub enum Fact<'a> {
         weight: u32,
     },
     /// In a light trace: the thread is still asleep in this call. Whoever may read its memory turns
-    /// this into an `Enter`, after a `StackCopy` from `ip`, `sp` and `fp`.
+    /// this into an `Enter`, after a `StackCopy` from its registers.
     AsleepIn {
         nr: Sysno,
         args: [u64; 6],
-        registers: [u64; 3],
-        saved: [u64; 5],
+        registers: Registers,
+        saved: OtherRegisters,
     },
     /// Of the call that the thread is in.
     Tampered(Tampering),
@@ -170,8 +172,7 @@ pub enum Fact<'a> {
     /// What a daemon's probes say of a running thread. Its client makes a survey from these.
     Listed {
         thread: Box<FoundThread>,
-        ip: u64,
-        fp: u64,
+        registers: Registers,
     },
 
     SwitchOut {
@@ -224,7 +225,7 @@ pub enum Fact<'a> {
     /// The raw stack at the thread's next event. The symbolizer turns it into an `AtStack`.
     StackCopy(StackCopy<'a>),
     /// Follows a `StackCopy`, where they are known: the other registers that a function must preserve.
-    SavedRegisters([u64; 5]),
+    SavedRegisters(OtherRegisters),
     /// Defines a binary or library that stacks pass through. `build_id` is empty if it has none.
     /// `dependencies` are the crates in it that came from a registry or a git repository.
     Module {
@@ -270,11 +271,7 @@ pub enum Fact<'a> {
         sample: Sample,
     },
     /// The thread has slept long, with these registers. Whoever may read its memory turns this into a `RawSample`.
-    Asleep {
-        ip: u64,
-        sp: u64,
-        fp: u64,
-    },
+    Asleep(Registers),
     /// A buffer that holds only samples has overflowed.
     SamplesLost {
         count: u64,

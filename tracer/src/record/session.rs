@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Nanos, PAGE, Pid};
+use super::{Nanos, Pid};
+use crate::arch::{HOST, Platform, host_page};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Session {
@@ -61,12 +62,13 @@ pub struct Machine {
 }
 
 impl Machine {
+    /// One that this build does not know is read as this machine's own.
+    pub fn platform(&self) -> Platform {
+        Platform::of(self).unwrap_or_default()
+    }
+
     pub fn this() -> Self {
-        Self {
-            arch: std::env::consts::ARCH.into(),
-            page_size: PAGE,
-            clock: "CLOCK_MONOTONIC".into(),
-        }
+        Self { arch: HOST.name.into(), page_size: host_page(), clock: "CLOCK_MONOTONIC".into() }
     }
 }
 

@@ -6,12 +6,29 @@ use serde::{Deserialize, Serialize};
 pub type ModuleId = u32;
 pub type StackId = u32;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct StackCopy<'a> {
+/// Those that a walk up a stack keeps track of. Compilers find a frame from one of these.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Registers {
     pub ip: u64,
     pub sp: u64,
     /// The frame pointer register, whatever the code uses it for.
     pub fp: u64,
+    /// On arm64, where a function that has called none returns to. Zero where it is not known.
+    pub link: u64,
+}
+
+impl From<[u64; 4]> for Registers {
+    fn from([ip, sp, fp, link]: [u64; 4]) -> Self {
+        Self { ip, sp, fp, link }
+    }
+}
+
+/// The rest of those that a function must preserve. They never leave the machine, so their number may be its own.
+pub type OtherRegisters = [u64; tracer_ebpf::wire::OTHER_REGISTERS];
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StackCopy<'a> {
+    pub registers: Registers,
     /// Memory from `sp` up.
     #[serde(serialize_with = "super::as_bytes")]
     pub bytes: &'a [u8],

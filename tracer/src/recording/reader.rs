@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use super::call_names::Renumbering;
 use super::chunk::{Chunks, Next};
 use super::{Format, MAGIC, v1};
+use crate::arch::Platform;
 use crate::escape::Escaped;
 use crate::record::{
     Decoder, Ending, Fact, Flow, Machine, Nanos, Record, RecordBuf, Sink, Source, Unreadable,
@@ -121,8 +122,7 @@ impl<R: Read> Reader<R> {
     }
 
     fn check_machine(&self, machine: &Machine) {
-        let own = Machine::this();
-        if machine.arch != own.arch || machine.page_size != own.page_size {
+        if Platform::of(machine).is_none() {
             log::warn!(
                 "{} was made on {} with pages of {} bytes, which this build does not know; \
                  arguments and roles may be wrong",

@@ -12,7 +12,8 @@ use super::remote::{self, Remote};
 use super::sampler::Sampler;
 use super::tasks::TaskSource;
 use crate::record::{
-    Ending, Fact, Nanos, Pid, Record, Sample, SampleKind, Session, Sink, StackCopy, Sysno,
+    Ending, Fact, Nanos, OtherRegisters, Pid, Record, Registers, Sample, SampleKind, Session, Sink,
+    StackCopy, Sysno,
 };
 use crate::symbols::Symbolizer;
 use crate::syscall::{Capture, nr};
@@ -139,17 +140,17 @@ impl Postprocessor {
         &mut self,
         record: &Record<'_>,
         (nr, args): (Sysno, [u64; 6]),
-        ([ip, sp, fp], saved): ([u64; 3], [u64; 5]),
+        (registers, saved): (Registers, OtherRegisters),
         sink: &mut dyn Sink,
     ) -> Result<()> {
-        let plan = self.capture.plan(nr);
+        let (plan, sp) = (self.capture.plan(nr), registers.sp);
         let steps = &plan.entry[..plan.entry_steps.into()];
         let captured = Remote::capture(record.tid, args, 0, sp, steps);
         let stack = remote::read(record.tid, sp, captured.stack_wanted as usize);
         let is_still_there = remote::is_asleep_at(record.tid, sp);
         let mut take = |fact| self.take(&Record { fact, ..*record }, sink);
         if is_still_there && !stack.is_empty() {
-            take(Fact::StackCopy(StackCopy { ip, sp, fp, bytes: &stack }))?;
+            take(Fact::StackCopy(StackCopy { registers, bytes: &stack }))?;
             take(Fact::SavedRegisters(saved))?;
         }
         let memory = if is_still_there { captured.memory.view() } else { Default::default() };
@@ -169,11 +170,13 @@ impl Postprocessor {
             Fact::Exit { nr, ret, .. } if let Some(memory) = &with_names => {
                 Fact::Exit { nr, ret, memory: memory.view() }
             }
-            Fact::Asleep { ip, sp, fp } => {
-                let Some(bytes) = remote::stack_of_sleeper(record.tid, sp) else { return Ok(()) };
+            Fact::Asleep(registers) => {
+                let Some(bytes) = remote::stack_of_sleeper(record.tid, registers.sp) else {
+                    return Ok(());
+                };
                 stack_of_sleeper = bytes;
                 let sample = Sample { kind: SampleKind::Asleep, call: None, weight: 1 };
-                Fact::RawSample { copy: StackCopy { ip, sp, fp, bytes: &stack_of_sleeper }, sample }
+                Fact::RawSample { copy: StackCopy { registers, bytes: &stack_of_sleeper }, sample }
             }
             ref fact => fact.clone(),
         };

@@ -156,7 +156,10 @@ pub fn blocked_call(tid: Tid) -> Option<(Sysno, [u64; 6])> {
     let mut fields = text.split_whitespace();
     let number = fields.next()?.parse().ok()?;
     let args = fields.map(|field| u64::from_str_radix(field.trim_start_matches("0x"), 16).ok());
-    Some((Sysno::Native(number), args.take(6).collect::<Option<Vec<_>>>()?.try_into().ok()?))
+    Some((
+        (crate::arch::HOST.call)(number),
+        args.take(6).collect::<Option<Vec<_>>>()?.try_into().ok()?,
+    ))
 }
 
 /// The file stays good when the thread ends, until the process execs.

@@ -56,9 +56,9 @@ impl Remapper {
                 let parent = self.processes.get(&pid).cloned().unwrap_or_default();
                 self.processes.insert(child_pid, parent);
             }
-            Fact::StackCopy(StackCopy { ip, .. })
-            | Fact::RawSample { copy: StackCopy { ip, .. }, .. }
-                if !symbolizer.knows_code_at(pid, ip) =>
+            Fact::StackCopy(StackCopy { registers, .. })
+            | Fact::RawSample { copy: StackCopy { registers, .. }, .. }
+                if !symbolizer.knows_code_at(pid, registers.ip) =>
             {
                 self.look(ts, pid, tid, symbolizer, sink)?;
             }

@@ -15,7 +15,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use super::details;
 use super::procfs::Maps;
 use crate::emulator::Memory;
-use crate::record::{PAGE, SnippetBuf, Tid, file_id};
+use crate::record::{SMALLEST_PAGE, SnippetBuf, Tid, file_id};
 
 pub struct Remote {
     tid: Tid,
@@ -84,8 +84,8 @@ impl Tracee for Remote {
 
     fn copy_string(&mut self, addr: u64, limit: u32) {
         // Most strings are far shorter than a large limit.
-        let mut bytes = read(self.tid, addr, PAGE.min(limit.into()) as usize);
-        if u64::from(limit) > PAGE && !bytes.contains(&0) {
+        let mut bytes = read(self.tid, addr, SMALLEST_PAGE.min(limit.into()) as usize);
+        if u64::from(limit) > SMALLEST_PAGE && !bytes.contains(&0) {
             bytes = read(self.tid, addr, limit as usize);
         }
         match bytes.iter().position(|&byte| byte == 0) {

@@ -263,9 +263,13 @@ impl Sink for SurveyingSink<'_> {
             records.replay(self.sink)?;
         }
         match record.fact {
-            Fact::Listed { ref thread, ip, fp } => {
+            Fact::Listed { ref thread, registers } => {
                 let (.., threads) = listed.get_or_insert((record.ts, record.pid, Vec::new()));
-                threads.push(ListedThread { tid: record.tid, thread: (**thread).clone(), ip, fp });
+                threads.push(ListedThread {
+                    tid: record.tid,
+                    thread: (**thread).clone(),
+                    registers,
+                });
                 Ok(())
             }
             // A live trace writes its own.

@@ -2,9 +2,10 @@
 
 use super::procfs::{self, Maps};
 use super::remote::{self, Remote};
+use crate::arch::{HOST, host_page};
 use crate::record::{
     Backing, Fact, FoundStack, FoundThread, HUGE_PAGE_MALLOC_HEAP, MALLOC_HEAP, MemoryMap, Nanos,
-    PAGE, Pid, Prot, Record, RecordBuf, StackCopy, Tid,
+    Pid, Prot, Record, RecordBuf, Registers, SMALLEST_PAGE, StackCopy, Tid,
 };
 use crate::syscall::Capture;
 
@@ -12,8 +13,7 @@ use crate::syscall::Capture;
 pub struct ListedThread {
     pub tid: Tid,
     pub thread: FoundThread,
-    pub ip: u64,
-    pub fp: u64,
+    pub registers: Registers,
 }
 
 pub fn survey(
@@ -40,7 +40,7 @@ pub fn survey(
         }
     }
     let mut asleep = Vec::new();
-    for ListedThread { tid, mut thread, ip, fp } in threads {
+    for ListedThread { tid, mut thread, registers } in threads {
         // The threads that the kernel makes for io_uring never run in user space. Their stack pointer
         // is zero, and their other registers are a copy of their creator's.
         if thread.sp.is_none_or(|sp| sp == 0) {
@@ -49,7 +49,7 @@ pub fn survey(
         thread.stack = thread.tls.and_then(|tls| stack_in_descriptor(tid, tls));
         if let (Some((nr, args)), Some(sp)) = (&mut thread.call, thread.sp) {
             if capture.sample_rate > 0 {
-                asleep.push((tid, Fact::Asleep { ip, sp, fp }));
+                asleep.push((tid, Fact::Asleep(registers)));
             }
             let plan = capture.plan(*nr);
             args[usize::from(plan.arg_count)..].fill(0);
@@ -58,7 +58,7 @@ pub fn survey(
             thread.memory = captured.memory.view().0.to_vec();
             if captured.stack_wanted > 0 {
                 let bytes = remote::read(tid, sp, captured.stack_wanted as usize);
-                push(tid, Fact::StackCopy(StackCopy { ip, sp, fp, bytes: &bytes }));
+                push(tid, Fact::StackCopy(StackCopy { registers, bytes: &bytes }));
             }
         }
         push(tid, Fact::Found(Box::new(thread)));
@@ -88,9 +88,9 @@ pub fn memory_map(tid: Tid, maps: &Maps) -> MemoryMap<'_> {
 /// words are the program's own business.
 fn arena_of(tid: Tid, heap: u64) -> Option<u64> {
     let [arena, previous, used, opened] = words(tid, heap, 32).try_into().ok()?;
-    let is_header = (1..PAGE).contains(&(arena % HUGE_PAGE_MALLOC_HEAP))
+    let is_header = (1..SMALLEST_PAGE).contains(&(arena % HUGE_PAGE_MALLOC_HEAP))
         && previous % HUGE_PAGE_MALLOC_HEAP == 0
-        && (used | opened) % PAGE == 0
+        && (used | opened) % SMALLEST_PAGE == 0
         && (1..=opened).contains(&used)
         && opened <= MALLOC_HEAP;
     is_header.then_some(arena)
@@ -109,12 +109,14 @@ fn words(tid: Tid, addr: u64, bytes: u64) -> Vec<u64> {
 /// `maps` cannot tell one stack from the next once guards are made by madvise. But glibc and musl
 /// both put the descriptor at the end of the block, and in it the block's address and then its size.
 fn stack_in_descriptor(tid: Tid, tls: u64) -> Option<FoundStack> {
-    words(tid, tls, PAGE).array_windows().find_map(|&[start, size, next]| {
+    let (descriptor, page) = (tls.checked_sub(HOST.descriptor_below)?, host_page());
+    let room = HOST.block_above.max(page);
+    words(tid, descriptor, SMALLEST_PAGE).array_windows().find_map(|&[start, size, next]| {
         let end = start.checked_add(size)?;
         let is_block =
-            start != 0 && start % PAGE == 0 && (start..end).contains(&tls) && end - tls <= PAGE;
+            start != 0 && start % page == 0 && (start..end).contains(&tls) && end - tls <= room;
         // glibc's next word is the size of the guard. musl's is an address.
-        let guard_bytes = (next < size && next % PAGE == 0).then_some(next);
+        let guard_bytes = (next < size && next % page == 0).then_some(next);
         is_block.then_some(FoundStack { block: start..end, guard_bytes })
     })
 }

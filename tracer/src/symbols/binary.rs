@@ -14,12 +14,12 @@ use super::lines::Lines;
 use super::locate::{self, FileRef, Opened, Version};
 use super::symbol_table::SymbolTable;
 use super::{dependencies, executable};
+use crate::arch::Platform;
+use crate::arch::unwind::CALL_BYTES;
 use crate::code_names::{is_libc, is_system_library, mark_async};
 use crate::emulator::{Executable, Image};
 use crate::escape::Escaped;
 use crate::record::{ModuleId, SourceFrame, Tid};
-use crate::syscall::mapping::page_down;
-use crate::x86_64::unwind::CALL_BYTES;
 
 #[derive(Default)]
 pub struct Binary {
@@ -167,8 +167,9 @@ impl Binary {
     /// The address of an executable mapping that begins at this offset in the file.
     pub fn address_of(&self, offset: u64) -> Option<u64> {
         let mut segments = self.code_segments.iter();
-        let (range, address) =
-            segments.find(|(range, _)| (page_down(range.start)..range.end).contains(&offset))?;
+        let (range, address) = segments.find(|(range, _)| {
+            (Platform::default().page_down(range.start)..range.end).contains(&offset)
+        })?;
         Some(address.wrapping_add(offset).wrapping_sub(range.start))
     }
 

@@ -15,7 +15,10 @@ use gimli::{
 use rustc_hash::FxHashMap;
 
 use super::elf::{Elf, Reader};
-use crate::x86_64::unwind::{CALLEE_SAVED, FRAME_POINTER, RETURN_ADDRESS, Registers, Saved};
+use crate::arch::unwind::{
+    CALLEE_SAVED, FRAME_POINTER, RETURN_ADDRESS, Saved, VENDOR, plain_address, value_of,
+};
+use crate::record::Registers;
 
 /// Rules are looked up anew once this many are cached.
 const MAX_CACHED: usize = 1 << 16;
@@ -64,10 +67,16 @@ pub enum Step {
     Stuck,
 }
 
+/// A walk ends if this fails, so it cannot loop. Only a function that returns by the link register may have no frame.
+pub fn is_further_out(caller: Registers, callee: Registers) -> bool {
+    caller.sp > callee.sp || (caller.sp == callee.sp && callee.link != 0)
+}
+
 impl Cfi {
     pub fn read(elf: &Elf<'_>) -> Result<Self> {
         let Some(frames) = elf.section(".eh_frame")? else { return Ok(Self::default()) };
-        let section = EhFrame::from(Reader::new(frames.bytes, gimli::LittleEndian));
+        let mut section = EhFrame::from(Reader::new(frames.bytes, gimli::LittleEndian));
+        section.set_vendor(VENDOR);
         let mut bases = BaseAddresses::default().set_eh_frame(frames.address);
         let mut in_file = None;
         if let Some(header) = elf.section(".eh_frame_hdr")? {
@@ -102,7 +111,12 @@ impl Cfi {
         read: &impl Fn(u64) -> Option<u64>,
     ) -> Step {
         let return_address = match &rule.return_address {
-            None | Some(RegisterRule::Undefined) => return Step::Outermost,
+            Some(RegisterRule::Undefined) => return Step::Outermost,
+            // It is still in the link register, where there is one.
+            None | Some(RegisterRule::SameValue) if registers.link != 0 => {
+                &RegisterRule::Register(RETURN_ADDRESS)
+            }
+            None => return Step::Stuck,
             Some(return_address) => return_address,
         };
         let frame = Frame { cfi: self, rule, registers, read };
@@ -110,7 +124,12 @@ impl Cfi {
         let Some(ip) = frame.restore(return_address, cfa) else { return Step::Stuck };
         // In an epilogue the saved value has been popped already, and so is below what was copied.
         let fp = rule.frame_pointer.as_ref().and_then(|fp| frame.restore(fp, cfa));
-        Step::Caller(Registers { ip, sp: cfa, fp: fp.unwrap_or(registers.fp) })
+        Step::Caller(Registers {
+            ip: plain_address(ip),
+            sp: cfa,
+            fp: fp.unwrap_or(registers.fp),
+            link: 0,
+        })
     }
 
     /// What the caller had in its callee-saved registers, given what this frame has.
@@ -201,7 +220,7 @@ impl<F: Fn(u64) -> Option<u64>> Frame<'_, F> {
     }
 
     fn register(&self, register: Register) -> Option<u64> {
-        self.registers.get(register)
+        value_of(register, self.registers)
     }
 
     /// The value that a register had in the caller.

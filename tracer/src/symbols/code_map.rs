@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::binary::Binary;
 use super::locate::FileRef;
+use crate::arch::Platform;
 use crate::record::{Area, Backing, Fact, Nanos, Pid, Prot, Record, SnippetBuf, Tid};
 use crate::syscall::mapping::{Change, MappedFile};
 use crate::syscall::{Outcome, nr, outcome};
@@ -137,12 +138,21 @@ impl CodeMaps {
             Fact::Enter { nr: nr::MREMAP, args, memory, .. } => {
                 self.open_calls.insert(tid, (args, memory.into()));
             }
-            Fact::Enter { nr, args, .. } => self.apply(ts, pid, Change::at_entry(nr, args)),
+            Fact::Enter { nr, args, .. } => {
+                self.apply(ts, pid, Change::at_entry(Platform::default(), nr, args))
+            }
             Fact::Exit { nr: nr @ (nr::MMAP | nr::MREMAP), ret, memory } => {
                 if let Some((args, entry)) = self.open_calls.remove(&tid)
                     && let Outcome::Value(result) = outcome(ret)
                 {
-                    let change = Change::at_exit(nr, args, result as u64, entry.view(), memory);
+                    let change = Change::at_exit(
+                        Platform::default(),
+                        nr,
+                        args,
+                        result as u64,
+                        entry.view(),
+                        memory,
+                    );
                     self.apply(ts, pid, change);
                 }
             }

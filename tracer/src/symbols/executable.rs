@@ -4,17 +4,16 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use object::LittleEndian as LE;
-use object::elf::{
-    PF_X, PT_LOAD, PT_TLS, R_X86_64_GLOB_DAT, R_X86_64_JUMP_SLOT, R_X86_64_RELATIVE, Rela64, Sym64,
-};
+use object::elf::{PF_X, PT_LOAD, PT_TLS, Rela64, Sym64};
 use object::pod::slice_from_all_bytes;
 use object::read::elf::{ProgramHeader, Sym};
 
 use super::elf::Elf;
 use super::symbol_table::SymbolTable;
-use crate::emulator::{Executable, Image};
+use crate::emulator::{Executable, IMPORT_RELOCATIONS, Image, RELATIVE_RELOCATION, tls_start};
 
 const MAX_IMPORTS: usize = 1 << 14;
+const LARGEST_TLS: u64 = 1 << 30;
 const LONGEST_IMPORT: usize = 128;
 
 pub fn read(elf: &Elf<'_>, symbols: Arc<SymbolTable>) -> Result<(Executable, Image)> {
@@ -39,7 +38,10 @@ pub fn read(elf: &Elf<'_>, symbols: Arc<SymbolTable>) -> Result<(Executable, Ima
         let end = start.checked_add(tls.p_memsz(LE));
         let end = end.and_then(|end| end.checked_next_multiple_of(alignment));
         executable.tls_image = start..start.saturating_add(tls.p_filesz(LE));
-        executable.tls_offset = end.context("its thread-locals are too large")? - start;
+        let bytes = end.map(|end| end - start).filter(|&bytes| bytes.max(alignment) <= LARGEST_TLS);
+        let bytes = bytes.context("its thread-locals are too large")? as i64;
+        let start = tls_start(bytes, alignment as i64);
+        executable.tls = start..start + bytes;
     }
     relocate(elf, &mut executable, &mut image)?;
     Ok((executable, image))
@@ -59,9 +61,9 @@ fn relocate(elf: &Elf<'_>, executable: &mut Executable, image: &mut Image) -> Re
         for entry in slice_from_all_bytes::<Rela64<LE>>(&section.bytes).unwrap_or_default() {
             let slot = entry.r_offset.get(LE);
             match entry.r_type(LE, false) {
-                R_X86_64_RELATIVE => image.set_word(slot, entry.r_addend.get(LE) as u64),
-                R_X86_64_GLOB_DAT | R_X86_64_JUMP_SLOT
-                    if executable.imports.len() < MAX_IMPORTS =>
+                RELATIVE_RELOCATION => image.set_word(slot, entry.r_addend.get(LE) as u64),
+                kind if IMPORT_RELOCATIONS.contains(&kind)
+                    && executable.imports.len() < MAX_IMPORTS =>
                 {
                     executable
                         .imports

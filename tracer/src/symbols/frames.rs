@@ -1,10 +1,10 @@
 //! Unwinds a blocked thread as a panic would: with every register that a function may rely on.
 
-use super::cfi::Step;
+use super::cfi::{Step, is_further_out};
 use super::code_map::Code;
+use crate::arch::unwind::Saved;
 use crate::code_names::is_system_library;
-use crate::record::CodeAddress;
-use crate::x86_64::unwind::{Registers, Saved};
+use crate::record::{CodeAddress, Registers};
 
 const MAX_FRAMES: usize = 256;
 
@@ -52,7 +52,7 @@ pub fn live_frames<'a>(
             is_in_system_library: is_system_library(&String::from_utf8_lossy(&binary.path)),
         });
         let Step::Caller(caller) = binary.cfi.step(&rule, registers, &read) else { break };
-        if caller.sp <= registers.sp {
+        if !is_further_out(caller, registers) {
             break;
         }
         saved = binary.cfi.restore_saved(&rule, registers, saved, &read);

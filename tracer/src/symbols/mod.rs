@@ -39,13 +39,14 @@ pub use rename::Renamer;
 pub use symbol_table::SymbolTable;
 use unwind::{Effort, Interrupted, Unwound};
 
+use crate::arch::unwind::Saved;
+use crate::record::Registers;
 use crate::record::{
     Disposition, Fact, Pid, Record, Sample, Sink, Snippets, StackCopy, StackId, Sysno, Tid,
 };
 use crate::source::procfs;
 use crate::syscall::futex::Operation;
 use crate::syscall::nr;
-use crate::x86_64::unwind::{Registers, Saved};
 
 #[derive(Default)]
 pub struct Symbolizer {
@@ -192,7 +193,7 @@ impl Symbolizer {
             &mut emit,
         )?;
         self.spare = stack;
-        emit(Fact::Sample { stack: id, sample, sp: copy.sp })
+        emit(Fact::Sample { stack: id, sample, sp: copy.registers.sp })
     }
 
     /// Moves the addresses that lie in no file into the process's perf map, if that has them.

@@ -7,7 +7,8 @@
 use std::ops::Range;
 
 use super::binary::Binary;
-use crate::x86_64::unwind::{CallTarget, Registers, call_before, jumps_to};
+use crate::arch::unwind::{call_before, jumps_to};
+use crate::record::Registers;
 
 /// Few of libc's frames are larger, and a longer search would only find wrong answers.
 const MAX_WORDS: u64 = 512;
@@ -28,9 +29,7 @@ pub fn caller<'a>(
         let Some((caller, address)) = code_at(word) else { return false };
         match caller.code_before(address).and_then(|code| call_before(code, address)) {
             // Between binaries a call goes through a stub, which says nothing of where it leads.
-            Some(CallTarget::Direct(target)) if caller.id == binary.id => {
-                leads_to(binary, target, function)
-            }
+            Some(Some(target)) if caller.id == binary.id => leads_to(binary, target, function),
             Some(_) => true,
             None => false,
         }
@@ -41,7 +40,7 @@ pub fn caller<'a>(
     let is_frame_record =
         |&fp: &u64| fp > slot && read(fp.wrapping_add(8)).is_some_and(|ip| code_at(ip).is_some());
     let fp = saved.chain([registers.fp]).filter(is_frame_record).min();
-    Some(Registers { ip, sp: slot.checked_add(8)?, fp: fp.unwrap_or(registers.fp) })
+    Some(Registers { ip, sp: slot.checked_add(8)?, fp: fp.unwrap_or(registers.fp), link: 0 })
 }
 
 /// Directly, or through a function that ends by jumping there. libc's wrappers often do that twice.

@@ -5,13 +5,13 @@
 
 use std::rc::Rc;
 
-use super::cfi::Step;
+use super::cfi::{Step, is_further_out};
 use super::code_map::Code;
 use super::scan;
-use crate::record::{CodeAddress, StackCopy, Tid};
-use crate::x86_64::unwind::{
-    Registers, SYSCALL_BYTES, follow_frame_pointer, interrupted_by_signal, return_from_leaf,
+use crate::arch::unwind::{
+    KEEPS_FRAME_POINTERS, SYSCALL_BYTES, interrupted_by_signal, plain_address, return_from_leaf,
 };
+use crate::record::{CodeAddress, Registers, StackCopy, Tid};
 
 const MAX_FRAMES: usize = 256;
 /// Where threads begin, in runtimes whose code has no rule to say so.
@@ -100,13 +100,13 @@ pub fn unwind<'a>(
     out.addresses.clear();
     out.mappings.clear();
     out.is_cut = true;
-    out.ip = copy.ip;
-    out.sp = copy.sp;
+    out.ip = copy.registers.ip;
+    out.sp = copy.registers.sp;
     let read = |addr: u64| {
-        let offset = usize::try_from(addr.checked_sub(copy.sp)?).ok()?;
+        let offset = usize::try_from(addr.checked_sub(copy.registers.sp)?).ok()?;
         copy.bytes.get(offset..)?.first_chunk().copied().map(u64::from_ne_bytes)
     };
-    let mut registers = Registers { ip: copy.ip, sp: copy.sp, fp: copy.fp };
+    let mut registers = copy.registers;
     // The innermost frame, and one that a signal has interrupted, are at an instruction of their own.
     // Any other is at a return address, which may lie past the end of its function.
     let mut is_leaf = true;
@@ -170,7 +170,7 @@ pub fn unwind<'a>(
             (None, None) => Step::Stuck,
         };
         match step {
-            Step::Caller(caller) if caller.ip != 0 && caller.sp > registers.sp => {
+            Step::Caller(caller) if caller.ip != 0 && is_further_out(caller, registers) => {
                 registers = caller
             }
             Step::Caller(Registers { ip: 0, .. }) | Step::Outermost if !is_guess => {
@@ -181,6 +181,15 @@ pub fn unwind<'a>(
         }
         is_leaf = false;
     }
+}
+
+/// The caller of a function that keeps a frame pointer, as Go's and most compiled-at-run-time ones do.
+fn follow_frame_pointer(frame: Registers, read: &impl Fn(u64) -> Option<u64>) -> Option<Registers> {
+    if frame.fp < frame.sp || !frame.fp.is_multiple_of(8) {
+        return None;
+    }
+    let ip = plain_address(read(frame.fp.checked_add(8)?)?);
+    Some(Registers { ip, sp: frame.fp.checked_add(16)?, fp: read(frame.fp)?, link: 0 })
 }
 
 fn step_without_rule<'a>(
@@ -195,7 +204,16 @@ fn step_without_rule<'a>(
     if binary.function(address).map_or(is_at_entry, |name| ROOTS.contains(&name.as_str())) {
         return Some(Step::Outermost);
     }
-    if binary.is_go {
+    let function = binary.function_extent(address);
+    if binary.is_go || KEEPS_FRAME_POINTERS {
+        // A function that has called none has its return address nowhere but in the link register.
+        let is_elsewhere = |link: u64| {
+            let returns_to = address.wrapping_add(link.wrapping_sub(registers.ip));
+            function.as_ref().is_none_or(|function| !function.contains(&returns_to))
+        };
+        if registers.link != 0 && is_elsewhere(plain_address(registers.link)) {
+            return return_from_leaf(registers, read).map(Step::Caller);
+        }
         return Some(follow_frame_pointer(registers, read).map_or(Step::Stuck, Step::Caller));
     }
     let mut code_at = |pc| {
@@ -205,6 +223,5 @@ fn step_without_rule<'a>(
         Some((binary, address.offset))
     };
     binary.load_text(tid, code.file());
-    let function = binary.function_extent(address)?;
-    scan::caller(registers, binary, &function, &mut code_at, read).map(Step::Caller)
+    scan::caller(registers, binary, &function?, &mut code_at, read).map(Step::Caller)
 }

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::sync::{Mutex, PoisonError};
 
+use super::numbers;
 use crate::record::Sysno;
-use crate::x86_64::calls;
 
 const MAX_FOREIGN: usize = 1024;
 const LONGEST_NAME: usize = 40;
@@ -17,11 +17,11 @@ pub fn name(nr: Sysno) -> Cow<'static, str> {
     // The kernel takes the number as an int, so -1 is shown as the program wrote it.
     let unknown = |number: u32| format!("syscall_{:#x}", i64::from(number as i32));
     match nr {
-        Sysno::Native(number) => match calls::native_name(number) {
+        Sysno::Native(number) => match numbers::native_name(number) {
             Some(name) => name.into(),
             None => unknown(number).into(),
         },
-        Sysno::Compat(number) => match calls::compat_name(number) {
+        Sysno::Compat(number) => match numbers::compat_name(number) {
             Some(name) => format!("{name}@32").into(),
             None => format!("{}@32", unknown(number)).into(),
         },
@@ -35,8 +35,8 @@ pub fn name(nr: Sysno) -> Cow<'static, str> {
 /// The call that [`name`] would give this name. A name that this build lacks is taken on.
 pub fn number(name: &str) -> Sysno {
     let known = match name.strip_suffix("@32") {
-        Some(name) => calls::compat_number(name).map(Sysno::Compat),
-        None => calls::native_number(name).map(Sysno::Native),
+        Some(name) => numbers::compat_number(name).map(Sysno::Compat),
+        None => numbers::native_number(name).map(Sysno::Native),
     };
     known.unwrap_or_else(|| foreign(name))
 }

@@ -7,6 +7,7 @@ use tracer_ebpf::plan::Shape;
 
 use super::signature::class;
 use super::{name, nr, table};
+use crate::arch::Abi;
 use crate::record::{RingOperation, Snippets, Socket, Sysno, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -138,6 +139,7 @@ impl<'a> Change<'a> {
     /// For a call that has returned `ret`.
     #[inline]
     pub fn of(
+        abi: &Abi,
         nr: Sysno,
         args: [u64; 6],
         ret: i64,
@@ -168,7 +170,7 @@ impl<'a> Change<'a> {
             CONNECT => Self::Connect { fd: first, address: Address::at(entry, args[1])? },
             EPOLL_CTL if second == libc::EPOLL_CTL_DEL => Self::Watch { fd: third, token: None },
             EPOLL_CTL => {
-                Self::Watch { fd: third, token: Some(epoll_event(entry.from(args[3])?)?.1) }
+                Self::Watch { fd: third, token: Some(epoll_event(abi, entry.from(args[3])?)?.1) }
             }
             _ if !returns_descriptor(nr, args) => return None,
             DUP | DUP2 | DUP3 | FCNTL => Self::Copy { fd, from: first },
@@ -180,19 +182,17 @@ impl<'a> Change<'a> {
     }
 }
 
-const EPOLL_EVENT_SIZE: usize = size_of::<libc::epoll_event>();
-
 /// Its bits and its token.
-fn epoll_event(bytes: &[u8]) -> Option<(i32, u64)> {
-    let bytes = bytes.get(..EPOLL_EVENT_SIZE)?;
+fn epoll_event(abi: &Abi, bytes: &[u8]) -> Option<(i32, u64)> {
+    let bytes = bytes.get(..abi.epoll_event_bytes.into())?;
     Some((i32::from_ne_bytes(*bytes.first_chunk()?), u64::from_ne_bytes(*bytes.last_chunk()?)))
 }
 
 /// The tokens of the descriptors that an `epoll_wait` has found closed at the other end.
-pub fn hangups(args: [u64; 6], exit: Snippets<'_>) -> impl Iterator<Item = u64> {
-    let events =
-        exit.from(args[1]).unwrap_or_default().chunks(EPOLL_EVENT_SIZE).filter_map(epoll_event);
+pub fn hangups(abi: &Abi, args: [u64; 6], exit: Snippets<'_>) -> impl Iterator<Item = u64> {
+    let events = exit.from(args[1]).unwrap_or_default().chunks(abi.epoll_event_bytes.into());
     events
+        .filter_map(|event| epoll_event(abi, event))
         .filter(|(bits, _)| bits & (libc::EPOLLHUP | libc::EPOLLRDHUP) != 0)
         .map(|(_, token)| token)
 }

@@ -8,11 +8,11 @@ use std::ops::Range;
 use smallvec::{SmallVec, smallvec};
 
 use super::nr;
-use crate::record::{HUGE_PAGE, PAGE, Prot, Snippets, Sysno};
+use crate::arch::Platform;
+use crate::record::{Prot, Snippets, Sysno};
 
 /// The most ranges of a `process_madvise` that are captured.
 pub const MAX_RANGES: u16 = 512;
-const USER_ADDRESS_END: u64 = 1 << 47;
 
 pub enum Change<'a> {
     Map(Mapping<'a>),
@@ -68,13 +68,13 @@ impl Mapping<'_> {
 
 impl<'a> Change<'a> {
     #[inline]
-    pub fn at_entry(nr: Sysno, [addr, len, ..]: [u64; 6]) -> Option<Self> {
+    pub fn at_entry(platform: Platform, nr: Sysno, [addr, len, ..]: [u64; 6]) -> Option<Self> {
         match nr {
             // The kernel refuses any other munmap, short of a sealed mapping or a full table.
             nr::MUNMAP => {
-                let is_valid =
-                    addr.is_multiple_of(PAGE) && addr.checked_add(len)? <= USER_ADDRESS_END;
-                is_valid.then(|| Self::Unmap(pages(addr, len)))
+                let is_valid = addr.is_multiple_of(platform.page)
+                    && addr.checked_add(len)? <= platform.abi.user_address_end;
+                is_valid.then(|| Self::Unmap(platform.pages(addr, len)))
             }
             nr::SHMDT => Some(Self::Detach(addr)),
             _ => None,
@@ -83,6 +83,7 @@ impl<'a> Change<'a> {
 
     /// For a call that has succeeded with `result`. `entry` and `exit` are what was captured then.
     pub fn at_exit(
+        platform: Platform,
         nr: Sysno,
         args: [u64; 6],
         result: u64,
@@ -90,8 +91,9 @@ impl<'a> Change<'a> {
         exit: Snippets<'a>,
     ) -> Option<Self> {
         let [addr, len, third, fourth, ..] = args;
+        let pages = |addr, len| platform.pages(addr, len);
         Some(match nr {
-            nr::MMAP => Self::Map(mapping(args, result, entry)),
+            nr::MMAP => Self::Map(mapping(platform, args, result, entry)),
             nr::MREMAP => Self::Remap {
                 from: pages(addr, len),
                 to: pages(result, third),
@@ -103,7 +105,7 @@ impl<'a> Change<'a> {
             nr::MADVISE => {
                 Self::Advise { ranges: smallvec![pages(addr, len)], advice: third as i32 }
             }
-            nr::PROCESS_MADVISE => advice_to_self(args, result, entry)?,
+            nr::PROCESS_MADVISE => advice_to_self(platform, args, result, entry)?,
             nr::BRK => Self::Break(result),
             nr::SHMAT => {
                 let has = |flag: i32| third as i32 & flag != 0;
@@ -131,14 +133,15 @@ impl<'a> Change<'a> {
 }
 
 fn mapping(
+    platform: Platform,
     [hint, bytes, prot, flags, fd, offset]: [u64; 6],
     start: u64,
     entry: Snippets<'_>,
 ) -> Mapping<'_> {
     let (flags, fd) = (flags as i32, fd as i32);
     let page = match flags >> libc::MAP_HUGE_SHIFT & libc::MAP_HUGE_MASK {
-        _ if flags & libc::MAP_HUGETLB == 0 => PAGE,
-        0 => HUGE_PAGE,
+        _ if flags & libc::MAP_HUGETLB == 0 => platform.page,
+        0 => platform.huge_page(),
         size_bits => 1 << size_bits,
     };
     let file = (flags & libc::MAP_ANONYMOUS == 0).then(|| MappedFile {
@@ -146,13 +149,14 @@ fn mapping(
         inode: entry.inode(fd).unwrap_or(0),
         offset,
     });
-    let range = pages(start, bytes.checked_next_multiple_of(page).unwrap_or(bytes));
+    let range = platform.pages(start, bytes.checked_next_multiple_of(page).unwrap_or(bytes));
     Mapping { range, prot: Prot::from_bits(prot), flags, hint, bytes, file }
 }
 
 /// The kernel takes only four kinds of advice about another process, and none of them changes what
 /// is mapped. So any other that succeeds was about the caller's own memory.
 fn advice_to_self<'a>(
+    platform: Platform,
     [_, list, count, advice, ..]: [u64; 6],
     mut advised: u64,
     entry: Snippets<'_>,
@@ -172,20 +176,7 @@ fn advice_to_self<'a>(
         // The result says how many bytes were advised before any range failed.
         let Some(rest) = advised.checked_sub(len) else { break };
         advised = rest;
-        ranges.push(pages(start, len));
+        ranges.push(platform.pages(start, len));
     }
     Some(Change::Advise { ranges, advice })
-}
-
-pub fn page_down(addr: u64) -> u64 {
-    addr & !(PAGE - 1)
-}
-
-pub fn page_up(addr: u64) -> u64 {
-    page_down(addr.saturating_add(PAGE - 1))
-}
-
-/// The kernel rounds every length up to whole pages.
-pub fn pages(addr: u64, len: u64) -> Range<u64> {
-    addr..page_up(addr.saturating_add(len))
 }

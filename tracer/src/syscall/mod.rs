@@ -13,6 +13,7 @@ pub mod fields;
 pub mod futex;
 pub mod mapping;
 mod names;
+mod numbers;
 mod plan;
 mod printer;
 mod selection;
@@ -25,13 +26,10 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-pub use arg::HEX;
 pub use call_name::{name, number};
 pub use decode::{Call, Decoded, restart_args, write_task_name};
 pub use dump::{DescriptorSet, Dumps};
 pub use errno::{Outcome, errno_name, outcome, parse_errno, write_result};
-pub use fields::Fields;
-pub(crate) use fields::fields;
 pub use plan::{Capture, MAX_SAMPLE_RATE, MAX_STRING_LIMIT, is_vital};
 pub use selection::Selection;
 pub use siginfo::{signal_code_name, write_siginfo};
@@ -39,4 +37,7 @@ pub use signal::{parse_signal, signal_name};
 pub use style::{Constants, Descriptions, HexStrings, Notation, Style};
 pub use table::ring_operation_name;
 
-pub use crate::x86_64::calls::nr;
+pub use numbers::nr;
+
+/// A call with this result is made again, unless a signal runs a handler first.
+pub const ERESTARTNOHAND: i64 = 514;

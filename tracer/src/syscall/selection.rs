@@ -6,10 +6,11 @@ use std::str::FromStr;
 use regex_lite::Regex;
 use tracer_ebpf::plan::PLANNED_CALLS;
 
+use super::numbers::compat_name;
 use super::signature::{Signature, class};
 use super::{futex, nr, table};
+use crate::arch::HOST;
 use crate::record::Sysno;
-use crate::x86_64::calls::compat_name;
 
 /// The classes by their names. One may also be written without its `%`, unless a call has that name.
 const CLASSES: [(&str, u32); 21] = [
@@ -107,10 +108,11 @@ impl Selection {
         }
     }
 
-    /// Text that parses to the same calls.
+    /// Text that parses to the same calls, of those that this machine has.
     pub fn expression(&self) -> String {
         let listed = (0..).zip(self.calls).filter(|&(_, selected)| selected != self.unknown);
-        let numbers: String = listed.map(|(number, _): (u32, _)| format!(",{number}")).collect();
+        let numbers = listed.filter_map(|(number, _)| (HOST.number)(Sysno::Native(number)));
+        let numbers: String = numbers.map(|number| format!(",{number}")).collect();
         format!("{}none{numbers}", if self.unknown { "!" } else { "" })
     }
 
@@ -143,7 +145,10 @@ impl Selection {
                 self.calls[row.call as usize] = true;
             }
         } else if word != "none" {
-            let number = number_of(word).or_else(|| word.parse().ok());
+            let number = number_of(word).or_else(|| match (HOST.call)(word.parse().ok()?) {
+                Sysno::Native(number) => Some(number as usize),
+                _ => None,
+            });
             let call = number.and_then(|number| self.calls.get_mut(number));
             *call.ok_or_else(|| UnknownName(word.into()))? = true;
         }

@@ -7,11 +7,11 @@ use zerocopy::IntoBytes;
 
 use super::errno::known_errno_name;
 use super::names::{Names, names};
+use super::numbers::native_name;
 use super::printer::{Bytes, Layout, Printer, Text};
 use super::{Call, Style};
+use crate::arch::Abi;
 use crate::record::{Name, SigInfo, Snippets, Sysno, Tid};
-use crate::x86_64::calls::native_name;
-use crate::x86_64::registers::NATIVE_ARCH;
 
 const ANY: Names = names!("": SI_USER SI_KERNEL SI_QUEUE SI_TIMER SI_MESGQ SI_ASYNCIO SI_SIGIO
     SI_TKILL SI_DETHREAD SI_ASYNCNL);
@@ -92,7 +92,8 @@ pub(super) fn error_number(out: &mut Printer, errno: u32) {
 
 /// The number of a call, as seccomp and ptrace give it with its architecture.
 pub(super) fn call_number(out: &mut Printer, number: u64, arch: u32) {
-    match native_name(number as u32).filter(|_| arch == NATIVE_ARCH && number >> 32 == 0) {
+    let call = Abi::with_audit(arch).zip(number.try_into().ok()).map(|(abi, it)| (abi.call)(it));
+    match if let Some(Sysno::Native(known)) = call { native_name(known) } else { None } {
         Some(name) => out.either(|out| out.number(number), |out| out.text("__NR_").text(name)),
         None => out.number(number),
     };

@@ -1,7 +1,7 @@
 //! One row of the table, and the notation that rows are written in.
 
 use super::arg::Arg;
-use crate::x86_64::calls::Native;
+use super::numbers::Native;
 
 pub struct Signature {
     pub call: Native,
@@ -71,7 +71,7 @@ macro_rules! calls {
     ($($name:ident $args:tt $(-> $result:ident)? $([$($class:ident)+])? $(or $cases:ident)?;)*) => {
         pub const CALLS: &[$crate::syscall::signature::Signature] = &[$(
             $crate::syscall::signature::Signature {
-                call: $crate::x86_64::calls::Native::$name,
+                call: $crate::syscall::numbers::Native::$name,
                 classes: 0 $($(| $crate::syscall::signature::class::$class)+)?,
                 form: calls!(@form $args $($result)?),
                 cases: calls!(@cases $($cases)?),

@@ -1,7 +1,10 @@
 //! How a call is to be written: the options that strace calls `-s`, `-y`, `-Y`, `-x`, `-X` and `-v`.
 
+use crate::arch::Platform;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Style {
+    pub platform: Platform,
     pub string_limit: u32,
     pub descriptors: Descriptions,
     pub names_tasks: bool,

@@ -3,9 +3,9 @@ use tracer_ebpf::capture::{self, Details, Tracee, descriptor_key};
 use tracer_ebpf::plan::{PLANNED_CALLS, Plan, Shape, Step};
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::numbers::Native;
 use super::*;
 use crate::record::{SnippetBuf, Sysno};
-use crate::x86_64::calls::Native;
 
 const BASE: u64 = 0x1000;
 

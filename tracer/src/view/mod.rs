@@ -24,6 +24,7 @@ pub use summary::{CallSummary, Column, Table};
 pub use text::{Clock, Dialect, PerThread, Precision, Text, TextOptions, Times};
 pub use timeline::Timeline;
 
+use crate::arch::Platform;
 use crate::model::{Event, What};
 use crate::record::Sysno;
 use crate::syscall::{Descriptions, Notation, Selection, Style};
@@ -42,6 +43,8 @@ pub struct CallStyle {
     pub unabridged: Option<Selection>,
     pub terse: Option<Selection>,
     pub raw: Option<Selection>,
+    /// That of the trace, once it has begun.
+    pub platform: Platform,
 }
 
 impl CallStyle {
@@ -53,6 +56,7 @@ impl CallStyle {
         if let What::Begin(session) = &event.what {
             self.string_limit =
                 Some(self.string_limit.unwrap_or(u32::MAX).min(session.string_limit));
+            self.platform = session.machine.platform();
         }
     }
 
@@ -73,6 +77,7 @@ impl CallStyle {
             descriptors: self.descriptors,
             names_tasks: self.names_tasks,
             notation: self.notation,
+            platform: self.platform,
             ..Style::default()
         }
     }

@@ -7,7 +7,8 @@ use std::process::{Command, Stdio};
 use nix::sys::signal::Signal;
 
 use crate::support::{
-    Folder, Json, Report, Run, Running, Trace, Tracer, c_program, eventually, target, tracer,
+    Folder, Json, Report, Run, Running, Trace, Tracer, c_program, eventually, listed, target,
+    tracer,
 };
 
 const EVERY_TARGET: [&str; 19] = [
@@ -204,6 +205,28 @@ fn recordings_of_every_version_open_whole() {
             report.json["sampling"]
         );
         insta::with_settings!({ snapshot_path => &dir, prepend_module_to_snapshot => false, omit_expression => true }, { insta::assert_snapshot!(name, summary) });
+    }
+}
+
+/// `cargo xtask vm-test --arm64` runs this too, so both architectures must give these very texts.
+#[test]
+fn a_recording_reads_the_same_on_either_architecture() {
+    let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/recordings");
+    for name in ["x86_64", "aarch64"] {
+        let recording = std::fs::read(listed(dir.join(format!("{name}.trec")))).unwrap();
+        listed(dir.join(format!("{name}.snap")));
+        let text = |verb: &[&str]| {
+            String::from_utf8(Tracer::new("").replay(verb, &recording).output).unwrap()
+        };
+        // These calls are the ones whose numbers, flags or structs differ.
+        let calls = text(&[
+            "-n",
+            "-qq",
+            "-e",
+            "trace=openat,%%stat,clone,/^epoll,mprotect,set_tid_address",
+        ]);
+        let both = calls + &text(&["report", "--only", "findings,memory,locks"]);
+        insta::with_settings!({ snapshot_path => &dir, prepend_module_to_snapshot => false, omit_expression => true }, { insta::assert_snapshot!(name, both) });
     }
 }
 

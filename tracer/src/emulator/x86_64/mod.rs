@@ -14,10 +14,18 @@ pub use iced_x86::Instruction;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
 
 use super::memory::{Memory, Sandbox};
-use super::run::{AtomicKind, Stop};
-use crate::x86_64::unwind::Saved;
+use super::run::{AtomicKind, Flow, Stop};
 use flags::Flags;
 use registers::{CALLEE_SAVED, CALLER_SAVED, R8, RAX, RCX, RDI, RDX, RSI, RSP};
+
+pub const RELATIVE_RELOCATION: u32 = object::elf::R_X86_64_RELATIVE;
+pub const IMPORT_RELOCATIONS: [u32; 2] =
+    [object::elf::R_X86_64_GLOB_DAT, object::elf::R_X86_64_JUMP_SLOT];
+
+/// An executable's thread-locals end at the thread pointer.
+pub fn tls_start(bytes: i64, _alignment: i64) -> i64 {
+    -bytes
+}
 
 /// Indexes of the general registers.
 pub mod registers {
@@ -29,7 +37,7 @@ pub mod registers {
     pub const RSI: usize = 6;
     pub const RDI: usize = 7;
     pub const R8: usize = 8;
-    /// In the order of [`Saved`](crate::x86_64::unwind::Saved).
+    /// In the order of [`Saved`](crate::arch::unwind::Saved).
     pub const CALLEE_SAVED: [usize; 6] = [3, RBP, 12, 13, 14, 15];
     pub const CALLER_SAVED: [usize; 9] = [RAX, RCX, RDX, RSI, RDI, R8, 9, 10, 11];
 }
@@ -50,19 +58,6 @@ pub struct Cpu {
 struct Partial {
     bits: u64,
     known: u64,
-}
-
-/// Where an instruction has left the instruction pointer.
-pub enum Flow {
-    Next,
-    /// The same, after an atomic instruction.
-    Atomic,
-    Call {
-        returns_to: u64,
-    },
-    /// An unconditional one, which may be a tail call.
-    Jump,
-    Return,
 }
 
 impl Cpu {
@@ -98,10 +93,10 @@ impl Cpu {
     }
 
     /// The exception is left unknown, so a pad that goes on to catch it stops there.
-    pub(super) fn land(&mut self, pad: u64, sp: u64, saved: Saved) {
+    pub(super) fn land(&mut self, pad: u64, sp: u64, saved: &[Option<u64>]) {
         *self = Self { ip: pad, thread_pointer: self.thread_pointer, ..Self::default() };
         self.set_stack_pointer(sp);
-        for (index, value) in CALLEE_SAVED.into_iter().zip(saved) {
+        for (index, &value) in CALLEE_SAVED.into_iter().zip(saved) {
             self.set_register(index, value);
         }
         // The selector, which in C++ says that no handler matches.

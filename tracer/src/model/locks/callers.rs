@@ -9,7 +9,7 @@ use crate::code_names::file_name;
 use crate::model::backtrace::Backtrace;
 use crate::model::frame::Frame;
 use crate::model::role::Role;
-use crate::record::PAGE;
+use crate::record::SMALLEST_PAGE;
 use crate::syscall::futex::{Command, Wait};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -217,7 +217,7 @@ fn pthread(frames: &[Rc<Frame>], wait: &Wait, sp: u64) -> Option<Primitive> {
     })?;
     // glibc waits with a bitset in all but its ordinary locks, and musl never does.
     let has_bitset = wait.command == Command::WaitBitset;
-    let is_on_own_stack = wait.addr.wrapping_sub(sp) < PAGE;
+    let is_on_own_stack = wait.addr.wrapping_sub(sp) < SMALLEST_PAGE;
     match role {
         Role::Mutex => Some(Primitive { has_owner: is_glibc, ..primitive(role, at(wait.addr)) }),
         Role::RwLock if has_bitset => Some(primitive(role, at(glibc_rwlock(wait)))),

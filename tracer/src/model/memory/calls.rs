@@ -11,7 +11,7 @@ use crate::model::backtrace::Backtrace;
 use crate::model::role::Role;
 use crate::model::thread::Thread;
 use crate::record::{Nanos, Prot, Snippets, Sysno};
-use crate::syscall::mapping::{Change, MappedFile, Mapping, page_up, pages};
+use crate::syscall::mapping::{Change, MappedFile, Mapping};
 use crate::syscall::nr;
 
 const MADV_GUARD_INSTALL: i32 = 102;
@@ -69,9 +69,10 @@ impl Image {
                     .filter(|segment| is_segment && segment.start == start)?;
                 self.unmap(segment)
             }
-            _ if nr == nr::MREMAP => {
-                Some((Operation::Mention, self.space.place(pages(args[0], args[1]))?))
-            }
+            _ if nr == nr::MREMAP => Some((
+                Operation::Mention,
+                self.space.place(self.space.platform.pages(args[0], args[1]))?,
+            )),
             _ => None,
         }
     }
@@ -94,6 +95,10 @@ impl Image {
             nr::MUNMAP | nr::SHMDT => entered,
             nr::SIGALTSTACK => alt_stack::set(self, &call, own),
             nr::ARCH_PRCTL if first == ARCH_SET_FS => tls::set(self, second, call.thread),
+            // The tid is in the descriptor, beside the thread pointer that has just been set.
+            nr::SET_TID_ADDRESS if !self.space.platform.abi.sets_tls_by_call => {
+                tls::set(self, first, call.thread)
+            }
             nr::SET_TID_ADDRESS | nr::SET_ROBUST_LIST | nr::RSEQ => tls::mentioned(self, first),
             _ => None,
         }
@@ -296,7 +301,8 @@ impl Image {
 
     /// brk always returns the break, whether or not it moved.
     fn move_break(&mut self, ts: Nanos, brk: u64) -> Effect {
-        let (old, new) = (page_up(self.brk.replace(brk)?), page_up(brk));
+        let platform = self.space.platform;
+        let (old, new) = (platform.page_up(self.brk.replace(brk)?), platform.page_up(brk));
         let is_heap = |span: &Span| matches!(span.region.purpose, Purpose::Heap);
         let last_byte = old.wrapping_sub(1);
         let start = self.space.run(last_byte, is_heap).map_or(old, |heap| heap.start);

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::region::{Place, Purpose, Region};
 use super::roles::main_stack;
 use super::space::AddressSpace;
+use crate::arch::Platform;
 use crate::record::{Access, Nanos};
 
 /// What the threads of a process share, and a `vfork` child with them. An exec replaces it.
@@ -40,6 +41,12 @@ pub struct ThreadMemory {
 }
 
 impl Image {
+    pub fn new(platform: Platform) -> Self {
+        let mut image = Self::default();
+        image.space.platform = platform;
+        image
+    }
+
     /// The image that an exec puts in this one's place. It is empty until its areas are listed.
     pub fn after_exec(&self, brk: u64) -> Self {
         let stack_limit = self.stack_limit;

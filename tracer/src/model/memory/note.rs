@@ -6,7 +6,7 @@ use super::region::{Operation, Place, Purpose, Region, len};
 use super::roles;
 use crate::escape::Escaped;
 use crate::model::role::Role;
-use crate::record::PAGE;
+use crate::record::SMALLEST_PAGE;
 use crate::units::Bytes;
 
 /// A region as a noun: `stack of worker-0`, `malloc arena 1`.
@@ -78,7 +78,7 @@ pub fn describe(operation: Operation, place: &Place, out: &mut String) -> fmt::R
         (Operation::Map, _) => {
             write!(out, "{place}, {}", Bytes(len(&region.usable())))?;
             match guard {
-                Some(PAGE) => out.write_str(" + guard page"),
+                Some(SMALLEST_PAGE) => out.write_str(" + guard page"),
                 Some(bytes) => write!(out, " + {} guard", Bytes(bytes)),
                 None => Ok(()),
             }

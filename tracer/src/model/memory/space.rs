@@ -7,9 +7,9 @@ use rangemap::RangeMap;
 use smallvec::SmallVec;
 
 use super::region::{Place, Region, covers, len};
+use crate::arch::Platform;
 use crate::model::role::Role;
 use crate::record::{Nanos, Prot};
-use crate::syscall::mapping::page_up;
 
 /// A run of bytes that are alike.
 #[derive(Clone, Debug)]
@@ -94,6 +94,7 @@ pub struct Peak {
 
 #[derive(Debug, Default)]
 pub struct AddressSpace {
+    pub platform: Platform,
     spans: RangeMap<u64, Span>,
     pub totals: Totals,
     pub peak: Peak,
@@ -225,11 +226,11 @@ impl AddressSpace {
         let mut block = region.block.clone();
         // What is left of a mapping's last page goes with a stack that fills the rest of it.
         if region.role() == Role::Stack
-            && self
-                .remains(block.end)
-                .is_some_and(|rest| rest.start < block.end && rest.end == page_up(block.end))
+            && self.remains(block.end).is_some_and(|rest| {
+                rest.start < block.end && rest.end == self.platform.page_up(block.end)
+            })
         {
-            block.end = page_up(block.end);
+            block.end = self.platform.page_up(block.end);
         }
         if let Some(earlier) =
             self.region_at(block.start).filter(|earlier| earlier.is_provisional())

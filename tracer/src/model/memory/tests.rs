@@ -4,7 +4,7 @@ use proptest::prelude::*;
 
 use crate::model::role::Role;
 use crate::model::story::{Line, MAIN, READ_WRITE, Story};
-use crate::record::{Fact, MALLOC_HEAP, PAGE, SigInfo};
+use crate::record::{Fact, MALLOC_HEAP, SMALLEST_PAGE, SigInfo};
 use crate::syscall::nr;
 
 const BASE: u64 = 0x7f00_0000_0000;
@@ -21,7 +21,11 @@ fn roles(lines: &[Line], name: &str) -> Vec<Option<Role>> {
 }
 
 fn guarded(story: &mut Story, base: u64, flags: i32) -> &mut Story {
-    story.mmap(base, BLOCK, libc::PROT_NONE, flags).mprotect(base + PAGE, BLOCK - PAGE, READ_WRITE)
+    story.mmap(base, BLOCK, libc::PROT_NONE, flags).mprotect(
+        base + SMALLEST_PAGE,
+        BLOCK - SMALLEST_PAGE,
+        READ_WRITE,
+    )
 }
 
 fn fault_at(story: &mut Story, addr: u64) -> &mut Story {
@@ -33,7 +37,8 @@ fn fault_at(story: &mut Story, addr: u64) -> &mut Story {
 fn one_size_is_a_stack_a_fiber_a_malloc_block_or_nothing() {
     let mut story = Story::new();
     guarded(&mut story, BASE, libc::MAP_STACK).clone3(101, BASE, BLOCK).by(101).name("worker");
-    guarded(&mut story, 2 * BASE / 3 / PAGE * PAGE, 0).sp = 2 * BASE / 3 / PAGE * PAGE + BLOCK - 64;
+    guarded(&mut story, 2 * BASE / 3 / SMALLEST_PAGE * SMALLEST_PAGE, 0).sp =
+        2 * BASE / 3 / SMALLEST_PAGE * SMALLEST_PAGE + BLOCK - 64;
     story.called_from(&LIBC).mmap(BASE - BLOCK, BLOCK, READ_WRITE, 0);
     story.called_from(&PROGRAM).mmap(BASE - 2 * BLOCK, BLOCK, READ_WRITE, 0);
     guarded(&mut story, BASE - 3 * BLOCK, libc::MAP_STACK);
@@ -45,7 +50,7 @@ fn one_size_is_a_stack_a_fiber_a_malloc_block_or_nothing() {
 fn running_in_the_used_part_of_a_reservation_makes_no_fiber() {
     let (mut story, used) = (Story::new(), BASE + (4 << 20));
     story.mmap(BASE, MALLOC_HEAP, libc::PROT_NONE, 0).mprotect(used, BLOCK, READ_WRITE).sp =
-        used + PAGE;
+        used + SMALLEST_PAGE;
     story.call(nr::BRK, &[0], 0);
     assert_eq!(roles(&story.lines(), "mprotect"), [Some(Role::Anon)]);
 }
@@ -77,10 +82,14 @@ fn a_starved_thread_still_names_its_stack() {
 #[test]
 fn a_guard_made_by_madvise_is_a_guard() {
     let mut story = Story::new();
-    story.mmap(BASE, BLOCK, READ_WRITE, libc::MAP_STACK).call(nr::MADVISE, &[BASE, PAGE, 102], 0);
+    story.mmap(BASE, BLOCK, READ_WRITE, libc::MAP_STACK).call(
+        nr::MADVISE,
+        &[BASE, SMALLEST_PAGE, 102],
+        0,
+    );
     story.clone3(101, BASE, BLOCK).by(101).name("worker").call(
         nr::MADVISE,
-        &[BASE, BLOCK - 8 * PAGE, 4],
+        &[BASE, BLOCK - 8 * SMALLEST_PAGE, 4],
         0,
     );
     let lines = fault_at(&mut story, BASE).lines();
@@ -111,24 +120,24 @@ fn every_form_of_arena_is_found_and_gos_heap_is_not() {
         [2, 6, 10, 14, 18].map(|index| BASE + index * MALLOC_HEAP);
     story
         .by(101)
-        .mmap(trimmed - 8 * PAGE, 2 * MALLOC_HEAP, 0, 0)
-        .munmap(trimmed - 8 * PAGE, 8 * PAGE);
-    story.munmap(trimmed + MALLOC_HEAP, MALLOC_HEAP - 8 * PAGE).mprotect(
+        .mmap(trimmed - 8 * SMALLEST_PAGE, 2 * MALLOC_HEAP, 0, 0)
+        .munmap(trimmed - 8 * SMALLEST_PAGE, 8 * SMALLEST_PAGE);
+    story.munmap(trimmed + MALLOC_HEAP, MALLOC_HEAP - 8 * SMALLEST_PAGE).mprotect(
         trimmed,
-        33 * PAGE,
+        33 * SMALLEST_PAGE,
         READ_WRITE,
     );
     story
         .by(102)
         .mmap(aligned, 2 * MALLOC_HEAP, 0, 0)
         .munmap(aligned + MALLOC_HEAP, MALLOC_HEAP)
-        .mprotect(aligned, 33 * PAGE, READ_WRITE);
-    story.by(103).mmap(direct, MALLOC_HEAP, 0, 0).mprotect(direct, 33 * PAGE, READ_WRITE).mprotect(
-        direct + 33 * PAGE,
-        33 * PAGE,
-        READ_WRITE,
-    );
-    story.mmap(further, MALLOC_HEAP, 0, 0).mprotect(further, 887 * PAGE, READ_WRITE);
+        .mprotect(aligned, 33 * SMALLEST_PAGE, READ_WRITE);
+    story
+        .by(103)
+        .mmap(direct, MALLOC_HEAP, 0, 0)
+        .mprotect(direct, 33 * SMALLEST_PAGE, READ_WRITE)
+        .mprotect(direct + 33 * SMALLEST_PAGE, 33 * SMALLEST_PAGE, READ_WRITE);
+    story.mmap(further, MALLOC_HEAP, 0, 0).mprotect(further, 887 * SMALLEST_PAGE, READ_WRITE);
     story.by(104).mmap(gos, MALLOC_HEAP, 0, 0).mmap(gos, 4 << 20, READ_WRITE, libc::MAP_FIXED);
     let memory = story.snapshot().memory.remove(0);
     assert_eq!(
@@ -160,7 +169,7 @@ fn an_unmap_counts_from_its_entry_and_a_map_from_its_exit() {
         .clone3(102, BASE, BLOCK);
     assert_eq!(
         story.snapshot().memory[0].end_by_role,
-        [(Role::Stack, BLOCK - PAGE), (Role::Guard, PAGE)].into()
+        [(Role::Stack, BLOCK - SMALLEST_PAGE), (Role::Guard, SMALLEST_PAGE)].into()
     );
     assert_eq!(roles(&story.lines(), "munmap"), [Some(Role::MallocBlock)]);
 }
@@ -248,7 +257,7 @@ proptest! {
     fn the_address_space_agrees_with_a_page_by_page_one(steps in prop::collection::vec(step(), 1..40)) {
         let (mut story, mut pages, mut peak) = (Story::new(), BTreeMap::new(), 0);
         for (id, (step, first, count)) in steps.into_iter().enumerate() {
-            let (addr, len) = (BASE + first * PAGE, count * PAGE);
+            let (addr, len) = (BASE + first * SMALLEST_PAGE, count * SMALLEST_PAGE);
             let prot = |open| if open { READ_WRITE } else { libc::PROT_NONE };
             let is_mapped = (first..first + count).all(|page| pages.contains_key(&page));
             let has_neighbour = |page: u64| pages.get(&page).is_some_and(|next: &Page| next.region == pages[&(first + count - 1)].region);
@@ -258,22 +267,22 @@ proptest! {
                 Step::Unmap => story.munmap(addr, len - 1),
                 Step::Protect { open } => story.mprotect(addr, len, prot(open)),
                 Step::Fence(fenced) => story.call(nr::MADVISE, &[addr, len, if fenced { 102 } else { 103 }], 0),
-                Step::Remap { to, pages } if is_mapped => story.call(nr::MREMAP, &[addr, len, pages * PAGE, 1], BASE + to * PAGE),
+                Step::Remap { to, pages } if is_mapped => story.call(nr::MREMAP, &[addr, len, pages * SMALLEST_PAGE, 1], BASE + to * SMALLEST_PAGE),
                 // With more of its mapping just above or below, a stack would rightly be taken to include that.
                 Step::Spawn if is_mapped && count > 2 && !has_neighbour(first + count) && !has_neighbour(first.wrapping_sub(1)) => story.clone3(101 + id as u32, addr, len),
                 Step::Remap { .. } | Step::Spawn => continue,
             };
             naive(&mut pages, id, &step, first, count);
-            peak = peak.max(pages.len() as u64 * PAGE);
+            peak = peak.max(pages.len() as u64 * SMALLEST_PAGE);
 
             let role = |page: &Page| if page.role == Role::Stack && (page.fenced || !page.open) { Role::Guard } else { page.role };
-            let expected: BTreeMap<u64, Role> = pages.iter().map(|(index, page)| (BASE + index * PAGE, role(page))).collect();
+            let expected: BTreeMap<u64, Role> = pages.iter().map(|(index, page)| (BASE + index * SMALLEST_PAGE, role(page))).collect();
             let snapshot = story.snapshot();
             let current = snapshot.regions.iter().filter(|region| region.current);
-            let found: BTreeMap<_, _> = current.flat_map(|region| (region.start.0..region.end.0).step_by(PAGE as usize).map(|page| (page, region.role))).collect();
+            let found: BTreeMap<_, _> = current.flat_map(|region| (region.start.0..region.end.0).step_by(SMALLEST_PAGE as usize).map(|page| (page, region.role))).collect();
             prop_assert_eq!(&found, &expected);
             let mut by_role = BTreeMap::new();
-            expected.values().for_each(|&role| *by_role.entry(role).or_default() += PAGE);
+            expected.values().for_each(|&role| *by_role.entry(role).or_default() += SMALLEST_PAGE);
             let memory = &snapshot.memory[0];
             prop_assert_eq!(&memory.end_by_role, &by_role);
             prop_assert_eq!((memory.peak_bytes, memory.by_role.values().try_fold(0u64, |sum, &bytes| sum.checked_add(bytes))), (peak, Some(peak)));

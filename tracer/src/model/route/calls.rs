@@ -34,7 +34,7 @@ pub fn enter(
     let about = if futex::is_futex_call(entry.nr) {
         enter_futex(parts, ts, thread, entry, backtrace.as_ref())
     } else if is_memory_call(entry.nr) {
-        let change = Change::at_entry(entry.nr, entry.args);
+        let change = Change::at_entry(parts.trace.platform, entry.nr, entry.args);
         forget_replaced_variables(&mut parts.locks, thread, change.as_ref());
         about_memory(parts.memory.image_mut(thread.image()).enter(entry.nr, entry.args, change))
     } else if entry.nr == nr::RESTART_SYSCALL {
@@ -149,7 +149,9 @@ fn exit_memory_call(
     let result = if let Outcome::Value(value) = outcome { Some(value as u64) } else { None };
     // What was paged out at the entry is captured at the exit.
     let entry = if call.entry.view().0.is_empty() { exit } else { call.entry.view() };
-    let change = result.and_then(|result| Change::at_exit(call.nr, call.args, result, entry, exit));
+    let change = result.and_then(|result| {
+        Change::at_exit(parts.trace.platform, call.nr, call.args, result, entry, exit)
+    });
     forget_replaced_variables(&mut parts.locks, thread, change.as_ref());
     let backtrace = call.backtrace.as_deref();
     let returning =
@@ -226,8 +228,14 @@ pub fn preview(parts: &Parts, tid: Tid) -> Option<(Event, Option<Role>)> {
     let event = Event { ts: call.entered, who: Some(Who::now(thread)), what, about, backtrace };
     let role = event.role().or_else(|| {
         // Where a mapping will lie makes no difference to its role.
-        let change =
-            Change::at_exit(call.nr, call.args, 0, call.entry.view(), Snippets::default())?;
+        let change = Change::at_exit(
+            parts.trace.platform,
+            call.nr,
+            call.args,
+            0,
+            call.entry.view(),
+            Snippets::default(),
+        )?;
         expected_role(parts.memory.image(thread.image()), &change, call.backtrace.as_deref())
     });
     Some((event, role))

@@ -12,7 +12,7 @@ use crate::model::panics::{self, Announcement};
 use crate::model::profile::{Activity, Spent};
 use crate::model::role::Role;
 use crate::model::thread::Thread;
-use crate::record::{Backend, Nanos, PAGE, Sample, SampleKind, Snippets};
+use crate::record::{Backend, Nanos, Sample, SampleKind, Snippets};
 use crate::syscall::{futex, nr};
 
 impl Parts {
@@ -183,10 +183,11 @@ pub fn touched(
     // In a light trace, memory that is newer than the last map is most likely an allocator's.
     let role = place.map(|place| place.role()).or(parts.trace.is_light.then_some(Role::Anon));
     let Some(role) = role.filter(|&role| is_heap(role)) else { return };
-    let bytes = u64::from(weight) * PAGE;
+    let page = parts.trace.platform.page;
+    let bytes = u64::from(weight) * page;
     // Nor does it see memory being given back. If a sample replaces any other in the block that it
     // stands for, then a buffer that is mapped again and again counts once.
-    let addr = if parts.trace.is_light { addr - addr % bytes.max(PAGE) } else { addr };
+    let addr = if parts.trace.is_light { addr - addr % bytes.max(page) } else { addr };
     parts.growth.sampled(ts, &thread.process, stack, (addr, bytes), role == Role::MallocBlock);
     if parts.grows_by_touch(role) {
         parts.events.spent(ts, thread, stack, Spent { activity: Activity::Growth, amount: bytes });

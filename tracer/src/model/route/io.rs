@@ -70,20 +70,21 @@ pub fn call_returned(
     }
     waste.got_on(thread, nr);
 
+    let abi = parts.trace.platform.abi;
     match nr {
         _ if transfers[0].is_some() => {}
         _ if result == -i64::from(libc::EMFILE) => files.table_mut(process).refusals += 1,
         nr::EPOLL_WAIT | nr::EPOLL_PWAIT | nr::EPOLL_PWAIT2 => {
             let table = files.table_mut(process);
             if table.has_watched_clients() {
-                for token in descriptors::hangups(args, exit) {
+                for token in descriptors::hangups(abi, args, exit) {
                     table.hung_up(ts, token);
                 }
             }
         }
         nr::IO_URING_ENTER => files.ring_submissions += u64::from(result > 0),
         _ => {
-            if let Some(change) = Change::of(nr, args, result, entry, exit) {
+            if let Some(change) = Change::of(abi, nr, args, result, entry, exit) {
                 files.change(ts, process, change, sample);
             }
         }

@@ -54,7 +54,7 @@ pub fn process_of(parts: &mut Parts, ts: Nanos, pid: Pid) -> Rc<Process> {
     if let Some(process) = parts.processes.get(pid) {
         return process.clone();
     }
-    let image = add_image(parts, Image::default(), Futexes::default());
+    let image = add_image(parts, Image::new(parts.trace.platform), Futexes::default());
     let process = add_process(parts, ts, pid, image, None);
     let is_attached =
         parts.trace.session.as_ref().is_some_and(|session| session.attached.contains(&pid));
@@ -120,7 +120,9 @@ pub fn fork(parts: &mut Parts, record: &Record<'_>, child_pid: Pid, child_tid: T
     let call = parts.calls.current(&parent);
     let asked = call.map(|call| call.entered);
     // There are no arguments for a worker that io_uring starts, or where the call was not seen.
-    let clone = call.and_then(|call| CloneArgs::of(call.nr, call.args, call.entry.view()));
+    let clone = call.and_then(|call| {
+        CloneArgs::of(parts.trace.platform.abi, call.nr, call.args, call.entry.view())
+    });
 
     let is_thread = child_pid == parent.pid;
     let process = if is_thread {
@@ -165,7 +167,7 @@ fn fork_process(
             let futexes = parts.locks.futexes(parent.image()).forked();
             add_image(parts, image, futexes)
         }
-        None => add_image(parts, Image::default(), Futexes::default()),
+        None => add_image(parts, Image::new(parts.trace.platform), Futexes::default()),
     };
     let child = add_process(parts, ts, pid, image, Some(&parent.process));
     parts.family.forked(ts, &parent.process, &child);

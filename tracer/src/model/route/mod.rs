@@ -54,6 +54,7 @@ use super::thread::Thread;
 use super::threads::Threads;
 use super::wants::Wants;
 use super::waste::Waste;
+use crate::arch::Platform;
 use crate::record::{Backend, Ending, Fact, Nanos, Pid, Record, Session, Tid};
 use lifecycle::thread_of;
 
@@ -95,6 +96,7 @@ struct Trace {
     /// It is a flight recorder's, so it does not begin with the command.
     is_dump: bool,
     is_light: bool,
+    platform: Platform,
     ending: Option<Ending>,
     lost: u64,
     /// Some of the loss was for want of room in a buffer.
@@ -357,6 +359,7 @@ fn begin(parts: &mut Parts, ts: Nanos, session: &Session) {
     let session = Rc::new(session.clone());
     parts.sched.set_sees_switches(session.sees_switches);
     parts.trace.is_light = session.is_light;
+    parts.trace.platform = session.machine.platform();
     parts.calls.sees_every_call = !session.is_light;
     parts.profile.begin(&session);
     parts.tasks.begin(&session);

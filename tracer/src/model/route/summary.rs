@@ -210,11 +210,11 @@ mod tests {
     use super::*;
     use crate::model::story::{Lines, MAIN, READ_WRITE, Story};
     use crate::model::{Model, Wants};
-    use crate::record::{Ending, FoundState, FoundThread, MALLOC_HEAP, Name, PAGE};
+    use crate::record::{Ending, FoundState, FoundThread, MALLOC_HEAP, Name, SMALLEST_PAGE};
     use crate::syscall::nr;
 
     const STACK: u64 = 0x7000_0000;
-    const SIZE: u64 = 64 * PAGE;
+    const SIZE: u64 = 64 * SMALLEST_PAGE;
 
     /// Gives `story` to a model that trails up to `cut`, and then to one that carries on from its summary.
     fn resumed(story: &Story, cut: usize) -> Model<Lines> {
@@ -265,8 +265,8 @@ mod tests {
 
     fn spawn(story: &mut Story, tid: u32, base: u64) {
         story.by(MAIN).mmap(base, SIZE, 0, libc::MAP_STACK).mprotect(
-            base + PAGE,
-            SIZE - PAGE,
+            base + SMALLEST_PAGE,
+            SIZE - SMALLEST_PAGE,
             READ_WRITE,
         );
         story.clone3(tid, base, SIZE).by(tid).name(&format!("worker-{tid}"));
@@ -277,10 +277,10 @@ mod tests {
         let mut story = Story::new();
         spawn(&mut story, 101, STACK);
         story.mmap(MALLOC_HEAP * 4, MALLOC_HEAP, 0, libc::MAP_NORESERVE);
-        story.mprotect(MALLOC_HEAP * 4, 33 * PAGE, READ_WRITE);
+        story.mprotect(MALLOC_HEAP * 4, 33 * SMALLEST_PAGE, READ_WRITE);
         story.called_from(&[("/libc.so.6", "mmap"), ("/libc.so.6", "sysmalloc")]);
         story.mmap(0x6000_0000, SIZE, READ_WRITE, 0);
-        story.mmap(0x5000_0000, SIZE, READ_WRITE, 0).mprotect(0x5000_0000, PAGE, 0).sp =
+        story.mmap(0x5000_0000, SIZE, READ_WRITE, 0).mprotect(0x5000_0000, SMALLEST_PAGE, 0).sp =
             0x5000_8000;
         story.call(nr::GETPID, &[], 0).sp = 0;
         spawn(&mut story, 102, STACK + 2 * SIZE);

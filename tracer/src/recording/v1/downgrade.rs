@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::schema::{self as old, Purpose, Recalled};
 use crate::record::{
-    CodeAddress, Fact, ModuleId, Nanos, Record, RegionSummary, Snippets, SourceFrame, SpanSummary,
-    StackCopy, SwitchReason,
+    CodeAddress, Fact, ModuleId, Nanos, Record, RegionSummary, Registers, Snippets, SourceFrame,
+    SpanSummary, StackCopy, SwitchReason,
 };
 
 #[derive(Default)]
@@ -57,7 +57,9 @@ impl Downgrade {
             Fact::Peeked { addr, word } => Old::Peeked(addr, word),
             Fact::OwnId { tid, own } => Old::OwnId(tid, own),
             Fact::Found(thread) => Old::Found(Box::new((*thread).into())),
-            Fact::Listed { thread, ip, fp } => Old::Sighted(Box::new((*thread).into()), ip, fp),
+            Fact::Listed { thread, registers: Registers { ip, fp, .. } } => {
+                Old::Sighted(Box::new((*thread).into()), ip, fp)
+            }
             Fact::SwitchOut { cpu, reason: SwitchReason::Uninterruptible, next, clocks } => {
                 Old::SwitchOut(cpu, SwitchReason::Blocked, next, clocks)
             }
@@ -72,7 +74,7 @@ impl Downgrade {
                 Old::Fault(addr, access, present, major)
             }
             Fact::FaultTotals { minor, major } => Old::FaultTotals(minor, major),
-            Fact::StackCopy(StackCopy { ip, sp, fp, bytes }) => {
+            Fact::StackCopy(StackCopy { registers: Registers { ip, sp, fp, .. }, bytes }) => {
                 Old::Stack(ip, sp, fp, Snippets(bytes))
             }
             Fact::Stack { id, addresses, .. } => {

@@ -4,8 +4,8 @@ use rustc_hash::FxHashMap;
 
 use super::schema::{self as old, Purpose, Recalled};
 use crate::record::{
-    ActivitySummary, Area, CodeAddress, Fact, ModuleId, Nanos, Record, RecordBuf, RegionSummary,
-    Resident, SourceFrame, SpanSummary, StackCopy, ThreadSummary,
+    ActivitySummary, Area, CodeAddress, Fact, FoundThread, ModuleId, Nanos, Record, RecordBuf,
+    RegionSummary, Resident, SourceFrame, SpanSummary, StackCopy, ThreadSummary,
 };
 
 #[derive(Default)]
@@ -60,7 +60,7 @@ impl Upgrade {
             }
             Old::FaultTotals(minor, major) => Fact::FaultTotals { minor, major },
             Old::Stack(ip, sp, fp, bytes) => {
-                Fact::StackCopy(StackCopy { ip, sp, fp, bytes: bytes.0 })
+                Fact::StackCopy(StackCopy { registers: [ip, sp, fp, 0].into(), bytes: bytes.0 })
             }
             Old::Frames(id, frames) => {
                 Fact::Stack { id, addresses: self.addresses(frames, define), is_cut: false }
@@ -71,7 +71,9 @@ impl Upgrade {
             Old::Resident(areas) => Fact::Resident(Box::new(Resident { areas })),
             Old::Recalled(recalled) => summary(*recalled),
             Old::Sighted(thread, ip, fp) => {
-                Fact::Listed { thread: Box::new((*thread).into()), ip, fp }
+                let thread: FoundThread = (*thread).into();
+                let registers = [ip, thread.sp.unwrap_or(0), fp, 0].into();
+                Fact::Listed { thread: Box::new(thread), registers }
             }
             Old::OwnId(tid, own) => Fact::OwnId { tid, own },
         }

@@ -28,7 +28,7 @@ const DEEPEST_GLUE: usize = 4;
 #[derive(Default)]
 pub struct Trial {
     /// How far below the thread pointer its id was stored.
-    pub id_below: Option<u64>,
+    pub id_offset: Option<i64>,
     /// The word before that was set to one.
     pub has_tag: bool,
     /// The functions that were under way then.
@@ -59,12 +59,12 @@ impl Trial {
         run.call(vtable.poll, cell)?;
 
         let pointer = run.cpu.thread_pointer.ok_or(Stop::Unknown)?;
-        while self.id_below.is_none() {
+        while self.id_offset.is_none() {
             run.step()?;
             let stores = run.memory.accesses.iter().filter(|access| access.is_write);
             let of_id = stores.filter(|access| access.value == Some(MADE_UP_ID.into()));
-            let mut places = of_id.map(|access| pointer.wrapping_sub(access.addr));
-            self.id_below = places.find(|below| (1..=executable.tls_offset).contains(below));
+            let mut places = of_id.map(|access| access.addr.wrapping_sub(pointer) as i64);
+            self.id_offset = places.find(|offset| executable.tls.contains(offset));
         }
         let frames = std::iter::once(run.last).chain(run.callers());
         let extents = frames.filter_map(|address| executable.symbols.function_extent(address));
@@ -75,7 +75,7 @@ impl Trial {
                 self.first_function.get_or_insert(path);
             }
         });
-        let tag = pointer.wrapping_sub(self.id_below.unwrap_or(0) + 8);
+        let tag = pointer.wrapping_add_signed(self.id_offset.unwrap_or(0) - 8);
         self.has_tag = run.memory.load_word(tag)? == Some(1);
         Ok(())
     }

@@ -114,7 +114,7 @@ impl Lists {
 impl<M: Memory> Reader<'_, M> {
     /// As many of them as can be read.
     fn words(&self, addr: u64, count: u64) -> Vec<u64> {
-        const PAGE: u64 = crate::record::PAGE;
+        const PAGE: u64 = crate::record::SMALLEST_PAGE;
         let mut words = Vec::new();
         while (words.len() as u64) < count {
             let at = (addr & !7).wrapping_add(8 * words.len() as u64);
@@ -187,5 +187,5 @@ impl<M: Memory> Reader<'_, M> {
 }
 
 fn is_pointer(word: u64) -> bool {
-    (1 << 16..1 << 47).contains(&word) && word.is_multiple_of(8)
+    (1 << 16..crate::arch::HOST.user_address_end).contains(&word) && word.is_multiple_of(8)
 }

@@ -174,18 +174,17 @@ fn find_vtables(
 /// The thread-local starts with no scheduler, no task, and the thread in no runtime. Only the last of
 /// these is not all zeros.
 fn layout(executable: &Executable, image: &Image, trials: &[Trial]) -> Result<ContextLayout> {
-    let mut places = trials.iter().filter_map(|trial| trial.id_below);
-    let id_below = places.next().context("no poll stores an id")?;
-    ensure!(places.all(|other| other == id_below), "the binary has more than one tokio");
-    let within = executable.tls_offset.checked_sub(id_below).context("the id is elsewhere")?;
-    let id = executable.tls_image.start.wrapping_add(within);
+    let mut places = trials.iter().filter_map(|trial| trial.id_offset);
+    let offset = places.next().context("no poll stores an id")?;
+    ensure!(places.all(|other| other == offset), "the binary has more than one tokio");
+    let id = executable.tls_image.start.wrapping_add_signed(offset - executable.tls.start);
     let mut after = [0; BYTES_AFTER_ID];
     image.read(id.wrapping_add(8), &mut after);
     let entered_after = after.iter().position(|&byte| byte != 0).unwrap_or(0);
     let starts_empty = image.words(id.wrapping_sub(8)) == Some([0, 0]);
     ensure!(starts_empty && after[entered_after] == NOT_ENTERED, "its thread-local differs");
     Ok(ContextLayout {
-        id_below: id_below.try_into()?,
+        id_below: (-offset).try_into()?,
         entered_after: entered_after as u16,
         has_tag: trials.iter().any(|trial| trial.has_tag).into(),
     })

@@ -56,7 +56,7 @@ impl Footprint {
 
 fn pointer(bytes: &[u8]) -> Option<u64> {
     let word = u64::from_le_bytes(bytes.try_into().ok()?);
-    (1 << 16..1 << 47).contains(&word).then_some(word)
+    (1 << 16..crate::arch::HOST.user_address_end).contains(&word).then_some(word)
 }
 
 #[derive(Default)]

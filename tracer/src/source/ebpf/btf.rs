@@ -52,12 +52,14 @@ pub fn layout(bytes: &[u8]) -> Result<Layout> {
     let btf = Btf::index(bytes).context("the kernel's BTF is malformed")?;
     let mut missing = Vec::new();
     let layout = Layout::resolve(&mut |path| {
-        btf.resolve(path.trim_end_matches('?')).unwrap_or_else(|| {
-            if !path.ends_with('?') {
-                missing.push(path);
-            }
-            ABSENT
-        })
+        path.trim_end_matches('?').split('|').find_map(|path| btf.resolve(path)).unwrap_or_else(
+            || {
+                if !path.ends_with('?') {
+                    missing.push(path);
+                }
+                ABSENT
+            },
+        )
     });
     ensure!(
         missing.is_empty(),

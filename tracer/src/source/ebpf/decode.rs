@@ -12,14 +12,14 @@ use zerocopy::{FromBytes, TryFromBytes};
 use super::pieces::Pieces;
 use super::probes::Losses;
 use super::sleepers::Sleepers;
+use crate::arch::HOST;
 use crate::record::{
-    Area, Backing, Clocks, Disposition, Fact, Name, Nanos, NextThread, Pid, Prot, Record,
-    RingOperation, Sample, SampleKind, SigInfo, Sink, SnippetBuf, Snippets, StackCopy,
+    Access, Area, Backing, Clocks, Disposition, Fact, Name, Nanos, NextThread, Pid, Prot, Record,
+    Registers, RingOperation, Sample, SampleKind, SigInfo, Sink, SnippetBuf, Snippets, StackCopy,
     SwitchReason, Sysno, TaskStep,
 };
 use crate::source::Clock;
 use crate::syscall::Capture;
-use crate::x86_64::calls::page_fault_cause;
 
 pub struct Decoder {
     clock: Clock,
@@ -34,7 +34,7 @@ pub struct Decoder {
 }
 
 pub fn sysno(number: Number) -> Sysno {
-    if number.compat == 0 { Sysno::Native(number.nr) } else { Sysno::Compat(number.nr) }
+    if number.compat == 0 { (HOST.call)(number.nr) } else { (HOST.compat_call)(number.nr) }
 }
 
 pub fn header(message: &[u8]) -> Result<(Header, &[u8])> {
@@ -48,7 +48,7 @@ pub fn split<B: FromBytes>(bytes: &[u8]) -> Result<(B, &[u8])> {
 impl Decoder {
     pub fn new(clock: Clock, capture: &Capture, so_far: Losses, gaps: Sender<Pid>) -> Self {
         let arg_counts =
-            (0..PLANNED_CALLS).map(|nr| capture.plan(Sysno::Native(nr)).arg_count).collect();
+            (0..PLANNED_CALLS).map(|nr| capture.plan((HOST.call)(nr)).arg_count).collect();
         let sleepers = (capture.sample_rate > 0).then(Sleepers::default);
         Self {
             clock,
@@ -129,7 +129,7 @@ impl Decoder {
             }
             Kind::Getter => {
                 let (wire::Getter { nr, duration, ret, sp }, _) = split(body)?;
-                let (nr, memory) = (Sysno::Native(nr), Snippets::default());
+                let (nr, memory) = ((HOST.call)(nr), Snippets::default());
                 emit(
                     ts.saturating_sub(duration.into()),
                     header.ids,
@@ -138,9 +138,13 @@ impl Decoder {
                 Fact::Exit { nr, ret, memory }
             }
             Kind::Stack => {
-                let (wire::Stack { ip, sp, fp, saved, len }, bytes) = split(body)?;
+                let (wire::Stack { registers, saved, len }, bytes) = split(body)?;
                 let bytes = bytes.get(..len as usize).unwrap_or_default();
-                emit(ts, header.ids, Fact::StackCopy(StackCopy { ip, sp, fp, bytes }))?;
+                emit(
+                    ts,
+                    header.ids,
+                    Fact::StackCopy(StackCopy { registers: registers.into(), bytes }),
+                )?;
                 Fact::SavedRegisters(saved)
             }
             Kind::Switch => return self.switch(header.ts, header.ids, &split(body)?.0, sink),
@@ -292,7 +296,7 @@ fn switch_out(switch: &wire::Switch) -> Fact<'static> {
 }
 
 pub fn raw_sample(
-    wire::Sample { ip, sp, fp, start, number, kind, weight, addr }: wire::Sample,
+    wire::Sample { registers, start, number, kind, weight, addr }: wire::Sample,
     stack: &[u8],
 ) -> Fact<'_> {
     let kind = match kind {
@@ -306,8 +310,9 @@ pub fn raw_sample(
     let is_in_call =
         number.nr != u32::MAX && !matches!(kind, SampleKind::User | SampleKind::Interrupt);
     let sample = Sample { kind, call: is_in_call.then(|| sysno(number)), weight };
-    let bytes = stack.get(sp.wrapping_sub(start) as usize..).unwrap_or_default();
-    Fact::RawSample { copy: StackCopy { ip, sp, fp, bytes }, sample }
+    let registers = Registers::from(registers);
+    let bytes = stack.get(registers.sp.wrapping_sub(start) as usize..).unwrap_or_default();
+    Fact::RawSample { copy: StackCopy { registers, bytes }, sample }
 }
 
 fn task_step(wire::TaskStep { step, id, vtable }: wire::TaskStep) -> Fact<'static> {
@@ -339,7 +344,15 @@ fn disposition(handler: u64) -> Disposition {
     }
 }
 
+/// The code is x86-64's. No other machine tells a probe why a fault was taken.
 fn fault(addr: u64, error_code: u64) -> Fact<'static> {
-    let (present, access) = page_fault_cause(error_code);
-    Fact::Fault { addr, access: Some(access), present: Some(present), major: None }
+    let [present, write, execute] = [0, 1, 4].map(|bit| error_code >> bit & 1 == 1);
+    let access = match (execute, write) {
+        (true, _) => Access::Execute,
+        (_, true) => Access::Write,
+        _ => Access::Read,
+    };
+    let is_known = error_code != wire::Fault::UNKNOWN_CAUSE;
+    let (access, present) = is_known.then_some((access, present)).unzip();
+    Fact::Fault { addr, access, present, major: None }
 }

@@ -10,7 +10,9 @@ use tracer_ebpf::wire::{Found, TASK_DEAD};
 
 use super::decode::sysno;
 use super::probes::{Confinement, Losses, Probes};
-use crate::record::{Ending, Fact, FoundState, FoundThread, Name, Nanos, Pid, Record, RecordBuf};
+use crate::record::{
+    Ending, Fact, FoundState, FoundThread, Name, Nanos, Pid, Record, RecordBuf, Registers,
+};
 use crate::source::process::PidFd;
 use crate::source::survey::{ListedThread, survey};
 use crate::source::{Request, Subject, TICK};
@@ -286,8 +288,8 @@ impl Drain {
             match self.surveys {
                 Surveys::Here => survey(ts, pid, threads, &self.request.capture, &mut records),
                 Surveys::ByClient => {
-                    for ListedThread { tid, thread, ip, fp } in threads {
-                        let fact = Fact::Listed { thread: Box::new(thread), ip, fp };
+                    for ListedThread { tid, thread, registers } in threads {
+                        let fact = Fact::Listed { thread: Box::new(thread), registers };
                         records.push(&Record { ts, pid, tid, fact });
                     }
                 }
@@ -302,6 +304,7 @@ impl Drain {
 }
 
 fn listed_thread(found: &Found) -> ListedThread {
+    let registers = Registers::from(found.registers);
     let state = match (u16::try_from(found.cpu), found.state) {
         (Ok(cpu), _) => FoundState::Running { cpu },
         (_, 0) => FoundState::Runnable,
@@ -313,7 +316,7 @@ fn listed_thread(found: &Found) -> ListedThread {
     let thread = FoundThread {
         name: Name::new(&found.name),
         state,
-        sp: known(found.sp),
+        sp: known(registers.sp),
         tls: known(found.tls),
         exit_word: known(found.exit_word),
         stack: None,
@@ -322,5 +325,5 @@ fn listed_thread(found: &Found) -> ListedThread {
         call: is_in_call.then(|| (sysno(found.number), found.args)),
         memory: Vec::new(),
     };
-    ListedThread { tid: found.ids.tid, thread, ip: found.ip, fp: found.fp }
+    ListedThread { tid: found.ids.tid, thread, registers }
 }

@@ -11,7 +11,7 @@ use tracer_ebpf::fold::{Fold, LONG};
 use tracer_ebpf::wire::{self, Header, Ids, Kind};
 
 use super::decode::{Decoder, header, raw_sample, split, sysno};
-use crate::record::{Fact, FoldedSwitches, Nanos, RecordBuf, Sink, Tid};
+use crate::record::{Fact, FoldedSwitches, Nanos, RecordBuf, Registers, Sink, Tid};
 
 const PATIENCE: Nanos = 50_000_000;
 /// A sleep is drawn before its length is known. If one that happens to be long stood for as many as
@@ -196,7 +196,7 @@ impl Unfolder {
             && number.nr != u32::MAX
             && let Some(args) = out.decoder.own_args(number, args)
         {
-            let (nr, [_, sp, _]) = (sysno(number), registers);
+            let (nr, registers @ Registers { sp, .. }) = (sysno(number), registers.into());
             let entry = match still_holds {
                 true => Fact::AsleepIn { nr, args, registers, saved },
                 false => Fact::Enter { nr, args, sp, memory: Default::default() },
@@ -251,7 +251,7 @@ fn departure(fold: &Fold) -> wire::Switch {
         prev_part: wire::Switch::SENT,
         next_part: if was_next_traced { wire::Switch::FOLDED } else { wire::Switch::UNTRACED },
         prev_state: fold.state,
-        registers: if is_preempted { [0; 3] } else { fold.registers },
+        registers: if is_preempted { [0; 4] } else { fold.registers },
     }
 }
 

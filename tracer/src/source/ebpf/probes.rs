@@ -19,11 +19,15 @@ use super::ring::Ring;
 use super::rings::{self, Rings};
 use super::uprobes::Uprobes;
 use super::{btf, support};
-use crate::record::{Pid, Sysno};
+use crate::arch::{HOST, host_page};
+use crate::record::Pid;
 use crate::source::Order;
 use crate::syscall::Capture;
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.o");
+#[cfg(target_arch = "x86_64")]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("probes-x86_64.o");
+#[cfg(target_arch = "aarch64")]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("probes-aarch64.o");
 
 /// The credentials of a reader without privileges. See [`Control::CONFINED`].
 #[derive(Clone, Copy, Debug)]
@@ -71,7 +75,8 @@ impl Probes {
         let verbose = log::log_enabled!(log::Level::Debug);
         let log_level = if verbose { aya_log::Level::Debug } else { aya_log::Level::Error } as u8;
         let ring_count = rings::count(buffer_bytes);
-        let ring_bytes = buffer_bytes / ring_count;
+        let ring_bytes = (buffer_bytes / ring_count).max(host_page() as u32);
+        let page_shift = host_page().ilog2();
         let ring_names: Vec<_> = (0..ring_count).map(|index| format!("RING{index}")).collect();
         for name in &ring_names {
             loader.map_max_entries(name, ring_bytes);
@@ -87,6 +92,7 @@ impl Probes {
             .verifier_log_level(VerifierLogLevel::DEBUG)
             .override_global("LAYOUT", layout.as_bytes(), true)
             .override_global(aya_log::LEVEL, &log_level, false)
+            .override_global("PAGE_SHIFT", &page_shift, true)
             .override_global("RING_COUNT", &ring_count, true)
             .load(OBJECT)
             .context(
@@ -121,7 +127,7 @@ impl Probes {
     ) -> Result<()> {
         let mut plans = maps::array::<Plan>(&mut self.ebpf, "PLANS")?;
         for nr in 0..PLANNED_CALLS {
-            plans.set(nr, Value(capture.plan(Sysno::Native(nr))), 0)?;
+            plans.set(nr, Value(capture.plan((HOST.call)(nr))), 0)?;
         }
         // Calls that share the last plan may be selected one by one, so the decoder drops the rest.
         plans.set(PLANNED_CALLS, Value(Plan::default()), 0)?;

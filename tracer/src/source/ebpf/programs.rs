@@ -64,6 +64,7 @@ const PREEMPTIBLE: [&str; PREEMPTIBLE_PROBES] =
 pub enum Link {
     Btf(BtfTracePointLink),
     Perf(OwnedFd),
+    OnEachCpu(Vec<OwnedFd>),
 }
 
 pub struct Programs {
@@ -133,6 +134,11 @@ impl Programs {
         if let Some(id) = self.perf_id(tracepoint) {
             let event = preemption::attach(program.fd()?.as_fd(), id).with_context(failure)?;
             return Ok(Link::Perf(event));
+        }
+        // Where the kernel has no tracepoint for page faults, perf's counter of them stands in.
+        if let Program::PerfEvent(program) = program {
+            let events = sampling::attach(program.fd()?.as_fd(), perf_event::every_page_fault());
+            return Ok(Link::OnEachCpu(events.with_context(failure)?));
         }
         let program: &mut BtfTracePoint = program.try_into()?;
         let link = program.attach().with_context(failure)?;

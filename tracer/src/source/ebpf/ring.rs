@@ -9,14 +9,14 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use anyhow::{Context, Result};
 use memmap2::{MmapOptions, MmapRaw};
 
-use crate::record::PAGE;
+use crate::arch::host_page;
 
 const HEADER: usize = 8;
 const BUSY: u32 = 1 << 31;
 
 pub struct Ring {
     consumer: MmapRaw,
-    /// The producer's page, then the data twice over, so that no message is split by the end.
+    /// The producer's page, as long as the consumer's, then the data twice over, so that no message is split by the end.
     producer: MmapRaw,
     capacity: usize,
     taken: u64,
@@ -33,10 +33,10 @@ pub enum Head {
 
 impl Ring {
     pub fn map(fd: BorrowedFd<'_>, capacity: usize) -> Result<Self> {
-        let page = PAGE as usize;
+        let page = host_page() as usize;
         let consumer = MmapOptions::new().len(page).map_raw(&fd);
         let producer =
-            MmapOptions::new().offset(PAGE).len(page + 2 * capacity).map_raw_read_only(&fd);
+            MmapOptions::new().offset(host_page()).len(page + 2 * capacity).map_raw_read_only(&fd);
         let mapped = consumer
             .and_then(|consumer| Ok(Self { consumer, producer: producer?, capacity, taken: 0 }));
         mapped.context("cannot map the ring buffer")
@@ -65,7 +65,7 @@ impl Ring {
     /// `end` is at most a result of [`Self::end`].
     #[inline]
     pub fn take(&mut self, end: u64, until: u64, out: &mut Vec<u8>) -> Head {
-        let offset = PAGE as usize + (self.taken as usize & (self.capacity - 1));
+        let offset = self.consumer.len() + (self.taken as usize & (self.capacity - 1));
         let start = self.producer.as_ptr().wrapping_add(offset);
         let mut len = 0;
         let head = loop {
@@ -101,14 +101,14 @@ impl Ring {
     /// A ring in plain memory, with room for `capacity` bytes once.
     pub fn mock(capacity: usize) -> Self {
         let map = |len| MmapOptions::new().len(len).map_anon().unwrap().into();
-        Self { consumer: map(8), producer: map(PAGE as usize + capacity), capacity, taken: 0 }
+        Self { consumer: map(8), producer: map(8 + capacity), capacity, taken: 0 }
     }
 
     /// Does as a probe would, and returns what finishes the message.
     pub fn reserve(&self, ts: u64) -> impl FnOnce() + use<> {
         let offset = Self::position(&self.producer).fetch_add(16, Ordering::Relaxed) as usize;
         assert!(offset < self.capacity);
-        let at = self.producer.as_mut_ptr().wrapping_add(PAGE as usize + offset).cast::<[u64; 2]>();
+        let at = self.producer.as_mut_ptr().wrapping_add(8 + offset).cast::<[u64; 2]>();
         // SAFETY: the place is within the mapping, which a test keeps for as long as the closure.
         let write = move |header: u32| unsafe { at.write([header.into(), ts]) };
         write(8 | BUSY);

@@ -15,15 +15,15 @@ pub struct Sleepers(FxHashMap<Tid, Sleep>);
 struct Sleep {
     pid: Pid,
     since: Nanos,
-    registers: [u64; 3],
+    registers: [u64; 4],
 }
 
 impl Sleepers {
     /// `registers` are zeros unless it goes to sleep.
     #[inline]
-    pub fn left_cpu(&mut self, ts: Nanos, Ids { pid, tid }: Ids, registers: [u64; 3]) {
+    pub fn left_cpu(&mut self, ts: Nanos, Ids { pid, tid }: Ids, registers: [u64; 4]) {
         match registers {
-            [_, 0, _] => self.woken(tid),
+            [_, 0, ..] => self.woken(tid),
             _ => drop(self.0.insert(tid, Sleep { pid, since: ts, registers })),
         }
     }
@@ -36,11 +36,11 @@ impl Sleepers {
     /// An `Asleep` Record for each sleep that has now become long.
     pub fn take_long(&mut self, ts: Nanos) -> impl Iterator<Item = Record<'static>> {
         let long = self.0.extract_if(move |_, sleep| ts.saturating_sub(sleep.since) >= LONG_SLEEP);
-        long.map(move |(tid, Sleep { pid, registers: [ip, sp, fp], .. })| Record {
+        long.map(move |(tid, Sleep { pid, registers, .. })| Record {
             ts,
             pid,
             tid,
-            fact: Fact::Asleep { ip, sp, fp },
+            fact: Fact::Asleep(registers.into()),
         })
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use super::Probes;
-use crate::record::PAGE;
+use crate::record::SMALLEST_PAGE;
 use crate::source::procfs;
 
 pub const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
@@ -94,7 +94,7 @@ pub fn lockdown_mode() -> Option<String> {
 /// Does all that the start of a trace does.
 pub fn try_probes() -> anyhow::Result<()> {
     let everything = super::programs::Extras { calls: true, faults: true, samples: true };
-    let mut probes = Probes::load(PAGE as u32, everything)?;
+    let mut probes = Probes::load(SMALLEST_PAGE as u32, everything)?;
     let pid = std::process::id();
     probes.attach()?;
     let is_found = probes.list_threads(Some(pid))?.iter().any(|found| found.ids.pid == pid);

@@ -4,11 +4,11 @@ use rustc_hash::FxHashMap;
 
 use super::pipes::Awaited;
 use crate::record::{
-    Fact, FullPipe, Inspection, Nanos, Pid, Record, Snippets, StackCopy, Sysno, Tid,
+    Fact, FullPipe, Inspection, Nanos, OtherRegisters, Pid, Record, Registers, Snippets, StackCopy,
+    Sysno, Tid,
 };
 use crate::source::remote;
 use crate::syscall::futex::{self, Command, Operation, Wait};
-use crate::x86_64::unwind::Registers;
 
 /// Most waits are over before this, and cost nothing.
 pub const FIRST_LOOK: Nanos = 100_000_000;
@@ -21,7 +21,7 @@ pub struct Blocked {
     pub call: Call,
     pub registers: Option<Registers>,
     /// The others that a landing pad may rely on. In a debug build no frame has put them on the stack.
-    pub saved: Option<[u64; 5]>,
+    pub saved: Option<OtherRegisters>,
     pub since: Nanos,
     /// When it is next to be looked at.
     pub due: Nanos,
@@ -50,7 +50,7 @@ pub struct Notes {
 pub struct BlockedThreads {
     pub by_tid: FxHashMap<Tid, Blocked>,
     /// Those of the latest copy of a stack, whose call is a few Records away.
-    registers: Option<(Tid, Registers, Option<[u64; 5]>)>,
+    registers: Option<(Tid, Registers, Option<OtherRegisters>)>,
     serials: u64,
 }
 
@@ -59,8 +59,8 @@ impl BlockedThreads {
     pub fn follow(&mut self, record: &Record<'_>) {
         let &Record { ts, pid, tid, ref fact } = record;
         match *fact {
-            Fact::StackCopy(StackCopy { ip, sp, fp, .. }) => {
-                self.registers = Some((tid, Registers { ip, sp, fp }, None));
+            Fact::StackCopy(StackCopy { registers, .. }) => {
+                self.registers = Some((tid, registers, None));
             }
             Fact::SavedRegisters(values) => {
                 if let Some((owner, _, saved)) = &mut self.registers
@@ -77,12 +77,12 @@ impl BlockedThreads {
                     found.call.and_then(|(nr, args)| Call::of(nr, args, Snippets(&found.memory)));
                 self.enter(record, call, ts);
             }
-            Fact::Asleep { ip, sp, fp } => {
+            Fact::Asleep(registers) => {
                 if !self.by_tid.contains_key(&tid) {
                     self.enter(record, Some(Call::Other), ts);
                 }
                 if let Some(blocked) = self.by_tid.get_mut(&tid) {
-                    blocked.registers = Some(Registers { ip, sp, fp });
+                    blocked.registers = Some(registers);
                 }
             }
             Fact::Exit { .. } | Fact::CallOver { .. } | Fact::End { .. } => self.forget(tid),

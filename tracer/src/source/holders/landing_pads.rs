@@ -3,7 +3,7 @@
 use gimli::{DwEhPe, EndianSlice, LittleEndian, Reader, constants};
 
 use crate::emulator::Memory;
-use crate::record::PAGE;
+use crate::record::SMALLEST_PAGE;
 
 /// No compiler writes a longer list of calls for one function.
 const LONGEST_TABLE: u64 = 1 << 20;
@@ -21,8 +21,8 @@ pub struct LandingPad {
 /// `None` if nothing is to be cleaned up at `pc`, or the table makes no sense.
 pub fn find(memory: &dyn Memory, table: u64, function: u64, pc: u64) -> Option<LandingPad> {
     // The header may be the last thing in its mapping.
-    let header =
-        read(memory, table, LONGEST_HEADER).or_else(|| read(memory, table, PAGE - table % PAGE))?;
+    let header = read(memory, table, LONGEST_HEADER)
+        .or_else(|| read(memory, table, SMALLEST_PAGE - table % SMALLEST_PAGE))?;
     let mut input = Bytes::new(&header, LittleEndian);
     let [base, types] = input.read_u8_array::<[u8; 2]>().ok()?.map(DwEhPe);
     if base != constants::DW_EH_PE_omit {
@@ -64,7 +64,12 @@ mod tests {
     use crate::emulator::Image;
 
     fn pad_at(table: &[u8], offset: u64) -> Option<LandingPad> {
-        find(&Image { segments: vec![(PAGE, table.into())] }, PAGE, 1000, 1000 + offset)
+        find(
+            &Image { segments: vec![(SMALLEST_PAGE, table.into())] },
+            SMALLEST_PAGE,
+            1000,
+            1000 + offset,
+        )
     }
 
     #[test]

@@ -21,6 +21,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::tasks::TaskSource;
 use super::{Clock, procfs, remote};
+use crate::arch::unwind;
 use crate::emulator::Executable;
 use crate::record::{Fact, Gap, Hold, Inspection, ModuleId, Nanos, Pid, Record, Sink, Tid};
 use crate::symbols::{LiveFrame, Symbolizer};
@@ -174,7 +175,7 @@ impl HolderSource {
             out.symbolizer.live_frames(
                 &at,
                 registers,
-                registers.saved(blocked.saved),
+                unwind::saved(registers, blocked.saved),
                 &remote::read(tid, registers.sp, STACK_BYTES),
             )
         });

@@ -7,7 +7,7 @@
 use rustc_hash::FxHashSet;
 
 use crate::emulator::{Atomic, AtomicKind, Run, Step};
-use crate::record::{Release, ReleaseKind, Sysno};
+use crate::record::{Release, ReleaseKind};
 use crate::syscall::futex::{Operation, RWLOCK_HOLDERS};
 use crate::syscall::nr;
 
@@ -54,7 +54,7 @@ impl Releases {
 
 fn is_futex_wake([number, addr, op]: [Option<u64>; 3]) -> bool {
     let args = [addr.unwrap_or(0), op.unwrap_or(0), 0, 0, 0, 0];
-    number.is_some_and(|number| Sysno::Native(number as u32) == nr::FUTEX)
+    number.is_some_and(|number| number as i64 == libc::SYS_futex)
         && matches!(
             Operation::of(nr::FUTEX, args, Default::default()),
             Some(Operation::Wake { .. })

@@ -55,11 +55,13 @@ impl EventLoop {
         let known = self.threads.len();
         for &pid in pids {
             for tid in procfs::ids_in(&format!("/proc/{pid}/task")) {
-                if !self.threads.contains_key(&tid)
-                    && self.seize(tid).map_err(|errno| refusal(pid, tid, errno))?
-                {
+                if self.threads.contains_key(&tid) {
+                    continue;
+                }
+                let before = restart::call_before(tid);
+                if self.seize(tid).map_err(|errno| refusal(pid, tid, errno))? {
                     self.threads.insert(tid, TracedThread::of(pid));
-                    self.yet_to_stop.insert(tid);
+                    self.yet_to_stop.insert(tid, before);
                 }
             }
         }
@@ -105,10 +107,10 @@ impl EventLoop {
 
     /// Every report goes through here, since a thread's first stop may come at any time.
     pub fn enqueue(&mut self, tid: Tid, report: Report) {
-        if self.yet_to_stop.remove(&tid)
+        if let Some(before) = self.yet_to_stop.remove(&tid)
             && let Report::Stopped(stop) = &report
         {
-            restart::restart_if_interrupted(stop.thread());
+            restart::restart_if_interrupted(stop.thread(), before);
         }
         self.ready.push_back((tid, report));
     }
@@ -149,22 +151,22 @@ impl EventLoop {
 }
 
 fn sighting(tid: Tid, stop: Option<&Stop>) -> ListedThread {
-    let registers = stop.and_then(|stop| stop.thread().registers());
+    let cpu = stop.and_then(|stop| stop.thread().cpu());
+    let registers = cpu.map(|cpu| cpu.registers());
     let call = stop.and_then(|stop| restart::pending_call(stop.thread()));
     let is_blocked = call.is_some() || matches!(stop, None | Some(Stop::Group(_)));
     let thread = FoundThread {
         name: procfs::thread_name(tid).unwrap_or_default(),
         state: if is_blocked { FoundState::Blocked } else { FoundState::Runnable },
-        sp: registers.map(|registers| registers.sp()),
-        tls: registers.map(|registers| registers.tls()).filter(|&tls| tls != 0),
+        sp: registers.map(|registers| registers.sp),
+        tls: cpu.map(|cpu| cpu.thread_pointer()).filter(|&tls| tls != 0),
         exit_word: exit_word(tid),
         stack: None,
         alt_stack: None,
         call,
         memory: Vec::new(),
     };
-    let (ip, fp) = registers.map_or((0, 0), |registers| (registers.ip(), registers.fp()));
-    ListedThread { tid, thread, ip, fp }
+    ListedThread { tid, thread, registers: registers.unwrap_or_default() }
 }
 
 /// The kernel does not tell which word it clears when a thread ends. glibc's holds the tid, just

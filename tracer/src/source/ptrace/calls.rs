@@ -8,11 +8,12 @@ use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
 use super::event_loop::EventLoop;
 use super::stop::{Boundary, SignalStop, StoppedThread};
 use super::{Stops, restart, seccomp};
-use crate::record::{Disposition, Fact, PAGE, Pid, SnippetBuf, Snippets, StackCopy, Sysno, Tid};
+use crate::arch::host_page;
+use crate::arch::tracee::Cpu;
+use crate::record::{Disposition, Fact, Pid, SnippetBuf, Snippets, StackCopy, Sysno, Tid};
 use crate::source::procfs;
 use crate::source::remote::{self, Remote};
 use crate::syscall::{Capture, nr};
-use crate::x86_64::registers::Registers;
 
 #[derive(Clone, Copy)]
 pub struct CallInProgress {
@@ -43,7 +44,7 @@ pub struct Entry {
     tid: Tid,
     call: CallInProgress,
     memory: SnippetBuf,
-    stack: Option<(Registers, u32)>,
+    stack: Option<(Cpu, u32)>,
 }
 
 pub struct Plans {
@@ -120,8 +121,8 @@ impl EventLoop {
             let plan = self.plans.of(call.nr);
             let Remote { memory, stack_wanted, .. } =
                 Remote::capture(tid, call.args, 0, call.sp, &plan.entry[..plan.entry_steps.into()]);
-            let registers = (stack_wanted > 0).then(|| stopped.registers()).flatten();
-            let entry = Entry { pid, tid, call, memory, stack: registers.zip(Some(stack_wanted)) };
+            let cpu = (stack_wanted > 0).then(|| stopped.cpu()).flatten();
+            let entry = Entry { pid, tid, call, memory, stack: cpu.zip(Some(stack_wanted)) };
             // These leave the stack as it is, and stop at their exit. So it can be read while they run.
             if matches!(call.nr, nr::FUTEX | nr::MMAP) {
                 self.postponed = Some(entry);
@@ -141,8 +142,8 @@ impl EventLoop {
     }
 
     pub fn record_entry(&mut self, Entry { pid, tid, call, memory, stack }: Entry) {
-        if let Some((registers, len)) = stack {
-            self.sample_stack(pid, tid, registers, len);
+        if let Some((cpu, len)) = stack {
+            self.sample_stack(pid, tid, cpu, len);
         }
         let CallInProgress { nr, args, sp, .. } = call;
         self.emit(pid, tid, Fact::Enter { nr, args, sp, memory: memory.view() });
@@ -153,7 +154,7 @@ impl EventLoop {
     fn may_assume_success(&self, call: &CallInProgress) -> bool {
         self.stops == Stops::Fewest
             && matches!(call.nr, nr::MUNMAP | nr::MPROTECT)
-            && call.args[0].is_multiple_of(PAGE)
+            && call.args[0].is_multiple_of(host_page())
             && !self.request.capture.calls.has(call.nr)
     }
 
@@ -179,7 +180,7 @@ impl EventLoop {
         let tid = stop.thread.tid();
         let Some(thread) = self.threads.get_mut(&tid) else { return };
         let (pid, interrupted) = (thread.pid, thread.interrupted.take());
-        let Some((info, registers)) = stop.info().zip(stop.thread.registers()) else { return };
+        let Some((info, cpu)) = stop.info().zip(stop.thread.cpu()) else { return };
         if let Some(call) = interrupted
             && let Some((.., ret)) = stop.thread.last_call()
         {
@@ -188,20 +189,20 @@ impl EventLoop {
         self.enter_task(&stop.thread, pid);
         let may_be_crash = is_crash_signal(info.signo() as u32);
         if may_be_crash || self.request.capture.stacks {
-            self.sample_stack(pid, tid, registers, WHOLE_STACK);
+            self.sample_stack(pid, tid, cpu, WHOLE_STACK);
         }
         // Looking this up costs as much as the stop, so it is done only where a crash is likely.
         let disposition =
             if may_be_crash { disposition_of(tid, info.signo()) } else { Disposition::Unknown };
-        self.emit(pid, tid, Fact::Signal { info, sp: registers.sp(), disposition });
+        self.emit(pid, tid, Fact::Signal { info, sp: cpu.registers().sp, disposition });
         self.leave_task(pid, tid);
     }
 
-    fn sample_stack(&mut self, pid: Pid, tid: Tid, registers: Registers, len: u32) {
-        let (ip, sp, fp) = (registers.ip(), registers.sp(), registers.fp());
-        let bytes = remote::read(tid, sp, len as usize);
-        self.emit(pid, tid, Fact::StackCopy(StackCopy { ip, sp, fp, bytes: &bytes }));
-        self.emit(pid, tid, Fact::SavedRegisters(registers.saved()));
+    fn sample_stack(&mut self, pid: Pid, tid: Tid, cpu: Cpu, len: u32) {
+        let registers = cpu.registers();
+        let bytes = remote::read(tid, registers.sp, len as usize);
+        self.emit(pid, tid, Fact::StackCopy(StackCopy { registers, bytes: &bytes }));
+        self.emit(pid, tid, Fact::SavedRegisters(cpu.others()));
     }
 }
 

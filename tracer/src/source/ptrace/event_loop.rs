@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::Stops;
 use super::alarm::{self, Alarm};
@@ -17,7 +17,7 @@ use super::samples::{Budgets, SampledEntry};
 use super::stop::{Report, Stop, StoppedThread, Until, Waited, wait};
 use super::tampering::Tamperer;
 use super::waiter::Waiter;
-use crate::record::{Backend, Ending, Fact, Nanos, Pid, Record, RecordBuf, Tid};
+use crate::record::{Backend, Ending, Fact, Nanos, Pid, Record, RecordBuf, Sysno, Tid};
 use crate::source::{Order, Request, Subject, Visibility};
 
 /// How long a program that cannot run without us has to end of its own accord.
@@ -52,7 +52,7 @@ pub struct EventLoop {
     pub budgets: Budgets,
     pub threads: FxHashMap<Tid, TracedThread>,
     /// Threads that were seized, and have not stopped since.
-    pub yet_to_stop: FxHashSet<Tid>,
+    pub yet_to_stop: FxHashMap<Tid, Option<(Sysno, [u64; 6])>>,
     /// Reports that are yet to be handled, oldest first.
     pub ready: VecDeque<(Tid, Report)>,
     /// Children that stopped before their parent told of them.
@@ -85,7 +85,7 @@ impl EventLoop {
             postponed: None,
             budgets: Budgets::default(),
             threads: FxHashMap::default(),
-            yet_to_stop: FxHashSet::default(),
+            yet_to_stop: FxHashMap::default(),
             ready: VecDeque::new(),
             unannounced: FxHashMap::default(),
             merger: Merger::default(),

@@ -152,8 +152,8 @@ impl Merger {
             EventKind::SamplesLost { count } => {
                 return out.push(&Record::global(ts, Fact::SamplesLost { count }));
             }
-            EventKind::Sample { ip, sp, fp, ref stack } => Fact::RawSample {
-                copy: StackCopy { ip, sp, fp, bytes: stack },
+            EventKind::Sample { registers, ref stack } => Fact::RawSample {
+                copy: StackCopy { registers, bytes: stack },
                 sample: Sample { kind: SampleKind::User, call: None, weight: 1 },
             },
             EventKind::In => Fact::SwitchIn { cpu },
@@ -168,7 +168,9 @@ impl Merger {
         if let Some(last_cpu) = self.living.get_mut(&tid) {
             *last_cpu = cpu;
             let task = match what {
-                EventKind::Sample { sp, stack, .. } => self.tasks.task_of_sample(tid, *sp, stack),
+                EventKind::Sample { registers, stack } => {
+                    self.tasks.task_of_sample(tid, registers.sp, stack)
+                }
                 _ => None,
             };
             let after = task.as_ref().map(|_| NO_TASK);

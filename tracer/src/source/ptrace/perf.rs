@@ -14,9 +14,9 @@ use nix::unistd::{SysconfVar, sysconf};
 use perf_event_open_sys::bindings::*;
 use perf_event_open_sys::ioctls;
 
-use crate::record::{PAGE, Pid, Tid};
+use crate::arch::{host_page, tracee};
+use crate::record::{Pid, Registers, Tid};
 use crate::source::perf_event;
-use crate::x86_64::registers::SAMPLED_REGISTERS;
 
 /// What any user may lock for each CPU, by default. A flood of faults or stacks wants more, if we may.
 const RING_BYTES: usize = 512 * 1024;
@@ -30,7 +30,7 @@ pub enum EventKind {
     Out { preempted: bool },
     Fault { addr: u64, major: bool },
     Lost { count: u64 },
-    Sample { ip: u64, sp: u64, fp: u64, stack: Vec<u8> },
+    Sample { registers: Registers, stack: Vec<u8> },
     SamplesLost { count: u64 },
 }
 
@@ -93,7 +93,7 @@ impl Perf {
     pub fn take_samples(&mut self, tids: &[Tid], rate: u32) -> io::Result<()> {
         let mut timer = for_traced_threads(perf_event::timer(rate));
         timer.sample_type |= u64::from(PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER);
-        timer.sample_regs_user = SAMPLED_REGISTERS;
+        timer.sample_regs_user = tracee::SAMPLED;
         timer.sample_stack_user = SAMPLED_STACK;
         self.on_each_cpu(|perf, cpu| perf.watch(tids, cpu, timer, FLOOD_RING_BYTES))?;
         self.samples = true;
@@ -178,8 +178,8 @@ fn for_traced_threads(mut attributes: perf_event_attr) -> perf_event_attr {
 
 /// Halves the ring until it fits what we may lock.
 fn map_largest(event: &OwnedFd, bytes: usize) -> io::Result<MmapRaw> {
-    match MmapOptions::new().len(PAGE as usize + bytes).map_raw(event) {
-        Err(_) if bytes > PAGE as usize => map_largest(event, bytes / 2),
+    match MmapOptions::new().len(host_page() as usize + bytes).map_raw(event) {
+        Err(_) if bytes > host_page() as usize => map_largest(event, bytes / 2),
         result => result,
     }
 }
@@ -237,16 +237,18 @@ impl Ring {
         if word(0) == u64::from(PERF_SAMPLE_REGS_ABI_NONE) {
             return None;
         }
-        let [fp, sp, ip, room] = [1, 2, 3, 4].map(word);
-        let filled = if room == 0 { 0 } else { word(5 + room / 8).min(room) };
-        let stack = (0..filled / 8).flat_map(|index| word(5 + index).to_ne_bytes()).collect();
-        Some(EventKind::Sample { ip, sp, fp, stack })
+        let registers = tracee::sampled(|index| word(1 + index));
+        let word = |index| word(u64::from(tracee::SAMPLED.count_ones()) + 1 + index);
+        let room = word(0);
+        let filled = if room == 0 { 0 } else { word(1 + room / 8).min(room) };
+        let stack = (0..filled / 8).flat_map(|index| word(1 + index).to_ne_bytes()).collect();
+        Some(EventKind::Sample { registers, stack })
     }
 
     /// Records are made of aligned words, so a word never wraps round the end.
     fn word(&self, position: u64) -> u64 {
-        let offset = position as usize & (self.map.len() - PAGE as usize - 1);
+        let offset = position as usize & (self.map.len() - host_page() as usize - 1);
         // SAFETY: the offset is within the map, and the kernel leaves unread records alone.
-        unsafe { self.map.as_ptr().add(PAGE as usize + offset).cast::<u64>().read() }
+        unsafe { self.map.as_ptr().add(host_page() as usize + offset).cast::<u64>().read() }
     }
 }

@@ -5,21 +5,32 @@
 //! the program would see although no signal came: any call on a socket with a timeout, `epoll_wait`,
 //! `semop`, `sigtimedwait`, `io_getevents`, `io_uring_enter`, and whatever a driver likes.
 //!
-//! `EINTR` says that the call has done nothing. So we turn it into `ERESTARTNOHAND`, for which the
-//! kernel makes the call again, unless a real signal runs a handler first.
+//! `EINTR` says that the call has done nothing. So we have the call made again.
 
 use super::stop::StoppedThread;
-use crate::record::Sysno;
+use crate::arch::tracee::LOSES_FIRST_ARGUMENT;
+use crate::record::{Sysno, Tid};
+use crate::source::procfs;
 use crate::syscall::{self, Outcome};
 
-const ERESTARTNOHAND: i64 = 514;
+/// Call before the thread is interrupted, for [`restart_if_interrupted`].
+pub fn call_before(tid: Tid) -> Option<(Sysno, [u64; 6])> {
+    LOSES_FIRST_ARGUMENT.then(|| procfs::blocked_call(tid)).flatten()
+}
 
 /// Call at a thread's first stop after it was seized.
-pub fn restart_if_interrupted(thread: &StoppedThread) {
-    let Some((nr, _, ret)) = thread.last_call() else { return };
+pub fn restart_if_interrupted(thread: &StoppedThread, before: Option<(Sysno, [u64; 6])>) {
+    let Some(((nr, args, ret), cpu)) = thread.last_call().zip(thread.cpu()) else { return };
     // `close` is the exception: it has freed the descriptor, which may be another file's by now.
-    if ret == -i64::from(libc::EINTR) && !is_named(nr, "close") {
-        thread.set_result(-ERESTARTNOHAND);
+    if ret != -i64::from(libc::EINTR) || is_named(nr, "close") {
+        return;
+    }
+    match before {
+        _ if !LOSES_FIRST_ARGUMENT => cpu.restart_call(args[0]),
+        Some((old, old_args)) if old == nr && old_args[1..] == args[1..] => {
+            cpu.restart_call(old_args[0])
+        }
+        _ => {}
     }
 }
 

@@ -5,9 +5,10 @@ use tracer_ebpf::plan::Plan;
 
 use super::event_loop::EventLoop;
 use super::stop::StoppedThread;
-use crate::record::{Fact, Nanos, Pid, Record, Sample, SampleKind, StackCopy, Sysno, Tid};
+use crate::record::{
+    Fact, Nanos, Pid, Record, Registers, Sample, SampleKind, StackCopy, Sysno, Tid,
+};
 use crate::source::remote;
-use crate::x86_64::registers::Registers;
 
 /// For ordinary calls, and for notable ones.
 pub type Budgets = [Budget; 2];
@@ -26,7 +27,8 @@ impl EventLoop {
     pub fn note_entry(&mut self, stopped: &StoppedThread, nr: Sysno, args: [u64; 6]) {
         let plan = self.plans.of(nr);
         let (ts, second_argument) = (self.now, args[1]);
-        let registers = if plan.has(Plan::SAMPLED) { stopped.registers() } else { None };
+        let registers =
+            if plan.has(Plan::SAMPLED) { stopped.cpu().map(|cpu| cpu.registers()) } else { None };
         if let Some(thread) = self.threads.get_mut(&stopped.tid()) {
             thread.sampled = registers.map(|registers| SampledEntry {
                 ts,
@@ -49,13 +51,13 @@ impl EventLoop {
         let Some(weight) = budget.draw(self.now, importance, || fastrand::u32(..)) else {
             return;
         };
-        let (ip, sp, fp) = (entry.registers.ip(), entry.registers.sp(), entry.registers.fp());
-        let bytes = remote::read(tid, sp, SAMPLE_STACK as usize);
+        let registers = entry.registers;
+        let bytes = remote::read(tid, registers.sp, SAMPLE_STACK as usize);
         let sample = Sample { kind: SampleKind::Call, call: Some(nr), weight };
         self.emit(
             pid,
             tid,
-            Fact::RawSample { copy: StackCopy { ip, sp, fp, bytes: &bytes }, sample },
+            Fact::RawSample { copy: StackCopy { registers, bytes: &bytes }, sample },
         );
     }
 
@@ -66,9 +68,7 @@ impl EventLoop {
                 && self.now.saturating_sub(entry.ts) >= LONG_SLEEP
             {
                 entry.is_long = true;
-                let registers = entry.registers;
-                let fact =
-                    Fact::Asleep { ip: registers.ip(), sp: registers.sp(), fp: registers.fp() };
+                let fact = Fact::Asleep(entry.registers);
                 self.merger.own.push(&Record { ts: self.now, pid: thread.pid, tid, fact });
             }
         }

@@ -9,9 +9,8 @@ use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
 use super::calls::CallInProgress;
 use super::rename::OPENS;
 use super::stop::StoppedThread;
-use crate::record::Sysno;
+use crate::arch::HOST;
 use crate::syscall::{Capture, nr};
-use crate::x86_64::registers::NATIVE_ARCH;
 
 const TRACE: sock_filter = op(BPF_RET, libc::SECCOMP_RET_TRACE, 0, 0);
 const ALLOW: sock_filter = op(BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0);
@@ -35,14 +34,14 @@ impl Filter {
 
         let mut program = vec![
             load(offset_of!(libc::seccomp_data, arch)),
-            op(BPF_JMP | BPF_JEQ, NATIVE_ARCH, 1, 0),
+            op(BPF_JMP | BPF_JEQ, HOST.audit, 1, 0),
             TRACE,
             load(offset_of!(libc::seccomp_data, nr)),
             op(BPF_JMP | BPF_JGE, PLANNED_CALLS, 0, 1),
             TRACE,
         ];
         for number in 0..PLANNED_CALLS {
-            let nr = Sysno::Native(number);
+            let nr = (HOST.call)(number);
             if !capture.plan(nr).has(Plan::SKIP) {
                 program.extend([op(BPF_JMP | BPF_JEQ, number, 0, 1), TRACE]);
             } else if let Some((_, flags)) = OPENS.iter().find(|open| open.0 == nr) {
@@ -107,7 +106,7 @@ pub fn restore_flags(parent: &StoppedThread, call: &CallInProgress) {
 }
 
 fn set_first_arg(thread: &StoppedThread, value: u64) {
-    if let Some(registers) = thread.registers() {
-        thread.set_registers(registers.with_first_arg(value));
+    if let Some(cpu) = thread.cpu() {
+        cpu.set_first_argument(value);
     }
 }

@@ -8,8 +8,9 @@ use nix::errno::Errno;
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
+use crate::arch::HOST;
+use crate::arch::tracee::Cpu;
 use crate::record::{SigInfo, Sysno, Tid};
-use crate::x86_64::registers::{self, Registers};
 
 pub enum Report {
     Stopped(Stop),
@@ -128,19 +129,19 @@ impl StoppedThread {
     /// The call that the thread is on its way out of, and its result.
     pub fn last_call(&self) -> Option<(Sysno, [u64; 6], i64)> {
         let [head, ..] = self.syscall_info();
-        self.registers()?.last_call((head >> 32) as u32)
+        self.cpu()?.last_call((head >> 32) as u32)
     }
 
     pub fn set_result(&self, ret: i64) {
-        if let Some(registers) = self.registers() {
-            self.set_registers(registers.with_result(ret));
+        if let Some(cpu) = self.cpu() {
+            cpu.set_result(ret);
         }
     }
 
     /// At an entry. The result is in place at once, so it stands even if we let go before the exit.
     pub fn skip_call(&self, result: i64) {
-        if let Some(registers) = self.registers() {
-            self.set_registers(registers.with_no_call().with_result(result));
+        if let Some(cpu) = self.cpu() {
+            cpu.skip_call(result);
         }
     }
 
@@ -151,7 +152,7 @@ impl StoppedThread {
         let [head, _, sp, value, args @ ..] = self.syscall_info();
         match head as u8 {
             ENTRY | SECCOMP => {
-                let (nr, args) = registers::call((head >> 32) as u32, value, args);
+                let (nr, args) = HOST.audited_call((head >> 32) as u32, value, args);
                 Some(Boundary::Entry { nr, args, sp })
             }
             EXIT => Some(Boundary::Exit { ret: value as i64 }),
@@ -170,12 +171,8 @@ impl StoppedThread {
         self.message();
     }
 
-    pub fn registers(&self) -> Option<Registers> {
-        ptrace::getregs(self.pid()).ok().map(Registers)
-    }
-
-    pub fn set_registers(&self, registers: Registers) {
-        let _ = ptrace::setregs(self.pid(), registers.0);
+    pub fn cpu(&self) -> Option<Cpu> {
+        Cpu::of(self.pid())
     }
 
     pub fn change_word(&self, addr: u64, change: impl FnOnce(u64) -> u64) {

@@ -92,9 +92,9 @@ impl EventLoop {
     pub fn enter_task(&mut self, stopped: &StoppedThread, pid: Pid) {
         let tid = stopped.tid();
         let Some((reader, layout)) = self.merger.tasks.of(tid) else { return };
-        let Some(registers) = stopped.registers() else { return };
+        let Some(cpu) = stopped.cpu() else { return };
         let (memory, thread_pointer, sp) =
-            (Peeker(&ThreadMemory(tid)), registers.tls(), registers.sp());
+            (Peeker(&ThreadMemory(tid)), cpu.thread_pointer(), cpu.registers().sp);
         let context = layout.read(&memory, thread_pointer).unwrap_or_default();
         let id = reader.tracker.task(&memory, context, sp);
         let (has_just_entered, was_in_task) =

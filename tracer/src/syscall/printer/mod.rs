@@ -17,6 +17,7 @@ use super::errno::{Outcome, outcome};
 use super::fields;
 use super::names::Names;
 use super::style::{Constants, Notation, Style};
+use crate::arch::{Abi, Platform};
 use crate::record::{Name, Snippets, Sysno, Tid};
 
 const SEPARATOR: &str = ", ";
@@ -184,6 +185,15 @@ impl<'a> Printer<'a> {
     pub fn turn_to_entry(&mut self) -> &mut Self {
         self.at_exit = false;
         self
+    }
+
+    /// The kind of machine that the call was made on.
+    pub fn platform(&self) -> Platform {
+        self.style.platform
+    }
+
+    pub fn abi(&self) -> &'static Abi {
+        self.style.platform.abi
     }
 
     pub fn is_call(&self, nr: Sysno) -> bool {

@@ -2,7 +2,7 @@
 
 use linux_raw_sys::general::*;
 
-use super::file::{OPEN, OPEN_FLAGS};
+use super::file::{DESCRIPTOR_FLAGS, OPEN_FLAGS};
 use super::io::WHENCE;
 use super::prelude::*;
 use super::signal::SIGNAL_RESULT;
@@ -12,9 +12,9 @@ calls! {
     close_range(UINT, UINT, flags(&CLOSE));
     dup(FD) -> FD [DESC];
     dup2(FD, FD) -> FD [DESC];
-    dup3(FD, FD, flags(&OPEN)) -> FD [DESC];
+    dup3(FD, FD, DESCRIPTOR_FLAGS) -> FD [DESC];
     pipe(FD_PAIR) [DESC];
-    pipe2(FD_PAIR, flags(&OPEN)) [DESC];
+    pipe2(FD_PAIR, DESCRIPTOR_FLAGS) [DESC];
     eventfd(UINT) -> FD [DESC];
     eventfd2(UINT, flags(&EVENTFD)) -> FD [DESC];
     flock(FD, flags(&FLOCK)) [DESC];

@@ -4,6 +4,7 @@ use linux_raw_sys::general::*;
 
 use super::prelude::*;
 use super::stat::{device, file_mode};
+use crate::arch::Arch;
 use crate::syscall::nr;
 
 calls! {
@@ -51,9 +52,22 @@ calls! {
 }
 
 const ACCESS_MODES: Names = names!("": O_RDONLY O_WRONLY O_RDWR O_ACCMODE);
-pub const OPEN: Names = names!("O_???": O_CREAT O_EXCL O_NOCTTY O_TRUNC O_APPEND O_NONBLOCK O_SYNC
-    O_DSYNC __O_SYNC O_DIRECT O_LARGEFILE O_NOFOLLOW O_NOATIME O_CLOEXEC O_PATH O_TMPFILE
-    __O_TMPFILE O_DIRECTORY FASYNC);
+const X86_64_OPEN: Names = names!("O_???": O_CREAT O_EXCL O_NOCTTY O_TRUNC O_APPEND O_NONBLOCK O_SYNC
+    O_DSYNC __O_SYNC O_DIRECT=0x4000 O_LARGEFILE=0x8000 O_NOFOLLOW=0x2_0000 O_NOATIME O_CLOEXEC O_PATH
+    O_TMPFILE=0x41_0000 __O_TMPFILE O_DIRECTORY=0x1_0000 FASYNC);
+const ARM64_OPEN: Names = names!("O_???": O_CREAT O_EXCL O_NOCTTY O_TRUNC O_APPEND O_NONBLOCK O_SYNC
+    O_DSYNC __O_SYNC O_DIRECT=0x1_0000 O_LARGEFILE=0x2_0000 O_NOFOLLOW=0x8000 O_NOATIME O_CLOEXEC O_PATH
+    O_TMPFILE=0x40_4000 __O_TMPFILE O_DIRECTORY=0x4000 FASYNC);
+
+fn open_names(p: &Printer) -> &'static Names {
+    match p.abi().arch {
+        Arch::X86_64 => &X86_64_OPEN,
+        Arch::Aarch64 => &ARM64_OPEN,
+    }
+}
+
+/// Those of `open`, with no access mode.
+pub const DESCRIPTOR_FLAGS: Arg = value(show!(|p, bits| p.flags(open_names(p), bits as u32)));
 const RESOLVE: Names = names!("RESOLVE_???": RESOLVE_NO_XDEV RESOLVE_NO_MAGICLINKS
     RESOLVE_NO_SYMLINKS RESOLVE_BENEATH RESOLVE_IN_ROOT RESOLVE_CACHED);
 pub const AT: Names = names!("AT_???": AT_SYMLINK_NOFOLLOW AT_REMOVEDIR AT_SYMLINK_FOLLOW
@@ -66,7 +80,8 @@ const RENAME: Names = names!("RENAME_??": RENAME_NOREPLACE RENAME_EXCHANGE RENAM
 pub const OPEN_FLAGS: Arg = value(|p, flags| open_flags(p, (flags as u32).into()));
 
 fn open_flags(p: &mut Printer, flags: u64) {
-    p.symbolic(flags, |p| p.choice(&ACCESS_MODES, flags & 3).more_flags(&OPEN, flags & !3));
+    let names = open_names(p);
+    p.symbolic(flags, |p| p.choice(&ACCESS_MODES, flags & 3).more_flags(names, flags & !3));
 }
 
 fn creates(flags: u64) -> bool {

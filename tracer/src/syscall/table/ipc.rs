@@ -4,6 +4,7 @@ use super::file::OPEN_FLAGS;
 use super::memory::split_huge;
 use super::prelude::*;
 use super::time::{SIGEVENT, TIMESPEC};
+use crate::arch::Arch;
 
 calls! {
     shmget(KEY, ULONG, SEGMENT_FLAGS) [IPC];
@@ -112,7 +113,12 @@ const SEMAPHORES: Structs = Structs {
     operations: SEM_OPS,
     settings: fields! { sem_perm: [u64; 6] = nested(OWNER), _: [u64; 7] },
     status: fields! {
-        sem_perm: [u64; 6] = PERMISSIONS, sem_otime: u64, _: u64, sem_ctime: u64, _: u64, sem_nsems: u64,
+        sem_perm: [u64; 6] = PERMISSIONS, sem_otime: u64,
+        rest: [u64; 4] = merged(|p, s| {
+            // x86-64 has a spare word after each time.
+            let [changed, count] = if p.abi().arch == Arch::X86_64 { [8, 24] } else { [0, 8] };
+            p.text(", sem_ctime=").number(s.u64(changed)).text(", sem_nsems=").number(s.u64(count));
+        }),
     },
     limits: SEMAPHORE_LIMITS,
     usage: SEMAPHORE_LIMITS,

@@ -3,6 +3,7 @@
 use linux_raw_sys::general::*;
 
 use super::prelude::*;
+use crate::arch::Arch;
 
 calls! {
     mmap(PTR, ULONG, PROT, MAP_FLAGS, FD, HEX) -> HEX [DESC MEMORY];
@@ -32,11 +33,16 @@ calls! {
     userfaultfd(flags(&USERFAULT)) -> FD [DESC];
 }
 
-const PROT: Arg = long_flags(&names!("PROT_???": PROT_NONE PROT_READ PROT_WRITE PROT_EXEC PROT_SEM
-    PROT_GROWSDOWN PROT_GROWSUP));
+const PROTECTIONS: Names = names!("PROT_???": PROT_NONE PROT_READ PROT_WRITE PROT_EXEC PROT_SEM
+    PROT_GROWSDOWN PROT_GROWSUP PROT_BTI=0x10 PROT_MTE=0x20);
+const PROT: Arg = value(|p, bits| {
+    // The last two are arm64's.
+    let count = PROTECTIONS.entries.len() - if p.abi().arch == Arch::Aarch64 { 0 } else { 2 };
+    p.flags(&Names { entries: &PROTECTIONS.entries[..count], ..PROTECTIONS }, bits);
+});
 const MAP_KIND: Names = names!("MAP_???": MAP_FILE MAP_SHARED MAP_PRIVATE MAP_SHARED_VALIDATE
     MAP_DROPPABLE);
-const MAP: Names = names!("MAP_???": MAP_FIXED MAP_ANONYMOUS MAP_32BIT MAP_NORESERVE MAP_POPULATE
+const MAP: Names = names!("MAP_???": MAP_FIXED MAP_ANONYMOUS MAP_32BIT=0x40 MAP_NORESERVE MAP_POPULATE
     MAP_NONBLOCK MAP_GROWSDOWN MAP_DENYWRITE MAP_EXECUTABLE MAP_LOCKED MAP_STACK MAP_HUGETLB
     MAP_SYNC MAP_FIXED_NOREPLACE);
 const REMAP: Names = names!("MREMAP_???": MREMAP_MAYMOVE MREMAP_FIXED MREMAP_DONTUNMAP);
@@ -103,7 +109,7 @@ const BARRIER_CPU: Arg =
     value(|p, cpu| if p.arg(1) & 1 != 0 { p.number(cpu as i32).end() } else { p.omit() });
 
 const RESIDENCY: Arg = out_always(value(|p, addr| {
-    let pages = p.arg(1).div_ceil(crate::record::PAGE);
+    let pages = p.arg(1).div_ceil(p.platform().page);
     if pages > 0 && !p.succeeded() {
         return p.address(addr).end();
     }

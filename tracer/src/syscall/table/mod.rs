@@ -31,6 +31,7 @@ mod prctl;
 mod process;
 mod ptrace;
 mod quota;
+mod registers;
 mod routing;
 mod sched;
 mod signal;

@@ -5,6 +5,7 @@ use linux_raw_sys::general::*;
 use super::prelude::*;
 use super::signal::{SIGSET, sigset};
 use super::time::{TIMESPEC, TIMEVAL};
+use crate::arch::HOST;
 
 calls! {
     poll(POLL_FDS, UINT, INT) -> POLLED [DESC];
@@ -126,18 +127,21 @@ pub const SIZED_SIGSET: Arg = pointer_to(16, |p, s| {
 })
 .needs(&[Need::fixed(8).behind_field(0)]);
 
-const EVENT_SIZE: u16 = size_of::<libc::epoll_event>() as u16;
-
 fn event(p: &mut Printer, s: Bytes) {
-    let data = s.u64(usize::from(EVENT_SIZE) - 8);
+    let data = s.u64(usize::from(p.abi().epoll_event_bytes) - 8);
     p.text("{events=").flags(&EPOLL, s.u32(0));
     p.text(", data={u32=").number(data as u32).text(", u64=").number(data).text("}}");
 }
 
 const INTEREST: Arg = value(|p, addr| {
-    p.format_if(p.arg(1) as u32 != EPOLL_CTL_DEL, &pointer_to(EVENT_SIZE, event), addr);
+    if p.arg(1) as u32 == EPOLL_CTL_DEL {
+        p.address(addr);
+    } else if let Some(s) = p.fetch(addr, p.abi().epoll_event_bytes.into()) {
+        event(p, s);
+    }
 })
-.needs(&[Need::fixed(EVENT_SIZE)]);
-const READY: Arg =
-    out(value(show!(|p, addr| p.array((addr, p.returned(), EVENT_SIZE.into()), event))))
-        .needs(&[Need::array(RETURN_VALUE, EVENT_SIZE)]);
+.needs(&[Need::fixed(HOST.epoll_event_bytes)]);
+const READY: Arg = out(value(|p, addr| {
+    p.array((addr, p.returned(), p.abi().epoll_event_bytes.into()), event);
+}))
+.needs(&[Need::array(RETURN_VALUE, HOST.epoll_event_bytes)]);

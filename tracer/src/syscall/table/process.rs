@@ -6,7 +6,6 @@ use super::file::AT_FLAGS;
 use super::prelude::*;
 use super::signal::SIGINFO;
 use super::time::microseconds;
-use crate::x86_64::calls::CLONE_ORDER;
 
 calls! {
     clone(CLONE, UNUSED, UNUSED, UNUSED, UNUSED) -> CLONED [PROCESS];
@@ -62,7 +61,8 @@ const TASK_PTR: Arg = pointer_to(4, show!(|p, s| p.text("[").task(s.i32(0)).text
 
 /// All of `clone`'s arguments, which have labels and an order of their own.
 const CLONE: Arg = value(|p, flags| {
-    let [stack, parent_tid, child_tid, tls] = CLONE_ORDER.map(|index| p.arg(index));
+    let [stack, parent_tid, child_tid, tls] =
+        [1, 2, p.abi().clone_child_tid, p.abi().clone_tls].map(|index| p.arg(index));
     let has = |bits: u32| flags & u64::from(bits) != 0;
     p.text("child_stack=").address(stack).next_arg().text("flags=");
     // The low byte of the flags is the signal that the child sends its parent as it ends.
@@ -157,10 +157,8 @@ const CLONE_ARGS: Arg = value(|p, addr| {
 .needs(&[Need::sized(1, LARGEST_STRUCT), Need::fixed(128).behind_field(64)]);
 
 /// The results of the two calls, with what they wrote through their arguments.
-const CLONED: Arg = TASK.needs(&[
-    Need::fixed(4).of_arg(CLONE_ORDER[1] as u8),
-    Need::stored_descriptors(0, 1).of_arg(CLONE_ORDER[1] as u8),
-]);
+const CLONED: Arg =
+    TASK.needs(&[Need::fixed(4).of_arg(2), Need::stored_descriptors(0, 1).of_arg(2)]);
 const CLONED3: Arg = TASK.needs(&[
     Need::fixed(4).behind_field(8).of_arg(0),
     Need::stored_descriptors(0, 1).behind_field(8).of_arg(0),

@@ -4,11 +4,11 @@ use linux_raw_sys::general::*;
 
 use super::prelude::*;
 use super::time::TIMESPEC;
+use crate::arch::HOST;
 use crate::record::{SigInfo, Sysno};
 use crate::syscall::name;
 use crate::syscall::siginfo::siginfo;
 use crate::syscall::signal::known_signal_name;
-use crate::x86_64::calls::SIGNAL_FRAME_MASK;
 
 calls! {
     rt_sigaction(SIGNAL, ACTION, out(ACTION), ULONG) [SIGNAL];
@@ -94,15 +94,16 @@ pub const SIGNAL_RESULT: Arg = value(|p, signo| {
 
 /// `rt_sigreturn`'s one input is the signal frame, at the stack pointer.
 const FRAME: Arg = value(|p, _| {
-    match p.only_snippet().filter(|frame| frame.0.len() >= usize::from(SIGNAL_FRAME_MASK) + 8) {
+    let offset = usize::from(p.abi().signal_frame_mask);
+    match p.only_snippet().filter(|frame| frame.0.len() >= offset + 8) {
         Some(frame) => {
-            mask(p.text("{mask="), frame.u64(SIGNAL_FRAME_MASK.into()));
+            mask(p.text("{mask="), frame.u64(offset));
             p.text("}");
         }
         None => p.omit(),
     }
 })
-.needs(&[Need::fixed(SIGNAL_FRAME_MASK + 8).of_arg(STACK_POINTER)]);
+.needs(&[Need::fixed(HOST.signal_frame_mask + 8).of_arg(STACK_POINTER)]);
 
 /// See [`restart_args`](crate::syscall::restart_args).
 const RESUMING: Arg = value(|p, _| {

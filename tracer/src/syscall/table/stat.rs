@@ -5,6 +5,7 @@ use linux_raw_sys::general::*;
 use super::file::{AT, AT_FLAGS};
 use super::prelude::*;
 use super::time::date_comment;
+use crate::arch::{Arch, HOST};
 
 calls! {
     stat(PATH, STAT) [FILE STAT ANY_STAT];
@@ -59,8 +60,18 @@ pub fn device(p: &mut Printer, number: u64) {
     });
 }
 
-const STAT: Arg = out(abridged(56, 144, |p, s| {
-    let (mode, is_whole) = (s.u32(24), s.0.len() > 56);
+/// Up to the size.
+const SHORT_STAT: u16 = 56;
+const STAT: Arg = out(value(|p, addr| {
+    // A recording may have been made without `--no-abbrev`.
+    let whole = p.peek(addr, p.abi().stat_bytes.into()).filter(|_| !p.is_abbreviated());
+    let Some(s) = whole.or_else(|| p.fetch(addr, SHORT_STAT.into())) else { return };
+    // From the size on, the two have their fields in the same places.
+    let (mode, links, owner, rdev, block_size) = match p.abi().arch {
+        Arch::X86_64 => (s.u32(24), s.u64(16), 28, s.u64(40), s.u64(56)),
+        Arch::Aarch64 => (s.u32(16), s.u32(20).into(), 24, s.u64(32), s.u32(56).into()),
+    };
+    let is_whole = whole.is_some();
     p.text("{");
     if is_whole {
         device(p.text("st_dev="), s.u64(0));
@@ -68,11 +79,12 @@ const STAT: Arg = out(abridged(56, 144, |p, s| {
     }
     file_mode(p.text("st_mode="), mode);
     if is_whole {
-        p.counts(s.skip(16), &["st_nlink"]).text(", st_uid=").id(s.u32(28));
-        p.text(", st_gid=").id(s.u32(32)).counts(s.skip(56), &["st_blksize", "st_blocks"]);
+        p.text(", st_nlink=").number(links).text(", st_uid=").id(s.u32(owner));
+        p.text(", st_gid=").id(s.u32(owner + 4)).text(", st_blksize=").number(block_size);
+        p.counts(s.skip(64), &["st_blocks"]);
     }
     match mode & S_IFMT {
-        S_IFCHR | S_IFBLK => device(p.text(", st_rdev="), s.u64(40)),
+        S_IFCHR | S_IFBLK => device(p.text(", st_rdev="), rdev),
         _ => p.text(", st_size=").number(s.u64(48)).end(),
     }
     if !is_whole {
@@ -84,7 +96,8 @@ const STAT: Arg = out(abridged(56, 144, |p, s| {
         p.text(name).text("_nsec=").number(nanos);
     }
     p.text("}");
-}));
+})
+.needs(&[Need::fixed(SHORT_STAT), Need::fixed(HOST.stat_bytes).unabridged()]));
 
 const STATX_FLAGS: Arg = value(|p, value| {
     let flags = value as u32;

@@ -2,7 +2,6 @@
 
 use linux_raw_sys::general::*;
 
-use super::file::OPEN;
 use super::prelude::*;
 use super::stat::device;
 
@@ -36,7 +35,7 @@ const LOG_ACTIONS: Names = names!("SYSLOG_ACTION_???": SYSLOG_ACTION_CLOSE=0 SYS
 const LOG_LEVELS: Names = names!("LOGLEVEL_???": LOGLEVEL_EMERG=0 LOGLEVEL_ALERT=1 LOGLEVEL_CRIT=2 LOGLEVEL_ERR=3 LOGLEVEL_WARNING=4 LOGLEVEL_NOTICE=5 LOGLEVEL_INFO=6 LOGLEVEL_DEBUG=7);
 const MODULE: Names = names!("MODULE_INIT_???" in libc: MODULE_INIT_IGNORE_MODVERSIONS
     MODULE_INIT_IGNORE_VERMAGIC MODULE_INIT_COMPRESSED_FILE=4);
-const REMOVAL: Names = Names { unknown: OPEN.unknown, ..names!("": O_NONBLOCK O_TRUNC) };
+const REMOVAL: Names = names!("O_???": O_NONBLOCK O_TRUNC);
 const MAGIC1: Names = names!("LINUX_REBOOT_MAGIC_???": LINUX_REBOOT_MAGIC1);
 const MAGIC2: Names = names!("LINUX_REBOOT_MAGIC_???": LINUX_REBOOT_MAGIC2 LINUX_REBOOT_MAGIC2A
     LINUX_REBOOT_MAGIC2B LINUX_REBOOT_MAGIC2C);

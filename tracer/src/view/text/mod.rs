@@ -18,7 +18,7 @@ pub use times::{Clock, Precision, Times};
 use super::style::Ink;
 use super::{CallStyle, Palette};
 use crate::model::{Call, Event, Phase, View, What, Who};
-use crate::record::{Name, Session, Sysno, Tid};
+use crate::record::{Name, Session, Tid};
 use crate::syscall::{self, Decoded, Dumps};
 use times::Stamper;
 
@@ -117,7 +117,9 @@ impl<W: Write> Text<W> {
         let call = if let What::Call(call) = &event.what { Some(call) } else { None };
         // Writing to a String cannot fail.
         if self.options.numbers {
-            if let Some(Sysno::Native(number) | Sysno::Compat(number)) = call.map(|call| call.nr) {
+            if let Some(number) =
+                call.and_then(|it| (self.options.style.platform.abi.number)(it.nr))
+            {
                 self.last_number = number;
             }
             if call.is_some() || !self.is_annotated() {

@@ -17,7 +17,7 @@ pub use browser::Browser;
 pub use exported::{HOSTILE_NAMES, Recording};
 pub use folder::Folder;
 pub use programs::{
-    Build, built, c_program, fixture, fixture_built, go_program, java_class, lock_programs,
+    Build, built, c_program, fixture, fixture_built, go_program, java_class, listed, lock_programs,
     old_tokio_tasks, planted, rust_program, target, target_built, workspace,
 };
 pub use running::Running;

@@ -26,7 +26,7 @@ pub fn tracer() -> &'static Path {
 }
 
 /// `cargo xtask vm-test` learns from the file `TRACER_TEST_LIST` which programs its guests need.
-fn listed<P: AsRef<Path>>(program: P) -> P {
+pub fn listed<P: AsRef<Path>>(program: P) -> P {
     if let Some(list) = std::env::var_os("TRACER_TEST_LIST") {
         let line = format!("{}\n", program.as_ref().display());
         File::options().append(true).open(list).unwrap().write_all(line.as_bytes()).unwrap();
@@ -41,6 +41,50 @@ pub fn workspace() -> &'static Path {
 /// Cargo's target folder, which also holds what `.ci/install-test-tools` fetches and builds.
 pub fn built() -> &'static Path {
     tracer().ancestors().nth(2).unwrap()
+}
+
+/// What programs are built for. `cargo xtask vm-test --arm64` has them built for its guests too, in the
+/// places where the tests that are compiled for those will look.
+#[derive(Clone, Copy, PartialEq)]
+enum Machine {
+    This,
+    Arm64Guest,
+}
+
+const ARM64: &str = "aarch64-unknown-linux-gnu";
+
+impl Machine {
+    /// Returns this machine's.
+    fn build_for_each(build: impl Fn(Self) -> PathBuf) -> PathBuf {
+        if std::env::var_os("TRACER_TEST_ARM64").is_some() {
+            listed(build(Self::Arm64Guest));
+        }
+        listed(build(Self::This))
+    }
+
+    fn built(self) -> PathBuf {
+        if self == Self::This { built().into() } else { built().join(ARM64) }
+    }
+
+    /// For a program that cargo does not build.
+    fn place(self, name: &str) -> PathBuf {
+        let path = self.built().join("tmp").join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        path
+    }
+
+    fn tool(self, name: &str) -> Command {
+        match (self, name) {
+            (Self::This, _) => Command::new(name),
+            (_, "cc") => {
+                let mut gcc = Command::new("aarch64-linux-gnu-gcc");
+                // So that stacks have signed return addresses.
+                gcc.arg("-mbranch-protection=standard");
+                gcc
+            }
+            _ => Command::new(format!("aarch64-linux-gnu-{name}")),
+        }
+    }
 }
 
 fn once(command: &mut Command) {
@@ -59,7 +103,7 @@ fn once(command: &mut Command) {
     }
 }
 
-fn cargo_build(profile: &str, package: &str, name: &str) -> PathBuf {
+fn cargo_build(machine: Machine, profile: &str, package: &str, name: &str) -> PathBuf {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(workspace()).args([
         "build",
@@ -74,8 +118,9 @@ fn cargo_build(profile: &str, package: &str, name: &str) -> PathBuf {
         let feature = ["axum", "tokio"].into_iter().find(|feature| name.starts_with(feature));
         cargo.args(["--no-default-features", "--features", feature.unwrap_or_default()]);
     }
+    cargo.args((machine == Machine::Arm64Guest).then(|| format!("--target={ARM64}")));
     once(cargo.args(["--bin", name, "--target-dir"]).arg(built()));
-    listed(built().join(if profile == "dev" { "debug" } else { profile }).join(name))
+    machine.built().join(if profile == "dev" { "debug" } else { profile }).join(name)
 }
 
 /// A binary of `targets`, in release.
@@ -97,11 +142,13 @@ fn built_as(package: &str, name: &str, build: Build) -> PathBuf {
         Build::FatLto => ("fat-lto", None),
         Build::FatLtoPlain => ("fat-lto", Some("--strip-debug")),
     };
-    let whole = cargo_build(profile, package, name);
-    let Some(flag) = strip else { return whole };
-    let stripped = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{build:?}"));
-    once(Command::new("strip").arg(flag).arg(whole).arg("-o").arg(&stripped));
-    listed(stripped)
+    Machine::build_for_each(|machine| {
+        let whole = cargo_build(machine, profile, package, name);
+        let Some(flag) = strip else { return whole };
+        let stripped = machine.place(&format!("{name}-{build:?}"));
+        once(machine.tool("strip").arg(flag).arg(whole).arg("-o").arg(&stripped));
+        stripped
+    })
 }
 
 /// A binary of `targets/fixtures`.
@@ -125,13 +172,14 @@ pub fn lock_programs(build: Build) -> PathBuf {
 /// `targets/fixtures/c/NAME.c`. `compiler` is a command with any flags, such as `musl-gcc -static`.
 pub fn c_program(name: &str, compiler: &str) -> PathBuf {
     let tag: String = compiler.chars().filter(char::is_ascii_alphanumeric).collect();
-    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(tag).join(name);
-    std::fs::create_dir_all(program.parent().unwrap()).unwrap();
-    let mut words = compiler.split_whitespace();
-    let mut cc = Command::new(words.next().unwrap());
-    cc.args(["-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread", "-o"]).arg(&program);
-    once(cc.arg(workspace().join(format!("targets/fixtures/c/{name}.c"))).args(words));
-    listed(program)
+    Machine::build_for_each(|machine| {
+        let program = machine.place(&format!("{tag}/{name}"));
+        let mut words = compiler.split_whitespace();
+        let mut cc = machine.tool(words.next().unwrap());
+        cc.args(["-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread", "-o"]).arg(&program);
+        once(cc.arg(workspace().join(format!("targets/fixtures/c/{name}.c"))).args(words));
+        program
+    })
 }
 
 /// `targets/fixtures/standalone/NAME.rs`, built with these flags.

@@ -8,7 +8,6 @@ use crate::model::memory::calls::{Effect, MemoryCall};
 use crate::model::memory::image::Image;
 use crate::model::memory::region::{Operation, Purpose, Region};
 use crate::model::role::Role;
-use crate::syscall::mapping::pages;
 
 pub const RULE: Rule = Rule { noun: "allocator memory", recognise };
 
@@ -43,7 +42,7 @@ fn allocator_of(frame: &Frame) -> Option<&'static str> {
 
 pub fn named(image: &mut Image, call: &MemoryCall<'_>) -> Effect {
     let [PR_SET_VMA, 0, addr, len, name, _] = call.args else { return None };
-    let range = pages(addr, len);
+    let range = image.space.platform.pages(addr, len);
     let is_unexplained =
         matches!(image.space.place(range.clone())?.region.purpose, Purpose::Anon(_));
     if is_unexplained && let Some(purpose) = call.entry.string(name).and_then(by_name) {

@@ -7,8 +7,6 @@ use crate::model::memory::calls::{Effect, MemoryCall};
 use crate::model::memory::image::{Image, ThreadMemory};
 use crate::model::memory::region::{Operation, Purpose, Region, covers};
 use crate::model::thread::Thread;
-use crate::record::PAGE;
-use crate::syscall::mapping::page_up;
 
 pub fn set(image: &mut Image, call: &MemoryCall<'_>, own: &mut ThreadMemory) -> Effect {
     let [start, flags, size] = call.entry.read::<[u64; 3]>(call.args[0])?;
@@ -45,16 +43,16 @@ pub fn claim(image: &mut Image, range: Range<u64>, thread: &Rc<Thread>) -> Optio
 
 /// A survey shows the guard as an area of its own, and may show the stack merged with its neighbour.
 fn surveyed_mapping(image: &Image, stack: &Range<u64>) -> Option<Range<u64>> {
-    let page = stack.start.saturating_sub(PAGE)..stack.start;
+    let page = stack.start.saturating_sub(image.space.platform.page)..stack.start;
     let (area, span) = image.space.at(page.start)?;
-    (*area == page && span.is_closed()).then(|| page.start..page_up(stack.end))
+    (*area == page && span.is_closed()).then(|| page.start..image.space.platform.page_up(stack.end))
 }
 
 /// `mapping`, if it holds nothing but the stack and perhaps a guard.
 fn filled_mapping(image: &Image, stack: &Range<u64>, mapping: Range<u64>) -> Option<Range<u64>> {
     let has_guard = image.space.guard_of(&mapping).is_some_and(|guard| guard.end == stack.start);
-    let is_filled =
-        (has_guard || mapping.start == stack.start) && mapping.end == page_up(stack.end);
+    let is_filled = (has_guard || mapping.start == stack.start)
+        && mapping.end == image.space.platform.page_up(stack.end);
     is_filled.then_some(mapping)
 }
 

@@ -9,7 +9,7 @@ use crate::model::memory::image::{Image, ThreadMemory};
 use crate::model::memory::region::{Origin, Purpose, Region, len};
 use crate::model::role::Role;
 use crate::model::thread::Thread;
-use crate::record::{HUGE_PAGE_MALLOC_HEAP, MALLOC_HEAP, PAGE};
+use crate::record::{HUGE_PAGE_MALLOC_HEAP, MALLOC_HEAP, SMALLEST_PAGE};
 
 /// An arena follows the header of its first heap, and begins with its lock. The header grew in glibc 2.35.
 const ARENA_OFFSETS: [u64; 2] = [0x30, 0x20];
@@ -55,7 +55,7 @@ pub fn peeked(image: &mut Image, addr: u64, word: u64) {
         ARENA_OFFSETS.contains(&(word % bytes)) && has_shape_of_heap(image, addr, bytes)
     };
     let Some(bytes) = [MALLOC_HEAP, HUGE_PAGE_MALLOC_HEAP].into_iter().find(fits) else { return };
-    let is_first_heap = word.wrapping_sub(addr) < PAGE;
+    let is_first_heap = word.wrapping_sub(addr) < SMALLEST_PAGE;
     if !is_first_heap && matches!(image.purpose_at(word), Some(Purpose::Anon(_))) {
         // Its first heap lies higher up, and has no number yet.
         peeked(image, word - word % bytes, word);
@@ -92,6 +92,6 @@ pub fn is_lock(image: &Image, addr: u64) -> bool {
     ARENA_OFFSETS.contains(&(addr % HUGE_PAGE_MALLOC_HEAP))
         && image.space.region_at(addr).is_some_and(|heap| {
             matches!(heap.purpose, Purpose::Arena { is_first_heap: true, .. })
-                && addr.wrapping_sub(heap.block.start) < PAGE
+                && addr.wrapping_sub(heap.block.start) < SMALLEST_PAGE
         })
 }

@@ -3,17 +3,15 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use crate::arch::Platform;
 use crate::model::memory::image::{Image, ThreadMemory};
 use crate::model::memory::region::{Origin, Purpose, Region, len};
 use crate::model::spawn::CloneArgs;
 use crate::model::thread::Thread;
-use crate::record::{FoundStack, Nanos, PAGE, Prot};
-use crate::syscall::mapping::page_up;
+use crate::record::{FoundStack, Nanos, Prot};
 
-/// How far below the end of its block a thread pointer may lie: the descriptor, and padding to align it.
-const DESCRIPTOR_ROOM: u64 = 2 * PAGE;
 /// A thread pointer further than this above a stack is taken to be somewhere else.
-const TLS_ROOM: u64 = 16 * PAGE;
+const TLS_ROOM: u64 = 64 << 10;
 
 pub fn cloned(image: &mut Image, clone: &CloneArgs, child: &Rc<Thread>) -> Option<Rc<Region>> {
     let top = clone.stack_top?;
@@ -23,7 +21,7 @@ pub fn cloned(image: &mut Image, clone: &CloneArgs, child: &Rc<Thread>) -> Optio
         // Some libcs lend the child a buffer in the parent's own stack, which is no region.
         Region::new(Purpose::SpawnStack, whole.filter(|_| earlier.is_provisional())?, Some(child))
     } else {
-        let block = whole.or_else(|| given_block(clone, top))?;
+        let block = whole.or_else(|| given_block(image.space.platform, clone, top))?;
         let reused = match earlier.purpose {
             Purpose::Stack { .. } => Some(earlier.block == block),
             Purpose::Anon(None) => None,
@@ -63,18 +61,22 @@ fn whole_block(image: &Image, earlier: &Region, clone: &CloneArgs, top: u64) -> 
             (is_stack || meant_as_stack || guard.is_some()) && is_one_stack
         }
     };
-    (reaches_bottom && block.end.wrapping_sub(highest) <= DESCRIPTOR_ROOM).then_some(block)
+    let Platform { abi, page } = image.space.platform;
+    // Without thread-locals, only rounding may lie between the top and the end.
+    let room = if highest == top { 2 * page } else { abi.block_above.max(2 * page) };
+    (reaches_bottom && block.end.wrapping_sub(highest) <= room).then_some(block)
 }
 
 /// Only clone3 says where a stack begins that was carved out of other memory. libc's descriptor tops it.
-fn given_block(clone: &CloneArgs, top: u64) -> Option<Range<u64>> {
+fn given_block(platform: Platform, clone: &CloneArgs, top: u64) -> Option<Range<u64>> {
     let base = clone.stack_base?;
-    let descriptor = clone.tls.filter(|tls| base % PAGE == 0 && tls.wrapping_sub(top) < TLS_ROOM);
-    Some(base..descriptor.map_or(top, |tls| page_up(tls.saturating_add(1))))
+    let descriptor =
+        clone.tls.filter(|tls| base % platform.page == 0 && tls.wrapping_sub(top) < TLS_ROOM);
+    Some(base..descriptor.map_or(top, |tls| platform.page_up(tls.saturating_add(1))))
 }
 
 pub fn map_given(image: &mut Image, ts: Nanos, clone: &CloneArgs) {
-    let block = clone.stack_top.and_then(|top| given_block(clone, top));
+    let block = clone.stack_top.and_then(|top| given_block(image.space.platform, clone, top));
     let Some(block) = block.filter(|block| !block.is_empty() && !clone.is_vfork()) else { return };
     if image.space.at(block.start).is_none() || image.space.at(block.end - 1).is_none() {
         let region = Region::new(Purpose::Anon(None), block.clone(), None);
@@ -106,7 +108,7 @@ pub fn keep(image: &mut Image, own: &mut ThreadMemory, thread: &Rc<Thread>) {
 /// If a thread cannot touch the lowest page of its own stack, then that is a guard.
 pub fn faulted(image: &mut Image, own: &mut ThreadMemory, thread: &Rc<Thread>, addr: u64) {
     let Some(stack) = own.stack.as_ref().filter(|stack| stack.guard.is_none()) else { return };
-    let lowest = stack.block.start..stack.block.start.saturating_add(PAGE);
+    let lowest = stack.block.start..stack.block.start.saturating_add(image.space.platform.page);
     if matches!(stack.purpose, Purpose::Stack { .. }) && lowest.contains(&addr) {
         image.space.edit(lowest, |span| span.marks.guard = true);
         keep(image, own, thread);
@@ -145,6 +147,7 @@ pub fn found(
         let guard = block.start..block.start.saturating_add(*bytes).min(block.end);
         image.space.edit(guard, |span| span.marks.guard = !span.is_closed());
     }
+    let tls = tls.map(|tls| tls.saturating_sub(image.space.platform.abi.descriptor_below));
     let purpose = Purpose::Stack { reused: None, tls };
     let region = Region::guarded(purpose, block.clone(), image.space.guard_of(block), Some(thread));
     image.space.claim(&region);
@@ -155,7 +158,8 @@ pub fn found(
 pub fn vacated(image: &mut Image, own: &ThreadMemory) {
     let Some(stack) = &own.stack else { return };
     if matches!(stack.purpose, Purpose::Stack { .. }) {
-        image.space.edit(stack.block.start..page_up(stack.block.end), |span| {
+        let end = image.space.platform.page_up(stack.block.end);
+        image.space.edit(stack.block.start..end, |span| {
             span.marks.cached |= Rc::ptr_eq(&span.region, stack);
         });
     }

@@ -1,7 +1,10 @@
 //! What it takes to walk a stack, beyond the call frame information.
 
-use gimli::{Register, X86_64};
+use gimli::{Register, Vendor, X86_64};
 
+use crate::record::{OtherRegisters, Registers};
+
+pub const VENDOR: Vendor = Vendor::Default;
 pub const RETURN_ADDRESS: Register = X86_64::RA;
 pub const FRAME_POINTER: Register = X86_64::RBP;
 /// The length of the instruction that makes a system call.
@@ -13,36 +16,33 @@ pub const CALLEE_SAVED: [Register; 6] =
 /// Their values, as far as they are known.
 pub type Saved = [Option<u64>; CALLEE_SAVED.len()];
 
-/// The registers that a walk keeps track of. Compilers find a frame from one of these.
-#[derive(Clone, Copy)]
-pub struct Registers {
-    pub ip: u64,
-    pub sp: u64,
-    pub fp: u64,
+/// Whether code with no call frame information can be trusted to keep a frame pointer.
+pub const KEEPS_FRAME_POINTERS: bool = false;
+
+pub fn saved(registers: Registers, others: Option<OtherRegisters>) -> Saved {
+    match others {
+        Some([rbx, r12, r13, r14, r15]) => [rbx, registers.fp, r12, r13, r14, r15].map(Some),
+        None => CALLEE_SAVED.map(|register| value_of(register, registers)),
+    }
 }
 
-impl Registers {
-    /// `others` are those of a `SavedRegisters` Record.
-    pub fn saved(self, others: Option<[u64; 5]>) -> Saved {
-        match others {
-            Some([rbx, r12, r13, r14, r15]) => [rbx, self.fp, r12, r13, r14, r15].map(Some),
-            None => CALLEE_SAVED.map(|register| self.get(register)),
-        }
+pub fn value_of(register: Register, registers: Registers) -> Option<u64> {
+    match register {
+        X86_64::RA => Some(registers.ip),
+        X86_64::RSP => Some(registers.sp),
+        X86_64::RBP => Some(registers.fp),
+        _ => None,
     }
+}
 
-    pub fn get(self, register: Register) -> Option<u64> {
-        match register {
-            X86_64::RA => Some(self.ip),
-            X86_64::RSP => Some(self.sp),
-            X86_64::RBP => Some(self.fp),
-            _ => None,
-        }
-    }
+/// A saved return address, as an address.
+pub fn plain_address(saved: u64) -> u64 {
+    saved
 }
 
 /// The caller of a function that has put nothing on the stack.
 pub fn return_from_leaf(leaf: Registers, read: &impl Fn(u64) -> Option<u64>) -> Option<Registers> {
-    Some(Registers { ip: read(leaf.sp)?, sp: leaf.sp.checked_add(8)?, fp: leaf.fp })
+    Some(Registers { ip: read(leaf.sp)?, sp: leaf.sp.checked_add(8)?, ..leaf })
 }
 
 /// The registers of the interrupted code, if the kernel's signal frame lies at `sp`.
@@ -66,44 +66,25 @@ pub fn interrupted_by_signal(sp: u64, read: &impl Fn(u64) -> Option<u64>) -> Opt
         ip: register(libc::REG_RIP)?,
         sp: register(libc::REG_RSP)?,
         fp: register(libc::REG_RBP)?,
-    })
-}
-
-/// The caller of a function that keeps a frame pointer, as Go's and most compiled-at-run-time ones do.
-pub fn follow_frame_pointer(
-    frame: Registers,
-    read: &impl Fn(u64) -> Option<u64>,
-) -> Option<Registers> {
-    if frame.fp < frame.sp || !frame.fp.is_multiple_of(8) {
-        return None;
-    }
-    Some(Registers {
-        ip: read(frame.fp.checked_add(8)?)?,
-        sp: frame.fp.checked_add(16)?,
-        fp: read(frame.fp)?,
+        link: 0,
     })
 }
 
 /// No call instruction is longer.
 pub const CALL_BYTES: usize = 7;
 
-pub enum CallTarget {
-    Direct(u64),
-    Indirect,
-}
-
-/// The call that `code` ends with, if it does. `end` is the address after it.
-pub fn call_before(code: [u8; CALL_BYTES], end: u64) -> Option<CallTarget> {
+/// If `code` ends with a call: where it leads, unless it is indirect. `end` is the address after it.
+pub fn call_before(code: [u8; CALL_BYTES], end: u64) -> Option<Option<u64>> {
     // An indirect call is 0xff and a ModRM byte with 2 in its middle field, which decides its length.
     match code {
-        [_, _, 0xe8, a, b, c, d] => Some(CallTarget::Direct(
-            end.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()),
-        )),
+        [_, _, 0xe8, a, b, c, d] => {
+            Some(Some(end.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into())))
+        }
         [.., 0xff, 0x10..=0x13 | 0x16 | 0x17 | 0xd0..=0xd7]
         | [.., 0xff, 0x14 | 0x50..=0x53 | 0x55..=0x57, _]
         | [.., 0xff, 0x54, _, _]
         | [_, 0xff, 0x15 | 0x90..=0x93 | 0x95..=0x97, ..]
-        | [0xff, 0x14 | 0x94, ..] => Some(CallTarget::Indirect),
+        | [0xff, 0x14 | 0x94, ..] => Some(None),
         _ => None,
     }
 }

@@ -1,29 +1,10 @@
-//! The numbers of the calls and of their 32-bit twins, and what the kernel lays out for them.
+//! The numbers by which the tracer knows calls, on any machine. They are those of x86-64 and of i386,
+//! which have every call. An [`Abi`](crate::arch::Abi) translates its own.
 
 use syscalls::x86::Sysno as Compat;
 pub use syscalls::x86_64::Sysno as Native;
 
-use crate::record::{Access, Sysno};
-
-/// Which of `clone`'s arguments are the stack, the parent's tid, the child's tid and the TLS.
-pub const CLONE_ORDER: [usize; 4] = [1, 2, 3, 4];
-/// How far above the stack pointer `rt_sigreturn` finds the signal mask to restore.
-pub const SIGNAL_FRAME_MASK: u16 = std::mem::offset_of!(libc::ucontext_t, uc_sigmask) as u16;
-
-/// From a page fault's error code: whether the page was present, and what was done to it.
-pub fn page_fault_cause(error_code: u64) -> (bool, Access) {
-    let [present, write, execute] = [0, 1, 4].map(|bit| error_code >> bit & 1 == 1);
-    (
-        present,
-        if execute {
-            Access::Execute
-        } else if write {
-            Access::Write
-        } else {
-            Access::Read
-        },
-    )
-}
+use crate::record::Sysno;
 
 pub fn native_name(number: u32) -> Option<&'static str> {
     Native::new(number as usize).map(|call| call.name())

@@ -1,14 +1,10 @@
-//! All that the probes know of the architecture.
+//! x86-64's `struct pt_regs`, in words.
 
-use aya_ebpf::helpers::generated::bpf_task_pt_regs;
-use tracer_ebpf::wire::Number;
+use tracer_ebpf::wire::{Number, Registers};
 
-use crate::kernel::{load, offset, read, untyped};
+use super::Regs;
+use crate::kernel::{load, offset};
 use crate::task::Task;
-
-/// A thread's user registers: a `struct pt_regs`, whose layout is ABI.
-#[derive(Clone, Copy)]
-pub struct Regs(pub u64);
 
 const R15: u64 = 0;
 const R14: u64 = 1;
@@ -34,17 +30,6 @@ pub const PERF_EVENT_ADDR: u64 = 22 * 8;
 
 impl Regs {
     #[inline(always)]
-    pub fn of(task: Task) -> Self {
-        // SAFETY: the verifier checks that this is a task.
-        Self(unsafe { bpf_task_pt_regs(task.0 as *mut _) } as u64)
-    }
-
-    #[inline(always)]
-    fn get(self, register: u64) -> u64 {
-        load(self.0, register * 8)
-    }
-
-    #[inline(always)]
     pub fn ip(self) -> u64 {
         self.get(IP)
     }
@@ -55,13 +40,13 @@ impl Regs {
     }
 
     #[inline(always)]
-    pub fn fp(self) -> u64 {
-        self.get(BP)
+    pub fn for_unwinding(self) -> Registers {
+        [self.ip(), self.sp(), self.get(BP), 0]
     }
 
     #[inline(always)]
-    pub fn for_unwinding(self) -> [u64; 3] {
-        [self.ip(), self.sp(), self.fp()]
+    pub fn is_in_call(self) -> bool {
+        self.get(ORIG_AX) as i64 >= 0
     }
 
     #[inline(always)]
@@ -106,20 +91,4 @@ impl Regs {
             [low(BX), low(CX), low(DX), low(SI), low(DI), low(BP)]
         }
     }
-}
-
-/// Whether the kernel is working for `current`, rather than for an interrupt that borrowed it.
-/// `frame` is any address in the running kernel stack.
-#[inline(always)]
-pub fn acts_for(current: Task, frame: u64) -> bool {
-    // An interrupt of user code stays on the task's stack, but is no call.
-    let is_in_call = Regs::of(current).get(ORIG_AX) as i64 >= 0;
-    is_on_own_kernel_stack(current, untyped(frame)) && (is_in_call || current.is_exiting())
-}
-
-/// An interrupt of kernel code moves to a stack of its own, as does a soft interrupt.
-#[inline(always)]
-pub fn is_on_own_kernel_stack(task: Task, addr: u64) -> bool {
-    let stack = read::<u64>(task.0 + offset!(task_stack));
-    (stack..untyped(Regs::of(task).0)).contains(&addr)
 }

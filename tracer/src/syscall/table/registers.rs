@@ -1,6 +1,6 @@
-//! The structs of system calls that only this architecture has.
+//! A thread's registers, as `ptrace` passes them. The first two structs are those of x86-64.
 
-use crate::syscall::{Fields, HEX, fields};
+use super::prelude::*;
 
 /// `struct user_regs_struct`
 pub const REGISTERS: Fields = fields! {
@@ -18,3 +18,7 @@ pub const FLOAT_REGISTERS: Fields = fields! {
     mxcsr: u32 = HEX, mxcr_mask: u32 = HEX, st_space: [u32; 32] = HEX, xmm_space: [u32; 64] = HEX,
     padding: [u32; 24] = HEX,
 };
+
+/// `struct user_pt_regs`
+pub const ARM64_REGISTERS: Fields =
+    fields! { regs: [u64; 31] = HEX, sp: u64 = HEX, pc: u64 = HEX, pstate: u64 = HEX };
