@@ -91,6 +91,10 @@ pub fn stack_and_guard() -> (Range<usize>, Option<Range<usize>>) {
         libc::pthread_attr_getguardsize(&attr, &mut guard);
         libc::pthread_attr_destroy(&mut attr);
     }
+    // On arm64 glibc reports the guard that was asked for, and makes one of at least this size.
+    if cfg!(all(target_arch = "aarch64", target_env = "gnu")) && guard > 0 {
+        guard = guard.max(64 << 10);
+    }
     let start = start.addr();
     (start..start + size, (guard > 0).then(|| start - guard..start))
 }

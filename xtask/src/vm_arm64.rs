@@ -15,7 +15,8 @@ const KERNELS: [(&str, &str, &str); 2] = [
 ];
 
 /// The tools of [`vm_image`](crate::vm_image), and their libraries.
-const PACKAGES: &str = "busybox-static dash coreutils util-linux strace libc6 libgcc-s1 libunwind8 liblzma5 libcap-ng0";
+const PACKAGES: &str = "busybox-static dash coreutils util-linux strace libc6 libgcc-s1 libunwind8 liblzma5 libcap-ng0 \
+    libacl1 libattr1 libselinux1 libpcre2-8-0";
 
 fn unpack(suite: &str, patterns: &str, folder: &Path) -> Result<()> {
     let mut unpack = Command::new(cargo::workspace().join(".ci/unpack-debian"));

@@ -13,7 +13,7 @@ use crate::machine::Machine;
 use crate::{cargo, vm_arm64};
 
 /// busybox stands in for every other command.
-const TOOLS: [&str; 6] = ["busybox", "setpriv", "sh", "strace", "true", "unshare"];
+const TOOLS: [&str; 7] = ["busybox", "install", "setpriv", "sh", "strace", "true", "unshare"];
 
 /// `CI=true` makes a skipped test fail.
 const INIT: &str = "#!/bin/sh

@@ -106,6 +106,17 @@ pub fn opaque(mut value: u64) -> u64 {
     value
 }
 
+/// Bounds a value within one register. The compiler may spill a value before its own check of it, and
+/// the verifier of Linux 6.1 then knows nothing of the copy.
+#[inline(always)]
+pub fn at_most<const MOST: usize>(mut value: u64) -> u64 {
+    // SAFETY: the block changes only `value`.
+    unsafe {
+        asm!("if {0} <= {1} goto +1", "{0} = {1}", inout(reg) value, const MOST, options(nomem, nostack))
+    };
+    value
+}
+
 #[inline(always)]
 pub fn add_atomically(counter: *mut u64, change: i64) {
     // SAFETY: the verifier checks that `counter` is an aligned word in a map.

@@ -52,8 +52,15 @@ fn light_sched_switch(context: BtfTracePointContext) -> u32 {
     let next_part = if next_traced { arrive(next, prev.cpu(), now) } else { Switch::UNTRACED };
     let begins_to_fold = prev_part == Switch::FOLDED && !was_folding;
     if begins_to_fold || prev_part == Switch::SENT || next_part == Switch::SENT {
-        handover.send(now, prev_part, next_part);
+        send_switch(&handover, now, prev_part, next_part);
     }
+    0
+}
+
+/// A function of its own, since the message would else count against the stack of every other callee.
+#[inline(never)]
+fn send_switch(handover: &Handover, now: u64, prev_part: u8, next_part: u8) -> u32 {
+    handover.send(now, prev_part, next_part);
     0
 }
 

@@ -7,7 +7,7 @@ use aya_ebpf::maps::PerCpuArray;
 use tracer_ebpf::capture::{Details, MAX_CAPTURE, MAX_SNIPPET};
 use tracer_ebpf::wire::{Body, Header};
 
-use crate::kernel::{add_atomically, opaque, volatile};
+use crate::kernel::{add_atomically, at_most, opaque, volatile};
 use crate::path::PathWalk;
 use crate::pieces::Leftovers;
 use crate::ring::{self, Message, QUIETLY, Worth};
@@ -139,7 +139,7 @@ impl Scratch {
     pub fn send(&mut self, header: Header, worth: Worth) {
         // SAFETY: as in `begin`, which left room for the header.
         unsafe { self.bytes.as_mut_ptr().cast::<Header>().write(header) };
-        match self.bytes.get(..opaque(volatile(&self.len)) as usize) {
+        match self.bytes.get(..at_most::<CAPACITY>(volatile(&self.len)) as usize) {
             Some(message) => {
                 ring::find_room(worth, |ring| ring.output::<[u8]>(message, QUIETLY).ok());
             }

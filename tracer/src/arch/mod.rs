@@ -102,7 +102,7 @@ impl Platform {
 
     /// The kernel rounds every length up to whole pages.
     pub fn pages(self, addr: u64, len: u64) -> Range<u64> {
-        addr..self.page_up(addr.saturating_add(len))
+        addr..self.page_up(addr.saturating_add(len)).max(addr)
     }
 
     /// What one page of a page table maps.

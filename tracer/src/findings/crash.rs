@@ -78,6 +78,7 @@ fn remedy(death: &Death) -> &'static str {
         libc::SIGILL => {
             "build for the CPU that it runs on, or look for unreachable code that was reached"
         }
+        libc::SIGTRAP => "look for unreachable code that was reached, or a breakpoint",
         libc::SIGFPE => "look for an integer division by zero in foreign code",
         libc::SIGSYS => "allow its last call in the seccomp filter",
         libc::SIGKILL if death.is_from_kernel => {

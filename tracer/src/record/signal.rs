@@ -19,8 +19,12 @@ impl SigInfo {
 
     /// The address that a hardware fault was about.
     pub fn fault_addr(&self) -> Option<u64> {
-        let is_fault =
-            matches!(self.signo(), libc::SIGSEGV | libc::SIGBUS | libc::SIGILL | libc::SIGFPE);
+        let is_fault = match self.signo() {
+            libc::SIGSEGV | libc::SIGBUS | libc::SIGILL | libc::SIGFPE => true,
+            // Where x86-64 has an illegal instruction for a trap, arm64 has a breakpoint.
+            libc::SIGTRAP => self.code() == libc::TRAP_BRKPT,
+            _ => false,
+        };
         (is_fault && self.code() > 0 && self.code() != libc::SI_KERNEL).then_some(self.0[2])
     }
 

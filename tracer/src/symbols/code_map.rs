@@ -18,6 +18,7 @@ use crate::syscall::{Outcome, nr, outcome};
 pub const VDSO: &[u8] = b"[vdso]";
 
 /// An executable mapping of a file.
+#[derive(Clone)]
 pub struct Code {
     file: FileRef,
     /// Where in the file it begins.
@@ -38,7 +39,7 @@ impl Code {
     }
 }
 
-/// One process's. A part of a mapping that is unmapped takes the whole of it away.
+/// One process's. A part of a mapping that is unmapped takes all above it away too.
 #[derive(Clone, Default)]
 pub struct CodeMap(BTreeMap<u64, Rc<Code>>);
 
@@ -69,7 +70,13 @@ struct Tracked {
 impl Tracked {
     fn unmap(&mut self, range: Range<u64>) {
         while let Some(start) = self.code.overlapping(&range) {
-            Rc::make_mut(&mut self.code).0.remove(&start);
+            let mappings = &mut Rc::make_mut(&mut self.code).0;
+            // Where code is a library's first segment, the loader maps all as code, and the data over its end.
+            if let Some(code) = mappings.remove(&start).filter(|_| start < range.start) {
+                let mut rest = Code::clone(&code);
+                rest.file.range.end = range.start;
+                mappings.insert(start, Rc::new(rest));
+            }
         }
         if !range.is_empty() {
             self.named_variables.extract_if(range, |_| true).for_each(drop);
@@ -226,5 +233,24 @@ impl CodeMaps {
         let variable = binary.variable(addr.wrapping_sub(*bias))?;
         process.named_variables.insert(addr);
         Some(variable)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn data_that_is_mapped_over_the_end_of_code_leaves_the_rest() {
+        let mut process = Tracked::default();
+        process.map(0, 0x1000..0x9000, MappedFile { path: b"/lib.so", inode: 1, offset: 0 });
+        process.unmap(0x6000..0x8000);
+        let is_code = |process: &Tracked, addr| process.code.at(addr).is_some();
+        assert_eq!(
+            [0x1000, 0x5fff, 0x6000].map(|addr| is_code(&process, addr)),
+            [true, true, false]
+        );
+        process.unmap(0..0x2000);
+        assert!(!is_code(&process, 0x3000));
     }
 }

@@ -8,7 +8,12 @@ fn a_crash_has_its_thread_time_address_and_stack() {
         for (how, signal, function, evidence) in [
             ("stray", "SIGSEGV", "writes_through_a_stray_pointer", "SEGV_MAPERR at address 0x40"),
             ("abort", "SIGABRT", "gives_up", "raised the signal itself"),
-            ("trap", "SIGILL", "traps", "in code of crashes"),
+            (
+                "trap",
+                if cfg!(target_arch = "x86_64") { "SIGILL" } else { "SIGTRAP" },
+                "traps",
+                "in code of crashes",
+            ),
         ] {
             let run = tracer.record(c_program("crashes", "cc"), &[how]);
             let (report, trace) = run.report_and_events();

@@ -22,7 +22,7 @@ fn address_space_agrees_with_vmsize() {
             memory["by_role"].as_object().unwrap().values().map(Json::int).sum::<u64>(),
             peak
         );
-        assert!(memory["by_role"]["anon"].int() < peak / 100);
+        assert!(memory["by_role"].get("anon").map_or(0, Json::int) < peak / 100);
         assert_eq!(memory["per_thread"]["mappings"], truth["mappings"].int() / 300);
     }
 }
@@ -214,7 +214,10 @@ fn faults_have_their_kind_and_add_up() {
     );
     for truth in &truths {
         let is_it = |fault: &&Value| {
-            ["pid", "kind", "access"].iter().all(|key| fault[key] == truth[key])
+            let tells_access = cfg!(target_arch = "x86_64");
+            ["pid", "kind"].iter().all(|key| fault[key] == truth[key])
+                && fault["access"]
+                    == if tells_access { truth["access"].clone() } else { Value::Null }
                 && fault["addr"].int() == truth["addr"].int()
         };
         let fault =

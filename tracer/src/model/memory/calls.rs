@@ -275,7 +275,8 @@ impl Image {
         from: &Range<u64>,
         to: &Range<u64>,
     ) {
-        let moved = |addr: u64| to.start.saturating_add(addr - from.start).min(to.end);
+        let moved =
+            |addr: u64| to.start.saturating_add(addr.saturating_sub(from.start)).min(to.end);
         for (range, _) in &mut pieces {
             *range = moved(range.start)..moved(range.end);
         }

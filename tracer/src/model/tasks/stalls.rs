@@ -275,7 +275,9 @@ fn cause_of(cause: Cause, stack: Option<&Rc<Backtrace>>, task: &Task) -> Option<
         Cause::Call(nr::NANOSLEEP | nr::CLOCK_NANOSLEEP) => StallCause::Sleep,
         Cause::Wait(Role::ArenaLock) | Cause::Fault => return None,
         // Without a stack, these may be the runtime's own.
-        Cause::Wait(_) | Cause::Call(nr::EPOLL_WAIT) if stack.is_none() => return None,
+        Cause::Wait(_) | Cause::Call(nr::EPOLL_WAIT | nr::EPOLL_PWAIT) if stack.is_none() => {
+            return None;
+        }
         Cause::Wait(role) if role.is_contention() => StallCause::Lock,
         Cause::Wait(_) => StallCause::Wait,
         Cause::Call(_) => StallCause::Io,

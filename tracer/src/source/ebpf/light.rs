@@ -283,3 +283,51 @@ impl Output<'_> {
         self.emit(fold.since, fold.ids, task)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use zerocopy::IntoBytes;
+
+    use super::*;
+
+    const NOW: u64 = 10 * PATIENCE;
+
+    fn asleep(tid: Tid, since: u64) -> Fold {
+        Fold { since, owner: tid, state: 1, ids: Ids { tid, ..Ids::default() }, ..Fold::default() }
+    }
+
+    fn sent(fold: Fold) -> Vec<u8> {
+        let (no_drops, kind) = ([0; 6], Kind::Unfolded as u16);
+        [fold.since.as_bytes(), fold.ids.as_bytes(), &no_drops, kind.as_bytes(), fold.as_bytes()]
+            .concat()
+    }
+
+    fn states(unfolder: &Unfolder) -> usize {
+        unfolder.held.iter().filter(|held| matches!(held.item, Item::State { .. })).count()
+    }
+
+    #[test]
+    fn the_horizon_is_the_oldest_state_that_may_yet_be_sent() {
+        let mut unfolder = Unfolder::default();
+        assert_eq!(unfolder.look(NOW, Vec::new()), NOW);
+        assert_eq!(unfolder.look(NOW, vec![asleep(1, NOW - 5), asleep(2, NOW - 9)]), NOW - 9);
+        assert_eq!(unfolder.look(NOW, vec![asleep(1, NOW - 5), asleep(2, PATIENCE)]), NOW - 5);
+    }
+
+    #[test]
+    fn a_long_sleep_is_held_once_whether_it_is_first_taken_or_first_sent() {
+        let fold = asleep(1, PATIENCE);
+        for is_sent_first in [false, true] {
+            let mut unfolder = Unfolder::default();
+            if is_sent_first {
+                unfolder.hold(&sent(fold)).unwrap();
+            }
+            unfolder.look(NOW, vec![fold]);
+            unfolder.look(NOW + 1, vec![fold]);
+            if !is_sent_first {
+                unfolder.hold(&sent(fold)).unwrap();
+            }
+            assert_eq!(states(&unfolder), 1);
+        }
+    }
+}

@@ -80,7 +80,7 @@ fn programs_that_we_did_not_write() {
 
 /// Given what no kernel would accept, we write these otherwise than strace: as `docs/syscalls.md` says.
 const DIFFERENT_ON_NONSENSE: &str = "adjtimex,clock_adjtime,fsmount,name_to_handle_at,quotactl,\
-    quotactl_fd,sched_getattr,sched_setattr,get_thread_area,set_thread_area,ustat";
+    quotactl_fd,sched_getattr,sched_setattr,?get_thread_area,?set_thread_area,?ustat";
 
 /// The calls that `mock_calls` made once its filter answered them.
 fn mocked_calls(trace: &str) -> Vec<String> {

@@ -82,6 +82,11 @@ impl Machine {
                 gcc.arg("-mbranch-protection=standard");
                 gcc
             }
+            (_, "rustc") => {
+                let mut rustc = Command::new(name);
+                rustc.args(["--target", ARM64, "-Clinker=aarch64-linux-gnu-gcc"]);
+                rustc
+            }
             _ => Command::new(format!("aarch64-linux-gnu-{name}")),
         }
     }
@@ -184,12 +189,14 @@ pub fn c_program(name: &str, compiler: &str) -> PathBuf {
 
 /// `targets/fixtures/standalone/NAME.rs`, built with these flags.
 pub fn rust_program(name: &str, flags: &str) -> PathBuf {
-    let folder =
-        Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("rustc{}", flags.replace(' ', "")));
-    let mut rustc = Command::new("rustc");
-    rustc.arg("--edition=2024").args(flags.split(' ')).arg("--out-dir").arg(&folder);
-    once(rustc.arg(workspace().join(format!("targets/fixtures/standalone/{name}.rs"))));
-    listed(folder.join(name))
+    Machine::build_for_each(|machine| {
+        let program = machine.place(&format!("rustc{}/{name}", flags.replace(' ', "")));
+        let mut rustc = machine.tool("rustc");
+        rustc.arg("--edition=2024").args(flags.split(' ')).arg("--out-dir");
+        let source = workspace().join(format!("targets/fixtures/standalone/{name}.rs"));
+        once(rustc.args(program.parent()).arg(source));
+        program
+    })
 }
 
 /// `targets/fixtures/go/NAME.go`.

@@ -34,10 +34,7 @@ pub struct Report {
 impl Tracer {
     /// `options` are split at spaces.
     pub fn new(options: &str) -> Self {
-        Self {
-            options: options.split_whitespace().map(String::from).collect(),
-            env: vec![("TRUTH".into(), "1".into())],
-        }
+        Self { options: with_time_for_emulation(options), env: vec![("TRUTH".into(), "1".into())] }
     }
 
     pub fn ebpf(options: &str) -> Self {
@@ -218,4 +215,16 @@ impl Json for Value {
     fn range(&self, prefix: &str) -> Range<u64> {
         self[format!("{prefix}start")].int()..self[format!("{prefix}end")].int()
     }
+}
+
+/// An emulated arm64 takes seconds to read a binary, so there every trace of a set length gets this one.
+fn with_time_for_emulation(options: &str) -> Vec<String> {
+    let mut words: Vec<_> = options.split_whitespace().map(String::from).collect();
+    if let Some(option) = words.iter().position(|word| word == "--duration")
+        && cfg!(target_arch = "aarch64")
+        && std::env::var_os("TRACER_TEST_PREBUILT").is_some()
+    {
+        words[option + 1] = "4s".into();
+    }
+    words
 }

@@ -52,14 +52,14 @@ pub fn check_marks(trace: &Trace, fewest: usize) {
             "{mark}"
         );
     }
-    let parks: Vec<_> = trace.calls("epoll_wait");
+    let parks = [trace.calls("epoll_wait"), trace.calls("epoll_pwait")].concat();
     assert!(!parks.is_empty() && parks.iter().all(|park| park["task"].is_null()));
 }
 
 #[test]
 fn a_hundred_thousand_calls_have_the_id_that_their_task_has() {
     require!(ebpf);
-    let trace = Tracer::ebpf("--buffer-size 128M -e trace=lseek,epoll_wait")
+    let trace = Tracer::ebpf("--buffer-size 128M -e trace=lseek,epoll_wait,epoll_pwait")
         .trace(program(), &["ids", "100000"]);
     check_marks(&trace, 100_000);
 }

@@ -9,6 +9,9 @@ use crate::model::role::Role;
 use crate::model::thread::Thread;
 use crate::record::{Area, Backing, Nanos};
 
+/// On arm64 a binary's segments are aligned for the largest pages, and the kernel maps nothing between them.
+const WIDEST_GAP: u64 = 128 << 10;
+
 /// Areas come lowest first. `main` is the thread that a main stack belongs to.
 pub fn listed(image: &mut Image, ts: Nanos, area: &Area<'_>, main: Option<&Rc<Thread>>) {
     let region = continued_by(image, area).unwrap_or_else(|| {
@@ -33,25 +36,45 @@ pub fn listed(image: &mut Image, ts: Nanos, area: &Area<'_>, main: Option<&Rc<Th
     }
 }
 
-/// The region just below `area`, if the area is a further segment of it.
+/// The region below `area`, if the area is a further segment of it.
 fn continued_by(image: &Image, area: &Area<'_>) -> Option<Rc<Region>> {
-    let below = image.space.region_at(area.range.start.wrapping_sub(1))?;
-    let is_segment = match (&below.purpose, area.backing) {
-        (Purpose::File { inode, .. }, Backing::File { inode: mapped, offset, .. }) => {
-            *inode == mapped && offset != 0
+    let start = area.range.start;
+    match area.backing {
+        Backing::File { inode: mapped, offset, .. } => {
+            let below = image.space.within(start.saturating_sub(WIDEST_GAP)..start);
+            let (range, span) = below
+                .filter(|(_, span)| {
+                    matches!(span.region.purpose, Purpose::File { inode, .. } if inode == mapped)
+                })
+                .last()?;
+            // With large pages, a small binary's data lies in the first page of its file.
+            let is_data = span.region.role() == Role::Code && !area.prot.executable();
+            let is_next = range.end == start || area.prot.executable();
+            (is_next && offset != 0 || is_data && (offset != 0 || image.is_from_exec))
+                .then(|| span.region.clone())
         }
         // At an exec, anonymous memory can only be the bss of the binary below it.
-        (_, Backing::Anon) => image.is_from_exec && below.role() == Role::Code,
-        _ => false,
-    };
-    is_segment.then(|| below.clone())
+        Backing::Anon if image.is_from_exec => {
+            let below = image.space.region_at(start.wrapping_sub(1))?;
+            (below.role() == Role::Code).then(|| below.clone())
+        }
+        _ => None,
+    }
 }
 
 pub fn executable(image: &mut Image, addr: u64) {
-    if let Some(Purpose::File { path, inode, is_code: false }) = image.purpose_at(addr)
+    if let Some(file) = image.space.region_at(addr).cloned()
+        && let Purpose::File { path, inode, is_code: false } = &file.purpose
         && let Some(block) = image.space.remains(addr)
     {
         let purpose = Purpose::File { path: path.clone(), inode: *inode, is_code: true };
-        image.space.claim(&Region::new(purpose, block, None));
+        let before_gap = block.start.saturating_sub(WIDEST_GAP)..block.start;
+        let code = Region::new(purpose, block, None);
+        image.space.claim(&code);
+        image.space.edit(before_gap, |span| {
+            if Rc::ptr_eq(&span.region, &file) {
+                span.region = code.clone();
+            }
+        });
     }
 }
