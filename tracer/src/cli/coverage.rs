@@ -84,7 +84,7 @@ impl Coverage {
         for (is_missing, option) in [
             (asked.capture.details && !session.has_details, "-yy"),
             (asked.capture.callers && !session.has_callers, "-i"),
-            (asked.capture.unabridged && !session.is_unabridged, "--no-abbrev"),
+            (asked.capture.unabridged && !session.is_unabridged, "--no-abbrev or -e abbrev="),
             (!asked.capture.dumps.is_empty() && !session.has_dumps, "-e read= or -e write="),
         ] {
             if is_missing {
@@ -100,7 +100,9 @@ impl Coverage {
         if asked.capture.descriptors
             && are_captured_unasked(&self.calls_with_paths, Shape::Descriptor)
         {
-            log::warn!("-y: the recording names no descriptors but mapped files; record with -y");
+            log::warn!(
+                "-y and -P: the recording names no descriptors but mapped files; record with -y"
+            );
         }
         if asked.capture.stacks && are_captured_unasked(&self.calls_with_stacks, Shape::Stack) {
             log::warn!(

@@ -45,7 +45,10 @@ enum Route {
 }
 
 impl How {
-    pub fn check(&self) -> Result<()> {
+    pub fn check(&self, is_replay: bool) -> Result<()> {
+        if is_replay && (self.backend != Backend::Auto || self.seccomp_bpf) {
+            log::warn!("--backend and --seccomp-bpf have no effect on a recording");
+        }
         ensure!(
             self.socket.is_none() || self.backend != Backend::Ptrace,
             Usage("a daemon traces by eBPF; drop --socket or --backend ptrace".into())

@@ -74,7 +74,7 @@ struct Cli {
 enum Verb {
     /// Write a recording, to be studied later or elsewhere
     Record(record::Record),
-    /// Write a trace for Perfetto or a browser, or as JSON Lines or text
+    /// Write a trace for Perfetto or a browser, as JSON Lines or text, or as a profile
     Export(export::Export),
     /// Say what is wrong and where the time went, or compare with an earlier run
     Report(report::Report),

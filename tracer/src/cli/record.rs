@@ -30,6 +30,7 @@ impl Record {
     pub fn run(self) -> Result<TracerExit> {
         let Self { subject, select, .. } = &self;
         subject.check()?;
+        select.warn_of_filters();
         ensure!(
             subject.since() == 0,
             Usage(

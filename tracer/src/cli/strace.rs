@@ -30,7 +30,12 @@ pub fn command() -> Command {
         .mut_arg("verbose", |arg| {
             arg.short('d').long("debug").help("Print the tracer's diagnostics")
         })
-        .mut_arg("no_abbrev", |arg| arg.short('v'))
+        .mut_arg("no_abbrev", |arg| {
+            arg.short('v').help("Write structs, arrays and environments whole")
+        })
+        .mut_arg("backend", |arg| {
+            arg.help("How to trace; auto is ptrace, unless a --socket is given")
+        })
         .mut_arg("follow", |arg| {
             arg.help("Follow children and threads; twice, with a file for each")
         })
@@ -75,5 +80,7 @@ fn explain(error: clap::Error, command: &mut Command) -> clap::Error {
 }
 
 pub fn lacking(option: &str) -> String {
-    format!("strace's option '{option}' is not supported; `tracer --help` lists those that are")
+    format!(
+        "strace's option '{option}' is not supported; the manual's page on strace says what to use instead"
+    )
 }

@@ -85,6 +85,7 @@ impl Stream {
     pub fn run(self) -> Result<TracerExit> {
         let Self { subject, select, .. } = &self;
         subject.check()?;
+        self.warn_of_idle_options();
         let separate_files = self.separate_files()?;
         let mut output =
             self.open(self.output.as_deref().filter(|_| separate_files.is_none()), false)?;
@@ -93,7 +94,7 @@ impl Stream {
             None => self.view(&output),
         };
         let filter = self.filter();
-        let unmatched = Unmatched::new(&filter, subject.since());
+        let unmatched = Unmatched::new(&filter, select, subject.since());
         let mut recording = self
             .record
             .as_deref()
@@ -102,6 +103,7 @@ impl Stream {
         let needs = Needs {
             scope: filter.clone(),
             ignores_births: !self.follows(),
+            separates_threads: true,
             ..recording.as_ref().map_or_else(Needs::default, Recording::needs)
         };
         let wants = Wants {
@@ -130,6 +132,16 @@ impl Stream {
             unmatched.report();
         }
         Ok(exit)
+    }
+
+    fn warn_of_idle_options(&self) {
+        let shapes_table = self.summary_sort_by.is_some() || !self.summary_columns.is_empty();
+        if shapes_table && !self.summary && !self.summary_only {
+            log::warn!("-S and -U have no effect without -c or -C");
+        }
+        if self.appends && self.output.is_none() {
+            log::warn!("-A has no effect without -o");
+        }
     }
 
     fn follows(&self) -> bool {
@@ -203,7 +215,7 @@ impl Stream {
         let has_several = self.subject.follow > 0 || self.subject.attached_ids().len() > 1;
         let is_one_file =
             self.output.is_some() && self.subject.follow < 2 && !self.output_separately;
-        Dialect::Strace { always_ids: has_several && is_one_file }
+        Dialect::Strace { always_ids: has_several && is_one_file, follows: self.follows() }
     }
 
     fn table(&self) -> Table {

@@ -55,7 +55,7 @@ pub struct Subject {
     /// Run the command as this user [default: the one who ran sudo]
     #[arg(short = 'u', long, value_name = "USER")]
     user: Option<String>,
-    /// Follow children and threads (always on); twice, the same as --output-separately
+    /// Follow children and threads (always on); twice, with a stream's events in a file for each
     #[arg(short = 'f', short_alias = 'F', long = "follow-forks", action = ArgAction::Count)]
     pub follow: u8,
     #[command(flatten)]
@@ -95,6 +95,8 @@ pub struct Needs {
     pub scope: Filter,
     /// As strace does without `-f`.
     pub ignores_births: bool,
+    /// It can write a file for each thread.
+    pub separates_threads: bool,
 }
 
 impl Needs {
@@ -116,7 +118,10 @@ impl Subject {
         if self.command.is_empty() && self.running.target().is_none() && self.from.is_none() {
             bail!(Usage("there is nothing to trace; give a command, -p PID or --from FILE".into()));
         }
-        self.how.check()?;
+        self.how.check(self.is_replay())?;
+        if !self.is_launch() && (self.user.is_some() || !self.env.is_empty()) {
+            log::warn!("-E and -u have no effect, since no command is launched");
+        }
         if self.until.is_some_and(|until| self.since > Some(until)) {
             bail!(Usage("--since is later than --until; swap them".into()));
         }
@@ -137,10 +142,12 @@ impl Subject {
 
     /// strace runs its command as whoever it runs as, and never loses a call.
     pub fn do_as_strace(&mut self) {
-        if Identity::behind_sudo().is_some() {
+        if self.is_launch() && Identity::behind_sudo().is_some() {
             self.user.get_or_insert("root".into());
         }
-        self.how.prefer_ptrace();
+        if !self.is_replay() {
+            self.how.prefer_ptrace();
+        }
     }
 
     pub fn is_launch(&self) -> bool {
@@ -172,6 +179,11 @@ impl Subject {
 
     pub fn open(&self, select: &Select, needs: Needs) -> Result<Opened> {
         select.check()?;
+        if self.follow > 1 && !needs.separates_threads {
+            log::warn!(
+                "-ff has no effect here; only a stream of events can have a file for each thread"
+            );
+        }
         let Some(path) = &self.from else {
             return Ok(Opened::Live(Box::new(self.start(select, needs)?)));
         };

@@ -1,8 +1,9 @@
-//! Says when `--thread`, `--task`, `--role`, `-z` or `-Z` has matched nothing. An empty trace would otherwise
+//! Says when a filter or an injection has matched nothing. An empty trace would otherwise
 //! look like a program that did nothing.
 
 use anyhow::Result;
 
+use super::select::Select;
 use crate::model::{Event, Role, ThreadFilter, View, What};
 use crate::record::{Nanos, TaskId};
 use crate::view::{Filter, Statuses};
@@ -15,18 +16,20 @@ pub struct Unmatched {
     threads: Vec<ThreadFilter>,
     roles: Vec<Role>,
     tasks: Vec<TaskId>,
+    awaits_injection: bool,
     has_seen_any: bool,
     has_admitted_any: bool,
 }
 
 impl Unmatched {
-    pub fn new(filter: &Filter, since: Nanos) -> Self {
+    pub fn new(filter: &Filter, select: &Select, since: Nanos) -> Self {
         Self {
             filter: filter.clone(),
             since,
             threads: filter.threads.each(),
             roles: filter.roles.clone(),
             tasks: filter.threads.tasks().to_vec(),
+            awaits_injection: !select.injections().is_empty(),
             has_seen_any: false,
             has_admitted_any: false,
         }
@@ -41,6 +44,9 @@ impl Unmatched {
         // With no event at all, the filter is not to blame.
         if !self.has_seen_any {
             return;
+        }
+        if self.awaits_injection {
+            log::warn!("-e inject: no call was tampered with; check its name and when=");
         }
         for glob in &self.threads {
             warn_of_thread(glob);
@@ -79,6 +85,8 @@ pub fn warn_of_task(id: TaskId) {
 impl View for Unmatched {
     #[inline]
     fn event(&mut self, event: &Event) -> Result<()> {
+        let is_tampered = matches!(&event.what, What::Call(call) if call.tampering.is_any());
+        self.awaits_injection &= !is_tampered;
         let is_settled = self.has_admitted_any && self.has_matched_each();
         if is_settled || event.ts < self.since {
             return Ok(());
@@ -94,7 +102,6 @@ impl View for Unmatched {
         self.has_seen_any = true;
         self.threads.retain(|glob| !glob.matches(who.name(), who.tid));
         // A call that was tampered with was chosen for its role, though it may never have got one.
-        let is_tampered = matches!(&event.what, What::Call(call) if call.tampering.is_any());
         self.roles.retain(|&role| event.role() != Some(role) && !is_tampered);
         // Exits and signals pass -z, -Z and --slower-than, but are not what those are given for.
         let seeks_calls = self.filter.judges_by_the_end() || !self.filter.paths.is_empty();

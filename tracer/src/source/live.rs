@@ -19,7 +19,7 @@ use super::remapper::Remapper;
 use super::sampler::Sampler;
 use super::tasks::{Pace, TaskSource};
 use super::{Clock, Collector, Orders, Request, Subject, procfs};
-use crate::record::{Ending, Fact, Flow, Machine, Pid, Record, Session, Sink, Source};
+use crate::record::{Backend, Ending, Fact, Flow, Machine, Pid, Record, Session, Sink, Source};
 use crate::symbols::{DebugFiles, Symbolizer};
 use crate::syscall::Capture;
 
@@ -66,6 +66,8 @@ pub struct Live {
     members: Option<Members>,
     orders: Orders,
     arbiter: Option<Box<dyn Arbiter>>,
+    /// eBPF follows children though they are not wanted, so the command's end has to stop it.
+    ends_with_command: bool,
     is_cut: bool,
     /// When a signal told us to stop, and how many events there was then no time for.
     stopped: Option<Instant>,
@@ -202,7 +204,7 @@ impl Live {
             tasks,
             holders: inspects.then(|| HolderSource::new(clock)),
             sampler: Sampler::new(clock, samples_memory, is_light, launched),
-            namer: names.then(Namer::default),
+            namer: names.then(|| Namer::new(launched)),
             remapper: is_light.then(|| Remapper::new(clock)),
         };
         let postprocessor = Postprocessor::new(session, captured, duration, stages);
@@ -220,6 +222,7 @@ impl Live {
             members,
             orders,
             arbiter: None,
+            ends_with_command: !follows_births && visibility.backend == Backend::Ebpf,
             is_cut: false,
             stopped: None,
             abandoned: 0,
@@ -314,6 +317,9 @@ impl Source for Live {
         let postprocessor = &mut self.postprocessor;
         if matches!(self.interrupt.cause(), Some(Cause::Signal(_))) {
             self.stopped.get_or_insert_with(Instant::now);
+        }
+        if self.ends_with_command && self.child.as_ref().is_some_and(|child| child.has_exited()) {
+            self.interrupt.stop.request();
         }
         if let Some(members) = &mut self.members {
             members.look_if_due(|pid| postprocessor.follows(pid));

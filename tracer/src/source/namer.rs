@@ -8,16 +8,21 @@ use rustc_hash::FxHashMap;
 use tracer_ebpf::capture::task_key;
 
 use super::procfs;
-use crate::record::{Fact, Record, SnippetBuf, Tampering, Tid};
+use crate::record::{Fact, Pid, Record, SnippetBuf, Tampering, Tid};
 use crate::syscall::Call;
 
-#[derive(Default)]
 pub struct Namer {
+    /// It shares our ids, which cannot be looked up once it has ended.
+    launched: Option<Pid>,
     /// The arguments and memory of the call that each thread is in.
     entries: FxHashMap<Tid, ([u64; 6], SnippetBuf)>,
 }
 
 impl Namer {
+    pub fn new(launched: Option<Pid>) -> Self {
+        Self { launched, entries: FxHashMap::default() }
+    }
+
     /// For an exit whose call mentions any: its memory, with their names added.
     pub fn follow(&mut self, record: &Record<'_>) -> Option<SnippetBuf> {
         if let Fact::Enter { args, memory, .. } = record.fact {
@@ -30,7 +35,7 @@ impl Namer {
         let exit = Some((ret, memory));
         let ids = Call { nr, args, entry: entry.view(), exit, tampering: Tampering::default() }
             .task_ids();
-        if ids.is_empty() || !shares_our_ids(record.tid) {
+        if ids.is_empty() || !(Some(record.pid) == self.launched || shares_our_ids(record.tid)) {
             return None;
         }
         let mut with_names = SnippetBuf::from(memory);

@@ -23,11 +23,21 @@ pub fn agrees_with_every_thread(trace: &Trace) -> Vec<&Value> {
         assert_eq!(spawn["stack"].range(""), truth.range("stack_"), "{spawn} {truth}");
         assert_eq!(spawn["guard"].range(""), truth.range("guard_"), "{spawn} {truth}");
         assert_eq!(spawn["child_name"], truth["name"]);
-        assert_eq!(alt_stacks[&tid], truth.range("alt_stack_"), "{truth}");
+        let (alt_stack, page) = (truth.range("alt_stack_"), page_size());
+        assert_eq!(
+            alt_stacks[&tid],
+            alt_stack.start..alt_stack.end.next_multiple_of(page),
+            "{truth}"
+        );
         assert!(heaps.iter().any(|heap| heap.contains(&truth["heap"].int())), "{truth} {heaps:x?}");
         checked.push(spawn);
     }
     checked
+}
+
+fn page_size() -> u64 {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::getauxval(libc::AT_PAGESZ) }
 }
 
 #[test]

@@ -173,7 +173,8 @@ impl Job<'_> {
             .subject
             .open(self.select, needs.keeping_clear(self.output))?
             .redacted_if(self.redacts);
-        let mut model = Model::new(wants, (view, Unmatched::new(&self.filter, self.since)));
+        let mut model =
+            Model::new(wants, (view, Unmatched::new(&self.filter, self.select, self.since)));
         let mut progress = (!self.output.is_terminal()).then(Progress::new);
         let exit = opened.drain(&mut model, move |opened, model| {
             let share = opened.progress().map_or(String::new(), |percent| format!(", {percent}%"));

@@ -35,7 +35,7 @@ fn role_of_mapping(mapping: &Mapping<'_>, backtrace: Option<&Backtrace>) -> Role
         _ if mapping.file.is_some() && mapping.prot.executable() => Role::Code,
         _ if mapping.file.is_some() => Role::File,
         // glibc opens a thread's stack only once it has a guard. std maps an alt-stack open, and small.
-        _ if mapping.has(MAP_STACK) && (is_closed || mapping.bytes > 64 << 10) => Role::Stack,
+        _ if mapping.has(MAP_STACK) && (is_closed || mapping.bytes > 128 << 10) => Role::Stack,
         _ if mapping.has(MAP_STACK) => Role::AltStack,
         _ if is_closed
             && mapping.has(MAP_NORESERVE)

@@ -55,7 +55,7 @@ impl Image {
             stack_limit,
             is_complete: true,
             is_from_exec: true,
-            ..Self::default()
+            ..Self::new(self.space.platform)
         }
     }
 

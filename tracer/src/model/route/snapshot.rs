@@ -161,7 +161,7 @@ fn blind_spots(session: &Session) -> Vec<&'static str> {
     if session.sample_rate > 0 && !session.sees_cpu_samples {
         spots.push("the profile has no CPU time, since perf events were refused; run as root or through the daemon, or set kernel.perf_event_paranoid to 2 or less");
     } else if session.sample_rate > 0 && !session.sees_kernel_samples {
-        spots.push("the profile has no CPU time in the kernel; for that, run as root or through the daemon");
+        spots.push("the profile has no CPU time in the kernel; that takes eBPF, as root or through the daemon");
     }
     spots
 }

@@ -18,6 +18,9 @@ pub fn unchecked(parts: &Parts, snapshot: &Snapshot) -> Vec<String> {
         snapshot.processes.iter().all(|process| process.peak_resident_bytes.is_none());
     let is_short = snapshot.duration_ns < TOO_SHORT_FOR_LEAKS;
     let is_sampled = session.sample_rate > 0;
+    if snapshot.duration_ns == 0 {
+        return vec!["anything that takes time: this stretch of the trace is empty".into()];
+    }
     let gaps = [
         (
             is_short,
@@ -47,7 +50,7 @@ pub fn unchecked(parts: &Parts, snapshot: &Snapshot) -> Vec<String> {
         (lacks_names, "the functions to blame, and the kinds of locks: the code has no symbols"),
         (
             is_sampled && !parts.sees_touches(),
-            "the code that grows a process through jemalloc or mimalloc: sampling page faults takes root or the daemon",
+            "the code that grows a process through jemalloc or mimalloc: sampling page faults takes eBPF, as root or through the daemon",
         ),
         (
             !session.sees_wakes || session.backend == Backend::Ptrace,

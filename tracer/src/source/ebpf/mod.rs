@@ -96,7 +96,7 @@ impl Ebpf {
             kernel_samples: drain.has_timer(),
             tasks: true,
         };
-        let drain = std::thread::Builder::new().name("drain".into()).spawn(|| drain.run());
+        let drain = std::thread::Builder::new().name("tracer-drain".into()).spawn(|| drain.run());
         let drain = drain.context("cannot start a thread");
         Ok(Self {
             batches: Some(batches),

@@ -67,7 +67,7 @@ impl Ptrace {
             }
             Err(error) => report.send(Err(error)).ok().and(None),
         };
-        let event_loop = std::thread::Builder::new().name("ptrace".into()).spawn(follow);
+        let event_loop = std::thread::Builder::new().name("tracer-ptrace".into()).spawn(follow);
         let event_loop = Some(event_loop.context("cannot start a thread")?);
         let (visibility, loop_tid) = started.recv().context("the ptrace thread has died")??;
         Ok(Self { batches, event_loop, loop_tid, stop, visibility, reaped: None })

@@ -48,12 +48,13 @@ const OP: Arg = value(|p, value| {
     let realtime = op & FUTEX_CLOCK_REALTIME != 0;
     let takes_clock = matches!(command, FUTEX_WAIT | FUTEX_WAIT_BITSET | FUTEX_WAIT_REQUEUE_PI);
     match COMMANDS.get(command.into()).filter(|_| takes_clock || !realtime) {
-        Some(name) => p
-            .text(name)
-            .text_if(op & FUTEX_PRIVATE_FLAG != 0, "_PRIVATE")
-            .text_if(realtime, "|FUTEX_CLOCK_REALTIME")
-            .text_if(op & ROBUST_UNLOCK != 0, "|FUTEX_ROBUST_UNLOCK")
-            .text_if(op & ROBUST_LIST32 != 0, "|FUTEX_ROBUST_LIST32"),
+        Some(name) => p.symbolic(op, |p| {
+            p.text(name)
+                .text_if(op & FUTEX_PRIVATE_FLAG != 0, "_PRIVATE")
+                .text_if(realtime, "|FUTEX_CLOCK_REALTIME")
+                .text_if(op & ROBUST_UNLOCK != 0, "|FUTEX_ROBUST_UNLOCK")
+                .text_if(op & ROBUST_LIST32 != 0, "|FUTEX_ROBUST_LIST32")
+        }),
         None => p.unnamed(&COMMANDS, op.into()),
     };
 });

@@ -55,7 +55,10 @@ fn mask_of_width(p: &mut Printer, set: u64, width: u32) {
     let most = set.count_ones() >= width * 2 / 3;
     let listed = (1..=width as i32).filter(|signo| (set >> (signo - 1) & 1 != 0) != most);
     p.text_if(most, "~").text("[");
-    p.join(" ", listed.filter_map(known_signal_name), show!(|p, name| p.text(&name[3..])));
+    let named = listed.filter_map(|signo| Some((signo, known_signal_name(signo)?)));
+    p.join(" ", named, |p, (signo, name)| {
+        p.either(|p| p.number(signo as u64), |p| p.text(&name[3..]));
+    });
     p.text("]");
 }
 

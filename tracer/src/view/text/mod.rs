@@ -8,6 +8,7 @@ use std::fmt::Write as _;
 use std::io::Write;
 
 use anyhow::Result;
+use rustc_hash::FxHashSet;
 
 pub use events::{
     access_name, incomplete, reason_name, ring_operation_name, write_other, write_task_or_fiber,
@@ -17,7 +18,7 @@ pub use times::{Clock, Precision, Times};
 
 use super::style::Ink;
 use super::{CallStyle, Palette};
-use crate::model::{Call, Event, Phase, View, What, Who};
+use crate::model::{About, Call, Event, Phase, View, What, Who};
 use crate::record::{Name, Session, Tid};
 use crate::syscall::{self, Decoded, Dumps};
 use times::Stamper;
@@ -27,8 +28,8 @@ pub enum Dialect {
     #[default]
     Annotated,
     /// strace's own lines and no others, which begin with a thread's id if `always_ids`, and
-    /// otherwise once there has been a second thread.
-    Strace { always_ids: bool },
+    /// otherwise while several threads are shown. New ones are shown if it `follows`.
+    Strace { always_ids: bool, follows: bool },
 }
 
 #[derive(Clone, Debug, Default)]
@@ -54,7 +55,8 @@ pub struct Text<W> {
     decoded: Decoded,
     /// Most lines are of the same thread as the line before.
     label: (Option<(Tid, Option<Name>)>, String),
-    has_several_threads: bool,
+    /// Those that are shown and have not ended. Only strace's lines need them.
+    live_threads: FxHashSet<Tid>,
     /// Under `-n`, strace repeats a call's number on the signal or the exit that follows.
     last_number: u32,
     /// strace leaves a call's line open while it waits. This is whose, and how long it is so far.
@@ -72,7 +74,7 @@ impl<W: Write> Text<W> {
             note,
             decoded,
             label,
-            has_several_threads: false,
+            live_threads: FxHashSet::default(),
             last_number: 0,
             open_line: None,
         }
@@ -99,8 +101,26 @@ impl<W: Write> Text<W> {
         }
     }
 
+    fn note_threads(&mut self, event: &Event) {
+        let Dialect::Strace { follows, .. } = self.options.dialect else { return };
+        match (&event.what, &event.about, &event.who) {
+            (What::Spawn, About::Spawn(spawn), _) if follows => {
+                self.live_threads.insert(spawn.child.tid);
+            }
+            (
+                What::Call(_) | What::Found(_) | What::Signal { .. } | What::End { .. },
+                _,
+                Some(who),
+            ) => {
+                self.live_threads.insert(who.tid);
+            }
+            _ => {}
+        }
+    }
+
     fn write_prefix(&mut self, event: &Event) {
-        if let (Dialect::Strace { always_ids }, Some(who)) = (self.options.dialect, &event.who) {
+        if let (Dialect::Strace { always_ids, .. }, Some(who)) = (self.options.dialect, &event.who)
+        {
             self.write_id(who, always_ids);
         }
         let TextOptions { times, palette, .. } = self.options;
@@ -135,8 +155,6 @@ impl<W: Write> Text<W> {
     }
 
     fn write_id(&mut self, who: &Who, always_ids: bool) {
-        let earlier = self.label.0.replace((who.tid, None));
-        self.has_several_threads |= earlier.is_some_and(|(tid, _)| tid != who.tid);
         let mut id = who.tid.to_string();
         if let Some(name) = who.name().filter(|_| self.options.style.names_tasks) {
             syscall::write_task_name(&mut id, name.as_bytes());
@@ -144,7 +162,7 @@ impl<W: Write> Text<W> {
         // Writing to a String cannot fail.
         if always_ids {
             let _ = write!(self.line, "{id:<5} ");
-        } else if self.has_several_threads {
+        } else if self.live_threads.len() > 1 {
             let _ = write!(self.line, "[pid {id:>5}] ");
         }
     }
@@ -251,6 +269,7 @@ impl<W: Write> View for Text<W> {
                 writeln!(self.out, "# {}", Session::LIGHT)?;
             }
         }
+        self.note_threads(event);
         if !self.has_line(&event.what) {
             return Ok(());
         }
@@ -258,6 +277,9 @@ impl<W: Write> View for Text<W> {
         let written = self.take_open_line(event)?;
         if written.is_none() {
             self.write_prefix(event);
+        }
+        if let (What::End { .. }, Some(who)) = (&event.what, &event.who) {
+            self.live_threads.remove(&who.tid);
         }
         let (palette, style) = (self.options.palette, self.options.style.for_any());
         let write_other = |line: &mut String| events::write_other_as(line, event, style);

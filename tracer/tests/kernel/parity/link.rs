@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::process::Stdio;
 
-use crate::support::{Folder, Run, backends, tracer};
+use crate::support::{Folder, Run, backends, tracer, until};
 
 /// The calls whose text is the same in every run, once addresses are not randomised.
 const STEADY: &str = "-e trace=%file,%desc,exit_group";
@@ -145,4 +146,27 @@ fn output_is_appended_or_piped() {
     let once = "exit_group(0)                           = ?\n+++ exited with 0 +++\n";
     assert_eq!(folder.read("out"), once.repeat(2));
     assert_eq!(folder.read("piped"), once.repeat(2).to_uppercase());
+}
+
+#[test]
+fn a_child_that_is_not_followed_is_not_waited_for() {
+    let folder = folder();
+    for backend in backends() {
+        // The child ends only when we close its input.
+        let mut strace = folder.command(&format!("./strace --backend {backend} -o out sh -c"));
+        strace.arg("exec 3<&0; cat <&3 & exit 7").stdin(Stdio::piped());
+        let mut strace = strace.spawn().unwrap();
+        let _input = strace.stdin.take();
+        until("its exit", || strace.try_wait().unwrap().is_some());
+        assert_eq!(strace.wait().unwrap().code(), Some(7));
+        assert!(folder.read("out").ends_with("+++ exited with 7 +++\n"), "{}", folder.read("out"));
+    }
+}
+
+#[test]
+fn lines_have_an_id_only_while_several_threads_live() {
+    let stderr =
+        Run::of(folder().command("./strace -f -e exit_group sh -c").arg("/bin/true; :")).stderr;
+    let with_ids = stderr.lines().map(|line| line.starts_with("[pid ")).collect::<Vec<_>>();
+    assert_eq!(with_ids, [true, true, false, false, false], "{stderr}");
 }

@@ -34,10 +34,13 @@ fn row<'a>(report: &'a Value, function: &str) -> &'a Value {
 
 /// Each share must be within 3 points, and 98% of stacks whole.
 pub fn check_shares(report: &Value, program: &Run) {
+    check_shares_of(report["sampling"]["cpu_ns"].int(), report, program);
+}
+
+fn check_shares_of(all_ns: u64, report: &Value, program: &Run) {
     let whole: f64 = COMPUTING.iter().map(|function| truth(program, function)).sum();
     for function in COMPUTING {
-        let seen = row(report, function)["total_ns"].int() as f64
-            / report["sampling"]["cpu_ns"].int() as f64;
+        let seen = row(report, function)["total_ns"].int() as f64 / all_ns as f64;
         let real = truth(program, function) / whole;
         println!("{function}: {:.1}% against {:.1}%", 100.0 * seen, 100.0 * real);
         assert!((seen - real).abs() <= 0.03, "{function}: {seen} against {real}");
@@ -117,6 +120,17 @@ fn a_release_binary_has_its_hot_function_its_sleep_and_its_calls_named() {
             slowest.iter().any(|call| call["site"] == "timed_functions::wait_for_disk"),
             "{slowest:?}"
         );
+    }
+}
+
+/// Under emulation a program takes long to start, so this compares the functions only with each other.
+#[test]
+fn shares_are_right_on_this_kernel() {
+    require!(has_perf(), "perf events are not allowed");
+    for tracer in Tracer::each("") {
+        let report = tracer.report(release(), &[]);
+        let times = COMPUTING.map(|function| row(&report.json, function)["total_ns"].int());
+        check_shares_of(times.iter().sum(), &report.json, &report.run);
     }
 }
 

@@ -224,7 +224,7 @@ fn with_time_for_emulation(options: &str) -> Vec<String> {
         && cfg!(target_arch = "aarch64")
         && std::env::var_os("TRACER_TEST_PREBUILT").is_some()
     {
-        words[option + 1] = "4s".into();
+        words[option + 1] = "8s".into();
     }
     words
 }

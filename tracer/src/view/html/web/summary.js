@@ -44,7 +44,8 @@ export function showFindings(viewer) {
       button("Show on the timeline", () => showWorst(viewer, finding)),
       el("h3", capital(`${kind}${symptom_of ? `, a symptom of ${symptom_of}` : ""}`.replaceAll("-", " "))),
       el("p", ...prose(message)),
-      list([...evidence, ...stack.map((frame) => `at ${frame}`)]),
+      list(evidence),
+      stack.length > 0 && el("ul.stack", el("li.faint", "Stack, innermost first:"), ...stack.map((frame) => el("li", frame))),
       el("p", el("span.faint", "Remedy: "), ...prose(remedy)),
     );
   };
@@ -52,7 +53,7 @@ export function showFindings(viewer) {
     byId("findings"),
     (warnings.length > 0 || !complete) && el("div.card.warning", el("h3", complete ? "Read with care" : "The trace is incomplete"), list(warnings)),
     ...findings.map(card),
-    !findings.length && el("div", el("p", "Nothing wrong was found. This trace could not have shown:"), list(unchecked)),
+    !findings.length && el("div", el("p", "Nothing was found. This trace could not have shown:"), list(unchecked)),
   );
 }
 
