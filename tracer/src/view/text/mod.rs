@@ -104,8 +104,8 @@ impl<W: Write> Text<W> {
     fn note_threads(&mut self, event: &Event) {
         let Dialect::Strace { follows, .. } = self.options.dialect else { return };
         match (&event.what, &event.about, &event.who) {
-            (What::Spawn, About::Spawn(spawn), _) if follows => {
-                self.live_threads.insert(spawn.child.tid);
+            (What::Spawn, About::Spawn(spawn), Some(parent)) if follows => {
+                self.live_threads.extend([parent.tid, spawn.child.tid]);
             }
             (
                 What::Call(_) | What::Found(_) | What::Signal { .. } | What::End { .. },

@@ -34,7 +34,9 @@ fn row<'a>(report: &'a Value, function: &str) -> &'a Value {
 
 /// Each share must be within 3 points, and 98% of stacks whole.
 pub fn check_shares(report: &Value, program: &Run) {
-    check_shares_of(report["sampling"]["cpu_ns"].int(), report, program);
+    let sampling = &report["sampling"];
+    check_shares_of(sampling["cpu_ns"].int(), report, program);
+    assert!(sampling["cut"].int() * 50 <= sampling["samples"].int(), "{sampling}");
 }
 
 fn check_shares_of(all_ns: u64, report: &Value, program: &Run) {
@@ -45,8 +47,6 @@ fn check_shares_of(all_ns: u64, report: &Value, program: &Run) {
         println!("{function}: {:.1}% against {:.1}%", 100.0 * seen, 100.0 * real);
         assert!((seen - real).abs() <= 0.03, "{function}: {seen} against {real}");
     }
-    let sampling = &report["sampling"];
-    assert!(sampling["cut"].int() * 50 <= sampling["samples"].int(), "{sampling}");
 }
 
 fn run(folder: &Folder, line: &str) -> Run {
@@ -130,7 +130,9 @@ fn shares_are_right_on_this_kernel() {
     for tracer in Tracer::each("") {
         let report = tracer.report(release(), &[]);
         let times = COMPUTING.map(|function| row(&report.json, function)["total_ns"].int());
-        check_shares_of(times.iter().sum(), &report.json, &report.run);
+        let all_ns = times.iter().sum();
+        check_shares_of(all_ns, &report.json, &report.run);
+        assert!(row(&report.json, "timed_functions::main")["total_ns"].int() >= all_ns / 100 * 98);
     }
 }
 
