@@ -73,7 +73,6 @@ const ON_ARM64: &[&str] = &[
     "roles::every_kind_of_memory_has_its_role",
     "roles::four_threads_have_four_stacks",
     "scheduler::a_sleeper_a_yielder_and_two_spinners_on_one_cpu",
-    "tasks::findings::a_deadlock_of_tasks_is_found_on_attaching",
     "tasks::ids_are_read_on_this_kernel",
 ];
 

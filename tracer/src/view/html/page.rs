@@ -42,6 +42,9 @@ const MODULES: [&str; 15] = [
     include_str!("web/main.js"),
 ];
 
+/// The lane, task, stack, weight, start, end and amount.
+type SampleRow = (usize, Option<TaskId>, NodeId, u8, Nanos, Nanos, u64);
+
 /// A lane is given as an index into `threads`.
 #[derive(Serialize)]
 struct Data<'a> {
@@ -54,8 +57,7 @@ struct Data<'a> {
     flows: Vec<[(usize, Nanos); 2]>,
     /// The waiter, who kept it waiting, the start and the end.
     waits: Vec<(usize, usize, Nanos, Nanos)>,
-    /// The lane, task, stack, weight, start, end and amount.
-    samples: Vec<(usize, Option<TaskId>, NodeId, u8, Nanos, Nanos, u64)>,
+    samples: Vec<SampleRow>,
     counters: &'a [Point],
 }
 

@@ -24,6 +24,10 @@ pub fn stack_pointer_seen(
     own: &mut ThreadMemory,
 ) {
     main_stack::grow_to(image, ts, sp);
+    // On arm64 a call pushes nothing, so the pointer may be at a stack's very top, where the next guard begins.
+    let is_top =
+        image.space.at(sp).is_some_and(|(range, span)| span.is_closed() && range.start == sp);
+    let sp = sp.saturating_sub(is_top.into());
     // Without a stack of its own elsewhere, this may simply be the thread's.
     if own.stack.is_some() {
         claim(image, sp);
