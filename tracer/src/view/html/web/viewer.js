@@ -30,7 +30,12 @@ export class Viewer {
     this.trace = trace;
     this.first = this.state = firstState(trace);
     this.chosen = trace.lanes;
-    const follow = () => this.apply(fromAddress(location.hash, this.first, trace.lanes.length));
+    const follow = () => {
+      // Back and Forward end a gesture, or its next change would overwrite the step that they led to.
+      this.changedAt = -Infinity;
+      clearTimeout(this.addressTimer);
+      this.apply(fromAddress(location.hash, this.first, trace.lanes.length));
+    };
     addEventListener("hashchange", follow);
     follow();
   }
