@@ -26,8 +26,9 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
 /// a fault only if the growth lasts, and one function of its own piles up nearly all of it.
 fn is_working_set(case: &Case<'_>, growth: &MemoryGrowth, rise: &Rise) -> bool {
     const ONE_FUNCTION_PERCENT: u64 = 80;
-    let wanted = case.cpu_time().saturating_add(case.sum(|thread| thread.runnable_ns));
-    let is_batch = case.process.exit.status.is_some() && wanted > case.process.duration_ns / 2;
+    // On a busy machine even a program that mostly sleeps is mostly in the run queue, so that time is left out.
+    let unhindered = case.process.duration_ns.saturating_sub(case.sum(|thread| thread.runnable_ns));
+    let is_batch = case.process.exit.status.is_some() && case.cpu_time() > unhindered / 2;
     let has_one_cause = growth.leak.culprit.as_ref().is_some_and(|culprit| {
         culprit.is_own && percent(culprit.amount, culprit.total) >= ONE_FUNCTION_PERCENT
     });

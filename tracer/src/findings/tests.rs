@@ -3,7 +3,8 @@ use zerocopy::IntoBytes;
 use super::{Diagnosis, Finding};
 use crate::model::story::{MAIN, Story};
 use crate::record::{
-    Disposition, Ending, Fact, Limits, Sample, SampleKind, SigInfo, SwitchReason, Tid, Usage,
+    Disposition, Ending, Fact, Footprint, Limits, Sample, SampleKind, SigInfo, SwitchReason, Tid,
+    Usage,
 };
 use crate::syscall::{self, nr};
 
@@ -224,6 +225,24 @@ fn a_function_is_hot_only_if_it_dominates_a_busy_process() {
     assert_eq!(kinds_with(&["app::hash", "app::hash", "app::parse"], 2), ["on-cpu"]);
     assert_eq!(kinds_with(&["app::hash", "app::hash", "app::parse"], 10), [""; 0]);
     assert_eq!(kinds_with(&["app::hash", "app::render", "app::parse"], 1), [""; 0]);
+}
+
+#[test]
+fn waiting_for_a_cpu_does_not_turn_a_leak_into_a_working_set() {
+    let is_found = |running: u64, asleep: u64| {
+        let (mut story, ms) = (Story::new(), SECOND / 1000);
+        for bytes in (1..100).map(|mib| mib << 20) {
+            let footprint = Footprint { anonymous_bytes: bytes, peak_resident_bytes: bytes };
+            story.tell(Fact::SwitchIn { cpu: 0 }).after(running * ms);
+            story.tell(Fact::Footprint(footprint));
+            let reason = SwitchReason::Blocked;
+            story.tell(Fact::SwitchOut { cpu: 0, reason, next: None, clocks: None });
+            story.after(asleep * ms).tell(Fact::Wake { by: None, cpu: 0 }).after(12 * ms);
+        }
+        kinds(story.tell(Fact::SwitchIn { cpu: 0 }).ends()).contains(&"memory-growth")
+    };
+    assert!(is_found(1, 7));
+    assert!(!is_found(7, 1));
 }
 
 /// A story with no switches has its thread on a CPU throughout, which is not what these are about.
