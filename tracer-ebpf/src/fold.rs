@@ -109,6 +109,16 @@ impl Fold {
         self.state = Self::RUNNING;
     }
 
+    /// Some kernels report no switch from certain tasks, so a thread may leave a CPU that it was not
+    /// seen to take. `running` is the scheduler's clock for it, which says when it did.
+    #[inline(always)]
+    pub fn make_up_for_unseen_arrival(&mut self, now: u64, running: u64, cpu: u64) {
+        if self.state != Self::RUNNING {
+            let ran = running.saturating_sub(self.running);
+            self.arrive(now.saturating_sub(ran).max(self.since), cpu);
+        }
+    }
+
     /// Returns when the last one began.
     #[inline(always)]
     fn change_state(&mut self, now: u64) -> u64 {
@@ -138,5 +148,16 @@ mod tests {
         let Totals { running, queued, blocked, sleeps, preemptions, migrations } = fold.totals;
         assert_eq!((running, queued, blocked), (25, 28, 30));
         assert_eq!((sleeps, preemptions, migrations), (2, 1, 2));
+    }
+
+    #[test]
+    fn a_preemption_counts_though_its_end_was_not_reported() {
+        let mut fold = Fold { state: Fold::RUNNING, running: 1000, ..Fold::default() };
+        fold.make_up_for_unseen_arrival(10, 1000, 0);
+        fold.leave(10, Fold::PREEMPTED);
+        fold.make_up_for_unseen_arrival(50, 1015, 0);
+        fold.leave(50, Fold::PREEMPTED);
+        let Totals { running, queued, preemptions, .. } = fold.totals;
+        assert_eq!((running, queued, preemptions), (25, 25, 1));
     }
 }

@@ -86,7 +86,9 @@ fn leave(handover: Handover, now: u64) -> u8 {
         send_departure(prev_state, now, weight.unwrap_or(0));
         return Switch::SENT;
     }
-    if !is_ours {
+    if is_ours {
+        fold.make_up_for_unseen_arrival(now, prev.running_time(), prev.cpu().into());
+    } else {
         store(&mut fold.since, now);
         fold.ids = prev.ids();
         fold.totals = Totals::default();
