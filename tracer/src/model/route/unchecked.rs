@@ -1,7 +1,7 @@
 //! The faults that a trace could not have shown, so that "none was found" is not read as "there is none".
 
 use super::Parts;
-use crate::model::snapshot::Snapshot;
+use crate::model::snapshot::{Sampling, Snapshot};
 use crate::record::{Backend, Nanos};
 
 /// A steady rise takes about this long to tell from warm-up.
@@ -10,10 +10,7 @@ const TOO_SHORT_FOR_LEAKS: Nanos = 1_000_000_000;
 pub fn unchecked(parts: &Parts, snapshot: &Snapshot) -> Vec<String> {
     let Some(session) = &parts.trace.session else { return Vec::new() };
     let runtimes = &snapshot.asynchronous.runtimes;
-    let lacks_names = snapshot
-        .sampling
-        .as_ref()
-        .is_some_and(|sampling| sampling.without_names > sampling.samples / 2);
+    let lacks_names = snapshot.sampling.as_ref().is_some_and(Sampling::lacks_names);
     let has_no_footprint =
         snapshot.processes.iter().all(|process| process.peak_resident_bytes.is_none());
     let is_short = snapshot.duration_ns < TOO_SHORT_FOR_LEAKS;

@@ -37,9 +37,13 @@ impl Sampling {
         })
     }
 
+    pub fn lacks_names(&self) -> bool {
+        self.without_names > self.samples / 2
+    }
+
     /// How to get better names, where most samples lack them.
     pub fn hint(&self) -> Option<&'static str> {
-        if self.without_names > self.samples / 2 {
+        if self.lacks_names() {
             Some(
                 "The code has no symbols. Give --debug-dir the unstripped binary's folder, now or with a recording.",
             )
