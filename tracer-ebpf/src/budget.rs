@@ -30,6 +30,16 @@ pub struct Budget {
     halvings: u32,
 }
 
+/// Ordinary calls, notable ones and spawns each have a budget, so that a flood of one hides no other.
+/// Spawns are apart since each comes with several mappings, and often just after the loader's.
+pub const CALL_BUDGETS: u32 = 3;
+
+/// Which of the [`CALL_BUDGETS`] a call is drawn from.
+#[inline(always)]
+pub fn budget_of(plan: &Plan) -> u32 {
+    if plan.has(Plan::SPAWNS) { 2 } else { plan.has(Plan::NOTABLE).into() }
+}
+
 /// What a call counts as having lasted. A large mapping matters as a long call does, a byte for a nanosecond.
 #[inline(always)]
 pub fn importance(plan: &Plan, duration: u64, second_argument: u64) -> u64 {

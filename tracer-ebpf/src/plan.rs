@@ -36,12 +36,14 @@ impl Plan {
     pub const VITAL: u8 = 1 << 2;
     /// It may get a whole stack at its exit, as the [budget](crate::budget) allows.
     pub const SAMPLED: u8 = 1 << 3;
-    /// It spawns, opens or grows something, so its site is wanted even among a flood of other calls.
+    /// It opens or grows something, so its site is wanted even among a flood of other calls.
     pub const NOTABLE: u8 = 1 << 4;
     /// Its second argument is a length of memory.
     pub const SIZED: u8 = 1 << 5;
     /// It ends its thread.
     pub const EXITS: u8 = 1 << 6;
+    /// It makes a thread or a process.
+    pub const SPAWNS: u8 = 1 << 7;
 
     /// Those of the entry, and then those of the exit.
     #[inline(always)]

@@ -9,7 +9,7 @@ use aya_ebpf::helpers::generated::{
 use aya_ebpf::macros::{map, perf_event};
 use aya_ebpf::maps::{Array, PerCpuArray};
 use aya_ebpf::programs::PerfEventContext;
-use tracer_ebpf::budget::{Budget, SAMPLE_STACK, importance};
+use tracer_ebpf::budget::{Budget, CALL_BUDGETS, SAMPLE_STACK, budget_of, importance};
 use tracer_ebpf::config::{Control, SAMPLE_SLOTS};
 use tracer_ebpf::plan::Plan;
 use tracer_ebpf::wire::{Kind, Sample};
@@ -26,14 +26,14 @@ const PIECES: u32 = SAMPLE_STACK / PIECE as u32;
 /// A stack pointer that is further than this below the top of its thread's stack is on another stack.
 const LARGEST_STACK: u64 = 1 << 30;
 
-/// Ordinary calls, notable calls, switches and faults each have a budget, so that a flood of one hides no other.
+/// Those of calls come first.
 #[map]
 static BUDGETS: PerCpuArray<Budget> = PerCpuArray::with_max_entries(FOR_PLACES + PLACES, 0);
-const FOR_SWITCHES: u32 = 2;
-const FOR_FAULTS: u32 = 3;
+const FOR_SWITCHES: u32 = CALL_BUDGETS;
+const FOR_FAULTS: u32 = CALL_BUDGETS + 1;
 /// The clock of the faults' budget runs this much slower, so it allows that many times fewer.
 const FAULT_SLOWDOWN: u64 = 4;
-const FOR_PLACES: u32 = 4;
+const FOR_PLACES: u32 = CALL_BUDGETS + 2;
 const PLACES: u32 = 128;
 /// About 30 stacks a second, for each place and CPU.
 const PLACE_SLOWDOWN: u64 = 16;
@@ -91,7 +91,7 @@ fn sample_fault(context: PerfEventContext) -> u32 {
 #[inline(always)]
 pub fn call_ended(plan: &Plan, entered: u64, now: u64, second_argument: u64) {
     let importance = importance(plan, now.saturating_sub(entered), second_argument);
-    if let Some(weight) = draw(plan.has(Plan::NOTABLE).into(), now, importance) {
+    if let Some(weight) = draw(budget_of(plan), now, importance) {
         send(now, Sample::CALL, weight, 0);
     }
 }

@@ -87,8 +87,7 @@ impl Capture {
         }
 
         if self.sample_rate > 0 && returns_to_its_stack(nr) {
-            plan.flags |=
-                if is_notable(nr) { Plan::SAMPLED | Plan::NOTABLE } else { Plan::SAMPLED };
+            plan.flags |= Plan::SAMPLED | budget_flag(nr);
         }
 
         if plan.has(Plan::SAMPLED) && matches!(nr, nr::MMAP | nr::MREMAP | nr::MPROTECT) {
@@ -275,11 +274,14 @@ fn returns_to_its_stack(nr: Sysno) -> bool {
     !matches!(nr, nr::EXECVE | nr::EXECVEAT | nr::EXIT | nr::EXIT_GROUP | nr::RT_SIGRETURN)
 }
 
-/// It spawns, opens, or grows memory.
-fn is_notable(nr: Sysno) -> bool {
+fn budget_flag(nr: Sysno) -> u8 {
     use nr::*;
-    matches!(nr, CLONE | CLONE3 | FORK | VFORK | MMAP | MREMAP | MPROTECT | BRK)
-        || matches!(nr, OPEN | OPENAT | SOCKET | SOCKETPAIR | ACCEPT | ACCEPT4 | PIPE2)
+    match nr {
+        CLONE | CLONE3 | FORK | VFORK => Plan::SPAWNS,
+        MMAP | MREMAP | MPROTECT | BRK => Plan::NOTABLE,
+        OPEN | OPENAT | SOCKET | SOCKETPAIR | ACCEPT | ACCEPT4 | PIPE2 => Plan::NOTABLE,
+        _ => 0,
+    }
 }
 
 fn informs_model(nr: Sysno) -> bool {

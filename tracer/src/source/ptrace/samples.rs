@@ -1,6 +1,6 @@
 //! Stacks for the profile's calls, by the same budget as the probes have.
 
-use tracer_ebpf::budget::{Budget, LONG_SLEEP, SAMPLE_STACK, importance};
+use tracer_ebpf::budget::{Budget, CALL_BUDGETS, LONG_SLEEP, SAMPLE_STACK, budget_of, importance};
 use tracer_ebpf::plan::Plan;
 
 use super::event_loop::EventLoop;
@@ -10,8 +10,7 @@ use crate::record::{
 };
 use crate::source::remote;
 
-/// For ordinary calls, and for notable ones.
-pub type Budgets = [Budget; 2];
+pub type Budgets = [Budget; CALL_BUDGETS as usize];
 
 /// The entry of a call that may be sampled.
 #[derive(Clone, Copy)]
@@ -47,7 +46,7 @@ impl EventLoop {
         };
         let plan = self.plans.of(nr);
         let importance = importance(plan, self.now.saturating_sub(entry.ts), entry.second_argument);
-        let budget = &mut self.budgets[usize::from(plan.has(Plan::NOTABLE))];
+        let budget = &mut self.budgets[budget_of(plan) as usize];
         let Some(weight) = budget.draw(self.now, importance, || fastrand::u32(..)) else {
             return;
         };
