@@ -33,12 +33,15 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// Returns with one set loaded, which shows that the rest can be. Up to `ready` follow in the
-    /// background, and the others when they are needed.
+    /// Returns with the first of the `ready` sets loaded, which shows that the rest can be. Those
+    /// follow in the background, and the others when they are needed.
     pub fn load(size: usize, ready: usize, ring_bytes: u32) -> Result<Arc<Self>> {
-        let idle = Mutex::new(vec![(Probes::load(ring_bytes, EVERYTHING)?, Instant::now())]);
         let deferred = AtomicUsize::new(size - ready);
-        let pool = Arc::new(Self { ring_bytes, idle, deferred, returned: Condvar::new() });
+        let (idle, returned) = Default::default();
+        let pool = Arc::new(Self { ring_bytes, idle, deferred, returned });
+        if ready > 0 {
+            pool.add_new()?;
+        }
         let filling = pool.clone();
         let fill = move || match (1..ready).try_for_each(|_| filling.add_new()) {
             Ok(()) => {

@@ -19,6 +19,14 @@ fn one_set_of_probes_serves_light_and_full_traces_in_turn() {
 }
 
 #[test]
+fn beside_a_light_workload_a_client_gets_probes_when_it_asks() {
+    require!(ebpf);
+    let daemon = Daemon::start("--light sleep 1000");
+    daemon.install(&target("four_threads"), "four_threads", 0o755);
+    assert_eq!(daemon.trace(ALICE, "./four_threads 10").of_type("spawn").len(), 4);
+}
+
+#[test]
 fn a_client_gets_only_its_own_processes_of_a_cgroup() {
     require!(ebpf);
     let group = Cgroup::new();
