@@ -37,13 +37,13 @@ const RATIOS: [Ratio; 4] = [
     Ratio { title: "p99, over untraced", traced: |cost| cost.p99, untraced: |cost| cost.p99 },
     Ratio {
         title: "Program's CPU, over untraced",
-        traced: |cost| Some(cost.program_cpu),
-        untraced: |cost| Some(cost.program_cpu),
+        traced: |cost| cost.program_cpu,
+        untraced: |cost| cost.program_cpu,
     },
     Ratio {
         title: "Tool's CPU, over untraced program's",
         traced: |cost| Some(cost.tool_cpu),
-        untraced: |cost| Some(cost.program_cpu),
+        untraced: |cost| cost.program_cpu,
     },
 ];
 

@@ -20,7 +20,7 @@ done = function(run, latency)
 end"#;
 
 /// Long enough for the server to grow its heap, and for a tool to read the server's binary.
-const WARM_UP: Duration = Duration::from_millis(150);
+const WARM_UP: Duration = Duration::from_millis(550);
 
 pub struct Server {
     pub session: Session,

@@ -106,7 +106,8 @@ pub struct Session {
 
 pub struct Ended {
     pub outcome: Outcome,
-    pub program_cpu: Duration,
+    /// Unknown where the tool does not wait for the program, as `perf trace` does not.
+    pub program_cpu: Option<Duration>,
     /// From the program's start to the tool's end, so that work which it puts off counts too.
     pub tool_cpu: Duration,
     pub has_lost: bool,
@@ -166,7 +167,7 @@ impl Session {
         let is_traced = self.is_traced();
         let outcome = self.process.wait()?;
         if !is_traced {
-            let program_cpu = outcome.own_cpu + outcome.children_cpu;
+            let program_cpu = Some(outcome.own_cpu + outcome.children_cpu);
             return Ok(Ended { outcome, program_cpu, tool_cpu: Duration::ZERO, has_lost: false });
         }
         let output = lab.scratch.join("out");
@@ -178,7 +179,7 @@ impl Session {
         }
         let _ = fs::remove_file(output);
         std::thread::sleep(SETTLING);
-        let program_cpu = outcome.children_cpu;
+        let program_cpu = (self.tool.key != PERF_TRACE.key).then_some(outcome.children_cpu);
         let tool_cpu = outcome.own_cpu.saturating_sub(self.start_up_cpu);
         Ok(Ended { outcome, program_cpu, tool_cpu, has_lost })
     }

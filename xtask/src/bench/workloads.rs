@@ -46,7 +46,7 @@ const LOAD: Duration = Duration::from_millis(350);
 pub struct Cost {
     /// By the workload's own clock, or wrk's, so that a tool's start-up does not count.
     pub time: f64,
-    pub program_cpu: f64,
+    pub program_cpu: Option<f64>,
     pub tool_cpu: f64,
     /// Only a server has one.
     pub p99: Option<f64>,
@@ -83,7 +83,7 @@ fn run_to_end(lab: &Lab, tool: &Tool, program: &str, operations: f64) -> Result<
     let ended = tool.run(lab, program)?;
     Ok(Cost {
         time: ended.outcome.nanos()?,
-        program_cpu: nanos(ended.program_cpu) / operations,
+        program_cpu: ended.program_cpu.map(|cpu| nanos(cpu) / operations),
         tool_cpu: nanos(ended.tool_cpu) / operations,
         p99: None,
         has_lost: ended.has_lost,
@@ -95,7 +95,7 @@ fn serve(lab: &Lab, tool: &Tool) -> Result<Cost> {
     let load = server.load(lab, LOAD)?;
     Ok(Cost {
         time: nanos(load.elapsed) / load.requests,
-        program_cpu: nanos(load.server_cpu) / load.requests,
+        program_cpu: Some(nanos(load.server_cpu) / load.requests),
         tool_cpu: nanos(load.tool_cpu) / load.requests,
         p99: Some(nanos(load.p99)),
         has_lost: server.stop(lab)?.has_lost,
