@@ -2,12 +2,14 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::pty::{Winsize, openpty};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -105,15 +107,19 @@ fn screen_after(command: &Command, time: Duration) -> Result<vt100::Screen> {
         .spawn()?;
     let (mut master, mut terminal) = (File::from(pty.master), vt100::Parser::new(ROWS, COLUMNS, 0));
     let (began, mut bytes) = (Instant::now(), vec![0; 1 << 16]);
-    while began.elapsed() < time {
-        // Lets a whole frame arrive.
-        std::thread::sleep(Duration::from_millis(50));
+    // A frame takes several reads, and is whole once nothing more comes.
+    while began.elapsed() < time || has_more(&master)? {
         let len = master.read(&mut bytes).context("top has ended")?;
         terminal.process(&bytes[..len]);
     }
     kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM)?;
     child.wait()?;
     Ok(terminal.screen().clone())
+}
+
+fn has_more(master: &File) -> Result<bool> {
+    const QUIET_MS: u8 = 20;
+    Ok(poll(&mut [PollFd::new(master.as_fd(), PollFlags::POLLIN)], QUIET_MS)? > 0)
 }
 
 fn as_html(screen: &vt100::Screen) -> String {
