@@ -168,12 +168,15 @@ fn cost(claims: &mut Claims) -> Result<()> {
 }
 
 fn stacksize(claims: &mut Claims) -> Result<()> {
-    let [small, large] = [claims.trace("1000 64")?, claims.trace("1000 8192")?]
-        .map(|run| run.report["memory"][0].clone());
-    let kib_each = |memory: &serde_json::Value| num(&memory["by_role"]["stack"]) / 1024.0 / 1000.0;
+    let runs = [claims.trace("1000 64")?, claims.trace("1000 8192")?];
+    let [small, large] = runs.each_ref().map(|run| &run.report["memory"][0]);
+    // Small stacks need not be at the peak of address space: malloc reserves 128 MiB for a moment to
+    // align an arena, and two threads that do so at once outweigh them all.
+    let small_bytes: u64 = runs[0].spawned().iter().map(|thread| size(&thread["stack"])).sum();
+    let kib_each = |bytes: u64| bytes as f64 / 1024.0 / 1000.0;
     claims
-        .near("a stack of 64 KiB, KiB", 64.0, 1.0, kib_each(&small))
-        .near("a stack of 8 MiB, KiB", 8192.0, 1.0, kib_each(&large))
+        .near("a stack of 64 KiB, KiB", 64.0, 1.0, kib_each(small_bytes))
+        .near("a stack of 8 MiB, KiB", 8192.0, 1.0, kib_each(int(&large["by_role"]["stack"])))
         .on_a_quiet_machine()
         .between(
             "resident, large over small",
