@@ -233,7 +233,7 @@ fn copy_plainly(tracee: &mut impl Tracee, step: &Step, addr: u64, count: u64) {
     let (start, len) = match step.shape {
         Shape::Stack => return tracee.want_stack(step.limit),
         Shape::String => return tracee.copy_string(addr, step.limit),
-        Shape::Fixed | Shape::Loose => (addr, size),
+        Shape::Fixed | Shape::Loose => (addr.wrapping_add(step.offset.into()), size),
         Shape::Before => (addr.wrapping_sub(size), size),
         Shape::Array => (addr, limit.min(count * size)),
         Shape::Bits => (addr, limit.min(count.div_ceil(64) * 8)),

@@ -105,7 +105,7 @@ impl Offset {
 #[repr(u8)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Immutable, IntoBytes)]
 pub enum Shape {
-    /// `size` bytes.
+    /// `size` bytes, after the first `offset`.
     #[default]
     Fixed,
     /// The same, where the struct may be shorter, so that some of the bytes may be anything.

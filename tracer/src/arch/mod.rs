@@ -42,7 +42,8 @@ pub struct Abi {
     /// Which of `clone`'s arguments are the child's tid and the thread pointer.
     pub clone_child_tid: usize,
     pub clone_tls: usize,
-    /// How far above the stack pointer `rt_sigreturn` finds the signal mask to restore.
+    /// How far above the stack pointer `rt_sigreturn` finds its `ucontext_t`, and how far into that the mask.
+    pub signal_frame_context: u8,
     pub signal_frame_mask: u16,
     pub epoll_event_bytes: u16,
     pub stat_bytes: u16,

@@ -166,6 +166,10 @@ impl Need {
         Self { limit: Amount::Exactly(count), ..Self::descriptors(UNCOUNTED, 4, offset) }
     }
 
+    pub const fn skipping(self, offset: u8) -> Self {
+        Self { offset, ..self }
+    }
+
     pub const fn counted_by(self, count_arg: u8) -> Self {
         Self { count_arg, ..self }
     }

@@ -22,8 +22,9 @@ pub const ABI: Abi = Abi {
     number,
     clone_child_tid: 4,
     clone_tls: 3,
-    // A `siginfo_t`, and then the flags, link and stack of a `ucontext_t`.
-    signal_frame_mask: 128 + 40,
+    // Past a `siginfo_t`. The kernel leaves that unwritten for a plain handler, so its page may be absent.
+    signal_frame_context: 128,
+    signal_frame_mask: 40,
     epoll_event_bytes: 16,
     stat_bytes: 128,
     user_address_end: 1 << 48,

@@ -17,6 +17,7 @@ pub const ABI: Abi = Abi {
     number,
     clone_child_tid: 3,
     clone_tls: 4,
+    signal_frame_context: 0,
     signal_frame_mask: 296,
     epoll_event_bytes: 12,
     stat_bytes: 144,

@@ -95,18 +95,20 @@ pub const SIGNAL_RESULT: Arg = value(|p, signo| {
     }
 });
 
-/// `rt_sigreturn`'s one input is the signal frame, at the stack pointer.
+/// `rt_sigreturn`'s one input is the signal frame. What is captured of it ends with the mask.
 const FRAME: Arg = value(|p, _| {
     let offset = usize::from(p.abi().signal_frame_mask);
     match p.only_snippet().filter(|frame| frame.0.len() >= offset + 8) {
         Some(frame) => {
-            mask(p.text("{mask="), frame.u64(offset));
+            mask(p.text("{mask="), frame.u64(frame.0.len() - 8));
             p.text("}");
         }
         None => p.omit(),
     }
 })
-.needs(&[Need::fixed(HOST.signal_frame_mask + 8).of_arg(STACK_POINTER)]);
+.needs(&[Need::fixed(HOST.signal_frame_mask + 8)
+    .skipping(HOST.signal_frame_context)
+    .of_arg(STACK_POINTER)]);
 
 /// See [`restart_args`](crate::syscall::restart_args).
 const RESUMING: Arg = value(|p, _| {
