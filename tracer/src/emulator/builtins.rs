@@ -36,7 +36,11 @@ impl Builtin {
             ("free" | "__rust_dealloc", _) => Self::Free,
             ("clock_gettime" | "__clock_gettime", _) => Self::Time,
             ("getrandom", _) => Self::Random,
-            ("__cxa_thread_atexit_impl", _) => Self::Succeed,
+            ("__cxa_thread_atexit_impl" | "__rust_no_alloc_shim_is_unstable_v2", _) => {
+                Self::Succeed
+            }
+            // Under `prefer-dynamic` this is outside the executable, like the function that it calls.
+            ("std::sys::thread_local::destructors::linux_like::register", _) => Self::Succeed,
             _ => return None,
         })
     }
@@ -46,6 +50,7 @@ impl Builtin {
         self,
         args: [Option<u64>; 3],
         memory: &mut Sandbox<'_>,
+        is_clock_stopped: bool,
     ) -> Result<(Option<u64>, u64), Stop> {
         let arg = |index: usize| args[index].ok_or(Stop::Unknown);
         let len = || Some(arg(2)?).filter(|&len| len <= LONGEST).ok_or(Stop::OutOfBudget);
@@ -69,6 +74,10 @@ impl Builtin {
             }
             Self::Allocate => memory.allocate(arg(0)?)?,
             Self::AllocateArray => memory.allocate(arg(0)?.saturating_mul(arg(1)?))?,
+            Self::Time if is_clock_stopped => {
+                memory.store(arg(1)?, 16, Some(0))?;
+                0
+            }
             Self::Time => {
                 let now = clock_gettime(ClockId::from_raw(arg(0)? as i32));
                 let now = now.map_err(|_| Stop::Unknown)?;

@@ -85,11 +85,13 @@ impl Executable {
     }
 }
 
-/// An executable at the place where a process has it.
+/// An executable at the place where a process has it, with any libraries that a run may enter.
 pub struct Loaded {
     pub executable: Arc<Executable>,
     /// What is added to the file's addresses.
     pub bias: u64,
+    /// Each with its own bias.
+    libraries: Vec<(Arc<Executable>, u64)>,
     /// Where the imports lead in this process.
     imports: FxHashMap<u64, Function>,
     cache: FxHashMap<u64, (Instruction, Option<Function>)>,
@@ -107,13 +109,38 @@ impl Function {
     }
 }
 
+fn resolve_imports(
+    executable: &Executable,
+    bias: u64,
+    memory: &impl Memory,
+) -> impl Iterator<Item = (u64, Function)> {
+    executable.imports.iter().filter_map(move |(slot, name)| {
+        Some((memory.word(slot.wrapping_add(bias))?, Function::named(name)))
+    })
+}
+
+/// The binary that has code at `addr`, and that address in its own terms.
+#[inline]
+fn locate<'a>(
+    first: (&'a Arc<Executable>, u64),
+    libraries: &'a [(Arc<Executable>, u64)],
+    addr: u64,
+) -> Option<(&'a Executable, u64)> {
+    let all = std::iter::once(first).chain(libraries.iter().map(|(code, bias)| (code, *bias)));
+    all.map(|(executable, bias)| (&**executable, addr.wrapping_sub(bias)))
+        .find(|(executable, address)| executable.code_at(*address).is_some())
+}
+
 impl Loaded {
     pub fn new(executable: Arc<Executable>, bias: u64, memory: &impl Memory) -> Self {
-        let resolve = |(slot, name): &(u64, String)| {
-            Some((memory.word(slot.wrapping_add(bias))?, Function::named(name)))
-        };
-        let imports = executable.imports.iter().filter_map(resolve).collect();
-        Self { executable, bias, imports, cache: FxHashMap::default() }
+        let imports = resolve_imports(&executable, bias, memory).collect();
+        Self { executable, bias, libraries: Vec::new(), imports, cache: FxHashMap::default() }
+    }
+
+    /// Lets runs go on into a library, such as std under `prefer-dynamic`. Its thread-locals are not set up.
+    pub fn link(&mut self, library: Arc<Executable>, bias: u64, memory: &impl Memory) {
+        self.imports.extend(resolve_imports(&library, bias, memory));
+        self.libraries.push((library, bias));
     }
 
     /// Whether it is among the executable's own code, constants and statics.
@@ -122,7 +149,7 @@ impl Loaded {
     }
 
     pub fn has_code_at(&self, addr: u64) -> bool {
-        self.executable.code_at(addr.wrapping_sub(self.bias)).is_some()
+        locate((&self.executable, self.bias), &self.libraries, addr).is_some()
     }
 
     pub(super) fn import(&self, addr: u64) -> Option<&Function> {
@@ -138,9 +165,10 @@ impl Loaded {
         Ok(match self.cache.entry(addr) {
             std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
             std::collections::hash_map::Entry::Vacant(place) => {
-                let address = addr.wrapping_sub(self.bias);
-                let code = self.executable.code_at(address).ok_or(Stop::Fault)?;
-                let symbols = &self.executable.symbols;
+                let found = locate((&self.executable, self.bias), &self.libraries, addr);
+                let (executable, address) = found.ok_or(Stop::Fault)?;
+                let code = executable.code_at(address).ok_or(Stop::Fault)?;
+                let symbols = &executable.symbols;
                 let begins = symbols.function_extent(address).is_some_and(|at| at.start == address);
                 let name = if begins { symbols.function(address) } else { None };
                 place.insert((cpu::decode(code, addr), name.as_deref().map(Function::named)))

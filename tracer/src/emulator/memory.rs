@@ -37,6 +37,22 @@ pub trait Memory {
     }
 }
 
+/// Up to `count` words from `addr` on: as many of them as can be read.
+pub fn readable_words(memory: &dyn Memory, addr: u64, count: u64) -> Vec<u64> {
+    const PAGE: u64 = crate::record::SMALLEST_PAGE;
+    let mut words = Vec::new();
+    while (words.len() as u64) < count {
+        let at = (addr & !7).wrapping_add(8 * words.len() as u64);
+        let mut piece =
+            vec![0u64; (count - words.len() as u64).min((PAGE - at % PAGE) / 8) as usize];
+        if !memory.read(at, zerocopy::IntoBytes::as_mut_bytes(&mut piece[..])) {
+            break;
+        }
+        words.append(&mut piece);
+    }
+    words
+}
+
 /// `/proc/PID/mem`.
 impl Memory for File {
     fn read(&self, addr: u64, bytes: &mut [u8]) -> bool {

@@ -28,5 +28,5 @@ use x86_64 as cpu;
 
 pub use cpu::{IMPORT_RELOCATIONS, RELATIVE_RELOCATION, first_cheap_probe_site, tls_start};
 pub use executable::{Executable, Image, Loaded};
-pub use memory::{Access, Memory, is_scratch};
+pub use memory::{Access, Memory, is_scratch, readable_words};
 pub use run::{Atomic, AtomicKind, Run, Step, Stop};

@@ -21,6 +21,7 @@ pub struct Run<'a> {
     /// Where each call that is under way will return to, outermost first.
     calls: Vec<u64>,
     budget: u64,
+    is_clock_stopped: bool,
 }
 
 /// What has just happened.
@@ -81,7 +82,7 @@ pub enum Stop {
 impl<'a> Run<'a> {
     fn new(code: &'a mut Loaded, memory: &'a dyn Memory, budget: u64) -> Self {
         let (cpu, memory) = (Cpu::default(), Sandbox::new(memory));
-        Self { code, cpu, memory, last: 0, calls: Vec::new(), budget }
+        Self { code, cpu, memory, last: 0, calls: Vec::new(), budget, is_clock_stopped: false }
     }
 
     /// As if a new thread had been started for it, with a stack and thread-locals of its own.
@@ -117,6 +118,11 @@ impl<'a> Run<'a> {
         self.cpu.land(pad, sp, &saved);
         self.calls.clear();
         self.budget = budget;
+    }
+
+    /// From now on every clock reads zero, so no time ever seems to have passed.
+    pub fn stop_clock(&mut self) {
+        self.is_clock_stopped = true;
     }
 
     /// How many instructions are left.
@@ -169,7 +175,7 @@ impl<'a> Run<'a> {
             if is_inside { self.code.fetch(ip)?.1.clone() } else { self.code.import(ip).cloned() };
         match function {
             Some(Function { builtin: Some(builtin), .. }) => {
-                let (result, cost) = builtin.call(args, &mut self.memory)?;
+                let (result, cost) = builtin.call(args, &mut self.memory, self.is_clock_stopped)?;
                 self.budget = self.budget.saturating_sub(cost);
                 self.return_with(result).map(|()| Step::Instruction)
             }

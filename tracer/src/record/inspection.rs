@@ -37,13 +37,13 @@ pub struct TaskHold {
 
 /// Something that cleanup code would let go of. It is known by its effect on memory alone, so it is a
 /// lock only if some thread waits there as for a lock of that kind.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Release {
     pub kind: ReleaseKind,
     pub addr: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum ReleaseKind {
     /// These are std's.
     Mutex,
@@ -59,6 +59,9 @@ pub enum ReleaseKind {
     Unpark,
     /// It would close the descriptor `addr`.
     Descriptor,
+    /// parking_lot's upgradable read, which keeps out writers and its own kind, but no reader.
+    ParkingUpgradable,
+    ParkingOnce,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

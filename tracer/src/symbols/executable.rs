@@ -9,12 +9,12 @@ use object::pod::slice_from_all_bytes;
 use object::read::elf::{ProgramHeader, Sym};
 
 use super::elf::Elf;
-use super::symbol_table::SymbolTable;
+use super::symbol_table::{SymbolTable, demangle};
 use crate::emulator::{Executable, IMPORT_RELOCATIONS, Image, RELATIVE_RELOCATION, tls_start};
 
 const MAX_IMPORTS: usize = 1 << 14;
 const LARGEST_TLS: u64 = 1 << 30;
-const LONGEST_IMPORT: usize = 128;
+const LONGEST_IMPORT: usize = 256;
 
 pub fn read(elf: &Elf<'_>, symbols: Arc<SymbolTable>) -> Result<(Executable, Image)> {
     let of_type = |wanted| elf.segments.iter().filter(move |segment| segment.p_type(LE) == wanted);
@@ -54,7 +54,7 @@ fn relocate(elf: &Elf<'_>, executable: &mut Executable, image: &mut Image) -> Re
     let name = |index: u32| {
         let rest = strings.get(symbols.get(index as usize)?.st_name(LE) as usize..)?;
         let name = rest[..rest.len().min(LONGEST_IMPORT)].split(|&byte| byte == 0).next()?;
-        Some(String::from_utf8_lossy(name).into_owned())
+        Some(demangle(&String::from_utf8_lossy(name)))
     };
     for section in [".rela.dyn", ".rela.plt"] {
         let Some(section) = elf.section(section)? else { continue };

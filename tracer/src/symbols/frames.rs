@@ -3,7 +3,7 @@
 use super::cfi::{Step, is_further_out};
 use super::code_map::Code;
 use crate::arch::unwind::Saved;
-use crate::code_names::is_system_library;
+use crate::code_names::{file_name, is_system_library};
 use crate::record::{CodeAddress, Registers};
 
 const MAX_FRAMES: usize = 256;
@@ -19,7 +19,12 @@ pub struct LiveFrame {
     /// What a landing pad would begin with.
     pub sp: u64,
     pub saved: Saved,
+    /// Rust's std does not count as one, wherever it is installed, since its frames have guards.
     pub is_in_system_library: bool,
+}
+
+fn is_system_library_but_std(module: &str) -> bool {
+    is_system_library(module) && !file_name(module).starts_with("libstd-")
 }
 
 /// Innermost first, as far as there are rules to follow. Nothing is guessed.
@@ -49,7 +54,7 @@ pub fn live_frames<'a>(
             exception_table: rule.exception_table.map(|table| table.wrapping_add(bias)),
             sp: registers.sp.wrapping_add(rule.pushed_argument_bytes),
             saved,
-            is_in_system_library: is_system_library(&String::from_utf8_lossy(&binary.path)),
+            is_in_system_library: is_system_library_but_std(&String::from_utf8_lossy(&binary.path)),
         });
         let Step::Caller(caller) = binary.cfi.step(&rule, registers, &read) else { break };
         if !is_further_out(caller, registers) {

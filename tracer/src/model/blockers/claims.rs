@@ -45,7 +45,10 @@ impl Claim<'_> {
             ReleaseKind::Mutex | ReleaseKind::Once | ReleaseKind::Unpark => vec![Queue::Word(addr)],
             ReleaseKind::Write => vec![Queue::Word(addr), Queue::Word(writers)],
             ReleaseKind::Read => vec![Queue::Word(writers)],
-            ReleaseKind::ParkingMutex | ReleaseKind::DashmapRead => vec![Queue::Key(addr)],
+            ReleaseKind::ParkingMutex
+            | ReleaseKind::ParkingUpgradable
+            | ReleaseKind::ParkingOnce
+            | ReleaseKind::DashmapRead => vec![Queue::Key(addr)],
             ReleaseKind::ParkingWrite => vec![Queue::Key(addr), Queue::Key(second_key)],
             ReleaseKind::ParkingRead => vec![Queue::Key(second_key)],
             ReleaseKind::Descriptor => Vec::new(),
@@ -77,9 +80,11 @@ impl Claim<'_> {
                 role == Role::RwLock || waiter.inspected().is_some_and(|it| it.is_rwlock_writer)
             }
             ReleaseKind::ParkingMutex => may_be(Role::Mutex),
-            ReleaseKind::ParkingRead | ReleaseKind::ParkingWrite | ReleaseKind::DashmapRead => {
-                may_be(Role::RwLock)
-            }
+            ReleaseKind::ParkingOnce => may_be(Role::Once),
+            ReleaseKind::ParkingRead
+            | ReleaseKind::ParkingWrite
+            | ReleaseKind::ParkingUpgradable
+            | ReleaseKind::DashmapRead => may_be(Role::RwLock),
             ReleaseKind::Unpark => wait.value == PARKED,
             ReleaseKind::Descriptor => false,
         }

@@ -46,10 +46,13 @@ const STD: [(&str, &str, Role); 13] = [
 ];
 
 /// The functions that park through parking_lot_core, by how their paths begin.
-const PARKING_LOT: [(&str, Role); 5] = [
+const PARKING_LOT: [(&str, Role); 7] = [
     ("parking_lot::raw_mutex::", Role::Mutex),
     ("parking_lot::raw_rwlock::", Role::RwLock),
     ("parking_lot::condvar::", Role::Condvar),
+    // From 0.13 on, a condvar is lock_api's wrapper around a raw one.
+    ("parking_lot::raw_condvar::", Role::Condvar),
+    ("lock_api::condvar::", Role::Condvar),
     ("parking_lot::once::", Role::Once),
     ("dashmap::lock::", Role::RwLock),
 ];

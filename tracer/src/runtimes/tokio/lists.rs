@@ -11,14 +11,15 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashSet;
 
 use super::{Cell, Peeker, Program, RuntimeThread};
-use crate::emulator::Memory;
+use crate::emulator::{Memory, readable_words};
 
 /// Each shard of a runtime's list is a mutex, a head and a tail.
 const SHARD_WORDS: u64 = 3;
 const MAX_SHARDS: u64 = 1 << 16;
 /// The thread-local has the runtime's handle among this many words before the id.
 const WORDS_BEFORE_ID: u64 = 6;
-const HANDLE_WORDS: u64 = 256;
+/// How much of a runtime's handle is searched.
+pub(super) const HANDLE_WORDS: u64 = 256;
 const STACK_WORDS: u64 = 8192;
 /// How many words there are in a `LocalSet`'s context, and in the state that this points at.
 const CONTEXT_WORDS: usize = 4;
@@ -112,25 +113,9 @@ impl Lists {
 }
 
 impl<M: Memory> Reader<'_, M> {
-    /// As many of them as can be read.
-    fn words(&self, addr: u64, count: u64) -> Vec<u64> {
-        const PAGE: u64 = crate::record::SMALLEST_PAGE;
-        let mut words = Vec::new();
-        while (words.len() as u64) < count {
-            let at = (addr & !7).wrapping_add(8 * words.len() as u64);
-            let mut piece =
-                vec![0u64; (count - words.len() as u64).min((PAGE - at % PAGE) / 8) as usize];
-            if !self.memory.read(at, zerocopy::IntoBytes::as_mut_bytes(&mut piece[..])) {
-                break;
-            }
-            words.append(&mut piece);
-        }
-        words
-    }
-
     /// The handle has a slice of shards whose length is a power of two, and close by a mask for it.
     fn list_of_runtime(&self, handle: u64) -> Option<(u64, u64)> {
-        let words = self.words(handle, HANDLE_WORDS);
+        let words = readable_words(self.memory, handle, HANDLE_WORDS);
         words.array_windows().enumerate().find_map(|(index, &[addr, shards])| {
             let mut nearby = words.iter().skip(index.saturating_sub(4)).take(10);
             let is_slice = is_pointer(addr)
@@ -140,7 +125,11 @@ impl<M: Memory> Reader<'_, M> {
             let is_shard = |&[_, head, tail]: &[u64; 3]| {
                 (head | tail).is_multiple_of(tracer_ebpf::tokio::TASK_ALIGNMENT)
             };
-            let all = if is_slice { self.words(addr, SHARD_WORDS * shards) } else { Vec::new() };
+            let all = if is_slice {
+                readable_words(self.memory, addr, SHARD_WORDS * shards)
+            } else {
+                Vec::new()
+            };
             let has_shards = all.len() as u64 == SHARD_WORDS * shards.min(MAX_SHARDS)
                 && all.as_chunks().0.iter().all(is_shard);
             (is_slice && has_shards).then(|| (addr + 8, shards))
@@ -151,7 +140,7 @@ impl<M: Memory> Reader<'_, M> {
     fn local_sets(&self, sp: u64) -> impl Iterator<Item = u64> {
         let is_elsewhere = |&word: &u64| is_pointer(word) && word.abs_diff(sp) > 8 * STACK_WORDS;
         let contexts: BTreeSet<_> =
-            self.words(sp, STACK_WORDS).into_iter().filter(is_elsewhere).collect();
+            readable_words(self.memory, sp, STACK_WORDS).into_iter().filter(is_elsewhere).collect();
         let shared = contexts.into_iter().filter_map(|rc| self.memory.words::<CONTEXT_WORDS>(rc));
         let is_counted =
             |&[strong, weak, ..]: &[u64; CONTEXT_WORDS]| (1..64).contains(&strong) && weak == 1;
@@ -186,6 +175,6 @@ impl<M: Memory> Reader<'_, M> {
     }
 }
 
-fn is_pointer(word: u64) -> bool {
+pub(super) fn is_pointer(word: u64) -> bool {
     (1 << 16..crate::arch::HOST.user_address_end).contains(&word) && word.is_multiple_of(8)
 }

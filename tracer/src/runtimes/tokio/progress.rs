@@ -3,10 +3,11 @@
 //! The task's id cannot tell, since a task that yields is polled again at once. But a scheduler counts
 //! its turns, in a struct called its core. While that is unchanged up to the count, no poll has ended.
 
-use tracer_ebpf::tokio::{ContextLayout, Tracker};
+use tracer_ebpf::tokio::Tracker;
 
-use super::{Peeker, RuntimeThread};
-use crate::emulator::Memory;
+use super::lists::HANDLE_WORDS;
+use super::{Peeker, Program, RuntimeThread};
+use crate::emulator::{Memory, readable_words};
 use crate::record::TaskId;
 
 const CORE_WORDS: usize = 40;
@@ -18,12 +19,20 @@ pub struct Progress {
     /// the core, and change at any time, so the first of these is where the comparison ends.
     may_be_count: u64,
     core: u64,
+    /// What its runtime's `global_queue_interval` may have been set to.
+    intervals: Vec<u32>,
     last: Option<(TaskId, [u64; CORE_WORDS])>,
 }
 
 impl Default for Progress {
     fn default() -> Self {
-        Self { tracker: Tracker::default(), may_be_count: u64::MAX, core: 0, last: None }
+        Self {
+            tracker: Tracker::default(),
+            may_be_count: u64::MAX,
+            core: 0,
+            intervals: Vec::new(),
+            last: None,
+        }
     }
 }
 
@@ -32,12 +41,12 @@ impl Progress {
     pub fn look(
         &mut self,
         memory: &impl Memory,
-        layout: ContextLayout,
+        program: &Program,
         thread: RuntimeThread,
     ) -> Option<TaskId> {
         let before = self.last.take();
         let peeker = Peeker(memory);
-        let context = layout.read(&peeker, thread.thread_pointer)?;
+        let context = program.layout.read(&peeker, thread.thread_pointer)?;
         let task = self.tracker.task(&peeker, context, context.scheduler);
         if task == 0 || !context.is_entered || context.scheduler == 0 {
             return None;
@@ -49,8 +58,10 @@ impl Progress {
         if *core != self.core {
             self.core = *core;
             self.may_be_count = u64::MAX;
+            let handle = thread.runtime(memory, program);
+            self.intervals = handle.map(|it| optional_numbers(memory, it)).unwrap_or_default();
         }
-        self.may_be_count &= counts_in(&words);
+        self.may_be_count &= counts_in(&words, &self.intervals);
         let compared = self.may_be_count.trailing_zeros() as usize + 1;
         self.last = Some((task, words));
         let (earlier_task, earlier) = before?;
@@ -58,11 +69,26 @@ impl Progress {
     }
 }
 
-/// The count has 32 bits. After it come a small interval, of 32 bits too, and then some booleans.
-fn counts_in(words: &[u64; CORE_WORDS]) -> u64 {
-    const LONGEST_INTERVAL: u64 = 1024;
+/// The handle has the runtime's configuration, in which an interval that was set is a `Some(u32)`.
+fn optional_numbers(memory: &impl Memory, handle: u64) -> Vec<u32> {
+    let words = readable_words(memory, handle, HANDLE_WORDS);
+    let halves: Vec<_> =
+        words.iter().flat_map(|&word| [word as u32, (word >> 32) as u32]).collect();
+    let is_some = |&&[tag, number]: &&[u32; 2]| tag == 1 && number != 0;
+    halves.array_windows().filter(is_some).map(|&[_, number]| number).collect()
+}
+
+/// The count has 32 bits. After it come the interval, of 32 bits too, and then some booleans.
+///
+/// An interval that tokio has chosen is small. One that was `configured` may be any number, and
+/// without knowing it we could not tell the pair from a pointer or a float.
+fn counts_in(words: &[u64; CORE_WORDS], configured: &[u32]) -> u64 {
+    const LONGEST_DEFAULT_INTERVAL: u32 = 127;
     let is_count = |&[word, next]: &[u64; 2]| {
-        (1..=LONGEST_INTERVAL).contains(&(word >> 32)) && next as u8 <= 1
+        let interval = (word >> 32) as u32;
+        let is_interval =
+            (1..=LONGEST_DEFAULT_INTERVAL).contains(&interval) || configured.contains(&interval);
+        is_interval && next as u8 <= 1
     };
     words.array_windows().enumerate().map(|(at, pair)| u64::from(is_count(pair)) << at).sum()
 }

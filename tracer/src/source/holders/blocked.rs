@@ -13,6 +13,9 @@ use crate::syscall::futex::{self, Command, Operation, Wait};
 /// Most waits are over before this, and cost nothing.
 pub const FIRST_LOOK: Nanos = 100_000_000;
 
+/// The state of parking_lot's `Once` while it runs and others are parked.
+const ONCE_WITH_WAITERS: u8 = 0b1100;
+
 /// A thread in one call.
 pub struct Blocked {
     pub pid: Pid,
@@ -148,8 +151,10 @@ impl Notes {
         let lock = match (wait.parking_key(), wait.value) {
             // The low bits of a lock say that threads are parked. Those of a condvar are a pointer's.
             (Some(key), _) => {
-                let has_parked =
-                    |addr| remote::read(tid, addr, 1).first().is_some_and(|it| it & 3 != 0);
+                let has_parked = |addr| {
+                    let state = remote::read(tid, addr, 1);
+                    state.first().is_some_and(|&it| it & 3 != 0 || it == ONCE_WITH_WAITERS)
+                };
                 (has_parked(key) || has_parked(key & !1)).then_some(key)
             }
             // That is how std parks. A reader with this value has a writer beside it, who is enough.

@@ -29,8 +29,9 @@ pub struct Question {
     /// Tells its present call from any other.
     pub serial: u64,
     pub frames: Vec<LiveFrame>,
-    /// The binary that has its own code, and what is added to that one's addresses.
-    pub code: Option<(Arc<Executable>, u64)>,
+    /// The binaries whose cleanup code is to be run, each with what is added to its addresses. They
+    /// are in the order of those, so an executable comes before its libraries.
+    pub code: Vec<(Arc<Executable>, u64)>,
     pub word: Option<u64>,
     /// Where it waits, if that may be for a lock.
     pub lock: Option<u64>,
@@ -75,9 +76,16 @@ fn answer(Job { memory, threads, tasks }: Job) -> Vec<Answer> {
     let mut task_holds = tasks.map(|it| tasks::holds(&it, &waiters)).unwrap_or_default();
     let mut loaded = FxHashMap::default();
     let answer = |question: Question| {
-        let releases = question.code.as_ref().map(|(executable, bias)| {
-            let load = || Loaded::new(executable.clone(), *bias, &memory);
-            let code = loaded.entry(*bias).or_insert_with(load);
+        let releases = question.code.split_first().map(|((executable, bias), libraries)| {
+            let load = || {
+                let mut code = Loaded::new(executable.clone(), *bias, &memory);
+                for (library, bias) in libraries {
+                    code.link(library.clone(), *bias, &memory);
+                }
+                code
+            };
+            let biases: Vec<_> = question.code.iter().map(|&(_, bias)| bias).collect();
+            let code = loaded.entry(biases).or_insert_with(load);
             cleanups::releases(code, &memory, &question.frames, question.word)
         });
         let task_holds = task_holds.remove(&question.tid).unwrap_or_default();

@@ -36,7 +36,9 @@ const BACKOFF: Nanos = 3;
 /// A child may fill its pipe at any moment.
 const PIPE_POLL: Nanos = 2 * FIRST_LOOK;
 const STACK_BYTES: usize = 128 << 10;
-const MAX_EXECUTABLES: usize = 4;
+/// The most binaries whose code is run for one thread, and the most that are kept in memory.
+const MAX_PER_THREAD: usize = 4;
+const MAX_EXECUTABLES: usize = 6;
 
 pub struct HolderSource {
     clock: Clock,
@@ -148,7 +150,7 @@ impl HolderSource {
             Ok(memory) => memory,
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 return threads.into_iter().try_for_each(|question| {
-                    let question = Question { code: None, ..question };
+                    let question = Question { code: Vec::new(), ..question };
                     let (releases, task_holds) = Default::default();
                     self.tell(Answer { question, releases, task_holds }, out)
                 });
@@ -182,9 +184,26 @@ impl HolderSource {
         let (frames, serial, lock) =
             (frames.unwrap_or_default(), blocked.serial, blocked.awaited_lock());
         let word = if let Call::Futex(wait) = blocked.call { Some(wait.addr) } else { None };
-        let own = frames.iter().find(|frame| !frame.is_in_system_library);
-        let code = own.and_then(|frame| self.executable(&at, frame, out.symbolizer));
+        let code = self.code_of(&at, &frames, out.symbolizer);
         Some(Question { tid, serial, frames, code, word, lock })
+    }
+
+    /// Guards may be in the frames of several binaries: the executable, a plugin, and a shared std.
+    fn code_of(
+        &mut self,
+        at: &Record<'_>,
+        frames: &[LiveFrame],
+        symbolizer: &mut Symbolizer,
+    ) -> Vec<(Arc<Executable>, u64)> {
+        let mut code = BTreeMap::new();
+        for frame in frames.iter().filter(|frame| !frame.is_in_system_library) {
+            if code.len() < MAX_PER_THREAD
+                && let Some((executable, bias)) = self.executable(at, frame, symbolizer)
+            {
+                code.insert(bias, executable);
+            }
+        }
+        code.into_iter().map(|(bias, executable)| (executable, bias)).collect()
     }
 
     fn executable(
@@ -223,9 +242,12 @@ impl HolderSource {
             stack: if frames.is_empty() { None } else { Some(stack_from(0)?) },
             holds,
             task_holds,
-            gap: match code {
-                Some((executable, _)) => executable.aborts_on_panic().then_some(Gap::NoCleanupCode),
-                None => {
+            gap: match &code[..] {
+                [_, ..] => {
+                    let aborts = code.iter().any(|(executable, _)| executable.aborts_on_panic());
+                    aborts.then_some(Gap::NoCleanupCode)
+                }
+                [] => {
                     let error = registers.and_then(|_| procfs::memory(*pid, tid).err());
                     error
                         .filter(|it| it.kind() == ErrorKind::PermissionDenied)

@@ -24,7 +24,7 @@ pub fn run(post: &Post) {
                 let (mut progress, mut since) = before.remove(&key).unwrap_or_default();
                 // We may be preempted at any point, and a length must never be more than the truth.
                 let earlier = post.clock.now();
-                match progress.look(&process.memory, process.program.layout, thread) {
+                match progress.look(&process.memory, &process.program, thread) {
                     Some(id) => {
                         let length = earlier.saturating_sub(since);
                         post.report(&process, Seen::StillPolling { tid, id, length });

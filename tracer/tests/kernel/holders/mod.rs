@@ -3,6 +3,7 @@
 mod deadlocks;
 mod generated;
 mod holds;
+mod libraries;
 
 use std::collections::BTreeSet;
 

@@ -17,8 +17,8 @@ pub use browser::Browser;
 pub use exported::{HOSTILE_NAMES, Recording};
 pub use folder::Folder;
 pub use programs::{
-    Build, built, c_program, fixture, fixture_built, go_program, java_class, listed, lock_programs,
-    old_tokio_tasks, planted, rust_program, target, target_built, workspace,
+    Build, Releases, built, c_program, fixture, fixture_built, fixture_on, go_program, java_class,
+    listed, lock_programs, planted, rust_program, target, target_built, workspace,
 };
 pub use running::Running;
 pub use serde_json::Value;

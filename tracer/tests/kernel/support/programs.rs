@@ -215,14 +215,22 @@ pub fn java_class(name: &str) -> PathBuf {
     classes
 }
 
-/// The `tokio_tasks` fixture on the oldest tokio that is supported.
-pub fn old_tokio_tasks() -> PathBuf {
-    let folder = built().join("old-tokio");
-    let mut cargo = Command::new(env!("CARGO"));
-    // That version has task ids, but shows them to the program only with this flag.
-    cargo
-        .current_dir(workspace().join("targets/fixtures/old-tokio"))
-        .env("RUSTFLAGS", "--cfg tokio_unstable");
+/// Which releases of tokio and parking_lot a fixture is built on, other than the workspace's own.
+#[derive(Clone, Copy, Debug)]
+pub enum Releases {
+    Oldest,
+    Newest,
+}
+
+/// `tokio_tasks` or `parking_scenes`, in release.
+pub fn fixture_on(name: &str, releases: Releases) -> PathBuf {
+    let (package, flags) = match releases {
+        // That tokio has task ids, but shows them to the program only with this flag.
+        Releases::Oldest => ("oldest-crates", "--cfg tokio_unstable"),
+        Releases::Newest => ("newest-crates", ""),
+    };
+    let (mut cargo, folder) = (Command::new(env!("CARGO")), built().join(package));
+    cargo.current_dir(workspace().join("targets/fixtures").join(package)).env("RUSTFLAGS", flags);
     once(cargo.args(["build", "--locked", "--release", "--target-dir"]).arg(&folder));
-    listed(folder.join("release/old_tokio_tasks"))
+    listed(folder.join("release").join(name))
 }

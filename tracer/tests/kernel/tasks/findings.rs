@@ -60,6 +60,21 @@ fn a_long_poll_is_found_with_its_time_computing() {
 }
 
 #[test]
+fn a_long_poll_is_found_at_any_global_queue_interval_and_a_short_one_at_none() {
+    let [oldest, newest] =
+        [Releases::Oldest, Releases::Newest].map(|it| fixture_on("tokio_tasks", it));
+    for (program, scene) in [
+        (&newest, ["computes-at-interval", "2000"]),
+        (&newest, ["computes-alone-at-interval", "4294967295"]),
+        (&oldest, ["computes-at-interval", "1000000"]),
+    ] {
+        check(&Tracer::new("").report(program, &scene), "long-poll", "compute", "crunch");
+    }
+    let report = Tracer::new("").report(newest, &["yields-at-interval", "2000"]);
+    assert!(of_tasks(&report).is_empty(), "{:#}", report.json["findings"]);
+}
+
+#[test]
 fn each_cycle_of_tasks_is_found_in_a_busy_program_without_its_bystander() {
     for program in every_build() {
         let report = Tracer::new("").report(&program, &["cycles"]);

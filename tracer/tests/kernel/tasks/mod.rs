@@ -10,8 +10,8 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use crate::support::{
-    Build, Folder, Json, Report, Run, Running, Trace, Tracer, Value, fixture, fixture_built,
-    old_tokio_tasks,
+    Build, Folder, Json, Releases, Report, Run, Running, Trace, Tracer, Value, fixture,
+    fixture_built, fixture_on,
 };
 
 fn program() -> PathBuf {
@@ -23,7 +23,7 @@ fn every_build() -> Vec<PathBuf> {
     builds
         .map(|build| fixture_built("tokio_tasks", build))
         .into_iter()
-        .chain([old_tokio_tasks()])
+        .chain([Releases::Oldest, Releases::Newest].map(|it| fixture_on("tokio_tasks", it)))
         .collect()
 }
 
