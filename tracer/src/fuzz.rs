@@ -67,7 +67,7 @@ pub fn records(bytes: &[u8]) {
     assert!(model.record(&Record::global(0, Fact::Finish(Ending::Cut))).is_ok());
     assert!(model.summarize(&mut FlightRecorder::new(1 << 20)).is_ok());
     let diagnosis = Diagnosis::of(model.snapshot());
-    let outline = Outline { diagnosis, comparison: None, filters: Vec::new() };
+    let outline = Outline { diagnosis, comparison: None, filters: Vec::new(), is_redacted: false };
     assert!(model.view.0.0.painter().write(&outline, sink()).is_ok());
     let diagnosis = outline.diagnosis;
     let (report, mut page) = (

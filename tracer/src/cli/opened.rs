@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::coverage::Coverage;
 use crate::record::{Flow, Sink, Source};
 use crate::recording::Reader;
-use crate::redact::{Redactor, WHAT_IS_LEFT};
+use crate::redact::{Redaction, Redactor, WHAT_IS_LEFT};
 use crate::source::live::{Live, TracerExit};
 use crate::symbols::Renamer;
 
@@ -27,8 +27,11 @@ pub enum Opened {
 }
 
 impl Opened {
-    pub fn redacted_if(self, is_asked: bool) -> Self {
-        if is_asked { Self::Redacted(Box::new(self), Box::default()) } else { self }
+    pub fn redacted(self, redaction: Option<Redaction>) -> Self {
+        match redaction {
+            Some(redaction) => Self::Redacted(Box::new(self), Redactor::new(redaction).into()),
+            None => self,
+        }
     }
 
     fn pump(&mut self, sink: &mut impl Sink) -> Result<Flow> {
@@ -76,9 +79,12 @@ impl Opened {
         match self {
             Self::Live(_) => {}
             Self::Replay { coverage, .. } => coverage.report(),
-            Self::Redacted(inner, _) => {
+            Self::Redacted(inner, redactor) => {
                 inner.give_notices();
-                log::info!("{WHAT_IS_LEFT}");
+                // A page says this itself.
+                if redactor.redaction == Redaction::Stored {
+                    log::info!("{WHAT_IS_LEFT}");
+                }
             }
         }
     }

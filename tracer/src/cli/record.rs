@@ -11,6 +11,7 @@ use super::progress::Progress;
 use super::recording::Recording;
 use super::select::Select;
 use super::subject::Subject;
+use crate::redact::Redaction;
 use crate::source::live::TracerExit;
 
 #[derive(Args)]
@@ -39,7 +40,9 @@ impl Record {
             )
         );
         let mut recording = Recording::create(&self.output, subject, None)?;
-        let opened = subject.open(select, recording.needs())?.redacted_if(self.redact);
+        let opened = subject
+            .open(select, recording.needs())?
+            .redacted(self.redact.then_some(Redaction::Stored));
         let mut progress = Progress::new();
         let exit =
             recording.of(opened, (), move |recording| progress.update(|| recording.status()))?;

@@ -64,7 +64,8 @@ impl Report {
             subject.input().as_deref(),
         )?;
         let wants = Wants { threads: self.threads.filter(), ..Wants::report(subject.since()) };
-        let baseline = self.baseline.as_ref().map(|path| subject.sum_up_baseline(path, &wants));
+        let baseline =
+            self.baseline.as_ref().map(|path| subject.sum_up_baseline(path, &wants, None));
         let baseline = baseline.transpose()?;
         select.warn_of_filters();
         let needs = Needs::summing_up(self.threads.filter());

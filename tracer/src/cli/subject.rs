@@ -22,6 +22,7 @@ use super::{Usage, logger};
 use crate::model::{Model, Snapshot, ThreadFilter, Wants};
 use crate::record::{Nanos, Pid};
 use crate::recording::Reader;
+use crate::redact::Redaction;
 use crate::source::injection::Injections;
 use crate::source::launch::{Command, Identity};
 use crate::source::live::{self, Live, Target};
@@ -205,9 +206,14 @@ impl Subject {
         self.replay(path, Select::default().asked(None, None)).context("cannot read the baseline")
     }
 
-    pub fn sum_up_baseline(&self, path: &Path, wants: &Wants) -> Result<Snapshot> {
+    pub fn sum_up_baseline(
+        &self,
+        path: &Path,
+        wants: &Wants,
+        redaction: Option<Redaction>,
+    ) -> Result<Snapshot> {
         let mut model = Model::new(wants.clone(), ());
-        self.open_baseline(path)?.drain(&mut model, |_, _| {})?;
+        self.open_baseline(path)?.redacted(redaction).drain(&mut model, |_, _| {})?;
         Ok(model.snapshot())
     }
 

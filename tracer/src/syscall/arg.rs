@@ -11,6 +11,34 @@ pub struct Arg {
     pub format: Format,
     pub flow: Flow,
     pub needs: &'static [Need],
+    pub public: Public,
+}
+
+/// How much of the memory behind an argument a redacted trace keeps.
+#[derive(Clone, Copy)]
+pub enum Public {
+    /// It may be the program's data. A kind is this unless it says otherwise.
+    Nothing,
+    /// A path or a name, up to its NUL.
+    String,
+    /// The same, behind this other argument.
+    StringAt(u8),
+    /// Numbers for the kernel, with no byte between them that nobody has set.
+    Numbers,
+    /// The same, for only this many bytes.
+    FirstBytes(u16),
+    /// The same, but filled in only if the result is above zero.
+    NumbersIfAny,
+    /// Structs of `size` bytes, in which the bytes from one offset up to the other may be anything.
+    Padded {
+        size: u8,
+        hole: (u8, u8),
+    },
+    PollEntries,
+    EpollEvents,
+    SocketAddress {
+        length_arg: u8,
+    },
 }
 
 pub type WriteValue = fn(&mut Printer, u64);
@@ -157,8 +185,9 @@ impl Need {
     /// What the descriptors refer to that lie `offset` bytes into elements of `size` bytes.
     pub const fn descriptors(count_arg: u8, size: u16, offset: u8) -> Self {
         let most = Amount::Exactly(tracer_ebpf::capture::MAX_ROUNDS as u16);
-        let need = Self::new(Shape::Descriptors, Amount::Exactly(size), most);
-        Self { offset, ..need.counted_by(count_arg) }
+        Self::new(Shape::Descriptors, Amount::Exactly(size), most)
+            .counted_by(count_arg)
+            .skipping(offset)
     }
 
     /// The same for `count` that lie side by side in a struct.
@@ -203,11 +232,15 @@ impl Need {
 
 impl Arg {
     const fn new(format: Format) -> Self {
-        Self { format, flow: Flow::In, needs: &[] }
+        Self { format, flow: Flow::In, needs: &[], public: Public::Nothing }
     }
 
     pub const fn needs(self, needs: &'static [Need]) -> Self {
         Self { needs, ..self }
+    }
+
+    pub const fn public(self, public: Public) -> Self {
+        Self { public, ..self }
     }
 
     pub const fn flow(self, flow: Flow) -> Self {
@@ -308,8 +341,9 @@ pub const MODE: Arg = value(show!(|p, v| p.octal(v as u16)));
 pub const FD: Arg = value(show!(|p, v| p.descriptor(v as i32))).needs(&[DESCRIPTOR]);
 pub const DIRFD: Arg = value(show!(|p, v| p.directory(v as i32))).needs(&[DESCRIPTOR]);
 
-pub const PATH: Arg =
-    value(show!(|p, v| p.path(v))).needs(&[Need::string(Amount::Exactly(PATH_MAX))]);
+pub const PATH: Arg = value(show!(|p, v| p.path(v)))
+    .needs(&[Need::string(Amount::Exactly(PATH_MAX))])
+    .public(Public::String);
 pub const STRING: Arg =
     value(show!(|p, v| p.string(v, p.limit()))).needs(&[Need::string(Amount::PastLimit(1))]);
 /// Only for a field: a string in an array of its own.
@@ -325,7 +359,7 @@ pub const DATA: Arg = data::<2>();
 pub const DATA_OUT: Arg =
     out(value(show!(|p, v| p.data(v, p.returned()))).needs(&[Need::data(RETURN_VALUE)]));
 
-pub const INT_PTR: Arg = boxed(4, &INT);
+pub const INT_PTR: Arg = boxed(4, &INT).public(Public::Numbers);
 pub const LONG_PTR: Arg = boxed(8, &LONG);
 pub const UINT_PTR: Arg = boxed(4, &UINT);
 pub const ULONG_PTR: Arg = boxed(8, &ULONG);

@@ -38,9 +38,13 @@ impl Signature {
     }
 
     pub fn form_for(&self, args: &[u64; 6]) -> &Form {
+        self.case_for(args).unwrap_or(&self.form)
+    }
+
+    pub fn case_for(&self, args: &[u64; 6]) -> Option<&Form> {
         let operation = args[usize::from(self.cases.arg)] as u32 & self.cases.mask;
         let case = self.cases.forms.iter().find(|(values, _)| values.contains(&operation));
-        case.map_or(&self.form, |(_, form)| form)
+        case.map(|(_, form)| form)
     }
 }
 

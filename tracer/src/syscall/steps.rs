@@ -87,8 +87,8 @@ fn merge_closest(steps: &mut Vec<Step>) -> bool {
 
 fn merged(a: &Step, b: &Step) -> Option<Step> {
     let is_struct = |step: &Step| matches!(step.shape, Shape::Fixed | Shape::Loose);
-    let (is_same_place, limit) =
-        ((a.arg, a.address_field) == (b.arg, b.address_field), a.limit.max(b.limit));
+    let place = |step: &Step| (step.arg, step.address_field, step.offset);
+    let (is_same_place, limit) = (place(a) == place(b), a.limit.max(b.limit));
     let step = if is_same_place && is_struct(a) && is_struct(b) {
         Step { shape: Shape::Loose, size: a.size.max(b.size), count_arg: UNCOUNTED, ..*a }
     } else if When::ALWAYS.then(Step { limit, ..*a }) == When::ALWAYS.then(Step { limit, ..*b }) {
@@ -104,6 +104,12 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn structs_at_different_offsets_stay_apart() {
+        let at = |offset| Step { size: 8, offset, ..Step::default() };
+        assert!(merged(&at(0), &at(0)).is_some() && merged(&at(0), &at(40)).is_none());
+    }
 
     proptest! {
         #![proptest_config(crate::seeded(64))]

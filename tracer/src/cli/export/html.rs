@@ -15,8 +15,10 @@ pub const FORMAT: Format =
 fn write(job: &Job<'_>) -> Result<TracerExit> {
     job.output.refuse_terminal()?;
     let totals = Wants { threads: job.filter.threads.clone(), ..Wants::report(job.since) };
-    let baseline =
-        job.baseline.map(|path| job.subject.sum_up_baseline(path, &totals)).transpose()?;
+    let baseline = job
+        .baseline
+        .map(|path| job.subject.sum_up_baseline(path, &totals, job.redaction))
+        .transpose()?;
     let wants = Wants { gauges: true, samples: true, ..totals.with_timeline() };
     let timeline = Timeline::new(Html::new(job.select.style()), job.filter.clone(), job.since);
     let (exit, model) = job.run(wants, timeline)?;
@@ -25,6 +27,7 @@ fn write(job: &Job<'_>) -> Result<TracerExit> {
     let outline = Outline {
         comparison: baseline.map(|baseline| Comparison::of(&baseline, &diagnosis.snapshot)),
         filters: job.subject.describe_window().into_iter().chain(job.filter.describe()).collect(),
+        is_redacted: job.redaction.is_some(),
         diagnosis,
     };
     let (timeline, _) = &model.view;

@@ -18,6 +18,7 @@ use super::subject::{Needs, Subject};
 use super::unmatched::Unmatched;
 use crate::model::{Model, View, Wants};
 use crate::record::Nanos;
+use crate::redact::Redaction;
 use crate::source::live::TracerExit;
 use crate::units::Span;
 use crate::view::profile::{Grouping, Weight};
@@ -71,6 +72,9 @@ pub struct Export {
     baseline: Option<PathBuf>,
     #[arg(long, help = REDACT_HELP)]
     redact: bool,
+    /// Keep the contents of buffers, the arguments of commands and the environment, which a page otherwise leaves out
+    #[arg(long, conflicts_with = "redact")]
+    no_redact: bool,
     #[command(flatten)]
     subject: Subject,
     #[command(flatten)]
@@ -114,6 +118,10 @@ impl Export {
             subject.input().as_deref(),
         )?;
 
+        // A page is what people send to others.
+        let is_page = format.name == html::FORMAT.name && !self.no_redact;
+        let redaction =
+            if self.redact { Some(Redaction::Stored) } else { is_page.then_some(Redaction::Shown) };
         let filter = select.filter(&self.narrow, subject.shows_lifecycle());
         let exit = (format.write)(&Job {
             output: &output,
@@ -122,7 +130,7 @@ impl Export {
             grouping: self.group_by.unwrap_or_default(),
             since: subject.since(),
             baseline: self.baseline.as_deref(),
-            redacts: self.redact,
+            redaction,
             select,
             show,
             subject,
@@ -140,7 +148,7 @@ struct Job<'a> {
     grouping: Grouping,
     since: Nanos,
     baseline: Option<&'a Path>,
-    redacts: bool,
+    redaction: Option<Redaction>,
     select: &'a Select,
     show: &'a Show,
     subject: &'a Subject,
@@ -172,7 +180,7 @@ impl Job<'_> {
         let opened = self
             .subject
             .open(self.select, needs.keeping_clear(self.output))?
-            .redacted_if(self.redacts);
+            .redacted(self.redaction);
         let mut model =
             Model::new(wants, (view, Unmatched::new(&self.filter, self.select, self.since)));
         let mut progress = (!self.output.is_terminal()).then(Progress::new);

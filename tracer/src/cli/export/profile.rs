@@ -48,7 +48,7 @@ impl Job<'_> {
         let view =
             Filtered { filter: self.filter.clone(), view: Stacks::new(self.weight, self.grouping) };
         let mut model = Model::new(self.samples(), view);
-        self.subject.open_baseline(path)?.drain(&mut model, |_, _| {})?;
+        self.subject.open_baseline(path)?.redacted(self.redaction).drain(&mut model, |_, _| {})?;
         let snapshot = model.snapshot();
         ensure!(
             snapshot.sampling.is_some(),

@@ -65,7 +65,8 @@ const SEALS: Names = names!("F_SEAL_???": F_SEAL_SEAL F_SEAL_SHRINK F_SEAL_GROW 
 pub const FD_PAIR: Arg = out(pointer_to(8, |p, s| {
     p.elements(s, (2, 4), show!(|p, fd| p.descriptor(fd.i32(0))));
 }))
-.needs(&[Need::stored_descriptors(0, 2)]);
+.needs(&[Need::stored_descriptors(0, 2)])
+.public(Public::Numbers);
 
 fn lock<'p, 'a>(p: &'p mut Printer<'a>, s: Bytes) -> &'p mut Printer<'a> {
     p.text("{l_type=").choice(&LOCKS, s.u16(0)).text(", l_whence=").choice(&WHENCE, s.u16(2));

@@ -76,6 +76,7 @@ const WAKE_OP: Arg = value(|p, op| {
 const WAITER: Fields = fields! {
     val: u64 = HEX, uaddr: u64 = PTR, flags: u32 = flags(&WORD), __reserved: u32 = HEX => UnlessZero,
 };
-const WAITERS: Arg = records(1, WAITER);
-const PAIR_OF_WAITERS: Arg =
-    value(show!(|p, addr| p.records(addr, 2, WAITER))).needs(&[Need::fixed(48)]);
+const WAITERS: Arg = records(1, WAITER).public(Public::Numbers);
+const PAIR_OF_WAITERS: Arg = value(show!(|p, addr| p.records(addr, 2, WAITER)))
+    .needs(&[Need::fixed(48)])
+    .public(Public::Numbers);

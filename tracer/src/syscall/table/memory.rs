@@ -97,8 +97,9 @@ const MEMFD_FLAGS: Arg = value(|p, value| {
 const MEMFD_NAME: Arg =
     value(show!(|p, addr| p.string(addr, p.limit().min(250)))).needs(STRING.needs);
 
-const RANGES: Arg =
-    value(|p, addr| super::io::ranges(p, addr, p.arg(2))).needs(&[Need::array(2, 16)]);
+const RANGES: Arg = value(|p, addr| super::io::ranges(p, addr, p.arg(2)))
+    .needs(&[Need::array(2, 16)])
+    .public(Public::Numbers);
 
 const REMAP_TARGET: Arg = value(|p, addr| {
     let fixed = u64::from(MREMAP_MAYMOVE | MREMAP_FIXED);

@@ -31,7 +31,8 @@ const RECEIVED: Arg = out(value(|p, addr| payload(p, addr, p.returned().min(p.ar
     .needs(&[Need::data(RETURN_VALUE), NETLINK.counted_by(RETURN_VALUE)]);
 const SOURCE_LENGTH: Arg =
     out_always(value(show!(|p, addr| p.format_if(p.arg(4) != 0, &LENGTH, addr))))
-        .needs(LENGTH.needs);
+        .needs(LENGTH.needs)
+        .public(Public::Numbers);
 
 const HEADER_SIZE: usize = 56;
 const WHOLE_MESSAGE: Need = Need::new(Shape::Messages, Amount::PerElement(1), Amount::Limit(1));

@@ -37,7 +37,8 @@ const POLL_FDS: Arg = value(|p, addr| {
         p.text("}");
     });
 })
-.needs(&[Need::array(1, 8), Need::descriptors(1, 8, 0)]);
+.needs(&[Need::array(1, 8), Need::descriptors(1, 8, 0)])
+.public(Public::PollEntries);
 
 /// The ready entries may be anywhere in the array.
 const ALL_POLL_FDS: Need =
@@ -140,8 +141,10 @@ const INTEREST: Arg = value(|p, addr| {
         event(p, s);
     }
 })
-.needs(&[Need::fixed(HOST.epoll_event_bytes)]);
+.needs(&[Need::fixed(HOST.epoll_event_bytes)])
+.public(Public::EpollEvents);
 const READY: Arg = out(value(|p, addr| {
     p.array((addr, p.returned(), p.abi().epoll_event_bytes.into()), event);
 }))
-.needs(&[Need::array(RETURN_VALUE, HOST.epoll_event_bytes)]);
+.needs(&[Need::array(RETURN_VALUE, HOST.epoll_event_bytes)])
+.public(Public::EpollEvents);

@@ -11,6 +11,9 @@ calls! {
     arch_prctl(choice(&ARCH), HEX) or ARCH_OPERATIONS;
 }
 
+const ARCH_SET_GS: u32 = 0x1001;
+const ARCH_SET_FS: u32 = 0x1002;
+const ARCH_SET_CPUID: u32 = 0x1012;
 const ARCH_GET_FS: u32 = 0x1003;
 const ARCH_GET_GS: u32 = 0x1004;
 const ARCH_GET_CPUID: u32 = 0x1011;
@@ -88,7 +91,9 @@ const NAME_OUT: Arg =
     out(value(show!(|p, addr| p.string(addr, p.limit().min(THREAD_NAME.into())))))
         .needs(NAME.needs);
 
-const AREA: Arg = value(area_name).needs(&[Need::string(Amount::Exactly(AREA_NAME)).of_arg(4)]);
+const AREA: Arg = value(area_name)
+    .needs(&[Need::string(Amount::Exactly(AREA_NAME)).of_arg(4)])
+    .public(Public::StringAt(4));
 const SECCOMP: Arg = value(seccomp).needs(&[Need::fixed(16).of_arg(2), INSTRUCTIONS.of_arg(2)]);
 const SIGNAL_OUT: Arg = out(pointer_to(4, show!(|p, s| p.text("[").signal(s.i32(0)).text("]"))));
 const AMBIENT_OP: Arg = value(show!(|p, v| p.choice(&AMBIENT, v)));
@@ -150,5 +155,6 @@ fn ptracer(p: &mut Printer, pid: u64) {
 const ARCH_OPERATIONS: Cases = cases! {
     arg 0 & u32::MAX;
     ARCH_GET_FS | ARCH_GET_GS => (choice(&ARCH), out(PTR_PTR));
+    ARCH_SET_FS | ARCH_SET_GS | ARCH_SET_CPUID => (choice(&ARCH), HEX);
     ARCH_GET_CPUID => (choice(&ARCH));
 };

@@ -154,7 +154,8 @@ const CLONE_ARGS: Arg = value(|p, addr| {
         p.unknown_tail(if has_outputs { ", " } else { "" }, s, CLONE_ARGS_KNOWN).text("}");
     }
 })
-.needs(&[Need::sized(1, LARGEST_STRUCT), Need::fixed(128).behind_field(64)]);
+.needs(&[Need::sized(1, LARGEST_STRUCT), Need::fixed(128).behind_field(64)])
+.public(Public::FirstBytes(CLONE_ARGS_KNOWN as u16));
 
 /// The results of the two calls, with what they wrote through their arguments.
 const CLONED: Arg =
@@ -217,9 +218,11 @@ const WAIT_ID: Arg = value(|p, id| {
 /// `wait4` writes nothing when it finds no child.
 const STATUS: Arg =
     out(value(show!(|p, addr| p.format_if(p.returned() != 0, &pointer_to(4, status), addr))))
-        .needs(&[Need::fixed(4)]);
+        .needs(&[Need::fixed(4)])
+        .public(Public::NumbersIfAny);
 const CHILD_USAGE: Arg = out(value(show!(|p, addr| p.format_if(p.returned() != 0, &USAGE, addr))))
-    .needs(&[Need::fixed(32), Need::fixed(144).unabridged()]);
+    .needs(&[Need::fixed(32), Need::fixed(144).unabridged()])
+    .public(Public::NumbersIfAny);
 
 fn status(p: &mut Printer, s: Bytes) {
     let status = s.i32(0);
@@ -267,4 +270,5 @@ const LIMITS: Arg = pointer_to(16, |p, s| {
         };
     }
     p.text("}");
-});
+})
+.public(Public::Numbers);

@@ -95,7 +95,8 @@ const CPUS: Arg =
 pub const CPUS_OF_RING: Arg =
     value(|p, addr| cpus(p, addr, p.arg(3) as u32)).needs(&[Need::sized(3, LARGEST_SET)]);
 const CPUS_OUT: Arg = out(value(|p, addr| cpus(p, addr, p.returned() as u32)))
-    .needs(&[Need::sized(RETURN_VALUE, LARGEST_SET)]);
+    .needs(&[Need::sized(RETURN_VALUE, LARGEST_SET)])
+    .public(Public::Numbers);
 
 fn cpus(p: &mut Printer, addr: u64, len: u32) {
     if let Some(set) = p.fetch(addr, len.min(LARGEST_SET.into()) as usize) {

@@ -38,12 +38,13 @@ const STACK_FLAGS: Names = names!("SS_???": SS_ONSTACK SS_DISABLE SS_AUTODISARM)
 const SIGNALFD: Names = names!("SFD_???": SFD_CLOEXEC=0o2000000 SFD_NONBLOCK=0o4000);
 
 pub const SIGINFO: Arg = pointer_to(48, |p, s| siginfo(p, &SigInfo(s.words())));
-pub const SIGSET: Arg = pointer_to(8, |p, s| mask(p, s.u64(0)));
+pub const SIGSET: Arg = pointer_to(8, |p, s| mask(p, s.u64(0))).public(Public::Numbers);
 
 /// A signal set whose size is argument `SIZE`. The kernel takes only its own size.
 pub const fn sigset<const SIZE: usize>() -> Arg {
     value(show!(|p, addr| p.format_if(p.arg(SIZE) == 8, &SIGSET, addr)))
         .needs(const { &[Need::fixed(8)] })
+        .public(Public::Numbers)
 }
 
 /// `[HUP INT]`, or `~[KILL STOP]` for a set that holds most signals.
@@ -81,12 +82,14 @@ const ACTION: Arg = pointer_to(32, |p, s| {
         p.text(", sa_restorer=").address(restorer);
     }
     p.text("}");
-});
+})
+.public(Public::Padded { size: 32, hole: (16, 24) });
 
 const STACK: Arg = pointer_to(24, |p, s| {
     p.text("{ss_sp=").address(s.u64(0)).text(", ss_flags=").flags(&STACK_FLAGS, s.u32(8));
     p.text(", ss_size=").number(s.u64(16)).text("}");
-});
+})
+.public(Public::Padded { size: 24, hole: (12, 16) });
 
 pub const SIGNAL_RESULT: Arg = value(|p, signo| {
     p.number(signo);

@@ -18,6 +18,7 @@ const LARGEST: u16 = 128;
 pub const fn address<const LEN: u8>() -> Arg {
     value(|p, addr| socket_address(p, addr, p.arg(LEN.into()) as i32))
         .needs(const { &[Need::sized(LEN, LARGEST)] })
+        .public(Public::SocketAddress { length_arg: LEN })
 }
 
 /// An address that the kernel fills in, and whose length argument `LEN` points to.
@@ -27,6 +28,7 @@ pub const fn address_out<const LEN: u8>() -> Arg {
         None => p.address(addr).end(),
     }))
     .needs(const { &[Need::socklen(LEN, Amount::Exactly(LARGEST))] })
+    .public(Public::SocketAddress { length_arg: LEN })
 }
 
 /// The length of the buffer before the call, and of what there was to put in it.
@@ -42,7 +44,8 @@ pub const LENGTH: Arg = out_always(value(|p, addr| {
         None => p.address(addr),
     };
 }))
-.needs(&[Need::fixed(4).at_entry(), Need::fixed(4)]);
+.needs(&[Need::fixed(4).at_entry(), Need::fixed(4)])
+.public(Public::Numbers);
 
 pub fn change<T: Text>(p: &mut T, before: i32, after: i32) -> &mut T {
     if before != after {

@@ -71,4 +71,5 @@ const PROTOCOL: Arg = value(|p, protocol| {
 
 const PEER_LENGTH: Arg =
     out_always(value(show!(|p, addr| p.format_if(p.arg(1) != 0, &LENGTH, addr))))
-        .needs(LENGTH.needs);
+        .needs(LENGTH.needs)
+        .public(Public::Numbers);

@@ -97,7 +97,8 @@ const STAT: Arg = out(value(|p, addr| {
     }
     p.text("}");
 })
-.needs(&[Need::fixed(SHORT_STAT), Need::fixed(HOST.stat_bytes).unabridged()]));
+.needs(&[Need::fixed(SHORT_STAT), Need::fixed(HOST.stat_bytes).unabridged()]))
+.public(Public::Numbers);
 
 const STATX_FLAGS: Arg = value(|p, value| {
     let flags = value as u32;
@@ -148,7 +149,8 @@ const STATX: Arg = out(abridged(48, 160, |p, s| {
         p.text(", stx_size=").number(s.u64(40));
     }
     p.text(", ...}");
-}));
+}))
+.public(Public::Numbers);
 
 const STATFS: Arg = out(pointer_to(88, |p, s| {
     const VALID: u64 = 0x20;
@@ -162,4 +164,5 @@ const STATFS: Arg = out(pointer_to(88, |p, s| {
         p.text(", f_flags=").flags(&MOUNT_FLAGS, s.u64(80));
     }
     p.text("}");
-}));
+}))
+.public(Public::Numbers);

@@ -46,10 +46,10 @@ const TIMERFD: Names = names!("TFD_???": TFD_TIMER_ABSTIME TFD_TIMER_CANCEL_ON_S
 const NOTIFY: Names = names!("SIGEV_???": SIGEV_SIGNAL SIGEV_NONE SIGEV_THREAD SIGEV_THREAD_ID);
 const SPECIAL_TIMES: Names = names!("": UTIME_NOW UTIME_OMIT);
 
-pub const TIMESPEC: Arg = pointer_to(16, nanoseconds);
-pub const TIMEVAL: Arg = pointer_to(16, microseconds);
-const ITIMERSPEC: Arg = pointer_to(32, |p, s| interval(p, s, nanoseconds));
-const ITIMERVAL: Arg = pointer_to(32, |p, s| interval(p, s, microseconds));
+pub const TIMESPEC: Arg = pointer_to(16, nanoseconds).public(Public::Numbers);
+pub const TIMEVAL: Arg = pointer_to(16, microseconds).public(Public::Numbers);
+const ITIMERSPEC: Arg = pointer_to(32, |p, s| interval(p, s, nanoseconds)).public(Public::Numbers);
+const ITIMERVAL: Arg = pointer_to(32, |p, s| interval(p, s, microseconds)).public(Public::Numbers);
 
 pub fn nanoseconds(p: &mut Printer, s: Bytes) {
     p.text("{tv_sec=").number(s.i64(0)).text(", tv_nsec=").number(s.u64(8)).text("}");

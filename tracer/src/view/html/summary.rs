@@ -28,10 +28,12 @@ pub struct Outline {
     pub comparison: Option<Comparison>,
     /// What the export has left out, in words.
     pub filters: Vec<String>,
+    pub is_redacted: bool,
 }
 
 impl Html {
-    pub(super) fn summary(&self, Outline { diagnosis, comparison, filters }: &Outline) -> Value {
+    pub(super) fn summary(&self, outline: &Outline) -> Value {
+        let Outline { diagnosis, comparison, filters, is_redacted } = outline;
         let Diagnosis { snapshot, findings } = diagnosis;
         let Snapshot { locks, memory, processes, .. } = snapshot;
         let futures = &snapshot.asynchronous.futures;
@@ -47,6 +49,7 @@ impl Html {
             "threads": snapshot.groups.iter().map(|group| group.threads).sum::<u64>(),
             "cpus": snapshot.scheduler.cpu_count,
             "filters": filters,
+            "isRedacted": is_redacted,
             "warnings": snapshot.warnings,
             "unchecked": snapshot.unchecked,
             "findings": findings.iter().map(finding).collect::<Value>(),

@@ -48,6 +48,7 @@
  * @property {number} threads
  * @property {?number} cpus
  * @property {string[]} filters
+ * @property {boolean} isRedacted
  * @property {string[]} warnings
  * @property {string[]} unchecked
  * @property {Finding[]} findings

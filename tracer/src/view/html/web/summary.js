@@ -9,12 +9,13 @@ import { button, byId, capital, counted, duration, el, fill, grouped, leftOut, p
 const list = (lines) => el("ul", ...lines.map((line) => el("li", ...prose(line))));
 
 /** @param {Summary} summary */
-export function showHeading({ command, backend, exit, start, end, events, lost, threads, cpus, filters }) {
+export function showHeading({ command, backend, exit, start, end, events, lost, threads, cpus, filters, isRedacted }) {
   const title = command.join(" ") || "A trace";
   document.title = `${title} - tracer`;
   fill(byId("command"), title);
   const facts = [duration(end - start), counted(threads, "thread"), cpus && counted(cpus, "CPU"), counted(events, "event"), `${grouped(lost)} lost`, backend, exit];
   fill(byId("facts"), facts.filter(Boolean).join(" · "));
+  byId("redaction").hidden = !isRedacted;
   const scope = el("p.faint", "The choice of time, threads and tasks holds for the totals too. The rest narrows only the timeline.");
   fill(byId("filters"), filters.length > 0 && el("div.card", el("h3", "This export is filtered"), el("ul", ...filters.map((line) => el("li", capital(line)))), scope));
 }
