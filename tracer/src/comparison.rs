@@ -30,10 +30,20 @@ pub struct Row {
     pub name: String,
     pub before: Option<Value>,
     pub after: Option<Value>,
+    /// Also true where it is `unknown`, since no change has been shown.
     pub within_noise: bool,
+    /// One of the traces could not tell the figure.
+    pub unknown: bool,
     /// The figure that is compared, before and after. `None` where it is not known.
     #[serde(skip)]
     pub figures: [Option<u64>; 2],
+}
+
+/// One kind of figure, of one run.
+struct Side {
+    entries: Vec<Entry>,
+    /// The trace would have shown anything that occurred, so what has no entry is zero.
+    is_whole: bool,
 }
 
 /// One side of a row.
@@ -66,13 +76,12 @@ impl Noise {
 
 impl Comparison {
     pub fn of(before: &Snapshot, after: &Snapshot) -> Self {
-        let compare = |entries: fn(&Snapshot) -> Option<Vec<Entry>>, noise| match (
-            entries(before),
-            entries(after),
-        ) {
-            (Some(before), Some(after)) => rows(before, after, noise),
-            _ => Vec::new(),
-        };
+        let compare =
+            |entries: fn(&Snapshot) -> Option<Side>, noise| match (entries(before), entries(after))
+            {
+                (Some(before), Some(after)) => rows(before, after, noise),
+                _ => Vec::new(),
+            };
         let slowest_rate =
             [before, after].iter().filter_map(|run| Some(run.sampling.as_ref()?.rate)).min();
         let of_samples = Noise {
@@ -93,20 +102,30 @@ impl Comparison {
             warnings
                 .push("only one of the two has a profile, so functions are not compared".into());
         }
+        // A function's figure must be made of the same kinds of time, and under the same name.
+        let [was, is] = [before, after].map(|run| {
+            let sampling = run.sampling.as_ref()?;
+            Some([sampling.cpu_ns.is_some(), sampling.blocked_ns.is_some(), run.is_stripped])
+        });
+        if was.zip(is).is_some_and(|(was, is)| was != is) {
+            let lack = "one of the two lacks symbols, CPU samples or context switches";
+            warnings.push(format!("{lack}, so functions are not compared"));
+        }
         Self {
             syscalls: compare(syscalls, OF_COUNTS),
             groups: compare(groups, OF_TIMES),
             locks: compare(locks, OF_TIMES),
-            profile: compare(functions, of_samples),
+            profile: if was == is { compare(functions, of_samples) } else { Vec::new() },
             memory: compare(memory, OF_BYTES),
             warnings,
         }
     }
 }
 
-fn rows(before: Vec<Entry>, after: Vec<Entry>, noise: Noise) -> Vec<Row> {
+fn rows(before: Side, after: Side, noise: Noise) -> Vec<Row> {
+    let if_absent = [&before, &after].map(|side| side.is_whole.then_some(0));
     let mut sides = BTreeMap::<String, [Option<Entry>; 2]>::new();
-    for (side, entries) in [before, after].into_iter().enumerate() {
+    for (side, entries) in [before.entries, after.entries].into_iter().enumerate() {
         for entry in entries {
             match &mut sides.entry(entry.name.clone()).or_default()[side] {
                 Some(same) => same.add(&entry),
@@ -116,16 +135,17 @@ fn rows(before: Vec<Entry>, after: Vec<Entry>, noise: Noise) -> Vec<Row> {
     }
     let row = |(name, sides): (String, [Option<Entry>; 2])| {
         let figures =
-            sides.each_ref().map(|side| side.as_ref().map_or(Some(0), |entry| entry.figure));
+            [0, 1].map(|side| sides[side].as_ref().map_or(if_absent[side], |entry| entry.figure));
         let within_noise =
             figures[0].zip(figures[1]).is_none_or(|(before, after)| noise.covers(before, after));
         let [before, after] = sides.map(|side| side.map(|entry| entry.fields));
-        Row { name, before, after, within_noise, figures }
+        Row { name, before, after, within_noise, unknown: figures.contains(&None), figures }
     };
     let mut rows: Vec<_> = sides.into_iter().map(row).collect();
     rows.sort_by_key(|row| {
         (
             row.within_noise,
+            row.unknown,
             std::cmp::Reverse(row.figures[0].unwrap_or(0).abs_diff(row.figures[1].unwrap_or(0))),
         )
     });
@@ -148,6 +168,7 @@ impl Entry {
             "total_ns",
             "blocked_ns",
             "idle_ns",
+            "undecided_ns",
             "runnable_ns",
         ] {
             if let Some((a, b)) = self.fields[key].as_u64().zip(other.fields[key].as_u64()) {
@@ -157,17 +178,20 @@ impl Entry {
     }
 }
 
-fn syscalls(run: &Snapshot) -> Option<Vec<Entry>> {
-    Some(run.syscalls.iter().map(|row| Entry::new(&row.name, Some(row.calls), row)).collect())
+fn syscalls(run: &Snapshot) -> Option<Side> {
+    let entries = run.syscalls.iter().map(|row| Entry::new(&row.name, Some(row.calls), row));
+    Some(Side { entries: entries.collect(), is_whole: run.has_all_calls && run.complete })
 }
 
-fn groups(run: &Snapshot) -> Option<Vec<Entry>> {
-    Some(run.groups.iter().map(|group| Entry::new(&group.name, group.running_ns, group)).collect())
+fn groups(run: &Snapshot) -> Option<Side> {
+    let entries = run.groups.iter().map(|group| Entry::new(&group.name, group.running_ns, group));
+    Some(Side { entries: entries.collect(), is_whole: run.complete })
 }
 
-fn locks(run: &Snapshot) -> Option<Vec<Entry>> {
-    let contended = run.locks.iter().filter(|lock| lock.contention);
-    Some(contended.map(|lock| Entry::new(lock_name(lock), Some(lock.wait_ns), lock)).collect())
+fn locks(run: &Snapshot) -> Option<Side> {
+    let contended = run.locks.iter().filter(|lock| lock.keeps_from_work());
+    let entries = contended.map(|lock| Entry::new(lock_name(lock), Some(lock.wait_ns), lock));
+    Some(Side { entries: entries.collect(), is_whole: run.complete && !run.has_hidden_locks() })
 }
 
 /// By its variable, or if it has none, by the function that waits for it most.
@@ -182,15 +206,16 @@ fn lock_name(lock: &LockSnapshot) -> String {
 }
 
 /// By the time that each is held to account for, on a CPU or blocked.
-fn functions(run: &Snapshot) -> Option<Vec<Entry>> {
+fn functions(run: &Snapshot) -> Option<Side> {
     let time =
         |row: &FunctionRow| row.own_ns.unwrap_or(0).saturating_add(row.blocked_ns.unwrap_or(0));
     let rows = run.profile.as_ref()?.iter().filter(|row| time(row) > 0);
-    Some(rows.map(|row| Entry::new(&row.name, Some(time(row)), row)).collect())
+    let entries = rows.map(|row| Entry::new(&row.name, Some(time(row)), row));
+    Some(Side { entries: entries.collect(), is_whole: run.complete })
 }
 
 /// Of the largest process of each name.
-fn memory(run: &Snapshot) -> Option<Vec<Entry>> {
+fn memory(run: &Snapshot) -> Option<Side> {
     let mut processes: Vec<_> = run.processes.iter().collect();
     processes
         .sort_by_key(|process| (&process.name, std::cmp::Reverse(process.peak_resident_bytes)));
@@ -204,7 +229,7 @@ fn memory(run: &Snapshot) -> Option<Vec<Entry>> {
         entry.fields["peak_resident_bytes"] = process.peak_resident_bytes.into();
         entry
     };
-    Some(processes.into_iter().map(entry).collect())
+    Some(Side { entries: processes.into_iter().map(entry).collect(), is_whole: run.complete })
 }
 
 #[cfg(test)]
@@ -223,6 +248,8 @@ mod tests {
                     ..SyscallRow::default()
                 })
                 .collect(),
+            has_all_calls: true,
+            complete: true,
             ..Snapshot::default()
         };
         let before = run(&[("few", 3), ("many", 100_000), ("doubled", 500), ("gone", 40)]);
@@ -235,5 +262,15 @@ mod tests {
             [("new", false), ("doubled", false), ("gone", false), ("many", true), ("few", true)]
         );
         assert!(rows[0].before.is_none() && rows[0].after.as_ref().unwrap()["calls"] == 2000);
+
+        // As under `-e trace=doubled`, and under `--light`.
+        for (counts, changes) in [(&[("doubled", 1000)][..], 1), (&[], 0)] {
+            let partial = Snapshot { has_all_calls: false, ..run(counts) };
+            for (before, after) in [(&before, &partial), (&partial, &before)] {
+                let rows = Comparison::of(before, after).syscalls;
+                assert_eq!(rows.iter().filter(|row| !row.within_noise).count(), changes);
+                assert_eq!(rows.iter().filter(|row| row.unknown).count(), 4 - changes);
+            }
+        }
     }
 }

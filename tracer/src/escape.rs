@@ -39,7 +39,9 @@ fn escape(bytes: &[u8], out: &mut String) -> fmt::Result {
 fn needs_escape(c: char) -> bool {
     let reorders_or_breaks =
         matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    c.is_control() || c == '\\' || reorders_or_breaks
+    // XML refuses the first two of these, and none of them is meant to be passed between programs.
+    let is_noncharacter = u32::from(c) & 0xfffe == 0xfffe || ('\u{fdd0}'..='\u{fdef}').contains(&c);
+    c.is_control() || c == '\\' || reorders_or_breaks || is_noncharacter
 }
 
 #[cfg(test)]
@@ -51,5 +53,7 @@ mod tests {
         assert_eq!(Escaped("wörker-0".as_bytes()).to_string(), "wörker-0");
         assert_eq!(Escaped(b"\x1b[2J\n\xff\\ab\xc3").to_string(), r"\x1b[2J\x0a\xff\\ab\xc3");
         assert_eq!(Escaped("a\u{9b}\u{202e}".as_bytes()).to_string(), r"a\xc2\x9b\xe2\x80\xae");
+        let noncharacters = Escaped("\u{ffff}\u{fffe}\u{fffd}".as_bytes()).to_string();
+        assert_eq!(noncharacters, "\\xef\\xbf\\xbf\\xef\\xbf\\xbe\u{fffd}");
     }
 }

@@ -60,6 +60,14 @@ impl fmt::Display for Share {
     }
 }
 
+/// `read (58%)`, or only the name of a part that is as good as the whole.
+pub fn with_share(name: &str, part: u64, whole: u64) -> String {
+    match (100.0 * part as f64 / whole.max(1) as f64).round() {
+        100.0.. => name.into(),
+        percent => format!("{name} ({percent}%)"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

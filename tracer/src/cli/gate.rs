@@ -82,9 +82,8 @@ impl Gate {
         if is_asked && (diagnosis.snapshot.events == 0 || diagnosis.snapshot.threads.is_empty()) {
             failures.push("there is nothing to check; widen --since, --until or --thread".into());
         }
-        let Snapshot { has_all_calls, light, .. } = diagnosis.snapshot;
         for kind in &self.fail_on {
-            if let Some(why) = kind.hidden_because(has_all_calls, light) {
+            if let Some(why) = kind.unchecked_because(&diagnosis.snapshot) {
                 failures.push(format!("--fail-on {kind}: it cannot be checked, since {why}"));
             }
         }
@@ -166,7 +165,10 @@ impl Key {
             }
             Self::LockWait => {
                 let contended = run.lock_roles.iter().filter(|row| row.role.is_contention());
-                Ok(contended.map(|row| row.wait_ns).fold(0, u64::saturating_add))
+                let in_all = contended.map(|row| row.wait_ns).fold(0, u64::saturating_add);
+                let of_pools =
+                    run.locks.iter().filter(|lock| lock.contention && !lock.keeps_from_work());
+                Ok(of_pools.map(|lock| lock.wait_ns).fold(in_all, u64::saturating_sub))
             }
             Self::Duration => Ok(run.duration_ns),
         }

@@ -1,7 +1,6 @@
 //! An async task puts its worker thread to sleep, and with it every task that is queued there.
 
-use super::stalls::{self, MAX_FINDINGS};
-use super::{Case, Finding, MILLISECOND, Rule, When, percent};
+use super::{Case, Finding, MILLISECOND, Rule, When, percent, stalls};
 use crate::model::snapshot::{LockSnapshot, Stall, StallCause};
 use crate::units::{Count, Span};
 
@@ -12,7 +11,7 @@ const SMALLEST_PERCENT_OF_RUN: u64 = 5;
 
 fn find(case: &Case<'_>) -> Vec<Finding> {
     let stalls = case.stalls().filter(|stall| matters(case, stall));
-    stalls.take(MAX_FINDINGS).map(|stall| finding(case, stall)).collect()
+    stalls.map(|stall| finding(case, stall)).collect()
 }
 
 fn matters(case: &Case<'_>, stall: &Stall) -> bool {
@@ -24,8 +23,9 @@ fn matters(case: &Case<'_>, stall: &Stall) -> bool {
         StallCause::Lock => (100, 50),
     };
     let is_frequent = percent(stall.total_ns, case.process.duration_ns) >= SMALLEST_PERCENT_OF_RUN;
-    stall.total_ns >= in_all * MILLISECOND
-        && (is_frequent || stall.worst.length_ns >= at_once * MILLISECOND)
+    let is_enough = stall.total_ns >= in_all * MILLISECOND
+        && (is_frequent || stall.worst.length_ns >= at_once * MILLISECOND);
+    is_enough || case.trigger_on_worker(stall).is_some()
 }
 
 fn finding(case: &Case<'_>, stall: &Stall) -> Finding {

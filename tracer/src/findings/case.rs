@@ -50,6 +50,7 @@ impl<'a> Case<'a> {
             ts: None,
             cost_ns: None,
             symptom_of: None,
+            is_trigger: false,
             lock: None,
         }
     }

@@ -1,30 +1,32 @@
 //! A lock for which threads wait often, and for a good part of the run.
 
-use super::{Case, Finding, MILLISECOND, Rule, When, percent, total};
+use super::{Case, Finding, MILLISECOND, Rule, When, library_lock, percent, total};
 use crate::model::Role;
-use crate::model::snapshot::{LockSnapshot, Peer};
+use crate::model::snapshot::{HolderRow, LockSnapshot, Peer};
 use crate::units::{Count, Span};
 
 pub const RULE: Rule = Rule { find, when: When::Always };
 
 const FEWEST_WAITS: u64 = 100;
 const SHORTEST: u64 = 100 * MILLISECOND;
-const MAX_FINDINGS: usize = 3;
 const NAMED_WAITERS: usize = 3;
 /// A thread is said to release a lock most often only with this share. A narrow lead is chance.
 const CLEAR_MAJORITY_PERCENT: u64 = 60;
 
 fn find(case: &Case<'_>) -> Vec<Finding> {
     let enough = SHORTEST.max(case.process.duration_ns / 2);
-    let hot = case
-        .locks
-        .iter()
-        .filter(|lock| lock.contention && lock.waits >= FEWEST_WAITS && lock.wait_ns >= enough);
-    hot.take(MAX_FINDINGS).map(|lock| finding(case, lock)).collect()
+    let is_hot = |lock: &&&LockSnapshot| {
+        (lock.keeps_from_work() && lock.waits >= FEWEST_WAITS && lock.wait_ns >= enough)
+            || case.trigger_at_lock(lock, None).is_some()
+    };
+    case.locks.iter().filter(is_hot).map(|lock| finding(case, lock)).collect()
 }
 
 fn finding(case: &Case<'_>, lock: &LockSnapshot) -> Finding {
-    let place = lock.site.as_ref().map_or(String::new(), |site| format!(", mostly in {site}"));
+    let place = match lock.owner.as_ref().and_then(|owner| owner.site.as_ref()) {
+        Some(site) => format!(", which it takes in {site}"),
+        None => lock.where_waited(),
+    };
     let message = format!("threads waited {} for {}{place}", Span(lock.wait_ns), lock.title());
     let remedy = match lock.role {
         Role::ArenaLock if lock.variable.as_deref() == Some("__malloc_lock") => {
@@ -35,6 +37,7 @@ fn finding(case: &Case<'_>, lock: &LockSnapshot) -> Finding {
         }
         _ => "do less while holding it, split it into shards, or give each thread its own copy",
     };
+    let remedy = library_lock::remedy(lock).unwrap_or_else(|| remedy.into());
     let share = percent(lock.wait_ns, case.process.duration_ns);
     let waits = format!(
         "{}, the longest {}; on average {}.{:02} threads were waiting",
@@ -44,20 +47,26 @@ fn finding(case: &Case<'_>, lock: &LockSnapshot) -> Finding {
         share % 100
     );
     let mut evidence = vec![waits, worst_affected(lock)];
+    evidence.extend(lock.owner.as_ref().and_then(|_| library_lock::callers(lock)));
     evidence.extend(usual_waker(lock).map(|peer| format!("most often released by {peer}")));
     let holder = lock.holders.first().filter(|holder| !holder.stack.is_empty());
-    evidence.extend(
-        holder.map(|holder| format!("most of the waiting was for {holder} at the longest")),
-    );
+    let share_of = |holder: &HolderRow| percent(holder.caused_ns, lock.wait_ns);
+    evidence.extend(holder.map(|holder| match share_of(holder) {
+        50.. => format!("most of the waiting was for {holder} at the longest"),
+        share => format!("{share}% of the waiting was for {holder} at the longest"),
+    }));
+    // All who use a library's lock have a part in it, so one is blamed only for a majority.
+    let culprit = holder.filter(|holder| lock.owner.is_none() || share_of(holder) >= 50);
     Finding {
         tids: lock.waiters.iter().filter_map(|peer| peer.tid).collect(),
         evidence,
-        stack: holder.map(|holder| holder.stack.clone()).unwrap_or_default(),
+        stack: culprit.map(|holder| holder.stack.clone()).unwrap_or_default(),
         ts: holder.map(|holder| holder.ts),
         cost_ns: Some(lock.wait_ns),
         lock: Some(lock.addr),
         ..case.finding("contention", message, remedy)
     }
+    .triggered_by(case.trigger_at_lock(lock, None))
 }
 
 fn worst_affected(lock: &LockSnapshot) -> String {

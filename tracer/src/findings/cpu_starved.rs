@@ -18,11 +18,18 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     };
     // What it would have had alone. Its threads also wait for each other, which is not counted here.
     let demands = (0..).zip(&case.process.time_at_demand);
-    let wanted = total(
+    let seen = total(
         demands.map(|(threads, time): (u64, _)| time.saturating_mul(threads.min(cpus.into()))),
     );
+    // Folded threads have wanted at least the CPU time that they got. Their short waits may have been for
+    // each other, so those count as wanted, and never as missed.
+    let (folded, capacity) =
+        (case.process.folded, case.process.duration_ns.saturating_mul(cpus.into()));
+    let wanted = total([seen, folded.running, folded.runnable]).min(capacity);
+    let unmet = total([seen, folded.running]).min(capacity).saturating_sub(case.cpu_time());
+    // A light trace does not see a folded thread take a CPU, so this may include the process's own turns.
     let taken = &case.process.conduct.cpu_taken_by;
-    let missed = total(taken.iter().map(|(_, time)| *time)).min(wanted);
+    let missed = total(taken.iter().map(|(_, time)| *time)).min(unmet);
     let share = percent(missed, wanted);
     if missed < SHORTEST || share < SMALLEST_PERCENT {
         return Vec::new();
@@ -32,7 +39,7 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     let rivals = taken
         .iter()
         .filter(|(_, time)| *time >= missed / 10)
-        .filter_map(|(name, time)| Some((name.as_ref()?, *time)));
+        .filter_map(|(name, time)| Some((name.as_ref()?, missed.min(*time))));
     let first =
         rivals.clone().next().map_or(String::new(), |(name, _)| format!(", above all {name},"));
     let message = format!(

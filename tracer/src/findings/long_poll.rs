@@ -1,7 +1,6 @@
 //! An async task computes for long without yielding, so no other can have its worker.
 
-use super::stalls::{self, MAX_FINDINGS};
-use super::{Case, Finding, MILLISECOND, Rule, When};
+use super::{Case, Finding, MILLISECOND, Rule, When, stalls};
 use crate::model::snapshot::{Stall, StallCause};
 use crate::units::{Count, Span};
 
@@ -14,9 +13,11 @@ const IN_ALL: u64 = 100 * MILLISECOND;
 fn find(case: &Case<'_>) -> Vec<Finding> {
     let matters = |stall: &&Stall| {
         stall.cause == StallCause::Computing
-            && (stall.worst.computing_ns >= Some(AT_ONCE) || stall.total_ns >= IN_ALL)
+            && (stall.worst.computing_ns >= Some(AT_ONCE)
+                || stall.total_ns >= IN_ALL
+                || case.trigger_on_worker(stall).is_some())
     };
-    case.stalls().filter(matters).take(MAX_FINDINGS).map(|stall| finding(case, stall)).collect()
+    case.stalls().filter(matters).map(|stall| finding(case, stall)).collect()
 }
 
 fn finding(case: &Case<'_>, stall: &Stall) -> Finding {

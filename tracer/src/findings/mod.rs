@@ -3,12 +3,15 @@
 //! A finding on a healthy program costs trust in all the others, so the thresholds are high.
 
 mod case;
+mod library_lock;
 mod order;
 mod stalls;
 #[cfg(test)]
 mod tests;
+mod trigger;
 
-use std::collections::HashSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
 
@@ -58,6 +61,8 @@ rules! {
 }
 
 const MILLISECOND: Nanos = 1_000_000;
+/// The most findings of one kind that one process has. A warning tells of the rest.
+const MAX_OF_A_KIND: usize = 64;
 
 struct Rule {
     find: fn(&Case<'_>) -> Vec<Finding>,
@@ -99,6 +104,9 @@ pub struct Finding {
     /// The kind of the finding that explains this one. It follows that one in the list.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub symptom_of: Option<&'static str>,
+    /// A daemon has saved this dump because of it.
+    #[serde(rename = "trigger", skip_serializing_if = "std::ops::Not::not")]
+    pub is_trigger: bool,
     /// The lock that it is about.
     #[serde(skip)]
     pub lock: Option<Addr>,
@@ -133,6 +141,7 @@ impl Diagnosis {
     /// `--thread` does not match left out, with the findings that are only about them.
     pub fn of(mut snapshot: Snapshot) -> Self {
         let mut findings = find(&snapshot);
+        trigger::mark(&snapshot.triggers, &mut findings);
         if snapshot.threads.iter().any(|thread| !thread.is_selected) {
             snapshot.threads.retain(|thread| thread.is_selected);
             let tids: HashSet<_> = snapshot.threads.iter().map(|thread| thread.tid).collect();
@@ -147,6 +156,7 @@ impl Diagnosis {
                 finding.tasks.iter().any(|id| snapshot.chosen_tasks.contains(id))
             });
         }
+        snapshot.warnings.extend(keep_costliest(&mut findings));
         Self { snapshot, findings: order::arrange(findings) }
     }
 }
@@ -165,6 +175,27 @@ fn find(snapshot: &Snapshot) -> Vec<Finding> {
     } else {
         findings
     }
+}
+
+/// Returns a warning for each kind of which some are left out.
+fn keep_costliest(findings: &mut Vec<Finding>) -> Vec<String> {
+    if findings.len() <= MAX_OF_A_KIND {
+        return Vec::new();
+    }
+    findings.sort_by_key(|finding| (!finding.is_trigger, Reverse(finding.cost_ns)));
+    let mut counts = BTreeMap::<_, usize>::new();
+    findings.retain(|finding| {
+        let count = counts.entry((finding.pid, finding.kind)).or_default();
+        *count += 1;
+        *count <= MAX_OF_A_KIND
+    });
+    let too_many = counts.into_iter().filter(|&(_, count)| count > MAX_OF_A_KIND);
+    let warning = |((pid, kind), count)| {
+        format!(
+            "process {pid} has at least {count} findings of the kind {kind}, of which {MAX_OF_A_KIND} are listed"
+        )
+    };
+    too_many.map(warning).collect()
 }
 
 fn total(values: impl IntoIterator<Item = u64>) -> u64 {

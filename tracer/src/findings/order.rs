@@ -1,4 +1,4 @@
-//! Puts findings in order of cost, with each symptom after its cause.
+//! Puts findings in order of cost, with each symptom after its cause. What has triggered a dump comes first.
 
 use std::cmp::Reverse;
 
@@ -134,9 +134,15 @@ fn explains(cause: &Finding, symptom: &Finding) -> bool {
 }
 
 pub fn arrange(mut findings: Vec<Finding>) -> Vec<Finding> {
-    findings.sort_by_key(|finding| (gravity(finding), Reverse(finding.cost_ns)));
-    let cause_of =
-        |index: usize| findings.iter().position(|cause| explains(cause, &findings[index]));
+    findings
+        .sort_by_key(|finding| (!finding.is_trigger, gravity(finding), Reverse(finding.cost_ns)));
+    // A trigger is shown in full, and so is the symptom of nothing but another.
+    let cause_of = |index: usize| {
+        let symptom = &findings[index];
+        findings
+            .iter()
+            .position(|cause| explains(cause, symptom) && cause.is_trigger >= symptom.is_trigger)
+    };
     // No kind explains itself, however indirectly, so each chain of causes has an end.
     let root_of = |index| {
         std::iter::successors(Some(index), |&index| cause_of(index)).last().unwrap_or(index)

@@ -1,21 +1,25 @@
 //! A thread or a task has panicked, whether or not something caught it.
 
 use super::{Case, Finding, Rule, When};
-use crate::model::snapshot::Panic;
+use crate::model::snapshot::{Panic, TestHarness};
 use crate::units::{Count, Span};
 
 pub const RULE: Rule = Rule { find, when: When::Always };
 
-const MAX_FINDINGS: usize = 4;
-
 fn find(case: &Case<'_>) -> Vec<Finding> {
-    case.process
-        .conduct
-        .panics
-        .iter()
-        .take(MAX_FINDINGS)
-        .map(|panic| finding(case, panic))
-        .collect()
+    let panics = case.process.conduct.panics.iter().filter(|panic| !was_expected(case, panic));
+    panics.map(|panic| finding(case, panic)).collect()
+}
+
+/// A test that ends in a panic passes only if it is marked `should_panic`.
+fn was_expected(case: &Case<'_>, panic: &Panic) -> bool {
+    let mut processes = case.snapshot.processes.iter();
+    let harness = match panic.harness {
+        None => None,
+        Some(TestHarness::SameProcess) => Some(case.process),
+        Some(TestHarness::Parent) => processes.find(|it| Some(it.pid) == case.process.parent),
+    };
+    harness.is_some_and(|harness| harness.exit.status == Some(0))
 }
 
 fn finding(case: &Case<'_>, panic: &Panic) -> Finding {

@@ -4,8 +4,6 @@ use super::{Case, Finding};
 use crate::model::snapshot::{RuntimeRow, Stall};
 use crate::units::{Count, Share, Span};
 
-pub const MAX_FINDINGS: usize = 6;
-
 impl<'a> Case<'a> {
     /// Most time first.
     pub fn stalls(&self) -> impl Iterator<Item = &'a Stall> {
@@ -65,4 +63,5 @@ pub fn complete(case: &Case<'_>, stall: &Stall, mut finding: Finding) -> Finding
         cost_ns: Some(stall.total_ns),
         ..finding
     }
+    .triggered_by(case.trigger_on_worker(stall))
 }

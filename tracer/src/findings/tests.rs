@@ -3,8 +3,8 @@ use zerocopy::IntoBytes;
 use super::{Diagnosis, Finding};
 use crate::model::story::{MAIN, Story};
 use crate::record::{
-    Disposition, Ending, Fact, Footprint, Limits, Sample, SampleKind, SigInfo, SwitchReason, Tid,
-    Usage,
+    Disposition, Ending, Fact, FoldedSwitches, Footprint, Limits, Sample, SampleKind, SigInfo,
+    SwitchReason, Tid, Usage,
 };
 use crate::syscall::{self, nr};
 
@@ -287,4 +287,73 @@ fn descriptors_that_have_run_out_are_a_leak_though_they_rise_no_more() {
     assert_eq!(faults(story.after(10 * SECOND)), [""; 0]);
     story.call(nr::OPENAT, &[], -libc::EMFILE as u64);
     assert_eq!(faults(&story), ["descriptor-leak"]);
+}
+
+/// Each of `stacks`, innermost first, waits for one mutex as often as the others.
+fn contention_in(stacks: &[&[&str]]) -> Finding {
+    let mut story = Story::new();
+    for stack in stacks.iter().cycle().take(200) {
+        let functions =
+            ["std::sys::sync::mutex::futex::Mutex::lock_contended"].iter().chain(*stack);
+        let frames: Vec<_> = functions.map(|&function| ("app", function)).collect();
+        story.called_from(&frames).enter(nr::FUTEX, &[0x1000, WAIT_BITSET, 2], &[]);
+        story.after(SECOND / 100).exit(nr::FUTEX, 0);
+    }
+    findings(&story).into_iter().find(|finding| finding.kind == "contention").unwrap()
+}
+
+#[test]
+fn a_librarys_lock_is_not_put_on_a_function_that_only_calls_the_library() {
+    let spawn = "tokio::runtime::blocking::pool::Spawner::spawn_task";
+    let run = "tokio::runtime::blocking::pool::Inner::run";
+    let callers = ["app::a", "app::b", "app::c"].map(|caller| [spawn, caller]);
+    let pool = contention_in(&[&callers[0], &callers[1], &callers[2], &[run], &[run]]);
+    assert!(pool.message.ends_with(&format!("of tokio, which it takes in {run}")), "{pool:?}");
+    assert!(pool.remedy.contains("fewer and larger jobs") && pool.stack.is_empty(), "{pool:?}");
+    assert!(pool.evidence.iter().any(|line| line.contains("20% in app::a")), "{pool:?}");
+
+    // The program's closure has been inlined into the library that runs it.
+    for runner in ["rayon::iter::plumbing::helper", "tokio::runtime::task::core::Core<T,S>::poll"] {
+        let own = contention_in(&[&[runner, "app::a"]]);
+        assert!(
+            own.message.ends_with("mostly in app::a") && own.remedy.contains("shards"),
+            "{own:?}"
+        );
+    }
+    let spread = contention_in(&[&["app::a"], &["app::b"], &["app::c"], &["app::d"], &["app::e"]]);
+    assert!(spread.message.contains("20% of the time in app::"), "{spread:?}");
+}
+
+#[test]
+fn every_long_hold_is_a_finding_or_is_counted_in_a_warning() {
+    for (holds, listed, warnings) in [(10, 10, 0), (70, 64, 1)] {
+        let mut story = Story::new();
+        for index in 0..holds {
+            // Each lock is held in two functions.
+            let addr = 0x1000 + index / 2 * 64;
+            locks(&mut story, 101, addr);
+            story.by(MAIN).called_from(&[("app", &format!("app::f{index}"))]);
+            story.enter(nr::NANOSLEEP, &[], &[]).after(SECOND / 10).exit(nr::NANOSLEEP, 0);
+            story.call(nr::FUTEX, &[addr, 129, 1], 1).by(101).exit(nr::FUTEX, 0);
+        }
+        let Diagnosis { snapshot, findings } = Diagnosis::of(story.snapshot());
+        let of_cap =
+            snapshot.warnings.iter().filter(|it| it.contains("70 findings of the kind long-hold"));
+        assert_eq!((findings.len(), of_cap.count()), (listed, warnings));
+    }
+}
+
+#[test]
+fn time_that_was_folded_counts_as_cpu_time_that_the_process_wanted_and_got() {
+    for (folded, is_starved) in [(0, true), (20 * SECOND / 1000, false)] {
+        let mut story = Story::light();
+        for _ in 0..100 {
+            let reason = SwitchReason::Preempted;
+            story.tell(Fact::SwitchOut { cpu: 0, reason, next: None, clocks: None });
+            story.after(SECOND / 200).tell(Fact::SwitchIn { cpu: 0 });
+            let switches = FoldedSwitches { running: folded, ..FoldedSwitches::default() };
+            story.tell(Fact::Folding { cpu: 0 }).after(folded).tell(Fact::Folded(switches.into()));
+        }
+        assert_eq!(kinds(&story).contains(&"cpu-starved"), is_starved);
+    }
 }

@@ -54,6 +54,11 @@ impl Backtrace {
         self.site().is_some_and(|Site(frame)| frame.function.is_some() && frame.is_own())
     }
 
+    /// Whether its site is in code that has no symbols.
+    pub(super) fn lacks_names(&self) -> bool {
+        self.site().is_some_and(|Site(frame)| frame.function.is_none())
+    }
+
     /// That function, as the cause of `amount` out of `total`.
     pub(super) fn culprit(&self, amount: u64, total: u64) -> Option<Culprit> {
         let site = self.site_or_innermost()?;
@@ -67,19 +72,27 @@ impl Backtrace {
         })
     }
 
-    /// Equal for all stacks with the same site.
+    /// Equal for all stacks whose sites are written alike. A compiler copies code as it unrolls loops and
+    /// inlines functions, so one site may have many addresses.
     pub(super) fn site_hash(&self) -> Option<u64> {
-        self.site.map(|index| self.hash_of(index))
+        let frame = &self.frames[self.site?];
+        let is_only_named = frame.function.is_some() && frame.line.is_none();
+        Some(if is_only_named { frame.function_key } else { place_hash(frame) })
+    }
+
+    /// Like [`Self::site_hash`], but without line tables each address in a function is a place of its own.
+    pub(super) fn site_place_hash(&self) -> Option<u64> {
+        self.site.map(|index| place_hash(&self.frames[index]))
     }
 
     /// Equal for all stacks that enter the plumbing at the same place.
     pub(super) fn caller_hash(&self) -> Option<u64> {
-        self.caller.map(|index| self.hash_of(index))
+        self.caller.map(|index| place_hash(&self.frames[index]))
     }
 
-    fn hash_of(&self, index: usize) -> u64 {
-        let frame = &self.frames[index];
-        rustc_hash::FxBuildHasher.hash_one((frame.function_key, frame.offset))
+    /// The innermost frame that is not libc's, std's or a lock's.
+    pub(super) fn caller(&self) -> Option<&Frame> {
+        self.caller.map(|index| &*self.frames[index])
     }
 
     /// The function that calls the plumbing, once all inlining is undone.
@@ -115,6 +128,12 @@ impl Backtrace {
             .map(|frame| frame.describe())
             .collect()
     }
+}
+
+/// By the frame's line, or without one by its address.
+fn place_hash(frame: &Frame) -> u64 {
+    let place = frame.line.map(|line| (&frame.file, line)).ok_or(frame.offset);
+    rustc_hash::FxBuildHasher.hash_one((frame.function_key, place))
 }
 
 #[cfg(test)]

@@ -9,12 +9,14 @@ use slotmap::SecondaryMap;
 
 use super::backtrace::Backtrace;
 use super::part::Part;
-use super::snapshot::{Panic, ProcessSnapshot};
+use super::snapshot::{Panic, ProcessSnapshot, TestHarness};
 use super::thread::{Process, ProcessKey, Thread, ThreadKey};
+use crate::code_names::plain_path;
 use crate::escape::Escaped;
 use crate::record::{Nanos, Tid};
 
-const MAX_PLACES: usize = 16;
+/// This is more than a report has findings of one kind, so it knows when to say that some are left out.
+const MAX_PLACES: usize = 256;
 const LONGEST_TEXT: usize = 1024;
 /// A hook may write many times, with a pause while it reads debug information for a backtrace.
 const ONE_HOOK: Nanos = 2_000_000_000;
@@ -23,6 +25,8 @@ const ONE_HOOK: Nanos = 2_000_000_000;
 pub struct Panics {
     /// The first at each place in the code.
     processes: SecondaryMap<ProcessKey, Vec<Place>>,
+    /// The processes in which code without names has written what may be a panic's message.
+    unproven: SecondaryMap<ProcessKey, ()>,
     in_hook: SecondaryMap<ThreadKey, InHook>,
     /// The place whose message the thread is still writing, piece by piece.
     unfinished: SecondaryMap<ThreadKey, usize>,
@@ -79,6 +83,25 @@ fn hook_in(stack: &Backtrace) -> Option<usize> {
     })
 }
 
+/// The test harness that a panic with this stack will reach, unless something is seen to catch it first.
+fn harness_of(stack: &Backtrace) -> Option<TestHarness> {
+    let paths =
+        stack.frames.iter().filter_map(|frame| Some(plain_path(frame.function.as_deref()?)));
+    for path in paths {
+        let name = path.rsplit("::").next().unwrap_or_default();
+        if path == "test::__rust_begin_short_backtrace" || path.starts_with("test::run_test") {
+            return Some(TestHarness::SameProcess);
+        } else if name.starts_with("_doctest_main_") || path.contains("::__doctest_") {
+            return Some(TestHarness::Parent);
+        } else if ["catch_unwind", "__rust_try", "do_call"].contains(&name)
+            || path.starts_with("tokio::runtime::task::")
+        {
+            return None;
+        }
+    }
+    None
+}
+
 impl Panics {
     /// `text` is the beginning of its message, if that is std's and was captured.
     pub fn began(
@@ -96,10 +119,14 @@ impl Panics {
         let stack = stack.map(|stack| {
             Backtrace::new(stack.frames[hook_in(stack).unwrap_or(0)..].to_vec(), stack.is_cut)
         });
-        let site = stack.as_ref().and_then(Backtrace::site_hash);
+        let site = stack.as_ref().and_then(Backtrace::site_place_hash);
+        let harness = stack.as_ref().filter(|_| thread.task_id().is_none()).and_then(harness_of);
 
         let places = &mut self.processes[thread.process.key];
-        let index = places.iter().position(|place| place.site == site).unwrap_or(places.len());
+        let index = places
+            .iter()
+            .position(|place| (place.site, place.first.harness) == (site, harness))
+            .unwrap_or(places.len());
         if text == b"thread '" && places.get(index).is_none_or(|place| place.text.is_empty()) {
             self.unfinished.insert(thread.key, index);
         }
@@ -125,6 +152,7 @@ impl Panics {
                 .and_then(|stack| stack.culprit(1, 1)),
             location: None,
             message: None,
+            harness,
         };
 
         places.push(Place { site, text: text.into(), first });
@@ -136,6 +164,11 @@ impl Panics {
             Some(last) if ts.saturating_sub(last.ts) <= ONE_HOOK => last.ts = ts,
             _ => self.began(ts, thread, Some(stack), b""),
         }
+    }
+
+    /// Without symbols, a message that lacks its thread's id may as well be one that is only passed on.
+    pub fn may_have_begun(&mut self, thread: &Thread) {
+        self.unproven.insert(thread.process.key, ());
     }
 
     /// Older releases of std write the message in pieces. `piece` may be only the start of `length` bytes.
@@ -166,10 +199,12 @@ impl Part for Panics {
 
     fn process_gone(&mut self, process: &Process) {
         self.processes.remove(process.key);
+        self.unproven.remove(process.key);
     }
 
     fn restart_totals(&mut self, _: Nanos) {
         self.unfinished.clear();
+        self.unproven.clear();
         for places in self.processes.values_mut() {
             places.clear();
         }
@@ -192,6 +227,7 @@ impl Part for Panics {
                 ..first.clone()
             }
         };
+        out.conduct.has_unproven_panic = self.unproven.contains_key(process.key);
         out.conduct.panics = self.processes[process.key].iter().map(describe).collect();
     }
 }

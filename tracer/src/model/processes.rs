@@ -115,6 +115,10 @@ impl Processes {
         is_unused
     }
 
+    pub fn is_root(&self, process: &Process) -> bool {
+        self.lives[process.key].is_root
+    }
+
     pub fn has_threads(&self, process: &Process) -> bool {
         self.lives[process.key].threads > 0
     }

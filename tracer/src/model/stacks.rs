@@ -23,6 +23,9 @@ struct Module {
     path: Rc<str>,
     build_id: Vec<u8>,
     dependencies: Vec<String>,
+    /// It was first seen in a process that was launched or attached to.
+    is_commands: bool,
+    has_rust_names: bool,
 }
 
 struct Stack {
@@ -37,11 +40,18 @@ impl Stacks {
         path: &[u8],
         build_id: &[u8],
         dependencies: &[String],
+        is_commands: bool,
     ) {
         let path = String::from_utf8_lossy(path).into();
         self.modules.insert(
             id,
-            Module { path, build_id: build_id.into(), dependencies: dependencies.into() },
+            Module {
+                path,
+                build_id: build_id.into(),
+                dependencies: dependencies.into(),
+                is_commands,
+                has_rust_names: false,
+            },
         );
     }
 
@@ -50,6 +60,11 @@ impl Stacks {
             Rc::new(self.frame(address, name.clone(), index + 1 < names.len()))
         };
         let frames: Vec<_> = names.iter().enumerate().map(frame).collect();
+        if frames.iter().any(|frame| frame.is_rust())
+            && let Some(module) = self.modules.get_mut(&address.module)
+        {
+            module.has_rust_names = true;
+        }
         if !frames.is_empty() {
             self.symbols.insert(address, frames);
         }
@@ -77,6 +92,13 @@ impl Stacks {
             inlined,
             dependencies,
         )
+    }
+
+    /// Whether stacks have passed through Rust code of the command's that has no symbols. A binary is
+    /// known for Rust by the paths of crates in it, which std alone brings some of.
+    pub fn has_stripped_command(&self) -> bool {
+        let is_stripped = |it: &Module| !it.dependencies.is_empty() && !it.has_rust_names;
+        self.modules.values().any(|module| module.is_commands && is_stripped(module))
     }
 
     pub fn forget_all(&mut self) {
@@ -112,7 +134,7 @@ impl Stacks {
         &self,
         mut emit: impl FnMut(Fact<'_>) -> Result<()>,
     ) -> Result<FxHashMap<*const Backtrace, StackId>> {
-        for (&id, Module { path, build_id, dependencies }) in &self.modules {
+        for (&id, Module { path, build_id, dependencies, .. }) in &self.modules {
             emit(Fact::Module {
                 id,
                 path: path.as_bytes(),

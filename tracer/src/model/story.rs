@@ -50,6 +50,15 @@ impl Story {
     }
 
     pub fn sampled_at(sample_rate: u32) -> Self {
+        Self::traced_with(sample_rate, false)
+    }
+
+    /// As under `--light`.
+    pub fn light() -> Self {
+        Self::traced_with(1000, true)
+    }
+
+    fn traced_with(sample_rate: u32, is_light: bool) -> Self {
         let wants = Wants { events: true, ..Wants::report(0) };
         let mut story = Self {
             model: Model::new(wants, Lines::default()),
@@ -67,7 +76,7 @@ impl Story {
             utc_offset: 0,
             kernel: String::new(),
             cpus: 2,
-            sees_all_calls: true,
+            sees_all_calls: !is_light,
             sees_switches: true,
             sees_wakes: true,
             sees_faults: false,
@@ -79,7 +88,7 @@ impl Story {
             sees_tasks: true,
             sees_polls: false,
             is_redacted: false,
-            is_light: false,
+            is_light,
             has_details: false,
             has_callers: false,
             is_unabridged: false,

@@ -19,6 +19,7 @@ mod stack;
 mod summary;
 mod tampering;
 mod task;
+mod trigger;
 
 use serde::{Deserialize, Serialize};
 
@@ -50,6 +51,7 @@ pub use task::{
     Census, FoundTask, FutureId, FutureKind, Runtime, TaskId, TaskState, TaskStep, TaskWait,
     WaitKind,
 };
+pub use trigger::{Trigger, TriggerCause};
 
 /// Nanoseconds since the trace began, or a span of them.
 pub type Nanos = u64;
@@ -63,6 +65,9 @@ pub const SMALLEST_PAGE: u64 = 4096;
 pub const MALLOC_HEAP: u64 = 64 << 20;
 /// The same under the tunable `glibc.malloc.hugetlb=2`, in some releases of glibc: four huge pages of 2 MiB.
 pub const HUGE_PAGE_MALLOC_HEAP: u64 = 8 << 20;
+
+/// Stands for the wait status of a thread whose own `End` was lost. No real one is negative.
+pub const LOST_STATUS: i32 = -1;
 
 /// One fact about one thread. Facts about the whole trace have `pid` and `tid` zero.
 #[derive(Clone, Debug, PartialEq)]
@@ -144,7 +149,8 @@ pub enum Fact<'a> {
         brk: u64,
     },
     Rename(Name),
-    /// The thread is ending with this wait status. Its last switch may still follow.
+    /// The thread is ending with this wait status. Its last switch may still follow. With
+    /// [`LOST_STATUS`], it has ended at some earlier time, during a loss.
     End {
         status: i32,
     },

@@ -11,6 +11,7 @@ use super::holders::HolderSource;
 use super::injection::{Arbiter, Arbitrating, Injections};
 use super::interrupt::{Cause, Interrupt, Interrupted, Signals};
 use super::launch::{Child, Command};
+use super::lost_ends::LostEnds;
 use super::members::{Members, Scope};
 use super::namer::Namer;
 use super::postprocessor::{Postprocessor, Stages};
@@ -203,6 +204,7 @@ impl Live {
             symbolizer,
             tasks,
             holders: inspects.then(|| HolderSource::new(clock)),
+            lost_ends: LostEnds::new(clock),
             sampler: Sampler::new(clock, samples_memory, is_light, launched),
             namer: names.then(|| Namer::new(launched)),
             remapper: is_light.then(|| Remapper::new(clock)),

@@ -10,6 +10,7 @@ pub mod injection;
 pub mod interrupt;
 pub mod launch;
 pub mod live;
+mod lost_ends;
 pub mod members;
 mod namer;
 mod open_files;

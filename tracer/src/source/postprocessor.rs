@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::holders::{self, HolderSource};
+use super::lost_ends::LostEnds;
 use super::namer::Namer;
 use super::remapper::Remapper;
 use super::remote::{self, Remote};
@@ -37,6 +38,7 @@ pub struct Stages {
     pub symbolizer: Symbolizer,
     pub tasks: TaskSource,
     pub holders: Option<HolderSource>,
+    pub lost_ends: LostEnds,
     pub sampler: Sampler,
     pub remapper: Option<Remapper>,
     pub namer: Option<Namer>,
@@ -126,6 +128,9 @@ impl Postprocessor {
             ts = self.end;
         }
         self.latest = self.latest.max(ts);
+        for end in self.stages.lost_ends.follow(record) {
+            self.pass(&end, ts, sink)?;
+        }
         match record.fact {
             Fact::AsleepIn { nr, args, registers, saved } => {
                 self.enter_from_outside(record, (nr, args), (registers, saved), sink)
@@ -160,7 +165,7 @@ impl Postprocessor {
     /// `record` has the backend's time, and `ts` is the same moment in the trace.
     #[inline]
     fn pass(&mut self, record: &Record<'_>, ts: Nanos, sink: &mut dyn Sink) -> Result<()> {
-        let Stages { symbolizer, tasks, holders, sampler, remapper, namer } = &mut self.stages;
+        let Stages { symbolizer, tasks, holders, sampler, remapper, namer, .. } = &mut self.stages;
         if let Some(holders) = holders {
             holders.follow(record);
         }

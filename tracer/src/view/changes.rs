@@ -23,6 +23,11 @@ pub fn sections(comparison: &Comparison) -> [Section<'_>; 5] {
 }
 
 impl Section<'_> {
+    /// How many figures one of the traces could not tell.
+    pub fn unknown(&self) -> usize {
+        self.rows.iter().filter(|row| row.unknown).count()
+    }
+
     /// Before, after, the change, and what has changed.
     pub fn cells(&self, row: &Row) -> [String; 4] {
         let [before, after] = row.figures.map(|figure| figure.map_or("-".into(), self.unit));

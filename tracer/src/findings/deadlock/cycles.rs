@@ -8,8 +8,6 @@ use crate::model::snapshot::{Blocker, Party, Relation, ThreadCycle};
 use crate::record::{TaskId, Tid};
 use crate::units::Count;
 
-const MAX_FINDINGS: usize = 64;
-
 pub fn find(case: &Case<'_>, present: &Present<'_>) -> Vec<Finding> {
     let mut cycles =
         case.snapshot.cycles.iter().filter(|cycle| cycle.pid == case.process.pid).peekable();
@@ -22,7 +20,7 @@ pub fn find(case: &Case<'_>, present: &Present<'_>) -> Vec<Finding> {
             && sleeper.wait.blocked_by.is_empty()
     };
     let scene = Scene { case, by_tid, idle: present.sleepers.iter().filter(is_idle).count() };
-    cycles.take(MAX_FINDINGS).map(|cycle| scene.finding(cycle)).collect()
+    cycles.map(|cycle| scene.finding(cycle)).collect()
 }
 
 struct Scene<'a> {

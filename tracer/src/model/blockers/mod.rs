@@ -149,6 +149,8 @@ fn add_present_holders(out: &mut Snapshot) {
                 caused_ns: 0,
                 because: None,
                 still_held: true,
+                is_panicking: false,
+                recent: Vec::new(),
             });
             let overlap = wait.age_ns.min(own.age_ns);
             row.longest_ns = row.longest_ns.max(overlap);

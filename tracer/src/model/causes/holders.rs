@@ -3,10 +3,13 @@
 use std::cmp::Reverse;
 
 use super::link::{Action, Link};
+use crate::model::panics::is_in_hook;
+use crate::model::recent_stalls::RecentStalls;
 use crate::model::snapshot::HolderRow;
 use crate::record::{Nanos, Tid};
 
-const MAX_ROWS: usize = 16;
+/// This is more than a report has findings of one kind, so it knows when to say that some are left out.
+const MAX_ROWS: usize = 96;
 const MAX_TIDS: usize = 16;
 /// A waiter that only passes the lock on holds it too. Those who have caused less than one part in this
 /// many of what the worst has are left out.
@@ -18,6 +21,7 @@ const NEVER_NEGLIGIBLE: Nanos = 50_000_000;
 pub struct Hold {
     /// What the holder mostly did.
     pub(super) link: Link,
+    pub(super) began: Nanos,
     pub(super) length: Nanos,
     pub(super) caused: Nanos,
 }
@@ -33,10 +37,11 @@ struct Row {
     tids: Vec<Tid>,
     holds: u64,
     caused: Nanos,
+    recent: RecentStalls,
 }
 
 impl Holders {
-    pub fn add(&mut self, Hold { link, length, caused }: Hold) {
+    pub fn add(&mut self, Hold { link, began, length, caused }: Hold) {
         let site = link.stack.as_ref().and_then(|stack| stack.site_hash());
         let (key, tid) = (site.unwrap_or(link.who.thread.serial), link.who.tid);
         let is_same = |row: &&mut Row| row.key == key && row.longest.1.action.is_like(&link.action);
@@ -45,14 +50,18 @@ impl Holders {
                 self.0.sort_by_key(|row| Reverse((row.is_long(), row.caused)));
                 self.0.pop();
             }
+            let mut recent = RecentStalls::default();
+            recent.add(began, length, None);
             return self.0.push(Row {
                 key,
                 longest: (length, link),
                 tids: vec![tid],
                 holds: 1,
                 caused,
+                recent,
             });
         };
+        row.recent.add(began, length, None);
         row.holds += 1;
         row.caused = row.caused.saturating_add(caused);
         if row.tids.len() < MAX_TIDS && !row.tids.contains(&tid) {
@@ -98,6 +107,8 @@ impl Row {
             caused_ns: self.caused,
             because: link.because.is_some().then(|| link.to_string()),
             still_held: false,
+            is_panicking: link.stack.as_deref().is_some_and(is_in_hook),
+            recent: self.recent.describe(),
         }
     }
 }

@@ -52,17 +52,25 @@ impl Action {
         }
     }
 
+    /// Whether it is how a thread waits for its next piece of work, or cannot be told from that.
+    pub(super) fn may_be_idle(&self) -> bool {
+        match self {
+            Self::Computing | Self::Queued => false,
+            &Self::Call(nr) => Cause::Call(nr).is_idle(),
+            Self::Wait(label) => label.is_undecided() || Cause::Wait(label.role).is_idle(),
+        }
+    }
+
     pub fn describe(&self) -> Doing {
+        let is_idle = self.may_be_idle();
         match self {
             Self::Computing => Doing::Computing,
             Self::Queued => Doing::Queued,
             Self::Call(nr::NANOSLEEP | nr::CLOCK_NANOSLEEP) => Doing::Sleeping,
-            &Self::Call(nr) => {
-                Doing::Call { name: syscall::name(nr).into(), is_idle: Cause::Call(nr).is_idle() }
-            }
+            &Self::Call(nr) => Doing::Call { name: syscall::name(nr).into(), is_idle },
             Self::Wait(label) => {
                 let on = fmt::from_fn(|f| label.write_name(f)).to_string();
-                Doing::Waiting { on, is_idle: Cause::Wait(label.role).is_idle() }
+                Doing::Waiting { on, is_idle }
             }
         }
     }

@@ -3,6 +3,9 @@
 //! Taking a free lock makes no call, but releasing one that has waiters does. So the thread that makes
 //! that call has held the lock since the release before, or since its own wait for it ended. It is to
 //! blame for all the waiting in that stretch. A waiter that only passes the lock on gets next to none.
+//!
+//! A thread that waits on a condvar has let one mutex go. So a hold begins no earlier than the end of
+//! such a wait, unless the lock is known to have been held all through it.
 
 mod holders;
 mod link;
@@ -25,7 +28,6 @@ use super::calls::OpenCall;
 use super::locks::FutexLabel;
 use super::locks::label::LockId;
 use super::part::Part;
-use super::profile::Cause;
 use super::role::Role;
 use super::snapshot::Snapshot;
 use super::thread::{ImageKey, Thread, ThreadKey, Who};
@@ -59,6 +61,12 @@ struct Track {
     took: Option<(u64, QueueKey, Rc<Backtrace>)>,
     ended_hold: Option<Hold>,
     queued_since: Option<Nanos>,
+    /// Its time in run queues up to the entry of its present call.
+    queued_before: Nanos,
+    /// [`Queue::idle`] as it began to wait.
+    idle_before: Nanos,
+    /// When its latest wait on a condvar ended.
+    left_condvar: Nanos,
 }
 
 struct Queue {
@@ -68,7 +76,23 @@ struct Queue {
     /// The waiting that it has caused, up to `counted`.
     caused: Nanos,
     counted: Nanos,
+    origin: Origin,
     long_holds: VecDeque<Rc<Link>>,
+    /// The length of the holds so far whose holders waited for work.
+    idle: Nanos,
+}
+
+/// What has happened at [`Queue::held_since`].
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    /// The first waiter has come.
+    Waiter,
+    /// It has also gone to sleep, so the lock was held, and its release is sure to be seen.
+    Sleeper,
+    /// This thread's wait has ended.
+    TakenBy(ThreadKey),
+    /// Anyone may have taken the lock since, and released it unseen.
+    Release,
 }
 
 impl Queue {
@@ -78,7 +102,8 @@ impl Queue {
         self.counted = ts;
     }
 
-    fn change_hands(&mut self, ts: Nanos) {
+    fn change_hands(&mut self, ts: Nanos, origin: Origin) {
+        self.origin = origin;
         self.held_since = ts;
         self.caused = 0;
     }
@@ -89,6 +114,12 @@ fn queue_key(thread: &Thread, label: &FutexLabel) -> Option<QueueKey> {
 }
 
 impl Causes {
+    /// `queued` is the thread's time in run queues so far.
+    #[inline]
+    pub fn call_entered(&mut self, thread: &Thread, queued: Nanos) {
+        self.threads[thread.key].queued_before = queued;
+    }
+
     pub fn begin_wait(&mut self, ts: Nanos, thread: &Thread, label: &FutexLabel) {
         let Some(key) = queue_key(thread, label) else { return };
         let new = Queue {
@@ -96,12 +127,30 @@ impl Causes {
             held_since: ts,
             caused: 0,
             counted: ts,
+            origin: Origin::Waiter,
             long_holds: VecDeque::new(),
+            idle: 0,
         };
         let queue = self.queues.entry(key).or_insert(new);
         queue.count(ts);
         queue.waiters += 1;
-        self.threads[thread.key].waits_in = Some(key);
+        let track = &mut self.threads[thread.key];
+        (track.waits_in, track.idle_before) = (Some(key), queue.idle);
+    }
+
+    /// The lock that the thread waits for is sure to be held now.
+    pub fn found_held(&mut self, thread: &Thread) {
+        let queue = self.threads[thread.key].waits_in.and_then(|key| self.queues.get_mut(&key));
+        if let Some(queue) = queue.filter(|queue| queue.origin == Origin::Waiter) {
+            queue.origin = Origin::Sleeper;
+        }
+    }
+
+    /// Of the holds that have ended during the thread's present wait.
+    pub fn time_behind_idle_holders(&self, thread: &Thread) -> Nanos {
+        let track = &self.threads[thread.key];
+        let queue = track.waits_in.and_then(|key| self.queues.get(&key));
+        queue.map_or(0, |queue| queue.idle.saturating_sub(track.idle_before))
     }
 
     /// `thread` wakes a futex. If that releases a lock with waiters, it ends a hold.
@@ -110,22 +159,35 @@ impl Causes {
         let Some(queue) = self.queues.get_mut(&key) else { return };
         let track = &mut self.threads[thread.key];
         queue.count(ts);
-        let mut link = track.past.mostly(thread, queue.held_since, ts);
+        let has_held_throughout =
+            [Origin::Sleeper, Origin::TakenBy(thread.key)].contains(&queue.origin);
+        let began = match has_held_throughout {
+            true => queue.held_since,
+            false => queue.held_since.max(track.left_condvar),
+        };
+        let mut link = track.past.mostly(thread, began, ts);
         if link.stack.is_none()
             && let Some((call, lock, stack)) = track.took.take()
             && (call + 1, lock) == (thread.calls(), key)
         {
             link.stack = Some(stack);
         }
-        let (length, caused) = (ts.saturating_sub(queue.held_since), queue.caused);
-        queue.change_hands(ts);
+        let (length, stretch) = (ts.saturating_sub(began), ts.saturating_sub(queue.held_since));
+        let caused = match length == stretch {
+            true => queue.caused,
+            false => (queue.caused as f64 * length as f64 / stretch as f64) as Nanos,
+        };
+        queue.change_hands(ts, Origin::Release);
+        if link.action.may_be_idle() {
+            queue.idle = queue.idle.saturating_add(length);
+        }
         if length >= LONG {
             if queue.long_holds.len() == RECENT_HOLDS {
                 queue.long_holds.pop_front();
             }
             queue.long_holds.push_back(Rc::new(link.clone()));
         }
-        track.ended_hold = Some(Hold { link, length, caused });
+        track.ended_hold = Some(Hold { link, began, length, caused });
     }
 
     /// Call as the wake returns. By then a sample may have shown where the lock was released.
@@ -147,6 +209,7 @@ impl Causes {
     }
 
     /// Returns why it took long, if that is known. Unless it `has_succeeded`, nobody has ended its wait.
+    /// `queued` is the thread's time in run queues so far.
     #[inline]
     pub fn call_ended(
         &mut self,
@@ -154,35 +217,60 @@ impl Causes {
         thread: &Rc<Thread>,
         call: &OpenCall,
         has_succeeded: bool,
+        queued: Nanos,
     ) -> Option<Rc<Link>> {
         let track = &mut self.threads[thread.key];
         let (stack, mut because) = (track.stack.take(), track.waker.take());
+        let whole = ts.saturating_sub(call.entered);
+        // The call lasts until the thread is back on a CPU, but what it waited for has come by its wake-up.
+        let queued = queued.saturating_sub(track.queued_before).min(whole);
+        let time = whole - queued;
+        let label = if let About::Wait(label) = &call.about { Some(label) } else { None };
+        if label.is_some_and(FutexLabel::may_be_condvar) {
+            track.left_condvar = ts;
+        }
         if let Some(key) = track.waits_in {
             track.took = call.backtrace.clone().map(|stack| (thread.calls(), key, stack));
             because = self.leave_queue(ts, thread, call.entered, has_succeeded);
         }
-        let time = ts.saturating_sub(call.entered);
-        if time < LONG {
+        // A busy pool's worker holds the queue's lock through a wait for a job however brief that is.
+        let is_for_a_job =
+            label.is_some_and(|label| !label.has_holder() && !label.may_be_condvar());
+        if whole < LONG && !is_for_a_job {
             return None;
         }
 
+        let (who, stack) = (Who::now(thread), stack.or_else(|| call.backtrace.clone()));
         let episode = Link {
-            who: Who::now(thread),
+            who,
             began: call.entered,
             time,
             action: Action::of_call(call.nr, &call.about),
-            stack: stack.or_else(|| call.backtrace.clone()),
-            because: because.filter(|_| has_succeeded),
+            stack,
+            because: because.filter(|_| has_succeeded && time >= LONG),
         };
-        let may_be_idle = match &call.about {
-            About::Wait(label) if label.role == Role::Futex => !label.has_holder(),
-            about => Cause::of(Some(call.nr), about).is_idle(),
-        };
+        let may_be_idle = episode.action.may_be_idle()
+            || label.is_some_and(|label| label.role == Role::Futex && !label.has_holder());
         if episode.because.is_some() && !may_be_idle && thread.is_counted() {
             self.rank(&episode);
         }
         let because = episode.because.clone();
-        self.threads[thread.key].past.add_episode(episode);
+        let for_a_cpu = (queued >= LONG).then(|| Link {
+            began: episode.end(),
+            time: queued,
+            action: Action::Queued,
+            because: None,
+            ..episode.clone()
+        });
+        let past = &mut self.threads[thread.key].past;
+        if time >= LONG {
+            past.add_episode(episode);
+        } else if is_for_a_job {
+            past.set_brief_wait(episode);
+        }
+        if let Some(episode) = for_a_cpu {
+            past.add_episode(episode);
+        }
         because
     }
 
@@ -198,7 +286,7 @@ impl Causes {
         let queue = self.queues.get_mut(&key)?;
         queue.count(ts);
         if may_have_it {
-            queue.change_hands(ts);
+            queue.change_hands(ts, Origin::TakenBy(thread.key));
         }
         let overlapping = queue.long_holds.iter().filter(|hold| hold.time_since(entered) > 0);
         let worst = overlapping.max_by_key(|hold| hold.time_since(entered)).cloned();
@@ -257,7 +345,11 @@ impl Causes {
 
     /// Records are missing, so it may have done anything.
     pub fn doubt(&mut self, ts: Nanos, thread: &Thread) {
+        let queue = self.threads[thread.key].waits_in;
         self.leave_queue(ts, thread, ts, true);
+        if let Some(queue) = queue.and_then(|key| self.queues.get_mut(&key)) {
+            queue.origin = Origin::Release;
+        }
         self.threads[thread.key] = Track::default();
     }
 }
@@ -275,7 +367,7 @@ impl Part for Causes {
         self.chains.clear();
         for queue in self.queues.values_mut() {
             queue.count(since);
-            queue.change_hands(since);
+            queue.change_hands(since, queue.origin);
         }
     }
 

@@ -15,6 +15,8 @@ const MAX_SAMPLES: usize = 8;
 pub struct Past {
     /// Long calls, and long waits for a CPU. The oldest comes first.
     episodes: VecDeque<Link>,
+    /// Its latest wait for a job that was too brief to be one of those.
+    brief_wait: Option<Link>,
     /// The timer's.
     samples: VecDeque<(Nanos, Rc<Backtrace>)>,
 }
@@ -27,6 +29,10 @@ impl Past {
         self.episodes.push_back(episode);
     }
 
+    pub fn set_brief_wait(&mut self, wait: Link) {
+        self.brief_wait = Some(wait);
+    }
+
     pub fn add_sample(&mut self, ts: Nanos, stack: &Rc<Backtrace>) {
         if self.samples.len() == MAX_SAMPLES {
             self.samples.pop_front();
@@ -36,13 +42,14 @@ impl Past {
 
     /// What took most of the time from `since` until `now`.
     pub fn mostly(&self, thread: &Rc<Thread>, since: Nanos, now: Nanos) -> Link {
-        let within = || self.episodes.iter().rev().take_while(|episode| episode.end() > since);
+        let long = || self.episodes.iter().rev().take_while(|episode| episode.end() > since);
+        let within = || long().chain(self.brief_wait.iter().filter(|wait| wait.end() > since));
         let time_like = |one: &Link| {
             let alike = within().filter(|other| other.action.is_like(&one.action));
             alike.map(|episode| episode.time_since(since)).fold(0, Nanos::saturating_add)
         };
         // Nothing is known of the time before the oldest episode, if older ones have been dropped.
-        let is_cut = within().count() == MAX_EPISODES;
+        let is_cut = long().count() == MAX_EPISODES;
         let since = if is_cut { since.max(self.episodes[0].began) } else { since };
         let away = within().map(|episode| episode.time_since(since)).fold(0, Nanos::saturating_add);
         let computing = now.saturating_sub(since).saturating_sub(away);

@@ -5,7 +5,9 @@ use std::rc::Rc;
 
 use super::callers::{self, Primitive, Word};
 use super::futexes::Futexes;
-use super::label::{Evidence, FutexLabel, PROBABLY_A_MUTEX};
+use super::label::{
+    Evidence, FutexLabel, MUTEX_OR_CONDVAR, PARK_OR_RWLOCK, PROBABLY_A_MUTEX, RWLOCK_OR_CONDVAR,
+};
 use crate::code_names::file_name;
 use crate::model::backtrace::Backtrace;
 use crate::model::memory::Image;
@@ -45,7 +47,8 @@ pub fn label(new: &NewWait, futexes: &Futexes, image: &Image, namespace: &Namesp
     {
         by_caller(primitive, wait, backtrace, image, namespace)
     } else {
-        with(Role::Futex, guess(wait).map_or(Evidence::None, Evidence::Arguments))
+        let is_no_mutex = backtrace.is_some_and(|stack| futexes.waits_for_no_mutex(stack));
+        with(Role::Futex, guess(wait, is_no_mutex).map_or(Evidence::None, Evidence::Arguments))
     };
     if label.role == Role::Join {
         label.lock.site = backtrace.and_then(Backtrace::caller_hash);
@@ -139,15 +142,16 @@ fn musl_internal_lock(
 }
 
 /// What the arguments alone allow. They never decide: a condvar's counter passes through every value.
-fn guess(wait: &Wait) -> Option<&'static str> {
+/// `is_no_mutex` says that the same code has waited on a value that no mutex has.
+fn guess(wait: &Wait, is_no_mutex: bool) -> Option<&'static str> {
     let is_plain = wait.command == Command::Wait;
     let is_like_rusts = wait.command == Command::WaitBitset && wait.is_private && !wait.is_realtime;
     match (wait.value, wait.is_timed) {
-        (2, false) if is_like_rusts || is_plain => Some("mutex or condvar"),
+        (2, false) if (is_like_rusts && !is_no_mutex) || is_plain => Some(MUTEX_OR_CONDVAR),
         (MUSL_CONTENDED, _) if is_plain => Some(PROBABLY_A_MUTEX),
         _ if !is_like_rusts => None,
-        (u32::MAX, _) => Some("park, channel or rwlock"),
-        (0x4000_0000.., false) => Some("rwlock or condvar"),
+        (u32::MAX, _) => Some(PARK_OR_RWLOCK),
+        (0x4000_0000.., false) => Some(RWLOCK_OR_CONDVAR),
         (5..=7, false) => Some("once or condvar"),
         (_, false) => Some("condvar, barrier or rwlock"),
         (_, true) => Some("probably a condvar"),

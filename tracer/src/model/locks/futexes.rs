@@ -4,12 +4,14 @@
 //! at its address, but only while that wait is fresh: a freed lock's address is reused unseen.
 
 use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 
 use super::label::{Evidence, FutexLabel};
+use crate::model::backtrace::Backtrace;
 use crate::model::role::Role;
 use crate::model::thread::{Thread, ThreadKey};
 use crate::record::{Nanos, Tid};
@@ -17,6 +19,7 @@ use crate::record::{Nanos, Tid};
 /// A wake may come just after its waiter has found that it need not sleep.
 const FRESH: Nanos = 10_000_000;
 const SMALLEST_SWEEP: usize = 1024;
+const MAX_WAITING_CODE: usize = 4096;
 
 #[derive(Default)]
 pub struct Futexes {
@@ -26,6 +29,18 @@ pub struct Futexes {
     /// `None` where threads share the word, as all of musl's do.
     exit_words: FxHashMap<u64, Option<Rc<Thread>>>,
     variables: BTreeMap<u64, Rc<str>>,
+    /// By [`waiting_code`], the code of unknown purpose that has waited on a value that no mutex has.
+    no_mutexes: FxHashSet<u64>,
+}
+
+/// Tells apart the functions that wait, which may have no names. They may share `syscall` and a
+/// wrapper of it, so the third frame counts too.
+fn waiting_code(stack: &Backtrace) -> u64 {
+    let mut hasher = FxHasher::default();
+    for frame in stack.frames.iter().filter(|frame| !frame.inlined).take(3) {
+        (frame.function_key, frame.offset).hash(&mut hasher);
+    }
+    hasher.finish()
 }
 
 struct Word {
@@ -107,6 +122,10 @@ impl Futexes {
         self.exit_words.get(&addr).map(Option::as_ref)
     }
 
+    pub(super) fn waits_for_no_mutex(&self, stack: &Backtrace) -> bool {
+        self.no_mutexes.contains(&waiting_code(stack))
+    }
+
     pub fn forget_waits(&mut self) {
         self.words.clear();
     }
@@ -122,6 +141,11 @@ impl Futexes {
             self.words
                 .retain(|_, word| word.waiters > 0 || ts.saturating_sub(word.last_change) < FRESH);
             self.sweep_at = (2 * self.words.len()).max(SMALLEST_SWEEP);
+        }
+        if let Some(stack) = label.backtrace.as_ref().filter(|_| label.is_undecided())
+            && self.no_mutexes.len() < MAX_WAITING_CODE
+        {
+            self.no_mutexes.insert(waiting_code(stack));
         }
         let word = Word {
             label: label.clone(),

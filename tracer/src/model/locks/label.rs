@@ -12,6 +12,12 @@ use crate::record::Tid;
 
 /// The guess for a word that has the value of a contended mutex of musl's.
 pub(super) const PROBABLY_A_MUTEX: &str = "probably a mutex";
+/// The guesses for a word that has the value of a contended lock of std's, which a condvar's counter
+/// may happen to have too.
+pub(super) const MUTEX_OR_CONDVAR: &str = "mutex or condvar";
+pub(super) const RWLOCK_OR_CONDVAR: &str = "rwlock or condvar";
+/// The guess for a word that has the value of a parked thread's.
+pub(super) const PARK_OR_RWLOCK: &str = "park, channel or rwlock";
 
 /// Tells one lock from another, in one address space. Every table and finding goes by this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -85,6 +91,25 @@ impl FutexLabel {
     /// Whoever wakes a wait for it has held it until then.
     pub fn has_holder(&self) -> bool {
         self.role.is_contention() || self.evidence == Evidence::Arguments(PROBABLY_A_MUTEX)
+    }
+
+    /// Nothing says whether the waiter is kept from a lock or has nothing to do.
+    pub fn is_undecided(&self) -> bool {
+        let is_like_a_lock = matches!(
+            self.evidence,
+            Evidence::Arguments(PROBABLY_A_MUTEX | MUTEX_OR_CONDVAR | RWLOCK_OR_CONDVAR)
+        );
+        self.role == Role::Futex && !is_like_a_lock
+    }
+
+    /// A condvar's waiter lets a mutex go for the length of its wait.
+    pub fn may_be_condvar(&self) -> bool {
+        match self.role {
+            Role::Futex => {
+                !matches!(self.evidence, Evidence::Arguments(PROBABLY_A_MUTEX | PARK_OR_RWLOCK))
+            }
+            role => role == Role::Condvar,
+        }
     }
 
     pub fn held_by(&self, holder: Option<Tid>) -> Self {

@@ -4,6 +4,7 @@ mod callers;
 mod classify;
 mod futexes;
 pub(super) mod label;
+mod owner;
 mod pauses;
 mod ranking;
 mod totals;

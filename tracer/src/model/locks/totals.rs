@@ -8,19 +8,24 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::label::{Evidence, FutexLabel, LockId};
+use super::owner;
 use super::ranking::Ranking;
 use crate::escape::Escaped;
 use crate::model::backtrace::Backtrace;
 use crate::model::causes::{Hold, Holders};
 use crate::model::recent_stalls::RecentStalls;
 use crate::model::role::Role;
-use crate::model::snapshot::{Addr, LockRole, LockSnapshot, SiteRow, Snapshot};
+use crate::model::snapshot::{Addr, LockOwner, LockRole, LockSnapshot, SiteRow, Snapshot};
 use crate::model::thread::{ImageKey, Thread};
 use crate::record::{Nanos, Pid, Tid};
 
 /// At this many, the half that was waited for least is forgotten.
 const MAX_LOCKS: usize = 8192;
-const MAX_SITES: usize = 8;
+/// At this many, a new site takes the place of the one that has waited least.
+const MAX_SITES: usize = 32;
+/// The program cannot take a library's private lock, so it is the library's if that does this part of the
+/// waiting. The rest may be the library's too, inlined into the program's functions.
+const LIBRARYS_PART: Nanos = 4;
 
 /// A wait, or the part of it that one call took.
 pub struct Finished<'a> {
@@ -68,6 +73,8 @@ struct Lock {
 
 #[derive(Clone)]
 struct Site {
+    /// The program's function may reach the lock through several of a library's.
+    key: (u64, Option<u64>),
     backtrace: Rc<Backtrace>,
     waits: u64,
     time: Nanos,
@@ -152,23 +159,53 @@ impl Lock {
         }
         let Some(backtrace) = &wait.label.backtrace else { return };
         let Some(hash) = backtrace.site_hash() else { return };
-        if let Some(site) =
-            self.sites.iter_mut().find(|site| site.backtrace.site_hash() == Some(hash))
-        {
+        let key = (hash, backtrace.caller().map(|caller| caller.function_key));
+        if let Some(site) = self.sites.iter_mut().find(|site| site.key == key) {
             site.waits += waits;
             site.time = site.time.saturating_add(wait.time);
-        } else if self.sites.len() < MAX_SITES {
-            self.sites.push(Site { backtrace: backtrace.clone(), waits, time: wait.time });
+            return;
         }
+        if self.sites.len() == MAX_SITES {
+            self.sites.sort_by_key(|site| Reverse(site.time));
+            self.sites.pop();
+        }
+        self.sites.push(Site { key, backtrace: backtrace.clone(), waits, time: wait.time });
+    }
+
+    /// Most wait time first.
+    fn describe_sites(&self) -> Vec<SiteRow> {
+        let mut rows = Vec::<SiteRow>::new();
+        for Site { backtrace, waits, time, .. } in &self.sites {
+            let Some(site) = backtrace.site().map(|site| site.describe()) else { continue };
+            match rows.iter_mut().find(|row| row.site == site) {
+                Some(row) => {
+                    row.waits += waits;
+                    row.wait_ns = row.wait_ns.saturating_add(*time);
+                }
+                None => rows.push(SiteRow { site, waits: *waits, wait_ns: *time }),
+            }
+        }
+        rows.sort_by_key(|row| Reverse(row.wait_ns));
+        rows
+    }
+
+    fn owner(&self) -> Option<LockOwner> {
+        if !matches!(self.label.role, Role::Mutex | Role::RwLock) {
+            return None;
+        }
+        let by_library = self
+            .sites
+            .iter()
+            .filter_map(|site| Some((owner::taken_by(&site.backtrace)?, site.time)));
+        let time = by_library.clone().map(|(_, time)| time).fold(0, Nanos::saturating_add);
+        let taker =
+            by_library.max_by_key(|&(_, time)| time).filter(|_| time >= self.time / LIBRARYS_PART);
+        owner::describe(self.label.variable.as_deref(), taker.map(|(frame, _)| frame))
     }
 
     fn describe(&self, pid: Pid) -> LockSnapshot {
         let label = &self.label;
-        let sites = self.sites.iter().filter_map(|Site { backtrace, waits, time }| {
-            Some(SiteRow { site: backtrace.site()?.describe(), waits: *waits, wait_ns: *time })
-        });
-        let mut sites: Vec<_> = sites.collect();
-        sites.sort_by_key(|row| Reverse(row.wait_ns));
+        let sites = self.describe_sites();
         let (waiters, waiters_omitted) = self.waiters.top();
         let (wakers, wakers_omitted) = self.wakers.top();
         let unnamed_site = label.site().is_some_and(|site| site.0.function.is_none());
@@ -186,6 +223,7 @@ impl Lock {
             longest_wait: self.longest_wait,
             site: sites.first().map(|row| row.site.clone()),
             sites,
+            owner: self.owner(),
             lacks_symbols: unnamed_site,
             waiters,
             waiters_omitted,

@@ -22,6 +22,8 @@ pub enum Activity {
     Blocked(Cause),
     /// Asleep for want of work.
     Idle(Cause),
+    /// Asleep on a futex of unknown purpose, which may be either of those.
+    Undecided,
     Queued,
     /// It got more memory from the kernel.
     Growth,
@@ -36,6 +38,15 @@ pub enum Cause {
 }
 
 impl Activity {
+    /// What it is to sleep in this call, or outside any.
+    pub fn asleep_in(call: Option<Sysno>, about: &About) -> Self {
+        match (about, Cause::of(call, about)) {
+            (About::Wait(label), _) if label.is_undecided() => Self::Undecided,
+            (_, cause) if cause.is_idle() => Self::Idle(cause),
+            (_, cause) => Self::Blocked(cause),
+        }
+    }
+
     pub fn is_on_cpu(self) -> bool {
         matches!(self, Self::User | Self::Kernel(_) | Self::Interrupt)
     }
@@ -48,6 +59,7 @@ impl Activity {
             Self::Interrupt => "[kernel: interrupt]".into(),
             Self::Blocked(cause) => format!("[blocked: {cause}]"),
             Self::Idle(cause) => format!("[idle: {cause}]"),
+            Self::Undecided => "[futex of unknown purpose]".into(),
             Self::Queued => "[run queue]".into(),
         })
     }

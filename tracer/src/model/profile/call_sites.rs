@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::activity::Cause;
+use super::activity::{Activity, Cause};
 use super::functions::add;
 use crate::model::backtrace::Backtrace;
 use crate::model::frame::Site;
@@ -20,7 +20,8 @@ const SLOWEST: usize = 16;
 
 #[derive(Default)]
 pub struct CallSites {
-    by_site: FxHashMap<(Sysno, Cause, Option<u64>), CallSite>,
+    /// By the call, whether it is idle, and the site.
+    by_site: FxHashMap<(Sysno, Cause, bool, Option<u64>), CallSite>,
     /// The slowest first.
     slowest: Vec<SlowCall>,
     /// The samples for which there was no room.
@@ -37,6 +38,8 @@ struct CallSite {
 pub struct EndedCall<'a> {
     pub nr: Sysno,
     pub cause: Cause,
+    /// What its sleep, if it had one, counts as.
+    pub asleep: Activity,
     pub entered: Nanos,
     pub time: Nanos,
     /// We saw both its entry and its exit.
@@ -48,7 +51,8 @@ impl CallSites {
     /// The call stands for `weight` like it.
     pub fn add_sample(&mut self, call: &EndedCall<'_>, weight: u64) {
         let Some(stack) = call.stack else { return };
-        let key = (call.nr, call.cause, stack.site_hash());
+        let key =
+            (call.nr, call.cause, matches!(call.asleep, Activity::Idle(_)), stack.site_hash());
         if self.by_site.len() >= MAX_SITES && !self.by_site.contains_key(&key) {
             self.dropped += 1;
             return;
@@ -65,7 +69,7 @@ impl CallSites {
     #[inline]
     pub fn rank(&mut self, thread: &Thread, call: &EndedCall<'_>) {
         let is_slow = self.slowest.get(SLOWEST - 1).is_none_or(|last| call.time > last.duration_ns);
-        if !is_slow || call.cause.is_idle() {
+        if !is_slow || !matches!(call.asleep, Activity::Blocked(_)) {
             return;
         }
         let place = self.slowest.partition_point(|slower| slower.duration_ns >= call.time);
@@ -91,17 +95,17 @@ impl CallSites {
     /// The most frequent first. Sites that are written alike, as all in a function are without line tables, are one row.
     pub fn rows(&self) -> Vec<CallSiteRow> {
         let mut rows: FxHashMap<_, CallSiteRow> = FxHashMap::default();
-        for (&(nr, cause, _), CallSite { stack, calls, time }) in &self.by_site {
+        for (&(nr, cause, idle, _), CallSite { stack, calls, time }) in &self.by_site {
             let site = site_of(stack);
             let new = CallSiteRow {
                 name: syscall::name(nr).into(),
                 role: role_of(cause),
-                idle: cause.is_idle(),
+                idle,
                 site: site.clone(),
                 calls: 0,
                 time_ns: 0,
             };
-            let row = rows.entry((nr, cause, site)).or_insert(new);
+            let row = rows.entry((nr, cause, idle, site)).or_insert(new);
             add(&mut row.calls, *calls);
             add(&mut row.time_ns, *time);
         }

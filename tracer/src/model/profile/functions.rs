@@ -32,7 +32,31 @@ struct Function {
     own_ns: Nanos,
     total_ns: Nanos,
     runnable_ns: Nanos,
-    sleeps: Vec<(Cause, Nanos)>,
+    undecided_ns: Nanos,
+    blocked: Sleeps,
+    idle: Sleeps,
+}
+
+#[derive(Default)]
+struct Sleeps(Vec<(Cause, Nanos)>);
+
+impl Sleeps {
+    fn add(&mut self, cause: Cause, amount: Nanos) {
+        match self.0.iter_mut().find(|(known, _)| *known == cause) {
+            Some((_, time)) => add(time, amount),
+            None => self.0.push((cause, amount)),
+        }
+    }
+
+    fn total(&self) -> Nanos {
+        self.0.iter().map(|(_, time)| *time).fold(0, u64::saturating_add)
+    }
+
+    /// The cause that took most time, and that time.
+    fn largest(&self) -> (Option<String>, Option<Nanos>) {
+        let largest = self.0.iter().max_by_key(|(_, time)| time);
+        largest.map(|(cause, time)| (cause.to_string(), *time)).unzip()
+    }
 }
 
 impl Functions {
@@ -49,12 +73,9 @@ impl Functions {
                 add(&mut site.own_ns, amount)
             }
             Activity::Queued => add(&mut site.runnable_ns, amount),
-            Activity::Blocked(cause) | Activity::Idle(cause) => {
-                match site.sleeps.iter_mut().find(|(known, _)| *known == cause) {
-                    Some((_, time)) => add(time, amount),
-                    None => site.sleeps.push((cause, amount)),
-                }
-            }
+            Activity::Blocked(cause) => site.blocked.add(cause, amount),
+            Activity::Idle(cause) => site.idle.add(cause, amount),
+            Activity::Undecided => add(&mut site.undecided_ns, amount),
             Activity::Growth => {}
         }
     }
@@ -87,7 +108,9 @@ impl Functions {
             own_ns: 0,
             total_ns: 0,
             runnable_ns: 0,
-            sleeps: Vec::new(),
+            undecided_ns: 0,
+            blocked: Sleeps::default(),
+            idle: Sleeps::default(),
         };
         Some(self.by_key.entry(frame.function_key).or_insert_with(new))
     }
@@ -121,29 +144,16 @@ impl Functions {
 
 impl Function {
     fn all_time(&self) -> Nanos {
-        self.sleeps
-            .iter()
-            .map(|(_, time)| *time)
-            .chain([self.total_ns, self.runnable_ns])
-            .fold(0, u64::saturating_add)
-    }
-
-    /// The time that it slept idle, or otherwise, and what took most of that.
-    fn slept(&self, is_idle: bool) -> (Nanos, Option<String>) {
-        let sleeps = self.sleeps.iter().filter(|(cause, _)| cause.is_idle() == is_idle);
-        let longest = sleeps.clone().max_by_key(|(_, time)| time);
-        (
-            sleeps.map(|(_, time)| *time).fold(0, u64::saturating_add),
-            longest.map(|(cause, _)| cause.to_string()),
-        )
+        let sleeps = [self.blocked.total(), self.idle.total(), self.undecided_ns];
+        sleeps.into_iter().chain([self.total_ns, self.runnable_ns]).fold(0, u64::saturating_add)
     }
 
     /// A kind of time whose sum is unknown is unknown of each function too.
     fn row(&self, sums: &Sampling) -> FunctionRow {
         let frame = self.frame.describe();
         let name = self.frame.title();
-        let (blocked_ns, blocked_on) = self.slept(false);
-        let (idle_ns, idle_in) = self.slept(true);
+        let (blocked_on, blocked_on_ns) = self.blocked.largest();
+        let (idle_in, idle_in_ns) = self.idle.largest();
         FunctionRow {
             function: frame.function.unwrap_or_else(|| name.clone()),
             name,
@@ -152,10 +162,13 @@ impl Function {
             self_ns: sums.cpu_ns.and(Some(self.self_ns)),
             own_ns: sums.cpu_ns.and(Some(self.own_ns)),
             total_ns: sums.cpu_ns.and(Some(self.total_ns)),
-            blocked_ns: sums.blocked_ns.and(Some(blocked_ns)),
+            blocked_ns: sums.blocked_ns.and(Some(self.blocked.total())),
             blocked_on,
-            idle_ns: sums.blocked_ns.and(Some(idle_ns)),
+            blocked_on_ns,
+            idle_ns: sums.blocked_ns.and(Some(self.idle.total())),
             idle_in,
+            idle_in_ns,
+            undecided_ns: sums.blocked_ns.and(Some(self.undecided_ns)),
             runnable_ns: sums.runnable_ns.and(Some(self.runnable_ns)),
         }
     }

@@ -3,6 +3,10 @@
 //! A sample of the timer is one period of CPU time. Any other sample only gives a stack and a weight
 //! to a stretch of a thread's life: a call, or a time away from the CPU outside one. How much of that
 //! stretch was sleep, and how much run queue, is read off the scheduler's clocks at its two ends.
+//!
+//! In a light trace a stack is copied as its thread leaves the CPU, which delays the thread's return.
+//! Times its weight, that delay would be most of the run-queue time. But each thread's true total is
+//! known, so its samples share out no more than that.
 
 mod activity;
 mod call_sites;
@@ -39,6 +43,7 @@ pub struct Profile {
     sees_sleeps: bool,
     /// That takes wake-ups, and a stack at a preemption.
     sees_run_queue: bool,
+    is_light: bool,
     threads: SecondaryMap<ThreadKey, Track>,
     hot: SecondaryMap<ProcessKey, Hot>,
     totals: Totals,
@@ -57,6 +62,7 @@ struct Totals {
     cpu: Nanos,
     blocked: Nanos,
     idle: Nanos,
+    undecided: Nanos,
     queued: Nanos,
 }
 
@@ -66,13 +72,18 @@ struct Track {
     counted: Away,
     stretch: Option<Stretch>,
     latest: Option<Rc<Backtrace>>,
+    /// Its run-queue time in folds, which the scheduler's clocks here leave out.
+    folded_queued: Nanos,
+    /// How much of all its run-queue time has been given to stacks.
+    spent_queued: Nanos,
 }
 
 struct Stretch {
     stack: Rc<Backtrace>,
     kind: SampleKind,
     weight: u64,
-    cause: Cause,
+    /// What the time that it sleeps counts as.
+    asleep: Activity,
 }
 
 /// A thread at one moment, with the scheduler's clocks for it.
@@ -92,6 +103,7 @@ impl Profile {
             sees_cpu_time: false,
             sees_sleeps: false,
             sees_run_queue: false,
+            is_light: false,
             threads,
             hot,
             totals,
@@ -103,6 +115,7 @@ impl Profile {
         self.sees_cpu_time = session.sees_cpu_samples;
         self.sees_sleeps = session.sees_switches;
         self.sees_run_queue = session.sees_switches && session.sees_wakes;
+        self.is_light = session.is_light;
     }
 
     /// If not, nothing else need be called.
@@ -111,13 +124,13 @@ impl Profile {
         self.rate > 0
     }
 
-    /// `cause` is what the thread is in the kernel for, if it is.
+    /// `asleep` is what it would be for the thread to sleep now.
     pub fn sample(
         &mut self,
         at: Moment<'_>,
         stack: Rc<Backtrace>,
         sample: Sample,
-        cause: Cause,
+        asleep: Activity,
         events: &mut Events,
     ) {
         if at.thread.is_counted() {
@@ -136,7 +149,7 @@ impl Profile {
                 if kind == SampleKind::OffCpu {
                     self.end_stretch(at, events);
                 }
-                self.threads[at.thread.key].stretch = Some(Stretch { stack, kind, weight, cause });
+                self.threads[at.thread.key].stretch = Some(Stretch { stack, kind, weight, asleep });
                 return;
             }
         };
@@ -170,6 +183,7 @@ impl Profile {
         growth: u64,
         events: &mut Events,
     ) {
+        self.revise_sleep(at.thread, call.asleep);
         let stretch = self.threads[at.thread.key].stretch.as_ref();
         let call =
             EndedCall { stack: stretch.map(|stretch| &stretch.stack).or(call.stack), ..call };
@@ -194,39 +208,47 @@ impl Profile {
         self.threads[at.thread.key].stretch = None;
     }
 
-    /// A sleep that may never end is counted as it goes.
-    pub fn count_long_sleep(&mut self, at: Moment<'_>, events: &mut Events) {
-        let track = &self.threads[at.thread.key];
-        let is_long =
-            track.stretch.as_ref().is_some_and(|stretch| stretch.kind == SampleKind::Asleep);
-        if is_long && at.away.blocked.saturating_sub(track.counted.blocked) >= SECOND {
-            self.count_stretch(at, events);
+    /// What a wait for a lock counts as depends on its holder, who may be known only later.
+    #[inline]
+    pub fn revise_sleep(&mut self, thread: &Thread, asleep: Activity) {
+        if let Some(stretch) = &mut self.threads[thread.key].stretch {
+            stretch.asleep = asleep;
         }
     }
 
-    fn count_stretch(&mut self, at: Moment<'_>, events: &mut Events) {
+    /// A sleep that may never end is counted as it goes. This says whether it is time for that.
+    pub fn has_long_sleep_to_count(&self, at: Moment<'_>) -> bool {
+        let track = &self.threads[at.thread.key];
+        let is_long =
+            track.stretch.as_ref().is_some_and(|stretch| stretch.kind == SampleKind::Asleep);
+        is_long && at.away.blocked.saturating_sub(track.counted.blocked) >= SECOND
+    }
+
+    pub fn count_folded(&mut self, thread: &Thread, queued: Nanos) {
+        add(&mut self.threads[thread.key].folded_queued, queued);
+    }
+
+    pub fn count_stretch(&mut self, at: Moment<'_>, events: &mut Events) {
         let track = &mut self.threads[at.thread.key];
         let before = std::mem::replace(&mut track.counted, at.away);
-        let Some(Stretch { stack, weight, cause, .. }) = &track.stretch else { return };
-        let asleep =
-            if cause.is_idle() { Activity::Idle(*cause) } else { Activity::Blocked(*cause) };
-        let times = [
-            (asleep, at.away.blocked.saturating_sub(before.blocked)),
-            (Activity::Queued, at.away.queued.saturating_sub(before.queued)),
-        ];
-        for (activity, time) in times {
-            self.totals.spend(
-                at,
-                stack,
-                Spent { activity, amount: time.saturating_mul(*weight) },
-                events,
-            );
+        let Some(Stretch { stack, weight, asleep, .. }) = &track.stretch else { return };
+        let blocked = at.away.blocked.saturating_sub(before.blocked).saturating_mul(*weight);
+        let mut queued = at.away.queued.saturating_sub(before.queued).saturating_mul(*weight);
+        if self.is_light {
+            let in_all = at.away.queued.saturating_add(track.folded_queued);
+            queued = queued.min(in_all.saturating_sub(track.spent_queued));
+            add(&mut track.spent_queued, queued);
+        }
+        for (activity, amount) in [(*asleep, blocked), (Activity::Queued, queued)] {
+            self.totals.spend(at, stack, Spent { activity, amount }, events);
         }
     }
 
     /// The totals start again, so the time that the thread has been away so far is not to be counted.
     pub fn skip_to(&mut self, at: Moment<'_>) {
-        self.threads[at.thread.key].counted = at.away;
+        let track = &mut self.threads[at.thread.key];
+        track.counted = at.away;
+        (track.folded_queued, track.spent_queued) = (0, at.away.queued);
     }
 
     /// Records are missing, so the thread may have left its stretch unseen.
@@ -273,6 +295,7 @@ impl Totals {
             Activity::User | Activity::Kernel(_) | Activity::Interrupt => &mut self.cpu,
             Activity::Blocked(_) => &mut self.blocked,
             Activity::Idle(_) => &mut self.idle,
+            Activity::Undecided => &mut self.undecided,
             Activity::Queued => &mut self.queued,
             Activity::Growth => return,
         };
@@ -332,6 +355,7 @@ impl Part for Profile {
             cpu_ns: self.sees_cpu_time.then_some(totals.cpu),
             blocked_ns: self.sees_sleeps.then_some(totals.blocked),
             idle_ns: self.sees_sleeps.then_some(totals.idle),
+            undecided_ns: self.sees_sleeps.then_some(totals.undecided),
             runnable_ns: self.sees_run_queue.then_some(totals.queued),
         };
         out.profile = Some(totals.functions.rows(&mut sampling));

@@ -1,7 +1,9 @@
 use crate::model::snapshot::{FunctionRow, Snapshot};
 use crate::model::story::Story;
 use crate::model::{Model, Wants};
-use crate::record::{Ending, Fact, Record, Sample, SampleKind, Sink, SwitchReason, Sysno};
+use crate::record::{
+    Ending, Fact, FoldedSwitches, Record, Sample, SampleKind, Sink, SwitchReason, Sysno,
+};
 use crate::syscall::nr;
 
 const MS: u64 = 1_000_000;
@@ -120,4 +122,45 @@ fn a_sleep_from_before_a_dumps_window_has_its_time_within_it() {
     story.model.summarize(&mut dump).unwrap();
     dump.record(&Record::global(story.ts + 300 * MS, Fact::Finish(Ending::Stopped))).unwrap();
     assert_eq!(millis(row(&dump.snapshot(), "app::load").blocked_ns), 300);
+}
+
+fn sleeps_in(story: &mut Story, call: Sysno, args: &[u64], time: u64) {
+    story.called_from(&[("/libc.so.6", "syscall"), ("/app", "app::work")]).enter(call, args, &[]);
+    leave(story, SwitchReason::Blocked).after(time).tell(Fact::SwitchIn { cpu: 0 });
+    sample(story, &["app::work"], SampleKind::Call, Some(call), 1);
+    story.exit(call, 0);
+}
+
+#[test]
+fn a_cause_that_has_only_part_of_a_functions_blocked_time_is_given_with_its_share() {
+    let mut story = Story::sampled_at(1000);
+    sleeps_in(&mut story, nr::READ, &[0], 58 * MS);
+    assert_eq!(row(&story.snapshot(), "app::work").most_blocked_on().unwrap(), "read");
+    sleeps_in(&mut story, nr::OPENAT, &[0], 42 * MS);
+    assert_eq!(row(&story.snapshot(), "app::work").most_blocked_on().unwrap(), "read (58%)");
+}
+
+#[test]
+fn a_futex_of_unknown_purpose_is_blocked_time_only_where_it_is_always_like_a_mutex() {
+    // A condvar's counter passes through the value of a contended mutex.
+    for (values, expected) in [([2, 2, 2], [30, 0, 0]), ([0, 1, 2], [0, 0, 30])] {
+        let mut story = Story::sampled_at(1000);
+        for value in values {
+            sleeps_in(&mut story, nr::FUTEX, &[0x1000, 137, value], 10 * MS);
+        }
+        let sums = story.snapshot().sampling.unwrap();
+        assert_eq!([sums.blocked_ns, sums.idle_ns, sums.undecided_ns].map(millis), expected);
+    }
+}
+
+#[test]
+fn in_a_light_trace_stacks_share_out_no_more_run_queue_time_than_there_was() {
+    let mut story = Story::light();
+    for _ in 0..10 {
+        let folded = FoldedSwitches { queued: 4 * MS, sleeps: 999, ..FoldedSwitches::default() };
+        story.tell(Fact::Folded(folded.into())).tell(Fact::SwitchIn { cpu: 0 });
+        sample(&mut story, &["app::work"], SampleKind::OffCpu, None, 1000);
+        leave(&mut story, SwitchReason::Preempted).after(MS / 20).tell(Fact::SwitchIn { cpu: 0 });
+    }
+    assert_eq!(millis(row(&story.snapshot(), "app::work").runnable_ns), 40);
 }

@@ -76,6 +76,9 @@ fn wrote_to_stderr(
         (_, Some(stack)) if is_in_hook && bytes.is_empty() => {
             parts.panics.seen_in_hook(ts, thread, stack)
         }
+        (Some(said), _) if said.tid.is_none() && stack.is_none_or(|stack| stack.lacks_names()) => {
+            parts.panics.may_have_begun(thread)
+        }
         _ => parts.panics.wrote(thread, bytes, entry.args[2]),
     }
 }

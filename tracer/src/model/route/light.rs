@@ -38,7 +38,8 @@ pub fn folded(parts: &mut Parts, record: &Record<'_>, switches: &FoldedSwitches)
         profile::doubt(parts, record.ts, &thread);
         calls::abandon(parts, record.ts, &thread);
     }
-    parts.sched.end_folding(&thread, switches, &mut parts.events);
+    parts.profile.count_folded(&thread, switches.queued);
+    parts.sched.end_folding(record.ts, &thread, switches, &mut parts.events);
 }
 
 /// The process may have ended just after this was read, so it introduces none.

@@ -11,6 +11,7 @@ pub fn lose(parts: &mut Parts, record: &Record<'_>, count: u64, is_vital: bool) 
     let is_affected = |pid: Pid| is_global || pid == record.pid;
     parts.trace.lost = parts.trace.lost.saturating_add(count);
     parts.trace.has_overflowed |= is_global;
+    parts.trace.has_lost_vital |= is_vital;
     parts.stacks.forget_next();
     for thread in parts.threads.matching(|thread| is_affected(thread.pid)) {
         parts.calls.doubt(&thread, is_vital);

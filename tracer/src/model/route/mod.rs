@@ -55,7 +55,9 @@ use super::threads::Threads;
 use super::wants::Wants;
 use super::waste::Waste;
 use crate::arch::Platform;
-use crate::record::{Backend, Ending, Fact, Nanos, Pid, Record, Session, Tid};
+use crate::record::{
+    Backend, Ending, Fact, LOST_STATUS, Nanos, Pid, Record, Session, Tid, Trigger,
+};
 use lifecycle::thread_of;
 
 /// How many regions that are gone a report still lists, for each process.
@@ -101,7 +103,10 @@ struct Trace {
     lost: u64,
     /// Some of the loss was for want of room in a buffer.
     has_overflowed: bool,
+    /// The end of some thread may have been lost.
+    has_lost_vital: bool,
     survey: survey::Progress,
+    triggers: Vec<Trigger>,
     /// The ids that the latest thread to exec has given up.
     vacated_by_exec: Option<(Pid, Tid)>,
 }
@@ -262,6 +267,7 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
         }
         &Fact::Exec { old_tid, path, brk } => lifecycle::exec(parts, record, old_tid, path, brk),
         &Fact::Rename(name) => lifecycle::rename(parts, record, name),
+        Fact::End { status: LOST_STATUS } => lifecycle::remove_tid(parts, ts, tid),
         &Fact::End { status } => lifecycle::end(parts, record, status),
         Fact::Released => lifecycle::release(parts, record),
 
@@ -297,7 +303,9 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
         }
 
         Fact::Module { id, path, build_id, dependencies } => {
-            parts.stacks.define_module(*id, path, build_id, dependencies)
+            // A dump's summary does not say which process a module is of.
+            let is_commands = parts.processes.get(pid).is_none_or(|it| parts.processes.is_root(it));
+            parts.stacks.define_module(*id, path, build_id, dependencies, is_commands)
         }
         Fact::Symbol { address, frames } => parts.stacks.define_symbol(*address, frames),
         Fact::Stack { id, addresses, is_cut } => parts.stacks.define_stack(*id, addresses, *is_cut),

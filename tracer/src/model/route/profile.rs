@@ -2,12 +2,12 @@
 
 use std::rc::Rc;
 
-use super::Parts;
+use super::{Parts, causes};
 use crate::model::about::About;
 use crate::model::backtrace::Backtrace;
 use crate::model::calls::OpenCall;
 use crate::model::memory::region::Operation;
-use crate::model::profile::{Cause, EndedCall, Moment};
+use crate::model::profile::{Activity, Cause, EndedCall, Moment};
 use crate::model::thread::Thread;
 use crate::record::{Nanos, Sample};
 use crate::syscall::{Outcome, nr};
@@ -34,12 +34,12 @@ pub fn sample(
     if !parts.profile.is_on() {
         return;
     }
-    let cause = match parts.calls.current(thread) {
-        Some(call) => cause_of(call),
-        None => Cause::of(sample.call, &About::Nothing),
+    let asleep = match parts.calls.current(thread) {
+        Some(call) => Activity::asleep_in(Some(call.nr), &call.about),
+        None => Activity::asleep_in(sample.call, &About::Nothing),
     };
     let at = moment(parts, ts, thread);
-    parts.profile.sample(at, stack, sample, cause, &mut parts.events);
+    parts.profile.sample(at, stack, sample, asleep, &mut parts.events);
 }
 
 #[inline]
@@ -63,6 +63,7 @@ pub fn call_ended(parts: &mut Parts, ts: Nanos, thread: &Rc<Thread>, outcome: Op
     let ended = EndedCall {
         nr: call.nr,
         cause: cause_of(call),
+        asleep: sleep_in(parts, ts, thread, call),
         entered: call.entered,
         time: ts.saturating_sub(call.entered.max(parts.wants.since)),
         is_whole: outcome.is_some() && !call.was_found && call.entered >= parts.wants.since,
@@ -97,13 +98,33 @@ pub fn count_long_sleeps(parts: &mut Parts, ts: Nanos) {
     if parts.profile.is_on() {
         for thread in parts.threads.iter() {
             let at = moment(parts, ts, thread);
-            parts.profile.count_long_sleep(at, &mut parts.events);
+            if !parts.profile.has_long_sleep_to_count(at) {
+                continue;
+            }
+            if let Some(call) = parts.calls.current(thread) {
+                let asleep = sleep_in(parts, ts, thread, call);
+                parts.profile.revise_sleep(thread, asleep);
+            }
+            parts.profile.count_stretch(at, &mut parts.events);
         }
     }
 }
 
 pub fn doubt(parts: &mut Parts, ts: Nanos, thread: &Rc<Thread>) {
     parts.profile.doubt(moment(parts, ts, thread));
+}
+
+/// A pool's workers may queue at a lock while its holder waits for their next job. They are as idle as it is.
+#[inline]
+fn sleep_in(parts: &Parts, ts: Nanos, thread: &Thread, call: &OpenCall) -> Activity {
+    match Activity::asleep_in(Some(call.nr), &call.about) {
+        Activity::Blocked(cause @ Cause::Wait(_))
+            if causes::is_queued_for_work(parts, ts, thread, call) =>
+        {
+            Activity::Idle(cause)
+        }
+        asleep => asleep,
+    }
 }
 
 pub fn cause_of(call: &OpenCall) -> Cause {

@@ -21,6 +21,13 @@ pub fn switch_out(
     let is_last = reason == SwitchReason::Exited;
     // A leader that an exec has replaced makes its last switch under the other thread's tid.
     if is_last && !parts.threads.get(record.tid).is_some_and(|thread| thread.has_ended()) {
+        // Or else its end was lost, and this is the last that will be heard of it.
+        if let Some(thread) = parts.threads.get(record.tid).cloned()
+            && parts.trace.has_lost_vital
+            && !parts.calls.open(&thread).is_some_and(|call| call.is_exec())
+        {
+            lifecycle::remove(parts, record.ts, &thread);
+        }
         return;
     }
     let next = match next {
@@ -34,6 +41,7 @@ pub fn switch_out(
     let blocker = match reason {
         SwitchReason::Blocked | SwitchReason::Uninterruptible => {
             parts.waste.interrupt(&thread);
+            causes::fell_asleep(parts, &thread);
             parts.calls.blocker(&thread)
         }
         _ => About::Nothing,

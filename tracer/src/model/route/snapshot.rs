@@ -23,6 +23,8 @@ pub fn snapshot(parts: &Parts) -> Snapshot {
         was_stopped: trace.ending == Some(Ending::Stopped),
         warnings: warnings(parts),
         chosen_tasks: parts.wants.threads.tasks().to_vec(),
+        triggers: trace.triggers.clone(),
+        is_stripped: parts.stacks.has_stripped_command(),
         ..Snapshot::default()
     };
     if let Some(session) = &trace.session {

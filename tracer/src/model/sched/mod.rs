@@ -47,6 +47,8 @@ struct Track {
     ran: Option<Nanos>,
     /// Its switches are being added up in the kernel, so its state is unknown.
     is_folding: bool,
+    /// When its latest fold ended. The Records of that moment end with one that says what state it is in.
+    unfolded: Option<Nanos>,
     totals: ThreadTotals,
     /// Up to `since`.
     away: Away,
@@ -136,7 +138,8 @@ impl Scheduler {
         let track = &mut self.threads[thread.key];
         track.early_wake = None;
         track.confirmed = track.confirmed.max(ts);
-        if matches!(track.state, State::Unknown) && self.sees_switches && !track.is_folding {
+        let is_in_fold = track.is_folding || track.unfolded == Some(ts);
+        if matches!(track.state, State::Unknown) && self.sees_switches && !is_in_fold {
             self.enter(ts, thread.key, State::Running { cpu: None }, events);
         }
     }
@@ -247,22 +250,31 @@ impl Scheduler {
     pub fn begin_folding(&mut self, ts: Nanos, thread: &Thread, events: &mut Events) {
         let track = &mut self.threads[thread.key];
         track.early_wake = None;
-        if !std::mem::replace(&mut track.is_folding, true) {
+        // A fold whose first state has lasted ends as it begins, and the switch itself follows.
+        if track.unfolded != Some(ts) && !std::mem::replace(&mut track.is_folding, true) {
             self.enter(ts, thread.key, State::Unknown, events);
         }
     }
 
-    pub fn end_folding(&mut self, thread: &Thread, switches: &FoldedSwitches, events: &mut Events) {
+    pub fn end_folding(
+        &mut self,
+        ts: Nanos,
+        thread: &Thread,
+        switches: &FoldedSwitches,
+        events: &mut Events,
+    ) {
         // Its beginning may have been lost, or have come before the trace.
         if *switches != FoldedSwitches::default() {
             self.doubt(thread, events);
         }
         let track = &mut self.threads[thread.key];
         track.is_folding = false;
+        track.unfolded = Some(ts);
         // The migration that has brought it to its present CPU is among those counted.
         track.cpu = None;
         if self.counts {
             track.totals.add_folded(switches);
+            self.demand[thread.process.key].add_folded(switches);
         }
     }
 
@@ -369,6 +381,7 @@ impl Part for Scheduler {
             early_wake: None,
             ran: None,
             is_folding: false,
+            unfolded: None,
             totals: ThreadTotals::default(),
             away: Away::default(),
         };
@@ -419,7 +432,9 @@ impl Part for Scheduler {
     }
 
     fn describe_process(&self, process: &Process, now: Nanos, out: &mut ProcessSnapshot) {
-        out.time_at_demand = self.demand[process.key].times(now);
+        let demand = &self.demand[process.key];
+        out.time_at_demand = demand.times(now);
+        out.folded = demand.folded;
     }
 
     fn describe_trace(&self, _: Nanos, out: &mut Snapshot) {
@@ -434,7 +449,8 @@ impl Part for Scheduler {
 #[cfg(test)]
 mod tests {
     use crate::model::story::Story;
-    use crate::record::{Clocks, Fact, SwitchReason};
+    use crate::record::{Clocks, Fact, FoldedSwitches, SwitchReason};
+    use crate::syscall::nr;
 
     fn switch_out(reason: SwitchReason, clocks: Option<Clocks>) -> Fact<'static> {
         Fact::SwitchOut { cpu: 0, reason, next: None, clocks }
@@ -451,6 +467,27 @@ mod tests {
         let thread = story.snapshot().threads.remove(1);
         let waited = thread.histograms.run_queue_wait.map(|wait| wait.sum_ns);
         assert_eq!((thread.on_cpu_ns, waited), (Some(3_000), Some(7_000)));
+    }
+
+    #[test]
+    fn the_end_of_a_fold_is_no_time_slice() {
+        for sleeps in [0, 9] {
+            let mut story = Story::light();
+            story.tell(Fact::SwitchIn { cpu: 0 }).after(8_000);
+            let folded =
+                Fact::Folded(FoldedSwitches { sleeps, ..FoldedSwitches::default() }.into());
+            // A fold with nothing in it ends at the moment when it begins, and its end is told first.
+            if sleeps == 0 {
+                story.tell(folded).ts -= 1000;
+                story.tell(Fact::Folding { cpu: 0 }).ts -= 1000;
+            } else {
+                story.tell(Fact::Folding { cpu: 0 }).after(50_000).tell(folded).ts -= 1000;
+            }
+            story.enter(nr::NANOSLEEP, &[], &[]).ts -= 1000;
+            story.tell(switch_out(SwitchReason::Blocked, None));
+            let slices = story.snapshot().threads.remove(0).histograms.time_slice.unwrap();
+            assert_eq!((slices.count, slices.sum_ns), (1, 10_000));
+        }
     }
 
     #[test]

@@ -239,11 +239,18 @@ pub struct Demand {
     pub threads: u32,
     since: Nanos,
     times: Vec<Nanos>,
+    /// The time of threads whose switches were folded, which the rest leaves out.
+    pub folded: Clocks,
 }
 
 impl Demand {
     pub fn new(since: Nanos, threads: u32) -> Self {
-        Self { threads, since, times: Vec::new() }
+        Self { threads, since, times: Vec::new(), folded: Clocks::default() }
+    }
+
+    pub fn add_folded(&mut self, switches: &FoldedSwitches) {
+        self.folded.running = self.folded.running.saturating_add(switches.running);
+        self.folded.runnable = self.folded.runnable.saturating_add(switches.queued);
     }
 
     pub fn change(&mut self, ts: Nanos, is_more: bool) {

@@ -14,6 +14,8 @@ pub struct Conduct {
     pub spins: Vec<WastedCalls>,
     /// The first at each place in the code.
     pub panics: Vec<Panic>,
+    /// It has written what may be a panic's message, and it would take symbols to tell.
+    pub has_unproven_panic: bool,
     pub throttled: Option<Throttled>,
     /// The untraced tasks that have had a CPU while it waited for that one. Most time first.
     pub cpu_taken_by: Vec<(Option<String>, Nanos)>,
@@ -129,6 +131,16 @@ pub struct Panic {
     pub culprit: Option<Culprit>,
     pub location: Option<String>,
     pub message: Option<String>,
+    /// It has ended a test, and this decides whether the test was meant to end so.
+    pub harness: Option<TestHarness>,
+}
+
+/// Where a test's harness runs. It exits with status 0 only if all its tests have passed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TestHarness {
+    SameProcess,
+    /// A test in the documentation has a process of its own.
+    Parent,
 }
 
 /// What the process's cgroup has been through during the trace.

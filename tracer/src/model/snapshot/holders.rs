@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{FrameSnapshot, SiteName};
+use super::{FrameSnapshot, RecentStall, SiteName};
 use crate::record::{FullPipe, Gap, Nanos, Pid, Release, TaskHold, TaskId, Tid};
 use crate::units::{Count, Span};
 
@@ -83,7 +83,7 @@ pub enum Doing {
 }
 
 impl Doing {
-    /// It is how a thread waits for its next piece of work.
+    /// It is how a thread waits for its next piece of work, or cannot be told from that.
     pub fn is_idle(&self) -> bool {
         matches!(self, Self::Call { is_idle: true, .. } | Self::Waiting { is_idle: true, .. })
     }
@@ -130,6 +130,12 @@ pub struct HolderRow {
     pub because: Option<String>,
     /// The trace has ended within it.
     pub still_held: bool,
+    /// The longest hold was by a panic's hook, as it printed a backtrace.
+    #[serde(skip)]
+    pub is_panicking: bool,
+    /// The latest long holds that have ended.
+    #[serde(skip)]
+    pub recent: Vec<RecentStall>,
 }
 
 /// `refresher[12] in svc::refresh at src/main.rs:61, sleeping 80 ms`.

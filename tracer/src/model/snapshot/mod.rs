@@ -18,15 +18,15 @@ use std::fmt;
 use serde::{Serialize, Serializer};
 
 pub use conduct::{
-    Conduct, Culprit, DescriptorUse, Leak, MemoryGrowth, OriginsSnapshot, Panic, Rise, Throttled,
-    WastedCalls,
+    Conduct, Culprit, DescriptorUse, Leak, MemoryGrowth, OriginsSnapshot, Panic, Rise, TestHarness,
+    Throttled, WastedCalls,
 };
 pub use holders::{
     Blocker, Chain, ChainLink, Doing, HolderRow, Inspected, Party, Relation, ThreadCycle,
 };
 pub use io::{IoRow, IoTotals};
 pub use limits::{DescriptorLimit, Limit, ThreadLimits};
-pub use locks::{LockRole, LockSnapshot, SiteRow};
+pub use locks::{LockOwner, LockRole, LockSnapshot, SiteRow};
 pub use memory::{ByRole, MemorySnapshot, RegionSnapshot, ResidentSample, ThreadCost};
 pub use process::{Death, ExitStatus, Pause, ProcessSnapshot, SignalStream};
 pub use profile::{CallSiteRow, CpuProfile, FunctionRow, Sampling, SiteName, SlowCall};
@@ -40,7 +40,7 @@ pub use thread::{
 };
 
 use super::role::Role;
-use crate::record::{Nanos, Pid, TaskId, Tid};
+use crate::record::{Nanos, Pid, TaskId, Tid, Trigger};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Snapshot {
@@ -61,6 +61,12 @@ pub struct Snapshot {
     pub light: bool,
     #[serde(skip)]
     pub has_all_calls: bool,
+    /// The command has Rust code with no symbols.
+    #[serde(skip)]
+    pub is_stripped: bool,
+    /// Why a daemon has saved this dump.
+    #[serde(skip)]
+    pub triggers: Vec<Trigger>,
     /// What makes the figures less than they seem.
     pub warnings: Vec<String>,
     /// The faults that this trace could not have shown.
@@ -102,6 +108,13 @@ pub struct Snapshot {
     /// Those of `--task`.
     #[serde(skip)]
     pub chosen_tasks: Vec<TaskId>,
+}
+
+impl Snapshot {
+    /// Whether a thread has waited for something that it would take symbols to tell from a lock.
+    pub fn has_hidden_locks(&self) -> bool {
+        self.locks.iter().any(LockSnapshot::is_hidden_by_stripping)
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize)]

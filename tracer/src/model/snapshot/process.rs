@@ -8,7 +8,7 @@ use super::{
     Addr, AsyncSnapshot, Conduct, CpuProfile, Distribution, FrameSnapshot, MemorySnapshot,
     RegionSnapshot, SiteName, ThreadLimits,
 };
-use crate::record::{Nanos, Pid, Tid};
+use crate::record::{Clocks, Nanos, Pid, Tid};
 use crate::syscall;
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -56,6 +56,9 @@ pub struct ProcessSnapshot {
     /// Entry N is the time during which N threads wanted a CPU.
     #[serde(skip)]
     pub time_at_demand: Vec<Nanos>,
+    /// In a light trace, what that leaves out: the time of threads whose switches were only added up.
+    #[serde(skip)]
+    pub folded: Clocks,
     /// How many spawns the kernel has refused, and the last errno.
     #[serde(skip)]
     pub refusals: Option<(u64, i32)>,

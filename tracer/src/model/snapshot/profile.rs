@@ -7,6 +7,7 @@ use serde::{Serialize, Serializer};
 use super::Culprit;
 use crate::model::role::Role;
 use crate::record::{Nanos, Pid, Tid};
+use crate::units::with_share;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Sampling {
@@ -26,6 +27,8 @@ pub struct Sampling {
     pub cpu_ns: Option<Nanos>,
     pub blocked_ns: Option<Nanos>,
     pub idle_ns: Option<Nanos>,
+    /// Asleep on futexes of unknown purpose.
+    pub undecided_ns: Option<Nanos>,
     pub runnable_ns: Option<Nanos>,
 }
 
@@ -71,14 +74,27 @@ pub struct FunctionRow {
     pub total_ns: Option<Nanos>,
     /// The rest is of the stacks whose site it is.
     pub blocked_ns: Option<Nanos>,
-    /// What took most of that.
+    /// What took the largest part of that, and how much.
     pub blocked_on: Option<String>,
+    pub blocked_on_ns: Option<Nanos>,
     pub idle_ns: Option<Nanos>,
     pub idle_in: Option<String>,
+    pub idle_in_ns: Option<Nanos>,
+    pub undecided_ns: Option<Nanos>,
     pub runnable_ns: Option<Nanos>,
 }
 
 impl FunctionRow {
+    /// `read`, or `read (58%)` where other things took some of its blocked time.
+    pub fn most_blocked_on(&self) -> Option<String> {
+        Some(with_share(self.blocked_on.as_ref()?, self.blocked_on_ns?, self.blocked_ns?))
+    }
+
+    /// The same of its idle time.
+    pub fn most_idle_in(&self) -> Option<String> {
+        Some(with_share(self.idle_in.as_ref()?, self.idle_in_ns?, self.idle_ns?))
+    }
+
     /// The rows that have any of `time`, most first.
     pub fn ranked(rows: &[Self], time: fn(&Self) -> Option<Nanos>) -> Vec<&Self> {
         let mut ranked: Vec<_> = rows.iter().filter(|row| time(row) > Some(0)).collect();

@@ -114,7 +114,9 @@ impl View for Firefox {
         let category = match spent.activity {
             Activity::User | Activity::Growth => self.running,
             Activity::Kernel(_) | Activity::Interrupt => self.in_kernel,
-            Activity::Blocked(_) | Activity::Idle(_) | Activity::Queued => self.waiting,
+            Activity::Blocked(_) | Activity::Idle(_) | Activity::Undecided | Activity::Queued => {
+                self.waiting
+            }
         };
         let frame = |name: String| FrameInfo {
             frame: Frame::Label(self.profile.intern_string(&name)),

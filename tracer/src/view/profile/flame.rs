@@ -29,7 +29,12 @@ fn weights(stacks: &Stacks) -> BTreeMap<String, u64> {
         let names =
             std::iter::once(row.thread.clone()).chain(frame_names(&row.stack, row.activity));
         let names: Vec<_> = names.map(|name| name.replace(';', "\\x3b")).collect();
-        let weight = weights.entry(names.join(";")).or_default();
+        let mut line = names.join(";");
+        // Readers drop a line that begins as a comment does, and trim white space from the others.
+        if let Some(first @ ('#' | ' ')) = line.chars().next() {
+            line.replace_range(..1, &format!("\\x{:02x}", u32::from(first)));
+        }
+        let weight = weights.entry(line).or_default();
         *weight = weight.saturating_add(row.amount);
     }
     weights.extend((stacks.dropped > 0).then(|| ("[dropped]".into(), stacks.dropped)));

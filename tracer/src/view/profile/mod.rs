@@ -22,7 +22,7 @@ pub enum Weight {
     /// Nanoseconds on a CPU
     #[default]
     Cpu,
-    /// Nanoseconds asleep, idle waits aside
+    /// Nanoseconds asleep, idle waits and futexes of unknown purpose aside
     Blocked,
     /// All nanoseconds: on a CPU, in the run queue, blocked and idle
     Wall,

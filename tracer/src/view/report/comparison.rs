@@ -18,14 +18,15 @@ impl Page<'_> {
                     .paint(Ink::ALARM, format!("warning: in the baseline, {warning}")),
             );
         }
-        let (mut cells, mut changed, mut noisy) = (Vec::new(), 0, 0);
+        let (mut cells, mut changed, mut noisy, mut unknown) = (Vec::new(), 0, 0, 0);
         for section in sections(comparison) {
             let rows = section.rows;
             let changes = rows.iter().filter(|row| !row.within_noise).count();
             let shown = if self.report.all_rows { rows.len() } else { changes.min(ROWS_OF_EACH) };
             cells.extend(rows[..shown].iter().map(|row| section.cells(row)));
             changed += changes;
-            noisy += rows.len() - changes;
+            noisy += rows.len() - changes - section.unknown();
+            unknown += section.unknown();
         }
         let shown = cells.len();
         if shown > 0 {
@@ -36,5 +37,11 @@ impl Page<'_> {
             "{} changed, and {noisy} stayed within noise.",
             Count(changed as u64, "figure")
         ));
+        if unknown > 0 {
+            self.item(format!(
+                "{} could not be compared, since one of the traces does not have them.",
+                Count(unknown as u64, "figure")
+            ));
+        }
     }
 }

@@ -18,7 +18,7 @@ impl Page<'_> {
     pub(super) fn overview(&mut self) {
         let snapshot = self.snapshot();
         self.heading("Where the time went");
-        let lines = [on_cpu, blocked, queued, calls, io, memory]
+        let lines = [on_cpu, blocked, undecided, queued, calls, io, memory]
             .into_iter()
             .filter_map(|line| line(snapshot));
         for Line { title, total, parts } in lines {
@@ -67,9 +67,20 @@ fn on_cpu(snapshot: &Snapshot) -> Option<Line> {
 fn blocked(snapshot: &Snapshot) -> Option<Line> {
     let total = snapshot.sampling.as_ref()?.blocked_ns.filter(|&time| time > 0)?;
     let parts = largest(snapshot, |row| row.blocked_ns, total).map(|(row, share)| {
-        format!("{share} {}, on {}", row.name, row.blocked_on.as_deref().unwrap_or("?"))
+        format!("{share} {}, on {}", row.name, row.most_blocked_on().as_deref().unwrap_or("?"))
     });
     Some(Line { title: "blocked", total: Span(total).to_string(), parts: parts.collect() })
+}
+
+fn undecided(snapshot: &Snapshot) -> Option<Line> {
+    let sampling = snapshot.sampling.as_ref()?;
+    // A moment of it, as at the end of a process, says nothing of where the time went.
+    let total = sampling.undecided_ns.filter(|&time| time > snapshot.duration_ns / 100)?;
+    let what = "asleep on futexes of unknown purpose: idle, or waiting for locks".into();
+    let functions = largest(snapshot, |row| row.undecided_ns, total)
+        .map(|(row, share)| format!("{share} {}", row.name));
+    let parts = std::iter::once(what).chain(functions).collect();
+    Some(Line { title: "unknown", total: Span(total).to_string(), parts })
 }
 
 fn queued(snapshot: &Snapshot) -> Option<Line> {

@@ -61,12 +61,12 @@ impl Page<'_> {
                 [
                     span(row.blocked_ns),
                     span(row.runnable_ns),
-                    known(row.blocked_on.as_ref()),
+                    known(row.most_blocked_on()),
                     row.name.clone(),
                 ]
             };
             self.table(
-                ["blocked", "run queue", "<mostly on", "<function"],
+                ["blocked", "run queue", "<most on", "<function"],
                 ranked.into_iter().map(cells),
             );
         }
@@ -75,13 +75,22 @@ impl Page<'_> {
             self.heading(format!("Idle time by function: {}", span(sampling.idle_ns)));
             let room = self.room(IDLE_ROWS);
             let cells = |row: &&FunctionRow| {
-                [span(row.idle_ns), known(row.idle_in.as_ref()), row.name.clone()]
+                [span(row.idle_ns), known(row.most_idle_in()), row.name.clone()]
             };
             self.whole_table(
-                ["idle", "<mostly in", "<function"],
+                ["idle", "<most in", "<function"],
                 ranked.iter().take(room).map(cells),
             );
             self.say_more(ranked.len(), room);
+        }
+        let ranked = FunctionRow::ranked(rows, |row| row.undecided_ns);
+        if !ranked.is_empty() {
+            self.heading(format!(
+                "Time on futexes of unknown purpose, by function: {}",
+                span(sampling.undecided_ns)
+            ));
+            let rows = ranked.into_iter().map(|row| [span(row.undecided_ns), row.name.clone()]);
+            self.table(["asleep", "<function"], rows);
         }
     }
 

@@ -4,8 +4,13 @@ use std::cmp::Reverse;
 
 use super::histogram::quantiles;
 use super::{Page, known, span};
-use crate::model::snapshot::{Peer, ProcessSnapshot, ThreadSnapshot};
-use crate::units::{Count, Span};
+use crate::model::snapshot::{Blocked, Peer, ProcessSnapshot, ThreadSnapshot};
+use crate::units::{Count, Span, with_share};
+
+fn most_blocked_on(causes: &[Blocked], whole: Option<u64>) -> Option<String> {
+    let most = causes.first()?;
+    Some(with_share(&most.on, most.time_ns, whole?))
+}
 
 impl<'a> Page<'a> {
     /// Those that wanted most CPU first.
@@ -30,7 +35,7 @@ impl<'a> Page<'a> {
         ));
         if self.report.by_name || threads.len() > self.room(super::ROWS) {
             let rows = groups.iter().map(|group| {
-                let most = group.blocked_on.first().map(|blocked| &blocked.on);
+                let most = most_blocked_on(&group.blocked_on, group.blocked_ns);
                 let [running, runnable, blocked] =
                     [group.running_ns, group.runnable_ns, group.blocked_ns].map(span);
                 [
@@ -51,7 +56,7 @@ impl<'a> Page<'a> {
                     "running",
                     "runnable",
                     "blocked",
-                    "<mostly on",
+                    "<most on",
                     "voluntary",
                     "preempted",
                 ],
@@ -63,7 +68,7 @@ impl<'a> Page<'a> {
             self.line("");
         }
         let rows = threads.iter().map(|thread| {
-            let most = thread.blocked_on.first().map(|blocked| &blocked.on);
+            let most = most_blocked_on(&thread.blocked_on, thread.blocked_ns);
             let [running, runnable, blocked] =
                 [thread.running_ns, thread.runnable_ns, thread.blocked_ns].map(span);
             [
@@ -77,7 +82,7 @@ impl<'a> Page<'a> {
             ]
         });
         self.table(
-            ["<thread", "running", "runnable", "blocked", "<mostly on", "voluntary", "preempted"],
+            ["<thread", "running", "runnable", "blocked", "<most on", "voluntary", "preempted"],
             rows,
         );
         self.waits_at_the_end(&threads);

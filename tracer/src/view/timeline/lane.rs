@@ -17,6 +17,8 @@ pub struct Lane {
     call: Option<Unreturned>,
     /// Where its last call ended. A survey and the probes may disagree by a moment, but calls cannot overlap.
     calls_until: Nanos,
+    /// The CPU that it is leaving, though it was not known to be on one.
+    leaves_unseen: Option<u16>,
     /// When it began to end. Its last switch may still follow.
     ended: Option<Nanos>,
 }
@@ -40,6 +42,7 @@ impl Lane {
             cause: None,
             call: None,
             calls_until: 0,
+            leaves_unseen: None,
             ended: None,
         }
     }
@@ -99,6 +102,11 @@ impl Lane {
         ts: Nanos,
         state: State,
     ) -> Result<()> {
+        // At the end of a fold it is known only that the thread ran just before it left. Perfetto learns
+        // of a sleep from the end of a run, so that last nanosecond is drawn.
+        if let Some(cpu) = self.leaves_unseen.take().filter(|_| ts > self.since) {
+            self.enter(canvas, ts - 1, State::Running { cpu: Some(cpu) })?;
+        }
         // A reader sorts by time, and might put these before the change that they follow.
         let is_arrival = matches!(
             state,
@@ -122,8 +130,10 @@ impl Lane {
             What::Call(call) => self.take_call(canvas, event, call),
             What::SwitchIn { .. } => self.link(canvas, ts),
             &What::SwitchOut { cpu, .. } => {
-                if let State::Running { cpu: unknown @ None } = &mut self.state {
-                    *unknown = Some(cpu);
+                match &mut self.state {
+                    State::Running { cpu: unknown @ None } => *unknown = Some(cpu),
+                    State::Unknown => self.leaves_unseen = Some(cpu),
+                    _ => {}
                 }
                 Ok(())
             }

@@ -1,6 +1,7 @@
 use std::net::TcpStream;
 
 use super::*;
+use crate::support::rust_program;
 
 pub fn get(addr: &str, path: &str, accept: &str) -> String {
     let (mut socket, mut response) = (TcpStream::connect(addr).unwrap(), String::new());
@@ -81,4 +82,28 @@ fn prometheus_scrapes_them_and_agrees_with_the_kernel() {
     assert_eq!(query("sum(tracer_address_space_bytes)"), Some(kernels("\nVmSize:") * 1024));
     assert_eq!(query("tracer_lost_events_total"), Some(0));
     assert_eq!(query("count(up)"), Some(1));
+}
+
+#[test]
+fn threads_and_processes_that_end_during_a_loss_leave_them() {
+    require!(ebpf);
+    let program = rust_program("unseen_ends", "-O");
+    for mode in ["", "--light"] {
+        let options = format!("{mode} --metrics 0 --buffer-size 64K {}", program.display());
+        let mut daemon = Daemon::start(&options);
+        let addr = daemon.logged("metrics are at http://").replace("/metrics", "");
+        let sum = |name: &str| -> u64 {
+            let text = get(&addr, "/metrics", "*/*");
+            let lines = text.lines().filter(|line| line.starts_with(name));
+            lines.map(|line| line.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap()).sum()
+        };
+        daemon.process.line_with("ready");
+        until("all five threads", || sum("tracer_threads{") == 5);
+        process::freeze(daemon.process.pid());
+        writeln!(daemon.process.child.stdin.as_ref().unwrap()).unwrap();
+        daemon.process.line_with("done");
+        daemon.process.signal(Signal::SIGCONT);
+        until("the loss", || sum("tracer_lost_events_total") > 0);
+        until("only the main thread", || sum("tracer_threads{") == 1);
+    }
 }

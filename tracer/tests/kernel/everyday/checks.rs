@@ -1,6 +1,7 @@
 //! `--baseline`, `--fail-on` and `--budget`.
 
 use super::*;
+use crate::support::{Build, fixture_built, rust_program};
 
 /// `before.trec` writes through a buffer, and `after.trec` does not.
 fn regression() -> Folder {
@@ -92,4 +93,65 @@ fn a_check_fails_with_status_3_and_says_why() {
     std::fs::write(folder.path().join("cut.trec"), &whole[..whole.len() - 5]).unwrap();
     let cut = run(&folder, "tracer report --fail-on deadlock --from cut.trec");
     assert!(cut.status.code() == Some(3) && cut.stderr.contains("incomplete"), "{}", cut.stderr);
+}
+
+#[test]
+fn a_stripped_binary_fails_the_checks_that_take_symbols_and_no_others() {
+    let check = |program: &std::path::Path, args: &[&str], kinds: &[(&str, bool)]| {
+        let recording = Tracer::new("").record(program, args).output;
+        for &(kind, is_unchecked) in kinds {
+            let run = Tracer::new("").replay(&["report", "--fail-on", kind], &recording);
+            let says_so = run.stderr.contains("cannot be checked, since the binary is stripped");
+            let expected = (Some(if is_unchecked { 3 } else { 0 }), is_unchecked);
+            assert_eq!((run.status.code(), says_so), expected, "{kind}: {}", run.stderr);
+        }
+    };
+    let kinds = [
+        ("any", true),
+        ("long-hold", true),
+        ("contention", true),
+        ("crash", false),
+        ("deadlock", false),
+        ("panic", false),
+        ("long-poll", false),
+    ];
+    check(&rust_program("one_wait", "-O -Cstrip=symbols"), &[], &kinds);
+    check(&rust_program("one_wait", "-O"), &[], &[("contention", false)]);
+    check("true".as_ref(), &[], &[("any", false)]);
+    let kinds = [("blocking-in-async", true), ("task-leak", true), ("crash", false)];
+    check(&fixture_built("blocking_flood", Build::Stripped), &["1"], &kinds);
+}
+
+#[test]
+fn a_panic_that_a_passing_test_asks_for_is_no_finding() {
+    for tracer in Tracer::each("") {
+        let tracer = tracer.env("RUST_BACKTRACE", "1");
+        for flags in ["--test -g", "--test -g -O"] {
+            let tests = rust_program("expected_panics", flags);
+            for (test, is_found) in
+                [("asked_for", false), ("in_another_thread", true), ("caught", true)]
+            {
+                let report = tracer.report(&tests, &["--nocapture", test]);
+                assert!(report.run.status.success(), "{}", report.run.stdout);
+                let kinds = report.kinds_of_finding();
+                assert_eq!(kinds.contains(&"panic"), is_found, "{flags} {test}");
+                assert!(!kinds.contains(&"long-hold"), "{:#}", report.json["findings"]);
+            }
+        }
+    }
+}
+
+#[test]
+fn calls_that_a_trace_leaves_out_have_not_changed() {
+    require!(ebpf);
+    let folder = regression();
+    for option in ["--light", "-e trace=mmap"] {
+        let line =
+            format!("tracer report --baseline after.trec {option} planted unbuffered_writes");
+        let text = run(&folder, &line).stdout;
+        assert!(
+            !text.contains("calls of write") && text.contains("could not be compared"),
+            "{text}"
+        );
+    }
 }

@@ -2,6 +2,7 @@
 
 mod exports;
 mod names;
+mod pools;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -31,13 +31,17 @@ pub fn page(snapshot: &Snapshot, room: usize) -> Vec<Line> {
     }
     lines.push(rule(
         &format!(
-            "blocked for {}, besides {} idle",
+            "blocked for {}, besides {} idle{}",
             time(sampling.blocked_ns),
-            time(sampling.idle_ns)
+            time(sampling.idle_ns),
+            match sampling.undecided_ns {
+                None | Some(0) => String::new(),
+                undecided => format!(" and {} on futexes of unknown purpose", time(undecided)),
+            }
         ),
         room,
     ));
-    lines.push(titles(["BLOCKED", "RUN QUEUE", "MOSTLY ON", "FUNCTION"]));
+    lines.push(titles(["BLOCKED", "RUN QUEUE", "MOST ON", "FUNCTION"]));
     for slow in
         FunctionRow::ranked(rows, |row| row.blocked_ns.max(row.runnable_ns)).into_iter().take(ROWS)
     {
@@ -45,7 +49,7 @@ pub fn page(snapshot: &Snapshot, room: usize) -> Vec<Line> {
             row([
                 &time(slow.blocked_ns),
                 &time(slow.runnable_ns),
-                &or_unknown(slow.blocked_on.as_ref()),
+                &or_unknown(slow.most_blocked_on()),
                 &slow.name,
             ])
             .into(),
