@@ -12,6 +12,6 @@ pub const FORMAT: Format =
 fn write(job: &Job<'_>) -> Result<TracerExit> {
     job.output.refuse_terminal()?;
     let run = job.stacks()?;
-    write_pprof(&run.view, &run.warnings, job.output.writer())?;
+    write_pprof(&run.view, run.duration, &run.warnings, job.output.writer())?;
     Ok(run.exit)
 }

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::Job;
 use crate::model::{Model, View, Wants};
+use crate::record::Nanos;
 use crate::source::live::TracerExit;
 use crate::view::Filtered;
 use crate::view::profile::Stacks;
@@ -13,6 +14,8 @@ pub struct Profiled<V> {
     pub exit: TracerExit,
     pub view: V,
     pub command: String,
+    /// Of the part of the trace that it covers.
+    pub duration: Nanos,
     /// For the file to carry.
     pub warnings: Vec<String>,
 }
@@ -34,6 +37,7 @@ impl Job<'_> {
             exit,
             view: filtered.view,
             command: snapshot.command.join(" "),
+            duration: snapshot.duration_ns,
             warnings: snapshot.warnings,
         })
     }

@@ -58,7 +58,10 @@ const PARKING_LOT: [(&str, Role); 7] = [
 ];
 
 /// Where runtimes put an idle thread to sleep on a condvar, whose own function is often inlined.
-const IDLE: [&str; 6] = [
+const IDLE: [&str; 9] = [
+    "rayon_core::registry::WorkerThread",
+    "rayon_core::registry::ThreadBuilder",
+    "crossbeam_utils::sync::parker::",
     "rayon_core::sleep::",
     "rayon_core::latch::",
     "tokio::runtime::park::",
@@ -148,14 +151,20 @@ fn standard(frames: &[Rc<Frame>], wait: &Wait) -> Option<Primitive> {
 }
 
 /// A lock's slow path is never inlined, so a wait that one of these makes itself is its condvar's.
+/// Link-time optimisation likewise inlines the parking of a thread into its channel.
 fn idle(frames: &[Rc<Frame>], wait: &Wait) -> Option<Primitive> {
     let is_passed_over =
         |frame: &&Rc<Frame>| frame.inlined || name(frame).ends_with("::futex_wait");
-    let function =
-        name(frames.iter().find(|frame| !is_passed_over(frame))?).trim_start_matches('<');
-    let is_idle =
-        wait.command == Command::WaitBitset && IDLE.iter().any(|path| function.starts_with(path));
-    is_idle.then_some(primitive(Role::Condvar, Word::InLockAt(wait.addr)))
+    let frame = frames.iter().find(|frame| !is_passed_over(frame))?;
+    let function = name(frame).trim_start_matches('<');
+    if wait.command != Command::WaitBitset {
+        None
+    } else if wait.value == u32::MAX && is_in_a_channel(frame) {
+        Some(primitive(Role::Channel, Word::Waiters))
+    } else {
+        let is_idle = IDLE.iter().any(|path| function.starts_with(path));
+        is_idle.then_some(primitive(Role::Condvar, Word::InLockAt(wait.addr)))
+    }
 }
 
 fn is_in_a_channel(frame: &Frame) -> bool {

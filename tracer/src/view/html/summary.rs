@@ -109,11 +109,12 @@ fn by_role(bytes: [u64; Role::MEMORY_ROLES]) -> Value {
     Role::ALL.iter().map(|role| role.name()).zip(bytes).filter(|&(_, bytes)| bytes > 0).collect()
 }
 
-fn costliest(functions: &[FunctionRow]) -> Vec<&FunctionRow> {
-    let mut rows =
+fn costliest(functions: &[FunctionRow]) -> Vec<FunctionRow> {
+    let rows =
         FunctionRow::ranked(functions, |row| row.own_ns.max(row.self_ns).max(row.blocked_ns));
-    rows.truncate(MAX_FUNCTIONS);
-    rows
+    let with_share =
+        |row: &FunctionRow| FunctionRow { blocked_on: row.most_blocked_on(), ..row.clone() };
+    rows.into_iter().take(MAX_FUNCTIONS).map(with_share).collect()
 }
 
 fn finding(finding: &Finding) -> Value {
@@ -166,7 +167,7 @@ fn changes(comparison: &Comparison) -> Value {
         let changes = || section.rows.iter().filter(|row| !row.within_noise);
         rows.extend(changes().take(MAX_CHANGES).map(|row| section.cells(row)));
         changed += changes().count();
-        noisy += section.rows.len() - changes().count();
+        noisy += section.rows.len() - changes().count() - section.unknown();
     }
     json!({ "leftOut": changed - rows.len(), "rows": rows, "noisy": noisy, "warnings": comparison.warnings })
 }

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::{CUT, Stacks};
 use crate::escape::Escaped;
 use crate::model::Frame;
+use crate::record::Nanos;
 
 #[derive(Message)]
 struct Profile {
@@ -125,7 +126,12 @@ impl Builder {
     }
 }
 
-pub fn write_pprof(stacks: &Stacks, warnings: &[String], out: impl Write) -> Result<()> {
+pub fn write_pprof(
+    stacks: &Stacks,
+    duration: Nanos,
+    warnings: &[String],
+    out: impl Write,
+) -> Result<()> {
     let mut builder = Builder::default();
     // The format wants the first string to be empty.
     builder.string("");
@@ -151,8 +157,7 @@ pub fn write_pprof(stacks: &Stacks, warnings: &[String], out: impl Write) -> Res
     };
     let comment =
         warnings.iter().map(|warning| builder.string(&format!("warning: {warning}"))).collect();
-    let profile =
-        Profile { sample_type, comment, duration_nanos: stacks.duration, ..builder.profile };
+    let profile = Profile { sample_type, comment, duration_nanos: duration, ..builder.profile };
     let mut gzip = GzEncoder::new(out, flate2::Compression::default());
     gzip.write_all(&profile.encode_to_vec())?;
     gzip.finish()?;

@@ -6,8 +6,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::{Grouping, Weight, thread_name};
-use crate::model::{Activity, Backtrace, Event, View, What};
-use crate::record::Nanos;
+use crate::model::{Activity, Backtrace, Event, View};
 
 /// Past this many, a new stack's weight goes to [`Stacks::dropped`].
 const MAX_STACKS: usize = 1 << 17;
@@ -22,7 +21,6 @@ pub struct Stacks {
     index: FxHashMap<(String, *const Backtrace, Activity), usize>,
     /// The weight of the stacks for which there was no room.
     pub dropped: u64,
-    pub(super) duration: Nanos,
 }
 
 pub(super) struct Row {
@@ -45,9 +43,6 @@ impl Stacks {
 
 impl View for Stacks {
     fn event(&mut self, event: &Event) -> Result<()> {
-        if matches!(event.what, What::Finish(_)) {
-            self.duration = event.ts;
-        }
         let Some((who, stack, spent)) = self.weight.of(event) else { return Ok(()) };
         let root = self.grouping.root(who).unwrap_or_else(|| thread_name(who));
         let key = (root, Rc::as_ptr(stack), spent.activity);
