@@ -67,3 +67,29 @@ fn memory_is_weighed_where_it_grows_and_damage_is_shown() {
     run(&folder, "tracer export --from a.trec -o cut.folded --weight memory");
     assert!(folder.read("cut.folded").contains("[warning: the trace is cut short"));
 }
+
+#[test]
+fn pprofs_duration_is_that_of_the_window() {
+    require!(tool "go");
+    let folder = Folder::new();
+    run(&folder, "tracer record -o a.trec sleep 0.6");
+    run(
+        &folder,
+        "tracer export --from a.trec --since 200ms --until 450ms --weight wall -o a.pprof",
+    );
+    let top = run(&folder, "go tool pprof -top -symbolize=none a.pprof").stdout;
+    assert!(top.contains("Duration: 250ms"), "{top}");
+}
+
+#[test]
+fn a_flame_graph_is_xml_whatever_a_thread_is_called() {
+    require!(tool "python3");
+    let folder = Folder::new();
+    let name = "#\u{ffff}\u{fffe}<&";
+    std::os::unix::fs::symlink("/bin/sleep", folder.path().join(name)).unwrap();
+    let mut export = folder.command("tracer export --weight wall -o a.svg");
+    assert!(export.args([&format!("./{name}"), "0.2"]).status().unwrap().success());
+    let parse = "import xml.dom.minidom as dom; dom.parse('a.svg')";
+    assert!(folder.command("python3 -c").arg(parse).status().unwrap().success());
+    assert!(folder.read("a.svg").contains(r"<title>\x23\xef\xbf\xbf\xef\xbf\xbe&lt;&amp; ("));
+}
