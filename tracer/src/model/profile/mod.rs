@@ -72,8 +72,10 @@ struct Track {
     counted: Away,
     stretch: Option<Stretch>,
     latest: Option<Rc<Backtrace>>,
-    /// Its run-queue time in folds, which the scheduler's clocks here leave out.
-    folded_queued: Nanos,
+    /// What to add, wrapping, to its run-queue time in [`Away`] to get the kernel's count, which has folds too.
+    queued_correction: Nanos,
+    /// What the kernel's count had reached before ours began.
+    queued_base: Option<Nanos>,
     /// How much of all its run-queue time has been given to stacks.
     spent_queued: Nanos,
 }
@@ -225,7 +227,17 @@ impl Profile {
     }
 
     pub fn count_folded(&mut self, thread: &Thread, queued: Nanos) {
-        add(&mut self.threads[thread.key].folded_queued, queued);
+        let track = &mut self.threads[thread.key];
+        track.queued_correction = track.queued_correction.wrapping_add(queued);
+    }
+
+    /// `queued` is the kernel's count of the thread's time in run queues.
+    #[inline]
+    pub fn correct_queued(&mut self, at: Moment<'_>, queued: Nanos) {
+        let track = &mut self.threads[at.thread.key];
+        let ours = at.away.queued.wrapping_add(track.queued_correction);
+        let base = *track.queued_base.get_or_insert(queued.wrapping_sub(ours));
+        track.queued_correction = queued.wrapping_sub(base).wrapping_sub(at.away.queued);
     }
 
     pub fn count_stretch(&mut self, at: Moment<'_>, events: &mut Events) {
@@ -235,7 +247,7 @@ impl Profile {
         let blocked = at.away.blocked.saturating_sub(before.blocked).saturating_mul(*weight);
         let mut queued = at.away.queued.saturating_sub(before.queued).saturating_mul(*weight);
         if self.is_light {
-            let in_all = at.away.queued.saturating_add(track.folded_queued);
+            let in_all = at.away.queued.wrapping_add(track.queued_correction);
             queued = queued.min(in_all.saturating_sub(track.spent_queued));
             add(&mut track.spent_queued, queued);
         }
@@ -248,7 +260,7 @@ impl Profile {
     pub fn skip_to(&mut self, at: Moment<'_>) {
         let track = &mut self.threads[at.thread.key];
         track.counted = at.away;
-        (track.folded_queued, track.spent_queued) = (0, at.away.queued);
+        track.spent_queued = at.away.queued.wrapping_add(track.queued_correction);
     }
 
     /// Records are missing, so the thread may have left its stretch unseen.

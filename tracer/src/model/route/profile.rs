@@ -9,7 +9,7 @@ use crate::model::calls::OpenCall;
 use crate::model::memory::region::Operation;
 use crate::model::profile::{Activity, Cause, EndedCall, Moment};
 use crate::model::thread::Thread;
-use crate::record::{Nanos, Sample};
+use crate::record::{Clocks, Nanos, Sample};
 use crate::syscall::{Outcome, nr};
 
 #[inline]
@@ -80,9 +80,16 @@ pub fn call_ended(parts: &mut Parts, ts: Nanos, thread: &Rc<Thread>, outcome: Op
 }
 
 #[inline]
-pub fn left_cpu(parts: &mut Parts, ts: Nanos, thread: &Rc<Thread>) {
-    if parts.profile.is_on() && parts.calls.current(thread).is_none() {
-        parts.profile.begin_stretch(moment(parts, ts, thread));
+pub fn left_cpu(parts: &mut Parts, ts: Nanos, thread: &Rc<Thread>, clocks: Option<Clocks>) {
+    if !parts.profile.is_on() {
+        return;
+    }
+    let at = moment(parts, ts, thread);
+    if let Some(clocks) = clocks {
+        parts.profile.correct_queued(at, clocks.runnable);
+    }
+    if parts.calls.current(thread).is_none() {
+        parts.profile.begin_stretch(at);
     }
 }
 

@@ -49,7 +49,7 @@ pub fn switch_out(
     let backtrace = parts.stacks.take(record.tid);
     let switch = SwitchOut { cpu, reason, next, clocks, blocker, backtrace };
     parts.sched.switch_out(record.ts, &thread, switch, &mut parts.events);
-    profile::left_cpu(parts, record.ts, &thread);
+    profile::left_cpu(parts, record.ts, &thread, clocks);
     if reason == SwitchReason::Preempted
         && parts.wants_causes()
         && parts.calls.current(&thread).is_none()
