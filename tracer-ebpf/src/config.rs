@@ -63,6 +63,14 @@ layout! {
     task_exec_id: "task_struct.self_exec_id",
     task_exec_state: "task_struct.exec_state?",
     exec_state_dumpable: "task_exec_state.dumpable?",
+    task_signal: "task_struct.signal",
+    signal_live: "signal_struct.live",
+    signal_peak: "signal_struct.maxrss",
+    mm_peak: "mm_struct.hiwater_rss",
+    mm_resident: "mm_struct.rss_stat",
+    mm_plain_resident: "mm_struct.rss_stat.count?",
+    counter_size: "percpu_counter",
+    counter_value: "percpu_counter.count",
     mm_flags: "mm_struct.flags",
     pid_level: "pid.level",
     pid_numbers: "pid.numbers",
@@ -169,6 +177,10 @@ impl Control {
 
 /// How many samples one CPU may be taking at once: one, and the timer's in the middle of that.
 pub const SAMPLE_SLOTS: u32 = 2;
+/// Past this many slots for samples, CPUs share them. Each is in use for microseconds at a time.
+pub const MAX_SAMPLE_SLOTS: u32 = 64;
+/// How many probes on one CPU may hold a scratch space at once: one that runs, and three preempted.
+pub const SCRATCH_SLOTS: u32 = 4;
 
 /// The probes that the kernel may preempt: call entry, call exit, exec, thread exit and rename.
 pub const PREEMPTIBLE_PROBES: usize = 5;

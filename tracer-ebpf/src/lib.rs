@@ -9,5 +9,6 @@ pub mod capture;
 pub mod config;
 pub mod fold;
 pub mod plan;
+pub mod timers;
 pub mod tokio;
 pub mod wire;

@@ -43,6 +43,9 @@ pub enum Kind {
     Piece,
     /// Its body is a [`Fold`](crate::fold::Fold).
     Unfolded,
+    /// Its body is an [`Area`], of code that the thread has just touched.
+    Code,
+    Peak,
 }
 
 #[repr(C)]
@@ -147,6 +150,9 @@ bodies! {
     Rename { name: [u8; 16], }
     End { status: i64, }
     Released {}
+    /// In pages. `since_birth` covers the process's earlier images, and is brought up to date at each
+    /// exec and at its end. `of_image` is of the present one, or zero if that is gone.
+    Peak { since_birth: u64, of_image: u64, is_at_exec: u64, }
 
     SignalSent { info: [u64; 6], by: u32, ignored: u32, }
     Signal { info: [u64; 6], sp: u64, handler: u64, }

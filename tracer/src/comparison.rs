@@ -63,7 +63,8 @@ struct Noise {
 const MILLISECOND: u64 = 1_000_000;
 const OF_COUNTS: Noise = Noise { grain: 1, percent: 5 };
 const OF_TIMES: Noise = Noise { grain: MILLISECOND, percent: 25 };
-const OF_BYTES: Noise = Noise { grain: 4096, percent: 10 };
+/// The kernel brings in pages, and counts them, several at a time.
+const OF_BYTES: Noise = Noise { grain: 32 << 10, percent: 10 };
 
 impl Noise {
     fn covers(self, before: u64, after: u64) -> bool {

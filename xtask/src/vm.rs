@@ -14,7 +14,7 @@ use crate::vm_guest::{self, Guest};
 use crate::{cargo, vm_arm64, vm_image, vm_kernel};
 
 /// Emulation is slow, so these are the tests that lean hardest on the kernel's layout and tracepoints.
-const TESTS: [&str; 24] = [
+const TESTS: [&str; 28] = [
     "attach::every_thread_is_found_while_others_are_born",
     "containers::ids_agree_with_both_in_namespaces",
     "doctor::root_has_both_backends",
@@ -25,6 +25,7 @@ const TESTS: [&str; 24] = [
     "identity::an_exec_from_a_thread_pairs_with_its_return",
     "launch::a_child_that_outlives_the_command_is_followed_to_its_end",
     "light::a_deadlock_is_proven_launched_and_from_a_recording",
+    "light::a_library_that_takes_anothers_place_is_not_mistaken_for_it",
     "light::a_long_sleep_has_its_call_and_its_role",
     "locks::a_label_carries_to_the_switch_and_to_the_waker",
     "loss::after_a_loss_the_model_finds_its_way_back",
@@ -39,6 +40,7 @@ const TESTS: [&str; 24] = [
     "roles::four_threads_have_four_stacks",
     "scheduler::a_sleeper_a_yielder_and_two_spinners_on_one_cpu",
     "tasks::ids_are_read_on_this_kernel",
+    "timers::a_cpu_is_sampled_when_the_program_comes_to_it",
 ];
 
 /// What `--cpus` runs: the tests of order and of counts that have threads on several CPUs.

@@ -12,7 +12,7 @@ use tracer_ebpf::wire::Found;
 use crate::arch::Regs;
 use crate::kernel::{STATE, control, load, offset, read};
 use crate::task::{self, Task};
-use crate::{async_tasks, confinement, notes, traced};
+use crate::{async_tasks, confinement, notes, timers, traced};
 
 /// `context` is a `bpf_iter__task`: the iterator's state, then the task, which is null at the end.
 #[unsafe(no_mangle)]
@@ -46,6 +46,9 @@ extern "C" fn adopt(context: *mut c_void) -> u32 {
     }
     async_tasks::forget(task.global_ids().tid);
     let found = describe(task);
+    if found.cpu != u32::MAX {
+        timers::set_occupied(found.cpu, true);
+    }
     // SAFETY: `found` is plain bytes, and the state's first member is the iterator's `seq_file`.
     unsafe {
         bpf_seq_write(

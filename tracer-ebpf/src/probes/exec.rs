@@ -8,7 +8,7 @@ use crate::kernel::{offset, read, repeat, volatile};
 use crate::ring::{self, Worth};
 use crate::scratch::{Claim, Scratch};
 use crate::task::Task;
-use crate::{confinement, path};
+use crate::{confinement, path, peak};
 
 /// More adjacent areas than the kernel makes for an executable and its interpreter.
 const MAX_RUN: u32 = 64;
@@ -29,11 +29,12 @@ pub fn executed() {
     if !task.is_traced() || !confinement::judge_exec() {
         return;
     }
+    peak::send(true);
     let Some(mut claim) = Claim::new(Worth::Vital) else { return };
     let scratch = &mut *claim;
     let mm: u64 = read(task.0 + offset!(task_mm));
     scratch.begin(Exec { brk: read(mm + offset!(mm_brk)) });
-    send_with_path(scratch, Kind::Exec, read(mm + offset!(mm_exe_file)));
+    send_with_path(scratch, Kind::Exec, read(mm + offset!(mm_exe_file)), Worth::Vital);
 
     // No helper lists the areas, but each lies next to one of a few known addresses.
     let regs = Regs::of(task);
@@ -56,7 +57,7 @@ fn send_run(scratch: &mut Scratch, addr: u64) {
     repeat(MAX_RUN, |_| visit(volatile(&scratch.run.start).wrapping_sub(1), lower_start, scratch));
     scratch.run.end = volatile(&scratch.run.start);
     repeat(MAX_STEPS, |_| {
-        visit(volatile(&scratch.run.end), send_area, scratch) || cross_gap(scratch)
+        visit(volatile(&scratch.run.end), send_next_area, scratch) || cross_gap(scratch)
     });
 }
 
@@ -88,7 +89,14 @@ extern "C" fn lower_start(_task: u64, vma: u64, scratch: &mut &mut Scratch) -> u
     0
 }
 
-extern "C" fn send_area(_task: u64, vma: u64, scratch: &mut &mut Scratch) -> u64 {
+extern "C" fn send_next_area(_task: u64, vma: u64, scratch: &mut &mut Scratch) -> u64 {
+    scratch.run.end = read(vma + offset!(vma_end));
+    send_area(scratch, vma, Kind::Area, Worth::Vital);
+    0
+}
+
+#[inline(always)]
+pub fn send_area(scratch: &mut Scratch, vma: u64, kind: Kind, worth: Worth) {
     let file: u64 = read(vma + offset!(vma_file));
     let area = Area {
         start: read(vma + offset!(vma_start)),
@@ -98,17 +106,15 @@ extern "C" fn send_area(_task: u64, vma: u64, scratch: &mut &mut Scratch) -> u64
         inode: path::file_id(file),
         special: (file == 0 && read::<u64>(vma + offset!(vma_ops)) != 0).into(),
     };
-    scratch.run.end = area.end;
     scratch.begin(area);
-    send_with_path(scratch, Kind::Area, file);
-    0
+    send_with_path(scratch, kind, file, worth);
 }
 
 #[inline(always)]
-fn send_with_path(scratch: &mut Scratch, kind: Kind, file: u64) {
+fn send_with_path(scratch: &mut Scratch, kind: Kind, file: u64, worth: Worth) {
     if let Some(out) = scratch.end().filter(|_| file != 0) {
         let len = scratch.walk.name(file, path::FilePlace::of(file), out);
         scratch.grow(len);
     }
-    scratch.send(ring::header(kind, Task::current().ids(), ring::now()), Worth::Vital);
+    scratch.send(ring::header(kind, Task::current().ids(), ring::now()), worth);
 }

@@ -10,7 +10,7 @@ use tracer_ebpf::wire::{End, Fork, Rename};
 use crate::kernel::{control, count, load, offset};
 use crate::ring::{self, Worth};
 use crate::task::Task;
-use crate::{async_tasks, confinement, glimpses, traced};
+use crate::{async_tasks, confinement, glimpses, peak, traced};
 
 /// The running task has made `child`, which has not run yet.
 ///
@@ -68,6 +68,9 @@ pub fn ending() {
         && glimpses::call_of(task).is_some_and(|plan| plan.has(Plan::EXITS))
     {
         glimpses::send_bare(task, ring::now());
+    }
+    if peak::is_last_thread(task) && confinement::is_known_to_be_allowed(task) {
+        peak::send(false);
     }
     let status: i32 = load(task.0, offset!(task_exit_code));
     ring::send(ids, Worth::Vital, End { status: status.into() });

@@ -15,7 +15,7 @@ use crate::kernel::{load, offset, read, store};
 use crate::ring::{self, Message, QUIETLY, Worth};
 use crate::sched::{self, Handover};
 use crate::task::Task;
-use crate::{async_tasks, confinement, glimpses, lifecycle, misses, samples};
+use crate::{async_tasks, confinement, glimpses, lifecycle, misses, samples, timers};
 
 /// The tracer maps this, to find the sleeps that do not end.
 #[map]
@@ -46,6 +46,7 @@ fn light_sched_switch(context: BtfTracePointContext) -> u32 {
     if !prev_traced && !next_traced {
         return 0;
     }
+    timers::set_occupied(prev.cpu(), next_traced);
     let now = ring::now();
     let was_folding = prev_traced && fold_of(prev).is_some();
     let prev_part = if prev_traced { leave(handover, now) } else { Switch::UNTRACED };
@@ -184,6 +185,7 @@ fn light_sched_waking(context: BtfTracePointContext) -> u32 {
     if !task.is_traced() {
         return 0;
     }
+    timers::expect_thread(task.cpu());
     let now = ring::now();
     if let Some(fold) = fold_of(task) {
         if !fold.is_asleep() || !fold.is_long(now) {

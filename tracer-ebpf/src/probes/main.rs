@@ -8,6 +8,7 @@ mod arch;
 mod areas;
 mod async_tasks;
 mod capture;
+mod code;
 mod confinement;
 mod details;
 mod exec;
@@ -22,6 +23,7 @@ mod light;
 mod misses;
 mod notes;
 mod path;
+mod peak;
 mod pieces;
 mod polls;
 mod ring;
@@ -32,6 +34,7 @@ mod signals;
 mod stack;
 mod syscalls;
 mod task;
+mod timers;
 mod traced;
 
 #[unsafe(link_section = "license")]

@@ -10,7 +10,7 @@ use aya_ebpf::macros::{map, perf_event};
 use aya_ebpf::maps::{Array, PerCpuArray};
 use aya_ebpf::programs::PerfEventContext;
 use tracer_ebpf::budget::{Budget, CALL_BUDGETS, SAMPLE_STACK, budget_of, importance};
-use tracer_ebpf::config::{Control, SAMPLE_SLOTS};
+use tracer_ebpf::config::{Control, MAX_SAMPLE_SLOTS, SAMPLE_SLOTS};
 use tracer_ebpf::plan::Plan;
 use tracer_ebpf::wire::{Kind, Sample};
 
@@ -18,7 +18,7 @@ use crate::arch::{self, Regs};
 use crate::kernel::{add_atomically, control, load, offset, opaque, read, repeat, store, volatile};
 use crate::ring::{self, Message, QUIETLY, Worth};
 use crate::task::Task;
-use crate::{async_tasks, confinement, notes};
+use crate::{async_tasks, code, confinement, notes, timers};
 
 /// A read of user memory is all or nothing. An aligned piece of this size lies within one page.
 const PIECE: u64 = 1024;
@@ -38,7 +38,8 @@ const PLACES: u32 = 128;
 /// About 30 stacks a second, for each place and CPU.
 const PLACE_SLOWDOWN: u64 = 16;
 
-/// The tracer makes this [`SAMPLE_SLOTS`] for each CPU. A per-CPU map cannot hold values so large.
+/// The tracer makes this [`SAMPLE_SLOTS`] for each CPU, up to a limit. A per-CPU map cannot hold
+/// values so large.
 #[map]
 static SAMPLE_SPACE: Array<Space> = Array::with_max_entries(1, 0);
 
@@ -58,6 +59,7 @@ struct Space {
 #[perf_event]
 fn sample_timer(context: PerfEventContext) -> u32 {
     let task = Task::current();
+    timers::fired(task.cpu(), task.is_traced());
     if confinement::is_known_to_be_allowed(task) {
         let interrupted = Regs(context.as_ptr() as u64);
         let kind = if interrupted.is_in_user_mode() {
@@ -78,10 +80,14 @@ fn sample_timer(context: PerfEventContext) -> u32 {
 #[perf_event]
 fn sample_fault(context: PerfEventContext) -> u32 {
     if confinement::is_known_to_be_allowed(Task::current()) {
+        let addr = load(context.as_ptr() as u64, arch::PERF_EVENT_ADDR);
+        if control().flags & Control::LIGHT != 0 {
+            code::faulted(addr);
+        }
         let now = ring::now();
         if let Some(weight) = draw(FOR_FAULTS, now / FAULT_SLOWDOWN, 0) {
             async_tasks::tell(now);
-            send(now, Sample::TOUCH, weight, load(context.as_ptr() as u64, arch::PERF_EVENT_ADDR));
+            send(now, Sample::TOUCH, weight, addr);
         }
     }
     0
@@ -138,8 +144,11 @@ fn draw(budget: u32, now: u64, duration: u64) -> Option<u32> {
 fn send(ts: u64, kind: u32, weight: u32, addr: u64) -> u32 {
     // SAFETY: the helper has no preconditions.
     let first = unsafe { bpf_get_smp_processor_id() } * SAMPLE_SLOTS;
-    for slot in 0..SAMPLE_SLOTS {
-        let Some(space) = SAMPLE_SPACE.get_ptr_mut(first + slot) else { break };
+    // The slots of the next CPU serve where this one's are shared, and taken.
+    for slot in 0..2 * SAMPLE_SLOTS {
+        let Some(space) = SAMPLE_SPACE.get_ptr_mut((first + slot) % MAX_SAMPLE_SLOTS) else {
+            break;
+        };
         // SAFETY: the pointer is to a map's value, and any bytes are a `Space`. Only `claims` is
         // touched unless the count shows that nobody else has it.
         let space = unsafe { &mut *space };
@@ -151,9 +160,10 @@ fn send(ts: u64, kind: u32, weight: u32, addr: u64) -> u32 {
         }
         add_atomically(&raw mut space.claims, -1);
         if is_ours {
-            break;
+            return 0;
         }
     }
+    ring::count_drop(Worth::Plain);
     0
 }
 

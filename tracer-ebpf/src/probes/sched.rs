@@ -10,7 +10,7 @@ use crate::arch::{self, Regs};
 use crate::kernel::{control, count};
 use crate::ring::{self, Worth};
 use crate::task::Task;
-use crate::{async_tasks, confinement, lifecycle, misses, samples};
+use crate::{async_tasks, confinement, lifecycle, misses, samples, timers};
 
 /// The arguments of `sched_switch`. The task that leaves is still the current one.
 #[derive(Clone, Copy)]
@@ -79,6 +79,7 @@ fn sched_switch(context: BtfTracePointContext) -> u32 {
     if !prev_traced && !next_traced {
         return 0;
     }
+    timers::set_occupied(prev.cpu(), next_traced);
     let now = ring::now();
     if prev_traced && handover.can_see_into_prev() {
         async_tasks::tell(now);
@@ -105,6 +106,7 @@ fn sched_wakeup_new(context: BtfTracePointContext) -> u32 {
 pub fn woken(context: &BtfTracePointContext) -> u32 {
     let task = Task(context.arg(0));
     if task.is_traced() {
+        timers::expect_thread(task.cpu());
         ring::send(task.ids(), Worth::Plain, Wake { by: cause(context), cpu: task.cpu() });
     }
     0

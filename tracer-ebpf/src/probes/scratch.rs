@@ -5,6 +5,7 @@ use core::ops::{Deref, DerefMut};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
 use tracer_ebpf::capture::{Details, MAX_CAPTURE, MAX_SNIPPET};
+use tracer_ebpf::config::SCRATCH_SLOTS;
 use tracer_ebpf::wire::{Body, Header};
 
 use crate::kernel::{add_atomically, at_most, opaque, volatile};
@@ -15,11 +16,9 @@ use crate::ring::{self, Message, QUIETLY, Worth};
 /// Past the last place where a snippet may begin there is room for two headers and the longest one.
 const CAPACITY: usize = (MAX_CAPTURE + MAX_SNIPPET) as usize + 64;
 
-/// How many probes on one CPU may hold a scratch space at once: one that runs, and three preempted.
-const SLOTS: u32 = 4;
-
+/// On a machine with many CPUs, the tracer gives it fewer slots.
 #[map]
-static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(SLOTS, 0);
+static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(SCRATCH_SLOTS, 0);
 
 /// The sole use of a scratch space, until it is dropped.
 ///
@@ -40,10 +39,10 @@ impl Claim {
     }
 }
 
-/// Returns [`SLOTS`] if none is free.
+/// Returns [`SCRATCH_SLOTS`] if none is free.
 #[inline(never)]
 fn claim_slot() -> u32 {
-    for slot in 0..SLOTS {
+    for slot in 0..SCRATCH_SLOTS {
         let Some(scratch) = SCRATCH.get_ptr_mut(slot) else { break };
         // SAFETY: the pointer is to a map's value, and this word is only ever changed atomically.
         let (claims, is_alone) = unsafe {
@@ -56,7 +55,7 @@ fn claim_slot() -> u32 {
         }
         add_atomically(claims, -1);
     }
-    SLOTS
+    SCRATCH_SLOTS
 }
 
 impl Drop for Claim {

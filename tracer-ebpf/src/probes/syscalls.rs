@@ -9,7 +9,7 @@ use crate::arch::Regs;
 use crate::kernel::volatile;
 use crate::ring::{self, Worth};
 use crate::scratch::Claim;
-use crate::{async_tasks, capture, confinement, misses, notes, pieces, samples, stack};
+use crate::{async_tasks, capture, confinement, misses, notes, peak, pieces, samples, stack};
 
 /// The last one is for every call that has none of its own.
 #[map]
@@ -50,6 +50,10 @@ pub fn enter() -> Option<()> {
         misses::note_vital_call();
     }
     let ids = task.ids();
+    // On most kernels the memory is gone by the time of the probe for a thread's end.
+    if plan.has(Plan::EXITS) && ids.tid == ids.pid {
+        peak::send(false);
+    }
     let body = Enter { number, args: regs.args(number), sp: regs.sp() };
     if plan.entry_steps == 0 {
         ring::send_at(now, ids, worth(plan), body);

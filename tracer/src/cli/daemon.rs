@@ -109,14 +109,10 @@ impl Daemon {
             watch,
         });
         let half_of_the_seats = (self.max_clients / 2).max(1);
-        // A light daemon is to stay small, and one with a workload may never have a client.
-        let ready_clients =
-            if self.select.light { workload.is_none().into() } else { self.max_clients.into() };
         daemon::run(Config {
             socket: self.socket.unwrap_or_else(socket::default_path),
             group: self.group,
             max_clients: self.max_clients.into(),
-            ready_clients,
             max_clients_per_user: self.max_clients_per_user.unwrap_or(half_of_the_seats).into(),
             buffer_bytes: self.buffer_size,
             metrics: self.metrics,

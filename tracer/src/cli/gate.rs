@@ -18,6 +18,10 @@ pub const FAILED: u8 = 3;
 const KEYS: &str =
     "calls, calls.NAME, threads, switches, peak-resident, lock-wait, cpu or duration";
 
+/// The kernel adds up resident pages in batches, and maps a file's pages in groups that depend on
+/// address randomisation. So two runs of one program may differ by this much, however small it is.
+const RESIDENT_NOISE: u64 = 1 << 20;
+
 #[derive(Args)]
 #[command(next_help_heading = "As a check")]
 pub struct Gate {
@@ -116,8 +120,14 @@ impl Budget {
                 let before = key
                     .figure(baseline)
                     .map_err(|why| format!("it is not known of the baseline, since {why}"))?;
+                let limit = (before as f64 * (100.0 + percent) / 100.0) as u64;
+                let is_imprecise = matches!(key, Key::PeakResident) && percent >= 0.0;
                 (
-                    (before as f64 * (100.0 + percent) / 100.0) as u64,
+                    if is_imprecise {
+                        limit.max(before.saturating_add(RESIDENT_NOISE))
+                    } else {
+                        limit
+                    },
                     format!("; the baseline has {}", key.show(before)),
                 )
             }
@@ -159,7 +169,7 @@ impl Key {
             Self::PeakResident => processes
                 .filter_map(|process| process.peak_resident_bytes)
                 .max()
-                .ok_or("the run was too short for a sample of memory"),
+                .ok_or("no process was measured"),
             Self::LockWait if run.locks.iter().any(|lock| lock.lacks_symbols) => {
                 Err("without symbols a lock cannot be told from an idle wait")
             }

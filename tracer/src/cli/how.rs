@@ -7,6 +7,7 @@ use clap::{Args, ValueEnum};
 
 use super::values::buffer_size;
 use super::{Usage, descriptors};
+use crate::source::Collector;
 use crate::source::ebpf::{Ebpf, support};
 use crate::source::live::{Live, Options, Target};
 use crate::source::ptrace::{Ptrace, Stops, seccomp::Filter};
@@ -98,30 +99,33 @@ impl How {
                 if sums_up { Stops::Filtered } else { Stops::Fewest }
             }
         };
-        Live::start(target, options, |request| {
-            Ok(match route {
-                Route::Ptrace => Box::new(Ptrace::start(request, stops)?),
-                Route::Ebpf => {
-                    let ebpf = Ebpf::start(request)?;
-                    // The probes have taken dozens.
-                    descriptors::check_spare()?;
-                    Box::new(ebpf)
+        let may_fall_back =
+            self.backend == Backend::Auto && self.socket.is_none() && !is_light && !options.polls;
+        let fall_back = |request, why: anyhow::Error| -> Result<Box<dyn Collector>> {
+            // A verifier's log goes on for pages.
+            note_ptrace(&format!("{why:#}").lines().next().unwrap_or_default());
+            if self.seccomp_bpf {
+                log::warn!("it is too late for --seccomp-bpf; add --backend ptrace");
+            }
+            Ok(Box::new(Ptrace::start(request, Stops::Every)?))
+        };
+        Live::start(target, options, |request| match route {
+            Route::Ptrace => Ok(Box::new(Ptrace::start(request, stops)?)),
+            Route::Ebpf => match Ebpf::start(request.clone()) {
+                // The probes have taken dozens.
+                Ok(ebpf) => descriptors::check_spare().map(|()| Box::new(ebpf) as _),
+                Err(why) if may_fall_back && why.is::<support::OldKernel>() => {
+                    fall_back(request, why)
                 }
-                Route::Daemon(daemon) => match daemon.trace(&request, self.buffer_size) {
-                    Ok(client) => Box::new(client),
-                    Err(why) if request.stop.is_requested() => return Err(why),
-                    Err(why)
-                        if self.backend == Backend::Auto && self.socket.is_none() && !is_light =>
-                    {
-                        note_ptrace(&why);
-                        if self.seccomp_bpf {
-                            log::warn!("it is too late for --seccomp-bpf; add --backend ptrace");
-                        }
-                        Box::new(Ptrace::start(request, Stops::Every)?)
-                    }
-                    Err(why) => return Err(why),
-                },
-            })
+                Err(why) => Err(why),
+            },
+            Route::Daemon(daemon) => match daemon.trace(&request, self.buffer_size) {
+                Ok(client) => Ok(Box::new(client)),
+                Err(why) if may_fall_back && !request.stop.is_requested() => {
+                    fall_back(request, why)
+                }
+                Err(why) => Err(why),
+            },
         })
     }
 

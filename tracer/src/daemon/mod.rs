@@ -55,8 +55,6 @@ pub struct Config {
     pub socket: PathBuf,
     pub group: Option<u32>,
     pub max_clients: usize,
-    /// For how many of them probes are loaded from the start.
-    pub ready_clients: usize,
     pub max_clients_per_user: usize,
     pub buffer_bytes: u32,
     pub metrics: Option<SocketAddr>,
@@ -82,7 +80,8 @@ pub fn run(config: Config) -> Result<()> {
     let workload = config.workload.map(|plan| Workload::start(plan, metrics.clone()));
     let (workload, workload_guard) = workload.transpose()?.unzip();
     let shared = Arc::new(Shared {
-        pool: Pool::load(config.max_clients, config.ready_clients, config.buffer_bytes)?,
+        // A daemon with a workload may never have a client.
+        pool: Pool::load(workload.is_none().into(), config.buffer_bytes)?,
         handshakes: Seats::new(MAX_HANDSHAKES.0, MAX_HANDSHAKES.1),
         clients,
         workload,

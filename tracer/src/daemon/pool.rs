@@ -1,123 +1,126 @@
-//! A set of probes for each client that may be served at once.
+//! A set of probes for each client that is being served.
 //!
 //! Each set has its own filter, plans, ring and count of losses, so one client's flood or stall
 //! costs no other an event. A set that has not been used for a moment is attached to nothing.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::source::ebpf::{Extras, Probes};
-use crate::units::Count;
 
-/// A client with a seat waits only for a set that is still being loaded or cleared.
-const PATIENCE: Duration = Duration::from_secs(30);
 /// The kernel makes an attach that follows a detach wait for a grace period, which takes longer than
 /// a short trace does. So a set stays attached this long, in case a script has another to run.
 const LINGER: Duration = Duration::from_secs(1);
+/// A set takes tens of MiB of the kernel's memory on a large machine, so a spare one is unloaded after this.
+const UNLOAD_AFTER: Duration = Duration::from_secs(10);
+/// Clearing a set takes two grace periods. On a busy machine, loading another may be quicker.
+const PATIENCE: Duration = Duration::from_millis(300);
 
 /// A client may ask for any of the probes. The light ones are loaded for the first who does.
 const EVERYTHING: Extras = Extras { calls: true, faults: true, samples: true };
 
-/// Each with when it came back. The attached ones are last, and are taken first.
-type Idle = Vec<(Probes, Instant)>;
-
 pub struct Pool {
     pub ring_bytes: u32,
-    idle: Mutex<Idle>,
-    /// Sets that are loaded only once a client finds none idle.
-    deferred: AtomicUsize,
-    returned: Condvar,
+    /// How many sets stay loaded however long they are idle.
+    kept: usize,
+    sets: Mutex<Sets>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct Sets {
+    /// Each with when it came back. The attached ones are last, and are taken first.
+    idle: Vec<(Probes, Instant)>,
+    /// How many are being cleared or detached, and will be idle in a moment.
+    returning: usize,
 }
 
 impl Pool {
-    /// Returns with the first of the `ready` sets loaded, which shows that the rest can be. Those
-    /// follow in the background, and the others when they are needed.
-    pub fn load(size: usize, ready: usize, ring_bytes: u32) -> Result<Arc<Self>> {
-        let deferred = AtomicUsize::new(size - ready);
-        let (idle, returned) = Default::default();
-        let pool = Arc::new(Self { ring_bytes, idle, deferred, returned });
-        if ready > 0 {
-            pool.add_new()?;
+    /// Returns with the `kept` sets loaded. Any others are loaded when a client finds none idle.
+    pub fn load(kept: usize, ring_bytes: u32) -> Result<Arc<Self>> {
+        let (sets, changed) = Default::default();
+        let pool = Arc::new(Self { ring_bytes, kept, sets, changed });
+        for _ in 0..kept {
+            let probes = pool.load_set()?;
+            pool.lock().idle.push((probes, Instant::now()));
         }
-        let filling = pool.clone();
-        let fill = move || match (1..ready).try_for_each(|_| filling.add_new()) {
-            Ok(()) => {
-                release_heap();
-                log::info!("probes are loaded for {}", Count(ready as u64, "client"));
-            }
-            Err(error) => log::error!("fewer clients than --max-clients can be served: {error:#}"),
-        };
-        std::thread::Builder::new().name("loader".into()).spawn(fill)?;
         let resting = pool.clone();
-        std::thread::Builder::new().name("detacher".into()).spawn(move || resting.detach_idle())?;
+        std::thread::Builder::new()
+            .name("detacher".into())
+            .spawn(move || resting.rest_idle_sets())?;
         Ok(pool)
     }
 
     pub fn take(&self) -> Result<Probes> {
-        let claim = |left: usize| left.checked_sub(1);
-        if self.lock().is_empty()
-            && self.deferred.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim).is_ok()
-        {
-            let loaded = Probes::load(self.ring_bytes, EVERYTHING);
-            release_heap();
-            return loaded.inspect_err(|_| _ = self.deferred.fetch_add(1, Ordering::Relaxed));
-        }
-        let waited =
-            self.returned.wait_timeout_while(self.lock(), PATIENCE, |idle| idle.is_empty());
-        let (mut idle, _) = waited.unwrap_or_else(PoisonError::into_inner);
-        idle.pop()
-            .map(|(probes, _)| probes)
-            .context("no probes are free; the daemon's log says why")
+        let is_worth_a_wait = |sets: &mut Sets| sets.idle.is_empty() && sets.returning > 0;
+        let waited = self.changed.wait_timeout_while(self.lock(), PATIENCE, is_worth_a_wait);
+        let idle = waited.unwrap_or_else(PoisonError::into_inner).0.idle.pop();
+        idle.map_or_else(|| self.load_set(), |(probes, _)| Ok(probes))
     }
 
-    /// A set that is lost, or may still hold something of its last client, is replaced.
+    /// A set that is lost, or may still hold something of its last client, is dropped.
     pub fn give_back(&self, used: Option<Probes>) {
-        let cleared = used.and_then(|mut probes| probes.reset().ok().map(|()| probes));
-        match cleared {
-            Some(probes) => self.add(probes),
-            None => self.add_new().unwrap_or_else(|error| log::error!("{error:#}")),
+        self.lock().returning += 1;
+        self.finish_return(used.and_then(|mut probes| probes.reset().ok().map(|()| probes)));
+    }
+
+    fn load_set(&self) -> Result<Probes> {
+        // Each load takes tens of MiB for a moment, so clients that come together take turns.
+        static LOADING: Mutex<()> = Mutex::new(());
+        let _turn = LOADING.lock();
+        let loaded = Probes::load(self.ring_bytes, EVERYTHING);
+        release_heap();
+        loaded
+    }
+
+    fn finish_return(&self, probes: Option<Probes>) {
+        let mut sets = self.lock();
+        sets.returning -= 1;
+        if let Some(probes) = probes {
+            let index = if probes.is_attached() { sets.idle.len() } else { 0 };
+            sets.idle.insert(index, (probes, Instant::now()));
         }
+        self.changed.notify_all();
     }
 
-    fn add_new(&self) -> Result<()> {
-        Probes::load(self.ring_bytes, EVERYTHING).map(|probes| self.add(probes))
-    }
-
-    fn add(&self, probes: Probes) {
-        let mut idle = self.lock();
-        let index = if probes.is_attached() { idle.len() } else { 0 };
-        idle.insert(index, (probes, Instant::now()));
-        self.returned.notify_all();
-    }
-
-    fn detach_idle(&self) {
+    fn rest_idle_sets(&self) {
         loop {
-            let mut idle = self.lock();
-            let Some(oldest) = idle.iter().position(|(probes, _)| probes.is_attached()) else {
-                drop(self.returned.wait(idle));
+            let mut sets = self.lock();
+            let has_spares = sets.idle.len() > self.kept;
+            let due = |(index, (probes, since)): (usize, &(Probes, Instant))| {
+                let rest = if probes.is_attached() {
+                    Some(LINGER)
+                } else {
+                    has_spares.then_some(UNLOAD_AFTER)
+                };
+                Some((*since + rest?, index))
+            };
+            let Some((due, index)) = sets.idle.iter().enumerate().filter_map(due).min() else {
+                drop(self.changed.wait(sets));
                 continue;
             };
-            if let Some(rest) = LINGER.checked_sub(idle[oldest].1.elapsed()) {
-                drop(self.returned.wait_timeout(idle, rest));
+            if let Some(rest) = due.checked_duration_since(Instant::now()) {
+                drop(self.changed.wait_timeout(sets, rest));
                 continue;
             }
-            let (mut probes, _) = idle.remove(oldest);
-            drop(idle);
+            let (mut probes, _) = sets.idle.remove(index);
+            sets.returning += 1;
+            drop(sets);
+            let was_attached = probes.is_attached();
             probes.detach();
-            self.add(probes);
+            self.finish_return(was_attached.then_some(probes));
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Idle> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, Sets> {
+        self.sets.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// Each load parses the kernel's BTF, and glibc would keep that memory for as long as we run.
-fn release_heap() {
+/// glibc would keep what has been freed, such as the kernel's parsed BTF, for as long as we run.
+pub fn release_heap() {
     #[cfg(target_env = "gnu")]
     // SAFETY: the call has no preconditions.
     unsafe {

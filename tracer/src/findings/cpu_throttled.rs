@@ -1,7 +1,8 @@
-//! The process's cgroup uses up its CPU quota, and the kernel stops it until the next period.
+//! A cgroup over the process uses up its CPU quota, and the kernel stops it until the next period.
 
 use super::{Case, Finding, Rule, When, percent};
 use crate::model::snapshot::{ProcessSnapshot, Throttled};
+use crate::record::Nanos;
 use crate::units::Span;
 
 pub const RULE: Rule = Rule { find, when: When::Always };
@@ -9,11 +10,26 @@ pub const RULE: Rule = Rule { find, when: When::Always };
 const FEWEST_PERIODS: u64 = 3;
 const SMALLEST_PERCENT: u64 = 20;
 
+/// Where the quota cannot be seen, this stands for three of the usual periods.
+const MIN_STOPPED_TIME: Nanos = 100_000_000;
+
+/// The quota that has stopped the process for longest. One that can be seen comes before any that cannot.
 pub fn throttled(process: &ProcessSnapshot) -> Option<&Throttled> {
-    let matters = |it: &&Throttled| {
-        it.throttled >= FEWEST_PERIODS && percent(it.throttled, it.periods) >= SMALLEST_PERCENT
+    let matters = |it: &&Throttled| match it.quota_ns {
+        0 => {
+            it.throttled_ns >= MIN_STOPPED_TIME
+                && percent(it.throttled_ns, process.duration_ns) >= SMALLEST_PERCENT
+        }
+        _ => {
+            it.throttled >= FEWEST_PERIODS && percent(it.throttled, it.periods) >= SMALLEST_PERCENT
+        }
     };
-    process.conduct.throttled.as_ref().filter(matters)
+    process
+        .conduct
+        .throttled
+        .iter()
+        .filter(matters)
+        .max_by_key(|it| (it.quota_ns > 0, it.throttled_ns))
 }
 
 fn find(case: &Case<'_>) -> Vec<Finding> {
@@ -31,19 +47,27 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
         return Vec::new();
     }
 
-    let message = format!(
-        "a CPU quota of {} in every {} stopped the process in {} of {} periods",
-        Span(group.quota_ns),
-        Span(group.period_ns),
-        group.throttled,
-        group.periods
-    );
     let used = percent(case.cpu_time(), case.process.duration_ns);
     let allowed = percent(group.quota_ns, group.period_ns);
-    let evidence = vec![
-        format!("the cgroup {} was stopped for {} in all", group.group, Span(group.throttled_ns)),
-        format!("it may use {allowed}% of a CPU, and this process used {used}%"),
-    ];
+    let (quota, period, stopped) =
+        (Span(group.quota_ns), Span(group.period_ns), Span(group.throttled_ns));
+    let (message, usage) = match group.quota_ns {
+        0 => (
+            format!("the CPU quota of a cgroup above the process's own stopped it for {stopped}"),
+            format!(
+                "that cgroup, such as a pod's, cannot be seen from here; this process used {used}% of a CPU"
+            ),
+        ),
+        _ => (
+            format!(
+                "a CPU quota of {quota} in every {period} stopped the process in {} of {} periods",
+                group.throttled, group.periods
+            ),
+            format!("it may use {allowed}% of a CPU, and this process used {used}%"),
+        ),
+    };
+    let evidence =
+        vec![format!("the cgroup {} was stopped for {stopped} in all", group.group), usage];
     let remedy = "raise the CPU limit (cpu.max, --cpus, or resources.limits.cpu), or do less; more threads only use the quota up sooner";
     let finding = Finding {
         tids: case.busy_threads(),
@@ -52,5 +76,5 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
         ..case.finding("cpu-throttled", message, remedy)
     };
     // The quota may have gone to others in the group.
-    vec![finding.blaming(case.hottest().filter(|_| used >= allowed / 2))]
+    vec![finding.blaming(case.hottest().filter(|_| group.quota_ns > 0 && used >= allowed / 2))]
 }

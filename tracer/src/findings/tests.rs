@@ -232,7 +232,7 @@ fn waiting_for_a_cpu_does_not_turn_a_leak_into_a_working_set() {
     let is_found = |running: u64, asleep: u64| {
         let (mut story, ms) = (Story::new(), SECOND / 1000);
         for bytes in (1..100).map(|mib| mib << 20) {
-            let footprint = Footprint { anonymous_bytes: bytes, peak_resident_bytes: bytes };
+            let footprint = Footprint { anonymous_bytes: bytes, peak_resident_bytes: bytes, resident_bytes: bytes };
             story.tell(Fact::SwitchIn { cpu: 0 }).after(running * ms);
             story.tell(Fact::Footprint(footprint));
             let reason = SwitchReason::Blocked;

@@ -31,15 +31,58 @@ struct Ledger {
     sampled: u64,
     in_large_blocks: u64,
     anonymous: Option<u64>,
-    peak_resident: Option<u64>,
+    peak: Peak,
+}
+
+/// The most that a process has had resident during the trace.
+#[derive(Clone, Copy, Default)]
+struct Peak {
+    bytes: Option<u64>,
+    /// The kernel's high-water mark covers all of an image's life. It counts only where it rises above this.
+    earlier: Earlier,
+    latest_mark: Option<u64>,
+    /// Until its first exec, a child has its parent's memory.
+    has_own_image: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Earlier {
+    #[default]
+    Nothing,
+    /// The next mark will tell.
+    Unknown,
+    Mark(u64),
+}
+
+impl Peak {
+    fn note(&mut self, mark: u64, resident: Option<u64>) {
+        if let Earlier::Unknown = self.earlier {
+            self.earlier = Earlier::Mark(mark);
+        }
+        let is_from_before = matches!(self.earlier, Earlier::Mark(earlier) if mark <= earlier);
+        self.bytes = self.bytes.max(if is_from_before { resident } else { Some(mark) });
+        self.latest_mark = Some(mark);
+    }
 }
 
 impl Growth {
     pub fn measured(&mut self, ts: Nanos, process: &Process, footprint: Footprint) {
         let ledger = &mut self.0[process.key];
         ledger.stock.level.set(ts, footprint.anonymous_bytes);
-        ledger.peak_resident = ledger.peak_resident.max(Some(footprint.peak_resident_bytes));
+        let Footprint { anonymous_bytes, peak_resident_bytes, resident_bytes } = footprint;
+        let resident = if resident_bytes > 0 { resident_bytes } else { anonymous_bytes };
+        ledger.peak.note(peak_resident_bytes, Some(resident));
         ledger.anonymous = Some(footprint.anonymous_bytes);
+    }
+
+    pub fn peaked(&mut self, process: &Process, bytes: u64) {
+        self.0[process.key].peak.note(bytes, None);
+    }
+
+    /// The process was running before the trace began.
+    pub fn found(&mut self, process: &Process) {
+        self.0[process.key].peak =
+            Peak { earlier: Earlier::Unknown, has_own_image: true, ..Peak::default() };
     }
 
     /// As last measured.
@@ -89,7 +132,10 @@ impl Growth {
     }
 
     pub fn exec(&mut self, process: &Process) {
-        self.0[process.key] = Ledger::default();
+        let Peak { bytes, has_own_image, .. } = self.0[process.key].peak;
+        let peak =
+            Peak { bytes: bytes.filter(|_| has_own_image), has_own_image: true, ..Peak::default() };
+        self.0[process.key] = Ledger { peak, ..Ledger::default() };
     }
 }
 
@@ -104,13 +150,15 @@ impl Part for Growth {
 
     fn restart_totals(&mut self, _: Nanos) {
         for ledger in self.0.values_mut() {
-            *ledger = Ledger::default();
+            let earlier = ledger.peak.latest_mark.map_or(Earlier::Unknown, Earlier::Mark);
+            *ledger =
+                Ledger { peak: Peak { bytes: None, earlier, ..ledger.peak }, ..Ledger::default() };
         }
     }
 
     fn describe_process(&self, process: &Process, now: Nanos, out: &mut ProcessSnapshot) {
         let ledger = &self.0[process.key];
-        out.peak_resident_bytes = ledger.peak_resident;
+        out.peak_resident_bytes = ledger.peak.bytes;
         out.conduct.memory = MemoryGrowth {
             leak: ledger.stock.describe(now),
             is_in_large_blocks: ledger.in_large_blocks > ledger.sampled / 2,

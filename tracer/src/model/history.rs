@@ -46,9 +46,11 @@ impl History {
                 || !process.conduct.panics.is_empty();
             Reverse((process.is_root, has_crashed, process.memory.peak_bytes))
         });
-        self.unlisted_processes += self.processes.len().saturating_sub(MAX_PROCESSES) as u64;
-        self.processes.truncate(MAX_PROCESSES);
-        for process in &mut self.processes[WITH_REGIONS..] {
+        // Whoever has no room for many threads, as a daemon has not, has none for more processes.
+        let most = self.max_threads.min(MAX_PROCESSES);
+        self.unlisted_processes += self.processes.len().saturating_sub(most) as u64;
+        self.processes.truncate(most);
+        for process in self.processes.iter_mut().skip(WITH_REGIONS) {
             process.regions = Vec::new();
         }
     }

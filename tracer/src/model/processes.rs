@@ -37,8 +37,8 @@ struct Life {
     /// The kernel's totals when we began to count, and now.
     usage_base: Option<Usage>,
     usage: Option<Usage>,
-    /// Likewise those of its cgroup.
-    throttling: Option<(Throttling, Throttling)>,
+    /// Likewise those of each cgroup over it.
+    throttling: Vec<(Throttling, Throttling)>,
     totals: Totals,
 }
 
@@ -169,9 +169,13 @@ impl Processes {
     }
 
     pub fn set_throttling(&mut self, process: &Process, now: &Throttling) {
-        match &mut self.lives[process.key].throttling {
-            Some((first, latest)) if first.group == now.group => latest.clone_from(now),
-            other => *other = Some((now.clone(), now.clone())),
+        const MAX_GROUPS: usize = 32;
+        let groups = &mut self.lives[process.key].throttling;
+        let is_same = |first: &Throttling| first.group == now.group && (first.quota == 0) == (now.quota == 0);
+        match groups.iter().position(|(first, _)| is_same(first)) {
+            Some(index) => groups[index].1.clone_from(now),
+            None if groups.len() < MAX_GROUPS => groups.push((now.clone(), now.clone())),
+            None => {}
         }
     }
 
@@ -217,7 +221,7 @@ impl Part for Processes {
             life.totals =
                 Totals { began: since, peak_threads: life.live_threads, ..Totals::default() };
             life.usage_base = life.usage.take();
-            life.throttling = None;
+            life.throttling.clear();
         }
     }
 
@@ -243,7 +247,7 @@ impl Part for Processes {
         out.reused_stacks = totals.reused_stacks;
         out.thread_lifetime = totals.lifetimes.distribution();
         out.refusals = totals.refusals;
-        out.conduct.throttled = life.throttling.as_ref().map(|(first, latest)| Throttled {
+        let throttled = life.throttling.iter().map(|(first, latest)| Throttled {
             group: Escaped(&latest.group).to_string(),
             quota_ns: latest.quota,
             period_ns: latest.period,
@@ -251,6 +255,7 @@ impl Part for Processes {
             throttled: latest.throttled.saturating_sub(first.throttled),
             throttled_ns: latest.throttled_time.saturating_sub(first.throttled_time),
         });
+        out.conduct.throttled = throttled.collect();
         if let (Some(base), Some(usage)) = (life.usage_base, life.usage) {
             out.user_ns = Some(usage.user.saturating_sub(base.user));
             out.system_ns = Some(usage.system.saturating_sub(base.system));

@@ -129,6 +129,8 @@ schema! {
     66 => OpenFiles(files),
     67 => Tampered(tampering),
     68 => Candidate,
+    70 => PeakResident { bytes },
+    71 => CodeTouched(area),
 }
 
 /// Appends `record`, which follows one at the time `previous`.

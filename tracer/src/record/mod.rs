@@ -175,6 +175,8 @@ pub enum Fact<'a> {
     Found(Box<FoundThread>),
     /// In a light trace, which sees no call change them: all areas of the process, as they are about now.
     Remapped(Box<MemoryMap<'a>>),
+    /// In a light trace: the thread has touched this area of a file's code. Only the symbolizer sees it.
+    CodeTouched(Area<'a>),
     /// What a daemon's probes say of a running thread. Its client makes a survey from these.
     Listed {
         thread: Box<FoundThread>,
@@ -327,6 +329,10 @@ pub enum Fact<'a> {
     Resident(Box<Resident>),
     Usage(Usage),
     Footprint(Footprint),
+    /// The most that was resident in the image which the process is about to give up.
+    PeakResident {
+        bytes: u64,
+    },
     Throttling(Box<Throttling>),
     Described(Box<Description>),
     /// In a light trace, which sees none being opened.

@@ -133,7 +133,7 @@ pub struct Limits {
 /// One look at a process's resident memory.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Resident {
-    /// `(start, length, resident bytes)` for each area, as `smaps` listed them.
+    /// `(start, length, resident bytes)` for each area, lowest first.
     pub areas: Vec<(u64, u64, u64)>,
 }
 
@@ -147,16 +147,19 @@ pub struct Usage {
     pub major_faults: u64,
 }
 
-/// A process's memory in two figures. Unlike a [`Resident`] sample, they cost it nothing to read.
+/// A process's memory in a few figures. Unlike a [`Resident`] sample, they cost it nothing to read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Footprint {
     /// Resident or swapped out. Files are left out, since the kernel can take those pages back.
     pub anonymous_bytes: u64,
     /// `VmHWM`.
     pub peak_resident_bytes: u64,
+    /// `VmRSS`. It is zero in a recording of a release that did not note it.
+    pub resident_bytes: u64,
 }
 
-/// The totals of the cgroup whose CPU quota is the tightest over a process.
+/// The totals of a cgroup that has a CPU quota over a process. With a `quota` of zero, it is instead
+/// the time for which the process's own group was stopped by any quota, seen or not.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Throttling {
     pub group: Vec<u8>,

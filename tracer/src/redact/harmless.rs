@@ -40,7 +40,7 @@ field_by_field! {
     Census { took, is_whole, workers }
     Clocks { running, runnable }
     FoldedSwitches { running, queued, blocked, sleeps, preemptions, migrations }
-    Footprint { anonymous_bytes, peak_resident_bytes }
+    Footprint { anonymous_bytes, peak_resident_bytes, resident_bytes }
     FoundDescriptor { fd, target }
     FoundStack { block, guard_bytes }
     FoundTask { id, future, state, waits, holds }

@@ -184,6 +184,7 @@ impl Redactor {
             Resident(ref sample) => Resident(sample.rebuilt()),
             Usage(usage) => Usage(usage.rebuilt()),
             Footprint(footprint) => Footprint(footprint.rebuilt()),
+            PeakResident { bytes } => PeakResident { bytes },
             Throttling(ref throttling) => Throttling(throttling.rebuilt()),
             OpenFiles(ref files) => OpenFiles(files.rebuilt()),
             Window { start } => Window { start },
@@ -193,6 +194,7 @@ impl Redactor {
             // No source of ours passes these on, but a recording could hold them.
             AsleepIn { .. }
             | Candidate
+            | CodeTouched(_)
             | CallName { .. }
             | Listed { .. }
             | StackCopy(_)

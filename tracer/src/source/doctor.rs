@@ -30,17 +30,18 @@ pub enum Health {
 use Health::{Broken, Good, Limited, Untried};
 
 pub fn examine() -> Diagnosis {
-    let auto_takes_ebpf = support::check().is_ok();
+    let is_allowed = support::check().is_ok();
     let scope = procfs::sysctl("kernel.yama.ptrace_scope");
-    let (proc, probes, ptrace) = (proc(), probes(auto_takes_ebpf), ptrace());
+    let (proc, probes, ptrace) = (proc(), probes(is_allowed), ptrace());
+    let old = support::OldKernel::if_so().filter(|_| matches!(probes.health, Broken(_)));
     let works = |check: &Check| check.health == Good && proc.health == Good;
     Diagnosis {
-        auto_takes_ebpf,
+        auto_takes_ebpf: is_allowed && old.is_none(),
         ebpf: works(&probes),
         ptrace: works(&ptrace),
         checks: vec![
             proc,
-            kernel(),
+            kernel(old),
             btf(),
             capabilities(),
             lockdown(),
@@ -68,10 +69,11 @@ fn proc() -> Check {
     check("/proc", outcome)
 }
 
-fn kernel() -> Check {
-    let outcome = match support::kernel() {
-        Ok(()) => (Good, format!("Linux {}", procfs::kernel_release())),
-        Err(why) => {
+/// Its version is held against it only where the probes have failed.
+fn kernel(old: Option<support::OldKernel>) -> Check {
+    let outcome = match old {
+        None => (Good, format!("Linux {}", procfs::kernel_release())),
+        Some(why) => {
             let remedy = "boot a newer one (Debian: sudo apt-get install linux-image-amd64)";
             (Broken(remedy), why.to_string())
         }

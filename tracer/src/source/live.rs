@@ -38,7 +38,7 @@ pub struct Options {
     pub faults: bool,
     pub buffer_bytes: u32,
     pub duration: Option<Duration>,
-    /// Whether to look at resident memory, which makes the program's own mmap calls wait.
+    /// Whether to count the resident pages of each area.
     pub samples_memory: bool,
     /// Whether to read its memory from outside: for a census of async tasks, long polls, and lock holders.
     pub inspects: bool,

@@ -23,6 +23,7 @@ pub mod procfs;
 pub mod ptrace;
 mod remapper;
 mod remote;
+mod resident;
 mod sampler;
 pub mod socket;
 mod survey;

@@ -3,14 +3,14 @@
 //! The lines are parsed as bytes: a thread's name or a mapped path need not be UTF-8.
 
 use std::fs;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::str::FromStr;
 
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::{SysconfVar, sysconf};
 
 use crate::record::{
-    Area, Backing, Footprint, Limits, Name, Pid, Prot, Resident, Sysno, Tid, Usage, file_id,
+    Area, Backing, Footprint, Limits, Name, Pid, Prot, Sysno, Tid, Usage, file_id,
 };
 
 /// Fields of [`stat`].
@@ -20,6 +20,7 @@ const MAJOR_FAULTS: usize = 12;
 const USER_TICKS: usize = 14;
 const SYSTEM_TICKS: usize = 15;
 pub const THREADS: usize = 20;
+pub const CPU: usize = 39;
 const HEAP_START: usize = 47;
 
 fn read(pid: Pid, file: &str) -> Vec<u8> {
@@ -79,9 +80,29 @@ pub fn online_cpus() -> u32 {
     sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten().map_or(1, |cpus| cpus as u32)
 }
 
+/// The CPUs that the machine has room for, and that are not running now.
+pub fn offline_cpus() -> Vec<RangeInclusive<u32>> {
+    cpu_ranges(&fs::read_to_string("/sys/devices/system/cpu/offline").unwrap_or_default())
+}
+
+/// The kernel writes a list of CPUs as `0-3,7`.
+fn cpu_ranges(list: &str) -> Vec<RangeInclusive<u32>> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    };
+    list.trim().split(',').filter_map(range).collect()
+}
+
 /// The text after `key` in the process's `status`, such as `"TracerPid:"`.
 pub fn status<T: FromStr>(id: Tid, key: &str) -> Option<T> {
     parse(value(&read(id, "status"), key)?)
+}
+
+/// The signals that the thread's process ignores, and those that it handles. Bit 0 is signal 1.
+pub fn signal_sets(tid: Tid) -> Option<[u64; 2]> {
+    let text = read(tid, "status");
+    Some([hex(value(&text, "SigIgn:")?)?, hex(value(&text, "SigCgt:")?)?])
 }
 
 /// The columns after `key` in the thread's `status`.
@@ -230,25 +251,6 @@ fn area(line: &[u8]) -> Option<Area<'_>> {
     Some(Area { range, prot: Prot::from_bits(bits), backing })
 }
 
-/// The leader's `maps` and `smaps` are empty once it has exited, but any other thread's will do.
-pub fn resident(pid: Pid) -> Option<Resident> {
-    let mut text = read(pid, "smaps");
-    if text.is_empty() {
-        let threads = ids_in(&format!("/proc/{pid}/task")).into_iter();
-        text = threads.map(|tid| read(tid, "smaps")).find(|text| !text.is_empty())?;
-    }
-    let mut areas: Vec<(u64, u64, u64)> = Vec::new();
-    for line in lines(&text) {
-        if let Some(kib) = line.strip_prefix(b"Rss:") {
-            areas.last_mut()?.2 = parse::<u64>(words(kib).next()?)? * 1024;
-        } else if let Some(range) = words(line).next().and_then(address_range) {
-            areas.push((range.start, range.end - range.start, 0));
-        }
-    }
-    areas.retain(|&(_, _, resident)| resident > 0);
-    (!areas.is_empty()).then_some(Resident { areas })
-}
-
 /// What all threads of the process have used, the ended ones too.
 pub fn usage(pid: Pid) -> Option<Usage> {
     let text = read(pid, "stat");
@@ -276,6 +278,7 @@ pub fn footprint(pid: Pid) -> Option<Footprint> {
     Some(Footprint {
         anonymous_bytes: bytes("RssAnon:")? + bytes("VmSwap:").unwrap_or(0),
         peak_resident_bytes: bytes("VmHWM:")?,
+        resident_bytes: bytes("VmRSS:")?,
     })
 }
 
@@ -329,12 +332,17 @@ mod tests {
     }
 
     #[test]
+    fn a_list_of_cpus_has_ranges_and_single_ones() {
+        assert_eq!(cpu_ranges("2-5,7\n"), [2..=5, 7..=7]);
+        assert_eq!(cpu_ranges("\n"), []);
+    }
+
+    #[test]
     fn finds_this_process() {
         let (pid, local) = (std::process::id(), Box::new(0));
         assert_eq!(process_of(nix::unistd::gettid().as_raw() as Tid), Some(pid));
         assert!(
             Maps::read(pid).areas().any(|area| area.range.contains(&(&raw const *local as u64)))
         );
-        assert!(resident(pid).unwrap().areas.iter().all(|&(_, len, resident)| resident <= len));
     }
 }

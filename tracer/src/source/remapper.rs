@@ -62,6 +62,10 @@ impl Remapper {
             {
                 self.look(ts, pid, tid, symbolizer, sink)?;
             }
+            // One library may take the place of another of the same size.
+            Fact::CodeTouched(_) => {
+                self.processes.entry(pid).and_modify(|watched| watched.sizes = None);
+            }
             Fact::Tick => self.look_at_all(ts, symbolizer, sink)?,
             _ => {}
         }

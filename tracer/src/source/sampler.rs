@@ -9,10 +9,10 @@ use std::collections::VecDeque;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::{Clock, cgroup, open_files, procfs};
+use super::{Clock, cgroup, open_files, procfs, resident};
 use crate::record::{Description, Fact, Nanos, Pid, Record, Sink};
 
-/// Reading `smaps` holds the program's `mmap_lock`, so it may take one part in this many of the time.
+/// Each kind of sample may take one part in this many of the time.
 const REST_FACTOR: u64 = 100;
 const SHORTEST_REST: Nanos = 100_000_000;
 const MAX_HELD: usize = 256;
@@ -46,6 +46,7 @@ struct Watched {
     /// It has spawned none since two looks agreed. A look walks every thread, so then it is skipped.
     is_settled: bool,
     descriptors: usize,
+    cpu_groups: cgroup::CpuGroups,
 }
 
 impl Watched {
@@ -85,7 +86,12 @@ impl Sampler {
         let pid = record.pid;
         match record.fact {
             Fact::Exec { .. } => self.watch(pid, 1, self.launched == Some(pid)),
-            Fact::Survey { .. } => self.watch(pid, 0, true),
+            Fact::Survey { .. } => {
+                self.watch(pid, 0, true);
+                // Whatever peak the process has had so far was before the trace.
+                let footprint = procfs::footprint(pid).map(Fact::Footprint);
+                self.held.extend(footprint.map(|fact| about(pid, self.clock.now(), fact)));
+            }
             Fact::Fork { child_pid, .. } if child_pid != pid => self.watch(child_pid, 1, false),
             Fact::Fork { .. } | Fact::Found(_) => {
                 if let Some(watched) = self.processes.get_mut(&pid) {
@@ -179,12 +185,14 @@ impl Sampler {
             if is_due && let Some(usage) = procfs::usage(pid) {
                 hold(Fact::Usage(usage));
             }
-            if is_due && let Some(throttling) = cgroup::throttling(pid) {
-                hold(Fact::Throttling(Box::new(throttling)));
+            if is_due {
+                for throttling in watched.cpu_groups.throttling(pid) {
+                    hold(Fact::Throttling(Box::new(throttling)));
+                }
             }
             if self.samples_memory && (watched.check_for_peak(pid) || is_due) {
                 watched.most_sampled = watched.most_sampled.max(watched.threads);
-                if let Some(sample) = procfs::resident(pid) {
+                if let Some(sample) = resident::sample(pid) {
                     hold(Fact::Resident(Box::new(sample)));
                 }
             }

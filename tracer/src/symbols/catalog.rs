@@ -11,12 +11,15 @@ use crate::record::{CodeAddress, Fact, ModuleId, SourceFrame, StackId, Tid};
 const MAX_STACKS: usize = 1 << 16;
 const MAX_SYMBOLS: usize = 1 << 18;
 const MAX_MODULES: usize = 1 << 12;
+/// The same once this many stacks pass through binaries that are gone, as after a service's update.
+const MAX_STALE_STACKS: usize = 1 << 10;
 
 #[derive(Default)]
 pub struct Catalog {
     /// By whether they have lines, and then by whether they are cut.
     stacks: [[FxHashMap<Vec<CodeAddress>, StackId>; 2]; 2],
     stack_count: usize,
+    stale_count: usize,
     /// Whether each was named with its lines.
     symbols: FxHashMap<CodeAddress, bool>,
     modules: FxHashSet<ModuleId>,
@@ -101,8 +104,20 @@ impl Catalog {
         Ok(())
     }
 
+    /// No stack will pass through these modules again. Every reader still holds those that did.
+    pub fn retire(&mut self, modules: &[ModuleId]) {
+        if !modules.iter().any(|id| self.modules.contains(id)) {
+            return;
+        }
+        let is_stale = |stack: &[CodeAddress]| stack.iter().any(|it| modules.contains(&it.module));
+        for stacks in self.stacks.iter_mut().flatten() {
+            self.stale_count += stacks.extract_if(|stack, _| is_stale(stack)).count();
+        }
+    }
+
     fn is_full(&self) -> bool {
         self.stack_count >= MAX_STACKS
+            || self.stale_count >= MAX_STALE_STACKS
             || self.symbols.len() >= MAX_SYMBOLS
             || self.modules.len() >= MAX_MODULES
     }

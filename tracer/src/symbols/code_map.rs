@@ -17,6 +17,9 @@ use crate::syscall::{Outcome, nr, outcome};
 /// Stands for the path of the vDSO, which is no file.
 pub const VDSO: &[u8] = b"[vdso]";
 
+/// The most that a light trace is taken to run behind its program.
+const MAX_LAG: Nanos = 1_000_000_000;
+
 /// An executable mapping of a file.
 #[derive(Clone)]
 pub struct Code {
@@ -65,6 +68,8 @@ struct Tracked {
     code: Rc<CodeMap>,
     threads: u32,
     named_variables: BTreeSet<u64>,
+    /// Mappings that `/proc` no longer lists, by their start, with when that was first so.
+    doubted: BTreeMap<u64, Nanos>,
 }
 
 impl Tracked {
@@ -92,22 +97,41 @@ impl Tracked {
         Rc::make_mut(&mut self.code).0.insert(start, Rc::new(code));
     }
 
-    /// What is as it was keeps its binary.
+    fn has(&self, area: &Area<'_>, file: &MappedFile<'_>) -> bool {
+        let known = self.code.0.get(&area.range.start);
+        known.is_some_and(|code| (code.file.inode, code.offset) == (file.inode, file.offset))
+    }
+
+    /// `/proc` is read later than the Records that come next were made. So what it lists is added at
+    /// once only where nothing is known, and what it lacks goes only once it has long been missing.
     fn remap(&mut self, ts: Nanos, areas: &[Area<'_>]) {
-        let mut gone = self.code.0.clone();
-        for area in areas {
-            let Some(file) = code_in(area) else { continue };
-            let is_known = gone.remove(&area.range.start).is_some_and(|code| {
-                (&code.file.range, code.file.inode) == (&area.range, file.inode)
-            });
-            if !is_known {
+        let listed = || areas.iter().filter_map(|area| Some((area, code_in(area)?)));
+        let confirmed: BTreeSet<_> = listed()
+            .filter(|(area, file)| self.has(area, file))
+            .map(|(area, _)| area.range.start)
+            .collect();
+        let missing = self.code.0.keys().filter(|start| !confirmed.contains(start));
+        self.doubted = missing
+            .map(|&start| (start, self.doubted.get(&start).copied().unwrap_or(ts)))
+            .collect();
+        let is_gone = |_: &u64, since: &mut Nanos| ts.saturating_sub(*since) >= MAX_LAG;
+        for (start, _) in self.doubted.extract_if(.., is_gone).collect::<Vec<_>>() {
+            self.unmap(start..start + 1);
+        }
+        for (area, file) in listed() {
+            let is_resized = confirmed.contains(&area.range.start)
+                && self.code.at(area.range.start).is_some_and(|code| code.file.range != area.range);
+            if is_resized || self.code.overlapping(&area.range).is_none() {
                 self.map(ts, area.range.clone(), file);
             }
         }
-        for (start, code) in gone {
-            if self.code.0.get(&start).is_some_and(|still| Rc::ptr_eq(still, &code)) {
-                self.unmap(code.file.range.clone());
-            }
+    }
+
+    /// Unlike a listing, this is true of its very moment.
+    fn touch(&mut self, ts: Nanos, area: &Area<'_>) {
+        self.doubted.remove(&area.range.start);
+        if let Some(file) = code_in(area).filter(|file| !self.has(area, file)) {
+            self.map(ts, area.range.clone(), file);
         }
     }
 }
@@ -171,6 +195,11 @@ impl CodeMaps {
             Fact::Remapped(ref map) => {
                 if let Some(process) = self.by_pid.get_mut(&pid) {
                     process.remap(ts, &map.areas);
+                }
+            }
+            Fact::CodeTouched(ref area) => {
+                if let Some(process) = self.by_pid.get_mut(&pid) {
+                    process.touch(ts, area);
                 }
             }
             Fact::Exec { .. } => {
@@ -239,6 +268,26 @@ impl CodeMaps {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_library_keeps_its_place_until_its_successor_is_touched() {
+        let library = |inode| Area {
+            range: 0x1000..0x2000,
+            prot: Prot::from_bits(5),
+            backing: Backing::File { path: b"/lib.so", inode, offset: 0 },
+        };
+        let mut process = Tracked::default();
+        let inode = |process: &Tracked| process.code.at(0x1000).map(|code| code.file.inode);
+        process.remap(0, &[library(2)]);
+        process.touch(1, &library(1));
+        process.remap(2, &[library(2)]);
+        assert_eq!(inode(&process), Some(1));
+        process.touch(3, &library(2));
+        assert_eq!(inode(&process), Some(2));
+        process.remap(4, &[]);
+        process.remap(4 + MAX_LAG, &[]);
+        assert_eq!(inode(&process), None);
+    }
 
     #[test]
     fn data_that_is_mapped_over_the_end_of_code_leaves_the_rest() {

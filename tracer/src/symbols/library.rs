@@ -1,5 +1,5 @@
 //! The binaries that have been read. Each lives as long as some process has it mapped, and the
-//! latest few for longer, since a build runs the same compiler again and again.
+//! latest few for some seconds more, since a build runs the same compiler again and again.
 
 use std::collections::VecDeque;
 use std::fs::Metadata;
@@ -24,6 +24,7 @@ use crate::record::{CodeAddress, ModuleId, Nanos, Tid, file_id};
 /// What is kept of binaries that no process has mapped.
 const KEPT_BINARIES: usize = 64;
 const KEPT_BYTES: usize = 256 << 20;
+const KEPT_FOR: Nanos = 10_000_000_000;
 /// How many files without symbols are named in a notice.
 const MAX_NOTICES: usize = 3;
 
@@ -37,8 +38,9 @@ pub struct Library {
     known: FxHashMap<Key, Weak<Binary>>,
     /// The size of `known` at which those that are gone are swept out.
     sweep_at: usize,
-    /// The latest last.
-    recent: VecDeque<Rc<Binary>>,
+    /// The latest last, each with when it was last in use.
+    recent: VecDeque<(Rc<Binary>, Nanos)>,
+    now: Nanos,
     last_id: ModuleId,
     noticed: FxHashSet<Vec<u8>>,
 }
@@ -160,14 +162,33 @@ impl Library {
     }
 
     fn keep(&mut self, binary: &Rc<Binary>) {
-        self.recent.retain(|kept| !Rc::ptr_eq(kept, binary));
-        self.recent.push_back(binary.clone());
-        let mut bytes: usize = self.recent.iter().map(|kept| kept.bytes()).sum();
+        self.recent.retain(|(kept, _)| !Rc::ptr_eq(kept, binary));
+        self.recent.push_back((binary.clone(), self.now));
+        let mut bytes: usize = self.recent.iter().map(|(kept, _)| kept.bytes()).sum();
         while (self.recent.len() > KEPT_BINARIES || bytes > KEPT_BYTES)
-            && let Some(oldest) = self.recent.pop_front()
+            && let Some((oldest, _)) = self.recent.pop_front()
         {
             bytes -= oldest.bytes();
         }
+    }
+
+    pub fn has(&self, id: ModuleId) -> bool {
+        self.known.values().filter_map(Weak::upgrade).any(|binary| binary.id == id)
+    }
+
+    /// Drops the binaries that no process has had mapped for a while, and returns their ids.
+    pub fn expire(&mut self, now: Nanos) -> Vec<ModuleId> {
+        let mut expired = Vec::new();
+        self.now = now;
+        self.recent.retain_mut(|(binary, last_used)| {
+            if Rc::strong_count(binary) > 1 {
+                *last_used = now;
+            }
+            let is_kept = now.saturating_sub(*last_used) < KEPT_FOR;
+            expired.extend((!is_kept).then_some(binary.id));
+            is_kept
+        });
+        expired
     }
 
     fn notice(&mut self, path: &[u8], why: &anyhow::Error) {

@@ -42,7 +42,8 @@ use unwind::{Effort, Interrupted, Unwound};
 use crate::arch::unwind::Saved;
 use crate::record::Registers;
 use crate::record::{
-    Disposition, Fact, Pid, Record, Sample, Sink, Snippets, StackCopy, StackId, Sysno, Tid,
+    Disposition, Fact, ModuleId, Pid, Record, Sample, Sink, Snippets, StackCopy, StackId, Sysno,
+    Tid,
 };
 use crate::source::procfs;
 use crate::syscall::futex::Operation;
@@ -80,6 +81,10 @@ impl Symbolizer {
                 return Ok(());
             }
             Fact::SavedRegisters(_) => return Ok(()),
+            Fact::CodeTouched(_) => {
+                self.code_maps.follow(record);
+                return Ok(());
+            }
             Fact::RawSample { copy, sample } => return self.sample(record, copy, *sample, sink),
             Fact::Begin(session) => self.library.trace_started = session.started,
             Fact::End { .. } | Fact::Exec { .. } => {
@@ -88,6 +93,7 @@ impl Symbolizer {
                 self.perf_maps.remove(&record.tid);
             }
             Fact::Lost { .. } => self.unwound.clear(),
+            Fact::Tick => self.catalog.retire(&self.library.expire(record.ts)),
             _ if self.unwound.is_empty() => {}
             &Fact::Enter { nr, args, memory, .. } => {
                 self.answer(record, Some((nr, args, memory)), sink)?;
@@ -106,6 +112,11 @@ impl Symbolizer {
     /// Whether the process is still there, by the Records so far.
     pub fn follows(&self, pid: Pid) -> bool {
         self.code_maps.of(pid).is_some()
+    }
+
+    /// Whether a binary is still in memory. What others have read of one that is not can go too.
+    pub fn keeps(&self, id: ModuleId) -> bool {
+        self.library.has(id)
     }
 
     pub fn knows_code_at(&self, pid: Pid, addr: u64) -> bool {

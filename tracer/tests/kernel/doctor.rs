@@ -40,12 +40,26 @@ fn what_keeps_ebpf_away_is_named_with_its_remedy() {
     for (wrapper, check, remedy) in [
         (POWERLESS, "capabilities", "sudo tracer"),
         ("unshare -r", "capabilities", "outside the container"),
-        ("setarch --uname-2.6", "kernel", "apt-get install"),
         ("unshare -m sh no-btf", "BTF", "CONFIG_DEBUG_INFO_BTF=y"),
         ("unshare -m sh locked", "lockdown", "lockdown=integrity"),
     ] {
         fails(&doctor(&folder, wrapper, 0, "--backend auto takes ptrace"), check, remedy);
     }
+}
+
+/// A vendor may bring all that the probes need to an old kernel, as in RHEL 9's 5.14.
+#[test]
+fn an_old_version_counts_only_if_the_probes_do_not_load() {
+    require!(ebpf);
+    let folder = Folder::new();
+    doctor(&folder, "setarch --uname-2.6", 0, "--backend auto takes ebpf");
+
+    let garble = "set -e; mount --bind \"$0\" /sys/kernel/btf/vmlinux; exec \"$@\"";
+    std::fs::write(folder.path().join("garble"), garble).unwrap();
+    let wrapper = "setarch --uname-2.6 unshare -m sh garble";
+    fails(&doctor(&folder, wrapper, 0, "--backend auto takes ptrace"), "kernel", "apt-get install");
+    let run = Run::of(&mut folder.command(&format!("{wrapper} tracer -o /dev/null true")));
+    assert!(run.status.success() && run.stderr.contains("using ptrace"), "{}", run.stderr);
 }
 
 #[test]

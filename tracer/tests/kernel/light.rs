@@ -5,8 +5,8 @@ use std::process::Command;
 
 use crate::holders::{blamed, culprits};
 use crate::support::{
-    Build, Folder, Json, Report, Run, Running, Tracer, Value, fixture, fixture_built, planted,
-    process, target, until,
+    Build, Folder, Json, Report, Run, Running, Tracer, Value, c_program, fixture, fixture_built,
+    planted, process, target, until,
 };
 
 fn light(options: &str) -> Tracer {
@@ -157,4 +157,29 @@ fn the_run_queue_profile_stays_within_the_threads_own_waits() {
     let in_all: u64 = report.json["threads"].list().iter().map(queued).sum();
     let profiled = report.json["sampling"]["runnable_ns"].int();
     assert!((1..=in_all + in_all / 20).contains(&profiled), "{profiled} of {in_all}");
+}
+
+#[test]
+fn a_library_that_takes_anothers_place_is_not_mistaken_for_it() {
+    require!(ebpf);
+    let library = |name| c_program("spinning_plugin", &format!("cc -shared -fPIC -DSPIN={name}"));
+    let [first, other] = ["first", "other"].map(|name| library(name).display().to_string());
+    let report = light("--sample-rate 499")
+        .report(c_program("plugin_host", "cc"), &["in-turn", &first, &other, &first]);
+    let loaded = report.run.truth("loaded");
+    assert_eq!(loaded[0]["addr"], loaded[1]["addr"]);
+    let time_in = |function| {
+        let row = report.json["profile"].list().iter().find(|row| row["function"] == function);
+        row.map_or(0, |row| row["self_ns"].int()) as f64
+    };
+    let ratio = time_in("first") / time_in("other");
+    assert!((1.5..2.7).contains(&ratio), "{ratio}");
+}
+
+#[test]
+fn an_abort_in_the_first_moment_has_its_stack() {
+    require!(ebpf);
+    let report = light("").report(c_program("crashes", "cc"), &["abort"]);
+    let stack = report.finding("crash")["stack"].list();
+    assert!(stack.iter().any(|frame| frame["function"] == "gives_up"), "{stack:?}");
 }

@@ -109,6 +109,7 @@ impl Monitor {
             self.recorder.end_chunk()?;
             self.findings.open_window();
             self.metrics.open_window();
+            super::pool::release_heap();
         } else if now >= self.next_review {
             self.review(Occasion::Routine);
         }

@@ -71,7 +71,7 @@ impl ProcessTotals {
     }
 }
 
-/// The kernel writes `smaps` a piece at a time, and after each goes on from the address where it
+/// The kernel lists areas a piece at a time, and after each goes on from the address where it
 /// stopped. An area that has grown past that address meanwhile is listed again, whole. So of areas
 /// that overlap, only the last counts.
 fn distinct_areas(resident: &Resident) -> Vec<(Range<u64>, u64)> {

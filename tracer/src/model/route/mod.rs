@@ -330,6 +330,7 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
         | Fact::Resident(_)
         | Fact::Usage(_)
         | Fact::Footprint(_)
+        | Fact::PeakResident { .. }
         | Fact::Throttling(_)
         | Fact::OpenFiles(_)
         | Fact::Described(_) => {
@@ -355,6 +356,7 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
         | Fact::RuntimeThread { .. }
         | Fact::Listed { .. }
         | Fact::Candidate
+        | Fact::CodeTouched(_)
         | Fact::CallName { .. } => {}
     }
     // While its areas are being listed, a process's totals would start again from nothing.
@@ -415,6 +417,7 @@ fn learn_of_process(parts: &mut Parts, record: &Record<'_>) {
         }
         &Fact::Usage(usage) => parts.processes.set_usage(&process, usage),
         &Fact::Footprint(footprint) => parts.growth.measured(record.ts, &process, footprint),
+        &Fact::PeakResident { bytes } => parts.growth.peaked(&process, bytes),
         Fact::Throttling(throttling) => parts.processes.set_throttling(&process, throttling),
         Fact::OpenFiles(files) => parts.descriptors.table_mut(&process).counted(record.ts, files),
         Fact::Described(description) => {

@@ -37,7 +37,12 @@ impl Progress {
 }
 
 pub fn begin(parts: &mut Parts, record: &Record<'_>, brk: Option<u64>) {
-    let image = process_of(parts, record.ts, record.pid).image.get();
+    let is_new = parts.processes.get(record.pid).is_none();
+    let process = process_of(parts, record.ts, record.pid);
+    if is_new {
+        parts.growth.found(&process);
+    }
+    let image = process.image.get();
     parts.memory.image_mut(image).begin_survey(brk);
     parts.locks.futexes_mut(image).forget_threads_and_variables();
     parts.trace.survey.starts.insert(record.pid, record.ts);

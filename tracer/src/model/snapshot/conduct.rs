@@ -16,7 +16,7 @@ pub struct Conduct {
     pub panics: Vec<Panic>,
     /// It has written what may be a panic's message, and it would take symbols to tell.
     pub has_unproven_panic: bool,
-    pub throttled: Option<Throttled>,
+    pub throttled: Vec<Throttled>,
     /// The untraced tasks that have had a CPU while it waited for that one. Most time first.
     pub cpu_taken_by: Vec<(Option<String>, Nanos)>,
 }
@@ -143,7 +143,8 @@ pub enum TestHarness {
     Parent,
 }
 
-/// What the process's cgroup has been through during the trace.
+/// What a cgroup over the process has been through during the trace. With a quota of zero, it has
+/// only the time for which the process's own group was stopped, by quotas that may be out of sight.
 #[derive(Clone, Debug)]
 pub struct Throttled {
     pub group: String,

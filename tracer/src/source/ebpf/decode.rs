@@ -9,6 +9,7 @@ use tracer_ebpf::wire::{
 };
 use zerocopy::{FromBytes, TryFromBytes};
 
+use super::peaks::Peaks;
 use super::pieces::Pieces;
 use super::probes::Losses;
 use super::sleepers::Sleepers;
@@ -31,6 +32,7 @@ pub struct Decoder {
     /// Only where there is a profile.
     sleepers: Option<Sleepers>,
     pieces: Pieces,
+    peaks: Peaks,
 }
 
 pub fn sysno(number: Number) -> Sysno {
@@ -58,6 +60,7 @@ impl Decoder {
             gaps,
             sleepers,
             pieces: Pieces::default(),
+            peaks: Peaks::default(),
         }
     }
 
@@ -155,6 +158,9 @@ impl Decoder {
                 .map(|(wire::Wake { by, cpu }, _)| Fact::Wake { by: known(by), cpu: cpu as u16 })?,
             Kind::Fork => {
                 let (wire::Fork { child }, _) = split(body)?;
+                if child.pid != header.ids.pid {
+                    self.peaks.born(child.pid);
+                }
                 Fact::Fork { child_pid: child.pid, child_tid: child.tid }
             }
             Kind::Exec => {
@@ -162,6 +168,11 @@ impl Decoder {
                 Fact::Exec { old_tid: 0, path, brk }
             }
             Kind::Area => split(body).map(|(found, path)| Fact::Mapped(area(found, path)))?,
+            Kind::Code => split(body).map(|(found, path)| Fact::CodeTouched(area(found, path)))?,
+            Kind::Peak => match self.peaks.of(header.ids.pid, split(body)?.0) {
+                Some(bytes) => Fact::PeakResident { bytes },
+                None => return Ok(()),
+            },
             Kind::Rename => {
                 split(body).map(|(wire::Rename { name }, _)| Fact::Rename(Name::new(&name)))?
             }

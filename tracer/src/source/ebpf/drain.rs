@@ -1,10 +1,12 @@
 //! The thread that empties the rings, surveys after a loss, and notices the end.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::AsFd;
 use std::sync::mpsc::{Receiver, SyncSender};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tracer_ebpf::fold::Fold;
 use tracer_ebpf::wire::{Found, TASK_DEAD};
 
@@ -165,15 +167,9 @@ impl Drain {
         let longest_nap =
             if self.request.capture.is_light { Duration::from_nanos(TICK) } else { LONGEST_NAP };
         while !self.request.stop.is_requested() {
-            match self.roots.last() {
-                Some(root) if root.wait_for_exit(nap) => drop(self.roots.pop()),
-                Some(_) => {}
-                // Unless children live on, the end is a moment away.
-                None if next_listing == 0 && !self.request.awaits_more => {
-                    std::thread::sleep(SHORTEST_NAP)
-                }
-                None => std::thread::sleep(nap),
-            }
+            // Unless children live on, the end is a moment away.
+            let is_ending = self.roots.is_empty() && next_listing == 0 && !self.request.awaits_more;
+            self.nap(if is_ending { SHORTEST_NAP } else { nap });
             self.take_orders()?;
             let now = self.request.clock.now();
             if self.roots.is_empty() && !self.request.awaits_more && now >= next_listing {
@@ -200,6 +196,19 @@ impl Drain {
             }
         }
         Ok(Ending::Stopped)
+    }
+
+    /// Ends early when a process that was asked for exits, or a CPU needs its timer.
+    fn nap(&mut self, length: Duration) {
+        let watched = [self.roots.last().map(AsFd::as_fd), self.probes.doorbell()];
+        let mut watched: Vec<_> =
+            watched.into_iter().flatten().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        // A signal only cuts the nap short.
+        let _ = poll(&mut watched, PollTimeout::try_from(length).unwrap_or(PollTimeout::MAX));
+        if watched.first().and_then(PollFd::any) == Some(true) {
+            self.roots.pop_if(|root| root.has_exited());
+        }
+        self.probes.adjust_timers(self.request.clock.now());
     }
 
     fn take_orders(&mut self) -> Result<()> {

@@ -9,16 +9,19 @@ mod drain;
 mod folds;
 mod light;
 mod maps;
+mod peaks;
 mod pieces;
 mod preemption;
 mod probes;
 mod programs;
+#[cfg(target_arch = "x86_64")]
+mod returns;
 mod ring;
 mod rings;
 mod sampling;
 mod sleepers;
 pub mod support;
-mod uprobes;
+pub mod uprobes;
 
 use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 use std::thread::JoinHandle;

@@ -20,7 +20,8 @@ const ORDINARY_TRACEPOINT_IDS: std::ops::Range<u32> = 64..256;
 pub fn kernel_preempts_probes() -> bool {
     let build = nix::sys::utsname::uname().map(|names| names.version().display().to_string());
     let command_line = std::fs::read_to_string("/proc/cmdline").unwrap_or_default();
-    preempts(support::kernel_version(), &build.unwrap_or_default(), &command_line)
+    let (major, minor, _) = support::kernel_version();
+    preempts((major, minor), &build.unwrap_or_default(), &command_line)
 }
 
 fn preempts(version: (u32, u32), build: &str, command_line: &str) -> bool {

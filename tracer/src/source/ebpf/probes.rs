@@ -1,12 +1,15 @@
 //! The probes in the kernel: loading them, setting them up for a trace, and asking them things.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Context, Result, bail};
 use aya::maps::Map;
 use aya::{Btf, EbpfLoader, Endianness, VerifierLogLevel};
 use aya_log::EbpfLogger;
-use tracer_ebpf::config::{Control, Layout, PID_LIMIT, PIDS_PER_ENTRY, SAMPLE_SLOTS, State};
+use tracer_ebpf::config::{
+    Control, Layout, MAX_SAMPLE_SLOTS, PID_LIMIT, PIDS_PER_ENTRY, SAMPLE_SLOTS, SCRATCH_SLOTS,
+    State,
+};
 use tracer_ebpf::fold::Fold;
 use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
 use tracer_ebpf::wire::Found;
@@ -17,10 +20,11 @@ use super::maps::{self, Value};
 use super::programs::{self, Extras, FAULTS, FULL, LIGHT, Link, Programs};
 use super::ring::Ring;
 use super::rings::{self, Rings};
+use super::sampling::{Samplers, TimerSlots};
 use super::uprobes::Uprobes;
 use super::{btf, support};
 use crate::arch::{HOST, host_page};
-use crate::record::Pid;
+use crate::record::{Nanos, Pid};
 use crate::source::Order;
 use crate::syscall::Capture;
 
@@ -47,7 +51,8 @@ pub struct Losses {
 
 pub struct Probes {
     links: Vec<(&'static str, Link)>,
-    samplers: Vec<Link>,
+    samplers: Option<Samplers>,
+    timer_slots: TimerSlots,
     io_uring: Vec<Link>,
     uprobes: Option<Uprobes>,
     pub(super) rings: Rings,
@@ -63,6 +68,13 @@ impl Probes {
     /// Loads the programs without attaching them. `buffer_bytes` is a power of two.
     pub fn load(buffer_bytes: u32, extras: Extras) -> Result<Self> {
         support::check()?;
+        Self::try_to_load(buffer_bytes, extras).map_err(|error| match support::OldKernel::if_so() {
+            Some(old) => error.context(old),
+            None => error,
+        })
+    }
+
+    fn try_to_load(buffer_bytes: u32, extras: Extras) -> Result<Self> {
         let (loader, kernel) = std::thread::scope(|scope| {
             // aya parses the kernel's BTF here whether it is wanted or not, so do ours meanwhile.
             let kernel = scope.spawn(read_kernel_btf);
@@ -81,12 +93,12 @@ impl Probes {
         for name in &ring_names {
             loader.map_max_entries(name, ring_bytes);
         }
+        let cpus = aya::util::nr_cpus().map_err(|(_, error)| error);
+        let cpus = cpus.context("cannot count the CPUs")? as u32;
         if extras.samples {
-            let cpus = aya::util::nr_cpus()
-                .map_err(|(_, error)| error)
-                .context("cannot count the CPUs")?;
-            loader.map_max_entries("SAMPLE_SPACE", cpus as u32 * SAMPLE_SLOTS);
+            loader.map_max_entries("SAMPLE_SPACE", (cpus * SAMPLE_SLOTS).min(MAX_SAMPLE_SLOTS));
         }
+        loader.map_max_entries("TIMER_SLOTS", cpus).map_max_entries("SCRATCH", scratch_slots(cpus));
         let mut ebpf = loader
             .btf(None)
             .verifier_log_level(VerifierLogLevel::DEBUG)
@@ -104,10 +116,18 @@ impl Probes {
             _ => bail!("the probes have no ring buffer {name}"),
         });
         let rings = Rings::new(rings.collect::<Result<_>>()?);
+        let (Some(Map::Array(slots)), Some(Map::RingBuf(doorbell))) =
+            (ebpf.map("TIMER_SLOTS"), ebpf.map("DOORBELL"))
+        else {
+            bail!("the probes have no table of CPUs")
+        };
+        let timer_slots =
+            TimerSlots::map(slots.fd().as_fd(), cpus as usize, doorbell.fd().as_fd())?;
         let logger = EbpfLogger::init(&mut ebpf).ok();
         Ok(Self {
             links: Vec::new(),
-            samplers: Vec::new(),
+            samplers: None,
+            timer_slots,
             io_uring: Vec::new(),
             uprobes: None,
             rings,
@@ -197,12 +217,23 @@ impl Probes {
     }
 
     pub(super) fn start_sampling(&mut self, rate: u32) -> Result<()> {
-        self.samplers = programs::start_sampling(&mut self.ebpf, rate)?;
+        self.samplers = Some(programs::start_sampling(&self.ebpf, rate, &self.timer_slots)?);
         Ok(())
     }
 
     pub(super) fn has_timer(&self) -> bool {
-        !self.samplers.is_empty()
+        self.samplers.is_some()
+    }
+
+    /// It becomes readable when [`Self::adjust_timers`] has something to do at once.
+    pub(super) fn doorbell(&self) -> Option<BorrowedFd<'_>> {
+        self.has_timer().then(|| self.timer_slots.doorbell())
+    }
+
+    pub(super) fn adjust_timers(&mut self, now: Nanos) {
+        if let Some(samplers) = &mut self.samplers {
+            samplers.adjust(&mut self.timer_slots, now);
+        }
     }
 
     pub fn is_attached(&self) -> bool {
@@ -212,13 +243,13 @@ impl Probes {
     pub fn detach(&mut self) {
         self.uprobes = None;
         self.io_uring.clear();
-        self.samplers.clear();
+        self.samplers = None;
         self.links.clear();
     }
 
     /// Forgets the processes and messages of the last trace, so that another can begin.
     pub fn reset(&mut self) -> Result<()> {
-        self.samplers.clear();
+        self.samplers = None;
         self.links.retain(|&(tracepoint, _)| tracepoint != FAULTS);
         // A probe that is already running may still send a message, or mark a child.
         self.unmark_all()?;
@@ -278,6 +309,12 @@ impl Probes {
             logger.flush();
         }
     }
+}
+
+/// Each takes 29 KiB for every CPU. Two serve a probe and another that interrupts it. The others are
+/// for probes that the kernel has preempted, which is rare, and without them is counted as a loss.
+fn scratch_slots(cpus: u32) -> u32 {
+    if cpus <= 64 { SCRATCH_SLOTS } else { 2 }
 }
 
 /// Probes run as RCU readers, and this barrier is a grace period. A `nohz_full` kernel lacks it.

@@ -12,6 +12,7 @@ use tracer_ebpf::config::{Inspection, PERF_TRACEPOINTS, PREEMPTIBLE_PROBES};
 use zerocopy::IntoBytes;
 
 use super::maps::{self, Value};
+use super::sampling::{Samplers, TimerSlots};
 use super::{preemption, sampling};
 use crate::source::perf_event;
 
@@ -161,14 +162,9 @@ impl Programs {
     }
 }
 
-pub fn start_sampling(ebpf: &mut aya::Ebpf, rate: u32) -> Result<Vec<Link>> {
-    let mut events = Vec::new();
-    for (name, event) in
-        [(TIMER, perf_event::timer(rate)), (FAULT_SAMPLER, perf_event::every_page_fault())]
-    {
-        events.extend(sampling::attach(program(ebpf, name)?.fd()?.as_fd(), event)?);
-    }
-    Ok(events.into_iter().map(Link::Perf).collect())
+pub fn start_sampling(ebpf: &aya::Ebpf, rate: u32, slots: &TimerSlots) -> Result<Samplers> {
+    let fd = |name| anyhow::Ok(ebpf.program(name).context("a sampler is missing")?.fd()?.as_fd());
+    Samplers::start([fd(TIMER)?, fd(FAULT_SAMPLER)?], rate, slots)
 }
 
 /// Runs a task iterator to its end, and returns what it wrote.

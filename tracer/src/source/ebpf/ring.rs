@@ -90,6 +90,14 @@ impl Ring {
         head
     }
 
+    /// Drops all messages unread, and says whether there were any.
+    pub fn discard(&mut self) -> bool {
+        let end = self.end();
+        let were_any = std::mem::replace(&mut self.taken, end) != end;
+        self.release();
+        were_any
+    }
+
     /// Lets the probes write over what has been taken.
     pub fn release(&self) {
         Self::position(&self.consumer).store(self.taken, Ordering::Release);

@@ -9,7 +9,8 @@ use crate::source::procfs;
 
 pub const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 pub const LOCKDOWN: &str = "/sys/kernel/security/lockdown";
-pub const OLDEST_KERNEL: (u32, u32) = (6, 1);
+/// Every kernel from this one on has what the probes need. An older one may, from its vendor.
+pub const OLDEST_KERNEL: (u32, u32, u32) = (6, 1, 0);
 
 const CAP_SYS_ADMIN: u64 = 1 << 21;
 const CAP_PERFMON: u64 = 1 << 38;
@@ -17,7 +18,6 @@ const CAP_BPF: u64 = 1 << 39;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Unsupported {
-    OldKernel(String),
     NoBtf,
     NoPrivilege,
     Lockdown,
@@ -25,11 +25,7 @@ pub enum Unsupported {
 
 impl fmt::Display for Unsupported {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (major, minor) = OLDEST_KERNEL;
         match self {
-            Self::OldKernel(release) => {
-                write!(f, "eBPF needs Linux {major}.{minor} or later, and this is {release}")
-            }
             Self::NoBtf => write!(
                 f,
                 "eBPF needs the kernel's BTF at {KERNEL_BTF}; boot one with CONFIG_DEBUG_INFO_BTF=y"
@@ -49,22 +45,34 @@ impl fmt::Display for Unsupported {
 impl std::error::Error for Unsupported {}
 
 pub fn check() -> Result<(), Unsupported> {
-    kernel().and_then(|()| privilege()).and_then(|()| btf()).and_then(|()| lockdown())
+    privilege().and_then(|()| btf()).and_then(|()| lockdown())
 }
 
-/// The major and minor numbers of the running kernel.
-pub fn kernel_version() -> (u32, u32) {
+/// The major, minor and patch numbers of the running kernel.
+pub fn kernel_version() -> (u32, u32, u32) {
     let release = procfs::kernel_release();
-    let mut numbers =
-        release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
-    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+    let mut numbers = release.split('.').map(|part| {
+        part.split(|c: char| !c.is_ascii_digit()).next().and_then(|it| it.parse().ok()).unwrap_or(0)
+    });
+    let mut next = || numbers.next().unwrap_or(0);
+    (next(), next(), next())
 }
 
-pub fn kernel() -> Result<(), Unsupported> {
-    if kernel_version() < OLDEST_KERNEL {
-        return Err(Unsupported::OldKernel(procfs::kernel_release()));
+/// The probes have not loaded, on a kernel that is too old to be expected to take them.
+#[derive(Debug)]
+pub struct OldKernel(String);
+
+impl OldKernel {
+    pub fn if_so() -> Option<Self> {
+        (kernel_version() < OLDEST_KERNEL).then(|| Self(procfs::kernel_release()))
     }
-    Ok(())
+}
+
+impl fmt::Display for OldKernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (major, minor, _) = OLDEST_KERNEL;
+        write!(f, "eBPF needs what Linux {major}.{minor} has, and this {} lacks some of it", self.0)
+    }
 }
 
 pub fn btf() -> Result<(), Unsupported> {

@@ -17,6 +17,8 @@ use aya_obj::generated::{BPF_F_UPROBE_MULTI_RETURN, bpf_attr, bpf_cmd, bpf_prog_
 use nix::errno::Errno;
 use tracer_ebpf::wire::TaskStep;
 
+use super::support;
+use crate::emulator::Executable;
 use crate::record::Pid;
 
 const PROGRAM: &str = "task_step";
@@ -55,14 +57,12 @@ impl Uprobes {
         })
     }
 
-    /// Each site is an offset in the file at `path`, and a [`TaskStep`].
+    /// Each site is an offset in the file at `path`, and a [`TaskStep`], as [`safe_sites`] gives them.
     pub fn attach(&mut self, pid: Pid, path: &Path, sites: &[(u64, u64)]) -> Result<()> {
         let path = CString::new(path.as_os_str().as_bytes())?;
         // A poll whose beginning is seen must have its end seen too, so the ends come first.
         for at_return in [true, false] {
-            let is_due = |(_, step): &(u64, u64)| {
-                matches!(*step, TaskStep::POLL_END | TaskStep::SPAWNED) == at_return
-            };
+            let is_due = |&(_, step): &(u64, u64)| is_at_return(step) == at_return;
             let (offsets, cookies): (Vec<_>, Vec<_>) = sites.iter().copied().filter(is_due).unzip();
             if offsets.is_empty() {
                 continue;
@@ -77,7 +77,8 @@ impl Uprobes {
             probes.offsets = offsets.as_ptr() as u64;
             probes.cookies = cookies.as_ptr() as u64;
             probes.cnt = offsets.len() as u32;
-            probes.flags = if at_return { BPF_F_UPROBE_MULTI_RETURN } else { 0 };
+            let is_return_probe = at_return && has_safe_return_probes();
+            probes.flags = if is_return_probe { BPF_F_UPROBE_MULTI_RETURN } else { 0 };
             probes.pid = pid;
             // SAFETY: the path and both arrays outlive the call, and the arrays have `cnt` words each.
             let link = unsafe { bpf(bpf_cmd::BPF_LINK_CREATE, &attr) };
@@ -88,6 +89,33 @@ impl Uprobes {
         self.links.drain(..self.links.len().saturating_sub(MAX_LINKS));
         Ok(())
     }
+}
+
+/// Where to probe a function for a step. If a return probe could kill the program, plain ones go on
+/// the function's exits instead.
+pub fn safe_sites(executable: &Executable, (function, step): (u64, u64)) -> Vec<(u64, u64)> {
+    #[cfg(target_arch = "x86_64")]
+    if is_at_return(step) && !has_safe_return_probes() {
+        let exits = super::returns::exits_of(executable, function);
+        return exits.into_iter().map(|exit| (exit, step)).collect();
+    }
+    let _ = executable;
+    vec![(function, step)]
+}
+
+fn is_at_return(step: u64) -> bool {
+    matches!(step, TaskStep::POLL_END | TaskStep::SPAWNED)
+}
+
+/// From Linux 6.11 on x86-64, a return probe has the program make a system call, and a seccomp filter
+/// that does not know that call kills it. 6.14 lets the call pass, as do 6.12.14 and 6.13.3. A vendor
+/// may have brought the call to an older kernel, so only those versions are trusted.
+fn has_safe_return_probes() -> bool {
+    !cfg!(target_arch = "x86_64") || passes_seccomp(support::kernel_version())
+}
+
+fn passes_seccomp(version: (u32, u32, u32)) -> bool {
+    ((6, 12, 14)..(6, 13, 0)).contains(&version) || version >= (6, 13, 3)
 }
 
 /// A map that the uprobe does not use need have none.
@@ -109,5 +137,18 @@ unsafe fn bpf(command: bpf_cmd, attr: &bpf_attr) -> nix::Result<OwnedFd> {
         let fd =
             Errno::result(libc::syscall(libc::SYS_bpf, command as u32, attr, size_of_val(attr)))?;
         Ok(OwnedFd::from_raw_fd(fd as RawFd))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_kernels_with_the_fix_get_return_probes() {
+        assert!([(6, 12, 14), (6, 13, 3), (6, 14, 0), (7, 0, 0)].into_iter().all(passes_seccomp));
+        assert!(
+            ![(5, 14, 0), (6, 11, 11), (6, 12, 13), (6, 13, 2)].into_iter().any(passes_seccomp)
+        );
     }
 }

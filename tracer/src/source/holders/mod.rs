@@ -74,6 +74,7 @@ impl HolderSource {
 
     /// The stream has come to the backend's time `now`.
     pub fn tick(&mut self, now: Nanos, tasks: &TaskSource, out: &mut Output<'_>) -> Result<()> {
+        self.executables.retain(|&id, _| out.symbolizer.keeps(id));
         for answers in self.inspector.iter().flat_map(|inspector| inspector.answers.try_iter()) {
             self.unanswered -= 1;
             self.answered.push_back(answers);

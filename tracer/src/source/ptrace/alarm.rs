@@ -42,7 +42,7 @@ pub fn has_rung() -> bool {
 }
 
 pub struct Alarm {
-    _timer: Timer,
+    timer: Timer,
     /// The launched command has come to a job-control stop.
     pub command_stopped: bool,
     suspend_by: Nanos,
@@ -63,7 +63,15 @@ impl Alarm {
         let mut timer =
             Timer::new(ClockId::CLOCK_MONOTONIC, event).context("cannot make a timer")?;
         timer.set(Expiration::Interval(PERIOD.into()), TimerSetTimeFlags::empty())?;
-        Ok(Self { _timer: timer, command_stopped: false, suspend_by: 0, is_suspending: false })
+        Ok(Self { timer, command_stopped: false, suspend_by: 0, is_suspending: false })
+    }
+
+    pub fn ring_within(&mut self, delay: Duration) {
+        if delay < PERIOD {
+            let expiration = Expiration::IntervalDelayed(delay.into(), PERIOD.into());
+            // It fails only for a time that is out of range.
+            let _ = self.timer.set(expiration, TimerSetTimeFlags::empty());
+        }
     }
 
     /// Call at each ring. The one ring of delay lets the job's other processes take their signals.

@@ -7,8 +7,8 @@ use nix::unistd::{geteuid, gettid};
 
 use super::calls::CallInProgress;
 use super::event_loop::{EventLoop, TracedThread};
-use super::restart;
-use super::stop::{Report, Stop, Until, Waited, wait};
+use super::restart::{self, BeforeAttach};
+use super::stop::{Report, Stop, Waited, interrupt, wait};
 use crate::record::{FoundState, FoundThread, Nanos, Pid, Tid};
 use crate::source::survey::{ListedThread, survey};
 use crate::source::{Subject, procfs, remote};
@@ -36,7 +36,7 @@ impl EventLoop {
                 Err(refusal) => {
                     // The threads that were seized before it have been interrupted all the same.
                     self.await_stops();
-                    self.deliver_held_signals();
+                    self.let_go();
                     return Err(refusal);
                 }
             }
@@ -58,7 +58,7 @@ impl EventLoop {
                 if self.threads.contains_key(&tid) {
                     continue;
                 }
-                let before = restart::call_before(tid);
+                let before = BeforeAttach::read(tid);
                 if self.seize(tid).map_err(|errno| refusal(pid, tid, errno))? {
                     self.threads.insert(tid, TracedThread::of(pid));
                     self.yet_to_stop.insert(tid, before);
@@ -82,10 +82,7 @@ impl EventLoop {
             .set(Options::PTRACE_O_TRACESECCOMP | Options::PTRACE_O_EXITKILL, self.is_filtered());
         let thread = nix::unistd::Pid::from_raw(tid as i32);
         match ptrace::seize(thread, options) {
-            Ok(()) => {
-                // This fails only if the thread has died, which `wait` then reports.
-                let _ = ptrace::interrupt(thread);
-            }
+            Ok(()) => interrupt(tid),
             // It was born to a thread that we already hold.
             Err(_) if tracer_of(tid) == Some(gettid().as_raw() as Tid) => {}
             Err(_) if matches!(procfs::stat(tid, 3), None | Some('Z' | 'X')) => return Ok(false),
@@ -110,18 +107,9 @@ impl EventLoop {
         if let Some(before) = self.yet_to_stop.remove(&tid)
             && let Report::Stopped(stop) = &report
         {
-            restart::restart_if_interrupted(stop.thread(), before);
+            self.restart_after_attach(stop.thread(), before);
         }
         self.ready.push_back((tid, report));
-    }
-
-    /// Call before detaching. The kernel drops a signal that we were told of and did not pass on.
-    pub fn deliver_held_signals(&mut self) {
-        for (_, report) in self.ready.drain(..) {
-            if let Report::Stopped(Stop::Signal(signal)) = report {
-                signal.deliver(Until::Event);
-            }
-        }
     }
 
     fn survey(&mut self, pid: Pid) {

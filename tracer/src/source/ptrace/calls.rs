@@ -10,7 +10,7 @@ use super::stop::{Boundary, SignalStop, StoppedThread};
 use super::{Stops, restart, seccomp};
 use crate::arch::host_page;
 use crate::arch::tracee::Cpu;
-use crate::record::{Disposition, Fact, Pid, SnippetBuf, Snippets, StackCopy, Sysno, Tid};
+use crate::record::{Disposition, Fact, Nanos, Pid, SnippetBuf, Snippets, StackCopy, Sysno, Tid};
 use crate::source::procfs;
 use crate::source::remote::{self, Remote};
 use crate::syscall::{Capture, nr};
@@ -23,8 +23,9 @@ pub struct CallInProgress {
     pub recorded: bool,
     /// We took `CLONE_UNTRACED` out of its `clone_args`.
     pub was_untraced: bool,
-    /// Attaching interrupted it, and the kernel has made it again.
+    /// Tracing has interrupted it, and the kernel has made it again.
     pub was_restarted: bool,
+    pub began: Nanos,
 }
 
 impl CallInProgress {
@@ -34,7 +35,7 @@ impl CallInProgress {
         for leftover in args.iter_mut().skip(plan.arg_count.into()) {
             *leftover = 0;
         }
-        Self { nr, args, sp, recorded, was_untraced: false, was_restarted: false }
+        Self { nr, args, sp, recorded, was_untraced: false, was_restarted: false, began: 0 }
     }
 }
 
@@ -73,30 +74,45 @@ impl Plans {
 impl EventLoop {
     pub fn syscall(&mut self, stopped: &StoppedThread) {
         let tid = stopped.tid();
-        let Some(thread) = self.threads.get_mut(&tid) else { return };
-        let (pid, open) = (thread.pid, thread.call.take());
-        // The exit of a call that nobody wants is not worth a request.
-        let is_unwanted = open.is_some_and(|call| {
-            !call.recorded && !call.was_restarted && !self.may_rename(tid, &call)
-        });
-        if is_unwanted && !self.merger.sees_switches() {
-            return;
-        }
-        match (stopped.boundary(), open) {
+        let Some(thread) = self.threads.get(&tid) else { return };
+        let pid = thread.pid;
+        match (stopped.boundary(), thread.call) {
             (Some(Boundary::Entry { nr, args, sp }), _) => {
                 let call = CallInProgress::new(nr, args, sp, self.plans.of(nr));
-                self.enter(stopped, pid, call);
+                self.enter(stopped, pid, CallInProgress { began: self.now, ..call });
             }
-            (Some(Boundary::Exit { ret }), Some(call)) if call.was_restarted => {
-                let uninterrupted = restart::uninterrupted_result(call.nr, ret);
-                if uninterrupted != ret {
-                    stopped.set_result(uninterrupted);
+            (Some(Boundary::Exit { ret }), Some(call)) => {
+                if let Some(ret) = self.untraced_result(stopped, &call, ret) {
+                    self.leave(pid, tid, call, ret);
                 }
-                self.leave(pid, tid, call, uninterrupted);
             }
-            (Some(Boundary::Exit { ret }), Some(call)) => self.leave(pid, tid, call, ret),
             _ => {}
         }
+    }
+
+    /// Gives a call the result that it would have had without us. `None` if it goes on.
+    fn untraced_result(
+        &mut self,
+        stopped: &StoppedThread,
+        call: &CallInProgress,
+        ret: i64,
+    ) -> Option<i64> {
+        let may_be_injected = || self.request.injections.rule_for(call.nr).is_some();
+        if restart::is_interruption(call.nr, ret) && !may_be_injected() {
+            return self.hide_interruption(stopped);
+        }
+        let result =
+            if call.was_restarted { restart::uninterrupted_result(call.nr, ret) } else { ret };
+        if result != ret {
+            stopped.set_result(result);
+        }
+        Some(result)
+    }
+
+    /// Notes the call that a thread has entered, and records nothing.
+    pub fn note_call(&mut self, tid: Tid, nr: Sysno, args: [u64; 6], sp: u64) {
+        let call = CallInProgress::new(nr, args, sp, self.plans.of(nr));
+        self.threads.entry(tid).and_modify(|thread| thread.call = Some(call));
     }
 
     pub fn seccomp(&mut self, stopped: &StoppedThread) {
@@ -114,7 +130,11 @@ impl EventLoop {
         let is_resumed = |old: &CallInProgress| restart::continues(old.nr, call.nr);
         if let Some(old) = thread.interrupted.take().filter(is_resumed) {
             thread.call = Some(CallInProgress { was_restarted: true, ..old });
-            return;
+            return self.watch_deadline(tid);
+        }
+        (thread.call, thread.restart) = (None, None);
+        if matches!(call.nr, nr::EXECVE | nr::EXECVEAT) {
+            self.tell_peak(pid, tid);
         }
         if call.recorded {
             self.enter_task(stopped, pid);
@@ -159,6 +179,9 @@ impl EventLoop {
     }
 
     fn leave(&mut self, pid: Pid, tid: Tid, call: CallInProgress, ret: i64) {
+        if let Some(thread) = self.threads.get_mut(&tid) {
+            (thread.call, thread.interrupted, thread.restart) = (None, None, None);
+        }
         self.notice_rename(pid, tid, &call, ret);
         if call.nr == nr::IO_URING_ENTER && self.request.capture.calls.has(call.nr) {
             static SAID: Once = Once::new();
@@ -178,13 +201,23 @@ impl EventLoop {
 
     pub fn signal(&mut self, stop: &SignalStop) {
         let tid = stop.thread.tid();
-        let Some(thread) = self.threads.get_mut(&tid) else { return };
-        let (pid, interrupted) = (thread.pid, thread.interrupted.take());
+        self.signals_seen += 1;
+        let Some(thread) = self.threads.get(&tid) else { return };
+        let (pid, interrupted, is_restarting) =
+            (thread.pid, thread.interrupted, thread.restart.is_some());
         let Some((info, cpu)) = stop.info().zip(stop.thread.cpu()) else { return };
-        if let Some(call) = interrupted
-            && let Some((.., ret)) = stop.thread.last_call()
-        {
-            self.leave(pid, tid, call, ret);
+        let result = || stop.thread.last_call().map(|(.., ret)| ret);
+        match interrupted {
+            Some(_) if is_restarting && goes_unnoticed(tid, info.signo()) => {}
+            Some(call) if is_restarting => self.leave(pid, tid, call, restart::INTERRUPTED),
+            Some(call) => result().into_iter().for_each(|ret| self.leave(pid, tid, call, ret)),
+            None if self.is_filtered()
+                && result() == Some(restart::INTERRUPTED)
+                && goes_unnoticed(tid, info.signo()) =>
+            {
+                self.restart_unseen_call(&stop.thread)
+            }
+            None => {}
         }
         self.enter_task(&stop.thread, pid);
         let may_be_crash = is_crash_signal(info.signo() as u32);
@@ -207,13 +240,23 @@ impl EventLoop {
 }
 
 fn disposition_of(tid: Tid, signo: i32) -> Disposition {
-    const IGNORED: usize = 33;
-    const CAUGHT: usize = 34;
-    let is_in = |field| procfs::stat::<u64>(tid, field).map(|set| set >> (signo - 1) & 1 != 0);
-    match is_in(CAUGHT) {
-        Some(true) => Disposition::Handled,
-        Some(false) if is_in(IGNORED) == Some(true) => Disposition::Ignored,
-        Some(false) => Disposition::Default,
+    match procfs::signal_sets(tid).map(|sets| sets.map(|set| set >> (signo - 1) & 1 != 0)) {
+        Some([_, true]) => Disposition::Handled,
+        Some([true, false]) => Disposition::Ignored,
+        Some([false, false]) => Disposition::Default,
         None => Disposition::Unknown,
+    }
+}
+
+/// Whether the signal will neither run a handler nor end the process.
+fn goes_unnoticed(tid: Tid, signo: i32) -> bool {
+    use libc::{SIGCHLD, SIGCONT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH};
+    match disposition_of(tid, signo) {
+        Disposition::Ignored => true,
+        Disposition::Default => matches!(
+            signo,
+            SIGCHLD | SIGURG | SIGWINCH | SIGCONT | SIGSTOP | SIGTSTP | SIGTTIN | SIGTTOU
+        ),
+        Disposition::Handled | Disposition::Unknown => false,
     }
 }

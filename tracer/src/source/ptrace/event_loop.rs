@@ -1,6 +1,6 @@
 //! The ptrace thread's loop: wait for stops, record what they mean, resume, and send batches.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::mpsc::{SyncSender, TrySendError};
 use std::time::Duration;
 
@@ -13,11 +13,12 @@ use super::alarm::{self, Alarm};
 use super::calls::{CallInProgress, Entry, Plans};
 use super::merger::Merger;
 use super::rename::Renaming;
+use super::restart::{BeforeAttach, Restart};
 use super::samples::{Budgets, SampledEntry};
 use super::stop::{Report, Stop, StoppedThread, Until, Waited, wait};
 use super::tampering::Tamperer;
 use super::waiter::Waiter;
-use crate::record::{Backend, Ending, Fact, Nanos, Pid, Record, RecordBuf, Sysno, Tid};
+use crate::record::{Backend, Ending, Fact, Nanos, Pid, Record, RecordBuf, Tid};
 use crate::source::{Order, Request, Subject, Visibility};
 
 /// How long a program that cannot run without us has to end of its own accord.
@@ -29,8 +30,9 @@ const FAIR_EVERY: u64 = 8;
 pub struct TracedThread {
     pub pid: Pid,
     pub call: Option<CallInProgress>,
-    /// A call that attaching interrupted, and that the kernel is about to make again.
+    /// A call that tracing has interrupted, and that the kernel is about to make again.
     pub interrupted: Option<CallInProgress>,
+    pub restart: Option<Restart>,
     pub renaming: Option<Renaming>,
     pub sampled: Option<SampledEntry>,
     /// Its `End` is recorded, although it has not been reaped.
@@ -39,7 +41,15 @@ pub struct TracedThread {
 
 impl TracedThread {
     pub fn of(pid: Pid) -> Self {
-        Self { pid, call: None, interrupted: None, renaming: None, sampled: None, ended: false }
+        Self {
+            pid,
+            call: None,
+            interrupted: None,
+            restart: None,
+            renaming: None,
+            sampled: None,
+            ended: false,
+        }
     }
 }
 
@@ -52,7 +62,11 @@ pub struct EventLoop {
     pub budgets: Budgets,
     pub threads: FxHashMap<Tid, TracedThread>,
     /// Threads that were seized, and have not stopped since.
-    pub yet_to_stop: FxHashMap<Tid, Option<(Sysno, [u64; 6])>>,
+    pub yet_to_stop: FxHashMap<Tid, BeforeAttach>,
+    /// When calls that were made again are due to time out, by the monotonic clock.
+    pub deadlines: BTreeSet<(Nanos, Tid)>,
+    /// How many signals have been passed on to any thread.
+    pub signals_seen: u64,
     /// Reports that are yet to be handled, oldest first.
     pub ready: VecDeque<(Tid, Report)>,
     /// Children that stopped before their parent told of them.
@@ -86,6 +100,8 @@ impl EventLoop {
             budgets: Budgets::default(),
             threads: FxHashMap::default(),
             yet_to_stop: FxHashMap::default(),
+            deadlines: BTreeSet::new(),
+            signals_seen: 0,
             ready: VecDeque::new(),
             unannounced: FxHashMap::default(),
             merger: Merger::default(),
@@ -118,7 +134,7 @@ impl EventLoop {
 
     pub fn run(mut self) -> LoopEnd {
         let ending = self.follow();
-        self.deliver_held_signals();
+        self.let_go();
         self.now = self.request.clock.now();
         let ending = ending.and_then(|ending| self.flush().map(|()| ending));
         LoopEnd { unsent: self.unsent, ending, reaped: self.reaped }
@@ -180,6 +196,7 @@ impl EventLoop {
             self.handle(tid, report);
         }
         self.end_delays();
+        self.time_out_calls();
         if is_due {
             // perf's events are set up only at the start, so no process is adopted later.
             self.take_orders();
@@ -261,8 +278,9 @@ impl EventLoop {
 
     fn before_resuming(&mut self, thread: &StoppedThread) -> Until {
         self.merger.held(thread.tid(), &self.request.clock);
-        let awaits_exit =
-            |thread: &TracedThread| thread.call.is_some() || thread.renaming.is_some();
+        let awaits_exit = |thread: &TracedThread| {
+            thread.call.is_some() || thread.renaming.is_some() || thread.restart.is_some()
+        };
         if !self.is_filtered() || self.threads.get(&thread.tid()).is_some_and(awaits_exit) {
             Until::Syscall
         } else {

@@ -95,7 +95,25 @@ impl EventLoop {
     /// Unlike its death, this stop comes before the thread wakes whoever is joining it.
     pub fn exit(&mut self, stopped: &StoppedThread) {
         if let Some(status) = stopped.message() {
+            self.tell_peak_if_last(stopped.tid());
             self.end(stopped.tid(), status as i32);
+        }
+    }
+
+    fn tell_peak_if_last(&mut self, tid: Tid) {
+        let Some(pid) = self.threads.get(&tid).map(|thread| thread.pid) else { return };
+        let is_other = |(&other, thread): (&Tid, &TracedThread)| {
+            thread.pid == pid && other != tid && !thread.ended
+        };
+        if !self.threads.iter().any(is_other) {
+            self.tell_peak(pid, tid);
+        }
+    }
+
+    /// Call just before the process gives up its image, which takes the kernel's figure with it.
+    pub fn tell_peak(&mut self, pid: Pid, tid: Tid) {
+        if let Some(footprint) = procfs::footprint(tid) {
+            self.emit(pid, tid, Fact::PeakResident { bytes: footprint.peak_resident_bytes });
         }
     }
 

@@ -3,10 +3,12 @@
 //! A thread that we hold is off its CPU, so the last switch before that moment is ours. Events
 //! are given out only up to a time before which every stop is known, so no label comes too late.
 
+use std::ops::RangeInclusive;
+
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::perf::{Event, EventKind, Perf};
+use super::perf::{Counters, Event, EventKind, Perf};
 use super::tasks::{NO_TASK, TaskReaders};
 use crate::record::{
     Fact, Nanos, Record, RecordBuf, Sample, SampleKind, StackCopy, SwitchReason, Tid,
@@ -23,6 +25,8 @@ pub struct Merger {
     holds: Vec<(Nanos, Tid)>,
     /// The threads between their `Fork` or `Found` and their `End`, with their last CPU.
     living: FxHashMap<Tid, u16>,
+    /// The CPUs that have no rings, since they were not running when perf was set up.
+    offline_cpus: Vec<RangeInclusive<u32>>,
     latest: Nanos,
     next_tick: Nanos,
 }
@@ -37,7 +41,7 @@ impl Merger {
     pub fn watch(&mut self, request: &Request, tids: impl Iterator<Item = Tid>) {
         let tids: Vec<_> = tids.collect();
         let (switches, rate) = (request.capture.calls.switches(), request.capture.sample_rate);
-        let mut perf = Perf::default();
+        let mut perf = Counters::default();
         if (switches || request.faults)
             && let Err(error) = perf.watch_switches_and_faults(&tids, switches, request.faults)
         {
@@ -48,7 +52,14 @@ impl Merger {
         {
             warn_of_failure("there are no CPU samples", &error);
         }
-        self.perf = (perf.switches || perf.faults || perf.samples).then_some(perf);
+        self.perf = perf.map().unwrap_or_else(|error| {
+            log::warn!(
+                "there are no context switches, page faults or CPU samples, since perf has no \
+                 room for them: {error}; raise `ulimit -l`"
+            );
+            None
+        });
+        self.offline_cpus = procfs::offline_cpus();
         for tid in tids {
             self.know(tid);
         }
@@ -96,10 +107,30 @@ impl Merger {
         }
         if horizon >= self.next_tick {
             self.next_tick = horizon + TICK;
+            if self.has_gained_a_cpu() {
+                log::warn!("a CPU has come online, where ptrace sees no switches or samples");
+                batch.push(&Record::global(horizon, Fact::Lost { count: 1, vital: false }));
+            }
             batch.push(&Record::global(horizon, Fact::Tick));
         }
         self.latest = horizon;
         Ok(batch)
+    }
+
+    /// Events that threads inherit can be opened only at the start. This is true once, at most.
+    fn has_gained_a_cpu(&mut self) -> bool {
+        if self.perf.is_none() || self.offline_cpus.is_empty() {
+            return false;
+        }
+        let now = procfs::offline_cpus();
+        let is_still_offline = |old: &RangeInclusive<u32>| {
+            now.iter().any(|range| range.contains(old.start()) && range.contains(old.end()))
+        };
+        let has_gained = !self.offline_cpus.iter().all(is_still_offline);
+        if has_gained {
+            self.offline_cpus.clear();
+        }
+        has_gained
     }
 
     fn merge(&mut self, own: &RecordBuf, horizon: Nanos) -> Result<RecordBuf> {

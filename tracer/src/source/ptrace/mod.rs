@@ -1,11 +1,12 @@
 //! The ptrace backend, which needs no privileges.
 //!
 //! The kernel takes ptrace requests from one thread only, and lets go of every tracee when that
-//! thread ends. So ending it is how we detach, and no tracee has to be interrupted for that.
+//! thread ends. So ending it is how we [`detach`], and no thread that is in a call is interrupted.
 
 mod alarm;
 mod attach;
 mod calls;
+mod detach;
 mod event_loop;
 mod lifecycle;
 mod merger;
@@ -19,6 +20,7 @@ mod stop;
 pub mod support;
 mod tampering;
 mod tasks;
+mod timeouts;
 mod waiter;
 
 use std::path::Path;

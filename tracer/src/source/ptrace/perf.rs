@@ -16,11 +16,11 @@ use perf_event_open_sys::ioctls;
 
 use crate::arch::{host_page, tracee};
 use crate::record::{Pid, Registers, Tid};
-use crate::source::perf_event;
+use crate::source::{perf_event, procfs};
 
-/// What any user may lock for each CPU, by default. A flood of faults or stacks wants more, if we may.
-const RING_BYTES: usize = 512 * 1024;
+/// A flood of faults or stacks wants this much for each CPU, and switches alone the other.
 const FLOOD_RING_BYTES: usize = 4 * 1024 * 1024;
+const SWITCH_RING_BYTES: usize = 512 * 1024;
 /// A sample takes this much of its ring, however little the stack holds.
 const SAMPLED_STACK: u32 = 32 * 1024;
 
@@ -43,48 +43,56 @@ pub struct Event {
     pub what: EventKind,
 }
 
+/// The events of one counter, on every CPU. Each counter has rings of its own, since a sample does
+/// not say which it is of.
+struct Counter {
+    config: u32,
+    /// How many times smaller than a flood's its rings are, and the most that they need.
+    divisor: usize,
+    most_bytes: usize,
+    /// For each CPU, the event that will own the ring, and the others.
+    events: Vec<(u16, OwnedFd, Vec<OwnedFd>)>,
+}
+
+/// Events that are open, and have no rings yet.
 #[derive(Default)]
+pub struct Counters {
+    counters: Vec<Counter>,
+    switches: bool,
+    faults: bool,
+    samples: bool,
+}
+
 pub struct Perf {
     rings: Vec<Ring>,
-    events: Vec<OwnedFd>,
+    _counters: Vec<Counter>,
     pub switches: bool,
     pub faults: bool,
     pub samples: bool,
 }
 
-/// Each counter has rings of its own, since a sample does not say which it is of.
 struct Ring {
     map: MmapRaw,
-    owner: OwnedFd,
     cpu: u16,
     counter: u32,
 }
 
-impl Perf {
+impl Counters {
     pub fn watch_switches_and_faults(
         &mut self,
         tids: &[Tid],
         switches: bool,
         faults: bool,
     ) -> io::Result<()> {
-        self.on_each_cpu(|perf, cpu| {
-            if faults {
-                perf.watch(
-                    tids,
-                    cpu,
-                    attributes(PERF_COUNT_SW_PAGE_FAULTS_MAJ, false),
-                    RING_BYTES / 8,
-                )?;
-                perf.watch(
-                    tids,
-                    cpu,
-                    attributes(PERF_COUNT_SW_PAGE_FAULTS_MIN, switches),
-                    FLOOD_RING_BYTES,
-                )
-            } else {
-                perf.watch(tids, cpu, attributes(PERF_COUNT_SW_DUMMY, switches), RING_BYTES)
-            }
-        })?;
+        if faults {
+            let major = attributes(PERF_COUNT_SW_PAGE_FAULTS_MAJ, false);
+            let minor = attributes(PERF_COUNT_SW_PAGE_FAULTS_MIN, switches);
+            let major = Counter::open(tids, major, 16, SWITCH_RING_BYTES / 8)?;
+            self.counters.extend([major, Counter::open(tids, minor, 2, FLOOD_RING_BYTES)?]);
+        } else {
+            let dummy = attributes(PERF_COUNT_SW_DUMMY, switches);
+            self.counters.push(Counter::open(tids, dummy, 2, SWITCH_RING_BYTES)?);
+        }
         self.switches = switches;
         self.faults = faults;
         Ok(())
@@ -95,57 +103,71 @@ impl Perf {
         timer.sample_type |= u64::from(PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER);
         timer.sample_regs_user = tracee::SAMPLED;
         timer.sample_stack_user = SAMPLED_STACK;
-        self.on_each_cpu(|perf, cpu| perf.watch(tids, cpu, timer, FLOOD_RING_BYTES))?;
+        self.counters.push(Counter::open(tids, timer, 1, FLOOD_RING_BYTES)?);
         self.samples = true;
         Ok(())
     }
 
-    /// What has been opened for some CPUs is closed again if it fails for another.
-    fn on_each_cpu(
-        &mut self,
-        mut watch: impl FnMut(&mut Self, u16) -> io::Result<()>,
-    ) -> io::Result<()> {
-        let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
-        let mut new = Self::default();
-        for cpu in 0..sysconf(SysconfVar::_NPROCESSORS_CONF)?.unwrap_or(1) as u16 {
-            watch(&mut new, cpu)?;
+    /// All rings come out of one allowance of locked memory. So they are halved together until they
+    /// fit, or the first CPUs would leave the last ones nothing.
+    pub fn map(self) -> io::Result<Option<Perf>> {
+        let Self { counters, switches, faults, samples } = self;
+        if counters.is_empty() {
+            return Ok(None);
         }
-        self.rings.append(&mut new.rings);
-        self.events.append(&mut new.events);
-        Ok(())
-    }
-
-    fn watch(
-        &mut self,
-        tids: &[Tid],
-        cpu: u16,
-        attributes: perf_event_attr,
-        bytes: usize,
-    ) -> io::Result<()> {
-        let mut ring: Option<Ring> = None;
-        for &tid in tids {
-            let event = match perf_event::open(attributes, tid as i32, cpu.into()) {
-                Ok(event) => event,
-                // The thread has exited, or the CPU is offline.
-                Err(Errno::ESRCH | Errno::ENODEV) => continue,
-                Err(errno) => return Err(errno.into()),
-            };
-            if let Some(ring) = &ring {
+        let mut flood_bytes = 2 * FLOOD_RING_BYTES;
+        let rings = loop {
+            match counters.iter().flat_map(|counter| counter.map(flood_bytes)).collect() {
+                Ok(rings) => break rings,
+                Err(error) if flood_bytes <= 2 * SAMPLED_STACK as usize => return Err(error),
+                Err(_) => flood_bytes /= 2,
+            }
+        };
+        for (_, owner, others) in counters.iter().flat_map(|counter| &counter.events) {
+            for event in others {
                 // SAFETY: both descriptors are open perf events.
-                Errno::result(unsafe {
-                    ioctls::SET_OUTPUT(event.as_raw_fd(), ring.owner.as_raw_fd())
-                })?;
-                self.events.push(event);
-            } else {
-                let counter = attributes.config as u32;
-                ring = Some(Ring { map: map_largest(&event, bytes)?, owner: event, cpu, counter });
+                Errno::result(unsafe { ioctls::SET_OUTPUT(event.as_raw_fd(), owner.as_raw_fd()) })?;
             }
         }
-        self.rings.extend(ring);
-        Ok(())
+        Ok(Some(Perf { rings, _counters: counters, switches, faults, samples }))
+    }
+}
+
+impl Counter {
+    fn open(
+        tids: &[Tid],
+        attributes: perf_event_attr,
+        divisor: usize,
+        most_bytes: usize,
+    ) -> io::Result<Self> {
+        let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+        // A thread's event opens on an offline CPU too, but that CPU brings no allowance for its ring.
+        let offline = procfs::offline_cpus();
+        let cpus = 0..sysconf(SysconfVar::_NPROCESSORS_CONF)?.unwrap_or(1) as u16;
+        let mut events = Vec::new();
+        for cpu in cpus.filter(|&cpu| !offline.iter().any(|range| range.contains(&cpu.into()))) {
+            let opened =
+                tids.iter().map(|&tid| perf_event::open(attributes, tid as i32, cpu.into()));
+            // The thread has exited, or the CPU has gone.
+            let opened = opened.filter(|event| !matches!(event, Err(Errno::ESRCH | Errno::ENODEV)));
+            let mut opened: Vec<_> = opened.collect::<nix::Result<_>>()?;
+            events.extend(opened.pop().map(|owner| (cpu, owner, opened)));
+        }
+        Ok(Self { config: attributes.config as u32, divisor, most_bytes, events })
     }
 
+    fn map(&self, flood_bytes: usize) -> impl Iterator<Item = io::Result<Ring>> {
+        let page = host_page() as usize;
+        let bytes = (flood_bytes / self.divisor).min(self.most_bytes).max(page);
+        self.events.iter().map(move |(cpu, owner, _)| {
+            let map = MmapOptions::new().len(page + bytes).map_raw(owner)?;
+            Ok(Ring { map, cpu: *cpu, counter: self.config })
+        })
+    }
+}
+
+impl Perf {
     /// Hands over what the rings hold. It is in order for each CPU, but not across them.
     pub fn drain(&mut self, mut take: impl FnMut(Event)) {
         for ring in &mut self.rings {
@@ -174,14 +196,6 @@ fn for_traced_threads(mut attributes: perf_event_attr) -> perf_event_attr {
     attributes.set_sample_id_all(1);
     attributes.set_use_clockid(1);
     attributes
-}
-
-/// Halves the ring until it fits what we may lock.
-fn map_largest(event: &OwnedFd, bytes: usize) -> io::Result<MmapRaw> {
-    match MmapOptions::new().len(host_page() as usize + bytes).map_raw(event) {
-        Err(_) if bytes > host_page() as usize => map_largest(event, bytes / 2),
-        result => result,
-    }
 }
 
 impl Ring {

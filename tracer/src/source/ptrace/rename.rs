@@ -27,11 +27,6 @@ fn opened_for_writing(call: &CallInProgress) -> Option<u64> {
 }
 
 impl EventLoop {
-    pub fn may_rename(&self, tid: Tid, call: &CallInProgress) -> bool {
-        opened_for_writing(call).is_some()
-            || self.threads.get(&tid).is_some_and(|thread| thread.renaming.is_some())
-    }
-
     pub fn notice_rename(&mut self, pid: Pid, tid: Tid, call: &CallInProgress, ret: i64) {
         let Some(thread) = self.threads.get_mut(&tid) else { return };
         if call.nr == nr::PRCTL && call.args[0] as i32 == libc::PR_SET_NAME && ret == 0 {

@@ -72,6 +72,11 @@ pub fn wait(block: bool) -> Waited {
     }
 }
 
+/// Has the thread stop soon. This fails only if it has died, which `wait` then reports.
+pub fn interrupt(tid: Tid) {
+    let _ = ptrace::interrupt(Pid::from_raw(tid as i32));
+}
+
 fn classify(tid: Tid, status: i32) -> Report {
     if !libc::WIFSTOPPED(status) {
         return Report::Dead(status);

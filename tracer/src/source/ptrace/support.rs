@@ -5,7 +5,7 @@ use nix::sys::ptrace::{self, Options};
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
-use super::perf::Perf;
+use super::perf::Counters;
 use crate::source::launch::Command;
 
 pub fn try_ptrace() -> Result<()> {
@@ -14,7 +14,9 @@ pub fn try_ptrace() -> Result<()> {
 
 pub fn try_perf() -> Result<()> {
     on_a_child(|pid| {
-        Ok(Perf::default().watch_switches_and_faults(&[pid.as_raw() as u32], true, false)?)
+        let mut counters = Counters::default();
+        counters.watch_switches_and_faults(&[pid.as_raw() as u32], true, false)?;
+        Ok(counters.map().map(drop)?)
     })
 }
 

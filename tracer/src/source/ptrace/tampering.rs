@@ -50,6 +50,11 @@ impl Tamperer {
         std::thread::sleep(NAP);
     }
 
+    /// The threads that are being held, which the caller is to resume.
+    pub fn release_all(&mut self) -> Vec<StoppedThread> {
+        self.held.drain(..).map(|held| held.thread).collect()
+    }
+
     /// It has ended. A signal can kill a thread even while it is held.
     pub fn forget(&mut self, tid: Tid) {
         self.threads.remove(&tid);

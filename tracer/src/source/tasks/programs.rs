@@ -10,11 +10,10 @@ use tracer_ebpf::tokio::{ContextLayout, executable_key};
 
 use crate::record::{ModuleId, Pid};
 use crate::runtimes::tokio::{Hidden, Program};
+use crate::source::ebpf::uprobes;
 use crate::source::{Order, Orders};
-use crate::symbols::ProgramFile;
+use crate::symbols::{ProgramFile, Symbolizer};
 
-/// Past this many, those that no process is running are forgotten.
-const MAX_KEPT: usize = 8;
 /// How many words of a command are tried as the names of programs.
 const MAX_WORDS: usize = 16;
 
@@ -44,11 +43,6 @@ impl Programs {
             Some(known) => known.clone(),
             None => {
                 let program = Program::of(file)?.map(Arc::new);
-                if self.known.len() >= MAX_KEPT {
-                    self.known.retain(|_, known| {
-                        known.as_ref().is_ok_and(|it| Arc::strong_count(it) > 1)
-                    });
-                }
                 self.known.insert(file.binary.id, program.clone());
                 program
             }
@@ -60,11 +54,19 @@ impl Programs {
             }
             if self.wants_polls && self.probed.insert((pid, key)) {
                 let in_file = |(address, step)| Some((file.binary.offset_of(address)?, step));
-                let sites = program.probe_sites().into_iter().filter_map(in_file).collect();
+                let sites = program
+                    .probe_sites()
+                    .into_iter()
+                    .flat_map(|site| uprobes::safe_sites(&program.executable, site));
+                let sites = sites.filter_map(in_file).collect();
                 self.orders.give(Order::Polls { pid, path: path.into(), sites });
             }
         }
         Some(program)
+    }
+
+    pub fn expire(&mut self, symbolizer: &Symbolizer) {
+        self.known.retain(|&id, _| symbolizer.keeps(id));
     }
 
     pub fn process_gone(&mut self, pid: Pid) {

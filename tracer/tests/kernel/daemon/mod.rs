@@ -6,6 +6,7 @@ mod credentials;
 mod flight;
 mod leaks;
 mod lifetime;
+mod memory;
 mod metrics;
 mod production;
 mod soak;
@@ -65,7 +66,6 @@ impl Daemon {
         let mut daemon = Self { process: Running::start(&mut command), folder };
         daemon.install(Path::new(env!("CARGO_BIN_EXE_tracer")), "tracer", 0o755);
         daemon.logged("listening at");
-        daemon.logged("probes are loaded");
         daemon
     }
 

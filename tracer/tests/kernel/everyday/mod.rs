@@ -106,6 +106,8 @@ fn a_server_with_ever_more_clients_leaks_nothing() {
 #[test]
 fn the_weight_of_memory_is_on_the_code_that_touches_what_an_allocator_has_reserved() {
     require!(ebpf);
+    let library = format!("/usr/lib/{}-linux-gnu/libmimalloc.so.2", std::env::consts::ARCH);
+    require!(std::path::Path::new(&library).exists(), "libmimalloc.so.2 is not installed");
     let export = ["export", "--format", "folded", "--weight", "memory"];
     let run = Tracer::ebpf("").run(&export, [planted(), "unbounded_cache_on_mimalloc".into()]);
     let folded = String::from_utf8(run.output).unwrap();

@@ -1,9 +1,10 @@
-//! Attaching interrupts every thread, and the program must not notice.
+//! Attaching, detaching and ignored signals all disturb a thread, and the program must not notice.
 
 use std::process::Command;
 
 use crate::support::{
-    Folder, Run, Running, Tracer, c_program, delicate, process, until, yama_restricts_attaching,
+    Folder, Json, Run, Running, Tracer, Value, c_program, delicate, process, until,
+    yama_restricts_attaching,
 };
 
 const WAITS: usize = 13;
@@ -55,4 +56,60 @@ fn nor_for_one_that_is_given_up_half_way() {
     let mut failures = failures(program);
     failures.retain(|line| line != "connect: Operation already in progress");
     assert_eq!(failures, [""; 0]);
+}
+
+#[test]
+fn nor_for_a_detach() {
+    require!(may_attach(), "Yama forbids attaching");
+    let mut program =
+        Running::start(Command::new(c_program("deadlines", "cc")).args(["loop", "1"]));
+    program.line_with("started");
+    for _ in 0..20 {
+        let run = Tracer::ptrace("--duration 20ms").run(&[], ["-p", &program.pid().to_string()]);
+        assert!(run.status.success(), "{}", run.stderr);
+    }
+    program.child.stdin = None;
+    assert_eq!(program.line_with("failures"), "failures: 0");
+}
+
+/// `sigtimedwait` and the rest report a timeout as `EAGAIN`, and `epoll_wait` as a success.
+fn assert_timed_out(wait: &Value, millis: u64) {
+    let errno = if wait["call"] == "epoll_wait" { 0 } else { libc::EAGAIN };
+    assert!(wait["errno"] == errno && wait["ms"].int() >= millis - 1, "{wait}");
+}
+
+/// The signals come more often than the timeout, so one that started over would never end.
+#[test]
+fn an_ignored_signal_neither_fails_a_call_nor_puts_its_timeout_off() {
+    for options in ["", "-e trace=none", "-e trace=none --seccomp-bpf"] {
+        let run = Tracer::ptrace(options)
+            .run(&[], [c_program("deadlines", "cc"), "ignored".into(), "300".into()]);
+        assert_eq!(run.truth("wait").len(), 4);
+        run.truth("wait").iter().for_each(|wait| assert_timed_out(wait, 300));
+        assert!(!String::from_utf8_lossy(&run.output).contains("EINTR"));
+    }
+}
+
+#[test]
+fn a_handled_signal_still_fails_it() {
+    let trace = Tracer::ptrace("").trace(c_program("deadlines", "cc"), &["handled", "600000"]);
+    assert!(trace.run.truth("wait").iter().all(|wait| wait["errno"] == libc::EINTR));
+    assert_eq!(trace.calls("semtimedop")[0]["errno"], "EINTR", "{}", trace.calls("semtimedop")[0]);
+}
+
+#[test]
+fn a_timeout_does_not_start_over_at_an_attach() {
+    require!(may_attach(), "Yama forbids attaching");
+    require!(std::fs::exists("/proc/self/sched").unwrap(), "the kernel has no /proc/PID/sched");
+    let mut program =
+        Running::start(Command::new(c_program("deadlines", "cc")).args(["quiet", "5000"]));
+    program.line_with("started");
+    until("every thread to sleep", || process::states(program.pid()).chars().all(|s| s == 'S'));
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    Tracer::ptrace("").run(&[], ["-p", &program.pid().to_string()]);
+    for _ in 0..4 {
+        let wait: Value = serde_json::from_str(&program.line_with("wait")).unwrap();
+        assert_timed_out(&wait, 5000);
+        assert!(wait["ms"].int() < 8000, "{wait}");
+    }
 }

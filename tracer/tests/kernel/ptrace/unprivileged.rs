@@ -148,3 +148,21 @@ fn so_is_a_setuid_program_that_cannot_be_read() {
     let messages = as_nobody(&folder, "./tracer --backend ptrace -e none -o trace ./true", 0);
     assert!(messages.contains("true is not readable"), "{messages}");
 }
+
+/// With no allowance of its own, a user has 516 KiB for each CPU. That is all that a large machine gives too.
+#[test]
+fn switches_and_samples_share_the_locked_memory() {
+    require!(root);
+    require!(anyone_has_perf() == Some(true), "only root has perf events");
+    // The kernel keeps the account by user, and no other test runs as this one.
+    const USER: u32 = 60_003;
+    let folder = folder_with(Path::new("/bin/sh"));
+    let mut command =
+        folder.command("prlimit --memlock=0 ./tracer report --json -o report ./sh -c");
+    let run = Run::of(
+        command.arg("i=0; while [ $i -lt 100000 ]; do i=$((i + 1)); done").uid(USER).gid(USER),
+    );
+    let report = Report::of(Run::that_wrote(&folder.path().join("report"))).json;
+    assert!(report["threads"][0]["voluntary"].is_u64(), "{}", run.stderr);
+    assert!(report["sampling"]["cpu_ns"].int() > 0, "{}", run.stderr);
+}

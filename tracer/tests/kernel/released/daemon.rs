@@ -25,7 +25,6 @@ impl Daemon {
         let process = Running::start(binary.command(&folder, &line).stderr(log));
         let mut daemon = Self { process, folder };
         daemon.logged("listening at");
-        daemon.logged("probes are loaded");
         daemon
     }
 

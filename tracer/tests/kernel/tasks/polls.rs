@@ -30,6 +30,26 @@ fn every_spawn_wake_and_poll_is_seen_in_every_build() {
     }
 }
 
+/// Under this name the kernel passes for one whose return probes kill a program with a seccomp filter.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn polls_end_without_return_probes_too() {
+    require!(ebpf);
+    let folder = Folder::new();
+    let line = "setarch --uname-2.6 tracer --polls -e trace=none --format jsonl -o out";
+    for program in every_build() {
+        let run =
+            Run::of(folder.command(line).env("TRUTH", "1").arg(&program).args(["yields", "500"]));
+        let (yielder, trace) = (
+            ids(&run, "yielder")[0],
+            crate::support::Trace::of(Run::that_wrote(&folder.path().join("out"))),
+        );
+        let steps = || trace.of_type("task").into_iter().filter(|step| step["target"] == yielder);
+        let count = |name: &str| steps().filter(|step| step["step"] == name).count();
+        assert!(count("spawn") == 1 && (500..=501).contains(&count("poll-end")), "{program:?}");
+    }
+}
+
 #[test]
 fn the_histograms_have_the_polls_that_the_program_makes_long() {
     require!(ebpf);
