@@ -1,7 +1,7 @@
 //! A thread or a task has panicked, whether or not something caught it.
 
 use super::{Case, Finding, Rule, When};
-use crate::model::snapshot::{Panic, TestHarness};
+use crate::model::snapshot::{Panic, ProcessSnapshot};
 use crate::units::{Count, Span};
 
 pub const RULE: Rule = Rule { find, when: When::Always };
@@ -11,15 +11,25 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     panics.map(|panic| finding(case, panic)).collect()
 }
 
-/// A test that ends in a panic passes only if it is marked `should_panic`.
+/// A harness exits with status 0 only if all its tests have passed, and one that ends in a panic passes
+/// only if it is marked `should_panic`.
 fn was_expected(case: &Case<'_>, panic: &Panic) -> bool {
-    let mut processes = case.snapshot.processes.iter();
-    let harness = match panic.harness {
-        None => None,
-        Some(TestHarness::SameProcess) => Some(case.process),
-        Some(TestHarness::Parent) => processes.find(|it| Some(it.pid) == case.process.parent),
-    };
+    let harness = if panic.ends_a_test { Some(case.process) } else { rustdoc_of(case, panic) };
     harness.is_some_and(|harness| harness.exit.status == Some(0))
+}
+
+/// A test in the documentation is a program of its own, which rustdoc deletes too soon for its stacks
+/// to have names. Since the edition of 2024, another of the same name stands between the two.
+fn rustdoc_of<'a>(case: &Case<'a>, panic: &Panic) -> Option<&'a ProcessSnapshot> {
+    const PANICKED: i32 = 101;
+    let is_called = |process: &ProcessSnapshot, name| process.name.as_deref() == Some(name);
+    let has_ended_it = panic.tid == case.process.pid && case.process.exit.status == Some(PANICKED);
+    let parent = |child: &&ProcessSnapshot| {
+        case.snapshot.processes.iter().find(|it| Some(it.pid) == child.parent)
+    };
+    let mut lineage = std::iter::successors(has_ended_it.then_some(case.process), parent).take(3);
+    lineage.next().filter(|test| is_called(test, "rust_out"))?;
+    lineage.find(|ancestor| is_called(ancestor, "rustdoc"))
 }
 
 fn finding(case: &Case<'_>, panic: &Panic) -> Finding {

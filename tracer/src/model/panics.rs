@@ -9,7 +9,7 @@ use slotmap::SecondaryMap;
 
 use super::backtrace::Backtrace;
 use super::part::Part;
-use super::snapshot::{Panic, ProcessSnapshot, TestHarness};
+use super::snapshot::{Panic, ProcessSnapshot};
 use super::thread::{Process, ProcessKey, Thread, ThreadKey};
 use crate::code_names::plain_path;
 use crate::escape::Escaped;
@@ -83,23 +83,19 @@ fn hook_in(stack: &Backtrace) -> Option<usize> {
     })
 }
 
-/// The test harness that a panic with this stack will reach, unless something is seen to catch it first.
-fn harness_of(stack: &Backtrace) -> Option<TestHarness> {
-    let paths =
+/// Whether a panic with this stack will reach libtest's harness, as far as nothing is seen to catch it first.
+fn ends_a_test(stack: &Backtrace) -> bool {
+    let mut paths =
         stack.frames.iter().filter_map(|frame| Some(plain_path(frame.function.as_deref()?)));
-    for path in paths {
-        let name = path.rsplit("::").next().unwrap_or_default();
-        if path == "test::__rust_begin_short_backtrace" || path.starts_with("test::run_test") {
-            return Some(TestHarness::SameProcess);
-        } else if name.starts_with("_doctest_main_") || path.contains("::__doctest_") {
-            return Some(TestHarness::Parent);
-        } else if ["catch_unwind", "__rust_try", "do_call"].contains(&name)
+    let is_harness = |path: &str| {
+        path == "test::__rust_begin_short_backtrace" || path.starts_with("test::run_test")
+    };
+    let catches = |path: &str| {
+        ["catch_unwind", "__rust_try", "do_call"]
+            .contains(&path.rsplit("::").next().unwrap_or_default())
             || path.starts_with("tokio::runtime::task::")
-        {
-            return None;
-        }
-    }
-    None
+    };
+    paths.find(|path| is_harness(path) || catches(path)).is_some_and(|path| is_harness(&path))
 }
 
 impl Panics {
@@ -120,12 +116,12 @@ impl Panics {
             Backtrace::new(stack.frames[hook_in(stack).unwrap_or(0)..].to_vec(), stack.is_cut)
         });
         let site = stack.as_ref().and_then(Backtrace::site_place_hash);
-        let harness = stack.as_ref().filter(|_| thread.task_id().is_none()).and_then(harness_of);
+        let ends_a_test = thread.task_id().is_none() && stack.as_ref().is_some_and(ends_a_test);
 
         let places = &mut self.processes[thread.process.key];
         let index = places
             .iter()
-            .position(|place| (place.site, place.first.harness) == (site, harness))
+            .position(|place| (place.site, place.first.ends_a_test) == (site, ends_a_test))
             .unwrap_or(places.len());
         if text == b"thread '" && places.get(index).is_none_or(|place| place.text.is_empty()) {
             self.unfinished.insert(thread.key, index);
@@ -152,7 +148,7 @@ impl Panics {
                 .and_then(|stack| stack.culprit(1, 1)),
             location: None,
             message: None,
-            harness,
+            ends_a_test,
         };
 
         places.push(Place { site, text: text.into(), first });

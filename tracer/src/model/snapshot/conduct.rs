@@ -131,16 +131,8 @@ pub struct Panic {
     pub culprit: Option<Culprit>,
     pub location: Option<String>,
     pub message: Option<String>,
-    /// It has ended a test, and this decides whether the test was meant to end so.
-    pub harness: Option<TestHarness>,
-}
-
-/// Where a test's harness runs. It exits with status 0 only if all its tests have passed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TestHarness {
-    SameProcess,
-    /// A test in the documentation has a process of its own.
-    Parent,
+    /// It has ended a test, whose harness decides whether the test was meant to end so.
+    pub ends_a_test: bool,
 }
 
 /// What a cgroup over the process has been through during the trace. With a quota of zero, it has

@@ -18,8 +18,8 @@ use std::fmt;
 use serde::{Serialize, Serializer};
 
 pub use conduct::{
-    Conduct, Culprit, DescriptorUse, Leak, MemoryGrowth, OriginsSnapshot, Panic, Rise, TestHarness,
-    Throttled, WastedCalls,
+    Conduct, Culprit, DescriptorUse, Leak, MemoryGrowth, OriginsSnapshot, Panic, Rise, Throttled,
+    WastedCalls,
 };
 pub use holders::{
     Blocker, Chain, ChainLink, Doing, HolderRow, Inspected, Party, Relation, ThreadCycle,

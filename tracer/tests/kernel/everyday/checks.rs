@@ -142,6 +142,22 @@ fn a_panic_that_a_passing_test_asks_for_is_no_finding() {
 }
 
 #[test]
+fn nor_is_one_that_an_example_in_the_documentation_asks_for() {
+    require!(ebpf);
+    require!(tool "rustdoc");
+    let folder = Folder::new();
+    for (edition, mark, is_found) in
+        [(2021, "should_panic", false), (2024, "should_panic", false), (2021, "", true)]
+    {
+        let source = format!("//! ```{mark}\n//! panic!();\n//! ```\n");
+        std::fs::write(folder.path().join("lib.rs"), source).unwrap();
+        let line = format!("tracer report --all rustdoc --edition {edition} --test lib.rs");
+        let text = run(&folder, &line).stdout;
+        assert_eq!(text.contains("[panic]"), is_found, "{edition} {mark}: {text}");
+    }
+}
+
+#[test]
 fn calls_that_a_trace_leaves_out_have_not_changed() {
     require!(ebpf);
     let folder = regression();
