@@ -8,7 +8,7 @@
 use super::dump_dir::DumpDir;
 use super::metrics::Metrics;
 use super::stalls::Stall;
-use crate::record::{Nanos, Pid};
+use crate::record::{Nanos, Trigger};
 use crate::recording::FlightRecorder;
 
 const SECOND: Nanos = 1_000_000_000;
@@ -18,6 +18,7 @@ const AFTERMATH: Nanos = SECOND;
 /// A stall may never end, so a dump is wanted for no longer than this.
 const LONGEST_WAIT: Nanos = 3 * SECOND;
 const MAX_STALLS: usize = 64;
+const MAX_TRIGGERS: usize = 128;
 
 /// What a dump is to show.
 #[derive(Clone, Copy)]
@@ -52,6 +53,7 @@ struct Wanted {
     until: Nanos,
     since: Option<Nanos>,
     stalls: Vec<Stall>,
+    triggers: Vec<Trigger>,
     deadline: Nanos,
 }
 
@@ -68,10 +70,18 @@ impl Dumps {
     }
 
     /// `reason` goes into the file's name, and `why` into the log.
-    pub fn request(&mut self, now: Nanos, pid: Pid, subject: Subject, reason: &str, why: &str) {
+    pub fn request(
+        &mut self,
+        now: Nanos,
+        trigger: Trigger,
+        subject: Subject,
+        reason: &str,
+        why: &str,
+    ) {
         if self.has_dumped(subject) {
             return;
         }
+        let pid = trigger.pid;
         let is_halt = matches!(subject, Subject::Halt);
         let is_first = self.wanted.is_none();
         let wanted = self.wanted.get_or_insert_with(|| Wanted::new(now));
@@ -80,6 +90,9 @@ impl Dumps {
             wanted.name = self.dir.new_name(pid, reason);
         }
         wanted.add(subject);
+        if wanted.triggers.len() < MAX_TRIGGERS {
+            wanted.triggers.push(trigger);
+        }
     }
 
     /// One event may be a crash or a stall, and a little later a finding too.
@@ -182,6 +195,7 @@ impl Wanted {
             until: 0,
             since: None,
             stalls: Vec::new(),
+            triggers: Vec::new(),
             deadline: now.saturating_add(LONGEST_WAIT),
         }
     }
@@ -212,7 +226,8 @@ impl Wanted {
 
     fn take(&self, recorder: &FlightRecorder, is_retake: bool) -> Option<Taken> {
         let mut recording = Vec::new();
-        if let Err(error) = recorder.save_since(&mut recording, self.counts_from()) {
+        if let Err(error) = recorder.save_since(&mut recording, self.counts_from(), &self.triggers)
+        {
             log::error!("cannot make {}: {error:#}", self.name);
             return None;
         }

@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use crate::findings::{Diagnosis, Finding};
 use crate::model::snapshot::{Addr, LockSnapshot, RecentStall};
 use crate::model::{Role, Snapshot};
-use crate::record::{Nanos, Pid, Tid};
+use crate::record::{Nanos, Pid, Tid, Trigger, TriggerCause};
 use crate::units::Span;
 
 const MILLISECOND: Nanos = 1_000_000;
@@ -92,6 +92,15 @@ impl<'a> Sighting<'a> {
         }
         let blamed = all.iter().filter(|it| it.stall.is_blamed_by(finding));
         blamed.max_by_key(|it| it.row.length_ns).map(|it| it.stall)
+    }
+
+    pub fn trigger(&self) -> Trigger {
+        let site = self.row.site.as_ref().map(ToString::to_string);
+        let cause = match self.stall.place {
+            Place::Worker(tid) => TriggerCause::WorkerStall { tid, site },
+            Place::Lock(Addr(addr)) => TriggerCause::LockWait { addr },
+        };
+        Trigger { pid: self.stall.pid, began: self.stall.began, length: self.row.length_ns, cause }
     }
 
     pub fn describe(&self, now: Nanos) -> String {

@@ -129,6 +129,7 @@ schema! {
     66 => OpenFiles(files),
     67 => Tampered(tampering),
     68 => Candidate,
+    69 => Trigger(trigger),
     70 => PeakResident { bytes },
     71 => CodeTouched(area),
 }

@@ -349,6 +349,8 @@ pub enum Fact<'a> {
     MemorySummary(Box<MemorySummary>),
     RegionSummary(Box<RegionSummary>),
     ActivitySummary(Box<ActivitySummary>),
+    /// Comes just before the `Finish` of a dump that a daemon has saved by itself. There may be several.
+    Trigger(Box<Trigger>),
 }
 
 impl Fact<'_> {

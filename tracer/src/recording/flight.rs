@@ -11,7 +11,7 @@ use anyhow::Result;
 use super::call_names::UsedCalls;
 use super::{Format, Writer, chunk};
 use crate::model::{Model, Wants};
-use crate::record::{Ending, Fact, Nanos, Record, RecordBuf, Sink};
+use crate::record::{Ending, Fact, Nanos, Record, RecordBuf, Sink, Trigger};
 
 /// The window moves by whole chunks, so even a small one is to have this many.
 const FEWEST_CHUNKS: usize = 4;
@@ -59,13 +59,13 @@ impl FlightRecorder {
     }
 
     pub fn save_as(&self, out: impl Write, format: Format) -> Result<()> {
-        self.write(out, format, 0)
+        self.write(out, format, 0, &[])
     }
 
     /// As [`Self::save`], but a reader shows and counts nothing from before `since`. That must be zero, or a
-    /// time just after a call of [`Self::end_chunk`].
-    pub fn save_since(&self, out: impl Write, since: Nanos) -> Result<()> {
-        self.write(out, Format::NEWEST, since)
+    /// time just after a call of [`Self::end_chunk`]. `triggers` say why it is saved.
+    pub fn save_since(&self, out: impl Write, since: Nanos, triggers: &[Trigger]) -> Result<()> {
+        self.write(out, Format::NEWEST, since, triggers)
     }
 
     /// Whether all Records from `ts` on are still in the window.
@@ -80,7 +80,13 @@ impl FlightRecorder {
         !self.holds(ts) || bytes >= self.max_bytes / 4 * 3
     }
 
-    fn write(&self, out: impl Write, format: Format, since: Nanos) -> Result<()> {
+    fn write(
+        &self,
+        out: impl Write,
+        format: Format,
+        since: Nanos,
+        triggers: &[Trigger],
+    ) -> Result<()> {
         let mut writer = Writer::with_format(out, format)?;
         if let Some(trailing) = &self.trailing {
             trailing.summarize(&mut writer)?;
@@ -108,6 +114,9 @@ impl FlightRecorder {
             chunks.try_for_each(|chunk| replay(chunk, &mut writer))?;
         }
         self.newest.replay(&mut writer)?;
+        for trigger in triggers {
+            writer.record(&Record::global(self.latest, Fact::Trigger(trigger.clone().into())))?;
+        }
         writer.record(&Record::global(self.latest, Fact::Finish(self.ending)))
     }
 
@@ -170,7 +179,7 @@ mod tests {
 
     fn saved(recorder: &FlightRecorder, since: Nanos) -> (usize, Snapshot) {
         let (mut bytes, mut model) = (Vec::new(), Model::new(Wants::report(0), ()));
-        recorder.save_since(&mut bytes, since).unwrap();
+        recorder.save_since(&mut bytes, since, &[]).unwrap();
         Reader::new(&bytes[..], String::new()).unwrap().run(&mut model).unwrap();
         (bytes.len(), model.snapshot())
     }

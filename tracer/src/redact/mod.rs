@@ -15,7 +15,7 @@ use crate::arch::Platform;
 use crate::record::{
     ActivitySummary, CallSummary, Description, Fact, FoundThread, FullPipe, Inspection, NextThread,
     Pid, Record, RecordBuf, RingOperation, Session, Sink, SnippetBuf, Snippets, Sysno,
-    ThreadSummary, Tid,
+    ThreadSummary, Tid, Trigger, TriggerCause,
 };
 use crate::syscall::{CallEnd, RegisterFilter, public_result, public_token};
 
@@ -188,6 +188,7 @@ impl Redactor {
             Throttling(ref throttling) => Throttling(throttling.rebuilt()),
             OpenFiles(ref files) => OpenFiles(files.rebuilt()),
             Window { start } => Window { start },
+            Trigger(ref saved_for) => Trigger(trigger(saved_for).into()),
             MemorySummary(ref memory) => MemorySummary(memory.rebuilt()),
             RegionSummary(ref region) => RegionSummary(region.rebuilt()),
 
@@ -293,6 +294,20 @@ impl Redactor {
             pipe,
         }
     }
+}
+
+/// Its text is the names of kinds of finding and of code.
+fn trigger(&Trigger { pid, began, length, ref cause }: &Trigger) -> Trigger {
+    use TriggerCause::*;
+    let cause = match *cause {
+        Killed => Killed,
+        Finding { ref kind, ref function } => {
+            Finding { kind: kind.clone(), function: function.clone() }
+        }
+        LockWait { addr } => LockWait { addr },
+        WorkerStall { tid, ref site } => WorkerStall { tid, site: site.clone() },
+    };
+    Trigger { pid, began, length, cause }
 }
 
 fn ring_operation(operation: RingOperation) -> RingOperation {

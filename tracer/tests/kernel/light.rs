@@ -146,15 +146,10 @@ fn options_that_need_every_call_are_refused() {
 }
 
 #[test]
-fn the_run_queue_profile_stays_within_the_threads_own_waits() {
+fn the_run_queue_profile_stays_within_the_kernels_count() {
     require!(ebpf);
     let report = light("").report(target("reuse"), &["20000", "channel"]);
-    // Whatever was neither running nor asleep.
-    let queued = |thread: &Value| {
-        let life = thread["ended_ns"].int() - thread["began_ns"].int();
-        life.saturating_sub(thread["on_cpu_ns"].int() + thread["blocked_ns"].int())
-    };
-    let in_all: u64 = report.json["threads"].list().iter().map(queued).sum();
+    let in_all: u64 = report.json["threads"].list().iter().map(|it| it["runnable_ns"].int()).sum();
     let profiled = report.json["sampling"]["runnable_ns"].int();
     assert!((1..=in_all + in_all / 20).contains(&profiled), "{profiled} of {in_all}");
 }

@@ -18,7 +18,7 @@ use super::new_findings::NewFindings;
 use super::stalls::{NewStalls, Sighting};
 use crate::findings::{self, Diagnosis, Finding};
 use crate::model::{Model, Wants};
-use crate::record::{Fact, Nanos, Pid, Record, Sink};
+use crate::record::{Fact, Nanos, Pid, Record, Sink, Trigger, TriggerCause};
 use crate::recording::{FlightRecorder, Format};
 use crate::syscall;
 
@@ -132,13 +132,14 @@ impl Monitor {
             let subject = self.subject_of(finding, &sightings);
             let can_be_judged = is_ripe || !matches!(subject, Subject::Since(_));
             if can_be_judged && self.findings.insert(finding) && self.deserves_dump(finding) {
-                self.dumps.request(now, finding.pid, subject, finding.kind, &finding.message);
+                let trigger = finding.as_trigger(now);
+                self.dumps.request(now, trigger, subject, finding.kind, &finding.message);
             }
         }
         if let Some(stalls) = &mut self.stalls {
             for sighting in stalls.among(&sightings, &diagnosis, now) {
                 let (stall, why) = (sighting.stall, sighting.describe(now));
-                self.dumps.request(now, stall.pid, Subject::Stall(stall), STALL, &why);
+                self.dumps.request(now, sighting.trigger(), Subject::Stall(stall), STALL, &why);
             }
         }
 
@@ -180,7 +181,9 @@ impl Sink for Monitor {
                 {
                     let name = syscall::signal_name(signo);
                     let why = format!("killed by {name}");
-                    self.dumps.request(record.ts, record.pid, Subject::Halt, &name, &why);
+                    let (pid, cause) = (record.pid, TriggerCause::Killed);
+                    let trigger = Trigger { pid, began: record.ts, length: 0, cause };
+                    self.dumps.request(record.ts, trigger, Subject::Halt, &name, &why);
                 }
             }
             _ => {}

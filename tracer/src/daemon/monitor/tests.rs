@@ -194,3 +194,36 @@ fn a_crash_dumps_once_though_it_is_a_finding_too() {
     passes(&mut story, 40_000);
     assert_eq!(reasons(&dumps_of(&story, &["crash"], None)), ["SIGSEGV"]);
 }
+
+#[test]
+fn the_stall_that_a_dump_was_saved_for_is_its_first_finding() {
+    // The last is below the threshold of `long-hold`.
+    for (length, threshold) in [(300, 200), (30, 20)] {
+        let mut story = Story::new();
+        for function in ["app::one", "app::two", "app::three", "app::four"] {
+            let is_last = function == "app::four";
+            passes(&mut story, if is_last { 20_000 } else { 0 });
+            waits_for_the_lock(&mut story, WAITER);
+            story.by(MAIN).called_from(&[("app", function)]).enter(nr::NANOSLEEP, &[], &[]);
+            story.after(if is_last { length } else { 600 } * MILLISECOND).exit(nr::NANOSLEEP, 0);
+            hands_over(&mut story, WAITER);
+        }
+        passes(&mut story, 5000);
+        let (_, last) = dumps_of(&story, &[], Some(threshold)).pop().unwrap();
+        let marks: Vec<_> = last.findings.iter().map(|finding| finding.is_trigger).collect();
+        assert_eq!(marks, [true, false, false, false]);
+        assert_eq!(last.findings[0].stack[0].text, "app::four");
+    }
+}
+
+#[test]
+fn so_is_one_that_no_hold_explains() {
+    let mut story = Story::new();
+    waits_for_the_lock(&mut story, WAITER);
+    passes(&mut story, 700);
+    story.exit(nr::FUTEX, 0);
+    passes(&mut story, 5000);
+    let (_, dump) = dumps_of(&story, &[], Some(500)).remove(0);
+    let first = &dump.findings[0];
+    assert!(first.is_trigger && first.message.ends_with("mostly in app::serve"), "{first:?}");
+}

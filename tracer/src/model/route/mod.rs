@@ -339,6 +339,7 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
 
         Fact::RingOperation(operation) => io::ring_operation(parts, record, operation),
         &Fact::Window { start } => summary::open_window(parts, ts, start),
+        Fact::Trigger(trigger) => summary::keep_trigger(parts, trigger),
         Fact::ThreadSummary(thread) => summary::restore_thread(parts, record, thread),
         Fact::MemorySummary(memory) => {
             let process = lifecycle::process_of(parts, ts, pid);

@@ -13,7 +13,7 @@ use crate::model::event::What;
 use crate::model::thread::Thread;
 use crate::record::{
     ActivitySummary, CallSummary, Description, Fact, Nanos, Record, RegionSummary, Sample,
-    SampleKind, Sink, Snippets, StackId, ThreadSummary,
+    SampleKind, Sink, Snippets, StackId, ThreadSummary, Trigger,
 };
 
 pub fn summarize(parts: &Parts, sink: &mut dyn Sink) -> Result<()> {
@@ -165,6 +165,14 @@ pub fn open_window(parts: &mut Parts, ts: Nanos, start: Nanos) {
     parts.wants.since = parts.wants.since.max(start);
     parts.calls.hide_before(parts.wants.since);
     parts.events.announce(ts, What::Window { start });
+}
+
+pub fn keep_trigger(parts: &mut Parts, trigger: &Trigger) {
+    /// A daemon writes fewer, but a file may hold anything.
+    const MAX_TRIGGERS: usize = 256;
+    if parts.trace.triggers.len() < MAX_TRIGGERS {
+        parts.trace.triggers.push(trigger.clone());
+    }
 }
 
 pub fn restore_thread(
