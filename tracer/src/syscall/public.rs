@@ -214,7 +214,10 @@ mod tests {
         );
         assert_eq!(used(nr::OPENAT, [int(3), 0x1000, 0, MARK, 0, 0]), [3, 0x1000, 0, 0, 0, 0]);
         assert_eq!(used(nr::OPENAT, [3, 0x1000, 0o100, 0o600, 0, 0])[3], 0o600);
-        assert_eq!(used(nr::IOCTL, [3, 0xae80, MARK, 0, 0, 0]), [3, 0xae80, 0, 0, 0, 0]);
+        assert_eq!(
+            used(crate::syscall::number("ioctl"), [3, 0xae80, MARK, 0, 0, 0]),
+            [3, 0xae80, 0, 0, 0, 0]
+        );
         assert_eq!(used(nr::ARCH_PRCTL, [0x1002, 0x7f00, 0, 0, 0, 0])[1], 0x7f00);
         assert_eq!(used(Sysno::Native(9999), [MARK; 6]), [0; 6]);
         assert_eq!(used(Sysno::Compat(4), [MARK; 6]), [0; 6]);

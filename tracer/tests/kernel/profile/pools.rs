@@ -1,4 +1,4 @@
-//! A pool that has nothing to do is not blocked, however it was built.
+//! A pool that has nothing to do is not blocked, however it was built. One that is flooded has a lock of its own.
 
 use crate::support::{Build, Json, Report, Tracer, fixture_built, rust_program};
 
@@ -42,5 +42,22 @@ fn workers_that_share_a_receiver_are_idle_at_any_rate_of_jobs() {
         // One thread sleeps between the jobs, and five wait for them.
         let for_work = time(&report, "idle_ns") + time(&report, "undecided_ns");
         assert!(time(&report, "blocked_ns") < for_work / 2, "{flags} {}", report.json["sampling"]);
+    }
+}
+
+#[test]
+fn the_lock_of_tokios_blocking_pool_is_tokios() {
+    require!(ebpf);
+    for build in [Build::Release, Build::Plain] {
+        let report =
+            Tracer::ebpf("--light").report(fixture_built("blocking_flood", build), &["1000"]);
+        let mut locks = report.json["locks"].list().iter();
+        let busiest = locks.find(|lock| lock["contention"] == true).unwrap();
+        assert_eq!(busiest["owner"]["library"], "tokio", "{busiest:#}");
+        assert!(
+            !report.json["findings"].to_string().contains("shards"),
+            "{:#}",
+            report.json["findings"]
+        );
     }
 }
