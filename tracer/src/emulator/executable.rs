@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::builtins::Builtin;
 use super::cpu::{self, Instruction};
@@ -38,6 +38,23 @@ pub struct Image {
 }
 
 impl Image {
+    /// The place and the value of each word outside the code that points into the file, and `is_wanted`.
+    pub fn pointers(
+        &self,
+        executable: &Executable,
+        is_wanted: impl Fn(u64) -> bool + Copy,
+    ) -> impl Iterator<Item = (u64, u64)> {
+        let data = self.segments.iter().filter(|(start, _)| *start != executable.code_start);
+        data.flat_map(move |(start, bytes)| {
+            let skipped = start.wrapping_neg() % 8;
+            let (words, _) = bytes.get(skipped as usize..).unwrap_or_default().as_chunks();
+            let placed = words.iter().enumerate().map(move |(index, word)| {
+                (start.wrapping_add(skipped + 8 * index as u64), u64::from_le_bytes(*word))
+            });
+            placed.filter(move |&(_, word)| word < executable.end && is_wanted(word))
+        })
+    }
+
     pub fn set_word(&mut self, addr: u64, word: u64) {
         let place = self.segments.iter_mut().find_map(|(start, bytes)| {
             bytes.get_mut(usize::try_from(addr.checked_sub(*start)?).ok()?..)?.first_chunk_mut()
@@ -82,6 +99,23 @@ impl Executable {
         let code = &code[..code.len().min((extent.end - extent.start) as usize)];
         let is_another = |target: &u64| !extent.contains(target) && self.code_at(*target).is_some();
         cpu::branch_targets(code, extent.start, data).filter(is_another).collect()
+    }
+
+    /// The functions that call each of `targets`, or take its address. This reads all the code once.
+    pub fn referrers(&self, targets: &FxHashSet<u64>, data: &Image) -> FxHashMap<u64, Vec<u64>> {
+        // A call may also go through a slot of the global offset table.
+        let slots = data.pointers(self, |word| targets.contains(&word));
+        let leads_to: FxHashMap<_, _> = slots.chain(targets.iter().map(|&it| (it, it))).collect();
+        let mut referrers = FxHashMap::<_, Vec<_>>::default();
+        cpu::relative_references(&self.code, self.code_start, |at, addr| {
+            if addr < self.end
+                && let Some(&target) = leads_to.get(&addr)
+                && let Some(function) = self.symbols.function_extent(at)
+            {
+                referrers.entry(target).or_default().push(function.start);
+            }
+        });
+        referrers
     }
 }
 

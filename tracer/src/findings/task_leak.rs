@@ -1,7 +1,7 @@
 //! Async tasks of one kind pile up, and do not end.
 
 use super::{Case, Finding, MILLISECOND, Rule, When, total};
-use crate::model::snapshot::{FutureRow, Growth};
+use crate::model::snapshot::{FutureRow, Growth, WaitGroup};
 use crate::units::{Count, Span};
 
 /// The census loses nothing when events are lost.
@@ -27,16 +27,25 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
         let span = growth.last_rise.saturating_sub(growth.first_rise);
         let is_steady = growth.rises >= FEWEST_RISES
             && span >= SHORTEST.max(case.process.duration_ns / PARTS_OF_RUN);
+        // A task whose deadline lies past the end of the trace has merely not ended yet. Those that
+        // were examined stand for the rest.
+        let without_timeout = total(future.waiting.iter().map(open_ended));
+        let leaked = gain(growth).saturating_mul(without_timeout) / examined(future).max(1);
         is_steady
-            && gain(growth) >= FEWEST.max(growth.ended.saturating_mul(NEW_FOR_EACH_END))
-            && gain(growth) / 2 > connections.unwrap_or(0)
-            && examined(future) >= FEWEST / 2
+            && leaked >= FEWEST.max(growth.ended.saturating_mul(NEW_FOR_EACH_END))
+            && leaked / 2 > connections.unwrap_or(0)
+            && without_timeout >= FEWEST / 2
     };
     futures().filter(is_leak).map(|future| finding(case, future)).collect()
 }
 
 fn gain(growth: &Growth) -> u64 {
     growth.peak.saturating_sub(growth.from)
+}
+
+/// How many are known to wait with no deadline that would end them.
+fn open_ended(group: &WaitGroup) -> u64 {
+    if group.is_examined { group.tasks - group.with_timeout } else { 0 }
 }
 
 fn has_sockets(future: &FutureRow) -> bool {
@@ -60,7 +69,7 @@ fn finding(case: &Case<'_>, future: &FutureRow) -> Finding {
         Span(growth.last_rise),
         growth.ended
     );
-    let groups = || future.waiting.iter().filter(|group| group.is_examined);
+    let groups = || future.waiting.iter().filter(|group| open_ended(group) > 0);
     let mut evidence = Vec::new();
     for group in groups().take(3) {
         let site =

@@ -1,5 +1,6 @@
 //! What the model tells the views: one thing that happened, and what it is about.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use anyhow::Result;
@@ -207,9 +208,13 @@ impl Call {
         self.exit.as_ref()?.because.as_ref().map(|link| link.to_string())
     }
 
-    /// The thread in that sentence.
-    pub fn kept_waiting_by(&self) -> Option<&Who> {
-        Some(&self.exit.as_ref()?.because.as_ref()?.who)
+    /// The thread in that sentence, and the part of `span` in which it was in the way. A lock may pass
+    /// through several hands during one wait.
+    pub fn kept_waiting_by(&self, span: &Range<Nanos>) -> Option<(&Who, Range<Nanos>)> {
+        let link = self.exit.as_ref()?.because.as_ref()?;
+        let hold = link.hold.as_ref().unwrap_or(span);
+        let part = hold.start.max(span.start)..hold.end.min(span.end);
+        (!part.is_empty()).then_some((&link.who, part))
     }
 
     pub fn duration(&self) -> Option<Nanos> {

@@ -39,6 +39,8 @@ pub struct FoundTask {
     pub waits: Option<Vec<TaskWait>>,
     /// The locks and semaphores that it holds. That is asked only while some task waits for a lock.
     pub holds: Vec<u64>,
+    /// The time until its first timer fires. `None` too once it has been seen to set one again and again.
+    pub timeout: Option<Nanos>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

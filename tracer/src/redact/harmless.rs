@@ -43,7 +43,7 @@ field_by_field! {
     Footprint { anonymous_bytes, peak_resident_bytes, resident_bytes }
     FoundDescriptor { fd, target }
     FoundStack { block, guard_bytes }
-    FoundTask { id, future, state, waits, holds }
+    FoundTask { id, future, state, waits, holds, timeout }
     FutureKind { id, name, place, is_blocking }
     Hold { release, stack }
     Limits {

@@ -209,6 +209,26 @@ pub fn branch_targets(code: &[u8], addr: u64, _: &impl Memory) -> impl Iterator<
         .map(move |(op, index)| addr.wrapping_add_signed(4 * (index + op.signed(25, 0))))
 }
 
+/// Gives `visit` the place and the target of each call and jump, and of each address that `adr` makes,
+/// or `adrp` with an `add`.
+pub fn relative_references(code: &[u8], addr: u64, mut visit: impl FnMut(u64, u64)) {
+    let mut pages = [0u64; 32];
+    for (index, bytes) in code.chunks_exact(4).enumerate() {
+        let at = addr.wrapping_add(4 * index as u64);
+        let op = decode(bytes, at);
+        let offset = || op.signed(23, 5) << 2 | op.bits(30, 29) as i64;
+        if op.bits(30, 26) == 0b00101 {
+            visit(at, at.wrapping_add_signed(4 * op.signed(25, 0)));
+        } else if op.bits(28, 24) == 0b10000 && op.bits(31, 31) == 0 {
+            visit(at, at.wrapping_add_signed(offset()));
+        } else if op.bits(28, 24) == 0b10000 {
+            pages[op.bits(4, 0) as usize] = (at & !0xfff).wrapping_add_signed(offset() << 12);
+        } else if op.bits(31, 22) == 0b10_0100_0100 {
+            visit(at, pages[op.bits(9, 5) as usize] | op.bits(21, 10) as u64);
+        }
+    }
+}
+
 /// The kernel imitates no instruction that a function is likely to begin with.
 pub fn first_cheap_probe_site(_code: &[u8], addr: u64) -> u64 {
     addr

@@ -171,6 +171,21 @@ pub fn branch_targets(code: &[u8], addr: u64, data: &impl Memory) -> impl Iterat
     })
 }
 
+/// Gives `visit` the place and the target of each call, jump and operand that is relative to the
+/// instruction pointer. Decoding a whole binary would be slow, so this goes by the byte before the
+/// displacement. Most of what it finds is chance, and leads to no address that the caller knows.
+pub fn relative_references(code: &[u8], addr: u64, mut visit: impl FnMut(u64, u64)) {
+    const CALL: u8 = 0xe8;
+    const JUMP: u8 = 0xe9;
+    for (offset, &[before, a, b, c, d]) in code.array_windows().enumerate() {
+        // The second test is for a ModRM byte that stands for `[rip + displacement]`.
+        if matches!(before, CALL | JUMP) || before & 0xc7 == 0x05 {
+            let (at, step) = (addr.wrapping_add(offset as u64), i32::from_le_bytes([a, b, c, d]));
+            visit(at, at.wrapping_add(5).wrapping_add_signed(step.into()));
+        }
+    }
+}
+
 /// The first instruction of a function at which a uprobe is cheap, and the first argument is still
 /// where it came. The kernel imitates pushes and branches, and has to single-step all else.
 pub fn first_cheap_probe_site(code: &[u8], addr: u64) -> u64 {

@@ -1,6 +1,7 @@
 //! One step in the answer to "why was this wait long?".
 
 use std::fmt;
+use std::ops::Range;
 use std::rc::Rc;
 
 use crate::model::about::About;
@@ -25,6 +26,8 @@ pub struct Link {
     pub(super) action: Action,
     pub(super) stack: Option<Rc<Backtrace>>,
     pub(super) because: Option<Rc<Link>>,
+    /// If it did that while it held a lock, the whole of that hold.
+    pub hold: Option<Range<Nanos>>,
 }
 
 #[derive(Clone, Debug)]

@@ -165,7 +165,7 @@ impl Causes {
             true => queue.held_since,
             false => queue.held_since.max(track.left_condvar),
         };
-        let mut link = track.past.mostly(thread, began, ts);
+        let mut link = Link { hold: Some(began..ts), ..track.past.mostly(thread, began, ts) };
         if link.stack.is_none()
             && let Some((call, lock, stack)) = track.took.take()
             && (call + 1, lock) == (thread.calls(), key)
@@ -242,6 +242,7 @@ impl Causes {
 
         let (who, stack) = (Who::now(thread), stack.or_else(|| call.backtrace.clone()));
         let episode = Link {
+            hold: None,
             who,
             began: call.entered,
             time,
@@ -256,6 +257,7 @@ impl Causes {
         }
         let because = episode.because.clone();
         let for_a_cpu = (queued >= LONG).then(|| Link {
+            hold: None,
             began: episode.end(),
             time: queued,
             action: Action::Queued,
@@ -339,7 +341,15 @@ impl Causes {
             && let time @ LONG.. = ts.saturating_sub(began)
         {
             let (who, action) = (Who::now(thread), Action::Queued);
-            track.past.add_episode(Link { who, began, time, action, stack, because: None });
+            track.past.add_episode(Link {
+                who,
+                began,
+                time,
+                action,
+                stack,
+                because: None,
+                hold: None,
+            });
         }
     }
 

@@ -68,6 +68,7 @@ impl Past {
                 action: Action::Computing,
                 stack: self.usual_stack(since),
                 because: None,
+                hold: None,
             },
         }
     }

@@ -124,6 +124,9 @@ pub struct WaitGroup {
     /// As [`TaskRow::doing`] has it.
     pub on: String,
     pub tasks: u64,
+    /// How many of them wait until a deadline at the latest, and have not been seen to repeat that.
+    #[serde(skip)]
+    pub with_timeout: u64,
     #[serde(skip)]
     pub is_examined: bool,
     #[serde(skip)]
@@ -166,12 +169,13 @@ pub struct TaskRow {
 }
 
 impl TaskRow {
-    /// `running`, or `socket or timer`.
+    /// `running`, `socket or timer`, or `unknown` if it waits and could not be examined.
     pub fn doing(&self) -> String {
         let mut kinds: Vec<_> = self.waits.iter().flatten().map(|wait| wait.on.name()).collect();
         kinds.sort_unstable();
         kinds.dedup();
         match &self.waits {
+            None if self.state == TaskState::Idle => "unknown".into(),
             None => self.state.name().into(),
             Some(_) if kinds.is_empty() => "nothing that is known".into(),
             Some(_) => kinds.join(" or "),

@@ -20,6 +20,8 @@ use crate::model::snapshot::{
 use crate::record::{FutureId, Nanos, Pid, TaskId, TaskState, WaitKind};
 
 const MAX_IDS: usize = 1000;
+/// A timer of more than a day is how programs write "never".
+const LONGEST_TIMEOUT: Nanos = 24 * 3600 * super::SECOND;
 
 /// Many tasks have the same names and stacks, so their rows share those.
 pub struct Describer {
@@ -130,12 +132,15 @@ impl Describer {
                 groups.push(WaitGroup {
                     on: task.doing(),
                     tasks: 0,
+                    with_timeout: 0,
                     is_examined: task.waits.is_some(),
                     has_socket: waits.iter().any(|wait| wait.on == WaitKind::Socket),
                     awaits: waits.first().map(|wait| wait.awaits.clone()).unwrap_or_default(),
                 });
             }
             groups[at].tasks += 1;
+            let is_near = |deadline: Nanos| deadline.saturating_sub(self.now) <= LONGEST_TIMEOUT;
+            groups[at].with_timeout += u64::from(status.deadline.is_some_and(is_near));
         }
         groups.sort_by_key(|group| Reverse(group.tasks));
         groups

@@ -63,6 +63,8 @@ pub(super) struct Status {
     pub state: TaskState,
     pub waits: Option<Box<[Wait]>>,
     pub holds: Box<[u64]>,
+    /// When its [timeout](FoundTask::timeout) runs out.
+    pub deadline: Option<Nanos>,
     /// When this was first found to be so.
     pub since: Nanos,
     /// How many censuses had ended then, and when the task was first listed.
@@ -215,6 +217,7 @@ impl Executor {
             state: found.state,
             waits: found.waits.as_ref().map(|waits| waits.iter().map(wait).collect()),
             holds: found.holds.as_slice().into(),
+            deadline: found.timeout.map(|timeout| ts.saturating_add(timeout)),
             since: ts,
             census: self.censuses,
             first_census: before.map_or(self.censuses, |before| before.first_census),
@@ -315,8 +318,9 @@ impl Executor {
                 stack: id_of(wait.stack.as_ref()),
             };
             let waits = status.waits.as_ref().map(|waits| waits.iter().map(wait).collect());
-            let found =
-                FoundTask { id, future, state: status.state, waits, holds: status.holds.to_vec() };
+            let timeout = status.deadline.map(|at| at.saturating_sub(entry.first_seen));
+            let holds = status.holds.to_vec();
+            let found = FoundTask { id, future, state: status.state, waits, holds, timeout };
             facts.push((entry.first_seen, Fact::TaskFound(Box::new(found))));
         }
         if let Some(ts) = self.last_census {

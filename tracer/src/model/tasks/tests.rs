@@ -50,6 +50,7 @@ impl Story {
             state: TaskState::Idle,
             waits,
             holds: holds.into(),
+            timeout: None,
         })))
     }
 
@@ -227,4 +228,35 @@ fn a_loss_leaves_a_thread_with_no_task() {
         story.sleeps_in(nr::CLOCK_NANOSLEEP, 30 * MILLISECOND, &[HANDLER, POLL]).blamed_tasks(),
         []
     );
+}
+
+#[test]
+fn tasks_whose_deadline_is_past_the_end_are_no_leak_unless_it_is_as_good_as_never() {
+    const HOUR: Nanos = 3_600_000 * MILLISECOND;
+    let is_leak = |timeout_of: fn(TaskId) -> Option<Nanos>| {
+        let mut story = Story::with_tokio();
+        for id in 1..=200 {
+            let waits = Some(vec![TaskWait { kind: WaitKind::Timer, target: None, stack: None }]);
+            let (state, holds, timeout) = (TaskState::Idle, Vec::new(), timeout_of(id));
+            let task = FoundTask { id, future: 0, state, waits, holds, timeout };
+            story.tell(Fact::TaskFound(Box::new(task)));
+            if id % 20 == 0 {
+                story.census();
+            }
+        }
+        story.blamed_tasks().iter().any(|&(kind, _)| kind == "task-leak")
+    };
+    assert!(!is_leak(|_| Some(HOUR)));
+    assert!(is_leak(|_| None));
+    assert!(is_leak(|_| Some(1000 * HOUR)));
+    assert!(is_leak(|id| (id % 2 == 0).then_some(HOUR)));
+}
+
+#[test]
+fn a_wait_that_is_not_known_is_not_called_idle() {
+    let mut story = Story::with_tokio();
+    let (state, holds) = (TaskState::Idle, Vec::new());
+    let task = FoundTask { id: 1, future: 0, state, waits: None, holds, timeout: None };
+    let all = story.tell(Fact::TaskFound(Box::new(task))).census().snapshot().asynchronous;
+    assert_eq!([&all.tasks[0].doing(), &all.futures[0].waiting[0].on], ["unknown"; 2]);
 }

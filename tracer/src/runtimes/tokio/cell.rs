@@ -66,6 +66,11 @@ impl Cell {
         }
     }
 
+    /// Zero past its end.
+    pub(super) fn word(&self, offset: u64) -> u64 {
+        word(&self.bytes, offset)
+    }
+
     pub(super) fn scheduler(&self) -> u64 {
         word(&self.bytes, self.vtable.scheduler_offset)
     }

@@ -4,12 +4,15 @@
 //! The header points at a vtable, of which there is one for each kind of future and of scheduler.
 
 mod cell;
+mod deadlines;
 mod frames;
 mod futures;
 mod lists;
+mod names;
 mod program;
 mod progress;
 mod shortcuts;
+mod spawners;
 mod waits;
 
 pub use cell::Cell;

@@ -5,19 +5,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use memchr::memmem;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_ebpf::tokio::{BYTES_AFTER_ID, ContextLayout, NOT_ENTERED, are_task_offsets};
 use tracer_ebpf::wire::TaskStep;
 
-use super::futures::{self, Trial};
+use super::futures::Trial;
+use super::names;
 use crate::code_names::plain_path;
 use crate::emulator::{Executable, Image, Loaded, Memory, first_cheap_probe_site};
 use crate::record::{FutureId, FutureKind};
 use crate::symbols::ProgramFile;
 
 const MAX_VTABLES: usize = 1 << 14;
+/// Earlier releases differ in their vtables, their thread-local or their lists of tasks.
+const OLDEST: [u32; 2] = [1, 38];
 
 /// Its addresses are the file's own.
 pub struct Program {
@@ -81,12 +84,20 @@ impl Program {
         const UNKNOWN: &str =
             "this build of tokio is not laid out as any that we know; please report it";
         let (executable, image) = file.read_executable().context("the binary cannot be read")?;
+        let version = version(&image);
+        if is_too_old(version.as_deref(), &image) {
+            let [major, minor] = OLDEST;
+            let which = version.map_or("this tokio".into(), |version| format!("tokio {version}"));
+            bail!(
+                "{which} is too old: it takes {major}.{minor} or later, which `cargo update tokio` gets"
+            );
+        }
         let executable = Arc::new(executable);
         let mut code = Loaded::new(executable.clone(), 0, &image);
         let mut vtables = find_vtables(&executable, &image, polls);
         let trials: Vec<_> = vtables.values().map(|it| Trial::run(&mut code, &image, it)).collect();
         let layout = layout(&executable, &image, &trials).context(UNKNOWN)?;
-        let futures = futures::name(&executable, &image, &mut vtables, &trials);
+        let futures = names::name(&executable, &image, &mut vtables, &trials);
 
         let mut pollers = FxHashMap::default();
         for (vtable, trial) in vtables.values().zip(&trials) {
@@ -96,7 +107,7 @@ impl Program {
             }
         }
         Ok(Self {
-            name: version(&image).map_or("tokio".into(), |version| format!("tokio {version}")),
+            name: version.map_or("tokio".into(), |version| format!("tokio {version}")),
             has_local_sets: !executable.symbols.functions_with("5tokio4task5local").is_empty(),
             executable,
             layout,
@@ -157,18 +168,8 @@ fn find_vtables(
             future: 0,
         })
     };
-    let data = image.segments.iter().filter(|(start, _)| *start != executable.code_start);
-    let candidates = data.flat_map(|(start, bytes)| {
-        let skipped = start.wrapping_neg() % 8;
-        let (words, _) = bytes.get(skipped as usize..).unwrap_or_default().as_chunks();
-        let is_poll = |(_, word): &(usize, &[u8; 8])| {
-            let word = u64::from_le_bytes(**word);
-            word < executable.end && polls.contains(&word)
-        };
-        let found = words.iter().enumerate().filter(is_poll);
-        found.map(move |(index, _)| start.wrapping_add(skipped + 8 * index as u64))
-    });
-    candidates.filter_map(|addr| Some((addr, vtable_at(addr)?))).take(MAX_VTABLES).collect()
+    let candidates = image.pointers(executable, |word| polls.contains(&word));
+    candidates.filter_map(|(addr, _)| Some((addr, vtable_at(addr)?))).take(MAX_VTABLES).collect()
 }
 
 /// The thread-local starts with no scheduler, no task, and the thread in no runtime. Only the last of
@@ -206,11 +207,55 @@ fn binders(functions: &[(u64, String)]) -> Vec<(u64, u64)> {
     methods.iter().filter_map(site).collect()
 }
 
-/// From the paths of its source files, which its panics have.
+/// From the paths of its source files, which its panics have. Of several, this is the newest.
 fn version(image: &Image) -> Option<String> {
-    image.segments.iter().find_map(|(_, bytes)| {
-        let rest = &bytes[memmem::find(bytes, b"/tokio-1.")? + "/tokio-".len()..];
-        let version = rest.iter().take(16).take_while(|byte| b"0123456789.".contains(byte));
-        Some(version.map(|&byte| char::from(byte)).collect())
-    })
+    const PREFIX: &str = "/tokio-";
+    let found = image.segments.iter().flat_map(|(_, bytes)| {
+        memmem::find_iter(bytes, PREFIX).filter_map(|at| {
+            let rest = &bytes[at + PREFIX.len()..];
+            let len = rest.iter().take(16).position(|byte| !b"0123456789.".contains(byte))?;
+            let version = str::from_utf8(&rest[..len]).ok()?;
+            Some((release(version)?, version)).filter(|_| rest[len..].starts_with(b"/src/"))
+        })
+    });
+    found.max().map(|(_, version)| version.into())
+}
+
+/// The major and the minor number.
+fn release(version: &str) -> Option<[u32; 2]> {
+    let mut numbers = version.split('.').map(|number| number.parse().ok());
+    Some([numbers.next()??, numbers.next()??])
+}
+
+/// The paths of vendored sources have no version. But they show whether tokio has its sharded lists,
+/// which came shortly before the oldest release that is supported.
+fn is_too_old(version: Option<&str>, image: &Image) -> bool {
+    let has = |path: &str| {
+        image.segments.iter().any(|(_, it)| memmem::find(it, path.as_bytes()).is_some())
+    };
+    match version.and_then(release) {
+        Some(release) => release < OLDEST,
+        None => has("/src/runtime/task/") && !has("/src/util/sharded_list.rs"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_release_before_the_oldest_is_known_by_its_paths() {
+        for (paths, verdict) in [
+            ("/r/tokio-1.37.0/src/a.rs", true),
+            ("/r/tokio-1.8.5/src/a.rs", true),
+            ("/r/tokio-util-0.7.1/src/a.rs/r/tokio-0.2.25/src/a.rs", true),
+            ("/r/tokio-1.38.0/src/a.rs", false),
+            ("/r/tokio-0.1.22/src/a.rs/r/tokio-1.100.0/src/a.rs", false),
+            ("/vendor/tokio/src/runtime/task/core.rs", true),
+            ("/vendor/tokio/src/runtime/task/core.rs/vendor/tokio/src/util/sharded_list.rs", false),
+        ] {
+            let image = Image { segments: vec![(0, paths.into())] };
+            assert_eq!(is_too_old(version(&image).as_deref(), &image), verdict, "{paths}");
+        }
+    }
 }

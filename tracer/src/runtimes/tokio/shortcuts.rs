@@ -8,6 +8,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::Cell;
+use super::deadlines::Deadline;
 use super::waits::Wait;
 use crate::emulator::{Access, Loaded};
 use crate::record::FutureId;
@@ -71,8 +72,11 @@ struct Shortcut {
 
 impl Shortcuts {
     pub fn add(&mut self, cell: &Cell, footprint: Footprint, waits: &Arc<[Wait]>) {
-        // Which lock or task it waits for is each task's own.
-        if footprint.is_open || waits.iter().any(|wait| wait.target.is_some()) {
+        // Which lock or task it waits for is each task's own, as is the place of a boxed timer.
+        let is_own = |wait: &Wait| {
+            wait.target.is_some() || matches!(wait.deadline, Some(Deadline::Elsewhere(_)))
+        };
+        if footprint.is_open || waits.iter().any(is_own) {
             return;
         }
         let known = self.0.entry(cell.vtable.future).or_default();

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use tracer_ebpf::tokio::{COMPLETE, NOTIFIED, ONE_REFERENCE, RUNNING, task_at};
 
+use super::deadlines::Deadline;
 use super::futures::{FIRST_AWAIT, RETURNED, run_to_panic};
 use super::shortcuts::{Footprint, Shortcuts};
 use super::{Cell, Peeker};
@@ -64,6 +65,8 @@ pub struct Wait {
     pub target: Option<u64>,
     /// Instructions of the process, innermost first.
     pub chain: Vec<u64>,
+    /// Only a timer has one.
+    pub deadline: Option<Deadline>,
 }
 
 /// For one process.
@@ -149,6 +152,7 @@ impl Examiner {
                         kind: kind.unwrap_or(WaitKind::Other),
                         target: target.take(),
                         chain,
+                        deadline: None,
                     };
                     touches.push(Touch {
                         wait,
@@ -167,7 +171,10 @@ impl Examiner {
         use WaitKind::*;
         /// tokio's own async functions are nested at most this deep.
         const INNERMOST: usize = 3;
-        let Touch { mut wait, states, .. } = touch;
+        let Touch { mut wait, states, waker } = touch;
+        if wait.kind == Timer {
+            wait.deadline = Deadline::find(memory, cell, waker);
+        }
         if matches!(wait.kind, Semaphore | Notify | Other) {
             let kind = states.iter().rev().take(INNERMOST).find_map(|&(instruction, addr)| {
                 let ask = || kind_of_async_function(&mut self.code, memory, cell, addr);

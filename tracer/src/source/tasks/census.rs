@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use nix::time::{ClockId, clock_gettime};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::timeouts::Timeout;
 use super::watched::{Post, Seen, Watched};
 use crate::emulator::{Loaded, Memory};
 use crate::record::{Census, FutureId, TaskId, TaskState, WaitKind};
@@ -42,6 +43,8 @@ pub struct Status {
     pub state: TaskState,
     pub waits: Option<Arc<[Wait]>>,
     pub holds: Box<[u64]>,
+    /// As [`Timeout::see`] has it.
+    pub deadline: Option<Duration>,
 }
 
 struct Known {
@@ -53,6 +56,7 @@ struct Known {
     listed: u64,
     examined: u64,
     has_changed: bool,
+    timeout: Timeout,
 }
 
 /// Of one process.
@@ -96,6 +100,10 @@ fn cpu_time() -> Duration {
 }
 
 impl Status {
+    fn unexamined(future: FutureId, state: TaskState) -> Self {
+        Self { future, state, waits: None, holds: Box::default(), deadline: None }
+    }
+
     fn waits_for_a_lock(&self) -> bool {
         self.all_waits().any(|wait| matches!(wait.kind, WaitKind::Mutex | WaitKind::RwLock))
     }
@@ -118,8 +126,18 @@ impl Known {
         self.status = status;
     }
 
+    /// The task is idle in `cell`, and nothing is known to be held.
+    fn waiting(&mut self, memory: &impl Memory, cell: &Cell, waits: Arc<[Wait]>) -> Status {
+        let deadline = self.timeout.see(memory, cell, &waits);
+        Status {
+            waits: Some(waits),
+            deadline,
+            ..Status::unexamined(self.status.future, TaskState::Idle)
+        }
+    }
+
     fn forget_waits(&mut self) {
-        self.see(Status { waits: None, holds: Box::default(), ..self.status.clone() });
+        self.see(Status::unexamined(self.status.future, self.status.state));
     }
 }
 
@@ -168,7 +186,7 @@ impl Register {
             visits += 1;
             let Some(state) = cell.state() else { return visits < MAX_TASKS };
             let (future, hash) = (cell.vtable.future, FxBuildHasher.hash_one(cell.core()));
-            let status = Status { future, state, waits: None, holds: Box::default() };
+            let status = Status::unexamined(future, state);
             let new = || Known {
                 addr: cell.addr,
                 status: status.clone(),
@@ -176,16 +194,18 @@ impl Register {
                 listed: 0,
                 examined: 0,
                 has_changed: true,
+                timeout: Timeout::default(),
             };
             let known = tasks.entry(cell.id()).or_insert_with(new);
             known.listed = *number;
             let alike =
                 if state == TaskState::Idle { examiner.waits_like_another(cell) } else { None };
-            if alike.is_some() {
+            if let Some(waits) = alike {
                 known.examined = *number;
-            }
-            if alike.is_some() || hash != known.hash || state != known.status.state {
-                known.see(Status { waits: alike, ..status });
+                let status = known.waiting(&process.memory, cell, waits);
+                known.see(status);
+            } else if hash != known.hash || state != known.status.state {
+                known.see(status);
             }
             known.hash = hash;
             visits < MAX_TASKS
@@ -208,34 +228,31 @@ impl Register {
             let Some(known) = self.tasks.get_mut(&id) else { continue };
             let Watched { memory, program, bias, .. } = &*self.process;
             let is_idle = |cell: &Cell| cell.id() == id && cell.state() == Some(TaskState::Idle);
-            let read =
-                || Cell::read(memory, (program, *bias), known.addr, LIKELY_SIZE).filter(is_idle);
+            let addr = known.addr;
+            let read = || Cell::read(memory, (program, *bias), addr, LIKELY_SIZE).filter(is_idle);
             // Without time for more, a new task may still be like one that was examined just now.
             if !has_time {
                 let is_new = known.examined == 0 && self.examiner.has_shortcut(known.status.future);
-                let waits = if is_new {
-                    read().and_then(|it| self.examiner.waits_like_another(&it))
-                } else {
-                    None
-                };
-                if waits.is_some() || known.status.may_be_stuck() {
-                    known.see(Status { waits, holds: Box::default(), ..known.status.clone() });
+                if is_new
+                    && let Some(cell) = read()
+                    && let Some(waits) = self.examiner.waits_like_another(&cell)
+                {
+                    let status = known.waiting(memory, &cell, waits);
+                    known.see(status);
+                } else if known.status.may_be_stuck() {
+                    known.forget_waits();
                 }
                 continue;
             }
             let mut look = || {
                 let cell = read()?;
                 if let Some(waits) = self.examiner.waits_like_another(&cell) {
-                    return Some(Status {
-                        waits: Some(waits),
-                        holds: Box::default(),
-                        ..known.status.clone()
-                    });
+                    return Some(known.waiting(memory, &cell, waits));
                 }
                 let allowed = if known.status.may_be_stuck() { stuck_budget } else { budget };
                 has_time = cpu_time() < began + allowed;
-                let waits = Some(self.examiner.waits(memory, &cell)?);
-                let mut status = Status { waits, holds: Box::default(), ..known.status.clone() };
+                let waits = self.examiner.waits(memory, &cell)?;
+                let mut status = known.waiting(memory, &cell, waits);
                 if status.may_be_stuck() && (asks_holds || status.waits_for_a_lock()) {
                     status.holds = self.examiner.holds(memory, &cell).into();
                 }

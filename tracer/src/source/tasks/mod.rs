@@ -9,6 +9,7 @@ mod long_polls;
 mod naming;
 mod process;
 mod programs;
+mod timeouts;
 mod watched;
 
 use std::collections::VecDeque;

@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_ebpf::tokio::Tracker;
 
 use super::census::{Change, Status};
+use super::timeouts;
 use super::watched::{Seen, Sighting, Watched};
 use crate::record::{
     Fact, FoundTask, FoundThread, FutureId, Nanos, Record, Runtime, Sink, TaskId, TaskWait, Tid,
@@ -190,12 +191,13 @@ fn found_task(
     symbolizer: &mut Symbolizer,
     sink: &mut dyn Sink,
 ) -> Result<Fact<'static>> {
-    let Status { future, state, waits, holds } = status;
+    let Status { future, state, waits, holds, deadline } = status;
     let mut defined = Vec::new();
     for wait in waits.iter().flat_map(|waits| waits.iter()) {
         let stack = Some(symbolizer.define_stack(at, &wait.chain, sink)?);
         defined.push(TaskWait { kind: wait.kind, target: wait.target, stack });
     }
     let (waits, holds) = (waits.and(Some(defined)), holds.into());
-    Ok(Fact::TaskFound(Box::new(FoundTask { id, future, state, waits, holds })))
+    let timeout = deadline.and_then(timeouts::time_left);
+    Ok(Fact::TaskFound(Box::new(FoundTask { id, future, state, waits, holds, timeout })))
 }

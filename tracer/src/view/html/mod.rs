@@ -1,5 +1,6 @@
 //! One page that needs nothing else: a timeline gathered from the events, and the final snapshot.
 
+mod arrows;
 mod counters;
 mod detail;
 mod page;
@@ -8,6 +9,7 @@ mod samples;
 mod sheet;
 mod stacks;
 mod summary;
+mod worst;
 
 use std::ops::Range;
 
@@ -49,10 +51,12 @@ impl Html {
     fn add_call(&mut self, who: &Who, span: Range<Nanos>, event: &Event, call: &Call) {
         let Self { sheet, decoded, style, stacks, .. } = self;
         // A thread with nothing to do is kept waiting by nobody.
-        if let (About::Wait(label), Some(other)) = (&event.about, call.kept_waiting_by())
+        if let (About::Wait(label), Some((other, part))) =
+            (&event.about, call.kept_waiting_by(&span))
             && (label.role.is_contention() || label.role == Role::Join)
+            && LaneId::of(other) != LaneId::of(who)
         {
-            sheet.add_wait(LaneId::of(who), LaneId::of(other), span.clone());
+            sheet.add_wait(LaneId::of(who), LaneId::of(other), part);
         }
         let began_earlier = call.was_found || call.entered < span.start;
         sheet.add(Some((LaneId::of(who), RowKind::Calls)), span, call_kind(event, call), || {

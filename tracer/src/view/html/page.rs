@@ -1,7 +1,6 @@
 //! Writes the page: its fixed parts, and the trace as JSON, whose types `web/data.js` repeats.
 
 use std::io::{self, Write};
-use std::ops::Range;
 use std::rc::Rc;
 
 use anyhow::Result;
@@ -9,6 +8,7 @@ use rustc_hash::FxHashMap;
 use serde::ser::SerializeSeq;
 use serde::{Serialize, Serializer};
 
+use super::arrows::{Arrow, without_false_cycles};
 use super::counters::Point;
 use super::detail::Detail;
 use super::row::Row;
@@ -24,7 +24,7 @@ const FRAME: &str = include_str!("web/page.html");
 const STYLE: &str = include_str!("web/page.css");
 /// The modules are joined into one script, without their imports. So each comes after those
 /// that it imports, and no two have a top-level name in common.
-const MODULES: [&str; 15] = [
+const MODULES: [&str; 16] = [
     include_str!("web/data.js"),
     include_str!("web/dom.js"),
     include_str!("web/state.js"),
@@ -37,6 +37,7 @@ const MODULES: [&str; 15] = [
     include_str!("web/timeline.js"),
     include_str!("web/flame.js"),
     include_str!("web/memory.js"),
+    include_str!("web/worst.js"),
     include_str!("web/summary.js"),
     include_str!("web/tables.js"),
     include_str!("web/main.js"),
@@ -132,9 +133,9 @@ impl Html {
         let flows = sheet.flows.iter().filter_map(|&[(from, woken), (to, polled)]| {
             Some([(place(from)?, woken), (place(to)?, polled)])
         });
-        let waits =
-            sheet.waits.iter().cloned().chain(self.unfinished_waits(&outline.diagnosis.snapshot));
-        let waits = waits.filter_map(|(waiter, other, span)| {
+        let unfinished = self.unfinished_waits(&outline.diagnosis.snapshot);
+        let waits = without_false_cycles(&sheet.waits, &unfinished);
+        let waits = waits.into_iter().filter_map(|(waiter, other, span)| {
             Some((place(waiter)?, place(other)?, span.start, span.end))
         });
         let samples = self.samples.all.iter().filter_map(|sample| {
@@ -156,7 +157,7 @@ impl Html {
     }
 
     /// Those of a deadlock among them. Their calls never returned, so only the snapshot knows the holders.
-    fn unfinished_waits(&self, snapshot: &Snapshot) -> Vec<(LaneId, LaneId, Range<Nanos>)> {
+    fn unfinished_waits(&self, snapshot: &Snapshot) -> Vec<Arrow> {
         let lanes = self.sheet.threads.iter();
         let by_id: FxHashMap<_, _> = lanes.map(|(&lane, it)| ((it.ids, it.is_job), lane)).collect();
         let mut waits = Vec::new();

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
+use super::arrows::Arrow;
 use super::detail::{self, Detail, Details};
 use super::row::Row;
 use crate::model::Who;
@@ -37,8 +38,7 @@ pub struct Sheet {
     pub jobs_left_out: u64,
     /// From a wake to the poll that follows.
     pub flows: Vec<[(LaneId, Nanos); 2]>,
-    /// A waiter, the thread that kept it waiting, and for how long.
-    pub waits: Vec<(LaneId, LaneId, Range<Nanos>)>,
+    pub waits: Vec<Arrow>,
     pub flows_left_out: u64,
     /// The serials of the threads in `threads` that have ended.
     ended: FxHashSet<LaneId>,

@@ -5,10 +5,12 @@ use serde_json::{Value, json};
 
 use super::Html;
 use super::counters::LASTING;
+use super::worst::Worst;
 use crate::comparison::Comparison;
 use crate::findings::{Diagnosis, Finding};
 use crate::model::snapshot::{
-    FunctionRow, FutureRow, LockSnapshot, MemorySnapshot, ProcessSnapshot, SlowCall,
+    FunctionRow, FutureRow, LockSnapshot, MemorySnapshot, ProcessSnapshot, SlowCall, TaskCycle,
+    TaskRow,
 };
 use crate::model::{Role, Snapshot};
 use crate::view::changes::sections;
@@ -52,7 +54,8 @@ impl Html {
             "isRedacted": is_redacted,
             "warnings": snapshot.warnings,
             "unchecked": snapshot.unchecked,
-            "findings": findings.iter().map(finding).collect::<Value>(),
+            "findings": findings.iter().map(|it| finding(snapshot, it)).collect::<Value>(),
+            "stuckTasks": stuck_tasks(snapshot, findings),
             "changes": comparison.as_ref().map(changes),
             "profile": snapshot.profile.as_deref().map(costliest),
             "slowest": snapshot.slowest.iter().flatten().map(slow_call).collect::<Value>(),
@@ -68,7 +71,7 @@ impl Html {
             "spaces": some(memory, MAX_SPACES, |memory| self.space(snapshot, memory)),
             "locks": some(locks, MAX_LOCKS, lock),
             "processes": some(processes, MAX_PROCESSES, process),
-            "histograms": snapshot.scheduler.histograms.titled(),
+            "histograms": histograms(snapshot),
         })
     }
 
@@ -117,8 +120,42 @@ fn costliest(functions: &[FunctionRow]) -> Vec<FunctionRow> {
     rows.into_iter().take(MAX_FUNCTIONS).map(with_share).collect()
 }
 
-fn finding(finding: &Finding) -> Value {
+/// A histogram has only the waits that have ended, and whose kind is known. So an empty one says
+/// nothing of whether there were any, and is left out.
+fn histograms(snapshot: &Snapshot) -> Value {
+    let titled = snapshot.scheduler.histograms.titled().into_iter();
+    titled.filter_map(|(title, distribution)| Some(json!((title, distribution?)))).collect()
+}
+
+/// A deadlocked task has no event, so only the census can put its wait on the timeline.
+fn stuck_tasks(snapshot: &Snapshot, findings: &[Finding]) -> Value {
+    let mut rows = Vec::new();
+    for TaskCycle { pid, since, members, .. } in &snapshot.asynchronous.cycles {
+        let is_blamed = |task: &&TaskRow| {
+            findings.iter().any(|finding| finding.pid == *pid && finding.tasks.contains(&task.id))
+        };
+        for task in members.iter().filter(is_blamed) {
+            let waits = task.waits.as_deref().unwrap_or_default();
+            let is_in_the_way = |other: &&TaskRow| {
+                let holds = |addr| other.holds.contains(&addr);
+                waits.iter().any(|wait| wait.task == Some(other.id) || wait.addr.is_some_and(holds))
+            };
+            rows.push(json!({
+                "pid": pid,
+                "id": task.id,
+                "label": task.label(),
+                "since": since,
+                "on": waits.iter().map(ToString::to_string).collect::<Vec<_>>().join(" or "),
+                "others": members.iter().filter(is_in_the_way).map(|other| other.id).collect::<Value>(),
+            }));
+        }
+    }
+    rows.into()
+}
+
+fn finding(snapshot: &Snapshot, finding: &Finding) -> Value {
     let mut json = json!(finding);
+    json["worst"] = json!(Worst::of(finding, snapshot));
     json["stack"] = finding.stack.iter().map(|frame| frame.text.as_str()).collect();
     json
 }

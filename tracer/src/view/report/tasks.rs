@@ -2,6 +2,7 @@
 
 use super::{Page, Section, known, span};
 use crate::model::snapshot::{FutureRow, RuntimeRow, TaskRow};
+use crate::record::TaskState;
 use crate::units::{Count, Span};
 
 const MAX_RUNTIMES: usize = 4;
@@ -96,12 +97,13 @@ impl Page<'_> {
         let room = self.room(super::ROWS);
         for task in tasks.iter().take(room) {
             let at_least = if task.at_least { "at least " } else { "" };
-            self.item(format!(
-                "{}, {at_least}{} old, {}",
-                task.label(),
-                Span(task.age_ns),
-                task.state.name()
-            ));
+            // tokio calls a task idle whenever it is not ready to run, even if it is stuck.
+            let state = match task.state {
+                TaskState::Idle if task.waits.is_none() => "waiting for something unknown",
+                TaskState::Idle => "waiting",
+                TaskState::Scheduled | TaskState::Running => task.state.name(),
+            };
+            self.item(format!("{}, {at_least}{} old, {state}", task.label(), Span(task.age_ns)));
             for wait in task.waits.iter().flatten() {
                 self.item(format!("    waits for {wait}"));
                 for frame in wait.awaits.iter().skip(1) {

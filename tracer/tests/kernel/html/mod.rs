@@ -1,5 +1,6 @@
 //! The exported page, in a real browser.
 
+mod pins;
 mod viewer;
 
 use serde_json::json;
@@ -86,7 +87,7 @@ fn hostile_names_stay_text() {
     require!(tool "chromium");
     let argument = "<!--<script></script><img src=x onerror=console.log(1)>@@style@@";
     let recording = Recording::of(fixture("hostile_names"), &["0", argument]);
-    let mut page = Browser::open(&recording.export("html", ""));
+    let mut page = Browser::open(&recording.export("html", "--no-redact"));
     assert!(page.text("command").ends_with(argument));
     let tips: Vec<_> = (1..=HOSTILE_NAMES.len()).map(|row| page.point_at(20.0, row)).collect();
     for name in HOSTILE_NAMES {

@@ -165,7 +165,7 @@ fn filters_stacks_processes_and_a_baseline_are_shown() {
     require!(tool "chromium");
     let folder = Folder::new();
     fs::write(folder.path().join("old.trec"), Recording::of("sh", &["-c", "sh -c :"]).0).unwrap();
-    let line = "tracer export -o page.html -k -e trace=chdir,mmap -Z --baseline old.trec sh -c";
+    let line = "tracer export --no-redact -o page.html -k -e trace=chdir,mmap -Z --baseline old.trec sh -c";
     let script = "sh -c 'sleep 0.01; :'; for _ in $(seq 200); do cd /nonesuch; done 2>/dev/null; :";
     assert!(Run::of(folder.command(line).arg(script)).status.success());
     let mut page = Browser::open(folder.read("page.html").as_bytes());

@@ -51,6 +51,41 @@ fn each_task_has_its_name_and_what_it_waits_for_in_every_build() {
 }
 
 #[test]
+fn no_future_has_the_name_of_one_that_its_code_was_merged_with() {
+    let pairs = [
+        ["search_by_get", "search_by_post"],
+        ["list_few", "list_many"],
+        ["watch_orders", "watch_stock"],
+    ];
+    for program in every_build() {
+        let report = at_its_end(Tracer::new("--duration 1s"), &program, &["twins"]);
+        let futures = report.json["futures"].list();
+        for pair in pairs {
+            // How many tasks go by this function's name, and not by the other's too.
+            let alone = |own: &str, other: &str| -> u64 {
+                let is_its = |name: &str| name.contains(own) && !name.contains(other);
+                let rows = futures.iter().filter(|it| it["name"].as_str().is_some_and(is_its));
+                rows.map(|row| row["seen"].int()).sum()
+            };
+            let [first, second] = pair;
+            assert!(
+                alone(first, second) <= 1 && alone(second, first) <= 1,
+                "{program:?}: {futures:#?}"
+            );
+        }
+        // The stacks of that release's blocking tasks tell no future, so they have no name to get wrong.
+        if program == fixture_on("tokio_tasks", Releases::Oldest) {
+            continue;
+        }
+        let names: String = futures.iter().map(|future| future["name"].to_string()).collect();
+        assert!(
+            pairs[..2].concat().iter().all(|name| names.contains(name)),
+            "{program:?}: {names}"
+        );
+    }
+}
+
+#[test]
 fn a_recording_made_by_ptrace_has_the_census() {
     let recording = Tracer::ptrace("--duration 1s").env("STAY", "1").record(program(), &["waits"]);
     let (report, _) = recording.report_and_events();

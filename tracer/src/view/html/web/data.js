@@ -6,7 +6,10 @@
  */
 
 /**
- * @typedef {{kind: string, pid: number, tids: number[], tasks?: number[], ts?: number, message: string, evidence: string[],
+ * @typedef {{what: "call" | "computing" | "calling" | "queued" | "signal" | "spawn" | "stuck-task" | "nothing",
+ *   tid: ?number, task: ?number, span: ?[start: number, end: number], function: ?string}} Worst
+ * @typedef {{pid: number, id: number, label: string, since: number, on: string, others: number[]}} StuckTask
+ * @typedef {{kind: string, pid: number, tids: number[], tasks?: number[], worst: Worst, message: string, evidence: string[],
  *   stack: string[], remedy: string, symptom_of?: string}} Finding
  * @typedef {{tid: ?number, name: ?string, count: number}} Peer
  * @typedef {{tid: number, name: ?string, stack: {function?: string}[], doing: string, longest_ns: number}} Holder
@@ -52,6 +55,7 @@
  * @property {string[]} warnings
  * @property {string[]} unchecked
  * @property {Finding[]} findings
+ * @property {StuckTask[]} stuckTasks
  * @property {?(Some<string[]> & {noisy: number, warnings: string[]})} changes Since the baseline.
  * @property {?FunctionRow[]} profile
  * @property {SlowCall[]} slowest
@@ -60,7 +64,7 @@
  * @property {Some<Space>} spaces
  * @property {Some<Lock>} locks
  * @property {Some<Process>} processes
- * @property {[title: string, ?Distribution][]} histograms
+ * @property {[title: string, Distribution][]} histograms
  *
  * @typedef {[text: string, note: string, stack: ?number]} Detail
  * @typedef {[name: string, author: "own" | "library" | "kernel"]} Frame
@@ -137,7 +141,10 @@ export const MARKS = [
   { name: "signal", color: "alarm" },
 ];
 
-export const ON_A_LOCK = 2;
+/** Indexes into those three lists. */
+export const [RUNNING, RUNNABLE, ON_A_LOCK] = [0, 1, 2];
+export const FAILED = 2;
+export const SIGNAL = 2;
 
 /** What a sample can weigh. */
 export const WEIGHTS = ["cpu", "blocked", "memory"];
@@ -156,8 +163,29 @@ export function parseTrace(json) {
   });
   const flows = written.flows.map(([[from, woken], [to, polled]]) => ({ from: lanes[from], woken, to: lanes[to], polled }));
   const waits = written.waits.map(([waiter, other, start, end]) => ({ waiter: lanes[waiter], other: lanes[other], start, end }));
+  waits.push(...addStuckTasks(summary, details, lanes));
   const samples = placeSamples(written.samples, lanes);
   return { summary, details, stacks, losses: unpack(written.losses), lanes, flows, waits, samples, counters };
+}
+
+/**
+ * Ends the lane of each deadlocked task with its wait. One that had no event gets its lane here.
+ * @param {Summary} summary @param {Detail[]} details @param {Lane[]} lanes @returns {Wait[]}
+ */
+function addStuckTasks({ stuckTasks, start: first, end }, details, lanes) {
+  const tasks = new Map(lanes.filter((lane) => lane.isJob).map((lane) => [`${lane.pid} ${lane.id}`, lane]));
+  const stuck = stuckTasks.map(({ pid, id, label, since, on, others }) => {
+    const known = tasks.get(`${pid} ${id}`);
+    const start = Math.min(end, Math.max(first, since, known?.died ?? 0));
+    const lane = known ?? { index: lanes.length, label, pid, id, isJob: true, states: [], calls: [], marks: [], samples: [], sleeps: [], times: [], born: start, died: end };
+    lane.states.push({ start, end, kind: ON_A_LOCK, detail: details.push([on, "", null]) - 1, count: 1, times: null });
+    lanes[lane.index] = Object.assign(lane, { times: timeByKind(lane.states), died: end });
+    tasks.set(`${pid} ${id}`, lane);
+    return { lane, start, others };
+  });
+  return stuck.flatMap(({ lane, start, others }) =>
+    others.flatMap((id) => tasks.get(`${lane.pid} ${id}`) ?? []).map((other) => ({ waiter: lane, other, start, end })),
+  );
 }
 
 /** @param {number[]} flat */

@@ -76,6 +76,21 @@ function sampledStack({ details, summary }, { sleeps }, call) {
   return details[call.detail][2] === null && isExact && sleep?.end <= call.end ? sleep.stack : null;
 }
 
+/**
+ * A sample stands for the millisecond or so before it, in which a thread may make many calls. Its stack
+ * is true only of the call that it was taken in, or else of that stretch between two calls.
+ * @param {Lane} lane @param {number} time @param {number} pixel @param {Cell | undefined} call @param {Cell | undefined} state
+ */
+function sampleAt({ samples, calls }, time, pixel, call, state) {
+  const next = firstFrom(samples, time);
+  const near = samples.slice(Math.max(0, next - 1), next + 1).reverse();
+  if (call) return call.count === 1 ? near.find(({ end }) => call.start <= end && end <= call.end) : undefined;
+  return near.find(({ start, end }) => {
+    const isInState = !state || pixel > 0 || (state.start <= end && end <= state.end);
+    return start - pixel <= time && time <= end + pixel && isInState && between(calls, Math.min(time, end), Math.max(time, end)).length === 0;
+  });
+}
+
 /** @param {Lane} lane */
 export function explainLane({ label, pid, times, calls, isJob }) {
   const count = calls.reduce((sum, cell) => sum + cell.count, 0);
@@ -86,7 +101,7 @@ export function explainLane({ label, pid, times, calls, isJob }) {
 export function explainMoment(trace, lane, time, pixel) {
   const isBrief = pixel > 0;
   const [state, call] = [nearest(lane.states, time, 0), nearest(lane.calls, time, 3 * pixel)];
-  const [mark, loss, sample] = [markNear(lane, time, pixel), nearest(trace.losses, time, 2 * pixel), nearest(lane.samples, time, pixel)];
+  const [mark, loss, sample] = [markNear(lane, time, pixel), nearest(trace.losses, time, 2 * pixel), sampleAt(lane, time, pixel, call, state)];
   const crowd = between(lane.states, time - pixel / 2, time + pixel / 2);
   const isCrowded = isBrief && crowd.length > 2;
   const others = trace.waits.filter((wait) => wait.waiter === lane && wait.start <= time && time <= wait.end).map((wait) => wait.other.label);

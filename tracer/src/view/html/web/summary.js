@@ -1,7 +1,7 @@
 // The heading, the findings, the changes since a baseline, and the histograms.
 
-import { ON_A_LOCK, largest, lengthOf, middleOf } from "./data.js";
 import { button, byId, capital, counted, duration, el, fill, grouped, leftOut, prose, table } from "./dom.js";
+import { showWorst } from "./worst.js";
 /** @import { Distribution, Finding, Summary } from "./data.js" */
 /** @import { Viewer } from "./viewer.js" */
 
@@ -18,20 +18,6 @@ export function showHeading({ command, backend, exit, start, end, events, lost, 
   byId("redaction").hidden = !isRedacted;
   const scope = el("p.faint", "The choice of time, threads and tasks holds for the totals too. The rest narrows only the timeline.");
   fill(byId("filters"), filters.length > 0 && el("div.card", el("h3", "This export is filtered"), el("ul", ...filters.map((line) => el("li", capital(line)))), scope));
-}
-
-/** @param {Viewer} viewer @param {Finding} finding */
-function showWorst(viewer, { kind, pid, tids, tasks = [], ts }) {
-  const named = [...viewer.lanesOf(pid, tids), ...viewer.lanesOf(pid, tasks, true)];
-  const lanes = named.length ? named : viewer.trace.lanes.filter((lane) => lane.pid === pid);
-  const cells = lanes.flatMap((lane) => [lane.calls, lane.marks, lane.states].flat().map((cell) => ({ lane, cell })));
-  const waits = () => lanes.flatMap((lane) => lane.states.filter((cell) => cell.kind === ON_A_LOCK).map((cell) => ({ lane, cell })));
-  const worst = ts === undefined ? largest(waits(), ({ cell }) => lengthOf(cell)) : largest(cells, ({ cell }) => -Math.abs(cell.start - ts));
-  // A leak, or a habit, has no one moment.
-  if (!worst || /leak|growth/.test(kind)) return viewer.jump(lanes, viewer.first, null);
-  const time = middleOf(worst.cell);
-  const victims = viewer.trace.waits.filter(({ other, start, end }) => other === worst.lane && start <= time && time <= end);
-  viewer.jump(viewer.withBlockers([...lanes, ...victims.map((wait) => wait.waiter)], worst.cell), worst.cell, { lane: worst.lane.index, time });
 }
 
 /** @param {Viewer} viewer */
@@ -88,8 +74,7 @@ function histogram({ count, p50_ns, p99_ns, max_ns, buckets }) {
 
 /** @param {Summary} summary */
 export function showHistograms({ histograms }) {
-  const cards = histograms.map(([title, distribution]) =>
-    el("div.card", el("h3", capital(title)), distribution ? histogram(distribution) : el("p.faint", "None was seen.")),
-  );
+  const cards = histograms.map(([title, distribution]) => el("div.card", el("h3", capital(title)), histogram(distribution)));
+  byId("distributions").hidden = cards.length === 0;
   fill(byId("histograms"), ...cards);
 }

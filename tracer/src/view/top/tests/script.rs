@@ -67,6 +67,7 @@ impl Script {
             self.tell(
                 MAIN,
                 Fact::TaskFound(Box::new(FoundTask {
+                    timeout: None,
                     id,
                     future,
                     state: TaskState::Idle,

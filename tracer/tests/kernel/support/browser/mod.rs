@@ -47,6 +47,12 @@ impl Browser {
         browser
     }
 
+    /// Shows another page, which is far quicker than starting another browser.
+    pub fn replace(&mut self, page: &[u8]) {
+        std::fs::write(self.dir.path().join("page.html"), page).unwrap();
+        self.load("");
+    }
+
     fn url(&self) -> String {
         format!("file://{}/page.html", self.dir.path().display())
     }
