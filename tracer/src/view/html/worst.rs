@@ -29,6 +29,8 @@ enum Evidence {
     Computing,
     /// A sample in the function, inside a call if there is such a one.
     Calling,
+    /// The next write. A panic may be first seen in a sample, before its hook has written anything.
+    Message,
     /// The longest wait for a CPU.
     Queued,
     Signal,
@@ -98,7 +100,7 @@ impl Worst {
                 last.map(|(tid, wait)| on_thread(Evidence::Call, tid, wait.began_ns, wait.age_ns))
             }
             "task-deadlock" => Some(any(Evidence::StuckTask)),
-            "panic" => Some(any(Evidence::Call)),
+            "panic" => Some(any(Evidence::Message)),
             "crash" | "stack-overflow" | "periodic-signals" => Some(any(Evidence::Signal)),
             "on-cpu" | "page-faults" => Some(any(Evidence::Computing)),
             "small-io" | "spinning" => Some(any(Evidence::Calling)),

@@ -6,7 +6,7 @@
  */
 
 /**
- * @typedef {{what: "call" | "computing" | "calling" | "queued" | "signal" | "spawn" | "stuck-task" | "nothing",
+ * @typedef {{what: "call" | "computing" | "calling" | "message" | "queued" | "signal" | "spawn" | "stuck-task" | "nothing",
  *   tid: ?number, task: ?number, span: ?[start: number, end: number], function: ?string}} Worst
  * @typedef {{pid: number, id: number, label: string, since: number, on: string, others: number[]}} StuckTask
  * @typedef {{kind: string, pid: number, tids: number[], tasks?: number[], worst: Worst, message: string, evidence: string[],

@@ -8,6 +8,9 @@ import { nearest } from "./explain.js";
 /** @typedef {{lane: Lane, span: Span, time: number}} Place What to show, and the moment to pin. */
 /** @typedef {(trace: Trace, lanes: Lane[], worst: Worst) => Place | undefined} Finder */
 
+/** A write that comes this long after a panic is not taken for its message. */
+const LONGEST_HOOK = 1e8;
+
 /** Those that pass the test, or all if none does. @template T @param {T[]} items @param {(item: T) => boolean} test */
 function preferring(items, test) {
   const passed = items.filter(test);
@@ -69,6 +72,13 @@ const FINDERS = {
   call: findCall,
   computing: findSample(false),
   calling: findSample(true),
+  message({ details }, lanes, { span }) {
+    if (!span) return undefined;
+    const [time] = span;
+    /** @param {Cell} call */
+    const isIt = (call) => call.end >= time && call.start - time < LONGEST_HOOK && details[call.detail][0].startsWith("write");
+    return cellsOf(lanes, "calls", isIt).at(0);
+  },
   queued: (_, lanes) => longestOf(cellsOf(lanes, "states", (cell) => cell.kind === RUNNABLE)),
   signal({ summary }, lanes, { span }) {
     const signals = cellsOf(lanes, "marks", (cell) => cell.kind === SIGNAL);
