@@ -46,12 +46,12 @@ pub fn caller<'a>(
 /// Directly, or through a function that ends by jumping there. libc's wrappers often do that twice.
 fn leads_to(binary: &Binary, target: u64, function: &Range<u64>) -> bool {
     let jumps_from = |start: u64| {
-        let extent = binary.function_extent(start).unwrap_or_default();
+        let extent = binary.symbols.function_or_gap(start).unwrap_or_default();
         let targets = jumps_to(binary.code(&extent).unwrap_or_default(), extent.start);
         targets.filter(move |target| !extent.contains(target))
     };
     function.contains(&target)
         || jumps_from(target).any(|next| {
-            next == function.start || jumps_from(next).any(|last| last == function.start)
+            function.contains(&next) || jumps_from(next).any(|last| function.contains(&last))
         })
 }

@@ -95,6 +95,17 @@ impl SymbolTable {
         containing(&self.functions, address).map(|symbol| symbol.range.clone())
     }
 
+    /// The same, or where no symbol has the address, the short stretch between two that do.
+    pub fn function_or_gap(&self, address: u64) -> Option<Range<u64>> {
+        const LONGEST_GAP: u64 = 8 << 10;
+        self.function_extent(address).or_else(|| {
+            let next = self.functions.partition_point(|symbol| symbol.range.start <= address);
+            let gap =
+                self.functions[..next].last()?.range.end..self.functions.get(next)?.range.start;
+            (gap.end - gap.start <= LONGEST_GAP).then_some(gap)
+        })
+    }
+
     fn find(&self, symbols: &[Symbol], address: u64) -> Option<String> {
         let name = String::from_utf8_lossy(name(&self.strings, containing(symbols, address)?));
         // A debug file spells out the version of a symbol: `pthread_cond_wait@@GLIBC_2.3.2`.

@@ -204,8 +204,8 @@ fn step_without_rule<'a>(
     if binary.function(address).map_or(is_at_entry, |name| ROOTS.contains(&name.as_str())) {
         return Some(Step::Outermost);
     }
-    let function = binary.function_extent(address);
     if binary.is_go || KEEPS_FRAME_POINTERS {
+        let function = binary.function_extent(address);
         // A function that has called none has its return address nowhere but in the link register.
         let is_elsewhere = |link: u64| {
             let returns_to = address.wrapping_add(link.wrapping_sub(registers.ip));
@@ -223,5 +223,7 @@ fn step_without_rule<'a>(
         Some((binary, address.offset))
     };
     binary.load_text(tid, code.file());
-    scan::caller(registers, binary, &function?, &mut code_at, read).map(Step::Caller)
+    // A stripped libc names only what it exports, and a thread sleeps in one of its own functions.
+    let function = binary.symbols.function_or_gap(address)?;
+    scan::caller(registers, binary, &function, &mut code_at, read).map(Step::Caller)
 }

@@ -97,7 +97,9 @@ impl CodeMetrics {
             holds.extend(holders.map(|holder| ([name, function(&holder.stack)], holder)));
         }
         self.holds.update(holds.iter().map(|&(labels, holder)| (labels, holder.holds)));
-        self.hold_waits.update(holds.iter().map(|&(labels, holder)| (labels, holder.caused_ns)));
+        self.hold_waits.update(holds.iter().map(|&(labels, holder)| {
+            (labels, holder.caused_ns.saturating_add(holder.caused_earlier_ns))
+        }));
     }
 
     pub fn open_window(&mut self) {

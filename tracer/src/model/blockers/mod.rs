@@ -147,6 +147,7 @@ fn add_present_holders(out: &mut Snapshot) {
                 holds: 1,
                 longest_ns: 0,
                 caused_ns: 0,
+                caused_earlier_ns: 0,
                 because: None,
                 still_held: true,
                 is_panicking: false,

@@ -24,6 +24,7 @@ pub struct Hold {
     pub(super) began: Nanos,
     pub(super) length: Nanos,
     pub(super) caused: Nanos,
+    pub(super) caused_earlier: Nanos,
 }
 
 #[derive(Clone, Default)]
@@ -37,11 +38,12 @@ struct Row {
     tids: Vec<Tid>,
     holds: u64,
     caused: Nanos,
+    caused_earlier: Nanos,
     recent: RecentStalls,
 }
 
 impl Holders {
-    pub fn add(&mut self, Hold { link, began, length, caused }: Hold) {
+    pub fn add(&mut self, Hold { link, began, length, caused, caused_earlier }: Hold) {
         let site = link.stack.as_ref().and_then(|stack| stack.site_hash());
         let (key, tid) = (site.unwrap_or(link.who.thread.serial), link.who.tid);
         let is_same = |row: &&mut Row| row.key == key && row.longest.1.action.is_like(&link.action);
@@ -58,11 +60,13 @@ impl Holders {
                 tids: vec![tid],
                 holds: 1,
                 caused,
+                caused_earlier,
                 recent,
             });
         };
         row.recent.add(began, length, None);
         row.holds += 1;
+        row.caused_earlier = row.caused_earlier.saturating_add(caused_earlier);
         row.caused = row.caused.saturating_add(caused);
         if row.tids.len() < MAX_TIDS && !row.tids.contains(&tid) {
             row.tids.push(tid);
@@ -78,7 +82,7 @@ impl Holders {
         let mut rows: Vec<_> = self
             .0
             .iter()
-            .filter(|row| row.caused > least || row.is_long())
+            .filter(|row| row.caused.saturating_add(row.caused_earlier) > least || row.is_long())
             .map(Row::describe)
             .collect();
         rows.sort_by_key(|row| Reverse(row.caused_ns));
@@ -105,6 +109,7 @@ impl Row {
             holds: self.holds,
             longest_ns: *length,
             caused_ns: self.caused,
+            caused_earlier_ns: self.caused_earlier,
             because: link.because.is_some().then(|| link.to_string()),
             still_held: false,
             is_panicking: link.stack.as_deref().is_some_and(is_in_hook),

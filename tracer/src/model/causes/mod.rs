@@ -76,6 +76,8 @@ struct Queue {
     /// The waiting that it has caused, up to `counted`.
     caused: Nanos,
     counted: Nanos,
+    /// The same from before the totals started again.
+    caused_earlier: Nanos,
     origin: Origin,
     long_holds: VecDeque<Rc<Link>>,
     /// The length of the holds so far whose holders waited for work.
@@ -106,6 +108,7 @@ impl Queue {
         self.origin = origin;
         self.held_since = ts;
         self.caused = 0;
+        self.caused_earlier = 0;
     }
 }
 
@@ -127,6 +130,7 @@ impl Causes {
             held_since: ts,
             caused: 0,
             counted: ts,
+            caused_earlier: 0,
             origin: Origin::Waiter,
             long_holds: VecDeque::new(),
             idle: 0,
@@ -177,6 +181,7 @@ impl Causes {
             true => queue.caused,
             false => (queue.caused as f64 * length as f64 / stretch as f64) as Nanos,
         };
+        let caused_earlier = if has_held_throughout { queue.caused_earlier } else { 0 };
         queue.change_hands(ts, Origin::Release);
         if link.action.may_be_idle() {
             queue.idle = queue.idle.saturating_add(length);
@@ -187,7 +192,7 @@ impl Causes {
             }
             queue.long_holds.push_back(Rc::new(link.clone()));
         }
-        track.ended_hold = Some(Hold { link, began, length, caused });
+        track.ended_hold = Some(Hold { link, began, length, caused, caused_earlier });
     }
 
     /// Call as the wake returns. By then a sample may have shown where the lock was released.
@@ -377,7 +382,9 @@ impl Part for Causes {
         self.chains.clear();
         for queue in self.queues.values_mut() {
             queue.count(since);
+            let so_far = queue.caused_earlier.saturating_add(queue.caused);
             queue.change_hands(since, queue.origin);
+            queue.caused_earlier = so_far;
         }
     }
 

@@ -125,6 +125,9 @@ pub struct HolderRow {
     pub longest_ns: Nanos,
     /// Summed over the waiters.
     pub caused_ns: Nanos,
+    /// What a hold had already caused when the totals began, such as in a daemon's previous window.
+    #[serde(skip)]
+    pub caused_earlier_ns: Nanos,
     /// What the longest hold was itself waiting for.
     #[serde(skip)]
     pub because: Option<String>,

@@ -117,6 +117,7 @@ impl TaskSource {
             {
                 return Ok(());
             }
+            Fact::Tick => self.programs.expire(),
             Fact::End { .. } if record.tid == record.pid => drop(self.expected.remove(&record.pid)),
             _ => {}
         }

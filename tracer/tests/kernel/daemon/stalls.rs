@@ -6,8 +6,12 @@ use super::*;
 
 impl Daemon {
     fn with_service(options: &str) -> Self {
-        let mut daemon = Self::start(&format!("{options} {}", fixture("rare_stalls").display()));
+        let service = fixture("rare_stalls");
+        let mut daemon = Self::start(&format!("--metrics 0 {options} {}", service.display()));
         daemon.process.line_with("ready");
+        // A poll is timed only from when the daemon has read the binary and found the workers.
+        let addr = daemon.logged("metrics are at http://").replace("/metrics", "");
+        until("a census", || get(&addr, "/metrics", "text/plain").contains("tracer_tasks{"));
         daemon
     }
 
@@ -103,7 +107,7 @@ fn idle_pools_and_blocking_off_the_workers_save_nothing() {
 fn findings_tasks_and_holders_are_in_the_metrics() {
     require!(ebpf);
     require!(tool "promtool");
-    let mut daemon = Daemon::with_service("--metrics 0 --findings-window 1s");
+    let mut daemon = Daemon::with_service("--findings-window 1s");
     let addr = daemon.logged("metrics are at http://").replace("/metrics", "");
     let value = |series: &str| {
         let text = get(&addr, "/metrics", "text/plain");
