@@ -117,7 +117,7 @@ impl TaskSource {
             {
                 return Ok(());
             }
-            Fact::Tick => self.programs.expire(),
+            Fact::Tick => self.programs.expire(symbolizer),
             Fact::End { .. } if record.tid == record.pid => drop(self.expected.remove(&record.pid)),
             _ => {}
         }
