@@ -79,6 +79,8 @@ struct Queue {
     /// The same from before the totals started again.
     caused_earlier: Nanos,
     origin: Origin,
+    /// While a waiter sleeps, the lock cannot be let go without a call that we see.
+    shows_releases: bool,
     long_holds: VecDeque<Rc<Link>>,
     /// The length of the holds so far whose holders waited for work.
     idle: Nanos,
@@ -89,7 +91,7 @@ struct Queue {
 enum Origin {
     /// The first waiter has come.
     Waiter,
-    /// It has also gone to sleep, so the lock was held, and its release is sure to be seen.
+    /// It has also gone to sleep, so the lock was held.
     Sleeper,
     /// This thread's wait has ended.
     TakenBy(ThreadKey),
@@ -132,6 +134,7 @@ impl Causes {
             counted: ts,
             caused_earlier: 0,
             origin: Origin::Waiter,
+            shows_releases: false,
             long_holds: VecDeque::new(),
             idle: 0,
         };
@@ -142,10 +145,12 @@ impl Causes {
         (track.waits_in, track.idle_before) = (Some(key), queue.idle);
     }
 
-    /// The lock that the thread waits for is sure to be held now.
+    /// The lock that the thread waits for is sure to be held now, and its release to be seen.
     pub fn found_held(&mut self, thread: &Thread) {
         let queue = self.threads[thread.key].waits_in.and_then(|key| self.queues.get_mut(&key));
-        if let Some(queue) = queue.filter(|queue| queue.origin == Origin::Waiter) {
+        let Some(queue) = queue else { return };
+        queue.shows_releases = true;
+        if queue.origin == Origin::Waiter {
             queue.origin = Origin::Sleeper;
         }
     }
@@ -163,8 +168,8 @@ impl Causes {
         let Some(queue) = self.queues.get_mut(&key) else { return };
         let track = &mut self.threads[thread.key];
         queue.count(ts);
-        let has_held_throughout =
-            [Origin::Sleeper, Origin::TakenBy(thread.key)].contains(&queue.origin);
+        let has_held_throughout = queue.shows_releases
+            && [Origin::Sleeper, Origin::TakenBy(thread.key)].contains(&queue.origin);
         let began = match has_held_throughout {
             true => queue.held_since,
             false => queue.held_since.max(track.left_condvar),
