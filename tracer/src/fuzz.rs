@@ -2,26 +2,26 @@
 
 use std::io::sink;
 
-use zerocopy::FromBytes;
-
-use crate::arch::unwind::CALLEE_SAVED;
-use crate::daemon;
-use crate::emulator::{Executable, Image, Loaded};
-use crate::findings::Diagnosis;
-use crate::model::{Model, Wants};
-use crate::protocol::{self, Ask};
-use crate::record::{Decoder, Ending, Fact, Record, Sink, Snippets, Source, Sysno};
-use crate::recording::{FlightRecorder, Reader};
-use crate::source::holders;
-use crate::symbols::LiveFrame;
-use crate::syscall::{
+use tracer_analysis::findings::Diagnosis;
+use tracer_analysis::model::{Model, Trailing, Wants};
+use tracer_capture::holders;
+use tracer_capture::protocol::{self, Ask};
+use tracer_emulator::{Executable, Image, Loaded};
+use tracer_record::{Decoder, Ending, Fact, Record, Sink, Snippets, Source, Sysno};
+use tracer_recording::{FlightRecorder, Reader};
+use tracer_symbols::LiveFrame;
+use tracer_symbols::arch::CALLEE_SAVED;
+use tracer_syscall::{
     Call, Constants, Decoded, Descriptions, DescriptorSet, Dumps, MAX_STRING_LIMIT, Notation, Style,
 };
-use crate::view::report::Report;
-use crate::view::{
+use tracer_views::report::Report;
+use tracer_views::{
     CallStyle, CallSummary, Clock, Filter, Html, Jsonl, Outline, Palette, Perfetto, Precision,
     Table, Text, TextOptions, Timeline, Times,
 };
+use zerocopy::FromBytes;
+
+use crate::daemon;
 
 pub fn recording(bytes: &[u8]) {
     if let Ok(mut reader) = Reader::new(bytes, String::new()) {
@@ -65,7 +65,7 @@ pub fn records(bytes: &[u8]) {
         }
     }
     assert!(model.record(&Record::global(0, Fact::Finish(Ending::Cut))).is_ok());
-    assert!(model.summarize(&mut FlightRecorder::new(1 << 20)).is_ok());
+    assert!(model.summarize(&mut FlightRecorder::<Trailing>::new(1 << 20)).is_ok());
     let diagnosis = Diagnosis::of(model.snapshot());
     let outline = Outline { diagnosis, comparison: None, filters: Vec::new(), is_redacted: false };
     assert!(model.view.0.0.painter().write(&outline, sink()).is_ok());

@@ -34,7 +34,7 @@ impl Probes {
             return cargo::run(for_bpf("clippy", arch).args(["--", "-D", "warnings"]));
         }
         let fresh = build(arch)?;
-        let name = format!("tracer/src/source/ebpf/probes-{arch}.o");
+        let name = format!("tracer/capture/src/ebpf/probes-{arch}.o");
         let path = cargo::workspace().join(&name);
         if self.check {
             let committed = fs::read(&path).with_context(|| format!("cannot read {name}"))?;

@@ -13,10 +13,7 @@ use clap::Args;
 use crate::cargo;
 
 /// The targets and fixtures are programs with no tests inside, so their binaries are left out.
-/// The dev profile optimises the tracer so that it keeps up with real programs. Unit tests trace
-/// nothing, and compile much faster without that.
-const UNIT_TESTS: &[&str] =
-    &["--lib", "--bin", "xtask", "--config", "profile.dev.package.tracer.opt-level=0"];
+const UNIT_TESTS: &[&str] = &["--lib", "--bin", "xtask"];
 const INTEGRATION_TESTS: &[&str] = &["--test", "*"];
 const DOC_TESTS: &[&str] = &["--doc"];
 
@@ -54,7 +51,11 @@ impl Test {
         let mut outcome = Ok(());
         for group in groups(&args) {
             let mut cargo = cargo::command();
-            cargo.args(["test", "--workspace", "--locked"]).args(group).args(&args);
+            cargo.args(["test", "--workspace", "--locked"]).args(group);
+            if group == UNIT_TESTS || args.contains(&"--lib") {
+                cargo.args(without_optimisation()?);
+            }
+            cargo.args(&args);
             cargo.env("TRACER_TEST_SKIPS", skips);
             put_python_on_path(&mut cargo)?;
             outcome = outcome.and(cargo::run(&mut cargo));
@@ -64,6 +65,15 @@ impl Test {
         }
         outcome
     }
+}
+
+/// The dev profile optimises the tracer's crates so that it keeps up with real programs. Unit tests
+/// trace nothing, and compile much faster without that.
+fn without_optimisation() -> Result<Vec<String>> {
+    let manifest = fs::read_to_string(cargo::workspace().join("Cargo.toml"))?;
+    let crates = manifest.lines().filter_map(|line| line.strip_suffix(".opt-level = 1"));
+    let own = crates.filter(|name| name.starts_with("tracer"));
+    Ok(own.map(|name| format!("--config=profile.dev.package.{name}.opt-level=0")).collect())
 }
 
 /// The options for each run of `cargo test`. If the user has chosen what to build, we add none.

@@ -1,11 +1,10 @@
 //! Chooses the calls to tamper with, where `--thread`, `--task`, `--role` or `-P` narrows them.
 
 use anyhow::Result;
-
-use crate::model::{Model, Wants};
-use crate::record::{Record, Sink, Tid};
-use crate::source::injection::Arbiter;
-use crate::view::Filter;
+use tracer_analysis::model::{Model, Wants};
+use tracer_capture::injection::Arbiter;
+use tracer_record::{Record, Sink, Tid};
+use tracer_views::Filter;
 
 /// The verb's own model may be behind a pager or on another thread, so this has one to itself.
 pub struct ByFilter {

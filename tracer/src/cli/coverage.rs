@@ -5,11 +5,10 @@
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 use tracer_ebpf::plan::Shape;
-
-use crate::record::{Fact, Nanos, Record, Session, Sink, Snippets, Sysno};
-use crate::syscall::{Capture, Selection};
-use crate::units::Span;
-use crate::view::Filter;
+use tracer_record::units::Span;
+use tracer_record::{Fact, Nanos, Record, Session, Sink, Snippets, Sysno};
+use tracer_syscall::{Capture, Selection};
+use tracer_views::Filter;
 
 /// The options that were given. One that was not is `None` or false.
 pub struct Asked {

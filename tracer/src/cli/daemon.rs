@@ -8,6 +8,13 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use clap::{Args, value_parser};
 use nix::unistd::Group;
+use tracer_analysis::findings;
+use tracer_analysis::model::snapshot::RecentStall;
+use tracer_capture::launch::Command;
+use tracer_capture::live::{Options, Target, TracerExit};
+use tracer_capture::socket;
+use tracer_record::units::Span;
+use tracer_syscall::Capture;
 
 use super::kind::Kind;
 use super::running::Running;
@@ -16,13 +23,6 @@ use super::subject::{DebugDirs, nanos};
 use super::values::{buffer_size, duration, size};
 use super::{Usage, descriptors, logger};
 use crate::daemon::{self, Config, Plan, Watch};
-use crate::findings;
-use crate::model::snapshot::RecentStall;
-use crate::source::launch::Command;
-use crate::source::live::{Options, Target, TracerExit};
-use crate::source::socket;
-use crate::syscall::Capture;
-use crate::units::Span;
 
 #[derive(Args)]
 pub struct Daemon {

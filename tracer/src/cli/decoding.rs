@@ -1,10 +1,10 @@
 //! Options for how a call's arguments are written, in whichever output.
 
 use clap::{ArgAction, Args, ValueEnum};
+use tracer_syscall::{Constants, Descriptions, HexStrings, MAX_STRING_LIMIT, Notation, Selection};
+use tracer_views::CallStyle;
 
 use super::qualifiers::{Qualifiers, last};
-use crate::syscall::{Constants, Descriptions, HexStrings, MAX_STRING_LIMIT, Notation, Selection};
-use crate::view::CallStyle;
 
 /// The largest that strace takes.
 const MAX_ASKED: i64 = (1 << 30) - 1;

@@ -3,9 +3,8 @@
 use std::io::Write;
 
 use anyhow::Result;
-
-use crate::source::doctor::{self, Check, Health};
-use crate::source::live::TracerExit;
+use tracer_capture::doctor::{self, Check, Health};
+use tracer_capture::live::TracerExit;
 
 pub fn run() -> Result<TracerExit> {
     let diagnosis = doctor::examine();

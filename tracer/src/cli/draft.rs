@@ -15,10 +15,9 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 use anyhow::{Context, Result};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, sigaction};
 use tempfile::TempPath;
-
-use crate::escape::Escaped;
-use crate::source::interrupt::say_without_blocking;
-use crate::source::launch::Inherited;
+use tracer_capture::interrupt::say_without_blocking;
+use tracer_capture::launch::Inherited;
+use tracer_record::escape::Escaped;
 
 /// There are two drafts at most, for `-o` and `--record`. Entries are never freed, since a handler
 /// on another thread may be reading one.

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use tracer_capture::live::TracerExit;
+use tracer_capture::socket::{self, Connection};
+use tracer_record::units::Bytes;
+use tracer_record::{Ending, Source};
+use tracer_recording::Writer;
 
 use super::output::{Access, Output, Standard};
-use crate::record::{Ending, Source};
-use crate::recording::Writer;
-use crate::source::live::TracerExit;
-use crate::source::socket::{self, Connection};
-use crate::units::Bytes;
 
 #[derive(Args)]
 pub struct Dump {

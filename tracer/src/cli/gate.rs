@@ -2,16 +2,16 @@
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use tracer_analysis::findings::Diagnosis;
+use tracer_analysis::model::Snapshot;
+use tracer_record::Sysno;
+use tracer_record::units::{Bytes, Span};
+use tracer_syscall::{self as syscall, Selection};
 
 use super::kind::Kind;
 use super::logger::plain;
 use super::subject::nanos;
 use super::{Usage, values};
-use crate::findings::Diagnosis;
-use crate::model::Snapshot;
-use crate::record::Sysno;
-use crate::syscall::{self, Selection};
-use crate::units::{Bytes, Span};
 
 /// The exit status of a report whose check has failed.
 pub const FAILED: u8 = 3;

@@ -4,14 +4,15 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
+use tracer_capture::Collector;
+use tracer_capture::ebpf::{Ebpf, support};
+use tracer_capture::live::{Live, Options, Target};
+use tracer_capture::ptrace::seccomp::Filter;
+use tracer_capture::ptrace::{Ptrace, Stops};
+use tracer_capture::socket::{self, Connection};
 
 use super::values::buffer_size;
 use super::{Usage, descriptors};
-use crate::source::Collector;
-use crate::source::ebpf::{Ebpf, support};
-use crate::source::live::{Live, Options, Target};
-use crate::source::ptrace::{Ptrace, Stops, seccomp::Filter};
-use crate::source::socket::{self, Connection};
 
 const DEFAULT_BUFFER: u32 = 16 << 20;
 

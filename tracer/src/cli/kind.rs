@@ -3,10 +3,9 @@
 use std::fmt;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-
-use crate::findings;
-use crate::model::snapshot::ThreadSnapshot;
-use crate::model::{Role, Snapshot};
+use tracer_analysis::findings;
+use tracer_analysis::model::snapshot::ThreadSnapshot;
+use tracer_analysis::model::{Role, Snapshot};
 
 const ANY: &str = "any";
 const NEED_EVERY_CALL: [&str; 4] = [ANY, "small-io", "spinning", "panic"];

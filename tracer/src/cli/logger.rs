@@ -4,9 +4,8 @@ use std::io::Write;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
-
-use crate::escape::Escaped;
-use crate::source::interrupt::watch_write;
+use tracer_capture::interrupt::watch_write;
+use tracer_record::escape::Escaped;
 
 /// How many diverted messages are repeated afterwards.
 const MAX_HELD: usize = 100;

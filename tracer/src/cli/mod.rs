@@ -39,10 +39,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::error::ContextValue;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-
-use crate::source::interrupt::Interrupted;
-use crate::source::launch::CannotRun;
-use crate::source::live::TracerExit;
+use tracer_capture::interrupt::Interrupted;
+use tracer_capture::launch::CannotRun;
+use tracer_capture::live::TracerExit;
 
 const USAGE: &str = "tracer [OPTIONS] [--] CMD [ARG]...
        tracer [OPTIONS] -p PID

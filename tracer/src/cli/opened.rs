@@ -4,13 +4,13 @@ use std::fs::File;
 use std::io::BufReader;
 
 use anyhow::Result;
+use tracer_capture::live::{Live, TracerExit};
+use tracer_record::{Flow, Sink, Source};
+use tracer_recording::Reader;
+use tracer_recording::redact::{Redaction, Redactor, WHAT_IS_LEFT};
+use tracer_symbols::Renamer;
 
 use super::coverage::Coverage;
-use crate::record::{Flow, Sink, Source};
-use crate::recording::Reader;
-use crate::redact::{Redaction, Redactor, WHAT_IS_LEFT};
-use crate::source::live::{Live, TracerExit};
-use crate::symbols::Renamer;
 
 pub const REDACT_HELP: &str =
     "Leave out the contents of buffers, the arguments of commands and the environment";

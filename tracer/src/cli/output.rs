@@ -13,13 +13,13 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
+use tracer_capture::interrupt::watch_write;
+use tracer_capture::launch::{Identity, Inherited};
+use tracer_views::Palette;
 
 use super::Usage;
 use super::draft::Draft;
 use super::pipe::Reader;
-use crate::source::interrupt::watch_write;
-use crate::source::launch::{Identity, Inherited};
-use crate::view::Palette;
 
 const BUFFER: usize = 128 * 1024;
 

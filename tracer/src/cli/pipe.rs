@@ -7,9 +7,9 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use tracer_capture::launch::Identity;
 
 use super::Usage;
-use crate::source::launch::Identity;
 
 /// Dropping it waits for the command, so the pipe must have been closed by then.
 pub struct Reader(Child);

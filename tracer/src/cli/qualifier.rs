@@ -1,10 +1,11 @@
 //! What `-e` takes: `trace=SET` and the other qualifiers of strace. Each has a long option too.
 
+use tracer_capture::injection::Injection;
+use tracer_syscall::{self as syscall, Descriptions, DescriptorSet, Selection};
+use tracer_views::{SIGNALS, Statuses};
+
 use super::logger::plain;
 use super::strace;
-use crate::source::injection::Injection;
-use crate::syscall::{self, Descriptions, DescriptorSet, Selection};
-use crate::view::{SIGNALS, Statuses};
 
 /// Those with a long option of the same name, and what its help says.
 pub const LONG_OPTIONS: [(&str, &str); 10] = [

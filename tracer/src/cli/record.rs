@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use tracer_capture::live::TracerExit;
+use tracer_recording::redact::Redaction;
 
 use super::Usage;
 use super::opened::REDACT_HELP;
@@ -11,8 +13,6 @@ use super::progress::Progress;
 use super::recording::Recording;
 use super::select::Select;
 use super::subject::Subject;
-use crate::redact::Redaction;
-use crate::source::live::TracerExit;
 
 #[derive(Args)]
 pub struct Record {

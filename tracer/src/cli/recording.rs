@@ -4,15 +4,15 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use tracer_capture::live::TracerExit;
+use tracer_record::units::{Bytes, Count};
+use tracer_record::{Fact, Record, Sink};
+use tracer_recording::Writer;
 
 use super::Usage;
 use super::opened::Opened;
 use super::output::{self, Access, Output, Standard};
 use super::subject::{Needs, Subject};
-use crate::record::{Fact, Record, Sink};
-use crate::recording::Writer;
-use crate::source::live::TracerExit;
-use crate::units::{Bytes, Count};
 
 pub struct Recording {
     output: Output,

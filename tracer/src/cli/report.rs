@@ -4,6 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use tracer_analysis::comparison::Comparison;
+use tracer_analysis::findings::Diagnosis;
+use tracer_analysis::model::{Model, Snapshot, Wants};
+use tracer_capture::live::TracerExit;
+use tracer_record::units::Span;
+use tracer_views::report::{self, Section};
 
 use super::gate::{self, Gate};
 use super::output::{Access, Color, Output, Standard, refuse_to_replace};
@@ -11,12 +17,6 @@ use super::progress::Progress;
 use super::select::{Select, Threads};
 use super::subject::{Needs, Subject};
 use super::unmatched::{warn_of_task, warn_of_thread};
-use crate::comparison::Comparison;
-use crate::findings::Diagnosis;
-use crate::model::{Model, Snapshot, Wants};
-use crate::source::live::TracerExit;
-use crate::units::Span;
-use crate::view::report::{self, Section};
 
 #[derive(Args)]
 pub struct Report {

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::{PathBufValueParser, TypedValueParser};
+use tracer_capture::live::Target;
+use tracer_capture::members::find_cgroup;
+use tracer_record::Pid;
 
 use super::values::{Pids, pids};
-use crate::record::Pid;
-use crate::source::live::Target;
-use crate::source::members::find_cgroup;
 
 #[derive(Args)]
 pub struct Running {

@@ -7,6 +7,11 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use tracer_analysis::model::{Role, ThreadFilter};
+use tracer_capture::injection::Injection;
+use tracer_record::{Nanos, TaskId};
+use tracer_syscall::{Capture, Dumps, MAX_SAMPLE_RATE, Selection};
+use tracer_views::{CallStyle, Filter, Statuses};
 
 use super::Usage;
 use super::coverage::Asked;
@@ -15,11 +20,6 @@ use super::qualifier::Qualifier;
 use super::qualifiers::{Qualifiers, last};
 use super::subject::nanos;
 use super::values::duration;
-use crate::model::{Role, ThreadFilter};
-use crate::record::{Nanos, TaskId};
-use crate::source::injection::Injection;
-use crate::syscall::{Capture, Dumps, MAX_SAMPLE_RATE, Selection};
-use crate::view::{CallStyle, Filter, Statuses};
 
 /// Not a round number, so that it does not keep step with a program's own timers.
 const SAMPLE_RATE: u32 = 997;

@@ -1,11 +1,11 @@
 //! Options for how lines are written.
 
 use clap::{ArgAction, Args};
+use tracer_views::{Clock, Dialect, Precision, TextOptions, Times};
 
 use super::logger::plain;
 use super::output::{Color, Output};
 use super::select::Select;
-use crate::view::{Clock, Dialect, Precision, TextOptions, Times};
 
 /// Where strace begins a result.
 const STRACE_COLUMN: u16 = 40;

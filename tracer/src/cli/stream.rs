@@ -5,6 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
+use tracer_analysis::model::{Model, ThreadFilter, View, Wants};
+use tracer_capture::live::TracerExit;
+use tracer_record::Tid;
+use tracer_views::{CallSummary, Column, Dialect, Filter, Filtered, Jsonl, PerThread, Table, Text};
 
 use super::Usage;
 use super::output::{Access, Output, Standard};
@@ -13,10 +17,6 @@ use super::select::{Narrow, Select};
 use super::show::Show;
 use super::subject::{Needs, Subject};
 use super::unmatched::Unmatched;
-use crate::model::{Model, ThreadFilter, View, Wants};
-use crate::record::Tid;
-use crate::source::live::TracerExit;
-use crate::view::{CallSummary, Column, Dialect, Filter, Filtered, Jsonl, PerThread, Table, Text};
 
 #[derive(Args)]
 pub struct Stream {

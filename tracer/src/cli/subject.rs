@@ -9,6 +9,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::{ArgAction, Args};
+use tracer_analysis::model::{Model, Snapshot, ThreadFilter, Wants};
+use tracer_capture::injection::Injections;
+use tracer_capture::launch::{Command, Identity};
+use tracer_capture::live::{self, Live, Target};
+use tracer_record::units::Span;
+use tracer_record::{Nanos, Pid};
+use tracer_recording::Reader;
+use tracer_recording::redact::Redaction;
+use tracer_symbols::{DebugFiles, Renamer};
+use tracer_views::Filter;
 
 use super::arbiter::ByFilter;
 use super::coverage::{Asked, Coverage};
@@ -19,16 +29,6 @@ use super::running::Running;
 use super::select::Select;
 use super::values::duration;
 use super::{Usage, logger};
-use crate::model::{Model, Snapshot, ThreadFilter, Wants};
-use crate::record::{Nanos, Pid};
-use crate::recording::Reader;
-use crate::redact::Redaction;
-use crate::source::injection::Injections;
-use crate::source::launch::{Command, Identity};
-use crate::source::live::{self, Live, Target};
-use crate::symbols::{DebugFiles, Renamer};
-use crate::units::Span;
-use crate::view::Filter;
 
 #[derive(Args)]
 #[command(next_help_heading = "What to trace")]

@@ -9,16 +9,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
+use tracer_capture::live::TracerExit;
+use tracer_record::escape::Escaped;
+use tracer_views::top::{
+    self, App, Arrangement, Batch, Display, Feed, Grouping, Keyboard, Link, Order, Publisher,
+};
 
 use super::logger;
 use super::output::{Access, Color, Output, Standard};
 use super::select::{Select, Threads};
 use super::subject::{self, Needs, Subject};
-use crate::escape::Escaped;
-use crate::source::live::TracerExit;
-use crate::view::top::{
-    self, App, Arrangement, Batch, Display, Feed, Grouping, Keyboard, Link, Order, Publisher,
-};
 
 const SCREEN_INTERVAL: Duration = Duration::from_millis(250);
 const BATCH_INTERVAL: Duration = Duration::from_secs(1);

@@ -2,11 +2,11 @@
 //! look like a program that did nothing.
 
 use anyhow::Result;
+use tracer_analysis::model::{Event, Role, ThreadFilter, View, What};
+use tracer_record::{Nanos, TaskId};
+use tracer_views::{Filter, Statuses};
 
 use super::select::Select;
-use crate::model::{Event, Role, ThreadFilter, View, What};
-use crate::record::{Nanos, TaskId};
-use crate::view::{Filter, Statuses};
 
 /// A view that sees every event, before the filter does.
 pub struct Unmatched {

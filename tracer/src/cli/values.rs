@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::escape::Escaped;
-use crate::record::Pid;
+use tracer_record::Pid;
+use tracer_record::escape::Escaped;
 
 const SMALLEST_BUFFER: u64 = 4 << 10;
 const LARGEST_BUFFER: u64 = 1 << 30;

@@ -12,12 +12,12 @@ use std::os::unix::net::UnixStream;
 use anyhow::{Context, Result, bail, ensure};
 use nix::errno::Errno;
 use nix::sys::socket::{getsockopt, sockopt};
+use tracer_capture::ebpf::Confinement;
+use tracer_capture::process::PidFd;
+use tracer_procfs as procfs;
+use tracer_record::Pid;
 
 use super::credentials::{Credentials, EFFECTIVE, REAL, UserNamespace};
-use crate::record::Pid;
-use crate::source::ebpf::Confinement;
-use crate::source::process::PidFd;
-use crate::source::procfs;
 
 const CAP_SYS_PTRACE: u64 = 1 << 19;
 

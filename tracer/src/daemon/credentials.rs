@@ -6,8 +6,7 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::MetadataExt;
 
 use nix::errno::Errno;
-
-use crate::record::{Pid, Tid};
+use tracer_record::{Pid, Tid};
 
 /// Indices into [`Credentials::uids`] and [`Credentials::gids`].
 pub const REAL: usize = 0;

@@ -12,9 +12,10 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use nix::unistd::Uid;
-
-use crate::record::Pid;
-use crate::{findings, recording, syscall};
+use tracer_analysis::findings;
+use tracer_record::Pid;
+use tracer_recording as recording;
+use tracer_syscall as syscall;
 
 const MAX_KEPT: usize = 8;
 pub const STALL: &str = "stall";
@@ -135,8 +136,9 @@ fn own_recording_written(entry: &DirEntry) -> Option<SystemTime> {
 
 #[cfg(test)]
 mod tests {
+    use tracer_recording::MAGIC;
+
     use super::*;
-    use crate::recording::MAGIC;
 
     #[test]
     fn the_latest_stay_across_restarts_with_the_crashes_and_all_that_is_not_ours() {

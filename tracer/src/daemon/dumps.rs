@@ -5,11 +5,13 @@
 //! workload would push the event out of the recorder while it waited its turn. Last it is saved, at
 //! least [`SHORTEST_GAP`] after the one before. All times are the trace's.
 
+use tracer_analysis::model::Trailing;
+use tracer_record::{Nanos, Trigger};
+use tracer_recording::FlightRecorder;
+
 use super::dump_dir::DumpDir;
 use super::metrics::Metrics;
 use super::stalls::Stall;
-use crate::record::{Nanos, Trigger};
-use crate::recording::FlightRecorder;
 
 const SECOND: Nanos = 1_000_000_000;
 const SHORTEST_GAP: Nanos = 10 * SECOND;
@@ -121,7 +123,7 @@ impl Dumps {
     }
 
     /// Takes whichever steps are due.
-    pub fn advance(&mut self, now: Nanos, recorder: &FlightRecorder) {
+    pub fn advance(&mut self, now: Nanos, recorder: &FlightRecorder<Trailing>) {
         let followed = self.followed;
         let is_over = |dump: &Wanted| followed >= dump.until.saturating_add(AFTERMATH);
         let is_due = |dump: &mut Wanted| {
@@ -145,7 +147,7 @@ impl Dumps {
     }
 
     /// The trace has ended, so there is nothing to wait for.
-    pub fn finish(&mut self, now: Nanos, recorder: &FlightRecorder) {
+    pub fn finish(&mut self, now: Nanos, recorder: &FlightRecorder<Trailing>) {
         self.save(now);
         if let Some(dump) = self.wanted.take() {
             self.take(now, dump, recorder);
@@ -155,7 +157,7 @@ impl Dumps {
         self.save(now);
     }
 
-    fn take(&mut self, now: Nanos, mut dump: Wanted, recorder: &FlightRecorder) {
+    fn take(&mut self, now: Nanos, mut dump: Wanted, recorder: &FlightRecorder<Trailing>) {
         if !dump.stalls.is_empty() && !recorder.holds(dump.began) {
             log::warn!(
                 "the stall began before the flight recorder's window; try a larger --flight-size"
@@ -224,7 +226,7 @@ impl Wanted {
         self.since.filter(|&since| !self.is_halt && since <= self.began).unwrap_or(0)
     }
 
-    fn take(&self, recorder: &FlightRecorder, is_retake: bool) -> Option<Taken> {
+    fn take(&self, recorder: &FlightRecorder<Trailing>, is_retake: bool) -> Option<Taken> {
         let mut recording = Vec::new();
         if let Err(error) = recorder.save_since(&mut recording, self.counts_from(), &self.triggers)
         {

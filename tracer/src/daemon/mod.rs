@@ -21,27 +21,25 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{UnixListener, UnixStream};
-use tokio::time::{sleep, timeout};
-use zerocopy::IntoBytes;
-
-use crate::protocol::{self, Answer, Ask, Header};
-use crate::recording::Format;
 use access::Peer;
+use anyhow::{Context, Result, anyhow, ensure};
 use metrics::Metrics;
 pub use monitor::Watch;
 use pool::Pool;
 use seats::Seats;
 #[cfg(any(test, feature = "fuzz"))]
 pub use session::request;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::time::{sleep, timeout};
+use tracer_capture::Stop;
+use tracer_capture::ebpf::support;
+use tracer_capture::interrupt::Signals;
+use tracer_capture::protocol::{self, Answer, Ask, Header};
+use tracer_recording::Format;
 pub use workload::Plan;
 use workload::Workload;
-
-use crate::source::Stop;
-use crate::source::ebpf::support;
-use crate::source::interrupt::Signals;
+use zerocopy::IntoBytes;
 
 /// Connections whose request has not been checked yet, in all and for each user.
 const MAX_HANDSHAKES: (usize, usize) = (512, 64);

@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::findings::{self, Finding};
-use crate::record::{Pid, TaskId, Tid};
+use tracer_analysis::findings::{self, Finding};
+use tracer_record::{Pid, TaskId, Tid};
 
 #[derive(Default)]
 pub struct NewFindings {

@@ -7,8 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-
-use crate::source::ebpf::{Extras, Probes};
+use tracer_capture::ebpf::{Extras, Probes};
 
 /// The kernel makes an attach that follows a detach wait for a grace period, which takes longer than
 /// a short trace does. So a set stays attached this long, in case a script has another to run.

@@ -8,19 +8,19 @@ use anyhow::{Result, anyhow, ensure};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{MsgFlags, recv};
+use tracer_capture::ebpf::{Ebpf, Probes};
+use tracer_capture::process::PidFd;
+use tracer_capture::protocol::{self, Answer, TaskLayout, Trace};
+use tracer_capture::{Clock, Order, Orders, Request, Stop, Subject};
+use tracer_record::units::{Bytes, Count};
+use tracer_record::{Ending, Fact, Flow, Record, Sink, Source};
+use tracer_recording::{Format, Writer};
+use tracer_syscall::{Capture, Dumps, MAX_SAMPLE_RATE, MAX_STRING_LIMIT};
 use zerocopy::IntoBytes;
 
 use super::Shared;
 use super::access::Peer;
 use super::seats::{Full, Seat};
-use crate::protocol::{self, Answer, TaskLayout, Trace};
-use crate::record::{Ending, Fact, Flow, Record, Sink, Source};
-use crate::recording::{Format, Writer};
-use crate::source::ebpf::{Ebpf, Probes};
-use crate::source::process::PidFd;
-use crate::source::{Clock, Order, Orders, Request, Stop, Subject};
-use crate::syscall::{Capture, Dumps, MAX_SAMPLE_RATE, MAX_STRING_LIMIT};
-use crate::units::{Bytes, Count};
 
 const MAX_PIDS: usize = 64;
 

@@ -5,11 +5,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::findings::{Diagnosis, Finding};
-use crate::model::snapshot::{Addr, LockSnapshot, RecentStall};
-use crate::model::{Role, Snapshot};
-use crate::record::{Nanos, Pid, Tid, Trigger, TriggerCause};
-use crate::units::Span;
+use tracer_analysis::findings::{Diagnosis, Finding};
+use tracer_analysis::model::snapshot::{Addr, LockSnapshot, RecentStall};
+use tracer_analysis::model::{Role, Snapshot};
+use tracer_record::units::Span;
+use tracer_record::{Nanos, Pid, Tid, Trigger, TriggerCause};
 
 const MILLISECOND: Nanos = 1_000_000;
 /// The model hears of a stall that goes on at each tick, so what it knows may be this old.

@@ -5,16 +5,16 @@ use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
 use tokio::sync::{mpsc, oneshot};
+use tracer_capture::Stop;
+use tracer_capture::ebpf::Ebpf;
+use tracer_capture::live::{Live, Options, Target, TracerExit};
+use tracer_record::{Flow, Source};
+use tracer_recording::Format;
+use tracer_syscall as syscall;
 
 use super::dump_dir::DumpDir;
 use super::metrics::Metrics;
 use super::monitor::{Monitor, Watch};
-use crate::record::{Flow, Source};
-use crate::recording::Format;
-use crate::source::Stop;
-use crate::source::ebpf::Ebpf;
-use crate::source::live::{Live, Options, Target, TracerExit};
-use crate::syscall;
 
 pub struct Plan {
     pub target: Target,

@@ -1,10 +1,10 @@
 //! A profile for profiler.firefox.com.
 
 use anyhow::Result;
+use tracer_capture::live::TracerExit;
+use tracer_views::profile::Firefox;
 
 use super::{Format, Job};
-use crate::source::live::TracerExit;
-use crate::view::profile::Firefox;
 
 pub const FORMAT: Format =
     Format { name: "firefox", extension: "profile.json", aliases: &[], is_profile: true, write };

@@ -1,10 +1,10 @@
 //! Folded stacks, one to a line, which most flame graph tools read.
 
 use anyhow::Result;
+use tracer_capture::live::TracerExit;
+use tracer_views::profile::write_folded;
 
 use super::{Format, Job};
-use crate::source::live::TracerExit;
-use crate::view::profile::write_folded;
 
 pub const FORMAT: Format = Format {
     name: "folded",

@@ -1,13 +1,13 @@
 //! One page for a browser: the timeline, with the report around it.
 
 use anyhow::Result;
+use tracer_analysis::comparison::Comparison;
+use tracer_analysis::findings::Diagnosis;
+use tracer_analysis::model::Wants;
+use tracer_capture::live::TracerExit;
+use tracer_views::{Html, Outline, Timeline};
 
 use super::{Format, Job};
-use crate::comparison::Comparison;
-use crate::findings::Diagnosis;
-use crate::model::Wants;
-use crate::source::live::TracerExit;
-use crate::view::{Html, Outline, Timeline};
 
 pub const FORMAT: Format =
     Format { name: "html", extension: "html", aliases: &["htm"], is_profile: false, write };

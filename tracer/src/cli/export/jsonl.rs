@@ -1,10 +1,10 @@
 //! One JSON object for each event.
 
 use anyhow::Result;
+use tracer_capture::live::TracerExit;
+use tracer_views::Jsonl;
 
 use super::{Format, Job};
-use crate::source::live::TracerExit;
-use crate::view::Jsonl;
 
 pub const FORMAT: Format =
     Format { name: "jsonl", extension: "jsonl", aliases: &[], is_profile: false, write };

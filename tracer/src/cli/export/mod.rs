@@ -7,6 +7,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use tracer_analysis::model::{Model, View, Wants};
+use tracer_capture::live::TracerExit;
+use tracer_record::Nanos;
+use tracer_record::units::Span;
+use tracer_recording::redact::Redaction;
+use tracer_views::profile::{Grouping, Weight};
+use tracer_views::{Filter, Filtered};
 
 use super::Usage;
 use super::opened::REDACT_HELP;
@@ -16,13 +23,6 @@ use super::select::{Narrow, Select};
 use super::show::Show;
 use super::subject::{Needs, Subject};
 use super::unmatched::Unmatched;
-use crate::model::{Model, View, Wants};
-use crate::record::Nanos;
-use crate::redact::Redaction;
-use crate::source::live::TracerExit;
-use crate::units::Span;
-use crate::view::profile::{Grouping, Weight};
-use crate::view::{Filter, Filtered};
 
 /// Declares each of these files, and lists the `FORMAT` in it.
 macro_rules! formats {

@@ -1,11 +1,11 @@
 //! A trace for ui.perfetto.dev.
 
 use anyhow::Result;
+use tracer_analysis::model::Wants;
+use tracer_capture::live::TracerExit;
+use tracer_views::{Perfetto, Timeline};
 
 use super::{Format, Job};
-use crate::model::Wants;
-use crate::source::live::TracerExit;
-use crate::view::{Perfetto, Timeline};
 
 pub const FORMAT: Format = Format {
     name: "perfetto",

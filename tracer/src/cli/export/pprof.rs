@@ -1,10 +1,10 @@
 //! A profile for `go tool pprof`, and for the services that take its format.
 
 use anyhow::Result;
+use tracer_capture::live::TracerExit;
+use tracer_views::profile::write_pprof;
 
 use super::{Format, Job};
-use crate::source::live::TracerExit;
-use crate::view::profile::write_pprof;
 
 pub const FORMAT: Format =
     Format { name: "pprof", extension: "pprof", aliases: &["pb.gz"], is_profile: true, write };

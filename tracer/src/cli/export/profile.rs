@@ -1,13 +1,13 @@
 //! What the formats for a profile share.
 
 use anyhow::{Result, ensure};
+use tracer_analysis::model::{Model, View, Wants};
+use tracer_capture::live::TracerExit;
+use tracer_record::Nanos;
+use tracer_views::Filtered;
+use tracer_views::profile::Stacks;
 
 use super::Job;
-use crate::model::{Model, View, Wants};
-use crate::record::Nanos;
-use crate::source::live::TracerExit;
-use crate::view::Filtered;
-use crate::view::profile::Stacks;
 
 /// A view that has had the whole profile.
 pub struct Profiled<V> {

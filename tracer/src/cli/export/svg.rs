@@ -1,10 +1,10 @@
 //! A flame graph.
 
 use anyhow::Result;
+use tracer_capture::live::TracerExit;
+use tracer_views::profile::write_flame_graph;
 
 use super::{Format, Job};
-use crate::source::live::TracerExit;
-use crate::view::profile::write_flame_graph;
 
 pub const FORMAT: Format =
     Format { name: "svg", extension: "svg", aliases: &["flamegraph"], is_profile: true, write };

@@ -1,10 +1,10 @@
 //! The lines that a plain trace prints.
 
 use anyhow::Result;
+use tracer_capture::live::TracerExit;
+use tracer_views::{Dialect, Text};
 
 use super::{Format, Job};
-use crate::source::live::TracerExit;
-use crate::view::{Dialect, Text};
 
 pub const FORMAT: Format =
     Format { name: "text", extension: "txt", aliases: &[], is_profile: false, write };

@@ -10,17 +10,18 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::pty::{OpenptyResult, Winsize, openpty};
+use tracer_analysis::model::Trailing;
+use tracer_capture::interrupt::{Cause, Interrupt};
+use tracer_capture::live::{Live, TracerExit};
+use tracer_record::{Ending, Flow, Record, Sink, Source};
+use tracer_recording::FlightRecorder;
+use tracer_syscall::signal_name;
+use tracer_views::top::{Keyboard, Link, Publisher, SECOND, Stage, Subject};
 
 use super::{NAP, Top};
 use crate::cli::opened::Opened;
 use crate::cli::output::{Access, Output, Standard};
 use crate::cli::subject::{Needs, nanos};
-use crate::record::{Ending, Flow, Record, Sink, Source};
-use crate::recording::FlightRecorder;
-use crate::source::interrupt::{Cause, Interrupt};
-use crate::source::live::{Live, TracerExit};
-use crate::syscall::signal_name;
-use crate::view::top::{Keyboard, Link, Publisher, SECOND, Stage, Subject};
 
 /// What the save key can reach back through.
 const RECORDER_BYTES: usize = 8 << 20;
@@ -28,14 +29,14 @@ const RECORDER_BYTES: usize = 8 << 20;
 struct Watch {
     link: Arc<Link>,
     publisher: Publisher,
-    recorder: FlightRecorder,
+    recorder: FlightRecorder<Trailing>,
     interrupt: Interrupt,
 }
 
 pub fn run(top: &Top, keyboard: Keyboard) -> Result<TracerExit> {
     let (pty, nothing) = (program_terminal()?, File::open("/dev/null")?);
     let stdio = Some([nothing.as_raw_fd(), pty.slave.as_raw_fd(), pty.slave.as_raw_fd()]);
-    let recorder = FlightRecorder::new(RECORDER_BYTES);
+    let recorder = FlightRecorder::<Trailing>::new(RECORDER_BYTES);
     let Opened::Live(live) = top.subject.open(&top.select, Needs { stdio, ..top.needs() })? else {
         bail!("a recording is not a running program");
     };

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail};
+use tracer_capture::interrupt::{Cause, Interrupt, Signals};
+use tracer_capture::live::TracerExit;
+use tracer_record::{Flow, Nanos, RecordBuf, Sink, Source};
+use tracer_recording::Reader;
+use tracer_symbols::Renamer;
+use tracer_views::top::{Keyboard, Link, Publisher, SECOND, Stage, Subject};
 
 use super::{NAP, Top};
 use crate::cli::opened::Opened;
 use crate::cli::subject::{Needs, nanos};
-use crate::record::{Flow, Nanos, RecordBuf, Sink, Source};
-use crate::recording::Reader;
-use crate::source::interrupt::{Cause, Interrupt, Signals};
-use crate::source::live::TracerExit;
-use crate::symbols::Renamer;
-use crate::view::top::{Keyboard, Link, Publisher, SECOND, Stage, Subject};
 
 struct Recording {
     reader: Box<Reader<BufReader<File>>>,

@@ -6,10 +6,10 @@ use std::collections::HashSet;
 use std::fmt;
 
 use prometheus_client::encoding::DescriptorEncoder;
+use tracer_analysis::model::Snapshot;
+use tracer_analysis::model::snapshot::{FrameSnapshot, FutureRow, Stall, StallCause};
 
 use super::family::{Family, Unit};
-use crate::model::Snapshot;
-use crate::model::snapshot::{FrameSnapshot, FutureRow, Stall, StallCause};
 
 const UNKNOWN: &str = "(unknown)";
 

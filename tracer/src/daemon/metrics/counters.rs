@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::model::Role;
-use crate::model::snapshot::{Group, Groups, ThreadSnapshot};
+use tracer_analysis::model::Role;
+use tracer_analysis::model::snapshot::{Group, Groups, ThreadSnapshot};
 
 /// The first names to appear get series of their own, and the rest share [`Group::OTHER`].
 const MAX_GROUPS: usize = 64;
@@ -111,9 +111,10 @@ fn values(group: &Group) -> impl Iterator<Item = (Measure, &'static str, u64)> {
 
 #[cfg(test)]
 mod tests {
+    use tracer_analysis::model::{Model, Wants};
+    use tracer_record::{Fact, Name, Record, Sink};
+
     use super::*;
-    use crate::model::{Model, Wants};
-    use crate::record::{Fact, Name, Record, Sink};
 
     struct Watch(Model<()>, Counters);
 

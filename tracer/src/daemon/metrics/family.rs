@@ -5,8 +5,7 @@ use std::fmt;
 
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
-
-use crate::model::snapshot::Group;
+use tracer_analysis::model::snapshot::Group;
 
 /// The first to appear get series of their own. The rest share one, with [`Group::OTHER`] for each label.
 const MAX_SERIES: usize = 64;

@@ -9,17 +9,17 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use code::CodeMetrics;
+use counters::{Counters, Measure};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType::{Counter, Gauge, Histogram};
+use tracer_analysis::model::snapshot::Distribution;
+use tracer_analysis::model::{Role, Snapshot};
+use tracer_record::Nanos;
 
 use super::new_findings::Counts;
 use super::seats::Seats;
-use crate::model::snapshot::Distribution;
-use crate::model::{Role, Snapshot};
-use crate::record::Nanos;
-use code::CodeMetrics;
-use counters::{Counters, Measure};
 
 /// Each with its name, its own label, its help, and how many of its units make one of the metric's.
 const BY_GROUP: [(Measure, &str, &str, &str, f64); 3] = [

@@ -9,18 +9,18 @@ mod tests;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use tracer_analysis::findings::{self, Diagnosis, Finding};
+use tracer_analysis::model::{Model, Trailing, Wants};
 use tracer_ebpf::capture::is_crash_signal;
+use tracer_record::{Fact, Nanos, Pid, Record, Sink, Trigger, TriggerCause};
+use tracer_recording::{FlightRecorder, Format};
+use tracer_syscall as syscall;
 
 use super::dump_dir::{DumpDir, STALL};
 use super::dumps::{Dumps, Subject};
 use super::metrics::Metrics;
 use super::new_findings::NewFindings;
 use super::stalls::{NewStalls, Sighting};
-use crate::findings::{self, Diagnosis, Finding};
-use crate::model::{Model, Wants};
-use crate::record::{Fact, Nanos, Pid, Record, Sink, Trigger, TriggerCause};
-use crate::recording::{FlightRecorder, Format};
-use crate::syscall;
 
 /// How often the metrics are brought up to date, and findings and stalls are looked for.
 const REVIEW: Duration = Duration::from_millis(500);
@@ -46,7 +46,7 @@ pub struct Watch {
 pub struct Monitor {
     watch: Watch,
     model: Model<()>,
-    recorder: FlightRecorder,
+    recorder: FlightRecorder<Trailing>,
     dumps: Dumps,
     metrics: Metrics,
     findings: NewFindings,
@@ -74,7 +74,7 @@ impl Monitor {
         };
         Self {
             model: Model::new(wants, ()),
-            recorder: FlightRecorder::new(flight_bytes),
+            recorder: FlightRecorder::<Trailing>::new(flight_bytes),
             dumps: Dumps::new(dump_dir, metrics.clone()),
             metrics,
             findings: NewFindings::default(),

@@ -1,11 +1,12 @@
 //! What dumps and what does not, over more time than a test on a real kernel could wait.
 
+use tracer_analysis::model::story::{MAIN, Story};
+use tracer_record::{Runtime, Sample, SampleKind, Source, SwitchReason, Sysno, Tid};
+use tracer_recording::Reader;
+use tracer_syscall::nr;
+
 use super::*;
 use crate::daemon::seats::Seats;
-use crate::model::story::{MAIN, Story};
-use crate::record::{Runtime, Sample, SampleKind, Source, SwitchReason, Sysno, Tid};
-use crate::recording::Reader;
-use crate::syscall::nr;
 
 const MILLISECOND: Nanos = 1_000_000;
 const LOCK: u64 = 0x1000;

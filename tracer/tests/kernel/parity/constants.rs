@@ -97,7 +97,7 @@ fn each_that_a_table_spells_out_is_the_kernels() {
     require!(tool "strace");
     require!(has_headers(), NO_HEADERS);
     let (mut spelt_out, mut wrong) = (0, Vec::new());
-    for (_, source) in files_under(&workspace().join("tracer/src/syscall/table")) {
+    for (_, source) in files_under(&workspace().join("tracer/syscall/src/table")) {
         for entry in source.split([' ', '\n', ')']) {
             let Some((name, value)) = entry.split_once('=') else { continue };
             if !looks_like_a_constant(name) || !words(name).eq([name]) {

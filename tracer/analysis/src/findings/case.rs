@@ -1,0 +1,111 @@
+//! What a rule is given: one process, with its threads and locks.
+
+use std::collections::HashMap;
+
+use tracer_record::{Nanos, Pid, Tid};
+
+use super::{Finding, MILLISECOND, percent, total};
+use crate::model::snapshot::{Culprit, LockSnapshot, ProcessSnapshot, Snapshot, ThreadSnapshot};
+
+pub struct Case<'a> {
+    pub snapshot: &'a Snapshot,
+    pub process: &'a ProcessSnapshot,
+    /// In order of birth, with those that have ended.
+    pub threads: Vec<&'a ThreadSnapshot>,
+    /// Most wait time first.
+    pub locks: Vec<&'a LockSnapshot>,
+}
+
+impl<'a> Case<'a> {
+    pub fn all(snapshot: &'a Snapshot) -> Vec<Self> {
+        let mut threads: HashMap<Pid, Vec<_>> = HashMap::new();
+        for thread in &snapshot.threads {
+            threads.entry(thread.pid).or_default().push(thread);
+        }
+        let case = |process: &'a ProcessSnapshot| Self {
+            snapshot,
+            process,
+            threads: threads.remove(&process.pid).unwrap_or_default(),
+            locks: snapshot.locks.iter().filter(|lock| lock.pid == process.pid).collect(),
+        };
+        snapshot.processes.iter().map(case).collect()
+    }
+
+    /// A finding about this process, with no threads or evidence yet.
+    pub fn finding(
+        &self,
+        kind: &'static str,
+        message: String,
+        remedy: impl Into<String>,
+    ) -> Finding {
+        Finding {
+            kind,
+            pid: self.process.pid,
+            tids: Vec::new(),
+            tasks: Vec::new(),
+            proven: None,
+            message,
+            evidence: Vec::new(),
+            remedy: remedy.into(),
+            stack: Vec::new(),
+            ts: None,
+            cost_ns: None,
+            symptom_of: None,
+            is_trigger: false,
+            lock: None,
+        }
+    }
+
+    /// The latest thread that has had this tid.
+    pub fn thread(&self, tid: Tid) -> Option<&'a ThreadSnapshot> {
+        self.threads.iter().copied().rfind(|thread| thread.tid == tid)
+    }
+
+    /// Adds a figure up over the threads for which it is known.
+    pub fn sum(&self, figure: impl Fn(&ThreadSnapshot) -> Option<u64>) -> u64 {
+        total(self.threads.iter().filter_map(|thread| figure(thread)))
+    }
+
+    /// The threads that have had at least a twentieth of its CPU time.
+    pub fn busy_threads(&self) -> Vec<Tid> {
+        let enough = self.sum(|thread| thread.running_ns) / 20;
+        self.threads
+            .iter()
+            .filter(|thread| thread.running_ns >= Some(enough))
+            .map(|thread| thread.tid)
+            .collect()
+    }
+
+    /// By the scheduler's clocks, or else by the kernel's ticks.
+    pub fn cpu_time(&self) -> Nanos {
+        let ticks = || total(self.process.user_ns.into_iter().chain(self.process.system_ns));
+        self.process.running_ns.unwrap_or_else(ticks)
+    }
+
+    /// The function that most of its CPU time goes to.
+    pub fn hottest(&self) -> Option<&'a Culprit> {
+        self.process.cpu_profile.hottest.first()
+    }
+
+    /// Time in calls and not asleep. It includes the wait for a CPU after a sleep.
+    pub fn time_awake_in_calls(&self) -> Nanos {
+        if self.snapshot.light {
+            return self.process.cpu_profile.in_calls_ns;
+        }
+        self.sum(|thread| Some(thread.call_ns?.saturating_sub(thread.blocked_ns?)))
+    }
+
+    /// Whether that is of all its calls: each was timed, or in a light trace the timer has sampled them.
+    pub fn knows_time_in_calls(&self) -> bool {
+        self.snapshot.has_all_calls || (self.snapshot.light && self.process.cpu_profile.cpu_ns > 0)
+    }
+
+    /// The percentage of its CPU time that went to the kernel, in calls or not.
+    pub fn kernel_percent(&self) -> Option<u64> {
+        /// The kernel samples the split at each timer tick, so a shorter time says little.
+        const SHORTEST: Nanos = 50 * MILLISECOND;
+        let (user, system) = self.process.user_ns.zip(self.process.system_ns)?;
+        let both = user.saturating_add(system);
+        (both >= SHORTEST).then(|| percent(system, both))
+    }
+}

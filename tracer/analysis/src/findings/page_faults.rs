@@ -1,0 +1,65 @@
+//! Much of the CPU time goes to the kernel's handling of page faults.
+//!
+//! Faults are too many to time one by one. But the kernel counts them, and says how much CPU time it
+//! has had. What it had outside the calls that we saw is theirs, if there were enough to explain it.
+
+use tracer_record::Nanos;
+use tracer_record::units::{Count, Span};
+
+use super::{Case, Finding, MILLISECOND, Rule, When, percent};
+
+pub const RULE: Rule = Rule { find, when: When::NothingWasLost };
+
+const SHORTEST: Nanos = 50 * MILLISECOND;
+/// Any program spends its first moments on faults, and a large runtime takes thousands to start.
+const FEWEST_FAULTS: u64 = 25_000;
+const SMALLEST_PERCENT: u64 = 40;
+/// Kernel time that would make each fault dearer than this went to something else, such as interrupts.
+const DEAREST_FAULT: Nanos = 50_000;
+
+fn find(case: &Case<'_>) -> Vec<Finding> {
+    finding(case).into_iter().collect()
+}
+
+fn finding(case: &Case<'_>) -> Option<Finding> {
+    let process = case.process;
+    let (minor, major) = process.minor_faults.zip(process.major_faults)?;
+    let faults = minor.saturating_add(major);
+    let (user, system) = process.user_ns.zip(process.system_ns)?;
+    let in_calls = case.time_awake_in_calls();
+    let in_faults = system.saturating_sub(in_calls);
+    let share = percent(in_faults, user.saturating_add(system));
+    // Entering and leaving a call, and our probes there, also count as kernel time outside it.
+    let outnumber_calls = faults > case.sum(|thread| thread.calls);
+    let can_explain_it = outnumber_calls && faults.saturating_mul(DEAREST_FAULT) >= in_faults;
+    let matters = faults >= FEWEST_FAULTS
+        && share >= SMALLEST_PERCENT
+        && in_faults >= SHORTEST.max(process.duration_ns / 20);
+    if !case.knows_time_in_calls() || !matters || !can_explain_it {
+        return None;
+    }
+    let message = format!(
+        "{} took about {}, {share}% of the CPU time",
+        Count(faults, "page fault"),
+        Span(in_faults)
+    );
+    let evidence = vec![
+        format!(
+            "{} in the program and {} in the kernel, of which {} in calls",
+            Span(user),
+            Span(system),
+            Span(in_calls.min(system))
+        ),
+        format!("{minor} minor faults, and {major} major ones that read from disk"),
+    ];
+    let remedy = "touch less fresh memory, by reusing buffers or making them smaller, or ask for huge pages; `tracer --faults` shows which memory it is";
+    Some(
+        Finding {
+            tids: case.busy_threads(),
+            evidence,
+            cost_ns: Some(in_faults),
+            ..case.finding("page-faults", message, remedy)
+        }
+        .blaming(process.cpu_profile.faulting.as_ref()),
+    )
+}

@@ -1,0 +1,121 @@
+//! Holders and the causes of waits, which need to know the call that each thread is in.
+
+use std::rc::Rc;
+
+use tracer_record::{Inspection, Nanos, Tid};
+use tracer_syscall::Outcome;
+
+use super::Parts;
+use crate::model::about::About;
+use crate::model::calls::OpenCall;
+use crate::model::causes::Action;
+use crate::model::inspection::KeptInspection;
+use crate::model::locks::FutexLabel;
+use crate::model::role::Role;
+use crate::model::thread::Thread;
+
+impl Parts {
+    /// Totals have holders, timelines have chains, and a profile tells a pool's lock by its holders.
+    #[inline]
+    pub(super) fn wants_causes(&self) -> bool {
+        self.wants.statistics || self.wants.transitions || self.wants.samples
+    }
+}
+
+#[inline]
+pub fn call_entered(parts: &mut Parts, ts: Nanos, thread: &Rc<Thread>, about: &About) {
+    if !parts.wants_causes() {
+        return;
+    }
+    parts.causes.call_entered(thread, parts.sched.away(thread, ts).queued);
+    match about {
+        About::Wait(label) => parts.causes.begin_wait(ts, thread, label),
+        About::Wake(label) => parts.causes.release(ts, thread, label),
+        _ => {}
+    }
+}
+
+#[inline]
+pub fn call_ended(parts: &mut Parts, ts: Nanos, thread: &Rc<Thread>, outcome: Option<Outcome>) {
+    if parts.wants_causes()
+        && let Some(call) = parts.calls.open_mut(thread)
+        && !call.is_in_doubt()
+    {
+        if let About::Wake(label) = &call.about
+            && let Some(hold) = parts.causes.take_hold(thread)
+        {
+            parts.locks.count_hold(thread, label, hold);
+        }
+        let has_succeeded = matches!(outcome, Some(Outcome::Value(_)));
+        let queued = parts.sched.away(thread, ts).queued;
+        call.because = parts.causes.call_ended(ts, thread, call, has_succeeded, queued);
+    }
+}
+
+/// Whether the call waits for a lock whose holders have mostly been waiting for work.
+pub fn is_queued_for_work(parts: &Parts, ts: Nanos, thread: &Thread, call: &OpenCall) -> bool {
+    /// A holder is inspected only once it has been blocked for this long.
+    const UNTIL_INSPECTED: Nanos = 100_000_000;
+    let About::Wait(label) = &call.about else { return false };
+    let waited = ts.saturating_sub(call.entered);
+    // The hold that goes on is not among those that have been counted.
+    let present_hold = || {
+        let others = parts.threads.iter().filter(|other| other.pid == thread.pid);
+        let calls = others.filter_map(|other| parts.calls.current(other));
+        let mut idle = calls.filter(|other| is_idle_holder(other, label));
+        idle.next().map_or(0, |holder| ts.saturating_sub(holder.entered))
+    };
+    let counted = parts.causes.time_behind_idle_holders(thread);
+    counted > waited / 2
+        || (waited >= UNTIL_INSPECTED && counted.saturating_add(present_hold()) > waited / 2)
+}
+
+/// Whether `call` waits for work with the lock of `wanted` held. Where no inspection shows that, it
+/// does so on a channel at the very site that takes the lock.
+fn is_idle_holder(call: &OpenCall, wanted: &FutexLabel) -> bool {
+    let wait = if let About::Wait(label) = &call.about { Some(label) } else { None };
+    let inspected = call.inspection.as_ref().map(|kept| &kept.described);
+    let holds_it = inspected.is_some_and(|inspected| {
+        inspected.doing.is_idle()
+            && inspected.holds.iter().any(|(release, _)| release.addr == wanted.lock.addr)
+    });
+    let site = |label: &FutexLabel| {
+        let stack = label.backtrace.as_ref()?;
+        stack.site()?.0.function.as_ref().and(stack.site_hash())
+    };
+    let is_beside = wait.is_some_and(|wait| {
+        wait.role == Role::Channel && site(wait).is_some() && site(wait) == site(wanted)
+    });
+    (holds_it && !wait.is_some_and(FutexLabel::may_be_condvar)) || is_beside
+}
+
+/// The kernel puts a waiter to sleep only while the word says that the lock is held.
+#[inline]
+pub fn fell_asleep(parts: &mut Parts, thread: &Thread) {
+    // A light trace does not see every release, and the word of a parking_lot waiter is its own.
+    if let Some(OpenCall { about: About::Wait(label), args, .. }) = parts.calls.current(thread)
+        && args[0] == label.lock.addr
+        && !parts.trace.is_light
+    {
+        parts.causes.found_held(thread);
+    }
+}
+
+#[inline]
+pub fn woken(parts: &mut Parts, ts: Nanos, thread: &Thread, waker: Option<&Rc<Thread>>) {
+    if parts.wants_causes()
+        && let Some((waker, call)) = waker.zip(parts.calls.current(thread))
+    {
+        parts.causes.woken(ts, thread, waker, call.entered);
+    }
+}
+
+/// It is of a thread that is known to be in a call, and so introduces none.
+pub fn inspected(parts: &mut Parts, tid: Tid, inspection: &Inspection) {
+    let Some(call) = parts.threads.get(tid).and_then(|thread| parts.calls.open_mut(thread)) else {
+        return;
+    };
+    let doing = Action::of_call(call.nr, &call.about).describe();
+    call.inspection =
+        Some(Box::new(KeptInspection::new(inspection, doing, |id| parts.stacks.get(id))));
+}

@@ -1,0 +1,158 @@
+//! The profile in a snapshot. Its times and counts are estimates from samples.
+
+use std::fmt;
+
+use serde::{Serialize, Serializer};
+use tracer_record::units::with_share;
+use tracer_record::{Nanos, Pid, Tid};
+
+use super::Culprit;
+use crate::model::role::Role;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Sampling {
+    pub rate: u32,
+    pub samples: u64,
+    /// Samples whose outermost callers are missing.
+    pub cut: u64,
+    /// Samples that a buffer of their own had no room for. The eBPF backend counts its own as lost events.
+    pub lost: u64,
+    /// Samples that the profile's tables had no room for.
+    pub dropped: u64,
+    pub unlisted_functions: u64,
+    #[serde(skip)]
+    pub without_lines: u64,
+    #[serde(skip)]
+    pub without_names: u64,
+    pub cpu_ns: Option<Nanos>,
+    pub blocked_ns: Option<Nanos>,
+    pub idle_ns: Option<Nanos>,
+    /// Asleep on futexes of unknown purpose.
+    pub undecided_ns: Option<Nanos>,
+    pub runnable_ns: Option<Nanos>,
+}
+
+impl Sampling {
+    pub fn warning(&self) -> Option<String> {
+        let Self { lost, dropped, .. } = *self;
+        (lost > 0 || dropped > 0).then(|| {
+            format!("the profile lacks {lost} samples that were lost, and {dropped} that its tables had no room for; try a lower --sample-rate, or --thread")
+        })
+    }
+
+    pub fn lacks_names(&self) -> bool {
+        self.without_names > self.samples / 2
+    }
+
+    /// How to get better names, where most samples lack them.
+    pub fn hint(&self) -> Option<&'static str> {
+        if self.lacks_names() {
+            Some(
+                "The code has no symbols. Give --debug-dir the unstripped binary's folder, now or with a recording.",
+            )
+        } else if self.without_lines > self.samples / 2 {
+            Some("For file names, lines and inlined functions, build and run with `cargo tracer`.")
+        } else {
+            None
+        }
+    }
+}
+
+/// A function, or a leaf such as `[kernel: read]`.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct FunctionRow {
+    pub function: String,
+    /// As a report prints it.
+    pub name: String,
+    pub file: Option<String>,
+    pub module: Option<String>,
+    /// CPU time in its own instructions.
+    pub self_ns: Option<Nanos>,
+    /// CPU time of the stacks whose site it is: its own, and that of the libraries and calls that it uses.
+    pub own_ns: Option<Nanos>,
+    /// CPU time of all stacks that it is on.
+    pub total_ns: Option<Nanos>,
+    /// The rest is of the stacks whose site it is.
+    pub blocked_ns: Option<Nanos>,
+    /// What took the largest part of that, and how much.
+    pub blocked_on: Option<String>,
+    pub blocked_on_ns: Option<Nanos>,
+    pub idle_ns: Option<Nanos>,
+    pub idle_in: Option<String>,
+    pub idle_in_ns: Option<Nanos>,
+    pub undecided_ns: Option<Nanos>,
+    pub runnable_ns: Option<Nanos>,
+}
+
+impl FunctionRow {
+    /// `read`, or `read (58%)` where other things took some of its blocked time.
+    pub fn most_blocked_on(&self) -> Option<String> {
+        Some(with_share(self.blocked_on.as_ref()?, self.blocked_on_ns?, self.blocked_ns?))
+    }
+
+    /// The same of its idle time.
+    pub fn most_idle_in(&self) -> Option<String> {
+        Some(with_share(self.idle_in.as_ref()?, self.idle_in_ns?, self.idle_ns?))
+    }
+
+    /// The rows that have any of `time`, most first.
+    pub fn ranked(rows: &[Self], time: fn(&Self) -> Option<Nanos>) -> Vec<&Self> {
+        let mut ranked: Vec<_> = rows.iter().filter(|row| time(row) > Some(0)).collect();
+        ranked.sort_by_key(|row| std::cmp::Reverse(time(row)));
+        ranked
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct CallSiteRow {
+    pub name: String,
+    pub role: Option<Role>,
+    pub idle: bool,
+    pub site: Option<SiteName>,
+    pub calls: u64,
+    pub time_ns: Nanos,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct SlowCall {
+    pub name: String,
+    pub role: Option<Role>,
+    pub pid: Pid,
+    pub tid: Tid,
+    pub thread: Option<String>,
+    pub ts: Nanos,
+    pub duration_ns: Nanos,
+    /// It began before the trace, or outlasted it.
+    pub at_least: bool,
+    pub site: Option<SiteName>,
+}
+
+/// The timer's samples of one process.
+#[derive(Clone, Debug, Default)]
+pub struct CpuProfile {
+    pub cpu_ns: Nanos,
+    pub in_calls_ns: Nanos,
+    /// By their time in user space, with that of the libraries that they call. Most time first.
+    pub hottest: Vec<Culprit>,
+    /// The function with most time in page faults.
+    pub faulting: Option<Culprit>,
+}
+
+/// A place in the code. JSON has it in full, and people are shown it short.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SiteName {
+    pub full: String,
+    pub short: String,
+}
+
+impl fmt::Display for SiteName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.short)
+    }
+}
+
+impl Serialize for SiteName {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.full)
+    }
+}

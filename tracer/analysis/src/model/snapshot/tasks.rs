@@ -1,0 +1,309 @@
+//! Async tasks and fibers in a snapshot.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Serialize;
+use tracer_record::{Nanos, Pid, TaskId, TaskState, Tid, WaitKind};
+
+use super::{Addr, Distribution, FrameSnapshot, SiteName};
+
+/// Of one process, or of all.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct AsyncSnapshot {
+    pub runtimes: Vec<RuntimeRow>,
+    /// Most live tasks first.
+    pub futures: Vec<FutureRow>,
+    /// The live ones. Where there is no room for all, those that have done most.
+    pub tasks: Vec<TaskRow>,
+    /// Most time first.
+    pub stalls: Vec<Stall>,
+    pub fibers: Vec<FiberRow>,
+    #[serde(skip)]
+    pub cycles: Vec<TaskCycle>,
+    /// For each worker that has had any.
+    #[serde(skip)]
+    pub recent_stalls: Vec<(Pid, Tid, Vec<RecentStall>)>,
+}
+
+impl AsyncSnapshot {
+    pub fn append(&mut self, mut other: Self) {
+        self.runtimes.append(&mut other.runtimes);
+        self.futures.append(&mut other.futures);
+        self.tasks.append(&mut other.tasks);
+        self.stalls.append(&mut other.stalls);
+        self.fibers.append(&mut other.fibers);
+        self.cycles.append(&mut other.cycles);
+        self.recent_stalls.append(&mut other.recent_stalls);
+    }
+
+    /// For a trace that sees only a few of the calls, so that their count means nothing.
+    pub fn forget_calls(&mut self) {
+        let futures = self.futures.iter_mut().map(|row| &mut row.figures.calls);
+        let tasks = self.tasks.iter_mut().map(|row| &mut row.figures.calls);
+        let fibers = self.fibers.iter_mut().map(|row| &mut row.calls);
+        for calls in futures.chain(tasks).chain(fibers) {
+            *calls = None;
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct RuntimeRow {
+    pub pid: Pid,
+    pub name: String,
+    pub hidden_because: Option<String>,
+    pub no_census_because: Option<String>,
+    /// Without a census, those that have been seen to run a task.
+    pub workers: u64,
+    pub censuses: u64,
+    pub longest_census_ns: Option<Nanos>,
+    /// At the latest census.
+    pub live: Option<u64>,
+    pub unlisted_tasks: u64,
+    /// These take `--polls`.
+    pub poll_time: Option<Distribution>,
+    pub wake_to_poll: Option<Distribution>,
+}
+
+/// What a task has done, or all tasks of one future.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct TaskFigures {
+    /// From samples.
+    pub cpu_ns: Option<Nanos>,
+    pub calls: Option<u64>,
+    /// Its thread was asleep in one of those.
+    pub blocked_ns: Option<Nanos>,
+    /// The rest takes `--polls`.
+    pub polls: Option<u64>,
+    pub wakes: Option<u64>,
+    pub busy_ns: Option<Nanos>,
+    /// In the runtime's queue.
+    pub scheduled_ns: Option<Nanos>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct FutureRow {
+    pub pid: Pid,
+    /// `None` for the tasks that ended before anything named them.
+    pub name: Option<String>,
+    pub place: Option<String>,
+    pub blocking: bool,
+    pub spawned_at: Option<SiteName>,
+    /// Without `--polls`, a brief task that makes no call is never seen.
+    pub seen: u64,
+    pub live: Option<u64>,
+    pub oldest_ns: Option<Nanos>,
+    /// The commonest first.
+    pub waiting: Vec<WaitGroup>,
+    #[serde(flatten)]
+    pub figures: TaskFigures,
+    pub poll_time: Option<Distribution>,
+    pub wake_to_poll: Option<Distribution>,
+    #[serde(skip)]
+    pub growth: Growth,
+    /// Of the live ones, the oldest first. A long list is cut.
+    #[serde(skip)]
+    pub ids: Vec<TaskId>,
+}
+
+impl FutureRow {
+    pub fn title(&self) -> String {
+        let name = self.name.as_deref().unwrap_or("(not named)");
+        match &self.place {
+            Some(place) => format!("{name} at {place}"),
+            None if self.blocking => format!("{name} (blocking)"),
+            None => name.into(),
+        }
+    }
+}
+
+/// Live tasks of one future that are doing the same.
+#[derive(Clone, Debug, Serialize)]
+pub struct WaitGroup {
+    /// As [`TaskRow::doing`] has it.
+    pub on: String,
+    pub tasks: u64,
+    /// How many of them wait until a deadline at the latest, and have not been seen to repeat that.
+    #[serde(skip)]
+    pub with_timeout: u64,
+    #[serde(skip)]
+    pub is_examined: bool,
+    #[serde(skip)]
+    pub has_socket: bool,
+    pub awaits: Arc<[FrameSnapshot]>,
+}
+
+/// How the number of a future's live tasks has risen, from census to census.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Growth {
+    /// At the first census.
+    pub from: u64,
+    pub peak: u64,
+    /// How many censuses have found a new peak, and when the first and the last of them were.
+    pub rises: u64,
+    pub first_rise: Nanos,
+    pub last_rise: Nanos,
+    /// How many have ended that had lived from one census to the next.
+    pub ended: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct TaskRow {
+    pub pid: Pid,
+    pub id: TaskId,
+    pub future: Option<Arc<str>>,
+    pub place: Option<Arc<str>>,
+    #[serde(serialize_with = "state_name")]
+    pub state: TaskState,
+    /// Since it was first seen.
+    pub age_ns: Nanos,
+    /// It is older than the trace.
+    pub at_least: bool,
+    /// Any of these would wake it. `None` unless it is idle, and has been examined.
+    pub waits: Option<Vec<TaskWaitRow>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub holds: Vec<Addr>,
+    #[serde(flatten)]
+    pub figures: TaskFigures,
+}
+
+impl TaskRow {
+    /// `running`, `socket or timer`, or `unknown` if it waits and could not be examined.
+    pub fn doing(&self) -> String {
+        let mut kinds: Vec<_> = self.waits.iter().flatten().map(|wait| wait.on.name()).collect();
+        kinds.sort_unstable();
+        kinds.dedup();
+        match &self.waits {
+            None if self.state == TaskState::Idle => "unknown".into(),
+            None => self.state.name().into(),
+            Some(_) if kinds.is_empty() => "nothing that is known".into(),
+            Some(_) => kinds.join(" or "),
+        }
+    }
+
+    /// `task 17 (svc::refresh)`.
+    pub fn label(&self) -> String {
+        format!("task {} ({})", self.id, self.future.as_deref().unwrap_or("?"))
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct TaskWaitRow {
+    #[serde(serialize_with = "wait_name")]
+    pub on: WaitKind,
+    /// Of a lock or a semaphore.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub addr: Option<Addr>,
+    /// The one that is being joined.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<TaskId>,
+    /// The program's own frames on the way there, innermost first.
+    pub awaits: Arc<[FrameSnapshot]>,
+}
+
+/// `mutex 0x55d0 in svc::transfer at src/bank.rs:31`.
+impl fmt::Display for TaskWaitRow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.on.name())?;
+        match (self.addr, self.task) {
+            (Some(addr), _) => write!(f, " {addr}")?,
+            (_, Some(id)) => write!(f, " {id}")?,
+            _ => {}
+        }
+        self.awaits.first().map_or(Ok(()), |frame| write!(f, " in {}", frame.text))
+    }
+}
+
+/// Tasks that wait for each other, each for the next.
+#[derive(Clone, Debug)]
+pub struct TaskCycle {
+    pub pid: Pid,
+    pub since: Nanos,
+    pub members: Vec<TaskRow>,
+    /// How many others can never go on because of them.
+    pub behind: u64,
+}
+
+/// The times that tasks have kept a worker to themselves, at one place in the code.
+#[derive(Clone, Debug, Serialize)]
+pub struct Stall {
+    pub pid: Pid,
+    pub cause: StallCause,
+    /// The call or the role of the futex, unless it was computing.
+    pub on: Option<String>,
+    pub site: Option<SiteName>,
+    pub stack: Vec<FrameSnapshot>,
+    pub count: u64,
+    /// Asleep, or computing.
+    pub total_ns: Nanos,
+    pub worst: WorstStall,
+    /// A long list is cut.
+    pub tasks: Vec<TaskId>,
+    pub tids: Vec<Tid>,
+    /// The most tasks that a census has found ready to run meanwhile.
+    pub most_ready: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StallCause {
+    Sleep,
+    Lock,
+    /// For another thread: a join, a channel or a condvar.
+    Wait,
+    Dns,
+    /// Any other call.
+    Io,
+    Computing,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct WorstStall {
+    pub ts: Nanos,
+    pub task: TaskId,
+    pub future: Option<String>,
+    pub length_ns: Nanos,
+    /// A poll is noticed some milliseconds in, so its parts add up to less than its length.
+    pub computing_ns: Option<Nanos>,
+    pub blocked_ns: Option<Nanos>,
+    pub queued_ns: Option<Nanos>,
+}
+
+/// One stall of a worker, or one wait on a futex, as far as it has got. In a list of them, each is
+/// later and shorter than the one before.
+#[derive(Clone, Debug)]
+pub struct RecentStall {
+    pub began_ns: Nanos,
+    pub length_ns: Nanos,
+    pub site: Option<SiteName>,
+    /// As in [`FutexWait::function`](super::FutexWait::function).
+    pub function: Option<String>,
+}
+
+impl RecentStall {
+    /// A poll is looked at every 5 ms, so a shorter one cannot be measured.
+    pub const SHORTEST: Nanos = 10_000_000;
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct FiberRow {
+    pub pid: Pid,
+    /// The start of its stack.
+    pub fiber: Addr,
+    pub calls: Option<u64>,
+    /// On the timer.
+    pub samples: u64,
+    /// How often it was next seen on another thread.
+    pub moves: u64,
+    /// In the order in which it came to them.
+    pub threads: Vec<String>,
+}
+
+fn state_name<S: serde::Serializer>(state: &TaskState, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(state.name())
+}
+
+fn wait_name<S: serde::Serializer>(kind: &WaitKind, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(kind.name())
+}

@@ -1,0 +1,59 @@
+//! `--thread` and `--task`: which threads and async tasks are meant.
+
+use std::fmt;
+
+use tracer_record::{TaskId, Tid};
+use wildmatch::WildMatch;
+
+#[derive(Clone, Debug, Default)]
+pub struct ThreadFilter {
+    /// For a thread's whole name, or for its tid. With none, every thread is meant.
+    globs: Vec<WildMatch>,
+    /// With none, every task is meant, and so is what happens outside them.
+    tasks: Vec<TaskId>,
+}
+
+impl ThreadFilter {
+    pub fn new(globs: &[String]) -> Self {
+        Self { globs: globs.iter().map(|glob| WildMatch::new(glob)).collect(), tasks: Vec::new() }
+    }
+
+    pub fn of_tasks(self, tasks: &[TaskId]) -> Self {
+        Self { tasks: tasks.to_vec(), ..self }
+    }
+
+    pub fn tasks(&self) -> &[TaskId] {
+        &self.tasks
+    }
+
+    #[inline]
+    pub fn matches_task(&self, id: Option<TaskId>) -> bool {
+        self.tasks.is_empty() || id.is_some_and(|id| self.tasks.contains(&id))
+    }
+
+    /// A filter for each of its globs.
+    pub fn each(&self) -> Vec<Self> {
+        self.globs
+            .iter()
+            .map(|glob| Self { globs: vec![glob.clone()], tasks: Vec::new() })
+            .collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.globs.is_empty()
+    }
+
+    /// `name` is as it is shown, with any escapes.
+    #[inline]
+    pub fn matches(&self, name: Option<impl ToString>, tid: Tid) -> bool {
+        let any = |text: String| self.globs.iter().any(|glob| glob.matches(&text));
+        self.is_empty() || name.is_some_and(|name| any(name.to_string())) || any(tid.to_string())
+    }
+}
+
+impl fmt::Display for ThreadFilter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let globs: Vec<_> = self.globs.iter().map(WildMatch::to_string).collect();
+        f.write_str(&globs.join(", "))
+    }
+}

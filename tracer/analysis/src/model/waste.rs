@@ -1,0 +1,291 @@
+//! Runs of calls that get little or nothing done: tiny reads and writes, and polls that find nothing.
+//!
+//! One such call is no fault. A reply of a few bytes has to be sent, and a socket has to be read
+//! until it is empty. What counts is a call that follows its like at once, with no sleep between.
+
+use std::hash::BuildHasher;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+use slotmap::SecondaryMap;
+use smallvec::SmallVec;
+use tracer_record::{Nanos, Snippets, Sysno};
+use tracer_syscall::descriptors::{Direction, Transfer};
+use tracer_syscall::{self as syscall, nr};
+
+use super::backtrace::Backtrace;
+use super::blame::Blame;
+use super::descriptors::Endpoint;
+use super::part::Part;
+use super::sched::Away;
+use super::snapshot::{ProcessSnapshot, WastedCalls};
+use super::thread::{Process, ProcessKey, Thread, ThreadKey};
+
+const SMALL: u64 = 256;
+/// Bytes that come further apart than this may have to be passed on as they come.
+const SMALL_IO_GAP: Nanos = 1_000_000;
+/// More of the program's own work than this between two polls is no spinning. ptrace's stops take longer.
+const SPIN_GAP: Nanos = 10_000;
+const SPIN_GAP_UNDER_PTRACE: Nanos = 200_000;
+/// Many locks and queues try a few times before they sleep.
+const SHORTEST_SPIN: u64 = 8;
+const MAX_ROWS: usize = 256;
+const MAX_DESCRIPTORS_IN_TURN: usize = 64;
+
+#[derive(Default)]
+pub struct Waste {
+    pub is_under_ptrace: bool,
+    threads: SecondaryMap<ThreadKey, Runs>,
+    processes: SecondaryMap<ProcessKey, ProcessWaste>,
+}
+
+#[derive(Default)]
+struct Runs {
+    /// The small reads and writes since the thread last slept, one for each descriptor. The latest is last.
+    small: SmallVec<[(i32, Direction, Nanos); 2]>,
+    /// A hash of the last call, if that failed.
+    failure: Option<u64>,
+    spin: Option<Spin>,
+}
+
+struct Spin {
+    calls: u64,
+    ended: Nanos,
+    queued: Nanos,
+    /// What its first calls have taken, which counts only if it goes on.
+    uncounted: (u64, Nanos),
+}
+
+#[derive(Default)]
+struct ProcessWaste {
+    small_io: FxHashMap<Sysno, Row>,
+    spins: FxHashMap<Sysno, Row>,
+}
+
+#[derive(Default)]
+struct Row {
+    calls: u64,
+    bytes: u64,
+    time: Nanos,
+    last_result: i64,
+    endpoints: FxHashMap<Endpoint, u64>,
+    blame: Blame,
+}
+
+/// A call that has returned.
+#[derive(Clone, Copy)]
+pub struct Returned<'a> {
+    pub nr: Sysno,
+    pub args: [u64; 6],
+    pub entry: Snippets<'a>,
+    pub result: i64,
+    pub entered: Nanos,
+    pub ts: Nanos,
+    pub sample: Option<(&'a Rc<Backtrace>, u64)>,
+}
+
+impl Row {
+    fn add(
+        &mut self,
+        call: &Returned<'_>,
+        (calls, time): (u64, Nanos),
+        endpoint: Option<Endpoint>,
+    ) {
+        self.calls += calls;
+        self.last_result = call.result;
+        self.time = self.time.saturating_add(time);
+        if let Some(endpoint) = endpoint
+            && (self.endpoints.len() < MAX_ROWS || self.endpoints.contains_key(&endpoint))
+        {
+            *self.endpoints.entry(endpoint).or_default() += calls;
+        }
+        if let Some((stack, weight)) = call.sample {
+            self.blame.add(stack, weight);
+        }
+    }
+
+    fn describe(&self, nr: Sysno) -> WastedCalls {
+        let endpoints =
+            self.endpoints.iter().map(|(endpoint, &calls)| (calls, endpoint.to_string()));
+        WastedCalls {
+            call: syscall::name(nr).into(),
+            calls: self.calls,
+            bytes: self.bytes,
+            time_ns: self.time,
+            endpoint: endpoints.max().map(|(_, name)| name),
+            // One whose name came late is among them twice.
+            other_endpoints: self
+                .endpoints
+                .keys()
+                .filter(|it| matches!(it, Endpoint::Known(_)))
+                .count()
+                .saturating_sub(1) as u64,
+            last_result: self.last_result,
+            culprit: self.blame.first(),
+        }
+    }
+}
+
+impl Waste {
+    /// The thread has slept, or what it did is not known.
+    #[inline]
+    pub fn interrupt(&mut self, thread: &Thread) {
+        self.threads[thread.key] = Runs::default();
+    }
+
+    #[inline]
+    pub fn transferred(
+        &mut self,
+        thread: &Thread,
+        call: &Returned<'_>,
+        transfer: Transfer,
+        endpoint: impl FnOnce() -> Endpoint,
+    ) {
+        let small = &mut self.threads[thread.key].small;
+        let is_same_way =
+            |&(_, direction, _): &(i32, Direction, Nanos)| direction == transfer.direction;
+        let is_next = small
+            .iter()
+            .rfind(|earlier| is_same_way(earlier))
+            .is_some_and(|&(fd, ..)| fd == transfer.fd);
+        let previous =
+            small.iter().position(|&(fd, ..)| fd == transfer.fd).map(|index| small.remove(index));
+        if call.result <= 0 || transfer.stream_bytes.is_none_or(|bytes| bytes >= SMALL) {
+            return;
+        }
+        if small.len() == MAX_DESCRIPTORS_IN_TURN {
+            small.remove(0);
+        }
+        small.push((transfer.fd, transfer.direction, call.ts));
+
+        // An answer is to what came the other way before it, and cannot wait for more.
+        let follows = previous
+            .filter(is_same_way)
+            .is_some_and(|(.., ended)| call.entered.saturating_sub(ended) <= SMALL_IO_GAP);
+        // Files may be written in turn. A server that does so with its clients has each one waiting.
+        let could_merge =
+            |endpoint: &Endpoint| endpoint.is_file() || (is_next && endpoint.is_stream());
+        if let Some(endpoint) = follows.then(endpoint).filter(could_merge) {
+            let row = self.processes[thread.process.key].small_io.entry(call.nr).or_default();
+            row.bytes = row.bytes.saturating_add(call.result as u64);
+            row.add(call, (1, call.ts.saturating_sub(call.entered)), Some(endpoint));
+        }
+    }
+
+    /// Whether the call has asked if there is anything to do, and there was not.
+    #[inline]
+    pub fn is_fruitless(&mut self, thread: &Thread, call: &Returned<'_>) -> bool {
+        use nr::*;
+        let last_failure = self.threads[thread.key].failure.take();
+        match call.nr {
+            SCHED_YIELD => true,
+            FUTEX => false,
+            _ if call.result == -i64::from(libc::EAGAIN) => true,
+            EPOLL_WAIT | EPOLL_PWAIT | EPOLL_PWAIT2 | POLL | PPOLL | SELECT | PSELECT6 | WAIT4
+            | READ | RECVFROM
+                if call.result >= 0 =>
+            {
+                call.result == 0
+            }
+            // A search fails as often, but each time for another path.
+            _ if call.result < 0 => {
+                let failure = rustc_hash::FxBuildHasher.hash_one((
+                    call.nr,
+                    call.result,
+                    call.args[0],
+                    call.entry.0,
+                ));
+                self.threads[thread.key].failure = Some(failure);
+                last_failure == Some(failure)
+            }
+            _ => false,
+        }
+    }
+
+    /// For any call that is not [fruitless](Self::is_fruitless).
+    #[inline]
+    pub fn got_on(&mut self, thread: &Thread, nr: Sysno) {
+        let runs = &mut self.threads[thread.key];
+        // A loop that polls may also look at the clock, or wake a peer to come and look for work.
+        if !matches!(nr, nr::CLOCK_GETTIME | nr::FUTEX) {
+            runs.spin = None;
+        }
+        // These go to another place or another file, where a buffer would not have helped.
+        if matches!(nr, nr::LSEEK | nr::CLOSE) {
+            runs.small.clear();
+        }
+    }
+
+    pub fn found_nothing(
+        &mut self,
+        thread: &Thread,
+        call: &Returned<'_>,
+        away: Away,
+        endpoint: Option<Endpoint>,
+    ) {
+        let longest_gap = if self.is_under_ptrace { SPIN_GAP_UNDER_PTRACE } else { SPIN_GAP };
+        let run = &mut self.threads[thread.key].spin;
+        // Where switches are not seen, only its length shows that a call has slept.
+        let goes_on = |spin: &Spin| {
+            let queued = away.queued.saturating_sub(spin.queued);
+            let on_cpu = call.ts.saturating_sub(spin.ended).saturating_sub(queued);
+            call.entered.saturating_sub(spin.ended).min(on_cpu) <= longest_gap
+                && on_cpu < 4 * longest_gap
+        };
+        let new = Spin { calls: 0, ended: call.entered, queued: away.queued, uncounted: (0, 0) };
+        let spin = run.take().filter(goes_on).unwrap_or(new);
+        let spin = run.insert(spin);
+        let on_cpu = call
+            .ts
+            .saturating_sub(spin.ended)
+            .saturating_sub(away.queued.saturating_sub(spin.queued));
+        spin.calls += 1;
+        spin.ended = call.ts;
+        spin.queued = away.queued;
+        spin.uncounted =
+            (spin.uncounted.0 + 1, spin.uncounted.1.saturating_add(on_cpu.min(4 * longest_gap)));
+        let spins = &mut self.processes[thread.process.key].spins;
+        if spin.calls >= SHORTEST_SPIN && (spins.len() < MAX_ROWS || spins.contains_key(&call.nr)) {
+            spins.entry(call.nr).or_default().add(
+                call,
+                std::mem::take(&mut spin.uncounted),
+                endpoint,
+            );
+        }
+    }
+}
+
+impl Part for Waste {
+    fn process_began(&mut self, process: &Process, _: Nanos) {
+        self.processes.insert(process.key, ProcessWaste::default());
+    }
+
+    fn thread_began(&mut self, thread: &Rc<Thread>, _: Nanos) {
+        self.threads.insert(thread.key, Runs::default());
+    }
+
+    fn thread_gone(&mut self, thread: &Thread) {
+        self.threads.remove(thread.key);
+    }
+
+    fn process_gone(&mut self, process: &Process) {
+        self.processes.remove(process.key);
+    }
+
+    fn restart_totals(&mut self, _: Nanos) {
+        for waste in self.processes.values_mut() {
+            *waste = ProcessWaste::default();
+        }
+    }
+
+    fn describe_process(&self, process: &Process, _: Nanos, out: &mut ProcessSnapshot) {
+        let ranked = |rows: &FxHashMap<Sysno, Row>| {
+            let mut rows: Vec<_> = rows.iter().map(|(&nr, row)| row.describe(nr)).collect();
+            rows.sort_by_key(|row| std::cmp::Reverse((row.time_ns, row.calls)));
+            rows
+        };
+        let waste = &self.processes[process.key];
+        out.conduct.small_io = ranked(&waste.small_io);
+        out.conduct.spins = ranked(&waste.spins);
+    }
+}

@@ -1,0 +1,172 @@
+//! The eBPF backend.
+//!
+//! One thread only empties the kernel's rings into a bounded queue, so that a pause in symbolizing
+//! or writing costs no events. The caller's thread decodes them.
+
+mod btf;
+mod decode;
+mod drain;
+mod folds;
+mod light;
+mod maps;
+mod peaks;
+mod pieces;
+mod preemption;
+mod probes;
+mod programs;
+#[cfg(target_arch = "x86_64")]
+mod returns;
+mod ring;
+mod rings;
+mod sampling;
+mod sleepers;
+pub mod support;
+pub mod uprobes;
+
+use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
+use std::thread::JoinHandle;
+
+use anyhow::{Context, Result, anyhow};
+use decode::Decoder;
+use drain::{Batch, Drain, Surveys};
+use light::Unfolder;
+pub use probes::{Confinement, Probes};
+pub use programs::Extras;
+use tracer_record::{Backend, Flow, Sink, Source};
+use tracer_syscall::Capture;
+
+use super::{Clock, Collector, Request, Stop, Visibility};
+
+pub struct Ebpf {
+    batches: Option<Receiver<Batch>>,
+    spent: SyncSender<Vec<u8>>,
+    drain: Option<JoinHandle<Probes>>,
+    decoder: Decoder,
+    /// Under `--light`.
+    unfolder: Option<Unfolder>,
+    clock: Clock,
+    stop: Stop,
+    visibility: Visibility,
+}
+
+/// A start that failed, with the probes detached if they have survived it.
+pub struct Failure {
+    pub error: anyhow::Error,
+    pub probes: Option<Probes>,
+}
+
+impl Ebpf {
+    /// Loads the probes that this one trace needs, and starts it.
+    pub fn start(request: Request) -> Result<Self> {
+        let Capture { sample_rate, is_light, .. } = request.capture;
+        let extras = Extras { calls: !is_light, faults: request.faults, samples: sample_rate > 0 };
+        let probes = Probes::load(request.buffer_bytes, extras)?;
+        Self::begin(probes, request, None, Surveys::Here).map_err(|failure| failure.error)
+    }
+
+    /// Reads neither the memory nor the maps of a process. It yields `Listed` Records instead, so
+    /// that the client can, with no rights but its own.
+    pub fn start_for_client(
+        probes: Probes,
+        request: Request,
+        confinement: Option<Confinement>,
+    ) -> Result<Self, Box<Failure>> {
+        Self::begin(probes, request, confinement, Surveys::ByClient)
+    }
+
+    fn begin(
+        probes: Probes,
+        request: Request,
+        confinement: Option<Confinement>,
+        surveys: Surveys,
+    ) -> Result<Self, Box<Failure>> {
+        let (sender, batches) = sync_channel(drain::queue_length(probes.rings.capacity()));
+        let (spent, to_reuse) = sync_channel(drain::SPARE_BUFFERS);
+        let (report_gap, gaps) = channel();
+        let mut drain = Drain::new(probes, request.clone(), sender, to_reuse, gaps, surveys);
+        let losses = match drain.begin(confinement) {
+            Ok(losses) => losses,
+            Err(error) => return Err(Failure { error, probes: Some(drain.abandon()) }.into()),
+        };
+        let visibility = Visibility {
+            backend: Backend::Ebpf,
+            switches: true,
+            wakes: true,
+            faults: request.faults,
+            samples: request.capture.sample_rate > 0,
+            cpu_samples: drain.has_timer(),
+            kernel_samples: drain.has_timer(),
+            tasks: true,
+        };
+        let drain = std::thread::Builder::new().name("tracer-drain".into()).spawn(|| drain.run());
+        let drain = drain.context("cannot start a thread");
+        Ok(Self {
+            batches: Some(batches),
+            spent,
+            drain: Some(drain.map_err(|error| Failure { error, probes: None })?),
+            decoder: Decoder::new(request.clock, &request.capture, losses, report_gap),
+            unfolder: request.capture.is_light.then(Unfolder::default),
+            clock: request.clock,
+            stop: request.stop,
+            visibility,
+        })
+    }
+
+    /// Stops, and returns the probes. They are still attached only if nothing was left to trace.
+    pub fn retire(&mut self) -> Option<Probes> {
+        self.stop.request();
+        self.batches = None;
+        self.drain.take()?.join().ok()
+    }
+}
+
+impl Source for Ebpf {
+    fn pump(&mut self, sink: &mut dyn Sink) -> Result<Flow> {
+        let batch = self.batches.as_ref().and_then(|batches| batches.recv().ok());
+        let Self { decoder, unfolder, clock, .. } = self;
+        match batch.ok_or_else(|| anyhow!("the thread that reads the probes has died"))? {
+            Batch::Messages(bytes) => {
+                let mut messages = ring::messages(&bytes);
+                match unfolder {
+                    Some(unfolder) => messages.try_for_each(|message| unfolder.hold(message))?,
+                    None => messages.try_for_each(|message| decoder.decode(message, sink))?,
+                }
+                drop(messages);
+                // With enough in reserve, this one is freed.
+                let _ = self.spent.try_send(bytes);
+            }
+            Batch::Survey(ts, records) => match unfolder {
+                Some(unfolder) => unfolder.hold_survey(clock.zero() + ts, records),
+                None => records.replay(sink)?,
+            },
+            Batch::CaughtUp { mut ts, losses, folds } => {
+                if let Some(unfolder) = unfolder {
+                    let horizon = unfolder.look(clock.zero() + ts, folds);
+                    unfolder.release(horizon, decoder, sink)?;
+                    ts = clock.since_start(horizon);
+                }
+                decoder.caught_up(ts, losses, sink)?;
+            }
+            Batch::Ended(ending) => {
+                if let Some(unfolder) = unfolder {
+                    unfolder.take_states_before(u64::MAX);
+                    unfolder.release(u64::MAX, decoder, sink)?;
+                }
+                return ending.map(Flow::Ended);
+            }
+        }
+        Ok(Flow::More)
+    }
+}
+
+impl Collector for Ebpf {
+    fn visibility(&self) -> Visibility {
+        self.visibility
+    }
+}
+
+impl Drop for Ebpf {
+    fn drop(&mut self) {
+        self.retire();
+    }
+}

@@ -1,0 +1,117 @@
+//! Watches running processes, and yields Records in order: by eBPF, by ptrace or through a daemon.
+//!
+//! A backend reports what it sees, and says what it cannot. [`live::Live`] then adds all that takes the
+//! program's memory, its binaries or `/proc`: names, async tasks, lock holders and resource usage.
+//!
+//! It may not know what is made of the Records. Whatever needs the program at hand is worked out here,
+//! so that the analysis gives the same answers from a recording.
+
+mod clock;
+mod details;
+pub mod doctor;
+pub mod ebpf;
+pub mod holders;
+pub mod injection;
+pub mod interrupt;
+pub mod launch;
+pub mod live;
+mod lost_ends;
+pub mod members;
+mod namer;
+mod open_files;
+mod orders;
+mod perf_event;
+mod postprocessor;
+mod privileges;
+pub mod process;
+pub mod protocol;
+pub mod ptrace;
+mod remapper;
+mod remote;
+mod resident;
+mod runtimes;
+mod sampler;
+pub mod socket;
+mod survey;
+pub mod tasks;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+pub use clock::Clock;
+pub use orders::{Order, Orders};
+use tracer_record::{Backend, Nanos, Pid, Source};
+use tracer_syscall::Capture;
+
+/// A live source sends a `Tick` this often, so that held events come out when the program is idle.
+pub const TICK: Nanos = 50_000_000;
+
+/// A backend at work on running processes. [`live::Live`] adds `Begin`, `Finish` and symbols.
+pub trait Collector: Source {
+    fn visibility(&self) -> Visibility;
+
+    /// The wait status of the launched command, if it was this backend that reaped it.
+    fn reaped(&self) -> Option<i32> {
+        None
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Visibility {
+    pub backend: Backend,
+    pub switches: bool,
+    pub wakes: bool,
+    pub faults: bool,
+    /// Stacks for calls and sleeps, for time on a CPU, and for the part of that in the kernel.
+    pub samples: bool,
+    pub cpu_samples: bool,
+    pub kernel_samples: bool,
+    pub tasks: bool,
+}
+
+/// What a backend is asked to do.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub subject: Subject,
+    pub capture: Capture,
+    pub faults: bool,
+    pub buffer_bytes: u32,
+    pub clock: Clock,
+    pub stop: Stop,
+    pub orders: Orders,
+    /// The trace goes on when no process is left, since others may be adopted.
+    pub awaits_more: bool,
+    /// Only ptrace can leave new threads and processes untraced, or inject.
+    pub follows_births: bool,
+    pub injections: injection::Injections,
+}
+
+#[derive(Clone, Debug)]
+pub enum Subject {
+    /// Our child, held before its `execve`.
+    Launched(Pid),
+    Attached(Vec<Pid>),
+}
+
+impl Subject {
+    pub fn pids(&self) -> &[Pid] {
+        match self {
+            Self::Launched(pid) => std::slice::from_ref(pid),
+            Self::Attached(pids) => pids,
+        }
+    }
+}
+
+/// Tells a backend, from any thread, to stop watching. It then yields what it has, and ends.
+#[derive(Clone, Debug, Default)]
+pub struct Stop(Arc<AtomicBool>);
+
+impl Stop {
+    pub fn request(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_requested(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}

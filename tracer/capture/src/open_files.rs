@@ -1,0 +1,174 @@
+//! What a running process's descriptors refer to, by `/proc`.
+
+use std::cell::LazyCell;
+use std::fs;
+use std::net::{IpAddr, SocketAddr};
+use std::os::unix::ffi::OsStringExt;
+
+use rustc_hash::FxHashMap;
+use tracer_procfs as procfs;
+use tracer_record::{FoundDescriptor, OpenFiles, Pid, Socket, Target};
+
+/// All of them travel in one Record.
+const MAX_DESCRIPTORS: usize = 1 << 16;
+const MAX_PATH_BYTES: usize = 4 << 20;
+/// The states of a socket in `/proc/net/tcp`.
+const ESTABLISHED: &str = "01";
+const LISTENING: &str = "0A";
+/// The same in `/proc/net/unix`.
+const CONNECTED: &str = "03";
+
+struct ListedSocket {
+    socket: Socket,
+    serves_client: bool,
+}
+
+/// `None` where we may not look, or they are too many.
+pub fn list(pid: Pid) -> Option<Vec<FoundDescriptor>> {
+    Some(look(pid)?.into_iter().map(|(found, _)| found).collect())
+}
+
+pub fn count(pid: Pid) -> usize {
+    procfs::ids_in(&format!("/proc/{pid}/fd")).len()
+}
+
+pub fn sum_up(pid: Pid) -> Option<OpenFiles> {
+    let all = look(pid)?;
+    let held = all.iter().filter(|(_, serves_client)| !serves_client).map(|(found, _)| found);
+    let newest = held.clone().max_by_key(|found| found.fd).map(|found| found.target.clone());
+    Some(OpenFiles { all: all.len() as u64, held: held.count() as u64, newest })
+}
+
+/// Each with whether it is a connection that the process has accepted, and whose client is still there.
+fn look(pid: Pid) -> Option<Vec<(FoundDescriptor, bool)>> {
+    let folder = format!("/proc/{pid}/fd");
+    fs::read_dir(&folder).ok()?;
+    let sockets = LazyCell::new(|| sockets(pid));
+    let mut found = Vec::new();
+    let mut path_bytes = 0;
+    for fd in procfs::ids_in(&folder) {
+        let Ok(link) = fs::read_link(format!("{folder}/{fd}")) else { continue };
+        let link = link.into_os_string().into_vec();
+        path_bytes += link.len();
+        if found.len() == MAX_DESCRIPTORS || path_bytes > MAX_PATH_BYTES {
+            return None;
+        }
+        let text = String::from_utf8_lossy(&link);
+        let mut serves_client = false;
+        let target = match text
+            .split_once(':')
+            .map(|(kind, rest)| (kind, rest.trim_matches(['[', ']'])))
+        {
+            Some(("pipe", _)) => Target::Pipe,
+            Some(("socket", inode)) => {
+                let unknown =
+                    || Socket { protocol: "socket".into(), is_datagram: true, ..Socket::default() };
+                let listed = sockets.get(inode);
+                serves_client = listed.is_some_and(|listed| listed.serves_client);
+                Target::Socket(listed.map_or_else(unknown, |listed| listed.socket.clone()))
+            }
+            Some(("anon_inode", kind)) => Target::Other(kind.into()),
+            _ => Target::File(link),
+        };
+        found.push((FoundDescriptor { fd: fd as i32, target }, serves_client));
+    }
+    Some(found)
+}
+
+/// Those of the process's network namespace, by inode.
+fn sockets(pid: Pid) -> FxHashMap<String, ListedSocket> {
+    let table = |name: &str| {
+        String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/net/{name}")).unwrap_or_default())
+            .into_owned()
+    };
+    let mut all = FxHashMap::default();
+    for protocol in ["tcp", "udp"] {
+        all.extend(internet_sockets(
+            protocol,
+            &(table(protocol) + &table(&format!("{protocol}6"))),
+        ));
+    }
+    all.extend(table("unix").lines().filter_map(unix_socket));
+    all
+}
+
+fn internet_sockets(protocol: &str, table: &str) -> Vec<(String, ListedSocket)> {
+    let rows = table.lines().filter_map(|line| {
+        let [_, local, peer, state, .., inode] =
+            line.split_whitespace().take(10).collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        Some((address(local)?, address(peer)?, state, inode))
+    });
+    let listeners: FxHashMap<_, _> = rows
+        .clone()
+        .filter(|row| row.2 == LISTENING)
+        .map(|(local, ..)| (local.port(), local))
+        .collect();
+    let describe = |(local, peer, state, inode): (SocketAddr, SocketAddr, &str, &str)| {
+        let serves_client = state == ESTABLISHED && listeners.contains_key(&local.port());
+        let (local, peer) = match listeners.get(&local.port()) {
+            _ if peer.port() == 0 => (Some(local.to_string()), None),
+            Some(listener) => (Some(listener.to_string()), Some(peer.ip().to_string())),
+            None => (None, Some(peer.to_string())),
+        };
+        let socket =
+            Socket { protocol: protocol.into(), is_datagram: protocol == "udp", local, peer };
+        (inode.into(), ListedSocket { socket, serves_client })
+    };
+    rows.map(describe).collect()
+}
+
+/// `0100007F:1F90`. Each word of the address is printed as this machine would load it.
+fn address(text: &str) -> Option<SocketAddr> {
+    let (ip, port) = text.split_once(':')?;
+    let mut bytes = Vec::new();
+    for start in (0..ip.len()).step_by(8) {
+        bytes.extend(u32::from_str_radix(ip.get(start..start + 8)?, 16).ok()?.to_ne_bytes());
+    }
+    let ip = match <[u8; 4]>::try_from(&bytes[..]) {
+        Ok(v4) => IpAddr::from(v4),
+        Err(_) => IpAddr::from(<[u8; 16]>::try_from(bytes).ok()?),
+    };
+    Some(SocketAddr::new(ip, u16::from_str_radix(port, 16).ok()?))
+}
+
+fn unix_socket(line: &str) -> Option<(String, ListedSocket)> {
+    let [_, _, _, _, kind, state, inode, ref path @ ..] =
+        line.split_whitespace().collect::<Vec<_>>()[..]
+    else {
+        return None;
+    };
+    let is_datagram = kind.parse() != Ok(libc::SOCK_STREAM);
+    let local = (!path.is_empty()).then(|| path.join(" "));
+    // An accepted connection has its listener's path.
+    let serves_client = state == CONNECTED && local.is_some();
+    let socket = Socket { protocol: "unix".into(), is_datagram, local, peer: None };
+    Some((inode.into(), ListedSocket { socket, serves_client }))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+    use std::os::fd::AsRawFd;
+
+    use super::*;
+
+    #[test]
+    fn each_end_of_a_connection_is_named_by_the_port_that_listens() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let server = listener.local_addr().unwrap().to_string();
+        let client = TcpStream::connect(&server).unwrap();
+        let (accepted, _) = listener.accept().unwrap();
+
+        let found = list(std::process::id()).unwrap();
+        let ends = |fd| match &found.iter().find(|found| found.fd == fd).unwrap().target {
+            Target::Socket(socket) => (socket.local.as_deref(), socket.peer.as_deref()),
+            other => panic!("{other:?}"),
+        };
+        assert_eq!(ends(listener.as_raw_fd()), (Some(&*server), None));
+        assert_eq!(ends(client.as_raw_fd()), (None, Some(&*server)));
+        assert_eq!(ends(accepted.as_raw_fd()), (Some(&*server), Some("127.0.0.1")));
+    }
+}

@@ -1,0 +1,115 @@
+//! The ptrace backend, which needs no privileges.
+//!
+//! The kernel takes ptrace requests from one thread only, and lets go of every tracee when that
+//! thread ends. So ending it is how we [`detach`], and no thread that is in a call is interrupted.
+
+mod alarm;
+mod arch;
+mod attach;
+mod calls;
+mod detach;
+mod event_loop;
+mod lifecycle;
+mod merger;
+mod perf;
+mod privilege;
+mod rename;
+mod restart;
+mod samples;
+pub mod seccomp;
+mod stop;
+pub mod support;
+mod tampering;
+mod tasks;
+mod timeouts;
+mod waiter;
+
+use std::path::Path;
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use event_loop::{EventLoop, LoopEnd};
+use tracer_record::{Flow, RecordBuf, Sink, Source};
+
+use super::{Collector, Request, Stop, Visibility};
+
+/// When this many batches wait for the output, so does the program: nothing is dropped.
+const QUEUE_LENGTH: usize = 16;
+
+/// Which calls stop the program.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stops {
+    Every,
+    /// Those that the [`seccomp::Filter`] of the launched command picks.
+    Filtered,
+    /// The same, where the calls that were not selected are neither kept nor counted.
+    Fewest,
+}
+
+pub struct Ptrace {
+    batches: Receiver<RecordBuf>,
+    event_loop: Option<JoinHandle<Option<LoopEnd>>>,
+    loop_tid: nix::unistd::Pid,
+    stop: Stop,
+    visibility: Visibility,
+    reaped: Option<i32>,
+}
+
+impl Ptrace {
+    pub fn start(request: Request, stops: Stops) -> Result<Self> {
+        let (sender, batches) = sync_channel(QUEUE_LENGTH);
+        let (report, started) = sync_channel(1);
+        let stop = request.stop.clone();
+        let follow = move || match EventLoop::begin(request, stops, sender) {
+            Ok(event_loop) => {
+                report.send(Ok((event_loop.visibility(), nix::unistd::gettid()))).ok()?;
+                Some(event_loop.run())
+            }
+            Err(error) => report.send(Err(error)).ok().and(None),
+        };
+        let event_loop = std::thread::Builder::new().name("tracer-ptrace".into()).spawn(follow);
+        let event_loop = Some(event_loop.context("cannot start a thread")?);
+        let (visibility, loop_tid) = started.recv().context("the ptrace thread has died")??;
+        Ok(Self { batches, event_loop, loop_tid, stop, visibility, reaped: None })
+    }
+
+    fn join(&mut self) -> Option<LoopEnd> {
+        let outcome = self.event_loop.take()?.join().ok().flatten();
+        // A join returns a moment before the kernel detaches the thread's tracees.
+        while Path::new(&format!("/proc/self/task/{}", self.loop_tid)).exists() {
+            std::thread::sleep(Duration::from_micros(50));
+        }
+        outcome
+    }
+}
+
+impl Source for Ptrace {
+    fn pump(&mut self, sink: &mut dyn Sink) -> Result<Flow> {
+        if let Ok(batch) = self.batches.recv() {
+            return batch.replay(sink).map(|()| Flow::More);
+        }
+        let outcome = self.join().ok_or_else(|| anyhow!("the ptrace thread has died"))?;
+        self.reaped = outcome.reaped;
+        outcome.unsent.iter().try_for_each(|batch| batch.replay(sink))?;
+        outcome.ending.map(Flow::Ended)
+    }
+}
+
+impl Collector for Ptrace {
+    fn visibility(&self) -> Visibility {
+        self.visibility
+    }
+
+    fn reaped(&self) -> Option<i32> {
+        self.reaped
+    }
+}
+
+impl Drop for Ptrace {
+    fn drop(&mut self) {
+        self.stop.request();
+        self.join();
+    }
+}

@@ -1,0 +1,262 @@
+//! What one executable says of its tokio: the vtables, and where a thread keeps the running task's id.
+//!
+//! That place is not assumed. A made-up task is polled in the emulator, and we see where its id goes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use memchr::memmem;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tracer_ebpf::tokio::{BYTES_AFTER_ID, ContextLayout, NOT_ENTERED, are_task_offsets};
+use tracer_ebpf::wire::TaskStep;
+use tracer_emulator::{Executable, Image, Loaded, Memory, first_cheap_probe_site};
+use tracer_record::code_names::plain_path;
+use tracer_record::{FutureId, FutureKind};
+use tracer_symbols::ProgramFile;
+
+use super::futures::Trial;
+use super::names;
+
+const MAX_VTABLES: usize = 1 << 14;
+/// Earlier releases differ in their vtables, their thread-local or their lists of tasks.
+const OLDEST: [u32; 2] = [1, 38];
+
+/// Its addresses are the file's own.
+pub struct Program {
+    /// `tokio 1.47.1`.
+    pub name: String,
+    pub executable: Arc<Executable>,
+    pub layout: ContextLayout,
+    pub vtables: FxHashMap<u64, Vtable>,
+    /// By [`FutureId`].
+    pub futures: Vec<FutureKind>,
+    pub has_local_sets: bool,
+    /// The functions that poll only one kind of future, by where they begin.
+    pollers: FxHashMap<u64, Option<FutureId>>,
+    /// Those that a new task passes through, with whether it is an argument or the result.
+    binders: Vec<(u64, u64)>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Vtable {
+    pub poll: u64,
+    pub schedule: u64,
+    pub dealloc: u64,
+    pub trailer_offset: u64,
+    pub scheduler_offset: u64,
+    pub id_offset: u64,
+    /// Where the future begins, with the tag that says that it has not finished.
+    pub stage_offset: u64,
+    pub future: FutureId,
+}
+
+/// A program has tokio, and we cannot see its tasks.
+#[derive(Clone)]
+pub struct Hidden {
+    pub why: String,
+}
+
+impl Program {
+    /// `None` for a program that spawns no tokio task.
+    pub fn of(file: &ProgramFile) -> Option<Result<Self, Hidden>> {
+        let symbols = &file.binary.symbols;
+        let functions = symbols.functions_with("5tokio7runtime4task");
+        let functions: Vec<_> =
+            functions.iter().map(|(at, name)| (*at, plain_path(name))).collect();
+        let is_poll = |(_, name): &&(u64, String)| name == "tokio::runtime::task::raw::poll";
+        let polls: FxHashSet<_> = functions.iter().filter(is_poll).map(|&(at, _)| at).collect();
+        if polls.is_empty() {
+            let is_stripped = file.binary.dependencies.iter().any(|name| name == "tokio")
+                && symbols.functions_with("tokio").is_empty();
+            let why = "the binary is stripped; give --debug-dir the folder of one that is not, or of its debug file";
+            return is_stripped.then(|| Err(Hidden { why: why.into() }));
+        }
+        let program = Self::read(file, &polls, &functions);
+        Some(program.map_err(|why| Hidden { why: format!("{why:#}") }))
+    }
+
+    fn read(
+        file: &ProgramFile,
+        polls: &FxHashSet<u64>,
+        functions: &[(u64, String)],
+    ) -> Result<Self> {
+        const UNKNOWN: &str =
+            "this build of tokio is not laid out as any that we know; please report it";
+        let (executable, image) =
+            tracer_emulator::load(file).context("the binary cannot be read")?;
+        let version = version(&image);
+        if is_too_old(version.as_deref(), &image) {
+            let [major, minor] = OLDEST;
+            let which = version.map_or("this tokio".into(), |version| format!("tokio {version}"));
+            bail!(
+                "{which} is too old: it takes {major}.{minor} or later, which `cargo update tokio` gets"
+            );
+        }
+        let executable = Arc::new(executable);
+        let mut code = Loaded::new(executable.clone(), 0, &image);
+        let mut vtables = find_vtables(&executable, &image, polls);
+        let trials: Vec<_> = vtables.values().map(|it| Trial::run(&mut code, &image, it)).collect();
+        let layout = layout(&executable, &image, &trials).context(UNKNOWN)?;
+        let futures = names::name(&executable, &image, &mut vtables, &trials);
+
+        let mut pollers = FxHashMap::default();
+        for (vtable, trial) in vtables.values().zip(&trials) {
+            for &function in &trial.pollers {
+                let known = pollers.entry(function).or_insert(Some(vtable.future));
+                *known = known.filter(|&future| future == vtable.future);
+            }
+        }
+        Ok(Self {
+            name: version.map_or("tokio".into(), |version| format!("tokio {version}")),
+            has_local_sets: !executable.symbols.functions_with("5tokio4task5local").is_empty(),
+            executable,
+            layout,
+            vtables: vtables.into_iter().collect(),
+            futures,
+            pollers,
+            binders: binders(functions),
+        })
+    }
+
+    /// The future that a thread is polling, if one of these instructions of its stack tells.
+    pub fn future_in(&self, mut stack: impl Iterator<Item = u64>) -> Option<FutureId> {
+        let future = stack.find_map(|address| {
+            *self.pollers.get(&self.executable.symbols.function_extent(address)?.start)?
+        })?;
+        // Every poll on a worker lies within that of the worker's own task.
+        let is_worker = self.futures[future as usize].name.starts_with("tokio::runtime::scheduler");
+        (!is_worker).then_some(future)
+    }
+
+    /// Where `--polls` puts its probes, with the [`TaskStep`] that each stands for.
+    pub fn probe_sites(&self) -> BTreeSet<(u64, u64)> {
+        let mut sites = BTreeSet::new();
+        let is_async = |vtable: &&Vtable| !self.futures[vtable.future as usize].is_blocking;
+        for &Vtable { poll, schedule, .. } in self.vtables.values().filter(is_async) {
+            let code = self.executable.code_at(schedule).unwrap_or_default();
+            sites.insert((poll, TaskStep::POLL));
+            sites.insert((poll, TaskStep::POLL_END));
+            sites.insert((first_cheap_probe_site(code, schedule), TaskStep::WAKE));
+        }
+        sites.extend(&self.binders);
+        sites
+    }
+}
+
+fn find_vtables(
+    executable: &Executable,
+    image: &Image,
+    polls: &FxHashSet<u64>,
+) -> BTreeMap<u64, Vtable> {
+    let vtable_at = |addr: u64| {
+        let [functions @ .., trailer_offset, scheduler_offset, id_offset, next] =
+            image.words::<11>(addr)?;
+        let is_vtable = functions.iter().all(|&function| executable.code_at(function).is_some())
+            && are_task_offsets(trailer_offset, scheduler_offset, id_offset);
+        // Under `tokio_unstable` the place of the spawn follows the id, and the vtable says so.
+        let stage_offset =
+            id_offset.wrapping_add(if next == id_offset.wrapping_add(8) { 16 } else { 8 });
+        let [poll, schedule, dealloc, ..] = functions;
+        is_vtable.then_some(Vtable {
+            poll,
+            schedule,
+            dealloc,
+            trailer_offset,
+            scheduler_offset,
+            id_offset,
+            stage_offset,
+            future: 0,
+        })
+    };
+    let candidates = image.pointers(executable, |word| polls.contains(&word));
+    candidates.filter_map(|(addr, _)| Some((addr, vtable_at(addr)?))).take(MAX_VTABLES).collect()
+}
+
+/// The thread-local starts with no scheduler, no task, and the thread in no runtime. Only the last of
+/// these is not all zeros.
+fn layout(executable: &Executable, image: &Image, trials: &[Trial]) -> Result<ContextLayout> {
+    let mut places = trials.iter().filter_map(|trial| trial.id_offset);
+    let offset = places.next().context("no poll stores an id")?;
+    ensure!(places.all(|other| other == offset), "the binary has more than one tokio");
+    let id = executable.tls_image.start.wrapping_add_signed(offset - executable.tls.start);
+    let mut after = [0; BYTES_AFTER_ID];
+    image.read(id.wrapping_add(8), &mut after);
+    let entered_after = after.iter().position(|&byte| byte != 0).unwrap_or(0);
+    let starts_empty = image.words(id.wrapping_sub(8)) == Some([0, 0]);
+    ensure!(starts_empty && after[entered_after] == NOT_ENTERED, "its thread-local differs");
+    Ok(ContextLayout {
+        id_below: (-offset).try_into()?,
+        entered_after: entered_after as u16,
+        has_tag: trials.iter().any(|trial| trial.has_tag).into(),
+    })
+}
+
+/// A spawn puts its task on a list. The function that does just that may have been inlined into the
+/// one that makes the task.
+fn binders(functions: &[(u64, String)]) -> Vec<(u64, u64)> {
+    let method = |name: &str| name.strip_prefix("tokio::runtime::task::list::").map(String::from);
+    let methods: Vec<_> =
+        functions.iter().filter_map(|(at, name)| Some((*at, method(name)?))).collect();
+    let has_inner = methods.iter().any(|(_, name)| name == "OwnedTasks::bind_inner");
+    let site = |(at, name): &(u64, String)| match name.as_str() {
+        "OwnedTasks::bind_inner" => Some((*at, TaskStep::SPAWN)),
+        "OwnedTasks::bind" if !has_inner => Some((*at, TaskStep::SPAWNED)),
+        "LocalOwnedTasks::bind" => Some((*at, TaskStep::SPAWNED)),
+        _ => None,
+    };
+    methods.iter().filter_map(site).collect()
+}
+
+/// From the paths of its source files, which its panics have. Of several, this is the newest.
+fn version(image: &Image) -> Option<String> {
+    const PREFIX: &str = "/tokio-";
+    let found = image.segments.iter().flat_map(|(_, bytes)| {
+        memmem::find_iter(bytes, PREFIX).filter_map(|at| {
+            let rest = &bytes[at + PREFIX.len()..];
+            let len = rest.iter().take(16).position(|byte| !b"0123456789.".contains(byte))?;
+            let version = str::from_utf8(&rest[..len]).ok()?;
+            Some((release(version)?, version)).filter(|_| rest[len..].starts_with(b"/src/"))
+        })
+    });
+    found.max().map(|(_, version)| version.into())
+}
+
+/// The major and the minor number.
+fn release(version: &str) -> Option<[u32; 2]> {
+    let mut numbers = version.split('.').map(|number| number.parse().ok());
+    Some([numbers.next()??, numbers.next()??])
+}
+
+/// The paths of vendored sources have no version. But they show whether tokio has its sharded lists,
+/// which came shortly before the oldest release that is supported.
+fn is_too_old(version: Option<&str>, image: &Image) -> bool {
+    let has = |path: &str| {
+        image.segments.iter().any(|(_, it)| memmem::find(it, path.as_bytes()).is_some())
+    };
+    match version.and_then(release) {
+        Some(release) => release < OLDEST,
+        None => has("/src/runtime/task/") && !has("/src/util/sharded_list.rs"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_release_before_the_oldest_is_known_by_its_paths() {
+        for (paths, verdict) in [
+            ("/r/tokio-1.37.0/src/a.rs", true),
+            ("/r/tokio-1.8.5/src/a.rs", true),
+            ("/r/tokio-util-0.7.1/src/a.rs/r/tokio-0.2.25/src/a.rs", true),
+            ("/r/tokio-1.38.0/src/a.rs", false),
+            ("/r/tokio-0.1.22/src/a.rs/r/tokio-1.100.0/src/a.rs", false),
+            ("/vendor/tokio/src/runtime/task/core.rs", true),
+            ("/vendor/tokio/src/runtime/task/core.rs/vendor/tokio/src/util/sharded_list.rs", false),
+        ] {
+            let image = Image { segments: vec![(0, paths.into())] };
+            assert_eq!(is_too_old(version(&image).as_deref(), &image), verdict, "{paths}");
+        }
+    }
+}

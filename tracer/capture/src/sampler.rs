@@ -1,0 +1,231 @@
+//! Adds what only `/proc` can tell: each process's limits, arguments and open files, and now and
+//! then its CPU time, its memory and its cgroup's totals.
+//!
+//! A sample means something only next to the Records of its own time, so it is held until the
+//! stream, which may lag, has caught up with it.
+
+use std::collections::VecDeque;
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+use tracer_procfs as procfs;
+use tracer_procfs::cgroup;
+use tracer_record::{Description, Fact, Nanos, Pid, Record, Sink};
+
+use super::{Clock, open_files, resident};
+
+/// Each kind of sample may take one part in this many of the time.
+const REST_FACTOR: u64 = 100;
+const SHORTEST_REST: Nanos = 100_000_000;
+const MAX_HELD: usize = 256;
+/// Of a command line. A linker's can take megabytes.
+const MAX_ARGUMENT_BYTES: usize = 16 * 1024;
+
+pub struct Sampler {
+    clock: Clock,
+    samples_memory: bool,
+    /// No call tells of descriptors, so they are counted.
+    is_light: bool,
+    processes: FxHashMap<Pid, Watched>,
+    /// In the backend's time.
+    held: VecDeque<Record<'static>>,
+    next_sample: Nanos,
+    next_footprint: Nanos,
+    next_count: Nanos,
+    launched: Option<Pid>,
+}
+
+#[derive(Default)]
+struct Watched {
+    is_described: bool,
+    /// It has descriptors that we have not seen it get.
+    has_unknown_files: bool,
+    /// Its threads that have not ended, by the Records. The leader need not be the last.
+    live_threads: u32,
+    /// Its threads at the last look in `/proc`, and the most that it has been sampled with.
+    threads: u32,
+    most_sampled: u32,
+    /// It has spawned none since two looks agreed. A look walks every thread, so then it is skipped.
+    is_settled: bool,
+    descriptors: usize,
+    cpu_groups: cgroup::CpuGroups,
+}
+
+impl Watched {
+    /// Looks at its number of threads. A new height at which that has settled is worth a sample out of turn.
+    fn check_for_peak(&mut self, pid: Pid) -> bool {
+        if self.is_settled {
+            return false;
+        }
+        let threads = procfs::stat(pid, procfs::THREADS).unwrap_or(0);
+        self.is_settled = threads == self.threads;
+        self.threads = threads;
+        self.is_settled && threads > self.most_sampled + self.most_sampled / 8
+    }
+}
+
+impl Sampler {
+    pub fn new(clock: Clock, samples_memory: bool, is_light: bool, launched: Option<Pid>) -> Self {
+        // A launched command's limits are read before it runs, since it may not run for long.
+        let limits = launched
+            .and_then(|pid| Some(about(pid, 0, Fact::Limits(Box::new(procfs::limits(pid)?)))));
+        Self {
+            clock,
+            samples_memory,
+            is_light,
+            processes: FxHashMap::default(),
+            held: limits.into_iter().collect(),
+            next_sample: 0,
+            next_footprint: 0,
+            next_count: 0,
+            launched,
+        }
+    }
+
+    /// `record` has the backend's time, and `ts` is the same moment in the trace.
+    #[inline]
+    pub fn observe(&mut self, record: &Record<'_>, ts: Nanos, sink: &mut dyn Sink) -> Result<()> {
+        let pid = record.pid;
+        match record.fact {
+            Fact::Exec { .. } => self.watch(pid, 1, self.launched == Some(pid)),
+            Fact::Survey { .. } => {
+                self.watch(pid, 0, true);
+                // Whatever peak the process has had so far was before the trace.
+                let footprint = procfs::footprint(pid).map(Fact::Footprint);
+                self.held.extend(footprint.map(|fact| about(pid, self.clock.now(), fact)));
+            }
+            Fact::Fork { child_pid, .. } if child_pid != pid => self.watch(child_pid, 1, false),
+            Fact::Fork { .. } | Fact::Found(_) => {
+                if let Some(watched) = self.processes.get_mut(&pid) {
+                    watched.live_threads += 1;
+                    watched.is_settled = false;
+                }
+            }
+            Fact::End { .. } => self.thread_ended(pid, ts, sink)?,
+            Fact::Released => {
+                self.processes.remove(&pid);
+            }
+            Fact::Tick if self.held.len() < MAX_HELD => {
+                self.sample();
+                self.sample_footprints();
+                self.count_descriptors();
+            }
+            _ => {}
+        }
+        while let Some(sample) = self.held.pop_front_if(|sample| sample.ts <= record.ts) {
+            sink.record(&Record { ts, ..sample })?;
+        }
+        Ok(())
+    }
+
+    fn watch(&mut self, pid: Pid, live_threads: u32, has_unknown_files: bool) {
+        self.processes
+            .insert(pid, Watched { live_threads, has_unknown_files, ..Watched::default() });
+    }
+
+    fn thread_ended(&mut self, pid: Pid, ts: Nanos, sink: &mut dyn Sink) -> Result<()> {
+        let Some(watched) = self.processes.get_mut(&pid) else { return Ok(()) };
+        watched.live_threads = watched.live_threads.saturating_sub(1);
+        if watched.live_threads > 0 {
+            return Ok(());
+        }
+        self.processes.remove(&pid);
+        // Its totals are still there if it has not been reaped, as a launched command has not.
+        match procfs::usage(pid) {
+            Some(usage) => sink.record(&about(pid, ts, Fact::Usage(usage))),
+            None => Ok(()),
+        }
+    }
+
+    /// These are cheap, so they go at a pace of their own.
+    fn sample_footprints(&mut self) {
+        let began = self.clock.now();
+        if began < self.next_footprint {
+            return;
+        }
+        for &pid in self.processes.keys() {
+            if let Some(footprint) = procfs::footprint(pid) {
+                self.held.push_back(about(pid, self.clock.now(), Fact::Footprint(footprint)));
+            }
+        }
+        self.next_footprint = began + (self.clock.now() - began) * REST_FACTOR;
+    }
+
+    /// Telling what they are is dear, so that is done only when their number has changed.
+    fn count_descriptors(&mut self) {
+        let began = self.clock.now();
+        if !self.is_light || began < self.next_count {
+            return;
+        }
+        for (&pid, watched) in &mut self.processes {
+            let count = open_files::count(pid);
+            if std::mem::replace(&mut watched.descriptors, count) != count
+                && let Some(files) = open_files::sum_up(pid).filter(|files| files.all > 0)
+            {
+                self.held.push_back(about(pid, self.clock.now(), Fact::OpenFiles(files.into())));
+            }
+        }
+        self.next_count = began + (self.clock.now() - began) * REST_FACTOR;
+    }
+
+    fn sample(&mut self) {
+        let began = self.clock.now();
+        let is_due = began >= self.next_sample;
+        for (&pid, watched) in &mut self.processes {
+            let mut hold = |fact| self.held.push_back(about(pid, self.clock.now(), fact));
+            if !watched.is_described {
+                watched.is_described = true;
+                if let Some(description) =
+                    describe(pid, watched.has_unknown_files && !self.is_light)
+                {
+                    hold(Fact::Described(Box::new(description)));
+                }
+                if let Some(limits) = procfs::limits(pid) {
+                    hold(Fact::Limits(Box::new(limits)));
+                }
+            }
+            if is_due && let Some(usage) = procfs::usage(pid) {
+                hold(Fact::Usage(usage));
+            }
+            if is_due {
+                for throttling in watched.cpu_groups.throttling(pid) {
+                    hold(Fact::Throttling(Box::new(throttling)));
+                }
+            }
+            if self.samples_memory && (watched.check_for_peak(pid) || is_due) {
+                watched.most_sampled = watched.most_sampled.max(watched.threads);
+                if let Some(sample) = resident::sample(pid) {
+                    hold(Fact::Resident(Box::new(sample)));
+                }
+            }
+        }
+        if is_due {
+            let ended = self.clock.now();
+            self.next_sample = ended + ((ended - began) * REST_FACTOR).max(SHORTEST_REST);
+        }
+    }
+}
+
+fn describe(pid: Pid, with_files: bool) -> Option<Description> {
+    let mut argv = procfs::command_line(pid);
+    // A process that has ended, or is in the middle of an exec, has none.
+    if argv.iter().all(Vec::is_empty) {
+        return None;
+    }
+    let mut bytes = 0;
+    let fitting = argv.iter().take_while(|argument| {
+        bytes += argument.len() + 1;
+        bytes <= MAX_ARGUMENT_BYTES
+    });
+    let count = fitting.count();
+    if count < argv.len() {
+        argv.truncate(count);
+        argv.push(b"...".into());
+    }
+    let descriptors = if with_files { open_files::list(pid) } else { None };
+    Some(Description { argv, parent: procfs::parent(pid), descriptors })
+}
+
+fn about(pid: Pid, ts: Nanos, fact: Fact<'static>) -> Record<'static> {
+    Record { ts, pid, tid: pid, fact }
+}

@@ -1,0 +1,123 @@
+//! Describes a process that is already running: on attaching, and again after a loss.
+
+use tracer_procfs::{self as procfs, Maps};
+use tracer_record::{
+    Backing, Fact, FoundStack, FoundThread, HUGE_PAGE_MALLOC_HEAP, MALLOC_HEAP, MemoryMap, Nanos,
+    Pid, Prot, Record, RecordBuf, Registers, SMALLEST_PAGE, StackCopy, Tid,
+};
+use tracer_syscall::Capture;
+use tracer_syscall::abi::{HOST, host_page};
+
+use super::remote::{self, Remote};
+
+/// A thread as a backend found it. The survey fills in `thread.stack` and `thread.memory`.
+pub struct ListedThread {
+    pub tid: Tid,
+    pub thread: FoundThread,
+    pub registers: Registers,
+}
+
+pub fn survey(
+    ts: Nanos,
+    pid: Pid,
+    threads: Vec<ListedThread>,
+    capture: &Capture,
+    out: &mut RecordBuf,
+) {
+    let Some(reader) = threads.first().map(|listed| listed.tid) else { return };
+    let maps = Maps::read(reader);
+    let mut push = |tid, fact: Fact<'_>| out.push(&Record { ts, pid, tid, fact });
+    let MemoryMap { brk, areas, heaps } = memory_map(reader, &maps);
+    push(pid, Fact::Survey { brk });
+    for area in areas {
+        push(pid, Fact::Mapped(area));
+    }
+    for (addr, word) in heaps {
+        push(pid, Fact::Peeked { addr, word });
+    }
+    for &ListedThread { tid, .. } in &threads {
+        if let Some(own) = procfs::own_id(tid) {
+            push(pid, Fact::OwnId { tid, own });
+        }
+    }
+    let mut asleep = Vec::new();
+    for ListedThread { tid, mut thread, registers } in threads {
+        // The threads that the kernel makes for io_uring never run in user space. Their stack pointer
+        // is zero, and their other registers are a copy of their creator's.
+        if thread.sp.is_none_or(|sp| sp == 0) {
+            thread = FoundThread { sp: None, tls: None, call: None, ..thread };
+        }
+        thread.stack = thread.tls.and_then(|tls| stack_in_descriptor(tid, tls));
+        if let (Some((nr, args)), Some(sp)) = (&mut thread.call, thread.sp) {
+            if capture.sample_rate > 0 {
+                asleep.push((tid, Fact::Asleep(registers)));
+            }
+            let plan = capture.plan(*nr);
+            args[usize::from(plan.arg_count)..].fill(0);
+            let captured =
+                Remote::capture(tid, *args, 0, sp, &plan.entry[..plan.entry_steps.into()]);
+            thread.memory = captured.memory.view().0.to_vec();
+            if captured.stack_wanted > 0 {
+                let bytes = remote::read(tid, sp, captured.stack_wanted as usize);
+                push(tid, Fact::StackCopy(StackCopy { registers, bytes: &bytes }));
+            }
+        }
+        push(tid, Fact::Found(Box::new(thread)));
+    }
+    for (tid, fact) in asleep {
+        push(tid, fact);
+    }
+}
+
+/// `maps` are those of the thread `tid`.
+pub fn memory_map(tid: Tid, maps: &Maps) -> MemoryMap<'_> {
+    let areas: Vec<_> = maps.areas().collect();
+    let heap_end =
+        areas.iter().filter(|area| area.backing == Backing::Heap).map(|area| area.range.end).max();
+    let mut heaps = Vec::new();
+    for area in &areas {
+        if area.backing == Backing::Anon && area.prot == Prot::READ_WRITE {
+            let first = area.range.start.next_multiple_of(HUGE_PAGE_MALLOC_HEAP);
+            let starts = (first..area.range.end).step_by(HUGE_PAGE_MALLOC_HEAP as usize);
+            heaps.extend(starts.filter_map(|addr| Some((addr, arena_of(tid, addr)?))));
+        }
+    }
+    MemoryMap { brk: heap_end.or_else(|| procfs::heap_start(tid)), areas, heaps }
+}
+
+/// A heap begins with its arena, the heap before it, and its sizes in use and opened. Any other
+/// words are the program's own business.
+fn arena_of(tid: Tid, heap: u64) -> Option<u64> {
+    let [arena, previous, used, opened] = words(tid, heap, 32).try_into().ok()?;
+    let is_header = (1..SMALLEST_PAGE).contains(&(arena % HUGE_PAGE_MALLOC_HEAP))
+        && previous % HUGE_PAGE_MALLOC_HEAP == 0
+        && (used | opened) % SMALLEST_PAGE == 0
+        && (1..=opened).contains(&used)
+        && opened <= MALLOC_HEAP;
+    is_header.then_some(arena)
+}
+
+fn words(tid: Tid, addr: u64, bytes: u64) -> Vec<u64> {
+    remote::read(tid, addr, bytes as usize)
+        .as_chunks()
+        .0
+        .iter()
+        .copied()
+        .map(u64::from_ne_bytes)
+        .collect()
+}
+
+/// `maps` cannot tell one stack from the next once guards are made by madvise. But glibc and musl
+/// both put the descriptor at the end of the block, and in it the block's address and then its size.
+fn stack_in_descriptor(tid: Tid, tls: u64) -> Option<FoundStack> {
+    let (descriptor, page) = (tls.checked_sub(HOST.descriptor_below)?, host_page());
+    let room = HOST.block_above.max(page);
+    words(tid, descriptor, SMALLEST_PAGE).array_windows().find_map(|&[start, size, next]| {
+        let end = start.checked_add(size)?;
+        let is_block =
+            start != 0 && start % page == 0 && (start..end).contains(&tls) && end - tls <= room;
+        // glibc's next word is the size of the guard. musl's is an address.
+        let guard_bytes = (next < size && next % page == 0).then_some(next);
+        is_block.then_some(FoundStack { block: start..end, guard_bytes })
+    })
+}

@@ -1,0 +1,269 @@
+//! Lists each process's live tasks from time to time, and reports what has changed.
+//!
+//! Every task is listed each time. Finding out what one waits for is dearer, so that has a budget.
+//! Those that might be deadlocked come first, and then those that were examined longest ago.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nix::time::{ClockId, clock_gettime};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use tracer_emulator::{Loaded, Memory};
+use tracer_record::{Census, FutureId, TaskId, TaskState, WaitKind};
+
+use super::timeouts::Timeout;
+use super::watched::{Post, Seen, Watched};
+use crate::runtimes::tokio::{Cell, Examiner, Lists, Wait};
+
+const FIRST_REST: Duration = Duration::from_millis(30);
+const SHORTEST_REST: Duration = Duration::from_millis(150);
+/// The first few fill the emulator's caches, and are all that a short trace has.
+const EARLY_CENSUSES: u64 = 4;
+const EARLY_REST_FACTOR: u32 = 4;
+const LONGEST_REST: Duration = Duration::from_secs(30);
+/// CPU time for examining tasks: in any census, and in the last.
+const BUDGET: Duration = Duration::from_millis(20);
+const LAST_BUDGET: Duration = Duration::from_millis(400);
+/// A cycle is found only if one census gets to all its tasks, so those that might be in one may overrun it.
+const STUCK_BUDGET_FACTOR: u32 = 5;
+const MAX_TASKS: usize = 1 << 20;
+const LIKELY_SIZE: usize = 512;
+
+pub enum Change {
+    Found(TaskId, Status),
+    Gone(TaskId),
+    End(Census),
+}
+
+/// What is reported of a task.
+#[derive(Clone, PartialEq)]
+pub struct Status {
+    pub future: FutureId,
+    pub state: TaskState,
+    pub waits: Option<Arc<[Wait]>>,
+    pub holds: Box<[u64]>,
+    /// As [`Timeout::see`] has it.
+    pub deadline: Option<Duration>,
+}
+
+struct Known {
+    addr: u64,
+    status: Status,
+    /// Of its future's memory.
+    hash: u64,
+    /// The numbers of the censuses that last listed it, and last examined it.
+    listed: u64,
+    examined: u64,
+    has_changed: bool,
+    timeout: Timeout,
+}
+
+/// Of one process.
+struct Register {
+    process: Arc<Watched>,
+    lists: Lists,
+    examiner: Examiner,
+    tasks: FxHashMap<TaskId, Known>,
+    number: u64,
+}
+
+pub fn run(post: &Post) {
+    let (mut registers, mut rest) = (Vec::<Register>::new(), FIRST_REST);
+    for number in 1.. {
+        let is_last = !post.rest(rest);
+        let (began, processes) = (cpu_time(), post.processes());
+        registers
+            .retain(|register| processes.iter().any(|it| it.serial == register.process.serial));
+        for process in processes {
+            if registers.iter().all(|register| register.process.serial != process.serial) {
+                registers.push(Register::new(process));
+            }
+        }
+        let budget = if is_last { LAST_BUDGET } else { BUDGET } / registers.len().max(1) as u32;
+        for register in &mut registers {
+            if let Some(changes) = register.take(budget) {
+                post.report(&register.process, Seen::Census(changes));
+            }
+        }
+        if is_last {
+            return;
+        }
+        let factor =
+            if number < EARLY_CENSUSES { EARLY_REST_FACTOR } else { post.pace.rest_factor };
+        rest = (cpu_time().saturating_sub(began) * factor).clamp(SHORTEST_REST, LONGEST_REST);
+    }
+}
+
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Duration::from)
+}
+
+impl Status {
+    fn unexamined(future: FutureId, state: TaskState) -> Self {
+        Self { future, state, waits: None, holds: Box::default(), deadline: None }
+    }
+
+    fn waits_for_a_lock(&self) -> bool {
+        self.all_waits().any(|wait| matches!(wait.kind, WaitKind::Mutex | WaitKind::RwLock))
+    }
+
+    /// Only another task can wake it.
+    fn may_be_stuck(&self) -> bool {
+        use WaitKind::*;
+        self.all_waits().next().is_some()
+            && self.all_waits().all(|wait| matches!(wait.kind, Mutex | RwLock | Task))
+    }
+
+    fn all_waits(&self) -> impl Iterator<Item = &Wait> {
+        self.waits.as_deref().unwrap_or_default().iter()
+    }
+}
+
+impl Known {
+    fn see(&mut self, status: Status) {
+        self.has_changed |= status != self.status;
+        self.status = status;
+    }
+
+    /// The task is idle in `cell`, and nothing is known to be held.
+    fn waiting(&mut self, memory: &impl Memory, cell: &Cell, waits: Arc<[Wait]>) -> Status {
+        let deadline = self.timeout.see(memory, cell, &waits);
+        Status {
+            waits: Some(waits),
+            deadline,
+            ..Status::unexamined(self.status.future, TaskState::Idle)
+        }
+    }
+
+    fn forget_waits(&mut self) {
+        self.see(Status::unexamined(self.status.future, self.status.state));
+    }
+}
+
+impl Register {
+    fn new(process: Arc<Watched>) -> Self {
+        let code = Loaded::new(process.program.executable.clone(), process.bias, &process.memory);
+        let (lists, tasks) = Default::default();
+        Self { process, lists, examiner: Examiner::new(code), tasks, number: 0 }
+    }
+
+    /// `None` if the process has gone meanwhile. Its tasks are then to stay as they were last seen.
+    fn take(&mut self, budget: Duration) -> Option<Vec<Change>> {
+        let began = Instant::now();
+        self.number += 1;
+        let is_whole = self.list();
+        self.examine(budget);
+        let Watched { memory, program, bias, .. } = &*self.process;
+        memory.word(program.executable.code_start.wrapping_add(*bias))?;
+
+        let mut changes = Vec::new();
+        self.tasks.retain(|&id, known| {
+            let is_gone = is_whole && known.listed != self.number;
+            if is_gone {
+                changes.push(Change::Gone(id));
+            } else if std::mem::take(&mut known.has_changed) {
+                changes.push(Change::Found(id, known.status.clone()));
+            }
+            !is_gone
+        });
+        let threads = self.process.threads().clone();
+        let workers =
+            threads.values().filter(|thread| thread.is_worker(memory, program)).count() as u32;
+        changes.push(Change::End(Census {
+            took: began.elapsed().as_nanos() as u64,
+            is_whole,
+            workers,
+        }));
+        Some(changes)
+    }
+
+    fn list(&mut self) -> bool {
+        let Self { process, lists, examiner, tasks, number } = self;
+        let threads: Vec<_> = process.threads().values().copied().collect();
+        let mut visits = 0;
+        lists.walk(&process.memory, (&process.program, process.bias), &threads, |cell| {
+            visits += 1;
+            let Some(state) = cell.state() else { return visits < MAX_TASKS };
+            let (future, hash) = (cell.vtable.future, FxBuildHasher.hash_one(cell.core()));
+            let status = Status::unexamined(future, state);
+            let new = || Known {
+                addr: cell.addr,
+                status: status.clone(),
+                hash,
+                listed: 0,
+                examined: 0,
+                has_changed: true,
+                timeout: Timeout::default(),
+            };
+            let known = tasks.entry(cell.id()).or_insert_with(new);
+            known.listed = *number;
+            let alike =
+                if state == TaskState::Idle { examiner.waits_like_another(cell) } else { None };
+            if let Some(waits) = alike {
+                known.examined = *number;
+                let status = known.waiting(&process.memory, cell, waits);
+                known.see(status);
+            } else if hash != known.hash || state != known.status.state {
+                known.see(status);
+            }
+            known.hash = hash;
+            visits < MAX_TASKS
+        }) && visits < MAX_TASKS
+    }
+
+    fn examine(&mut self, budget: Duration) {
+        let (began, stuck_budget) = (cpu_time(), budget.max(BUDGET * STUCK_BUDGET_FACTOR));
+        let is_due =
+            |known: &Known| known.status.state == TaskState::Idle && known.examined != self.number;
+        let due = self.tasks.iter().filter(|(_, known)| is_due(known));
+        let rank =
+            |(&id, known): (&TaskId, &Known)| (!known.status.may_be_stuck(), known.examined, id);
+        let mut queue: Vec<_> = due.map(rank).collect();
+        queue.sort_unstable();
+
+        let asks_holds = self.tasks.values().any(|known| known.status.waits_for_a_lock());
+        let mut has_time = true;
+        for (.., id) in queue {
+            let Some(known) = self.tasks.get_mut(&id) else { continue };
+            let Watched { memory, program, bias, .. } = &*self.process;
+            let is_idle = |cell: &Cell| cell.id() == id && cell.state() == Some(TaskState::Idle);
+            let addr = known.addr;
+            let read = || Cell::read(memory, (program, *bias), addr, LIKELY_SIZE).filter(is_idle);
+            // Without time for more, a new task may still be like one that was examined just now.
+            if !has_time {
+                let is_new = known.examined == 0 && self.examiner.has_shortcut(known.status.future);
+                if is_new
+                    && let Some(cell) = read()
+                    && let Some(waits) = self.examiner.waits_like_another(&cell)
+                {
+                    let status = known.waiting(memory, &cell, waits);
+                    known.see(status);
+                } else if known.status.may_be_stuck() {
+                    known.forget_waits();
+                }
+                continue;
+            }
+            let mut look = || {
+                let cell = read()?;
+                if let Some(waits) = self.examiner.waits_like_another(&cell) {
+                    return Some(known.waiting(memory, &cell, waits));
+                }
+                let allowed = if known.status.may_be_stuck() { stuck_budget } else { budget };
+                has_time = cpu_time() < began + allowed;
+                let waits = self.examiner.waits(memory, &cell)?;
+                let mut status = known.waiting(memory, &cell, waits);
+                if status.may_be_stuck() && (asks_holds || status.waits_for_a_lock()) {
+                    status.holds = self.examiner.holds(memory, &cell).into();
+                }
+                // If it has run meanwhile, the emulator has seen a mixture of two moments.
+                (read()?.core() == cell.core()).then_some(status)
+            };
+            match look() {
+                Some(status) => known.see(status),
+                None => known.forget_waits(),
+            }
+            known.examined = self.number;
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! Looks at each worker every few milliseconds, for a poll that has not ended since the last look.
+
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use tracer_record::{Nanos, Tid};
+
+use super::watched::{Post, Seen};
+use crate::runtimes::tokio::Progress;
+
+/// With many workers the looks are rarer than the pace's period.
+const LONGEST_REST: Duration = Duration::from_millis(50);
+
+pub fn run(post: &Post) {
+    // With when each thread's present poll was first seen.
+    let mut known: FxHashMap<(u64, Tid), (Progress, Nanos)> = FxHashMap::default();
+    let mut rest = post.pace.period;
+    while post.rest(rest) {
+        let (began, mut before) = (Instant::now(), std::mem::take(&mut known));
+        for process in post.processes() {
+            let threads = process.threads().clone();
+            for (tid, thread) in threads {
+                let key = (process.serial, tid);
+                let (mut progress, mut since) = before.remove(&key).unwrap_or_default();
+                // We may be preempted at any point, and a length must never be more than the truth.
+                let earlier = post.clock.now();
+                match progress.look(&process.memory, &process.program, thread) {
+                    Some(id) => {
+                        let length = earlier.saturating_sub(since);
+                        post.report(&process, Seen::StillPolling { tid, id, length });
+                    }
+                    None => since = post.clock.now(),
+                }
+                known.insert(key, (progress, since));
+            }
+        }
+        rest = (began.elapsed() * post.pace.rest_factor).clamp(post.pace.period, LONGEST_REST);
+    }
+}

@@ -1,0 +1,130 @@
+//! The processes that the census and the watch on long polls look at, each from a thread of its own.
+
+use std::fs::File;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+use tracer_record::{Nanos, Pid, TaskId, Tid};
+
+use super::census::{self, Change};
+use super::long_polls;
+use crate::Clock;
+use crate::privileges::spawn_without_capabilities;
+use crate::runtimes::tokio::{Program, RuntimeThread};
+
+/// One process, until its next exec.
+pub struct Watched {
+    /// Unlike a pid, never reused.
+    pub serial: u64,
+    pub pid: Pid,
+    pub program: Arc<Program>,
+    pub bias: u64,
+    pub memory: File,
+    pub threads: Mutex<FxHashMap<Tid, RuntimeThread>>,
+}
+
+impl Watched {
+    pub fn threads(&self) -> MutexGuard<'_, FxHashMap<Tid, RuntimeThread>> {
+        self.threads.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// What one of the two threads has seen of a process.
+pub struct Sighting {
+    /// In the backend's time.
+    pub ts: Nanos,
+    pub process: Arc<Watched>,
+    pub what: Seen,
+}
+
+impl Sighting {
+    pub fn is_census(&self) -> bool {
+        matches!(self.what, Seen::Census(_))
+    }
+}
+
+pub enum Seen {
+    Census(Vec<Change>),
+    StillPolling { tid: Tid, id: TaskId, length: Nanos },
+}
+
+/// How much the two threads may cost.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    /// Between looks for long polls.
+    pub period: Duration,
+    /// Each takes one part in this many of a CPU, at most.
+    pub rest_factor: u32,
+}
+
+impl Pace {
+    pub const USUAL: Self = Self { period: Duration::from_millis(5), rest_factor: 50 };
+    pub const LIGHT: Self = Self { period: Duration::from_millis(10), rest_factor: 300 };
+}
+
+/// What each of the threads has.
+pub struct Post {
+    pub clock: Clock,
+    pub pace: Pace,
+    processes: Processes,
+    sightings: Sender<Sighting>,
+    /// Nothing is sent on it. It is closed when the trace ends.
+    ending: Receiver<()>,
+}
+
+type Processes = Arc<Mutex<Vec<Arc<Watched>>>>;
+
+impl Post {
+    pub fn processes(&self) -> Vec<Arc<Watched>> {
+        self.processes.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn report(&self, process: &Arc<Watched>, what: Seen) {
+        // With nobody listening, the next rest ends the thread.
+        let _ =
+            self.sightings.send(Sighting { ts: self.clock.now(), process: process.clone(), what });
+    }
+
+    /// Returns false, and early, if the trace has ended.
+    pub fn rest(&self, time: Duration) -> bool {
+        self.ending.recv_timeout(time) == Err(RecvTimeoutError::Timeout)
+    }
+}
+
+pub struct Watchers {
+    processes: Processes,
+    pub sightings: Receiver<Sighting>,
+    threads: Vec<(Sender<()>, JoinHandle<()>)>,
+}
+
+impl Watchers {
+    pub fn start(clock: Clock, pace: Pace) -> Result<Self> {
+        let (sender, sightings) = channel();
+        let mut watchers = Self { processes: Processes::default(), sightings, threads: Vec::new() };
+        for (name, work) in [("census", census::run as fn(&Post)), ("long-polls", long_polls::run)]
+        {
+            let (end, ending) = channel();
+            let (processes, sightings) = (watchers.processes.clone(), sender.clone());
+            let post = Post { clock, pace, processes, sightings, ending };
+            watchers.threads.push((end, spawn_without_capabilities(name, move || work(&post))?));
+        }
+        Ok(watchers)
+    }
+
+    pub fn change(&self, change: impl FnOnce(&mut Vec<Arc<Watched>>)) {
+        change(&mut self.processes.lock().unwrap_or_else(PoisonError::into_inner));
+    }
+
+    /// Waits for the last census.
+    pub fn stop(&mut self) {
+        for (end, thread) in self.threads.drain(..) {
+            drop(end);
+            // A panic there has been printed already, and has cost only what that thread adds.
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! The code that is run. It is taken from the file, since a process's own may have breakpoints in it.
+
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tracer_symbols::SymbolTable;
+
+use super::builtins::Builtin;
+use super::cpu::{self, Instruction};
+use super::memory::Memory;
+use super::run::Stop;
+
+/// Instructions are decoded anew once this many are cached.
+const MAX_CACHED: usize = 1 << 17;
+
+/// Addresses in it are the file's own. It holds no open file, and may be sent to another thread.
+#[derive(Default)]
+pub struct Executable {
+    pub code_start: u64,
+    pub code: Vec<u8>,
+    /// Past its last static.
+    pub end: u64,
+    pub symbols: Arc<SymbolTable>,
+    /// The slots that the dynamic linker fills, with the name of what each is for.
+    pub imports: Vec<(u64, String)>,
+    /// Where the initial values of thread-local variables are, and where each thread has them, from
+    /// its thread pointer.
+    pub tls_image: Range<u64>,
+    pub tls: Range<i64>,
+}
+
+/// A file's data, as it would be if it were loaded at its own addresses and not yet run.
+#[derive(Default)]
+pub struct Image {
+    pub segments: Vec<(u64, Vec<u8>)>,
+}
+
+impl Image {
+    /// The place and the value of each word outside the code that points into the file, and `is_wanted`.
+    pub fn pointers(
+        &self,
+        executable: &Executable,
+        is_wanted: impl Fn(u64) -> bool + Copy,
+    ) -> impl Iterator<Item = (u64, u64)> {
+        let data = self.segments.iter().filter(|(start, _)| *start != executable.code_start);
+        data.flat_map(move |(start, bytes)| {
+            let skipped = start.wrapping_neg() % 8;
+            let (words, _) = bytes.get(skipped as usize..).unwrap_or_default().as_chunks();
+            let placed = words.iter().enumerate().map(move |(index, word)| {
+                (start.wrapping_add(skipped + 8 * index as u64), u64::from_le_bytes(*word))
+            });
+            placed.filter(move |&(_, word)| word < executable.end && is_wanted(word))
+        })
+    }
+
+    pub fn set_word(&mut self, addr: u64, word: u64) {
+        let place = self.segments.iter_mut().find_map(|(start, bytes)| {
+            bytes.get_mut(usize::try_from(addr.checked_sub(*start)?).ok()?..)?.first_chunk_mut()
+        });
+        if let Some(place) = place {
+            *place = word.to_le_bytes();
+        }
+    }
+}
+
+impl Memory for Image {
+    /// Whatever no segment has reads as zeros, as `.bss` does.
+    fn read(&self, addr: u64, bytes: &mut [u8]) -> bool {
+        bytes.fill(0);
+        for (start, segment) in &self.segments {
+            let from = segment.get(addr.saturating_sub(*start) as usize..).unwrap_or_default();
+            let into = bytes.get_mut(start.saturating_sub(addr) as usize..).unwrap_or_default();
+            let len = from.len().min(into.len());
+            into[..len].copy_from_slice(&from[..len]);
+        }
+        true
+    }
+}
+
+impl Executable {
+    pub fn code_at(&self, address: u64) -> Option<&[u8]> {
+        let offset = usize::try_from(address.checked_sub(self.code_start)?).ok()?;
+        self.code.get(offset..).filter(|rest| !rest.is_empty())
+    }
+
+    /// Whether it is a Rust program in which no panic can unwind. In a static one that cannot be told.
+    pub fn aborts_on_panic(&self) -> bool {
+        let imports = |wanted| self.imports.iter().any(|(_, name)| name == wanted);
+        // std walks stacks for backtraces in any case.
+        imports("_Unwind_Backtrace") && !imports("_Unwind_RaiseException")
+    }
+
+    /// The functions that the one at `address` calls or jumps to by name, in the order of its code.
+    pub fn callees(&self, address: u64, data: &impl Memory) -> Vec<u64> {
+        let Some(extent) = self.symbols.function_extent(address) else { return Vec::new() };
+        let code = self.code_at(extent.start).unwrap_or_default();
+        let code = &code[..code.len().min((extent.end - extent.start) as usize)];
+        let is_another = |target: &u64| !extent.contains(target) && self.code_at(*target).is_some();
+        cpu::branch_targets(code, extent.start, data).filter(is_another).collect()
+    }
+
+    /// The functions that call each of `targets`, or take its address. This reads all the code once.
+    pub fn referrers(&self, targets: &FxHashSet<u64>, data: &Image) -> FxHashMap<u64, Vec<u64>> {
+        // A call may also go through a slot of the global offset table.
+        let slots = data.pointers(self, |word| targets.contains(&word));
+        let leads_to: FxHashMap<_, _> = slots.chain(targets.iter().map(|&it| (it, it))).collect();
+        let mut referrers = FxHashMap::<_, Vec<_>>::default();
+        cpu::relative_references(&self.code, self.code_start, |at, addr| {
+            if addr < self.end
+                && let Some(&target) = leads_to.get(&addr)
+                && let Some(function) = self.symbols.function_extent(at)
+            {
+                referrers.entry(target).or_default().push(function.start);
+            }
+        });
+        referrers
+    }
+}
+
+/// An executable at the place where a process has it, with any libraries that a run may enter.
+pub struct Loaded {
+    pub executable: Arc<Executable>,
+    /// What is added to the file's addresses.
+    pub bias: u64,
+    /// Each with its own bias.
+    libraries: Vec<(Arc<Executable>, u64)>,
+    /// Where the imports lead in this process.
+    imports: FxHashMap<u64, Function>,
+    cache: FxHashMap<u64, (Instruction, Option<Function>)>,
+}
+
+#[derive(Clone)]
+pub(super) struct Function {
+    pub name: Rc<str>,
+    pub builtin: Option<Builtin>,
+}
+
+impl Function {
+    fn named(name: &str) -> Self {
+        Self { name: name.into(), builtin: Builtin::named(name) }
+    }
+}
+
+fn resolve_imports(
+    executable: &Executable,
+    bias: u64,
+    memory: &impl Memory,
+) -> impl Iterator<Item = (u64, Function)> {
+    executable.imports.iter().filter_map(move |(slot, name)| {
+        Some((memory.word(slot.wrapping_add(bias))?, Function::named(name)))
+    })
+}
+
+/// The binary that has code at `addr`, and that address in its own terms.
+#[inline]
+fn locate<'a>(
+    first: (&'a Arc<Executable>, u64),
+    libraries: &'a [(Arc<Executable>, u64)],
+    addr: u64,
+) -> Option<(&'a Executable, u64)> {
+    let all = std::iter::once(first).chain(libraries.iter().map(|(code, bias)| (code, *bias)));
+    all.map(|(executable, bias)| (&**executable, addr.wrapping_sub(bias)))
+        .find(|(executable, address)| executable.code_at(*address).is_some())
+}
+
+impl Loaded {
+    pub fn new(executable: Arc<Executable>, bias: u64, memory: &impl Memory) -> Self {
+        let imports = resolve_imports(&executable, bias, memory).collect();
+        Self { executable, bias, libraries: Vec::new(), imports, cache: FxHashMap::default() }
+    }
+
+    /// Lets runs go on into a library, such as std under `prefer-dynamic`. Its thread-locals are not set up.
+    pub fn link(&mut self, library: Arc<Executable>, bias: u64, memory: &impl Memory) {
+        self.imports.extend(resolve_imports(&library, bias, memory));
+        self.libraries.push((library, bias));
+    }
+
+    /// Whether it is among the executable's own code, constants and statics.
+    pub fn contains(&self, addr: u64) -> bool {
+        addr.wrapping_sub(self.bias) < self.executable.end
+    }
+
+    pub fn has_code_at(&self, addr: u64) -> bool {
+        locate((&self.executable, self.bias), &self.libraries, addr).is_some()
+    }
+
+    pub(super) fn import(&self, addr: u64) -> Option<&Function> {
+        self.imports.get(&addr)
+    }
+
+    /// The instruction at `addr`, and the function that begins with it, if one does.
+    #[inline]
+    pub(super) fn fetch(&mut self, addr: u64) -> Result<&(Instruction, Option<Function>), Stop> {
+        if self.cache.len() >= MAX_CACHED {
+            self.cache.clear();
+        }
+        Ok(match self.cache.entry(addr) {
+            std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
+            std::collections::hash_map::Entry::Vacant(place) => {
+                let found = locate((&self.executable, self.bias), &self.libraries, addr);
+                let (executable, address) = found.ok_or(Stop::Fault)?;
+                let code = executable.code_at(address).ok_or(Stop::Fault)?;
+                let symbols = &executable.symbols;
+                let begins = symbols.function_extent(address).is_some_and(|at| at.start == address);
+                let name = if begins { symbols.function(address) } else { None };
+                place.insert((cpu::decode(code, addr), name.as_deref().map(Function::named)))
+            }
+        })
+    }
+}

@@ -1,0 +1,81 @@
+//! Does as much of the loader's work as it takes to run an executable's code in the emulator.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use object::LittleEndian as LE;
+use object::elf::{PF_X, PT_LOAD, PT_TLS, Rela64, Sym64};
+use object::pod::slice_from_all_bytes;
+use object::read::elf::{ProgramHeader, Sym};
+use tracer_symbols::{Elf, ProgramFile, SymbolTable, demangle};
+
+use crate::{Executable, IMPORT_RELOCATIONS, Image, RELATIVE_RELOCATION, tls_start};
+
+const MAX_IMPORTS: usize = 1 << 14;
+const LARGEST_TLS: u64 = 1 << 30;
+const LONGEST_IMPORT: usize = 256;
+
+pub fn load(file: &ProgramFile) -> Result<(Executable, Image)> {
+    file.read(|elf| read(elf, file.binary.symbols.clone()))
+}
+
+fn read(elf: &Elf<'_>, symbols: Arc<SymbolTable>) -> Result<(Executable, Image)> {
+    let of_type = |wanted| elf.segments.iter().filter(move |segment| segment.p_type(LE) == wanted);
+    let code = of_type(PT_LOAD).filter(|segment| segment.p_flags(LE) & PF_X != 0);
+    let code = code.max_by_key(|segment| segment.p_filesz(LE)).context("it has no code")?;
+    let mut executable = Executable {
+        code_start: code.p_vaddr(LE),
+        code: elf.read_range(code.file_range(LE))?.to_vec(),
+        symbols,
+        ..Executable::default()
+    };
+    let mut image = Image::default();
+    // Some linkers put constants in with the code, so that is among the data too.
+    for segment in of_type(PT_LOAD) {
+        let start = segment.p_vaddr(LE);
+        image.segments.push((start, elf.read_range(segment.file_range(LE))?.to_vec()));
+        executable.end = executable.end.max(start.saturating_add(segment.p_memsz(LE)));
+    }
+    if let Some(tls) = of_type(PT_TLS).next() {
+        let (start, alignment) = (tls.p_vaddr(LE), tls.p_align(LE).max(1));
+        let end = start.checked_add(tls.p_memsz(LE));
+        let end = end.and_then(|end| end.checked_next_multiple_of(alignment));
+        executable.tls_image = start..start.saturating_add(tls.p_filesz(LE));
+        let bytes = end.map(|end| end - start).filter(|&bytes| bytes.max(alignment) <= LARGEST_TLS);
+        let bytes = bytes.context("its thread-locals are too large")? as i64;
+        let start = tls_start(bytes, alignment as i64);
+        executable.tls = start..start + bytes;
+    }
+    relocate(elf, &mut executable, &mut image)?;
+    Ok((executable, image))
+}
+
+/// Each import is given a made-up address of its own, by which a call of it is recognised.
+fn relocate(elf: &Elf<'_>, executable: &mut Executable, image: &mut Image) -> Result<()> {
+    let [symbols, strings] = elf.symbols(".dynsym")?.unwrap_or_default();
+    let symbols = slice_from_all_bytes::<Sym64<LE>>(&symbols).unwrap_or_default();
+    let name = |index: u32| {
+        let rest = strings.get(symbols.get(index as usize)?.st_name(LE) as usize..)?;
+        let name = rest[..rest.len().min(LONGEST_IMPORT)].split(|&byte| byte == 0).next()?;
+        Some(demangle(&String::from_utf8_lossy(name)))
+    };
+    for section in [".rela.dyn", ".rela.plt"] {
+        let Some(section) = elf.section(section)? else { continue };
+        for entry in slice_from_all_bytes::<Rela64<LE>>(&section.bytes).unwrap_or_default() {
+            let slot = entry.r_offset.get(LE);
+            match entry.r_type(LE, false) {
+                RELATIVE_RELOCATION => image.set_word(slot, entry.r_addend.get(LE) as u64),
+                kind if IMPORT_RELOCATIONS.contains(&kind)
+                    && executable.imports.len() < MAX_IMPORTS =>
+                {
+                    executable
+                        .imports
+                        .extend(name(entry.r_sym(LE, false)).map(|name| (slot, name)));
+                    image.set_word(slot, !slot);
+                }
+                _ => {}
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,197 @@
+//! One run: steps through instructions, keeps track of calls, and stands in for what is outside.
+
+use std::rc::Rc;
+
+use tracer_symbols::arch::Saved;
+
+use super::cpu::Cpu;
+use super::executable::{Function, Loaded};
+use super::memory::{Memory, Sandbox};
+
+const STACK_BYTES: u64 = 8 << 20;
+/// Room for the thread's descriptor, on whichever side of the thread pointer it lies.
+const DESCRIPTOR_BYTES: u64 = 4096;
+const LARGEST_TLS_IMAGE: u64 = 64 << 10;
+
+pub struct Run<'a> {
+    pub code: &'a mut Loaded,
+    pub cpu: Cpu,
+    pub memory: Sandbox<'a>,
+    /// The address of the instruction that was run last.
+    pub last: u64,
+    /// Where each call that is under way will return to, outermost first.
+    calls: Vec<u64>,
+    budget: u64,
+    is_clock_stopped: bool,
+}
+
+/// What has just happened.
+pub enum Step {
+    Instruction,
+    /// It was an atomic one.
+    Atomic,
+    /// A function with this name is about to begin, by a call or a jump.
+    Entering(Rc<str>),
+    /// A function outside the executable was called, and has returned an unknown value at once.
+    /// These are its first arguments.
+    Skipped(Option<Rc<str>>, [Option<u64>; 3]),
+}
+
+/// Where an instruction has left the instruction pointer.
+pub enum Flow {
+    Next,
+    /// The same, after an atomic instruction.
+    Atomic,
+    Call {
+        returns_to: u64,
+    },
+    /// An unconditional one, which may be a tail call.
+    Jump,
+    Return,
+}
+
+/// What an atomic instruction has done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Atomic {
+    pub kind: AtomicKind,
+    pub addr: u64,
+    pub width: usize,
+    pub old: u64,
+    /// For a comparison that has failed, what it would have stored.
+    pub new: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AtomicKind {
+    Swap,
+    CompareAndSwap,
+    Arithmetic,
+}
+
+/// Why a run has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// The function that it began in has returned.
+    Returned,
+    /// Going on would take a value that is not known.
+    Unknown,
+    /// It has touched memory that cannot be read, or an instruction has trapped.
+    Fault,
+    OutOfBudget,
+}
+
+impl<'a> Run<'a> {
+    fn new(code: &'a mut Loaded, memory: &'a dyn Memory, budget: u64) -> Self {
+        let (cpu, memory) = (Cpu::default(), Sandbox::new(memory));
+        Self { code, cpu, memory, last: 0, calls: Vec::new(), budget, is_clock_stopped: false }
+    }
+
+    /// As if a new thread had been started for it, with a stack and thread-locals of its own.
+    pub fn on_new_thread(
+        code: &'a mut Loaded,
+        memory: &'a dyn Memory,
+        budget: u64,
+    ) -> Result<Self, Stop> {
+        let mut run = Self::new(code, memory, budget);
+        let executable = run.code.executable.clone();
+        let stack = run.memory.allocate(STACK_BYTES)?;
+        run.cpu.set_stack_pointer(stack + STACK_BYTES);
+        let reach = executable.tls.start.unsigned_abs().max(executable.tls.end.unsigned_abs());
+        let reach = reach.next_multiple_of(128) + DESCRIPTOR_BYTES;
+        let pointer = run.memory.allocate(2 * reach)? + reach;
+        let image = &executable.tls_image;
+        let len = image.end.saturating_sub(image.start).min(LARGEST_TLS_IMAGE);
+        let initial =
+            run.memory.load_bytes(image.start.wrapping_add(run.code.bias), len as usize)?;
+        run.memory.store_bytes(pointer.wrapping_add_signed(executable.tls.start), &initial)?;
+        run.memory.store_word(pointer, pointer)?;
+        run.cpu.thread_pointer = Some(pointer);
+        Ok(run)
+    }
+
+    /// Makes the next step the first of `function`.
+    pub fn call(&mut self, function: u64, argument: u64) -> Result<(), Stop> {
+        self.cpu.call(function, argument, &mut self.memory)
+    }
+
+    /// Makes the next step the first of a landing pad, with a new budget. Memory stays as it is.
+    pub fn land(&mut self, pad: u64, sp: u64, saved: Saved, budget: u64) {
+        self.cpu.land(pad, sp, &saved);
+        self.calls.clear();
+        self.budget = budget;
+    }
+
+    /// From now on every clock reads zero, so no time ever seems to have passed.
+    pub fn stop_clock(&mut self) {
+        self.is_clock_stopped = true;
+    }
+
+    /// How many instructions are left.
+    pub fn budget(&self) -> u64 {
+        self.budget
+    }
+
+    /// Call after a [`Step::Atomic`]. `None` if a value is not known.
+    pub fn last_atomic(&mut self) -> Option<Atomic> {
+        let (instruction, _) = self.code.fetch(self.last).ok()?;
+        let (kind, offered) = self.cpu.atomic_kind(instruction);
+        let read = self.memory.accesses.first().filter(|access| !access.is_write)?;
+        let written = self.memory.accesses.last().filter(|access| access.is_write);
+        let new = written.map_or(offered, |access| access.value.map(|value| value as u64))?;
+        Some(Atomic { kind, addr: read.addr, width: read.width, old: read.value? as u64, new })
+    }
+
+    /// Innermost first, and each at the last byte of its call.
+    pub fn callers(&self) -> impl Iterator<Item = u64> {
+        self.calls.iter().rev().map(|addr| addr.wrapping_sub(1))
+    }
+
+    pub fn depth(&self) -> usize {
+        self.calls.len()
+    }
+
+    #[inline]
+    pub fn step(&mut self) -> Result<Step, Stop> {
+        self.budget = self.budget.checked_sub(1).ok_or(Stop::OutOfBudget)?;
+        self.memory.accesses.clear();
+        self.last = self.cpu.ip;
+        let (instruction, _) = self.code.fetch(self.cpu.ip)?;
+        match self.cpu.execute(instruction, &mut self.memory)? {
+            Flow::Next => Ok(Step::Instruction),
+            Flow::Atomic => Ok(Step::Atomic),
+            Flow::Call { returns_to } => {
+                self.calls.push(returns_to);
+                self.arrive()
+            }
+            Flow::Jump => self.arrive(),
+            Flow::Return => self.calls.pop().map(|_| Step::Instruction).ok_or(Stop::Returned),
+        }
+    }
+
+    /// A call or a jump may have led to a function.
+    fn arrive(&mut self) -> Result<Step, Stop> {
+        let (ip, args) = (self.cpu.ip, self.cpu.arguments());
+        let is_inside = self.code.has_code_at(ip);
+        let function =
+            if is_inside { self.code.fetch(ip)?.1.clone() } else { self.code.import(ip).cloned() };
+        match function {
+            Some(Function { builtin: Some(builtin), .. }) => {
+                let (result, cost) = builtin.call(args, &mut self.memory, self.is_clock_stopped)?;
+                self.budget = self.budget.saturating_sub(cost);
+                self.return_with(result).map(|()| Step::Instruction)
+            }
+            Some(Function { name, .. }) if is_inside => Ok(Step::Entering(name)),
+            None if is_inside => Ok(Step::Instruction),
+            outside => {
+                self.return_with(None)?;
+                Ok(Step::Skipped(outside.map(|function| function.name), args))
+            }
+        }
+    }
+
+    /// Leaves out the function that is about to begin.
+    pub fn return_with(&mut self, result: Option<u64>) -> Result<(), Stop> {
+        self.calls.pop().ok_or(Stop::Returned)?;
+        self.cpu.return_with(result, &mut self.memory)
+    }
+}

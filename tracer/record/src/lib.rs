@@ -1,0 +1,427 @@
+//! What happened in a traced program, as plain data. Every other crate speaks in these Records.
+//!
+//! A source makes them, a recording stores them, and the analysis explains them. [`codec`] says how each
+//! is written, and what may be changed here without breaking old recordings. The crate also has the
+//! few ways of writing things that all layers share: [`units`], [`escape`] and [`code_names`].
+//!
+//! It may not know what a call means, how a Record was captured, or what is made of it.
+
+mod buffer;
+pub mod code_names;
+mod codec;
+pub mod escape;
+mod inspection;
+mod io;
+mod name;
+mod process;
+mod sample;
+mod sched;
+mod session;
+mod signal;
+mod sink;
+mod snippets;
+mod source;
+mod stack;
+mod summary;
+mod tampering;
+mod task;
+mod trigger;
+pub mod units;
+
+pub use buffer::RecordBuf;
+pub use codec::{Decoder, Unreadable};
+pub use inspection::{FullPipe, Gap, Hold, Inspection, Release, ReleaseKind, TaskHold};
+pub use io::{FoundDescriptor, OpenFiles, RingOperation, Socket, Target};
+pub use name::Name;
+pub use process::{
+    Area, Backing, Description, Footprint, FoundStack, FoundState, FoundThread, Limits, MemoryMap,
+    Prot, Resident, Throttling, Usage, file_id,
+};
+pub use sample::{Sample, SampleKind};
+pub use sched::{Clocks, FoldedSwitches, NextThread, SwitchReason};
+use serde::{Deserialize, Serialize};
+pub use session::{Backend, Ending, Machine, Session};
+pub use signal::{Disposition, SigInfo};
+pub use sink::Sink;
+pub use snippets::{SnippetBuf, Snippets};
+pub use source::{Flow, Source};
+pub use stack::{
+    CodeAddress, ModuleId, OtherRegisters, Registers, SourceFrame, StackCopy, StackId,
+};
+pub use summary::{
+    ActivitySummary, CallSummary, MemorySummary, MmapSummary, RegionSummary, SpanSummary,
+    Summarizer, ThreadSummary,
+};
+pub use tampering::Tampering;
+pub use task::{
+    Census, FoundTask, FutureId, FutureKind, Runtime, TaskId, TaskState, TaskStep, TaskWait,
+    WaitKind,
+};
+pub use trigger::{Trigger, TriggerCause};
+
+/// Nanoseconds since the trace began, or a span of them.
+pub type Nanos = u64;
+/// Ids are those of the tracer's own pid namespace.
+pub type Pid = u32;
+pub type Tid = u32;
+
+/// Any machine's page is a multiple of this.
+pub const SMALLEST_PAGE: u64 = 4096;
+/// The size and alignment of each heap of a glibc malloc arena.
+pub const MALLOC_HEAP: u64 = 64 << 20;
+/// The same under the tunable `glibc.malloc.hugetlb=2`, in some releases of glibc: four huge pages of 2 MiB.
+pub const HUGE_PAGE_MALLOC_HEAP: u64 = 8 << 20;
+
+/// Stands for the wait status of a thread whose own `End` was lost. No real one is negative.
+pub const LOST_STATUS: i32 = -1;
+
+/// One fact about one thread. Facts about the whole trace have `pid` and `tid` zero.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Record<'a> {
+    pub ts: Nanos,
+    pub pid: Pid,
+    pub tid: Tid,
+    pub fact: Fact<'a>,
+}
+
+impl<'a> Record<'a> {
+    pub fn global(ts: Nanos, fact: Fact<'a>) -> Self {
+        Self { ts, pid: 0, tid: 0, fact }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fact<'a> {
+    /// Always first.
+    Begin(Box<Session>),
+    /// Last, unless the trace was cut.
+    Finish(Ending),
+    /// Time has passed, and nothing older is still to come.
+    Tick,
+    /// Records are missing here: of this process, or with no `pid`, of any. If one was `vital`, what
+    /// is known of threads and memory may be stale.
+    Lost {
+        count: u64,
+        vital: bool,
+    },
+
+    Enter {
+        nr: Sysno,
+        args: [u64; 6],
+        sp: u64,
+        memory: Snippets<'a>,
+    },
+    /// `memory` also holds what could not be read at the entry. `ret` may be an `ERESTART` code.
+    Exit {
+        nr: Sysno,
+        ret: i64,
+        memory: Snippets<'a>,
+    },
+    /// In a light trace, in place of an `Exit`: the call that was glimpsed is taken to be over.
+    /// A sleep that was drawn from among many short ones stands for `weight` of them.
+    CallOver {
+        has_slept: bool,
+        weight: u32,
+    },
+    /// In a light trace: the thread is still asleep in this call. Whoever may read its memory turns
+    /// this into an `Enter`, after a `StackCopy` from its registers.
+    AsleepIn {
+        nr: Sysno,
+        args: [u64; 6],
+        registers: Registers,
+        saved: OtherRegisters,
+    },
+    /// Of the call that the thread is in.
+    Tampered(Tampering),
+    /// The thread is held at the entry of its call, until it is known whether to tamper with that.
+    /// Only the live trace sees this.
+    Candidate,
+    /// What the writer of a recording calls this number. Only a recording's reader sees it.
+    CallName {
+        nr: Sysno,
+        name: &'a str,
+    },
+
+    /// Comes between the entry and the exit of the call, and before any Record of the child.
+    Fork {
+        child_pid: Pid,
+        child_tid: Tid,
+    },
+    /// A new image, whose `Mapped` Records follow. The thread that made the call is now the leader.
+    /// `old_tid` is the id that it had before, or zero if that is not known.
+    Exec {
+        old_tid: Tid,
+        path: &'a [u8],
+        brk: u64,
+    },
+    Rename(Name),
+    /// The thread is ending with this wait status. Its last switch may still follow. With
+    /// [`LOST_STATUS`], it has ended at some earlier time, during a loss.
+    End {
+        status: i32,
+    },
+    /// The process is no longer traced, because it gained privileges.
+    Released,
+
+    /// A process was looked at as it ran. Its `Mapped`, `Peeked`, `OwnId` and `Found` Records follow, in that order.
+    Survey {
+        brk: Option<u64>,
+    },
+    Mapped(Area<'a>),
+    /// The first word of a surveyed block that is aligned like a malloc heap.
+    Peeked {
+        addr: u64,
+        word: u64,
+    },
+    /// Thread `tid` of this process goes by `own` in its own pid namespace.
+    OwnId {
+        tid: Tid,
+        own: Tid,
+    },
+    Found(Box<FoundThread>),
+    /// In a light trace, which sees no call change them: all areas of the process, as they are about now.
+    Remapped(Box<MemoryMap<'a>>),
+    /// In a light trace: the thread has touched this area of a file's code. Only the symbolizer sees it.
+    CodeTouched(Area<'a>),
+    /// What a daemon's probes say of a running thread. Its client makes a survey from these.
+    Listed {
+        thread: Box<FoundThread>,
+        registers: Registers,
+    },
+
+    SwitchOut {
+        cpu: u16,
+        reason: SwitchReason,
+        next: Option<NextThread>,
+        clocks: Option<Clocks>,
+    },
+    SwitchIn {
+        cpu: u16,
+    },
+    /// `by` is a traced thread. An interrupt or an untraced task has no name here.
+    Wake {
+        by: Option<Tid>,
+        cpu: u16,
+    },
+
+    /// In a light trace: the thread leaves this CPU, and that and its next switches are only added up.
+    Folding {
+        cpu: u16,
+    },
+    /// What they have come to. The thread's next Record of the scheduler says what state it is in.
+    Folded(Box<FoldedSwitches>),
+
+    /// The kernel took a signal for this thread or its process. An `ignored` one is never delivered.
+    SignalSent {
+        info: SigInfo,
+        by: Option<Tid>,
+        ignored: bool,
+    },
+    Signal {
+        info: SigInfo,
+        sp: u64,
+        disposition: Disposition,
+    },
+
+    /// `major` is `None` where only the next `FaultTotals` can tell.
+    Fault {
+        addr: u64,
+        access: Option<Access>,
+        present: Option<bool>,
+        major: Option<bool>,
+    },
+    /// The kernel's counters for this thread, which include the faults that it took inside calls.
+    FaultTotals {
+        minor: u64,
+        major: u64,
+    },
+
+    /// The raw stack at the thread's next event. The symbolizer turns it into an `AtStack`.
+    StackCopy(StackCopy<'a>),
+    /// Follows a `StackCopy`, where they are known: the other registers that a function must preserve.
+    SavedRegisters(OtherRegisters),
+    /// Defines a binary or library that stacks pass through. `build_id` is empty if it has none.
+    /// `dependencies` are the crates in it that came from a registry or a git repository.
+    Module {
+        id: ModuleId,
+        path: &'a [u8],
+        build_id: &'a [u8],
+        dependencies: Vec<String>,
+    },
+    /// Names an address: the functions that were inlined there, and then the one that holds it.
+    /// It comes before the stacks that have the address, and may come again with more detail.
+    Symbol {
+        address: CodeAddress,
+        frames: Vec<SourceFrame>,
+    },
+    /// Defines a stack, innermost address first. One that `is_cut` lacks its outermost callers.
+    Stack {
+        id: StackId,
+        addresses: Vec<CodeAddress>,
+        is_cut: bool,
+    },
+    /// The thread's next event happens at this stack.
+    AtStack {
+        id: StackId,
+    },
+    /// No module, symbol or stack that has been defined so far will be referred to again.
+    ForgetStacks,
+    /// `addr` lies in this static variable, until its memory is unmapped.
+    Variable {
+        addr: u64,
+        name: &'a str,
+    },
+
+    /// One sample of the profile, with its stack.
+    Sample {
+        stack: StackId,
+        sample: Sample,
+        /// Zero if it is not known.
+        sp: u64,
+    },
+    /// The symbolizer turns this into a `Sample`.
+    RawSample {
+        copy: StackCopy<'a>,
+        sample: Sample,
+    },
+    /// The thread has slept long, with these registers. Whoever may read its memory turns this into a `RawSample`.
+    Asleep(Registers),
+    /// A buffer that holds only samples has overflowed.
+    SamplesLost {
+        count: u64,
+    },
+
+    /// The process has this async runtime, until its next exec.
+    Runtime(Box<Runtime>),
+    /// Comes before the process's first Record that refers to it.
+    Future(Box<FutureKind>),
+    /// The thread's next events are of this task, or with zero of none. Unless `is_async`, the thread is free to block.
+    InTask {
+        id: TaskId,
+        is_async: bool,
+    },
+    /// The thread has entered a runtime. Only whoever takes the census sees this.
+    RuntimeThread {
+        thread_pointer: u64,
+        sp: u64,
+    },
+    /// A stack has shown which future a task is.
+    TaskOf {
+        id: TaskId,
+        future: FutureId,
+    },
+    /// A census has found a task that is new or has changed.
+    TaskFound(Box<FoundTask>),
+    TaskGone {
+        id: TaskId,
+    },
+    Census(Census),
+    /// The thread has been in one poll of this task for at least `length`.
+    StillPolling {
+        id: TaskId,
+        length: Nanos,
+    },
+    /// Under `--polls`. A source gives the task's `vtable`, which becomes a `TaskOf` and a zero.
+    TaskStep {
+        step: TaskStep,
+        id: TaskId,
+        vtable: u64,
+    },
+
+    /// Of a thread that has long been in its present call.
+    Inspected(Box<Inspection>),
+
+    Limits(Box<Limits>),
+    Resident(Box<Resident>),
+    Usage(Usage),
+    Footprint(Footprint),
+    /// The most that was resident in the image which the process is about to give up.
+    PeakResident {
+        bytes: u64,
+    },
+    Throttling(Box<Throttling>),
+    Described(Box<Description>),
+    /// In a light trace, which sees none being opened.
+    OpenFiles(Box<OpenFiles>),
+    /// Of the thread that submitted it.
+    RingOperation(RingOperation),
+
+    /// Follows `Begin` in a flight recorder's dump. What is older than `start` is only a
+    /// [summary](summary), which gives roles and names and is not itself shown.
+    Window {
+        start: Nanos,
+    },
+    ThreadSummary(Box<ThreadSummary>),
+    MemorySummary(Box<MemorySummary>),
+    RegionSummary(Box<RegionSummary>),
+    ActivitySummary(Box<ActivitySummary>),
+    /// Comes just before the `Finish` of a dump that a daemon has saved by itself. There may be several.
+    Trigger(Box<Trigger>),
+}
+
+impl Fact<'_> {
+    /// Whether a user would count it as something that happened: a call counts once.
+    pub fn is_event(&self) -> bool {
+        use Fact::*;
+        matches!(
+            self,
+            Enter { .. }
+                | Fork { .. }
+                | Exec { .. }
+                | Rename(_)
+                | End { .. }
+                | SwitchOut { .. }
+                | SwitchIn { .. }
+                | Wake { .. }
+                | Signal { .. }
+                | Fault { .. }
+                | TaskStep { .. }
+        )
+    }
+
+    /// The system call that it is about.
+    #[inline]
+    pub fn call(&self) -> Option<Sysno> {
+        match self {
+            Self::Enter { nr, .. } | Self::Exit { nr, .. } | Self::AsleepIn { nr, .. } => Some(*nr),
+            Self::Found(thread) | Self::Listed { thread, .. } => thread.call.map(|(nr, _)| nr),
+            Self::Sample { sample, .. } | Self::RawSample { sample, .. } => sample.call,
+            Self::ActivitySummary(activity) => activity.call.as_ref().map(|call| call.nr),
+            _ => None,
+        }
+    }
+
+    pub fn call_mut(&mut self) -> Option<&mut Sysno> {
+        match self {
+            Self::Enter { nr, .. } | Self::Exit { nr, .. } | Self::AsleepIn { nr, .. } => Some(nr),
+            Self::Found(thread) | Self::Listed { thread, .. } => {
+                thread.call.as_mut().map(|(nr, _)| nr)
+            }
+            Self::Sample { sample, .. } | Self::RawSample { sample, .. } => sample.call.as_mut(),
+            Self::ActivitySummary(activity) => activity.call.as_mut().map(|call| &mut call.nr),
+            _ => None,
+        }
+    }
+}
+
+/// A system call's number, and the table that it belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Sysno {
+    Native(u32),
+    /// A 32-bit call, whose number means something else.
+    Compat(u32),
+    /// A call that a recording has named, and that this build has no number for.
+    Foreign(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Access {
+    Read,
+    Write,
+    Execute,
+}
+
+/// The same encoding as serde gives a slice, but in one copy rather than byte by byte.
+fn as_bytes<S: serde::Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytes)
+}

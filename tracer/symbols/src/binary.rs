@@ -1,0 +1,267 @@
+//! One executable or library: its symbols, its unwind tables and, once they are needed, its lines.
+
+use std::cell::OnceCell;
+use std::fs::File;
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use tracer_record::code_names::{is_libc, is_system_library, mark_async};
+use tracer_record::escape::Escaped;
+use tracer_record::{ModuleId, SourceFrame, Tid};
+use tracer_syscall::abi::Platform;
+
+use super::cfi::Cfi;
+use super::debug_file::{DebugFile, DebugFiles, Wanted};
+use super::dependencies;
+use super::elf::{Elf, Section};
+use super::lines::Lines;
+use super::locate::{self, FileRef, Opened, Version};
+use super::symbol_table::SymbolTable;
+use crate::arch::CALL_BYTES;
+
+#[derive(Default)]
+pub struct Binary {
+    pub id: ModuleId,
+    pub path: Vec<u8>,
+    pub build_id: Vec<u8>,
+    pub dependencies: Vec<String>,
+    /// Go keeps frame pointers, and has no `.eh_frame`.
+    pub is_go: bool,
+    /// The address of its first instruction, if it is a program or the dynamic linker.
+    pub entry: u64,
+    code_segments: Vec<(Range<u64>, u64)>,
+    pub symbols: Arc<SymbolTable>,
+    pub cfi: Cfi,
+    /// The file as it was read.
+    version: Option<Version>,
+    lines_are_in: Option<LinesAreIn>,
+    lines: OnceCell<Option<Lines>>,
+    /// Its instructions, which only a [scan](super::scan) needs.
+    text: OnceCell<Option<Section>>,
+    bytes: usize,
+}
+
+enum LinesAreIn {
+    Itself,
+    DebugFile(Vec<u8>, Version),
+}
+
+impl Binary {
+    /// `tid` is a thread that has it mapped.
+    pub fn read(
+        id: ModuleId,
+        path: &[u8],
+        opened: &Opened,
+        tid: Tid,
+        files: &DebugFiles,
+    ) -> Result<Self> {
+        let elf = Elf::parse(&opened.file)?;
+        let mut binary = Self::of_elf(id, path, &elf)?;
+        binary.version = Some(opened.version);
+        let is_system = is_system_library(&String::from_utf8_lossy(path));
+        if !is_system && let Some(strings) = elf.section_in_passing(".rodata") {
+            binary.dependencies = dependencies::in_strings(&strings);
+        }
+        if elf.has(".debug_line") {
+            binary.lines_are_in = Some(LinesAreIn::Itself);
+        } else {
+            let wanted =
+                Wanted { path, build_id: &binary.build_id, link: elf.debug_link(), tid: Some(tid) };
+            // The trace waits for a download, which is worth it only for the program's own names.
+            let is_worth_a_download = !is_system && !elf.has(".symtab");
+            match files
+                .find(&wanted)
+                .or_else(|| is_worth_a_download.then(|| files.download(&wanted))?)
+            {
+                Some(found) => binary.add_debug_file(&found)?,
+                None => binary.add_mini_debug_info(&elf),
+            }
+        }
+        binary.symbols_mut().sort();
+        ensure_unchanged(&opened.file, opened.version)?;
+        Ok(binary)
+    }
+
+    /// The kernel gives every process the same vDSO, so ours will do for theirs.
+    pub fn vdso(id: ModuleId, path: &[u8]) -> Result<Self> {
+        let mut binary = Self::of_elf(id, path, &Elf::parse(&locate::own_vdso()?)?)?;
+        binary.symbols_mut().sort();
+        Ok(binary)
+    }
+
+    /// For naming the addresses of a recording, where the binary itself need not be at hand.
+    pub fn of_debug_file(id: ModuleId, path: &[u8], found: &DebugFile) -> Result<Self> {
+        let elf = Elf::parse(&found.file)?;
+        let mut binary = Self::unreadable(id, path);
+        binary.symbols_mut().add_from(&elf)?;
+        binary.symbols_mut().sort();
+        binary.lines = binary
+            .wants_lines()
+            .then(|| Lines::read(&elf, None, &found.path).ok())
+            .flatten()
+            .into();
+        Ok(binary)
+    }
+
+    /// Stands in for a file that could not be read, so that a frame can still say which it is in.
+    pub fn unreadable(id: ModuleId, path: &[u8]) -> Self {
+        Self { id, path: path.into(), ..Self::default() }
+    }
+
+    fn of_elf(id: ModuleId, path: &[u8], elf: &Elf<'_>) -> Result<Self> {
+        let mut binary = Self {
+            build_id: elf.build_id().unwrap_or_default(),
+            entry: elf.entry,
+            is_go: elf.has(".gopclntab"),
+            code_segments: elf.code_segments.clone(),
+            cfi: Cfi::read(elf)?,
+            ..Self::unreadable(id, path)
+        };
+        binary.symbols_mut().add_from(elf)?;
+        binary.bytes = elf.bytes_read();
+        Ok(binary)
+    }
+
+    /// They are shared only once they are complete, so this never copies them.
+    fn symbols_mut(&mut self) -> &mut SymbolTable {
+        Arc::make_mut(&mut self.symbols)
+    }
+
+    fn add_debug_file(&mut self, found: &DebugFile) -> Result<()> {
+        let elf = Elf::parse(&found.file)?;
+        self.symbols_mut().add_from(&elf)?;
+        self.bytes += elf.bytes_read();
+        if elf.has(".debug_line") && self.wants_lines() {
+            self.lines_are_in = Some(LinesAreIn::DebugFile(
+                found.path.clone(),
+                Version::of(&found.file.metadata()?),
+            ));
+        }
+        Ok(())
+    }
+
+    /// libc's lines tell a Rust programmer nothing, and take longer to read than a short trace runs.
+    fn wants_lines(&self) -> bool {
+        !is_libc(&String::from_utf8_lossy(&self.path))
+    }
+
+    /// Fedora and its relatives keep the names of a stripped binary's functions in it, compressed.
+    fn add_mini_debug_info(&mut self, elf: &Elf<'_>) {
+        let mut add = || -> Result<()> {
+            let Some(file) = elf.mini_debug_info()? else { return Ok(()) };
+            self.symbols_mut().add_from(&Elf::parse(&file)?)
+        };
+        if let Err(why) = add() {
+            log::debug!("cannot read .gnu_debugdata: {why:#}");
+        }
+    }
+
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        let lines = self.lines.get().and_then(Option::as_ref).map_or(0, Lines::bytes);
+        self.bytes + lines + self.text().map_or(0, |text| text.bytes.len())
+    }
+
+    /// The address of an executable mapping that begins at this offset in the file.
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        let mut segments = self.code_segments.iter();
+        let (range, address) = segments.find(|(range, _)| {
+            (Platform::default().page_down(range.start)..range.end).contains(&offset)
+        })?;
+        Some(address.wrapping_add(offset).wrapping_sub(range.start))
+    }
+
+    pub fn variable(&self, address: u64) -> Option<String> {
+        self.symbols.variable(address)
+    }
+
+    pub fn function(&self, address: u64) -> Option<String> {
+        self.symbols.function(address)
+    }
+
+    pub fn function_extent(&self, address: u64) -> Option<Range<u64>> {
+        self.symbols.function_extent(address)
+    }
+
+    /// Reads the line tables, unless that has been tried. `tid` is a thread that has `file` mapped.
+    pub fn load_lines(&self, tid: Tid, file: &FileRef) {
+        let Some(place) = &self.lines_are_in else { return };
+        let read = || -> Result<Lines> {
+            let read = |elf: &Elf<'_>| Lines::read(elf, Some(tid), &self.path);
+            match place {
+                LinesAreIn::Itself => self.read_again(tid, file, read),
+                LinesAreIn::DebugFile(path, version) => {
+                    let file = locate::open_by_path(Some(tid), path)
+                        .find(|file| ensure_unchanged(file, *version).is_ok());
+                    read(&Elf::parse(&file.context("its debug file is gone")?)?)
+                }
+            }
+        };
+        self.lines.get_or_init(|| match read() {
+            Ok(lines) => Some(lines),
+            Err(why) => {
+                log::info!("{} has no lines in stacks: {why:#}", Escaped(&self.path));
+                None
+            }
+        });
+    }
+
+    /// The same for its instructions.
+    pub fn load_text(&self, tid: Tid, file: &FileRef) {
+        self.text
+            .get_or_init(|| self.read_again(tid, file, |elf| elf.section(".text")).ok().flatten());
+    }
+
+    /// Where in the file the instruction at `address` is.
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        self.code_segments.iter().find_map(|(range, start)| {
+            let offset = range.start.checked_add(address.checked_sub(*start)?)?;
+            range.contains(&offset).then_some(offset)
+        })
+    }
+
+    pub(super) fn read_again<T>(
+        &self,
+        tid: Tid,
+        file: &FileRef,
+        read: impl FnOnce(&Elf<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let (version, opened) = self.version.zip(locate::open(tid, file)).context("it is gone")?;
+        let more = read(&Elf::parse(&opened.file)?)?;
+        ensure_unchanged(&opened.file, version).map(|()| more)
+    }
+
+    fn text(&self) -> Option<&Section> {
+        self.text.get()?.as_ref()
+    }
+
+    pub fn code(&self, range: &Range<u64>) -> Option<&[u8]> {
+        let text = self.text()?;
+        let offset = |address: u64| usize::try_from(address.checked_sub(text.address)?).ok();
+        text.bytes.get(offset(range.start)?..offset(range.end)?)
+    }
+
+    pub fn code_before(&self, address: u64) -> Option<[u8; CALL_BYTES]> {
+        self.code(&(address.checked_sub(CALL_BYTES as u64)?..address))?.try_into().ok()
+    }
+
+    /// The functions that were inlined at `address`, and then the one that holds it.
+    pub fn frames(&self, address: u64, with_lines: bool) -> Vec<SourceFrame> {
+        let lines = self.lines.get().and_then(Option::as_ref).filter(|_| with_lines);
+        let mut frames = lines.map(|lines| lines.frames(address)).unwrap_or_default();
+        let mut holder = frames.pop().unwrap_or_default();
+        // Line tables alone give a function without its path.
+        if let Some(function) = self.symbols.function(address) {
+            holder.function =
+                Some(mark_async(function, holder.function.as_deref().unwrap_or_default()));
+        }
+        frames.push(holder);
+        frames
+    }
+}
+
+fn ensure_unchanged(file: &File, version: Version) -> Result<()> {
+    ensure!(Version::of(&file.metadata()?) == version, "it has been rewritten");
+    Ok(())
+}

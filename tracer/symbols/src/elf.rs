@@ -1,0 +1,171 @@
+//! Reads parts of an ELF file into memory, within a budget.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::rc::Rc;
+
+use anyhow::{Context, Result, ensure};
+use lzma_rust2::XzReader;
+use object::elf::{self, CompressionHeader64, FileHeader64, ProgramHeader64, SectionHeader64};
+use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader};
+use object::{CompressedData, CompressionFormat, LittleEndian as LE, ReadCache};
+use tracer_record::units::Bytes;
+
+use super::locate;
+
+/// The most that is read of one file, once it is expanded.
+const MAX_BYTES: u64 = 2 << 30;
+
+pub type Header = FileHeader64<LE>;
+/// A section's bytes, as gimli reads them.
+pub type Reader = gimli::EndianRcSlice<gimli::LittleEndian>;
+
+pub struct Elf<'a> {
+    file: &'a File,
+    sections: Vec<SectionHeader64<LE>>,
+    section_names: Rc<[u8]>,
+    /// Each executable segment's place in the file, and its address.
+    pub code_segments: Vec<(Range<u64>, u64)>,
+    pub segments: Vec<ProgramHeader64<LE>>,
+    pub entry: u64,
+    budget: Cell<u64>,
+}
+
+pub struct Section {
+    pub address: u64,
+    pub bytes: Rc<[u8]>,
+}
+
+impl<'a> Elf<'a> {
+    pub fn parse(file: &'a File) -> Result<Self> {
+        let cache = ReadCache::new(file);
+        let header = Header::parse(&cache).ok().context("it is no 64-bit ELF file")?;
+        let count = header.shnum(LE, &cache)?.max(header.phnum(LE, &cache)?);
+        ensure!(count <= u16::MAX.into(), "it claims {count} sections or segments");
+        let segments = header.program_headers(LE, &cache)?;
+        let code = segments.iter().filter(|segment| segment.p_flags(LE) & elf::PF_X != 0);
+        let code_segments = code.map(|segment| {
+            let (start, len) = segment.file_range(LE);
+            (start..start.saturating_add(len), segment.p_vaddr(LE))
+        });
+        let mut elf = Self {
+            file,
+            sections: header.section_headers(LE, &cache)?.to_vec(),
+            section_names: Rc::default(),
+            code_segments: code_segments.collect(),
+            segments: segments.to_vec(),
+            entry: header.e_entry(LE),
+            budget: MAX_BYTES.into(),
+        };
+        if let Ok(index) = header.shstrndx(LE, &cache) {
+            elf.section_names = elf.read_at_index(index)?;
+        }
+        Ok(elf)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.header(name).is_some()
+    }
+
+    pub fn section(&self, name: &str) -> Result<Option<Section>> {
+        let Some(header) = self.header(name) else { return Ok(None) };
+        Ok(Some(Section { address: header.sh_addr(LE), bytes: self.read(header)? }))
+    }
+
+    /// Empty if there is no such section.
+    pub fn reader(&self, name: Option<&str>) -> Result<Reader> {
+        let section = name.map(|name| self.section(name)).transpose()?.flatten();
+        Ok(Reader::new(
+            section.map(|section| section.bytes).unwrap_or_default(),
+            gimli::LittleEndian,
+        ))
+    }
+
+    /// A table of symbols, and the strings that it refers to.
+    pub fn symbols(&self, name: &str) -> Result<Option<[Rc<[u8]>; 2]>> {
+        let Some(header) = self.header(name) else { return Ok(None) };
+        Ok(Some([self.read(header)?, self.read_at_index(header.sh_link(LE))?]))
+    }
+
+    pub fn build_id(&self) -> Option<Vec<u8>> {
+        let section = self.section(".note.gnu.build-id").ok()??;
+        let note = NoteIterator::<Header>::new(LE, 4, &section.bytes).ok()?.next().ok()??;
+        Some(note.desc().iter().copied().take(64).collect())
+    }
+
+    /// The name and CRC-32 of the file that has its debug information.
+    pub fn debug_link(&self) -> Option<(Vec<u8>, u32)> {
+        let section = self.section(".gnu_debuglink").ok()??;
+        let (name, crc) = section.bytes.split_last_chunk()?;
+        Some((name.split(|&byte| byte == 0).next()?.into(), u32::from_le_bytes(*crc)))
+    }
+
+    /// The ELF file that `.gnu_debugdata` holds, expanded.
+    pub fn mini_debug_info(&self) -> Result<Option<File>> {
+        const MAX_EXPANDED: u64 = 256 << 20;
+        let Some(section) = self.section(".gnu_debugdata")? else { return Ok(None) };
+        let mut file = locate::file_in_memory()?;
+        std::io::copy(&mut XzReader::new(&section.bytes[..], false).take(MAX_EXPANDED), &mut file)?;
+        Ok(Some(file))
+    }
+
+    /// A section that is looked at and not kept, and so does not count as memory in use.
+    pub fn section_in_passing(&self, name: &str) -> Option<Rc<[u8]>> {
+        let budget = self.budget.get();
+        let section = self.section(name);
+        self.budget.set(budget);
+        Some(section.ok()??.bytes)
+    }
+
+    fn header(&self, name: &str) -> Option<&SectionHeader64<LE>> {
+        self.sections.iter().find(|header| {
+            let stored = self.section_names.get(header.sh_name(LE) as usize..).unwrap_or_default();
+            let is_named =
+                stored.strip_prefix(name.as_bytes()).is_some_and(|rest| rest.starts_with(&[0]));
+            is_named && header.sh_type(LE) != elf::SHT_NOBITS
+        })
+    }
+
+    fn read_at_index(&self, index: u32) -> Result<Rc<[u8]>> {
+        self.read(self.sections.get(index as usize).context("a section is missing")?)
+    }
+
+    pub fn read_range(&self, (offset, len): (u64, u64)) -> Result<Rc<[u8]>> {
+        let file_len = self.file.metadata()?.len();
+        ensure!(offset.saturating_add(len) <= file_len, "it is cut short");
+        self.spend(len)?;
+        let mut bytes: Rc<[u8]> = std::iter::repeat_n(0, len as usize).collect();
+        self.file.read_exact_at(Rc::make_mut(&mut bytes), offset)?;
+        Ok(bytes)
+    }
+
+    fn read(&self, header: &SectionHeader64<LE>) -> Result<Rc<[u8]>> {
+        let bytes = self.read_range(header.file_range(LE).unwrap_or_default())?;
+        if header.sh_flags(LE) & u64::from(elf::SHF_COMPRESSED) == 0 {
+            return Ok(bytes);
+        }
+        let parsed = object::pod::from_bytes::<CompressionHeader64<LE>>(&bytes);
+        let (compression, data) = parsed.ok().context("a compressed section is cut short")?;
+        let format = match compression.ch_type.get(LE) {
+            elf::ELFCOMPRESS_ZLIB => CompressionFormat::Zlib,
+            elf::ELFCOMPRESS_ZSTD => CompressionFormat::Zstandard,
+            _ => CompressionFormat::Unknown,
+        };
+        let uncompressed_size = compression.ch_size.get(LE);
+        self.spend(uncompressed_size)?;
+        Ok(CompressedData { format, data, uncompressed_size }.decompress()?.into())
+    }
+
+    fn spend(&self, bytes: u64) -> Result<()> {
+        let left = self.budget.get().checked_sub(bytes);
+        self.budget.set(left.with_context(|| format!("its tables exceed {}", Bytes(MAX_BYTES)))?);
+        Ok(())
+    }
+
+    pub fn bytes_read(&self) -> usize {
+        (MAX_BYTES - self.budget.get()) as usize
+    }
+}

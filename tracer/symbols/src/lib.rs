@@ -1,0 +1,259 @@
+//! Turns copies of stacks into named stacks, and the addresses of locks into variables.
+//!
+//! The answers travel on as Records, so a recording needs none of the binaries. A traced program's
+//! files are hostile, and may be rewritten or deleted at any moment. So nothing here maps a file or
+//! keeps one open: what is needed of each is read into memory.
+//!
+//! It may not know which backend copied a stack, or run any of the code that it reads.
+
+pub mod arch;
+mod binary;
+mod catalog;
+mod cfi;
+mod code_map;
+mod debug_file;
+mod dependencies;
+mod elf;
+mod frames;
+mod library;
+mod lines;
+mod locate;
+mod perf_map;
+mod rename;
+mod scan;
+mod symbol_table;
+mod unwind;
+
+use std::path::Path;
+
+use anyhow::Result;
+use catalog::Catalog;
+use code_map::CodeMaps;
+pub use debug_file::DebugFiles;
+pub use elf::Elf;
+pub use frames::LiveFrame;
+use library::Library;
+pub use library::ProgramFile;
+use perf_map::PerfMap;
+pub use rename::Renamer;
+use rustc_hash::FxHashMap;
+pub use symbol_table::{SymbolTable, demangle};
+use tracer_procfs as procfs;
+use tracer_record::{
+    Disposition, Fact, ModuleId, Pid, Record, Registers, Sample, Sink, Snippets, StackCopy,
+    StackId, Sysno, Tid,
+};
+use tracer_syscall::futex::Operation;
+use tracer_syscall::nr;
+use unwind::{Effort, Interrupted, Unwound};
+
+use crate::arch::Saved;
+
+#[derive(Default)]
+pub struct Symbolizer {
+    /// Every call is to have its lines, as for `-k`.
+    all_lines: bool,
+    code_maps: CodeMaps,
+    library: Library,
+    catalog: Catalog,
+    /// Each stack waits here for the call or signal that it belongs to, which is a few Records away.
+    unwound: Vec<(Tid, Unwound)>,
+    spare: Unwound,
+    interrupted: FxHashMap<Tid, Interrupted>,
+    perf_maps: FxHashMap<Pid, PerfMap>,
+}
+
+impl Symbolizer {
+    pub fn new(all_lines: bool, debug_files: DebugFiles) -> Self {
+        let mut symbolizer = Self { all_lines, ..Self::default() };
+        symbolizer.library.debug_files = debug_files;
+        symbolizer
+    }
+
+    /// Passes `record` on, after any answers that it calls for. A copy of a stack goes no further.
+    #[inline]
+    pub fn pass(&mut self, record: &Record<'_>, sink: &mut dyn Sink) -> Result<()> {
+        match &record.fact {
+            Fact::StackCopy(copy) => {
+                let stack = self.unwind(record, copy, Effort::Sure);
+                self.unwound.retain(|&(tid, _)| tid != record.tid);
+                self.unwound.push((record.tid, stack));
+                return Ok(());
+            }
+            Fact::SavedRegisters(_) => return Ok(()),
+            Fact::CodeTouched(_) => {
+                self.code_maps.follow(record);
+                return Ok(());
+            }
+            Fact::RawSample { copy, sample } => return self.sample(record, copy, *sample, sink),
+            Fact::Begin(session) => self.library.trace_started = session.started,
+            Fact::End { .. } | Fact::Exec { .. } => {
+                self.interrupted.remove(&record.tid);
+                // A tid is a key here only if it is a leader's.
+                self.perf_maps.remove(&record.tid);
+            }
+            Fact::Lost { .. } => self.unwound.clear(),
+            Fact::Tick => self.catalog.retire(&self.library.expire(record.ts)),
+            _ if self.unwound.is_empty() => {}
+            &Fact::Enter { nr, args, memory, .. } => {
+                self.answer(record, Some((nr, args, memory)), sink)?;
+            }
+            Fact::Found(thread) => {
+                let call = thread.call.map(|(nr, args)| (nr, args, Snippets(&thread.memory)));
+                self.answer(record, call, sink)?;
+            }
+            Fact::Signal { .. } | Fact::TaskStep { .. } => self.answer(record, None, sink)?,
+            _ => {}
+        }
+        self.code_maps.follow(record);
+        sink.record(record)
+    }
+
+    /// Whether the process is still there, by the Records so far.
+    pub fn follows(&self, pid: Pid) -> bool {
+        self.code_maps.of(pid).is_some()
+    }
+
+    /// Whether a binary is still in memory. What others have read of one that is not can go too.
+    pub fn keeps(&self, id: ModuleId) -> bool {
+        self.library.has(id)
+    }
+
+    pub fn knows_code_at(&self, pid: Pid, addr: u64) -> bool {
+        self.code_maps.of(pid).is_some_and(|code| code.at(addr).is_some())
+    }
+
+    /// An executable that no traced process need have mapped yet. `path` is as `tid` sees it.
+    pub fn program_at_path(&mut self, tid: Tid, path: &Path) -> Option<ProgramFile> {
+        self.library.program_at_path(tid, path)
+    }
+
+    /// The file that has the code at `addr`, and what is added to its addresses in this process.
+    pub fn program_at(&mut self, record: &Record<'_>, addr: u64) -> Option<(ProgramFile, u64)> {
+        let code = self.code_maps.of(record.pid)?.at(addr)?;
+        self.library.locate(record.tid, code, addr)?;
+        let (binary, bias) = code.binary.get()?;
+        let file = code.file().clone();
+        Some((ProgramFile { binary: binary.clone(), file, tid: record.tid }, *bias))
+    }
+
+    /// The frames of the record's thread, which is blocked. `stack` is its memory from the stack pointer up.
+    pub fn live_frames(
+        &mut self,
+        record: &Record<'_>,
+        registers: Registers,
+        saved: Saved,
+        stack: &[u8],
+    ) -> Vec<LiveFrame> {
+        let code = self.code_maps.of(record.pid);
+        frames::live_frames(registers, saved, stack, |pc| {
+            let (code, address) = self.library.locate(record.tid, code?.at(pc)?, pc)?;
+            Some((&**code, address))
+        })
+    }
+
+    /// Defines a stack of these instructions of the record's process, innermost first.
+    pub fn define_stack(
+        &mut self,
+        record: &Record<'_>,
+        instructions: &[u64],
+        sink: &mut dyn Sink,
+    ) -> Result<StackId> {
+        let (mut stack, code) = (Unwound::default(), self.code_maps.of(record.pid));
+        for &pc in instructions {
+            let mapping = code.and_then(|code| code.at(pc));
+            let found = mapping.and_then(|code| self.library.locate(record.tid, code, pc));
+            if let Some((code, address)) = found {
+                stack.push(address, Some(code));
+            }
+        }
+        let mut emit = |fact: Fact<'_>| sink.record(&Record { fact, ..*record });
+        self.catalog.define(&stack, record.tid, true, None, &mut emit)
+    }
+
+    fn unwind(&mut self, record: &Record<'_>, copy: &StackCopy<'_>, effort: Effort) -> Unwound {
+        let mut stack = std::mem::take(&mut self.spare);
+        let code = self.code_maps.of(record.pid);
+        let locate = |pc| self.library.locate(record.tid, code?.at(pc)?, pc);
+        unwind::unwind(
+            copy,
+            record.tid,
+            effort,
+            locate,
+            self.interrupted.get(&record.tid),
+            &mut stack,
+        );
+        stack
+    }
+
+    fn sample(
+        &mut self,
+        record: &Record<'_>,
+        copy: &StackCopy<'_>,
+        sample: Sample,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        let mut stack = self.unwind(record, copy, Effort::Best);
+        self.name_compiled_code(record, &mut stack);
+        let mut emit = |fact: Fact<'_>| sink.record(&Record { fact, ..*record });
+        let id = self.catalog.define(
+            &stack,
+            record.tid,
+            true,
+            self.perf_maps.get(&record.pid),
+            &mut emit,
+        )?;
+        self.spare = stack;
+        emit(Fact::Sample { stack: id, sample, sp: copy.registers.sp })
+    }
+
+    /// Moves the addresses that lie in no file into the process's perf map, if that has them.
+    fn name_compiled_code(
+        &mut self,
+        &Record { ts, pid, tid, .. }: &Record<'_>,
+        stack: &mut Unwound,
+    ) {
+        for address in stack.addresses.iter_mut().filter(|address| address.module == 0) {
+            let new = || PerfMap::new(self.library.new_id(), procfs::own_id(pid).unwrap_or(pid));
+            let map = self.perf_maps.entry(pid).or_insert_with(new);
+            if map.function(address.offset).is_none() {
+                map.catch_up(ts, tid);
+            }
+            if map.function(address.offset).is_some() {
+                address.module = map.id;
+            }
+        }
+    }
+
+    fn answer(
+        &mut self,
+        record: &Record<'_>,
+        call: Option<(Sysno, [u64; 6], Snippets<'_>)>,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        let Some(index) = self.unwound.iter().position(|&(tid, _)| tid == record.tid) else {
+            return Ok(());
+        };
+        let (_, stack) = self.unwound.swap_remove(index);
+        let mut emit = |fact: Fact<'_>| sink.record(&Record { fact, ..*record });
+        if let Some((nr, args, memory)) = call
+            && let Some(Operation::Wait(wait)) = Operation::of(nr, args, memory)
+        {
+            for addr in [Some(wait.addr), wait.parking_key()].into_iter().flatten() {
+                if let Some(name) = self.code_maps.new_variable(record.pid, addr) {
+                    emit(Fact::Variable { addr, name: &name })?;
+                }
+            }
+        }
+        if let Fact::Signal { disposition: Disposition::Handled | Disposition::Unknown, .. } =
+            record.fact
+        {
+            self.interrupted.entry(record.tid).or_default().remember(&stack);
+        }
+        // Reading line tables is slow, and an mmap's role needs only names.
+        let with_lines = self.all_lines || !matches!(call, Some((nr::MMAP, ..)));
+        let id = self.catalog.define(&stack, record.tid, with_lines, None, &mut emit)?;
+        self.spare = stack;
+        emit(Fact::AtStack { id })
+    }
+}

@@ -1,0 +1,138 @@
+//! Source lines and inlined functions, from DWARF.
+//!
+//! Under `split-debuginfo` a binary keeps its line tables, and the rest is in a package beside it
+//! (`.dwp`) or in one file for each unit (`.dwo`). Without that rest nobody can tell which inlined
+//! function a line belongs to, so then no line is given.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
+use anyhow::Result;
+use gimli::{AttributeValue, Dwarf, DwarfPackage, Reader as _, SectionId, UnitOffset};
+use tracer_record::code_names::mark_async;
+use tracer_record::{SourceFrame, Tid};
+
+use super::elf::{Elf, Reader};
+use super::locate;
+use super::symbol_table::demangle;
+
+pub struct Lines {
+    context: Context<Reader>,
+    package: Option<DwarfPackage<Reader>>,
+    /// The thread through whose root split units are looked for.
+    tid: Option<Tid>,
+    bytes: Cell<usize>,
+}
+
+impl Lines {
+    pub fn read(elf: &Elf<'_>, tid: Option<Tid>, path: &[u8]) -> Result<Self> {
+        let dwarf = Dwarf::load(|id| elf.reader(is_needed(id).then(|| id.name())))?;
+        let context = Context::from_dwarf(dwarf)?;
+        let mut lines = Self { context, package: None, tid, bytes: elf.bytes_read().into() };
+        let package_path = [path.strip_suffix(b" (deleted)").unwrap_or(path), b".dwp"].concat();
+        lines.package = locate::open_by_path(tid, &package_path).find_map(|file| {
+            let elf = Elf::parse(&file).ok()?;
+            let package = DwarfPackage::load(|id| split_section(&elf, id), elf.reader(None).ok()?);
+            lines.count(&elf);
+            package.ok()
+        });
+        Ok(lines)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes.get()
+    }
+
+    fn count(&self, elf: &Elf<'_>) {
+        self.bytes.set(self.bytes.get() + elf.bytes_read());
+    }
+
+    /// Innermost first. Empty where nothing is known.
+    pub fn frames(&self, address: u64) -> Vec<SourceFrame> {
+        let mut lookup = self.context.find_frames(address);
+        let found = loop {
+            match lookup {
+                LookupResult::Output(found) => break found,
+                LookupResult::Load { load, continuation } => {
+                    lookup = continuation.resume(self.split_unit(&load).map(Arc::new));
+                }
+            }
+        };
+        let Ok(mut found) = found else { return Vec::new() };
+        let mut frames = Vec::new();
+        while let Ok(Some(frame)) = found.next() {
+            let name = frame.function.as_ref().and_then(|function| function.raw_name().ok());
+            let name =
+                name.map(|name| self.readable(address, frame.dw_die_offset, demangle(&name)));
+            frames.push(SourceFrame {
+                function: name,
+                file: frame.location.as_ref().and_then(|place| place.file).map(String::from),
+                line: frame.location.and_then(|place| place.line),
+            });
+        }
+        if matches!(frames[..], [SourceFrame { function: None, .. }]) && self.is_split(address) {
+            frames.clear();
+        }
+        frames
+    }
+
+    /// A closure's symbol may be that of an async function, which only its entry's own name tells.
+    fn readable(&self, address: u64, entry: Option<UnitOffset>, symbol: String) -> String {
+        if !symbol.contains("closure") {
+            return symbol;
+        }
+        let name = || {
+            let unit = self.context.find_dwarf_and_unit(address).skip_all_loads()?;
+            let mut entry = unit.entry(entry?).ok()?;
+            if let Some(AttributeValue::UnitRef(origin)) =
+                entry.attr_value(gimli::DW_AT_abstract_origin)
+            {
+                entry = unit.entry(origin).ok()?;
+            }
+            let name = unit.attr_string(entry.attr_value(gimli::DW_AT_name)?).ok()?;
+            Some(name.to_string_lossy().ok()?.into_owned())
+        };
+        mark_async(symbol, &name().unwrap_or_default())
+    }
+
+    /// Whether the unit that has `address` is only the skeleton of one that is elsewhere.
+    fn is_split(&self, address: u64) -> bool {
+        let unit = self.context.find_dwarf_and_unit(address).skip_all_loads();
+        unit.is_none_or(|unit| unit.dwo_id.is_some())
+    }
+
+    /// Both kinds of file name a unit by a hash of its content, so one of another build is never used.
+    fn split_unit(&self, load: &SplitDwarfLoad<Reader>) -> Option<Dwarf<Reader>> {
+        if let Some(package) = &self.package
+            && let Ok(Some(unit)) = package.find_cu(load.dwo_id, &load.parent)
+        {
+            return Some(unit);
+        }
+        let mut path = load.path.as_ref()?.to_slice().ok()?.into_owned();
+        if let Some(folder) = load.comp_dir.as_ref().filter(|_| !path.starts_with(b"/")) {
+            path = [&*folder.to_slice().ok()?, b"/", &path].concat();
+        }
+        locate::open_by_path(self.tid, &path).find_map(|file| {
+            let elf = Elf::parse(&file).ok()?;
+            let mut dwarf = Dwarf::load(|id| split_section(&elf, id)).ok()?;
+            let unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;
+            if unit.dwo_id != Some(load.dwo_id) {
+                return None;
+            }
+            dwarf.make_dwo(&load.parent);
+            self.count(&elf);
+            Some(dwarf)
+        })
+    }
+}
+
+fn split_section(elf: &Elf<'_>, id: SectionId) -> Result<Reader> {
+    elf.reader(id.dwo_name())
+}
+
+/// The others describe variables and macros, and are much of the bulk.
+fn is_needed(id: SectionId) -> bool {
+    use SectionId::*;
+    !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes)
+}

@@ -1,0 +1,294 @@
+//! Makes each call's capture plan from its row of the table, and from what the model needs.
+
+use linux_raw_sys::general::*;
+use tracer_ebpf::capture::{MAX_BUFFER, WHOLE_STACK};
+use tracer_ebpf::plan::{Plan, RETURN_VALUE, Shape, Step};
+use tracer_record::Sysno;
+
+use super::arg::{Amount, Arg, Flow, Format, Need, Time};
+use super::dump::{self, Dumps};
+use super::printer::MAX_ELEMENTS;
+use super::signature::{Form, Signature};
+use super::steps::{Steps, When, add};
+use super::{Selection, fields, futex, mapping, nr, table};
+
+pub const MAX_STRING_LIMIT: u32 = MAX_BUFFER;
+/// A string or an array has to fit one snippet.
+const LONGEST_SNIPPET: u32 = u16::MAX as u32;
+/// A sample takes about 10 us, so at this rate they take a tenth of every CPU.
+pub const MAX_SAMPLE_RATE: u32 = 10_000;
+
+/// How much of the stack it takes to name an allocator, and to name a lock's caller.
+const MMAP_STACK: u32 = 768;
+const FUTEX_STACK: u32 = 2048;
+/// std writes a panic's message in one call if it fits in this many bytes.
+const PANIC_BYTES: u32 = 512;
+
+#[derive(Clone, Debug)]
+pub struct Capture {
+    pub calls: Selection,
+    /// `-s`, at most [`MAX_STRING_LIMIT`].
+    pub string_limit: u32,
+    /// `-y`
+    pub descriptors: bool,
+    /// `-yy`
+    pub details: bool,
+    /// `-Y`
+    pub names: bool,
+    /// `-i`
+    pub callers: bool,
+    /// `--no-abbrev`
+    pub unabridged: bool,
+    /// `-e read=` and `-e write=`
+    pub dumps: Dumps,
+    /// `-k`
+    pub stacks: bool,
+    /// `--sample-rate`. With zero there is no profile.
+    pub sample_rate: u32,
+    /// `--light`
+    pub is_light: bool,
+}
+
+/// Every call, and nothing that has to be asked for.
+impl Default for Capture {
+    fn default() -> Self {
+        Self {
+            calls: Selection::all(),
+            string_limit: 0,
+            descriptors: false,
+            details: false,
+            names: false,
+            callers: false,
+            unabridged: false,
+            dumps: Dumps::default(),
+            stacks: false,
+            sample_rate: 0,
+            is_light: false,
+        }
+    }
+}
+
+impl Capture {
+    /// Whether the operations of io_uring are wanted: as events, or for a report's totals.
+    pub fn follows_rings(&self) -> bool {
+        !self.is_light && (self.sample_rate > 0 || self.calls.has(nr::IO_URING_ENTER))
+    }
+
+    pub fn plan(&self, nr: Sysno) -> Plan {
+        let selected = self.calls.has(nr);
+        let row = table::find(nr);
+        let mut plan =
+            Plan { arg_count: row.map_or(6, |row| row.arg_count() as u8), ..Plan::default() };
+        if is_vital(nr) {
+            plan.flags |= Plan::VITAL;
+        } else if !selected && !informs_model(nr) {
+            plan.flags |= Plan::SKIP;
+            return plan;
+        }
+
+        if self.sample_rate > 0 && returns_to_its_stack(nr) {
+            plan.flags |= Plan::SAMPLED | budget_flag(nr);
+        }
+
+        if plan.has(Plan::SAMPLED) && matches!(nr, nr::MMAP | nr::MREMAP | nr::MPROTECT) {
+            plan.flags |= Plan::SIZED;
+        }
+
+        if matches!(nr, nr::EXIT | nr::EXIT_GROUP) {
+            plan.flags |= Plan::EXITS;
+        }
+
+        let mut steps = Steps::default();
+        add_model_steps(nr, &mut steps);
+        if let Some(row) = row {
+            self.add_row(row, &mut steps);
+            self.add_dumps(nr, row, &mut steps);
+        }
+        if self.callers && selected {
+            steps.entry.push(Step { shape: Shape::Caller, ..Step::default() });
+        }
+        if self.stacks && selected {
+            steps.entry.retain(|step| step.shape != Shape::Stack);
+            steps.entry.push(stack(WHOLE_STACK));
+        } else if is_getter(nr) && steps.entry.is_empty() {
+            plan.flags |= Plan::GETTER;
+        }
+        steps.store(&mut plan);
+        plan
+    }
+
+    fn add_row(&self, row: &Signature, steps: &mut Steps) {
+        self.add_form(&row.form, When::ALWAYS, steps);
+        for (values, form) in row.cases.forms {
+            for &value in *values {
+                self.add_form(
+                    form,
+                    When { arg: row.cases.arg, mask: row.cases.mask, value },
+                    steps,
+                );
+            }
+        }
+    }
+
+    /// The data of a descriptor that is to be dumped is wanted whole.
+    fn add_dumps(&self, nr: Sysno, row: &Signature, steps: &mut Steps) {
+        let Some(direction) = dump::direction(nr) else { return };
+        let whole = Self { string_limit: MAX_STRING_LIMIT, ..Self::default() };
+        for when in self.dumps.of(direction).conditions() {
+            whole.add_form(&row.form, when, steps);
+        }
+    }
+
+    fn add_form(&self, form: &Form, when: When, steps: &mut Steps) {
+        let result = form.result.flow(Flow::Out);
+        for (index, kind) in (0..).zip(form.args).chain([(RETURN_VALUE, &result)]) {
+            for need in self.implied_need(kind).iter().chain(kind.needs) {
+                if (need.shape.names_descriptors() && !self.descriptors)
+                    || (need.is_unabridged && !self.unabridged)
+                {
+                    continue;
+                }
+                let (list, when) = match (need.time, kind.flow) {
+                    (Time::Entry, _) | (Time::Usual, Flow::In) => (&mut steps.entry, when),
+                    (_, Flow::Out) if when.mask == 0 => (&mut steps.exit, When::SUCCEEDED),
+                    _ => (&mut steps.exit, when),
+                };
+                add(list, when.then(self.step(need, index)));
+            }
+        }
+    }
+
+    /// What a kind's format shows that it needs.
+    fn implied_need(&self, kind: &Arg) -> Option<Need> {
+        Some(match kind.format {
+            Format::Struct(size, _) => Need::fixed(size),
+            Format::Boxed(size, _) => Need::fixed(size.into()),
+            Format::Abridged { short, whole, .. } => {
+                Need::fixed(if self.unabridged { whole } else { short })
+            }
+            Format::Record(fields) => Need::fixed(fields::size(fields) as u16),
+            Format::Records(count, fields) => Need::array(count, fields::size(fields) as u16),
+            _ => return None,
+        })
+    }
+
+    fn step(&self, need: &Need, index: u8) -> Step {
+        Step {
+            shape: need.shape,
+            arg: need.arg.unwrap_or(index),
+            count_arg: need.count_arg,
+            size: self.amount(need.size),
+            limit: self.amount(need.limit),
+            address_field: need.address_field,
+            count_field: need.count_field,
+            offset: need.offset,
+            with_details: need.shape == Shape::Netlink
+                || (self.details && need.shape.names_descriptors()),
+            ..Step::default()
+        }
+    }
+
+    fn amount(&self, amount: Amount) -> u32 {
+        let limit = self.string_limit.min(MAX_STRING_LIMIT);
+        // Even with a limit of zero, a bad pointer must be told from a good one.
+        let elements =
+            if self.unabridged { MAX_ELEMENTS } else { limit.clamp(1, 4 * MAX_ELEMENTS) };
+        match amount {
+            Amount::Exactly(bytes) => bytes.into(),
+            Amount::Limit(least) => limit.max(least.into()),
+            Amount::PerElement(each) => (elements * u32::from(each)).min(LONGEST_SNIPPET),
+            Amount::PastLimit(more) => (limit + u32::from(more)).min(LONGEST_SNIPPET),
+        }
+    }
+}
+
+fn stack(limit: u32) -> Step {
+    Step { shape: Shape::Stack, limit, ..Step::default() }
+}
+
+/// What the model needs of a call, beyond what it takes to print it.
+fn add_model_steps(nr: Sysno, Steps { entry, exit }: &mut Steps) {
+    match nr {
+        nr::MMAP => {
+            let flags = |mask, value| When { arg: 3, mask, value };
+            let file = Step { shape: Shape::Descriptor, arg: 4, ..Step::default() };
+            let plain = flags(MAP_ANONYMOUS | MAP_STACK | MAP_FIXED, MAP_ANONYMOUS);
+            entry.extend([flags(MAP_ANONYMOUS, 0).then(file), plain.then(stack(MMAP_STACK))]);
+        }
+        nr::FUTEX => {
+            let operation = |value| When { arg: 1, mask: futex::COMMAND_MASK, value };
+            for lock in [FUTEX_WAIT, FUTEX_LOCK_PI, FUTEX_LOCK_PI2] {
+                add(
+                    entry,
+                    operation(lock)
+                        .then(Step { size: futex::BYTES_FROM.into(), ..Step::default() }),
+                );
+                add(entry, operation(lock).then(stack(FUTEX_STACK)));
+            }
+            let below =
+                Step { shape: Shape::Before, size: futex::BYTES_BELOW.into(), ..Step::default() };
+            add(entry, operation(FUTEX_WAIT).then(below));
+            for wait in [FUTEX_WAIT_BITSET, FUTEX_WAIT_REQUEUE_PI] {
+                add(entry, operation(wait).then(stack(FUTEX_STACK)));
+            }
+        }
+        nr::FUTEX_WAIT | nr::FUTEX_WAITV => entry.push(stack(FUTEX_STACK)),
+        // The first of its two `struct futex_waitv` has the word that is woken.
+        nr::FUTEX_REQUEUE => entry.push(Step { size: 16, ..Step::default() }),
+        nr::PROCESS_MADVISE => {
+            let limit = 16 * u32::from(mapping::MAX_RANGES);
+            entry.push(Step {
+                shape: Shape::Array,
+                arg: 1,
+                count_arg: 2,
+                size: 16,
+                limit,
+                ..Step::default()
+            });
+        }
+        nr::WRITE => {
+            let to_stderr = When { arg: 0, mask: u32::MAX, value: 2 };
+            let message = Step {
+                shape: Shape::Panic,
+                arg: 1,
+                count_arg: 2,
+                limit: PANIC_BYTES,
+                ..Step::default()
+            };
+            entry.push(to_stderr.then(message));
+        }
+        nr::SHMAT => exit.push(Step { shape: Shape::Area, arg: RETURN_VALUE, ..Step::default() }),
+        _ => {}
+    }
+}
+
+/// Whether the model's roles cannot be trusted once such a call is lost.
+pub fn is_vital(nr: Sysno) -> bool {
+    use nr::*;
+    matches!(nr, MMAP | MUNMAP | MPROTECT | PKEY_MPROTECT | MREMAP | MADVISE | BRK | SHMAT | SHMDT)
+        || matches!(nr, CLONE | CLONE3 | FORK | VFORK | EXECVE | EXECVEAT | EXIT | EXIT_GROUP)
+        || matches!(nr, PROCESS_MADVISE | SIGALTSTACK | PRCTL | ARCH_PRCTL | SET_TID_ADDRESS)
+}
+
+fn returns_to_its_stack(nr: Sysno) -> bool {
+    !matches!(nr, nr::EXECVE | nr::EXECVEAT | nr::EXIT | nr::EXIT_GROUP | nr::RT_SIGRETURN)
+}
+
+fn budget_flag(nr: Sysno) -> u8 {
+    use nr::*;
+    match nr {
+        CLONE | CLONE3 | FORK | VFORK => Plan::SPAWNS,
+        MMAP | MREMAP | MPROTECT | BRK => Plan::NOTABLE,
+        OPEN | OPENAT | SOCKET | SOCKETPAIR | ACCEPT | ACCEPT4 | PIPE2 => Plan::NOTABLE,
+        _ => 0,
+    }
+}
+
+fn informs_model(nr: Sysno) -> bool {
+    matches!(nr, nr::PRLIMIT64 | nr::SETRLIMIT | nr::RT_SIGRETURN)
+}
+
+fn is_getter(nr: Sysno) -> bool {
+    use nr::*;
+    matches!(nr, GETPID | GETPPID | GETTID | GETPGRP | GETUID | GETEUID | GETGID | GETEGID)
+}

@@ -1,0 +1,83 @@
+//! The kernel's keys and keyrings.
+
+use super::io::buffers;
+use super::prelude::*;
+
+calls! {
+    add_key(STRING, STRING, data::<3>(), ULONG, KEY);
+    request_key(STRING, STRING, STRING, KEY);
+    keyctl(OP, HEX, HEX, HEX, HEX) or OPERATIONS;
+}
+
+const OPERATIONS: Cases = {
+    use libc::*;
+    const KEYCTL_DH_COMPUTE: u32 = 23;
+    const KEYCTL_RESTRICT_KEYRING: u32 = 29;
+    const KEYCTL_MOVE: u32 = 30;
+    cases! {
+        arg 0 & u32::MAX;
+        KEYCTL_GET_KEYRING_ID => (OP, KEY, INT);
+        KEYCTL_JOIN_SESSION_KEYRING => (OP, STRING);
+        KEYCTL_UPDATE => (OP, KEY, data::<3>(), ULONG);
+        KEYCTL_REVOKE | KEYCTL_CLEAR | KEYCTL_INVALIDATE | KEYCTL_ASSUME_AUTHORITY => (OP, KEY);
+        KEYCTL_CHOWN => (OP, KEY, UID, UID);
+        KEYCTL_SETPERM => (OP, KEY, flags(&PERMISSIONS));
+        KEYCTL_DESCRIBE | KEYCTL_GET_SECURITY => (OP, KEY, DESCRIPTION, ULONG);
+        KEYCTL_READ => (OP, KEY, PAYLOAD, ULONG);
+        KEYCTL_LINK | KEYCTL_UNLINK => (OP, KEY, KEY);
+        KEYCTL_SEARCH => (OP, KEY, STRING, STRING, KEY);
+        KEYCTL_INSTANTIATE => (OP, KEY, data::<3>(), ULONG, KEY);
+        KEYCTL_INSTANTIATE_IOV => (OP, KEY, PARTS, ULONG, KEY);
+        KEYCTL_NEGATE => (OP, KEY, UINT, KEY);
+        KEYCTL_REJECT => (OP, KEY, UINT, ERROR, KEY);
+        KEYCTL_SET_REQKEY_KEYRING => (OP, numbered(&DEFAULTS));
+        KEYCTL_SET_TIMEOUT => (OP, KEY, UINT);
+        KEYCTL_SESSION_TO_PARENT => (OP);
+        KEYCTL_GET_PERSISTENT => (OP, UID, KEY);
+        KEYCTL_PKEY_QUERY => (OP, KEY, HEX, STRING, PTR);
+        KEYCTL_DH_COMPUTE => (OP, record(EXCHANGE), PTR, ULONG, DERIVATION);
+        KEYCTL_RESTRICT_KEYRING => (OP, KEY, STRING, STRING);
+        KEYCTL_MOVE => (OP, KEY, KEY, KEY, flags(&MOVE));
+    }
+};
+
+const OP: Arg = choice(&names!("KEYCTL_???" in libc: KEYCTL_GET_KEYRING_ID
+    KEYCTL_JOIN_SESSION_KEYRING KEYCTL_UPDATE KEYCTL_REVOKE KEYCTL_CHOWN KEYCTL_SETPERM
+    KEYCTL_DESCRIBE KEYCTL_CLEAR KEYCTL_LINK KEYCTL_UNLINK KEYCTL_SEARCH KEYCTL_READ
+    KEYCTL_INSTANTIATE KEYCTL_NEGATE KEYCTL_SET_REQKEY_KEYRING KEYCTL_SET_TIMEOUT
+    KEYCTL_ASSUME_AUTHORITY KEYCTL_GET_SECURITY KEYCTL_SESSION_TO_PARENT KEYCTL_REJECT
+    KEYCTL_INSTANTIATE_IOV KEYCTL_INVALIDATE KEYCTL_GET_PERSISTENT KEYCTL_DH_COMPUTE
+    KEYCTL_PKEY_QUERY KEYCTL_PKEY_ENCRYPT KEYCTL_PKEY_DECRYPT KEYCTL_PKEY_SIGN KEYCTL_PKEY_VERIFY
+    KEYCTL_RESTRICT_KEYRING KEYCTL_MOVE KEYCTL_CAPABILITIES KEYCTL_WATCH_KEY=32));
+const KEY: Arg = numbered(&names!("" in libc: KEY_SPEC_THREAD_KEYRING KEY_SPEC_PROCESS_KEYRING
+    KEY_SPEC_SESSION_KEYRING KEY_SPEC_USER_KEYRING KEY_SPEC_USER_SESSION_KEYRING
+    KEY_SPEC_GROUP_KEYRING KEY_SPEC_REQKEY_AUTH_KEY KEY_SPEC_REQUESTOR_KEYRING));
+const DEFAULTS: Names = names!("KEY_REQKEY_DEFL_???" in libc: KEY_REQKEY_DEFL_NO_CHANGE
+    KEY_REQKEY_DEFL_DEFAULT KEY_REQKEY_DEFL_THREAD_KEYRING KEY_REQKEY_DEFL_PROCESS_KEYRING
+    KEY_REQKEY_DEFL_SESSION_KEYRING KEY_REQKEY_DEFL_USER_KEYRING
+    KEY_REQKEY_DEFL_USER_SESSION_KEYRING KEY_REQKEY_DEFL_GROUP_KEYRING
+    KEY_REQKEY_DEFL_REQUESTOR_KEYRING);
+const MOVE: Names = names!("KEYCTL_MOVE_???": KEYCTL_MOVE_EXCL=1);
+const PERMISSIONS: Names = names!("KEY_???": KEY_POS_VIEW=0x1000000 KEY_POS_READ=0x2000000 KEY_POS_WRITE=0x4000000 KEY_POS_SEARCH=0x8000000 KEY_POS_LINK=0x10000000 KEY_POS_SETATTR=0x20000000 KEY_USR_VIEW=0x10000 KEY_USR_READ=0x20000 KEY_USR_WRITE=0x40000 KEY_USR_SEARCH=0x80000 KEY_USR_LINK=0x100000 KEY_USR_SETATTR=0x200000 KEY_GRP_VIEW=0x100 KEY_GRP_READ=0x200 KEY_GRP_WRITE=0x400 KEY_GRP_SEARCH=0x800 KEY_GRP_LINK=0x1000 KEY_GRP_SETATTR=0x2000 KEY_OTH_VIEW=0x1 KEY_OTH_READ=0x2 KEY_OTH_WRITE=0x4 KEY_OTH_SEARCH=0x8 KEY_OTH_LINK=0x10 KEY_OTH_SETATTR=0x20);
+
+const ERROR: Arg = value(|p, errno| crate::siginfo::error_number(p, errno as u32));
+const PARTS: Arg = value(|p, addr| buffers(p, addr, p.arg(3), u64::MAX)).needs(&[Need::iovecs(3)]);
+
+/// The result is how much there is, which may be more than there was room for.
+const PAYLOAD: Arg =
+    out(value(show!(|p, addr| p.data(addr, p.returned().min(p.arg(3)))))).needs(DATA_OUT.needs);
+const DESCRIPTION: Arg =
+    out(value(show!(|p, addr| p.data(addr, p.returned().saturating_sub(1).min(p.arg(3))))))
+        .needs(DATA_OUT.needs);
+
+const EXCHANGE: Fields = fields! { private: i32 = KEY, prime: i32 = KEY, base: i32 = KEY };
+const DERIVATION: Arg = record(fields! {
+    hashname: u64 = STRING,
+    otherinfo: u64 = value(|p, addr| match p.field("otherinfolen") {
+        0 => p.address(addr).end(),
+        len => p.data(addr, len).end(),
+    }),
+    otherinfolen: u32,
+    __spare: [u32; 8] = HEX => UnlessZero,
+})
+.needs(&[Need::pointees(2, Amount::PastLimit(1))]);
