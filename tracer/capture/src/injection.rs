@@ -2,11 +2,8 @@
 
 use std::str::FromStr;
 
-use anyhow::Result;
-use tracer_record::{Fact, Nanos, Record, Sink, Sysno, Tampering, Tid};
+use tracer_record::{Nanos, Sink, Sysno, Tampering, Tid};
 use tracer_syscall::{self as syscall, Selection};
-
-use super::{Order, Orders};
 
 #[derive(Clone, Debug, Default)]
 pub struct Injections {
@@ -168,25 +165,6 @@ fn delay(text: &str) -> Option<Nanos> {
 /// Follows the trace, and so can say whether a thread's call is among those that the user means.
 pub trait Arbiter: Sink {
     fn chooses_call_of(&self, tid: Tid) -> bool;
-}
-
-/// Passes each Record on, and answers the backend's questions.
-pub struct Arbitrating<'a> {
-    pub arbiter: &'a mut dyn Arbiter,
-    pub orders: &'a Orders,
-    pub sink: &'a mut dyn Sink,
-}
-
-impl Sink for Arbitrating<'_> {
-    fn record(&mut self, record: &Record<'_>) -> Result<()> {
-        if record.fact == Fact::Candidate {
-            let is_chosen = self.arbiter.chooses_call_of(record.tid);
-            self.orders.give(Order::Verdict { tid: record.tid, is_chosen });
-            return Ok(());
-        }
-        self.arbiter.record(record)?;
-        self.sink.record(record)
-    }
 }
 
 #[cfg(test)]

@@ -15,22 +15,18 @@ pub mod injection;
 pub mod interrupt;
 pub mod launch;
 pub mod live;
-mod lost_ends;
 pub mod members;
-mod namer;
 mod open_files;
 mod orders;
 mod perf_event;
-mod postprocessor;
+mod pipeline;
 mod privileges;
 pub mod process;
 pub mod protocol;
 pub mod ptrace;
-mod remapper;
 mod remote;
 mod resident;
 mod runtimes;
-mod sampler;
 pub mod socket;
 mod survey;
 pub mod tasks;
@@ -40,14 +36,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use clock::Clock;
 pub use orders::{Order, Orders};
-use tracer_record::{Backend, Nanos, Pid, Source};
-use tracer_syscall::Capture;
+use tracer_record::{Backend, Flow, Nanos, Pid, RawSink};
+use tracer_syscall::CaptureSpec;
 
 /// A live source sends a `Tick` this often, so that held events come out when the program is idle.
 pub const TICK: Nanos = 50_000_000;
 
 /// A backend at work on running processes. [`live::Live`] adds `Begin`, `Finish` and symbols.
-pub trait Collector: Source {
+pub trait Collector {
+    /// Passes on the next batch, and says whether more may follow. It waits for about a tick at most.
+    fn pump(&mut self, sink: &mut dyn RawSink) -> anyhow::Result<Flow>;
+
     fn visibility(&self) -> Visibility;
 
     /// The wait status of the launched command, if it was this backend that reaped it.
@@ -73,17 +72,12 @@ pub struct Visibility {
 #[derive(Clone, Debug)]
 pub struct Request {
     pub subject: Subject,
-    pub capture: Capture,
-    pub faults: bool,
-    pub buffer_bytes: u32,
+    pub capture: CaptureSpec,
     pub clock: Clock,
     pub stop: Stop,
     pub orders: Orders,
     /// The trace goes on when no process is left, since others may be adopted.
     pub awaits_more: bool,
-    /// Only ptrace can leave new threads and processes untraced, or inject.
-    pub follows_births: bool,
-    pub injections: injection::Injections,
 }
 
 #[derive(Clone, Debug)]

@@ -7,21 +7,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use tracer_procfs as procfs;
-use tracer_record::{Backend, Ending, Fact, Flow, Pid, Record, Session, Sink, Source};
+use tracer_record::{Backend, Ending, Fact, Flow, OnlyStored, Pid, Record, Session, Sink, Source};
 use tracer_symbols::{DebugFiles, Symbolizer};
-use tracer_syscall::Capture;
+use tracer_syscall::CaptureSpec;
 
-use super::holders::HolderSource;
-use super::injection::{Arbiter, Arbitrating, Injections};
+use super::injection::Arbiter;
 use super::interrupt::{Cause, Interrupt, Interrupted, Signals};
 use super::launch::{Child, Command};
-use super::lost_ends::LostEnds;
 use super::members::{Members, Scope};
-use super::namer::Namer;
-use super::postprocessor::{Postprocessor, Stages};
+use super::pipeline::Pipeline;
 use super::process::PidFd;
-use super::remapper::Remapper;
-use super::sampler::Sampler;
 use super::tasks::{Pace, TaskSource};
 use super::{Clock, Collector, Orders, Request, Subject};
 
@@ -35,9 +30,7 @@ pub enum Target {
 }
 
 pub struct Options {
-    pub capture: Capture,
-    pub faults: bool,
-    pub buffer_bytes: u32,
+    pub capture: CaptureSpec,
     pub duration: Option<Duration>,
     /// Whether to count the resident pages of each area.
     pub samples_memory: bool,
@@ -49,8 +42,6 @@ pub struct Options {
     pub debug_dirs: Vec<PathBuf>,
     /// Whether signals and `duration` end the trace. A daemon sees to its own signals.
     pub takes_signals: bool,
-    pub follows_births: bool,
-    pub injections: Injections,
 }
 
 /// How the tracer is to exit.
@@ -64,10 +55,8 @@ pub struct Live {
     collector: Box<dyn Collector>,
     child: Option<Child>,
     interrupt: Interrupt,
-    postprocessor: Postprocessor,
+    pipeline: Pipeline,
     members: Option<Members>,
-    orders: Orders,
-    arbiter: Option<Box<dyn Arbiter>>,
     /// eBPF follows children though they are not wanted, so the command's end has to stop it.
     ends_with_command: bool,
     is_cut: bool,
@@ -121,22 +110,10 @@ impl Live {
             timer = Some(interrupt.watch(Signals::block()?, family)?);
         }
         let clock = Clock::start();
-        let Options {
-            capture,
-            faults,
-            buffer_bytes,
-            duration,
-            samples_memory,
-            inspects,
-            polls,
-            debug_dirs,
-            follows_births,
-            injections,
-            ..
-        } = options;
-        let Capture { string_limit, sample_rate, is_light, names, .. } = capture;
-        let captured = capture.clone();
-        let mut symbolizer = Symbolizer::new(capture.stacks, DebugFiles::new(debug_dirs));
+        let Options { ref capture, inspects, polls, .. } = options;
+        let CaptureSpec { string_limit, sample_rate, is_light, .. } = *capture;
+        let debug_files = DebugFiles::new(options.debug_dirs.clone());
+        let mut symbolizer = Symbolizer::new(capture.stacks, debug_files);
         let orders = Orders::default();
         let pace = inspects.then_some(if is_light { Pace::LIGHT } else { Pace::USUAL });
         let mut tasks = TaskSource::new(clock, orders.clone(), pace, polls);
@@ -158,15 +135,11 @@ impl Live {
         let members = scope.map(|scope| Members::new(scope, &attached, orders.clone()));
         let collector = collector(Request {
             subject,
-            capture,
-            faults,
-            buffer_bytes,
+            capture: capture.clone(),
             clock,
             stop: interrupt.stop.clone(),
             orders: orders.clone(),
             awaits_more,
-            follows_births,
-            injections,
         });
         let collector = collector.map_err(|error| match interrupt.cause() {
             Some(Cause::Signal(signo)) => Interrupted(signo).into(),
@@ -195,23 +168,15 @@ impl Live {
             sees_polls: polls,
             is_redacted: false,
             is_light,
-            has_details: captured.details,
-            has_callers: captured.callers,
-            is_unabridged: captured.unabridged,
-            has_dumps: !captured.dumps.is_empty(),
+            has_details: capture.details,
+            has_callers: capture.callers,
+            is_unabridged: capture.unabridged,
+            has_dumps: !capture.dumps.is_empty(),
         };
         let launched = child.as_ref().map(|child| child.pid());
-        let stages = Stages {
-            symbolizer,
-            tasks,
-            holders: inspects.then(|| HolderSource::new(clock)),
-            lost_ends: LostEnds::new(clock),
-            sampler: Sampler::new(clock, samples_memory, is_light, launched),
-            namer: names.then(|| Namer::new(launched)),
-            remapper: is_light.then(|| Remapper::new(clock)),
-        };
-        let postprocessor = Postprocessor::new(session, captured, duration, stages);
-        if let Some((timer, duration)) = timer.zip(duration) {
+        let pipeline =
+            Pipeline::new(session, &options, (clock, orders), launched, (tasks, symbolizer));
+        if let Some((timer, duration)) = timer.zip(options.duration) {
             timer.start(duration);
         }
         if let Some(child) = &mut child {
@@ -221,20 +186,18 @@ impl Live {
             collector,
             child,
             interrupt,
-            postprocessor,
+            pipeline,
             members,
-            orders,
-            arbiter: None,
-            ends_with_command: !follows_births && visibility.backend == Backend::Ebpf,
+            ends_with_command: !capture.follows_births && visibility.backend == Backend::Ebpf,
             is_cut: false,
             stopped: None,
             abandoned: 0,
         })
     }
 
-    /// Injections that [need a verdict](Injections::need_verdict) take one.
+    /// Injections that [need a verdict](crate::injection::Injections::need_verdict) take one.
     pub fn set_arbiter(&mut self, arbiter: Box<dyn Arbiter>) {
-        self.arbiter = Some(arbiter);
+        self.pipeline.set_arbiter(arbiter);
     }
 
     pub fn interrupt(&self) -> Interrupt {
@@ -317,7 +280,7 @@ fn note_left_out(children: &BTreeSet<Pid>) {
 
 impl Source for Live {
     fn pump(&mut self, sink: &mut dyn Sink) -> Result<Flow> {
-        let postprocessor = &mut self.postprocessor;
+        let pipeline = &mut self.pipeline;
         if matches!(self.interrupt.cause(), Some(Cause::Signal(_))) {
             self.stopped.get_or_insert_with(Instant::now);
         }
@@ -325,25 +288,20 @@ impl Source for Live {
             self.interrupt.stop.request();
         }
         if let Some(members) = &mut self.members {
-            members.look_if_due(|pid| postprocessor.follows(pid));
+            members.look_if_due(|pid| pipeline.follows(pid));
         }
         let flow = if self.stopped.is_some_and(|since| since.elapsed() > DRAIN_TIME) {
-            self.collector.pump(&mut EventCounter(&mut self.abandoned))
-        } else if let Some(arbiter) = self.arbiter.as_deref_mut() {
-            let mut arbitrating = Arbitrating { arbiter, orders: &self.orders, sink };
-            self.collector.pump(&mut postprocessor.before(&mut arbitrating))
+            self.collector.pump(&mut OnlyStored(EventCounter(&mut self.abandoned)))
         } else {
-            self.collector.pump(&mut postprocessor.before(sink))
+            self.collector.pump(&mut pipeline.before(sink))
         };
         let flow = match flow? {
-            Flow::Ended(Ending::Exited) if postprocessor.has_overrun() => {
-                Flow::Ended(Ending::Stopped)
-            }
+            Flow::Ended(Ending::Exited) if pipeline.has_overrun() => Flow::Ended(Ending::Stopped),
             flow => flow,
         };
         if let Flow::Ended(ending) = flow {
             self.is_cut = ending == Ending::Cut;
-            postprocessor.finish(ending, self.abandoned, sink)?;
+            pipeline.finish(ending, self.abandoned, sink)?;
         }
         Ok(flow)
     }

@@ -1,6 +1,8 @@
-//! The handshake between the daemon and a client: one message each way, after which the daemon sends a recording.
+//! The handshake between the daemon and a client: one message each way, after which the daemon sends a
+//! recording that has raw entries too.
 //!
-//! A message is [`MAGIC`], a version, a length, and that many bytes of JSON.
+//! A message is [`MAGIC`], the [`RELEASE`], a length, and that many bytes of JSON. Both ends must be of one
+//! release, so all but the first two may change freely.
 
 use std::io::{self, Read};
 
@@ -10,25 +12,32 @@ use serde::{Deserialize, Serialize};
 use tracer_ebpf::tokio::ContextLayout;
 use tracer_record::Pid;
 use tracer_record::units::Bytes;
+use tracer_syscall::CaptureSpec;
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::Order;
 
 const MAGIC: [u8; 8] = *b"\x89TRCD\r\n\x1a";
-const VERSION: u32 = 1;
+/// The package's version, as one number.
+pub const RELEASE: u32 = number(env!("CARGO_PKG_VERSION_MAJOR")) << 20
+    | number(env!("CARGO_PKG_VERSION_MINOR")) << 10
+    | number(env!("CARGO_PKG_VERSION_PATCH"));
 const MAX_MESSAGE: usize = 16 << 10;
-/// Every release says this of a request that it does not know.
-pub const MALFORMED: &str = "the message is malformed";
+
+const fn number(digits: &str) -> u32 {
+    match u32::from_str_radix(digits, 10) {
+        Ok(number) => number,
+        Err(_) => panic!("cargo has checked the version"),
+    }
+}
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Ask {
-    Trace(Trace),
-    /// In format 1, which is all that a client that asks like this can read.
+    Trace(Box<Trace>),
+    /// What the flight recorder holds.
     Dump,
-    /// In a format of recording up to this one.
-    DumpIn(u32),
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -36,41 +45,15 @@ pub struct Trace {
     pub pids: Vec<Pid>,
     /// The one process is held before its `execve`, so its threads need no describing.
     pub launched: bool,
-    /// As for `-e trace=`.
-    pub calls: String,
-    pub string_limit: u32,
-    pub descriptors: bool,
-    pub stacks: bool,
-    pub faults: bool,
-    /// The least that will do.
+    pub capture: CaptureSpec,
+    /// The smallest buffer that will do, if the user has said.
     pub buffer_bytes: Option<u32>,
     /// The `CLOCK_MONOTONIC` from which times are to count.
     pub clock_zero: u64,
-    /// The newest format of recording that the client reads. One that does not say reads format 1.
-    #[serde(default)]
-    pub format: u32,
-    #[serde(default)]
-    pub sample_rate: u32,
     /// For the executables that are known at the start. The client sends later ones as they are, in bytes.
-    #[serde(default)]
     pub task_layouts: Vec<TaskLayout>,
-    #[serde(default)]
-    pub light: bool,
     /// The trace goes on when no process is left, since the client may add others.
-    #[serde(default)]
     pub awaits_more: bool,
-    /// `-yy`, `-i` and `--no-abbrev`.
-    #[serde(default)]
-    pub details: bool,
-    #[serde(default)]
-    pub callers: bool,
-    #[serde(default)]
-    pub unabridged: bool,
-    /// As for `-e read=` and `-e write=`.
-    #[serde(default)]
-    pub dump_reads: Option<String>,
-    #[serde(default)]
-    pub dump_writes: Option<String>,
 }
 
 /// Where the threads of one executable keep the id of their async task.
@@ -119,18 +102,19 @@ pub enum Answer {
 #[derive(Default, FromBytes, Immutable, IntoBytes)]
 pub struct Header {
     magic: [u8; 8],
-    version: U32,
+    release: U32,
     len: U32,
 }
 
 impl Header {
     /// The length of what follows, if it is worth reading.
     pub fn body_len(&self) -> Result<usize> {
-        let (version, len) = (self.version.get(), self.len.get() as usize);
+        let len = self.len.get() as usize;
         ensure!(self.magic == MAGIC, "the message is not in the tracer's protocol");
         ensure!(
-            version == VERSION,
-            "protocol version {version} meets version {VERSION}; use the same release of tracer as client and daemon"
+            self.release == RELEASE,
+            "the client and the daemon are of different releases of tracer; \
+             restart the daemon, so that both are the one that is installed"
         );
         let limit = Bytes(MAX_MESSAGE as u64);
         ensure!(len <= MAX_MESSAGE, "a message of {len} bytes is past the limit of {limit}");
@@ -140,12 +124,12 @@ impl Header {
 
 pub fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
     let body = serde_json::to_vec(message)?;
-    let header = Header { magic: MAGIC, version: VERSION.into(), len: (body.len() as u32).into() };
+    let header = Header { magic: MAGIC, release: RELEASE.into(), len: (body.len() as u32).into() };
     Ok([header.as_bytes(), &body].concat())
 }
 
 pub fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
-    serde_json::from_slice(body).context(MALFORMED)
+    serde_json::from_slice(body).context("the message is malformed")
 }
 
 pub fn read<T: DeserializeOwned>(mut input: impl Read) -> Result<T> {
@@ -166,7 +150,7 @@ mod tests {
         let bytes = encode(&answer).unwrap();
         assert_eq!(read::<Answer>(&bytes[..]).unwrap(), answer);
         for (index, why) in
-            [(0, "not in"), (8, "version"), (15, "past the limit"), (16, "malformed")]
+            [(0, "not in"), (8, "restart the daemon"), (15, "past the limit"), (16, "malformed")]
         {
             let mut bytes = bytes.clone();
             bytes[index] ^= 0x40;

@@ -13,9 +13,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr, getsockopt, sockopt};
 use tracer_procfs as procfs;
-use tracer_record::{Backend, Ending, Fact, Flow, Nanos, Pid, Record, RecordBuf, Sink, Source};
-use tracer_recording::{Format, Reader};
-use tracer_syscall::Capture;
+use tracer_record::{
+    Backend, Ending, Fact, Flow, Nanos, Pid, Raw, RawRecord, RawSink, Record, RecordBuf, Sink,
+    Source,
+};
+use tracer_recording::Reader;
+use tracer_syscall::CaptureSpec;
 use zerocopy::IntoBytes;
 
 use super::survey::{ListedThread, survey};
@@ -59,73 +62,44 @@ impl Connection {
 
     /// `buffer_bytes` is the least that will do, if the user has said.
     pub fn trace(self, request: &Request, buffer_bytes: Option<u32>) -> Result<Client> {
-        let Request { subject, capture, faults, clock, stop, orders, .. } = request;
+        let Request { subject, capture, clock, stop, orders, awaits_more } = request;
         // A request has little room, so adoptions follow it.
         let (adoptions, first_orders): (Vec<_>, Vec<_>) =
             orders.take().into_iter().partition(|order| matches!(order, Order::Adopt(_)));
-        let wants_adoptions = request.awaits_more || !adoptions.is_empty();
         adoptions.into_iter().for_each(|order| orders.give(order));
         let trace = protocol::Trace {
             pids: subject.pids().to_vec(),
             launched: matches!(subject, Subject::Launched(_)),
-            calls: capture.calls.expression(),
-            string_limit: capture.string_limit,
-            descriptors: capture.descriptors,
-            stacks: capture.stacks,
-            faults: *faults,
+            capture: capture.clone(),
             buffer_bytes,
             clock_zero: clock.zero(),
-            format: Format::NEWEST as u32,
-            sample_rate: capture.sample_rate,
             task_layouts: first_orders.iter().cloned().filter_map(TaskLayout::of).collect(),
-            light: capture.is_light,
-            awaits_more: request.awaits_more,
-            details: capture.details,
-            callers: capture.callers,
-            unabridged: capture.unabridged,
-            dump_reads: Some(capture.dumps.reads.to_string()),
-            dump_writes: Some(capture.dumps.writes.to_string()),
+            awaits_more: *awaits_more,
         };
         let name = self.name.clone();
         let socket = self.socket.try_clone()?;
-        let reader = self.ask(&Ask::Trace(trace), stop.clone()).inspect_err(|_| {
+        let reader = self.ask(&Ask::Trace(trace.into()), stop.clone()).inspect_err(|_| {
             // Another backend may be tried next.
             first_orders.into_iter().for_each(|order| orders.give(order));
         })?;
-        if (capture.is_light || wants_adoptions) && reader.format() == Format::V1 {
-            bail!("{name} is too old for --light, --children and --cgroup; upgrade it");
-        }
-        let wants_more =
-            capture.details || capture.callers || capture.unabridged || !capture.dumps.is_empty();
-        if wants_more && reader.format() == Format::V1 {
-            log::warn!("{name} is too old for -yy, -i, --no-abbrev and dumps of data; upgrade it");
-        }
         let surveyor = Surveyor { capture: capture.clone(), listed: None };
-        let samples = capture.sample_rate > 0 && reader.format() != Format::V1;
-        if capture.sample_rate > 0 && !samples {
-            log::warn!("there is no profile, since {name} is too old to sample stacks; upgrade it");
-        }
+        let samples = capture.sample_rate > 0;
         let visibility = Visibility {
             backend: Backend::Ebpf,
             switches: true,
             wakes: true,
-            faults: *faults,
+            faults: capture.faults,
             samples,
             cpu_samples: samples,
             kernel_samples: samples,
-            tasks: reader.format() != Format::V1,
+            tasks: true,
         };
         Ok(Client { reader, surveyor, name, visibility, socket, orders: orders.clone() })
     }
 
     /// What the flight recorder of the daemon at `path` holds.
     pub fn dump(path: &Path) -> Result<impl Source + use<>> {
-        let ask = |ask| Self::open(path)?.ask(&ask, Stop::default());
-        match ask(Ask::DumpIn(Format::NEWEST as u32)) {
-            // A daemon that knows only format 1 does not know this way of asking either.
-            Err(refusal) if refusal.to_string().contains(protocol::MALFORMED) => ask(Ask::Dump),
-            outcome => outcome,
-        }
+        Self::open(path)?.ask(&Ask::Dump, Stop::default())
     }
 
     fn ask(self, ask: &Ask, stop: Stop) -> Result<Reader<Incoming>> {
@@ -217,23 +191,20 @@ pub struct Client {
     orders: Orders,
 }
 
-impl Source for Client {
-    fn pump(&mut self, sink: &mut dyn Sink) -> Result<Flow> {
-        // An older daemon would take any bytes as a request to stop.
-        let orders = self.orders.take().into_iter().filter(|_| self.visibility.tasks);
-        for layout in orders.filter_map(TaskLayout::of) {
+impl Collector for Client {
+    fn pump(&mut self, sink: &mut dyn RawSink) -> Result<Flow> {
+        for layout in self.orders.take().into_iter().filter_map(TaskLayout::of) {
             // This fails only once the trace is ending.
             let _ = self.socket.write_all(layout.as_bytes());
         }
-        let flow = self.reader.pump(&mut SurveyingSink { surveyor: &mut self.surveyor, sink })?;
+        let flow =
+            self.reader.pump_raw(&mut SurveyingSink { surveyor: &mut self.surveyor, sink })?;
         if flow == Flow::Ended(Ending::Cut) {
             log::error!("{} has stopped or died; the trace is kept as far as it came", self.name);
         }
         Ok(flow)
     }
-}
 
-impl Collector for Client {
     fn visibility(&self) -> Visibility {
         self.visibility
     }
@@ -241,41 +212,49 @@ impl Collector for Client {
 
 /// Turns the threads that the daemon has listed into surveys.
 struct Surveyor {
-    capture: Capture,
+    capture: CaptureSpec,
     /// Those of one process, until a Record of another kind or process shows that they are all.
     listed: Option<(Nanos, Pid, Vec<ListedThread>)>,
 }
 
 struct SurveyingSink<'a> {
     surveyor: &'a mut Surveyor,
-    sink: &'a mut dyn Sink,
+    sink: &'a mut dyn RawSink,
+}
+
+impl SurveyingSink<'_> {
+    /// Surveys the process whose threads have been listed, unless it is `still_listing`.
+    #[inline]
+    fn end_listing(&mut self, still_listing: Option<Pid>) -> Result<()> {
+        let Surveyor { capture, listed } = self.surveyor;
+        let Some((ts, pid, threads)) = listed.take_if(|(_, pid, _)| Some(*pid) != still_listing)
+        else {
+            return Ok(());
+        };
+        let mut records = RecordBuf::default();
+        survey(ts, pid, threads, capture, &mut records);
+        records.replay_raw(self.sink)
+    }
 }
 
 impl Sink for SurveyingSink<'_> {
     #[inline]
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
-        let Surveyor { capture, listed } = self.surveyor;
-        let is_listing = matches!(record.fact, Fact::Listed { .. });
-        if let Some((ts, pid, threads)) =
-            listed.take_if(|(_, pid, _)| !is_listing || *pid != record.pid)
-        {
-            let mut records = RecordBuf::default();
-            survey(ts, pid, threads, capture, &mut records);
-            records.replay(self.sink)?;
-        }
-        match record.fact {
-            Fact::Listed { ref thread, registers } => {
-                let (.., threads) = listed.get_or_insert((record.ts, record.pid, Vec::new()));
-                threads.push(ListedThread {
-                    tid: record.tid,
-                    thread: (**thread).clone(),
-                    registers,
-                });
-                Ok(())
-            }
-            // A live trace writes its own.
-            Fact::Finish(_) => Ok(()),
-            _ => self.sink.record(record),
-        }
+        self.end_listing(None)?;
+        // A live trace writes its own `Finish`.
+        if matches!(record.fact, Fact::Finish(_)) { Ok(()) } else { self.sink.record(record) }
+    }
+}
+
+impl RawSink for SurveyingSink<'_> {
+    fn raw(&mut self, raw: &RawRecord<'_>) -> Result<()> {
+        let Raw::Listed { ref thread, registers } = raw.fact else {
+            self.end_listing(None)?;
+            return self.sink.raw(raw);
+        };
+        self.end_listing(Some(raw.pid))?;
+        let (.., threads) = self.surveyor.listed.get_or_insert((raw.ts, raw.pid, Vec::new()));
+        threads.push(ListedThread { tid: raw.tid, thread: (**thread).clone(), registers });
+        Ok(())
     }
 }

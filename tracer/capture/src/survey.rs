@@ -3,9 +3,9 @@
 use tracer_procfs::{self as procfs, Maps};
 use tracer_record::{
     Backing, Fact, FoundStack, FoundThread, HUGE_PAGE_MALLOC_HEAP, MALLOC_HEAP, MemoryMap, Nanos,
-    Pid, Prot, Record, RecordBuf, Registers, SMALLEST_PAGE, StackCopy, Tid,
+    Pid, Prot, Raw, RecordBuf, Registers, SMALLEST_PAGE, StackCopy, Stamped, Tid,
 };
-use tracer_syscall::Capture;
+use tracer_syscall::CaptureSpec;
 use tracer_syscall::abi::{HOST, host_page};
 
 use super::remote::{self, Remote};
@@ -21,23 +21,23 @@ pub fn survey(
     ts: Nanos,
     pid: Pid,
     threads: Vec<ListedThread>,
-    capture: &Capture,
+    capture: &CaptureSpec,
     out: &mut RecordBuf,
 ) {
     let Some(reader) = threads.first().map(|listed| listed.tid) else { return };
     let maps = Maps::read(reader);
-    let mut push = |tid, fact: Fact<'_>| out.push(&Record { ts, pid, tid, fact });
+    let at = |tid| Stamped { ts, pid, tid, fact: () };
     let MemoryMap { brk, areas, heaps } = memory_map(reader, &maps);
-    push(pid, Fact::Survey { brk });
+    out.push(&at(pid).with(Fact::Survey { brk }));
     for area in areas {
-        push(pid, Fact::Mapped(area));
+        out.push(&at(pid).with(Fact::Mapped(area)));
     }
     for (addr, word) in heaps {
-        push(pid, Fact::Peeked { addr, word });
+        out.push(&at(pid).with(Fact::Peeked { addr, word }));
     }
     for &ListedThread { tid, .. } in &threads {
         if let Some(own) = procfs::own_id(tid) {
-            push(pid, Fact::OwnId { tid, own });
+            out.push(&at(pid).with(Fact::OwnId { tid, own }));
         }
     }
     let mut asleep = Vec::new();
@@ -50,7 +50,7 @@ pub fn survey(
         thread.stack = thread.tls.and_then(|tls| stack_in_descriptor(tid, tls));
         if let (Some((nr, args)), Some(sp)) = (&mut thread.call, thread.sp) {
             if capture.sample_rate > 0 {
-                asleep.push((tid, Fact::Asleep(registers)));
+                asleep.push((tid, Raw::Asleep(registers)));
             }
             let plan = capture.plan(*nr);
             args[usize::from(plan.arg_count)..].fill(0);
@@ -59,13 +59,14 @@ pub fn survey(
             thread.memory = captured.memory.view().0.to_vec();
             if captured.stack_wanted > 0 {
                 let bytes = remote::read(tid, sp, captured.stack_wanted as usize);
-                push(tid, Fact::StackCopy(StackCopy { registers, bytes: &bytes }));
+                let copy = StackCopy { registers, bytes: &bytes };
+                out.push(&at(tid).with(Raw::Stack { copy, saved: None }));
             }
         }
-        push(tid, Fact::Found(Box::new(thread)));
+        out.push(&at(tid).with(Fact::Found(Box::new(thread))));
     }
     for (tid, fact) in asleep {
-        push(tid, fact);
+        out.push(&at(tid).with(fact));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Decoder, Nanos, Record, Sink, codec};
+use super::{Control, Decoder, Nanos, Payload, RawRecord, RawSink, Record, Sink, Stamped, codec};
 
 #[derive(Clone, Debug, Default)]
 pub struct RecordBuf {
@@ -12,7 +12,7 @@ pub struct RecordBuf {
 
 impl RecordBuf {
     #[inline]
-    pub fn push(&mut self, record: &Record<'_>) {
+    pub fn push(&mut self, record: &Stamped<impl Payload>) {
         codec::encode(record, self.last, &mut self.bytes);
         self.last = record.ts;
     }
@@ -38,6 +38,15 @@ impl RecordBuf {
         Self::replay_bytes(&self.bytes, sink)
     }
 
+    /// As [`Self::replay`], with the entries that are no Records too.
+    pub fn replay_raw(&self, sink: &mut dyn RawSink) -> Result<()> {
+        let mut entries = self.records();
+        while let Some(entry) = entries.next_entry() {
+            entry?.send_to(sink)?;
+        }
+        Ok(())
+    }
+
     /// For bytes that this very process has encoded, so that any that do not decode are an error.
     pub fn replay_bytes(bytes: &[u8], sink: &mut dyn Sink) -> Result<()> {
         let mut records = Decoder::new(bytes);
@@ -51,6 +60,18 @@ impl RecordBuf {
 impl Sink for RecordBuf {
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
         self.push(record);
+        Ok(())
+    }
+}
+
+impl RawSink for RecordBuf {
+    fn raw(&mut self, raw: &RawRecord<'_>) -> Result<()> {
+        self.push(raw);
+        Ok(())
+    }
+
+    fn control(&mut self, message: &Stamped<Control<'_>>) -> Result<()> {
+        self.push(message);
         Ok(())
     }
 }

@@ -19,55 +19,66 @@
 use postcard::{Deserializer, Serializer};
 use serde::{Deserialize, Serialize};
 
-use super::{Fact, Nanos, Record};
+use super::{Control, Fact, Nanos, Raw, RawRecord, RawSink, Record, Stamped};
 
-/// Each line is a Record's tag, and its fields in the order in which they are written.
+/// What a Record can carry. The three kinds share one space of tags.
+pub trait Payload {
+    fn tag(&self) -> u32;
+    fn write_fields(&self, out: &mut Vec<u8>);
+}
+
+/// Each line is a tag, and the fields in the order in which they are written.
 macro_rules! schema {
-    ($($tag:literal => $variant:ident $({ $($field:ident),* })? $(($only:ident))?,)*) => {
-        fn tag_of(fact: &Fact<'_>) -> u32 {
-            match fact {
-                $(Fact::$variant { .. } => $tag,)*
+    ($kind:ident: $($tag:literal => $variant:ident $({ $($field:ident),* })? $(($only:ident))?,)*) => {
+        impl Payload for $kind<'_> {
+            #[inline]
+            fn tag(&self) -> u32 {
+                match self {
+                    $(Self::$variant { .. } => $tag,)*
+                }
+            }
+
+            #[inline]
+            fn write_fields(&self, out: &mut Vec<u8>) {
+                match self {
+                    $(Self::$variant $({ $($field),* })? $(($only))? => {
+                        $($(put($field, out);)*)?
+                        $(put($only, out);)?
+                    })*
+                }
             }
         }
 
-        #[inline]
-        fn write_fields(fact: &Fact<'_>, out: &mut Vec<u8>) {
-            match fact {
-                $(Fact::$variant $({ $($field),* })? $(($only))? => {
-                    $($(put($field, out);)*)?
-                    $(put($only, out);)?
-                })*
+        impl<'a> $kind<'a> {
+            /// Overwrites `self`. It returns false, and reads nothing, for a tag of another kind.
+            #[inline]
+            fn read_fields(
+                &mut self,
+                tag: u32,
+                input: &mut Deserializer<'a, ZeroPadded<'a>>,
+            ) -> postcard::Result<bool> {
+                match tag {
+                    $($tag => {
+                        $($(let $field = get(input)?;)*)?
+                        $(let $only = get(input)?;)?
+                        *self = Self::$variant $({ $($field),* })? $(($only))?;
+                    })*
+                    _ => return Ok(false),
+                }
+                Ok(true)
             }
-        }
-
-        /// Leaves `fact` as it is, and returns false, for a tag that is not known.
-        #[inline]
-        fn read_fields<'a>(
-            tag: u32,
-            input: &mut Deserializer<'a, ZeroPadded<'a>>,
-            fact: &mut Fact<'a>,
-        ) -> postcard::Result<bool> {
-            match tag {
-                $($tag => {
-                    $($(let $field = get(input)?;)*)?
-                    $(let $only = get(input)?;)?
-                    *fact = Fact::$variant $({ $($field),* })? $(($only))?;
-                })*
-                _ => return Ok(false),
-            }
-            Ok(true)
         }
     };
 }
 
 schema! {
+    Fact:
     1 => Begin(session),
     2 => Finish(ending),
     3 => Tick,
     4 => Lost { count, vital },
     5 => Enter { nr, args, sp, memory },
     6 => Exit { nr, ret, memory },
-    7 => CallName { nr, name },
     8 => Fork { child_pid, child_tid },
     9 => Exec { old_tid, path, brk },
     10 => Rename(name),
@@ -78,7 +89,6 @@ schema! {
     15 => Peeked { addr, word },
     16 => OwnId { tid, own },
     17 => Found(thread),
-    18 => Listed { registers, thread },
     19 => SwitchOut { cpu, reason, next, clocks },
     20 => SwitchIn { cpu },
     21 => Wake { by, cpu },
@@ -86,7 +96,6 @@ schema! {
     23 => Signal { info, sp, disposition },
     24 => Fault { addr, access, present, major },
     25 => FaultTotals { minor, major },
-    26 => StackCopy(copy),
     27 => Module { id, path, build_id, dependencies },
     28 => Symbol { address, frames },
     29 => Stack { id, addresses, is_cut },
@@ -102,13 +111,10 @@ schema! {
     39 => RegionSummary(region),
     40 => ActivitySummary(activity),
     41 => Sample { stack, sample, sp },
-    42 => RawSample { copy, sample },
-    43 => Asleep(registers),
     44 => SamplesLost { count },
     45 => Runtime(runtime),
     46 => Future(future),
     47 => InTask { id, is_async },
-    48 => RuntimeThread { thread_pointer, sp },
     49 => TaskOf { id, future },
     50 => TaskFound(task),
     51 => TaskGone { id },
@@ -120,31 +126,45 @@ schema! {
     57 => Throttling(throttling),
     58 => Described(description),
     59 => RingOperation(operation),
-    60 => SavedRegisters(values),
     61 => CallOver { has_slept, weight },
-    62 => AsleepIn { nr, args, registers, saved },
     63 => Folding { cpu },
     64 => Folded(switches),
     65 => Remapped(map),
     66 => OpenFiles(files),
     67 => Tampered(tampering),
-    68 => Candidate,
     69 => Trigger(trigger),
     70 => PeakResident { bytes },
+}
+
+// No recording has these, so their fields may change freely. Tag 60 is retired.
+schema! {
+    Raw:
+    18 => Listed { registers, thread },
+    26 => Stack { copy, saved },
+    42 => Sample { copy, sample },
+    43 => Asleep(registers),
+    48 => RuntimeThread { thread_pointer, sp },
+    62 => AsleepIn { nr, args, registers, saved },
     71 => CodeTouched(area),
+}
+
+schema! {
+    Control:
+    7 => CallName { nr, name },
+    68 => Candidate,
 }
 
 /// Appends `record`, which follows one at the time `previous`.
 #[inline]
-pub fn encode(record: &Record<'_>, previous: Nanos, out: &mut Vec<u8>) {
+pub(crate) fn encode(record: &Stamped<impl Payload>, previous: Nanos, out: &mut Vec<u8>) {
     put(&(record.ts.wrapping_sub(previous) as i64), out);
-    put(&tag_of(&record.fact), out);
+    put(&record.fact.tag(), out);
     // Most lengths take one byte, so that much room is left, and the rest is moved if it is too little.
     let length_at = out.len();
     out.push(0);
     put(&record.pid, out);
     put(&record.tid, out);
-    write_fields(&record.fact, out);
+    record.fact.write_fields(out);
     let length = out.len() - length_at - 1;
     if length < 0x80 {
         out[length_at] = length as u8;
@@ -174,21 +194,83 @@ impl std::fmt::Display for Unreadable {
 
 impl std::error::Error for Unreadable {}
 
+/// One item of a stream, as a [`Decoder`] lends it.
+pub enum Entry<'d, 'a> {
+    Record(&'d mut Record<'a>),
+    Raw(&'d RawRecord<'a>),
+    Control(&'d Stamped<Control<'a>>),
+}
+
+impl Entry<'_, '_> {
+    pub fn ts(&self) -> Nanos {
+        match self {
+            Self::Record(record) => record.ts,
+            Self::Raw(raw) => raw.ts,
+            Self::Control(message) => message.ts,
+        }
+    }
+
+    #[inline]
+    pub fn send_to(&self, sink: &mut (impl RawSink + ?Sized)) -> anyhow::Result<()> {
+        match self {
+            Self::Record(record) => sink.record(record),
+            Self::Raw(raw) => sink.raw(raw),
+            Self::Control(message) => sink.control(message),
+        }
+    }
+}
+
+/// Which of a [`Decoder`]'s three slots holds what it has just read.
+enum Slot {
+    Record,
+    Raw,
+    Control,
+}
+
 /// Reads a run of Records. It lends each one, since moving it out would cost as much as decoding it.
 pub struct Decoder<'a> {
     bytes: &'a [u8],
-    current: Record<'a>,
+    /// Its time and thread are those of the latest entry of any kind.
+    record: Record<'a>,
+    raw: RawRecord<'a>,
+    control: Stamped<Control<'a>>,
     /// How many Records have had more fields than this build knows.
     pub with_unknown_fields: u64,
 }
 
 impl<'a> Decoder<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, current: Record::global(0, Fact::Tick), with_unknown_fields: 0 }
+        Self {
+            bytes,
+            record: Stamped::global(0, Fact::Tick),
+            raw: Stamped::global(0, Raw::Asleep(Default::default())),
+            control: Stamped::global(0, Control::Candidate),
+            with_unknown_fields: 0,
+        }
+    }
+
+    /// The next Record. Entries of the other kinds are passed over.
+    #[inline]
+    pub fn advance(&mut self) -> Option<Result<&mut Record<'a>, Unreadable>> {
+        loop {
+            match self.read()? {
+                Ok(Slot::Raw | Slot::Control) => {}
+                outcome => return Some(outcome.map(|_| &mut self.record)),
+            }
+        }
     }
 
     #[inline]
-    pub fn advance(&mut self) -> Option<Result<&mut Record<'a>, Unreadable>> {
+    pub fn next_entry(&mut self) -> Option<Result<Entry<'_, 'a>, Unreadable>> {
+        Some(self.read()?.map(|slot| match slot {
+            Slot::Record => Entry::Record(&mut self.record),
+            Slot::Raw => Entry::Raw(&self.raw),
+            Slot::Control => Entry::Control(&self.control),
+        }))
+    }
+
+    #[inline]
+    fn read(&mut self) -> Option<Result<Slot, Unreadable>> {
         if self.bytes.is_empty() {
             return None;
         }
@@ -196,10 +278,9 @@ impl<'a> Decoder<'a> {
             self.bytes = &[];
             return Some(Err(Unreadable::BadFraming));
         };
-        self.current.ts = self.current.ts.wrapping_add_signed(step);
+        self.record.ts = self.record.ts.wrapping_add_signed(step);
         Some(match self.read_body(tag, body) {
-            Ok(true) => Ok(&mut self.current),
-            Ok(false) => Err(Unreadable::UnknownTag),
+            Ok(slot) => slot.ok_or(Unreadable::UnknownTag),
             Err(_) => Err(Unreadable::BadFields),
         })
     }
@@ -213,16 +294,26 @@ impl<'a> Decoder<'a> {
     }
 
     #[inline]
-    fn read_body(&mut self, tag: u32, body: &'a [u8]) -> postcard::Result<bool> {
+    fn read_body(&mut self, tag: u32, body: &'a [u8]) -> postcard::Result<Option<Slot>> {
         let mut input =
             Deserializer::from_flavor(ZeroPadded { rest: body, zeros_left: MAX_PADDING });
-        self.current.pid = get(&mut input)?;
-        self.current.tid = get(&mut input)?;
-        let is_known = read_fields(tag, &mut input, &mut self.current.fact)?;
-        if is_known && !input.finalize()?.is_empty() {
+        let (ts, pid, tid) = (self.record.ts, get(&mut input)?, get(&mut input)?);
+        (self.record.pid, self.record.tid) = (pid, tid);
+        let slot = if self.record.fact.read_fields(tag, &mut input)? {
+            Slot::Record
+        } else if self.raw.fact.read_fields(tag, &mut input)? {
+            (self.raw.ts, self.raw.pid, self.raw.tid) = (ts, pid, tid);
+            Slot::Raw
+        } else if self.control.fact.read_fields(tag, &mut input)? {
+            (self.control.ts, self.control.pid, self.control.tid) = (ts, pid, tid);
+            Slot::Control
+        } else {
+            return Ok(None);
+        };
+        if !input.finalize()?.is_empty() {
             self.with_unknown_fields += 1;
         }
-        Ok(is_known)
+        Ok(Some(slot))
     }
 }
 
@@ -342,6 +433,26 @@ mod tests {
         assert_eq!(read(&raw(4, &[5])).0, [Ok((10, Fact::Lost { count: 5, vital: false }))]);
         assert_eq!(read(&raw(29, &[0, 0xff, 0xff, 0xff, 0x7f])).0, [Err(Unreadable::BadFields)]);
         assert_eq!(read(&[20, 3, 9, 1]).0, [Err(Unreadable::BadFraming)]);
+    }
+
+    #[test]
+    fn the_kinds_share_no_tag_and_only_records_reach_a_sink() {
+        let mut kinds = [0; 3];
+        for tag in 0..u8::MAX.into() {
+            let is_known = |outcome: postcard::Result<bool>| outcome != Ok(false);
+            let input = || Deserializer::from_flavor(ZeroPadded { rest: &[], zeros_left: 0 });
+            let mut slots = Decoder::new(&[]);
+            let known = [
+                is_known(slots.record.fact.read_fields(tag, &mut input())),
+                is_known(slots.raw.fact.read_fields(tag, &mut input())),
+                is_known(slots.control.fact.read_fields(tag, &mut input())),
+            ];
+            assert!(known.iter().filter(|&&is_known| is_known).count() <= 1, "tag {tag}");
+            (0..3).for_each(|kind| kinds[kind] += u32::from(known[kind]));
+        }
+        assert!(kinds.iter().all(|&count| count > 0));
+        let bytes = [raw(43, &[1, 2, 3, 4]), raw(68, &[]), raw(3, &[])].concat();
+        assert_eq!(read(&bytes), (vec![Ok((30, Fact::Tick))], 0));
     }
 
     proptest! {

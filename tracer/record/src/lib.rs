@@ -8,12 +8,13 @@
 
 mod buffer;
 pub mod code_names;
-mod codec;
+pub mod codec;
 pub mod escape;
 mod inspection;
 mod io;
 mod name;
 mod process;
+mod raw;
 mod sample;
 mod sched;
 mod session;
@@ -29,7 +30,7 @@ mod trigger;
 pub mod units;
 
 pub use buffer::RecordBuf;
-pub use codec::{Decoder, Unreadable};
+pub use codec::{Decoder, Entry, Payload, Unreadable};
 pub use inspection::{FullPipe, Gap, Hold, Inspection, Release, ReleaseKind, TaskHold};
 pub use io::{FoundDescriptor, OpenFiles, RingOperation, Socket, Target};
 pub use name::Name;
@@ -37,6 +38,7 @@ pub use process::{
     Area, Backing, Description, Footprint, FoundStack, FoundState, FoundThread, Limits, MemoryMap,
     Prot, Resident, Throttling, Usage, file_id,
 };
+pub use raw::{Control, OnlyStored, Raw, RawRecord, RawSink};
 pub use sample::{Sample, SampleKind};
 pub use sched::{Clocks, FoldedSwitches, NextThread, SwitchReason};
 use serde::{Deserialize, Serialize};
@@ -75,21 +77,30 @@ pub const HUGE_PAGE_MALLOC_HEAP: u64 = 8 << 20;
 /// Stands for the wait status of a thread whose own `End` was lost. No real one is negative.
 pub const LOST_STATUS: i32 = -1;
 
-/// One fact about one thread. Facts about the whole trace have `pid` and `tid` zero.
+/// Something about one thread, at one time. What is about the whole trace has `pid` and `tid` zero.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Record<'a> {
+pub struct Stamped<T> {
     pub ts: Nanos,
     pub pid: Pid,
     pub tid: Tid,
-    pub fact: Fact<'a>,
+    pub fact: T,
 }
 
-impl<'a> Record<'a> {
-    pub fn global(ts: Nanos, fact: Fact<'a>) -> Self {
+impl<T> Stamped<T> {
+    pub fn global(ts: Nanos, fact: T) -> Self {
         Self { ts, pid: 0, tid: 0, fact }
+    }
+
+    /// Something else about the same thread, at the same time.
+    #[inline]
+    pub fn with<U>(&self, fact: U) -> Stamped<U> {
+        Stamped { ts: self.ts, pid: self.pid, tid: self.tid, fact }
     }
 }
 
+pub type Record<'a> = Stamped<Fact<'a>>;
+
+/// All that a recording stores and the analysis reads. What only a live trace needs is [`Raw`] or [`Control`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fact<'a> {
     /// Always first.
@@ -123,24 +134,8 @@ pub enum Fact<'a> {
         has_slept: bool,
         weight: u32,
     },
-    /// In a light trace: the thread is still asleep in this call. Whoever may read its memory turns
-    /// this into an `Enter`, after a `StackCopy` from its registers.
-    AsleepIn {
-        nr: Sysno,
-        args: [u64; 6],
-        registers: Registers,
-        saved: OtherRegisters,
-    },
     /// Of the call that the thread is in.
     Tampered(Tampering),
-    /// The thread is held at the entry of its call, until it is known whether to tamper with that.
-    /// Only the live trace sees this.
-    Candidate,
-    /// What the writer of a recording calls this number. Only a recording's reader sees it.
-    CallName {
-        nr: Sysno,
-        name: &'a str,
-    },
 
     /// Comes between the entry and the exit of the call, and before any Record of the child.
     Fork {
@@ -181,13 +176,6 @@ pub enum Fact<'a> {
     Found(Box<FoundThread>),
     /// In a light trace, which sees no call change them: all areas of the process, as they are about now.
     Remapped(Box<MemoryMap<'a>>),
-    /// In a light trace: the thread has touched this area of a file's code. Only the symbolizer sees it.
-    CodeTouched(Area<'a>),
-    /// What a daemon's probes say of a running thread. Its client makes a survey from these.
-    Listed {
-        thread: Box<FoundThread>,
-        registers: Registers,
-    },
 
     SwitchOut {
         cpu: u16,
@@ -236,10 +224,6 @@ pub enum Fact<'a> {
         major: u64,
     },
 
-    /// The raw stack at the thread's next event. The symbolizer turns it into an `AtStack`.
-    StackCopy(StackCopy<'a>),
-    /// Follows a `StackCopy`, where they are known: the other registers that a function must preserve.
-    SavedRegisters(OtherRegisters),
     /// Defines a binary or library that stacks pass through. `build_id` is empty if it has none.
     /// `dependencies` are the crates in it that came from a registry or a git repository.
     Module {
@@ -279,13 +263,6 @@ pub enum Fact<'a> {
         /// Zero if it is not known.
         sp: u64,
     },
-    /// The symbolizer turns this into a `Sample`.
-    RawSample {
-        copy: StackCopy<'a>,
-        sample: Sample,
-    },
-    /// The thread has slept long, with these registers. Whoever may read its memory turns this into a `RawSample`.
-    Asleep(Registers),
     /// A buffer that holds only samples has overflowed.
     SamplesLost {
         count: u64,
@@ -299,11 +276,6 @@ pub enum Fact<'a> {
     InTask {
         id: TaskId,
         is_async: bool,
-    },
-    /// The thread has entered a runtime. Only whoever takes the census sees this.
-    RuntimeThread {
-        thread_pointer: u64,
-        sp: u64,
     },
     /// A stack has shown which future a task is.
     TaskOf {
@@ -383,9 +355,9 @@ impl Fact<'_> {
     #[inline]
     pub fn call(&self) -> Option<Sysno> {
         match self {
-            Self::Enter { nr, .. } | Self::Exit { nr, .. } | Self::AsleepIn { nr, .. } => Some(*nr),
-            Self::Found(thread) | Self::Listed { thread, .. } => thread.call.map(|(nr, _)| nr),
-            Self::Sample { sample, .. } | Self::RawSample { sample, .. } => sample.call,
+            Self::Enter { nr, .. } | Self::Exit { nr, .. } => Some(*nr),
+            Self::Found(thread) => thread.call.map(|(nr, _)| nr),
+            Self::Sample { sample, .. } => sample.call,
             Self::ActivitySummary(activity) => activity.call.as_ref().map(|call| call.nr),
             _ => None,
         }
@@ -393,11 +365,9 @@ impl Fact<'_> {
 
     pub fn call_mut(&mut self) -> Option<&mut Sysno> {
         match self {
-            Self::Enter { nr, .. } | Self::Exit { nr, .. } | Self::AsleepIn { nr, .. } => Some(nr),
-            Self::Found(thread) | Self::Listed { thread, .. } => {
-                thread.call.as_mut().map(|(nr, _)| nr)
-            }
-            Self::Sample { sample, .. } | Self::RawSample { sample, .. } => sample.call.as_mut(),
+            Self::Enter { nr, .. } | Self::Exit { nr, .. } => Some(nr),
+            Self::Found(thread) => thread.call.as_mut().map(|(nr, _)| nr),
+            Self::Sample { sample, .. } => sample.call.as_mut(),
             Self::ActivitySummary(activity) => activity.call.as_mut().map(|call| &mut call.nr),
             _ => None,
         }

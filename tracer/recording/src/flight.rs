@@ -10,7 +10,7 @@ use anyhow::Result;
 use tracer_record::{Ending, Fact, Nanos, Record, RecordBuf, Sink, Summarizer, Trigger};
 
 use super::call_names::UsedCalls;
-use super::{Format, Writer, chunk};
+use super::{Writer, chunk};
 
 /// The window moves by whole chunks, so even a small one is to have this many.
 const FEWEST_CHUNKS: usize = 4;
@@ -54,17 +54,39 @@ impl<S: Summarizer> FlightRecorder<S> {
 
     /// Writes the window as an ordinary recording. The recorder keeps it, and carries on.
     pub fn save(&self, out: impl Write) -> Result<()> {
-        self.save_as(out, Format::NEWEST)
-    }
-
-    pub fn save_as(&self, out: impl Write, format: Format) -> Result<()> {
-        self.write(out, format, 0, &[])
+        self.save_since(out, 0, &[])
     }
 
     /// As [`Self::save`], but a reader shows and counts nothing from before `since`. That must be zero, or a
     /// time just after a call of [`Self::end_chunk`]. `triggers` say why it is saved.
     pub fn save_since(&self, out: impl Write, since: Nanos, triggers: &[Trigger]) -> Result<()> {
-        self.write(out, Format::NEWEST, since, triggers)
+        let mut writer = Writer::new(out)?;
+        if let Some(trailing) = &self.trailing {
+            trailing.summarize(&mut writer)?;
+        }
+        let mut chunks = self.chunks.iter();
+        // `Begin` must come first, and is still in the oldest chunk unless that has been dropped.
+        if self.trailing.is_none()
+            && let Some(oldest) = chunks.next()
+        {
+            replay(oldest, &mut writer)?;
+        }
+        if since > 0 && self.holds(since) {
+            writer.record(&Record::global(0, Fact::Window { start: since }))?;
+        }
+        if chunks.len() > 0 {
+            for nr in self.used_calls.sorted() {
+                writer.name_call(0, nr);
+            }
+        }
+        for Chunk { stored, expanded_len, count, .. } in chunks {
+            writer.copy_chunk(stored, *expanded_len, *count)?;
+        }
+        self.newest.replay(&mut writer)?;
+        for trigger in triggers {
+            writer.record(&Record::global(self.latest, Fact::Trigger(trigger.clone().into())))?;
+        }
+        writer.record(&Record::global(self.latest, Fact::Finish(self.ending)))
     }
 
     /// Whether all Records from `ts` on are still in the window.
@@ -77,46 +99,6 @@ impl<S: Summarizer> FlightRecorder<S> {
         let since = self.chunks.iter().rev().take_while(|chunk| chunk.latest >= ts);
         let bytes: usize = since.map(|chunk| chunk.stored.len()).sum();
         !self.holds(ts) || bytes >= self.max_bytes / 4 * 3
-    }
-
-    fn write(
-        &self,
-        out: impl Write,
-        format: Format,
-        since: Nanos,
-        triggers: &[Trigger],
-    ) -> Result<()> {
-        let mut writer = Writer::with_format(out, format)?;
-        if let Some(trailing) = &self.trailing {
-            trailing.summarize(&mut writer)?;
-        }
-        let mut chunks = self.chunks.iter();
-        if format == Format::NEWEST {
-            // `Begin` must come first, and is still in the oldest chunk unless that has been dropped.
-            if self.trailing.is_none()
-                && let Some(oldest) = chunks.next()
-            {
-                replay(oldest, &mut writer)?;
-            }
-            if since > 0 && self.holds(since) {
-                writer.record(&Record::global(0, Fact::Window { start: since }))?;
-            }
-            if chunks.len() > 0 {
-                for nr in self.used_calls.sorted() {
-                    writer.name_call(0, nr);
-                }
-            }
-            for Chunk { stored, expanded_len, count, .. } in chunks {
-                writer.copy_chunk(stored, *expanded_len, *count)?;
-            }
-        } else {
-            chunks.try_for_each(|chunk| replay(chunk, &mut writer))?;
-        }
-        self.newest.replay(&mut writer)?;
-        for trigger in triggers {
-            writer.record(&Record::global(self.latest, Fact::Trigger(trigger.clone().into())))?;
-        }
-        writer.record(&Record::global(self.latest, Fact::Finish(self.ending)))
     }
 
     pub fn end_chunk(&mut self) -> Result<()> {

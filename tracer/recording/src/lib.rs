@@ -16,26 +16,11 @@ mod v1;
 mod writer;
 
 pub use flight::FlightRecorder;
-pub use reader::Reader;
+pub use reader::{BadHeader, Reader, Unopened};
 pub use writer::Writer;
 
 pub const MAGIC: [u8; 8] = *b"\x89TREC\r\n\x1a";
 /// The magic bytes and the version.
 const FILE_HEADER: usize = MAGIC.len() + 4;
-
-/// How the Records inside the chunks are written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    /// Still read, and written for the clients of a daemon that know no other.
-    V1 = 1,
-    V2 = 2,
-}
-
-impl Format {
-    pub const NEWEST: Self = Self::V2;
-
-    /// The best for a reader that knows every version up to this one.
-    pub fn up_to(version: u32) -> Self {
-        if version >= Self::V2 as u32 { Self::V2 } else { Self::V1 }
-    }
-}
+/// The version of the format that is written. Version 1 is only read.
+pub const FORMAT: u32 = 2;

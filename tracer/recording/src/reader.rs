@@ -2,17 +2,40 @@
 
 use std::io::Read;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use tracer_record::escape::Escaped;
 use tracer_record::units::{Count, Span};
 use tracer_record::{
-    Decoder, Ending, Fact, Flow, Machine, Nanos, Record, RecordBuf, Sink, Source, Unreadable,
+    Control, Decoder, Ending, Entry, Fact, Flow, Machine, Nanos, OnlyStored, RawSink, Record,
+    RecordBuf, Sink, Source, Unreadable,
 };
 use tracer_syscall::abi::Platform;
 
 use super::call_names::Renumbering;
 use super::chunk::{Chunks, Next};
-use super::{Format, MAGIC, v1};
+use super::{FORMAT, MAGIC, v1};
+
+/// A file that does not open as a recording.
+#[derive(Debug, thiserror::Error)]
+#[error("{name} {why}")]
+pub struct Unopened {
+    name: String,
+    pub why: BadHeader,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadHeader {
+    #[error("is empty; make a recording with `tracer record -o FILE CMD`")]
+    Empty,
+    #[error("is cut short within its header, so it holds no events")]
+    CutShort,
+    #[error("is not a recording; make one with `tracer record -o FILE CMD`")]
+    NotARecording,
+    #[error(
+        "is a recording of format version {0}, and this tracer reads up to {FORMAT}; use a newer tracer"
+    )]
+    NewerFormat(u32),
+}
 
 pub struct Reader<R> {
     chunks: Chunks<R>,
@@ -31,13 +54,15 @@ pub struct Reader<R> {
 }
 
 impl<R: Read> Reader<R> {
+    /// If the header is at fault, the error downcasts to [`Unopened`].
     pub fn new(input: R, name: String) -> Result<Self> {
         let mut chunks = Chunks::new(input, name)?;
         let header = chunks.take_file_header()?;
-        let format = format_of(&header, &chunks.name)?;
+        let format =
+            format_of(&header).map_err(|why| Unopened { name: chunks.name.clone(), why })?;
         Ok(Self {
             chunks,
-            upgrade: (format == Format::V1).then(v1::Upgrade::default),
+            upgrade: (format == 1).then(v1::Upgrade::default),
             renumbering: Renumbering::default(),
             expanded: Vec::new(),
             next_record: 0,
@@ -47,10 +72,6 @@ impl<R: Read> Reader<R> {
             with_unknown_fields: 0,
             until: Nanos::MAX,
         })
-    }
-
-    pub fn format(&self) -> Format {
-        if self.upgrade.is_some() { Format::V1 } else { Format::V2 }
     }
 
     pub fn bytes_read(&self) -> u64 {
@@ -67,7 +88,11 @@ impl<R: Read> Reader<R> {
     }
 
     /// Passes on a chunk's Records. Returns when and how the recording ends, if it ends here.
-    fn read_chunk(&mut self, bytes: &[u8], sink: &mut dyn Sink) -> Result<Option<(Nanos, Ending)>> {
+    fn read_chunk(
+        &mut self,
+        bytes: &[u8],
+        sink: &mut impl RawSink,
+    ) -> Result<Option<(Nanos, Ending)>> {
         let mut upgraded = RecordBuf::default();
         let mut records = Decoder::new(bytes);
         let mut count = 0;
@@ -78,10 +103,15 @@ impl<R: Read> Reader<R> {
         }
         let (mut end, mut bad) = (None, 0);
         while end.is_none()
-            && let Some(record) = records.advance()
+            && let Some(entry) = records.next_entry()
         {
-            match record {
-                Ok(record) => end = self.pass_on(record, sink)?,
+            match entry {
+                Ok(Entry::Record(record)) => end = self.pass_on(record, sink)?,
+                Ok(Entry::Raw(raw)) => sink.raw(raw)?,
+                Ok(Entry::Control(message)) => match message.fact {
+                    Control::CallName { nr, name } => self.renumbering.learn(nr, name),
+                    Control::Candidate => {}
+                },
                 Err(Unreadable::UnknownTag) => self.unknown_records += 1,
                 Err(Unreadable::BadFields) => bad += 1,
                 // The next chunk's number tells how many Records the rest of this one had.
@@ -101,17 +131,13 @@ impl<R: Read> Reader<R> {
     fn pass_on(
         &mut self,
         record: &mut Record<'_>,
-        sink: &mut dyn Sink,
+        sink: &mut impl Sink,
     ) -> Result<Option<(Nanos, Ending)>> {
         if record.ts > self.until {
             return Ok(Some((self.until, Ending::Stopped)));
         }
         match &record.fact {
             &Fact::Finish(ending) => return Ok(Some((record.ts, ending))),
-            &Fact::CallName { nr, name } => {
-                self.renumbering.learn(nr, name);
-                return Ok(None);
-            }
             Fact::Begin(session) => self.check_machine(&session.machine),
             _ => {}
         }
@@ -170,26 +196,28 @@ impl<R: Read> Reader<R> {
     }
 }
 
-fn format_of(header: &[u8], name: &str) -> Result<Format> {
+fn format_of(header: &[u8]) -> Result<u32, BadHeader> {
     let version = header.strip_prefix(&MAGIC).and_then(|rest| rest.first_chunk().copied());
-    let newest = Format::NEWEST as u32;
     match version.map(u32::from_le_bytes) {
-        Some(newer) if newer > newest => bail!(
-            "{name} is a recording of format version {newer}, and this tracer reads up to {newest}; use a newer tracer"
-        ),
-        Some(version @ 1..) => Ok(Format::up_to(version)),
-        _ if header.is_empty() => {
-            bail!("{name} is empty; make a recording with `tracer record -o FILE CMD`")
-        }
+        Some(version @ 1..=FORMAT) => Ok(version),
+        Some(newer @ 1..) => Err(BadHeader::NewerFormat(newer)),
+        _ if header.is_empty() => Err(BadHeader::Empty),
         None if MAGIC.starts_with(&header[..header.len().min(MAGIC.len())]) => {
-            bail!("{name} is cut short within its header, so it holds no events")
+            Err(BadHeader::CutShort)
         }
-        _ => bail!("{name} is not a recording; make one with `tracer record -o FILE CMD`"),
+        _ => Err(BadHeader::NotARecording),
     }
 }
 
 impl<R: Read> Source for Reader<R> {
     fn pump(&mut self, sink: &mut dyn Sink) -> Result<Flow> {
+        self.pump_raw(&mut OnlyStored(sink))
+    }
+}
+
+impl<R: Read> Reader<R> {
+    /// As [`Source::pump`], for the stream from a daemon, which has raw entries too.
+    pub fn pump_raw(&mut self, sink: &mut impl RawSink) -> Result<Flow> {
         let first_record = match self.chunks.next(&mut self.expanded)? {
             Next::Chunk { first_record } => first_record,
             end => {

@@ -1,11 +1,13 @@
 use anyhow::Result;
 use proptest::prelude::*;
-use tracer_record::{Ending, Fact, Record, RecordBuf, Sink, Snippets, Source, Sysno};
+use tracer_record::{
+    Control, Ending, Fact, Record, RecordBuf, Sink, Snippets, Source, Stamped, Sysno,
+};
 use tracer_syscall::{self as syscall, nr};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::chunk::Header as ChunkHeader;
-use super::{Format, MAGIC, Reader, Writer};
+use super::{FORMAT, MAGIC, Reader, Writer};
 
 const CHUNKS: u32 = 6;
 const PER_CHUNK: u32 = 20;
@@ -79,7 +81,7 @@ fn cut_anywhere_it_yields_every_whole_chunk() {
 
 #[test]
 fn other_files_are_told_apart() {
-    let newer = [&MAGIC[..], &(Format::NEWEST as u32 + 1).to_le_bytes()].concat();
+    let newer = [&MAGIC[..], &(FORMAT + 1).to_le_bytes()].concat();
     for (bytes, expected) in [
         (&newer[..], "use a newer tracer"),
         (b"", "is empty"),
@@ -130,7 +132,7 @@ fn calls_go_by_the_names_that_the_recording_gives_them() {
     let mut theirs = RecordBuf::default();
     for (number, name) in [(222, "mmap"), (9, "frobnicate\x1b"), (202, "syscall_0xca")] {
         let nr = Sysno::Native(number);
-        theirs.push(&Record::global(0, Fact::CallName { nr, name }));
+        theirs.push(&Stamped::global(0, Control::CallName { nr, name }));
         theirs.push(&Record::global(0, Fact::Exit { nr, ret: 0, memory: Snippets::default() }));
     }
     let mut ours = RecordBuf::default();
@@ -153,7 +155,7 @@ fn a_second_recording_is_never_taken_for_more_of_the_first() {
 }
 
 #[test]
-fn a_recording_in_format_1_survives_the_way_there_and_back() {
+fn a_recording_in_format_1_loses_nothing_when_it_is_saved_anew() {
     let records_of = |bytes: &[u8]| {
         let mut records = RecordBuf::default();
         Reader::new(bytes, "it".into()).unwrap().run(&mut records).unwrap();
@@ -162,11 +164,9 @@ fn a_recording_in_format_1_survives_the_way_there_and_back() {
     for name in ["launch", "attach", "dump"] {
         let path = format!("{}/../tests/recordings/v1-{name}.trec", env!("CARGO_MANIFEST_DIR"));
         let records = records_of(&std::fs::read(path).unwrap());
-        for format in [Format::V1, Format::V2] {
-            let mut bytes = Vec::new();
-            records.replay(&mut Writer::with_format(&mut bytes, format).unwrap()).unwrap();
-            assert!(records_of(&bytes).as_bytes() == records.as_bytes(), "{name} in {format:?}");
-        }
+        let mut bytes = Vec::new();
+        records.replay(&mut Writer::new(&mut bytes).unwrap()).unwrap();
+        assert!(records_of(&bytes).as_bytes() == records.as_bytes(), "{name}");
     }
 }
 

@@ -3,12 +3,14 @@
 use std::io::Write;
 
 use anyhow::{Result, ensure};
-use tracer_record::{Fact, Nanos, Record, RecordBuf, Sink, Sysno};
+use tracer_record::{
+    Control, Fact, Nanos, Payload, RawRecord, RawSink, Record, RecordBuf, Sink, Stamped, Sysno,
+};
 use tracer_syscall as syscall;
 use zerocopy::IntoBytes;
 
 use super::call_names::UsedCalls;
-use super::{FILE_HEADER, Format, MAGIC, chunk, v1};
+use super::{FILE_HEADER, FORMAT, MAGIC, chunk};
 
 /// How long a Record may wait for its chunk to fill, in trace time.
 const LONGEST_WAIT: Nanos = 100_000_000;
@@ -16,7 +18,8 @@ const LONGEST_WAIT: Nanos = 100_000_000;
 pub struct Writer<W> {
     out: W,
     compressor: zstd::bulk::Compressor<'static>,
-    pending: Pending,
+    /// The chunk that is being filled.
+    pending: RecordBuf,
     used_calls: UsedCalls,
     stored: Vec<u8>,
     /// Records in the chunks that have been written, and in the one that is being filled.
@@ -27,42 +30,13 @@ pub struct Writer<W> {
     pub bytes_written: u64,
 }
 
-/// The chunk that is being filled.
-enum Pending {
-    V1(v1::Downgrade),
-    V2(RecordBuf),
-}
-
-impl Pending {
-    fn bytes(&self) -> &[u8] {
-        match self {
-            Self::V1(downgrade) => downgrade.as_bytes(),
-            Self::V2(records) => records.as_bytes(),
-        }
-    }
-
-    fn clear(&mut self) {
-        match self {
-            Self::V1(downgrade) => downgrade.clear(),
-            Self::V2(records) => records.clear(),
-        }
-    }
-}
-
 impl<W: Write> Writer<W> {
-    pub fn new(out: W) -> Result<Self> {
-        Self::with_format(out, Format::NEWEST)
-    }
-
-    pub fn with_format(mut out: W, format: Format) -> Result<Self> {
-        out.write_all(&[&MAGIC[..], &(format as u32).to_le_bytes()].concat())?;
+    pub fn new(mut out: W) -> Result<Self> {
+        out.write_all(&[&MAGIC[..], &FORMAT.to_le_bytes()].concat())?;
         Ok(Self {
             out,
             compressor: zstd::bulk::Compressor::new(chunk::ZSTD_LEVEL)?,
-            pending: match format {
-                Format::V1 => Pending::V1(v1::Downgrade::default()),
-                Format::V2 => Pending::V2(RecordBuf::default()),
-            },
+            pending: RecordBuf::default(),
             used_calls: UsedCalls::default(),
             stored: Vec::new(),
             records_written: 0,
@@ -74,7 +48,7 @@ impl<W: Write> Writer<W> {
 
     /// Writes the Records that are pending, however few.
     pub fn end_chunk(&mut self) -> Result<()> {
-        let expanded = self.pending.bytes();
+        let expanded = self.pending.as_bytes();
         let expanded_len = expanded.len();
         if expanded_len == 0 {
             return Ok(());
@@ -91,7 +65,7 @@ impl<W: Write> Writer<W> {
         Ok(())
     }
 
-    /// Writes `count` Records in the newest format that are compressed already. The calls in them
+    /// Writes `count` Records that are compressed already. The calls in them
     /// must have been [named](Self::name_call).
     pub(super) fn copy_chunk(
         &mut self,
@@ -105,18 +79,19 @@ impl<W: Write> Writer<W> {
 
     pub(super) fn name_call(&mut self, ts: Nanos, nr: Sysno) {
         self.used_calls.insert(nr);
-        self.push(&Record::global(ts, Fact::CallName { nr, name: &syscall::name(nr) }));
+        self.push(&Stamped::global(ts, Control::CallName { nr, name: &syscall::name(nr) }));
     }
 
     #[inline]
-    fn push(&mut self, record: &Record<'_>) {
-        match &mut self.pending {
-            Pending::V1(downgrade) => self.records_pending += u64::from(downgrade.push(record)),
-            Pending::V2(records) => {
-                records.push(record);
-                self.records_pending += 1;
-            }
-        }
+    fn push(&mut self, record: &Stamped<impl Payload>) {
+        self.pending.push(record);
+        self.records_pending += 1;
+    }
+
+    #[inline]
+    fn end_chunk_if(&mut self, is_due: bool) -> Result<()> {
+        let is_full = self.pending.as_bytes().len() >= chunk::USUAL_BYTES;
+        if is_due || is_full { self.end_chunk() } else { Ok(()) }
     }
 
     fn write_chunk(&mut self, stored: &[u8], expanded_len: usize, count: u64) -> Result<()> {
@@ -156,9 +131,14 @@ impl<W: Write> Sink for Writer<W> {
                 false
             }
         };
-        if is_due || self.pending.bytes().len() >= chunk::USUAL_BYTES {
-            self.end_chunk()?;
-        }
-        Ok(())
+        self.end_chunk_if(is_due)
+    }
+}
+
+/// A daemon sends its client what is raw too, since the client does all that needs the program's memory.
+impl<W: Write> RawSink for Writer<W> {
+    fn raw(&mut self, raw: &RawRecord<'_>) -> Result<()> {
+        self.push(raw);
+        self.end_chunk_if(false)
     }
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use tracer_ebpf::plan::Shape;
 use tracer_record::units::Span;
 use tracer_record::{Fact, Nanos, Record, Session, Sink, Snippets, Sysno};
-use tracer_syscall::{Capture, Selection};
+use tracer_syscall::{CaptureSpec, Selection};
 use tracer_views::Filter;
 
 /// The options that were given. One that was not is `None` or false.
@@ -18,10 +18,9 @@ pub struct Asked {
     pub calls: Option<Selection>,
     /// Bit N - 1 for signal N.
     pub signals: Option<u64>,
-    pub faults: bool,
     pub string_limit: Option<u32>,
     /// What a live trace would have captured of each call.
-    pub capture: Capture,
+    pub capture: CaptureSpec,
     pub polls: bool,
     pub sample_rate: Option<u32>,
 }
@@ -65,7 +64,7 @@ impl Coverage {
             return log::warn!("{why}");
         }
         let asked = &self.asked;
-        if asked.faults && !session.sees_faults {
+        if asked.capture.faults && !session.sees_faults {
             log::warn!("the recording holds no page faults; record with --faults");
         }
         if asked.polls && !session.sees_polls {
@@ -211,7 +210,7 @@ impl Sink for Coverage {
 
 /// Whether every recording has this for these calls, because the model needs it.
 fn are_captured_unasked(calls: &FxHashSet<Sysno>, shape: Shape) -> bool {
-    let plain = Capture::default();
+    let plain = CaptureSpec::default();
     calls.iter().all(|&nr| {
         let plan = plain.plan(nr);
         plan.entry[..plan.entry_steps.into()].iter().any(|step| step.shape == shape)

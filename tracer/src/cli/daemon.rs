@@ -14,7 +14,7 @@ use tracer_capture::launch::Command;
 use tracer_capture::live::{Options, Target, TracerExit};
 use tracer_capture::socket;
 use tracer_record::units::Span;
-use tracer_syscall::Capture;
+use tracer_syscall::CaptureSpec;
 
 use super::kind::Kind;
 use super::running::Running;
@@ -93,14 +93,10 @@ impl Daemon {
             target,
             options: Options {
                 capture,
-                faults: self.select.faults(),
-                buffer_bytes: self.buffer_size,
                 duration: None,
                 samples_memory: false,
                 inspects: true,
                 polls: self.select.polls,
-                follows_births: true,
-                injections: Default::default(),
                 debug_dirs: self.debug_dirs.dirs,
                 takes_signals: false,
             },
@@ -122,7 +118,7 @@ impl Daemon {
     }
 
     /// Refuses a trigger that could never fire, since its silence would pass for health.
-    fn watch(&self, capture: &Capture) -> Result<Watch> {
+    fn watch(&self, capture: &CaptureSpec) -> Result<Watch> {
         let has_workload = !self.command.is_empty() || self.running.target().is_some();
         for (option, is_given) in [
             ("--dump-on", !self.dump_on.is_empty()),

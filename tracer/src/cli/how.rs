@@ -6,6 +6,7 @@ use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use tracer_capture::Collector;
 use tracer_capture::ebpf::{Ebpf, support};
+use tracer_capture::injection::Injections;
 use tracer_capture::live::{Live, Options, Target};
 use tracer_capture::ptrace::seccomp::Filter;
 use tracer_capture::ptrace::{Ptrace, Stops};
@@ -64,15 +65,17 @@ impl How {
         }
     }
 
-    pub fn buffer_bytes(&self) -> u32 {
-        self.buffer_size.unwrap_or(DEFAULT_BUFFER)
-    }
-
     /// `sums_up` says that even the calls that were not selected are kept or counted.
-    pub fn start(&self, mut target: Target, options: Options, sums_up: bool) -> Result<Live> {
+    pub fn start(
+        &self,
+        mut target: Target,
+        options: Options,
+        injections: Injections,
+        sums_up: bool,
+    ) -> Result<Live> {
         descriptors::check_spare()?;
         let is_light = options.capture.is_light;
-        let injects = !options.injections.is_empty();
+        let injects = !injections.is_empty();
         ensure!(
             !injects || (self.backend != Backend::Ebpf && self.socket.is_none() && !is_light),
             Usage(
@@ -108,11 +111,12 @@ impl How {
             if self.seccomp_bpf {
                 log::warn!("it is too late for --seccomp-bpf; add --backend ptrace");
             }
-            Ok(Box::new(Ptrace::start(request, Stops::Every)?))
+            Ok(Box::new(Ptrace::start(request, Stops::Every, Injections::default())?))
         };
+        let buffer_bytes = self.buffer_size.unwrap_or(DEFAULT_BUFFER);
         Live::start(target, options, |request| match route {
-            Route::Ptrace => Ok(Box::new(Ptrace::start(request, stops)?)),
-            Route::Ebpf => match Ebpf::start(request.clone()) {
+            Route::Ptrace => Ok(Box::new(Ptrace::start(request, stops, injections)?)),
+            Route::Ebpf => match Ebpf::start(request.clone(), buffer_bytes) {
                 // The probes have taken dozens.
                 Ok(ebpf) => descriptors::check_spare().map(|()| Box::new(ebpf) as _),
                 Err(why) if may_fall_back && why.is::<support::OldKernel>() => {

@@ -10,7 +10,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tracer_analysis::model::{Role, ThreadFilter};
 use tracer_capture::injection::Injection;
 use tracer_record::{Nanos, TaskId};
-use tracer_syscall::{Capture, Dumps, MAX_SAMPLE_RATE, Selection};
+use tracer_syscall::{CaptureSpec, Dumps, MAX_SAMPLE_RATE, Selection};
 use tracer_views::{CallStyle, Filter, Statuses};
 
 use super::Usage;
@@ -149,7 +149,6 @@ impl Select {
             until,
             calls: self.given_calls(),
             signals: last!(self.qualifiers, Signal),
-            faults: self.faults(),
             string_limit: self.style().string_limit,
             capture: self.details(),
             polls: self.polls,
@@ -162,9 +161,9 @@ impl Select {
     }
 
     /// What is to be captured of each call.
-    fn details(&self) -> Capture {
+    fn details(&self) -> CaptureSpec {
         let style = self.style();
-        Capture {
+        CaptureSpec {
             string_limit: style.string_limit.unwrap_or(CallStyle::DEFAULT_STRING_LIMIT),
             descriptors: style.descriptors.any() || !self.paths.is_empty(),
             details: style.descriptors.has_details(),
@@ -174,12 +173,13 @@ impl Select {
             dumps: self.dumps(),
             stacks: self.stacks,
             is_light: self.light,
-            ..Capture::default()
+            faults: self.faults(),
+            ..CaptureSpec::default()
         }
     }
 
     /// A switch's label and a report's locks come from futex calls, whether or not those are shown.
-    pub fn capture(&self, sums_up: bool) -> Capture {
+    pub fn capture(&self, sums_up: bool) -> CaptureSpec {
         let calls = self.calls();
         let calls = if sums_up || calls.switches() { calls.with_futexes() } else { calls };
         let usual_rate = if self.light { LOW_SAMPLE_RATE } else { SAMPLE_RATE };
@@ -187,11 +187,14 @@ impl Select {
         if !sums_up && self.sample_rate > Some(0) {
             log::warn!("--sample-rate has no effect, since this output has no profile");
         }
-        Capture { calls, sample_rate, ..self.details() }
+        CaptureSpec { calls, sample_rate, ..self.details() }
     }
 
-    pub fn capture_for_daemon(&self) -> Capture {
-        Capture { sample_rate: self.sample_rate.unwrap_or(LOW_SAMPLE_RATE), ..self.capture(true) }
+    pub fn capture_for_daemon(&self) -> CaptureSpec {
+        CaptureSpec {
+            sample_rate: self.sample_rate.unwrap_or(LOW_SAMPLE_RATE),
+            ..self.capture(true)
+        }
     }
 
     pub fn style(&self) -> CallStyle {

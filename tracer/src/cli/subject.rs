@@ -266,12 +266,10 @@ impl Subject {
             capture.calls = capture.calls.with_futexes();
         }
         let arbiter = ByFilter::new(scope).filter(|_| !rules.is_empty());
+        let injections = Injections { rules, need_verdict: arbiter.is_some() };
+        capture.follows_births = !needs.ignores_births;
         let options = live::Options {
             capture,
-            follows_births: !needs.ignores_births,
-            injections: Injections { rules, need_verdict: arbiter.is_some() },
-            faults: select.faults(),
-            buffer_bytes: self.how.buffer_bytes(),
             duration: self.end(),
             samples_memory: needs.sums_up,
             inspects: needs.sums_up,
@@ -288,7 +286,7 @@ impl Subject {
                 ..Command::new(self.command.clone(), self.user.as_deref())?
             })
         };
-        let mut live = self.how.start(target, options, needs.sums_up)?;
+        let mut live = self.how.start(target, options, injections, needs.sums_up)?;
         if let Some(arbiter) = arbiter {
             live.set_arbiter(Box::new(arbiter));
         }

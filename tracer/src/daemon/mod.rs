@@ -36,7 +36,6 @@ use tracer_capture::Stop;
 use tracer_capture::ebpf::support;
 use tracer_capture::interrupt::Signals;
 use tracer_capture::protocol::{self, Answer, Ask, Header};
-use tracer_recording::Format;
 pub use workload::Plan;
 use workload::Workload;
 use zerocopy::IntoBytes;
@@ -75,7 +74,8 @@ pub fn run(config: Config) -> Result<()> {
     let scrapes = config.metrics.map(metrics::http::bind).transpose()?;
     let clients = Seats::new(config.max_clients, config.max_clients_per_user);
     let metrics = Metrics::new(clients.clone());
-    let workload = config.workload.map(|plan| Workload::start(plan, metrics.clone()));
+    let workload =
+        config.workload.map(|plan| Workload::start(plan, config.buffer_bytes, metrics.clone()));
     let (workload, workload_guard) = workload.transpose()?.unzip();
     let shared = Arc::new(Shared {
         // A daemon with a workload may never have a client.
@@ -133,10 +133,7 @@ async fn handle_connection(shared: Arc<Shared>, mut socket: UnixStream) -> Resul
             socket.set_nonblocking(false)?;
             tokio::task::spawn_blocking(move || session::serve(&shared, socket, &trace, handshake));
         }
-        Ok((Ask::Dump, _handshake)) => send_dump(&shared, socket, Format::V1).await?,
-        Ok((Ask::DumpIn(newest), _handshake)) => {
-            send_dump(&shared, socket, Format::up_to(newest)).await?
-        }
+        Ok((Ask::Dump, _handshake)) => send_dump(&shared, socket).await?,
         Err(why) => session::refuse(&socket, &why),
     }
     Ok(())
@@ -153,12 +150,8 @@ async fn read_request(socket: &mut UnixStream) -> Result<Ask> {
     timeout(HANDSHAKE_TIME, read).await.ok().context("no request came in time")?
 }
 
-async fn send_dump(
-    shared: &Shared,
-    socket: std::os::unix::net::UnixStream,
-    format: Format,
-) -> Result<()> {
-    match dump(shared, &socket, format).await {
+async fn send_dump(shared: &Shared, socket: std::os::unix::net::UnixStream) -> Result<()> {
+    match dump(shared, &socket).await {
         Ok(recording) => {
             let mut socket = UnixStream::from_std(socket)?;
             socket.write_all(&protocol::encode(&Answer::Accepted)?).await?;
@@ -169,11 +162,7 @@ async fn send_dump(
     Ok(())
 }
 
-async fn dump(
-    shared: &Shared,
-    socket: &std::os::unix::net::UnixStream,
-    format: Format,
-) -> Result<Vec<u8>> {
+async fn dump(shared: &Shared, socket: &std::os::unix::net::UnixStream) -> Result<Vec<u8>> {
     let peer = Peer::of(socket)?;
     let own = nix::unistd::Uid::effective();
     // The workload is traced unconfined, so its recording may name anyone's tasks.
@@ -184,6 +173,6 @@ async fn dump(
     let workload = shared.workload.as_ref();
     workload
         .context("it has no workload to record; start it with a command or -p PID")?
-        .dump(format)
+        .dump()
         .await
 }

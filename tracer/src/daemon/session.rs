@@ -11,11 +11,11 @@ use nix::sys::socket::{MsgFlags, recv};
 use tracer_capture::ebpf::{Ebpf, Probes};
 use tracer_capture::process::PidFd;
 use tracer_capture::protocol::{self, Answer, TaskLayout, Trace};
-use tracer_capture::{Clock, Order, Orders, Request, Stop, Subject};
+use tracer_capture::{Clock, Collector, Order, Orders, Request, Stop, Subject};
 use tracer_record::units::{Bytes, Count};
-use tracer_record::{Ending, Fact, Flow, Record, Sink, Source};
-use tracer_recording::{Format, Writer};
-use tracer_syscall::{Capture, Dumps, MAX_SAMPLE_RATE, MAX_STRING_LIMIT};
+use tracer_record::{Ending, Fact, Flow, RawRecord, RawSink, Record, Sink};
+use tracer_recording::Writer;
+use tracer_syscall::{CaptureSpec, MAX_SAMPLE_RATE, MAX_STRING_LIMIT};
 use zerocopy::IntoBytes;
 
 use super::Shared;
@@ -47,7 +47,6 @@ struct Session<'a> {
     peer: Peer,
     targets: Vec<PidFd>,
     request: Request,
-    format: Format,
     seat: Seat,
 }
 
@@ -68,7 +67,7 @@ impl<'a> Session<'a> {
             let limit = Count(limit as u64, "client");
             anyhow!("it is at its limit of {limit}{whose}; try later, or raise its {option}")
         })?;
-        Ok(Self { shared, peer, targets, request, format: Format::up_to(trace.format), seat })
+        Ok(Self { shared, peer, targets, request, seat })
     }
 
     fn run(self, probes: Probes, socket: UnixStream) -> Option<Probes> {
@@ -96,10 +95,8 @@ impl<'a> Session<'a> {
 
     fn stream(self, collector: &mut Ebpf, mut socket: &UnixStream) -> Result<()> {
         socket.write_all(&protocol::encode(&Answer::Accepted)?)?;
-        let mut out = Outbound {
-            writer: Writer::with_format(socket, self.format)?,
-            is_confined: !self.peer.is_privileged,
-        };
+        let mut out =
+            Outbound { writer: Writer::new(socket)?, is_confined: !self.peer.is_privileged };
         let ending = loop {
             if self.shared.stopping.is_requested() || !self.listen(socket) {
                 self.request.stop.request();
@@ -145,10 +142,10 @@ impl<'a> Session<'a> {
 }
 
 pub fn request(trace: &Trace, ring_bytes: u32) -> Result<Request> {
-    let &Trace { ref pids, string_limit, descriptors, stacks, faults, sample_rate, .. } = trace;
+    let &Trace { ref pids, capture: CaptureSpec { string_limit, sample_rate, .. }, .. } = trace;
     ensure!((1..=MAX_PIDS).contains(&pids.len()), "a trace takes from 1 to {MAX_PIDS} processes");
     ensure!(string_limit <= MAX_STRING_LIMIT, "-s is at most {MAX_STRING_LIMIT}");
-    // The timer interrupts every CPU, whoever is running there.
+    // A CPU's timer interrupts whoever is running there.
     ensure!(
         sample_rate <= MAX_SAMPLE_RATE / 5,
         "--sample-rate is at most {} here",
@@ -168,36 +165,17 @@ pub fn request(trace: &Trace, ring_bytes: u32) -> Result<Request> {
         );
         orders.give(order);
     }
-    let dumped =
-        |set: &Option<String>| set.as_deref().unwrap_or("none").parse().map_err(anyhow::Error::msg);
     let clock = Clock::started_at(trace.clock_zero);
     Ok(Request {
         subject: match pids[..] {
             [pid] if trace.launched => Subject::Launched(pid),
             _ => Subject::Attached(pids.clone()),
         },
-        capture: Capture {
-            calls: trace.calls.parse()?,
-            string_limit,
-            descriptors,
-            stacks,
-            sample_rate,
-            is_light: trace.light,
-            details: trace.details,
-            callers: trace.callers,
-            unabridged: trace.unabridged,
-            dumps: Dumps { reads: dumped(&trace.dump_reads)?, writes: dumped(&trace.dump_writes)? },
-            // The client looks them up, with its own rights.
-            names: false,
-        },
-        faults,
-        buffer_bytes: ring_bytes,
+        capture: trace.capture.clone(),
         clock: clock.ok_or_else(|| anyhow!("the trace's time zero is in the future"))?,
         stop: Stop::default(),
         orders,
         awaits_more: trace.awaits_more,
-        follows_births: true,
-        injections: Default::default(),
     })
 }
 
@@ -227,6 +205,12 @@ impl<S: Sink> Sink for Outbound<S> {
             }
             _ => self.writer.record(record),
         }
+    }
+}
+
+impl<S: RawSink> RawSink for Outbound<S> {
+    fn raw(&mut self, raw: &RawRecord<'_>) -> Result<()> {
+        self.writer.raw(raw)
     }
 }
 

@@ -9,7 +9,6 @@ use tracer_capture::Stop;
 use tracer_capture::ebpf::Ebpf;
 use tracer_capture::live::{Live, Options, Target, TracerExit};
 use tracer_record::{Flow, Source};
-use tracer_recording::Format;
 use tracer_syscall as syscall;
 
 use super::dump_dir::DumpDir;
@@ -27,7 +26,7 @@ pub struct Plan {
 type Reply = oneshot::Sender<Result<Vec<u8>>>;
 
 enum Order {
-    Dump(Format, Reply),
+    Dump(Reply),
     /// For a thread whose trace has ended, and so would not notice a stop.
     Quit,
 }
@@ -42,13 +41,15 @@ pub struct WorkloadGuard {
 }
 
 impl Workload {
-    pub fn start(plan: Plan, metrics: Metrics) -> Result<(Self, WorkloadGuard)> {
+    pub fn start(plan: Plan, buffer_bytes: u32, metrics: Metrics) -> Result<(Self, WorkloadGuard)> {
         let Plan { target, options, flight_bytes, dump_dir, watch } = plan;
         let dump_dir = DumpDir::open(dump_dir)?;
         let (orders, inbox) = mpsc::channel(1);
         let (started, outcome) = oneshot::channel();
         let trace = move || {
-            let live = Live::start(target, options, |request| Ok(Box::new(Ebpf::start(request)?)));
+            let live = Live::start(target, options, |request| {
+                Ok(Box::new(Ebpf::start(request, buffer_bytes)?))
+            });
             match live {
                 Ok(live) => {
                     let _ = started.send(Ok(live.interrupt().stop));
@@ -62,10 +63,10 @@ impl Workload {
         Ok((Self(orders.clone()), WorkloadGuard { orders, stop, thread: Some(thread) }))
     }
 
-    pub async fn dump(&self, format: Format) -> Result<Vec<u8>> {
+    pub async fn dump(&self) -> Result<Vec<u8>> {
         const GONE: &str = "its flight recorder has stopped";
         let (reply, recording) = oneshot::channel();
-        self.0.send(Order::Dump(format, reply)).await.ok().context(GONE)?;
+        self.0.send(Order::Dump(reply)).await.ok().context(GONE)?;
         recording.await.context(GONE)?
     }
 }
@@ -90,9 +91,9 @@ fn run(mut monitor: Monitor, mut live: Live, mut inbox: mpsc::Receiver<Order>) {
                 break;
             }
         }
-        if let Ok(Order::Dump(format, reply)) = inbox.try_recv() {
+        if let Ok(Order::Dump(reply)) = inbox.try_recv() {
             // The client may have gone.
-            let _ = reply.send(monitor.dump(format));
+            let _ = reply.send(monitor.dump());
         }
     }
     monitor.finish();
@@ -106,7 +107,7 @@ fn run(mut monitor: Monitor, mut live: Live, mut inbox: mpsc::Receiver<Order>) {
         TracerExit::Status(status) => log::info!("the workload has ended with status {status}"),
     }
     // How it ended is what a dump is most often wanted for.
-    while let Some(Order::Dump(format, reply)) = inbox.blocking_recv() {
-        let _ = reply.send(monitor.dump(format));
+    while let Some(Order::Dump(reply)) = inbox.blocking_recv() {
+        let _ = reply.send(monitor.dump());
     }
 }

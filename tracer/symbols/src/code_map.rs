@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use tracer_record::{Area, Backing, Fact, Nanos, Pid, Prot, Record, SnippetBuf, Tid};
+use tracer_record::{Area, Backing, Fact, Nanos, Pid, Prot, Record, SnippetBuf, Stamped, Tid};
 use tracer_syscall::abi::Platform;
 use tracer_syscall::mapping::{Change, MappedFile};
 use tracer_syscall::{Outcome, nr, outcome};
@@ -157,6 +157,12 @@ impl CodeMaps {
         self.by_pid.get(&pid).map(|process| &*process.code)
     }
 
+    pub fn touch(&mut self, &Stamped { ts, pid, fact: area, .. }: &Stamped<&Area<'_>>) {
+        if let Some(process) = self.by_pid.get_mut(&pid) {
+            process.touch(ts, area);
+        }
+    }
+
     #[inline]
     pub fn follow(&mut self, record: &Record<'_>) {
         let &Record { ts, pid, tid, ref fact } = record;
@@ -195,11 +201,6 @@ impl CodeMaps {
             Fact::Remapped(ref map) => {
                 if let Some(process) = self.by_pid.get_mut(&pid) {
                     process.remap(ts, &map.areas);
-                }
-            }
-            Fact::CodeTouched(ref area) => {
-                if let Some(process) = self.by_pid.get_mut(&pid) {
-                    process.touch(ts, area);
                 }
             }
             Fact::Exec { .. } => {

@@ -40,8 +40,8 @@ use rustc_hash::FxHashMap;
 pub use symbol_table::{SymbolTable, demangle};
 use tracer_procfs as procfs;
 use tracer_record::{
-    Disposition, Fact, ModuleId, Pid, Record, Registers, Sample, Sink, Snippets, StackCopy,
-    StackId, Sysno, Tid,
+    Area, Disposition, Fact, ModuleId, Nanos, Pid, Record, Registers, Sample, Sink, Snippets,
+    StackCopy, StackId, Stamped, Sysno, Tid,
 };
 use tracer_syscall::futex::Operation;
 use tracer_syscall::nr;
@@ -70,23 +70,26 @@ impl Symbolizer {
         symbolizer
     }
 
-    /// Passes `record` on, after any answers that it calls for. A copy of a stack goes no further.
+    /// `wall_clock` is when the Records' times begin, since the Unix epoch. Files are dated by it.
+    pub fn count_time_from(&mut self, wall_clock: Nanos) {
+        self.library.trace_started = wall_clock;
+    }
+
+    /// Keeps a stack for the thread's next event, which [`Self::pass`] then gives an `AtStack`.
+    pub fn expect_event_at(&mut self, at: &Stamped<StackCopy<'_>>) {
+        let stack = self.unwind(at, Effort::Sure);
+        self.unwound.retain(|&(tid, _)| tid != at.tid);
+        self.unwound.push((at.tid, stack));
+    }
+
+    pub fn code_touched(&mut self, area: &Stamped<&Area<'_>>) {
+        self.code_maps.touch(area);
+    }
+
+    /// Passes `record` on, after any answers that it calls for.
     #[inline]
     pub fn pass(&mut self, record: &Record<'_>, sink: &mut dyn Sink) -> Result<()> {
         match &record.fact {
-            Fact::StackCopy(copy) => {
-                let stack = self.unwind(record, copy, Effort::Sure);
-                self.unwound.retain(|&(tid, _)| tid != record.tid);
-                self.unwound.push((record.tid, stack));
-                return Ok(());
-            }
-            Fact::SavedRegisters(_) => return Ok(()),
-            Fact::CodeTouched(_) => {
-                self.code_maps.follow(record);
-                return Ok(());
-            }
-            Fact::RawSample { copy, sample } => return self.sample(record, copy, *sample, sink),
-            Fact::Begin(session) => self.library.trace_started = session.started,
             Fact::End { .. } | Fact::Exec { .. } => {
                 self.interrupted.remove(&record.tid);
                 // A tid is a key here only if it is a leader's.
@@ -171,12 +174,12 @@ impl Symbolizer {
         self.catalog.define(&stack, record.tid, true, None, &mut emit)
     }
 
-    fn unwind(&mut self, record: &Record<'_>, copy: &StackCopy<'_>, effort: Effort) -> Unwound {
+    fn unwind(&mut self, record: &Stamped<StackCopy<'_>>, effort: Effort) -> Unwound {
         let mut stack = std::mem::take(&mut self.spare);
         let code = self.code_maps.of(record.pid);
         let locate = |pc| self.library.locate(record.tid, code?.at(pc)?, pc);
         unwind::unwind(
-            copy,
+            &record.fact,
             record.tid,
             effort,
             locate,
@@ -186,16 +189,16 @@ impl Symbolizer {
         stack
     }
 
-    fn sample(
+    /// Unwinds a sample's stack, and passes the sample on after whatever it needs defined.
+    pub fn sample(
         &mut self,
-        record: &Record<'_>,
-        copy: &StackCopy<'_>,
+        record: &Stamped<StackCopy<'_>>,
         sample: Sample,
         sink: &mut dyn Sink,
     ) -> Result<()> {
-        let mut stack = self.unwind(record, copy, Effort::Best);
+        let mut stack = self.unwind(record, Effort::Best);
         self.name_compiled_code(record, &mut stack);
-        let mut emit = |fact: Fact<'_>| sink.record(&Record { fact, ..*record });
+        let mut emit = |fact: Fact<'_>| sink.record(&record.with(fact));
         let id = self.catalog.define(
             &stack,
             record.tid,
@@ -204,13 +207,13 @@ impl Symbolizer {
             &mut emit,
         )?;
         self.spare = stack;
-        emit(Fact::Sample { stack: id, sample, sp: copy.registers.sp })
+        emit(Fact::Sample { stack: id, sample, sp: record.fact.registers.sp })
     }
 
     /// Moves the addresses that lie in no file into the process's perf map, if that has them.
     fn name_compiled_code(
         &mut self,
-        &Record { ts, pid, tid, .. }: &Record<'_>,
+        &Stamped { ts, pid, tid, .. }: &Stamped<StackCopy<'_>>,
         stack: &mut Unwound,
     ) {
         for address in stack.addresses.iter_mut().filter(|address| address.module == 0) {

@@ -1,8 +1,9 @@
 //! `-e read=` and `-e write=`: all the data of a call, in hexadecimal and as text.
 
-use std::fmt::{self, Write};
+use std::fmt::Write;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
 use tracer_record::Sysno;
 
 use super::descriptors::{self, Direction};
@@ -14,14 +15,14 @@ use super::{Call, MAX_STRING_LIMIT, Outcome, Style, nr, outcome};
 const MOST_CONDITIONS: usize = 3;
 const BYTES_IN_A_LINE: usize = 16;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dumps {
     pub reads: DescriptorSet,
     pub writes: DescriptorSet,
 }
 
 /// Written `3,5`, `!0`, `all` or `none`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DescriptorSet {
     listed: Vec<i32>,
     is_inverted: bool,
@@ -55,13 +56,6 @@ impl FromStr for DescriptorSet {
         let listed =
             listed.collect::<Option<_>>().ok_or("write descriptors such as 3,5, or all")?;
         Ok(Self { listed, is_inverted })
-    }
-}
-
-impl fmt::Display for DescriptorSet {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.is_inverted { "!none" } else { "none" })?;
-        self.listed.iter().try_for_each(|fd| write!(f, ",{fd}"))
     }
 }
 

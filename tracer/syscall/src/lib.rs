@@ -35,7 +35,7 @@ pub use decode::{Call, Decoded, restart_args, write_task_name};
 pub use dump::{DescriptorSet, Dumps};
 pub use errno::{Outcome, errno_name, outcome, parse_errno, write_result};
 pub use numbers::nr;
-pub use plan::{Capture, MAX_SAMPLE_RATE, MAX_STRING_LIMIT, is_vital};
+pub use plan::{CaptureSpec, MAX_SAMPLE_RATE, MAX_STRING_LIMIT, is_vital};
 pub use public::{CallEnd, RegisterFilter, public_result, public_token};
 pub use selection::Selection;
 pub use siginfo::{signal_code_name, write_siginfo};

@@ -1,6 +1,7 @@
 //! Makes each call's capture plan from its row of the table, and from what the model needs.
 
 use linux_raw_sys::general::*;
+use serde::{Deserialize, Serialize};
 use tracer_ebpf::capture::{MAX_BUFFER, WHOLE_STACK};
 use tracer_ebpf::plan::{Plan, RETURN_VALUE, Shape, Step};
 use tracer_record::Sysno;
@@ -24,8 +25,9 @@ const FUTEX_STACK: u32 = 2048;
 /// std writes a panic's message in one call if it fits in this many bytes.
 const PANIC_BYTES: u32 = 512;
 
-#[derive(Clone, Debug)]
-pub struct Capture {
+/// What a live trace captures. The options become this once, and it reaches a backend or a daemon as it is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CaptureSpec {
     pub calls: Selection,
     /// `-s`, at most [`MAX_STRING_LIMIT`].
     pub string_limit: u32,
@@ -47,10 +49,14 @@ pub struct Capture {
     pub sample_rate: u32,
     /// `--light`
     pub is_light: bool,
+    /// `--faults`
+    pub faults: bool,
+    /// Whether new threads and processes are traced. Only ptrace can leave them out.
+    pub follows_births: bool,
 }
 
 /// Every call, and nothing that has to be asked for.
-impl Default for Capture {
+impl Default for CaptureSpec {
     fn default() -> Self {
         Self {
             calls: Selection::all(),
@@ -64,11 +70,13 @@ impl Default for Capture {
             stacks: false,
             sample_rate: 0,
             is_light: false,
+            faults: false,
+            follows_births: true,
         }
     }
 }
 
-impl Capture {
+impl CaptureSpec {
     /// Whether the operations of io_uring are wanted: as events, or for a report's totals.
     pub fn follows_rings(&self) -> bool {
         !self.is_light && (self.sample_rate > 0 || self.calls.has(nr::IO_URING_ENTER))

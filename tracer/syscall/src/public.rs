@@ -137,7 +137,7 @@ impl CallEnd<'_> {
             }
             Public::PollEntries => {
                 // Only a call that has succeeded has set `revents`.
-                if !self.exit.is_some_and(|(ret, _)| ret >= 0) {
+                if self.exit.is_none_or(|(ret, _)| ret < 0) {
                     bytes.chunks_mut(8).for_each(|entry| clear(entry, 6, 8));
                 }
             }

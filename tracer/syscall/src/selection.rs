@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use regex_lite::Regex;
+use serde::{Deserialize, Serialize};
 use tracer_ebpf::plan::PLANNED_CALLS;
 use tracer_record::Sysno;
 
@@ -37,7 +38,8 @@ const CLASSES: [(&str, u32); 21] = [
     ("%fault", 0),
 ];
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct Selection {
     calls: [bool; PLANNED_CALLS as usize],
     /// Numbers that are in no table.
@@ -164,6 +166,20 @@ impl Selection {
 
 fn number_of(name: &str) -> Option<usize> {
     table::rows().find(|row| row.call.name() == name).map(|row| row.call as usize)
+}
+
+impl From<Selection> for String {
+    fn from(selection: Selection) -> Self {
+        selection.expression()
+    }
+}
+
+impl TryFrom<String> for Selection {
+    type Error = UnknownName;
+
+    fn try_from(text: String) -> Result<Self, UnknownName> {
+        text.parse()
+    }
 }
 
 impl FromStr for Selection {

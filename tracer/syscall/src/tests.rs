@@ -78,11 +78,17 @@ impl Tracee for Program<'_> {
     }
 }
 
-fn capture_of(calls: &str) -> Capture {
-    Capture { calls: calls.parse().unwrap(), string_limit: 32, ..Capture::default() }
+fn capture_of(calls: &str) -> CaptureSpec {
+    CaptureSpec { calls: calls.parse().unwrap(), string_limit: 32, ..CaptureSpec::default() }
 }
 
-fn decode(capture: &Capture, nr: Sysno, args: [u64; 6], ret: Option<i64>, image: &[u8]) -> Decoded {
+fn decode(
+    capture: &CaptureSpec,
+    nr: Sysno,
+    args: [u64; 6],
+    ret: Option<i64>,
+    image: &[u8],
+) -> Decoded {
     let plan = capture.plan(nr);
     let entry = Program::capture(image, args, 0, &plan.entry[..plan.entry_steps.into()]);
     let exit =
@@ -113,7 +119,7 @@ fn every_call_has_one_row() {
 
 #[test]
 fn every_plan_fits_with_every_option() {
-    let capture = Capture {
+    let capture = CaptureSpec {
         details: true,
         callers: true,
         unabridged: true,
@@ -236,7 +242,7 @@ proptest! {
         string_limit in 0..40u32,
         unabridged: bool,
     ) {
-        let capture = Capture { string_limit, descriptors: true, details: true, unabridged, ..capture_of("all") };
+        let capture = CaptureSpec { string_limit, descriptors: true, details: true, unabridged, ..capture_of("all") };
         for row in table::rows() {
             let operations = row.cases.forms.iter().map(|(values, _)| values[0].into());
             for operation in operations.chain([args[usize::from(row.cases.arg)]]) {

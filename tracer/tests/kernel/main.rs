@@ -36,7 +36,6 @@ mod preemption;
 mod profile;
 mod ptrace;
 mod recordings;
-mod released;
 mod ripgrep;
 mod roles;
 mod runtimes;

@@ -1,5 +1,8 @@
 //! Short lists of Records for testing rules, told as a program would make its calls.
 
+// Only tests use it, though some are in other crates.
+#![allow(clippy::unwrap_used, clippy::new_without_default)]
+
 use anyhow::Result;
 use tracer_record::{
     Backend, CodeAddress, Ending, Fact, Name, Nanos, Record, RecordBuf, Session, Sink, SnippetBuf,

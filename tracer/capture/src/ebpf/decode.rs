@@ -8,11 +8,11 @@ use tracer_ebpf::wire::{
     self, Header, Ids, Kind, Number, TASK_DEAD, TASK_NOLOAD, TASK_UNINTERRUPTIBLE,
 };
 use tracer_record::{
-    Access, Area, Backing, Clocks, Disposition, Fact, Name, Nanos, NextThread, Pid, Prot, Record,
-    Registers, RingOperation, Sample, SampleKind, SigInfo, Sink, SnippetBuf, Snippets, StackCopy,
-    SwitchReason, Sysno, TaskStep,
+    Access, Area, Backing, Clocks, Disposition, Fact, Name, Nanos, NextThread, Pid, Prot, Raw,
+    RawSink, Record, Registers, RingOperation, Sample, SampleKind, SigInfo, SnippetBuf, Snippets,
+    StackCopy, Stamped, SwitchReason, Sysno, TaskStep,
 };
-use tracer_syscall::Capture;
+use tracer_syscall::CaptureSpec;
 use tracer_syscall::abi::HOST;
 use zerocopy::{FromBytes, TryFromBytes};
 
@@ -24,7 +24,7 @@ use crate::Clock;
 
 pub struct Decoder {
     clock: Clock,
-    capture: Capture,
+    capture: CaptureSpec,
     arg_counts: Vec<u8>,
     reported: Losses,
     /// Takes the processes that need a new survey.
@@ -48,7 +48,7 @@ pub fn split<B: FromBytes>(bytes: &[u8]) -> Result<(B, &[u8])> {
 }
 
 impl Decoder {
-    pub fn new(clock: Clock, capture: &Capture, so_far: Losses, gaps: Sender<Pid>) -> Self {
+    pub fn new(clock: Clock, capture: &CaptureSpec, so_far: Losses, gaps: Sender<Pid>) -> Self {
         let arg_counts =
             (0..PLANNED_CALLS).map(|nr| capture.plan((HOST.call)(nr)).arg_count).collect();
         let sleepers = (capture.sample_rate > 0).then(Sleepers::default);
@@ -64,7 +64,7 @@ impl Decoder {
         }
     }
 
-    pub fn caught_up(&mut self, ts: Nanos, losses: Losses, sink: &mut dyn Sink) -> Result<()> {
+    pub fn caught_up(&mut self, ts: Nanos, losses: Losses, sink: &mut dyn RawSink) -> Result<()> {
         self.report_drops(ts, losses.dropped as u32, losses.vital_dropped as u16, sink)?;
         if losses.missed > self.reported.missed {
             // Which probe was missed, and for which task, is not known.
@@ -72,7 +72,7 @@ impl Decoder {
             sink.record(&Record::global(ts, Fact::Lost { count, vital: true }))?;
         }
         for asleep in self.sleepers.iter_mut().flat_map(|sleepers| sleepers.take_long(ts)) {
-            sink.record(&asleep)?;
+            sink.raw(&asleep)?;
         }
         sink.record(&Record::global(ts, Fact::Tick))
     }
@@ -84,7 +84,7 @@ impl Decoder {
         ts: Nanos,
         dropped: u32,
         vital_dropped: u16,
-        sink: &mut dyn Sink,
+        sink: &mut dyn RawSink,
     ) -> Result<()> {
         let count = dropped.wrapping_sub(self.reported.dropped as u32) as i32;
         if count <= 0 {
@@ -99,12 +99,11 @@ impl Decoder {
         sink.record(&Record::global(ts, Fact::Lost { count: count as u64, vital }))
     }
 
-    pub fn decode(&mut self, message: &[u8], sink: &mut dyn Sink) -> Result<()> {
+    pub fn decode(&mut self, message: &[u8], sink: &mut dyn RawSink) -> Result<()> {
         let (header, body) = header(message)?;
         let ts = self.clock.since_start(header.ts);
         self.report_drops(ts, header.dropped, header.vital_dropped, sink)?;
-        let mut emit =
-            |ts, Ids { pid, tid }, fact: Fact<'_>| sink.record(&Record { ts, pid, tid, fact });
+        let at = Stamped { ts, pid: header.ids.pid, tid: header.ids.tid, fact: () };
         let known = |tid: u32| (tid != 0).then_some(tid);
         let joined;
         let fact = match header.kind {
@@ -133,22 +132,15 @@ impl Decoder {
             Kind::Getter => {
                 let (wire::Getter { nr, duration, ret, sp }, _) = split(body)?;
                 let (nr, memory) = ((HOST.call)(nr), Snippets::default());
-                emit(
-                    ts.saturating_sub(duration.into()),
-                    header.ids,
-                    Fact::Enter { nr, args: [0; 6], sp, memory },
-                )?;
+                let entry = at.with(Fact::Enter { nr, args: [0; 6], sp, memory });
+                sink.record(&Record { ts: ts.saturating_sub(duration.into()), ..entry })?;
                 Fact::Exit { nr, ret, memory }
             }
             Kind::Stack => {
                 let (wire::Stack { registers, saved, len }, bytes) = split(body)?;
                 let bytes = bytes.get(..len as usize).unwrap_or_default();
-                emit(
-                    ts,
-                    header.ids,
-                    Fact::StackCopy(StackCopy { registers: registers.into(), bytes }),
-                )?;
-                Fact::SavedRegisters(saved)
+                let copy = StackCopy { registers: registers.into(), bytes };
+                return sink.raw(&at.with(Raw::Stack { copy, saved: Some(saved) }));
             }
             Kind::Switch => return self.switch(header.ts, header.ids, &split(body)?.0, sink),
             Kind::CallOver => Fact::CallOver { has_slept: false, weight: 1 },
@@ -168,7 +160,10 @@ impl Decoder {
                 Fact::Exec { old_tid: 0, path, brk }
             }
             Kind::Area => split(body).map(|(found, path)| Fact::Mapped(area(found, path)))?,
-            Kind::Code => split(body).map(|(found, path)| Fact::CodeTouched(area(found, path)))?,
+            Kind::Code => {
+                let (found, path) = split(body)?;
+                return sink.raw(&at.with(Raw::CodeTouched(area(found, path))));
+            }
             Kind::Peak => match self.peaks.of(header.ids.pid, split(body)?.0) {
                 Some(bytes) => Fact::PeakResident { bytes },
                 None => return Ok(()),
@@ -190,18 +185,21 @@ impl Decoder {
             }
             Kind::Fault => {
                 let (wire::Fault { addr, error_code, minor, major }, _) = split(body)?;
-                emit(ts, header.ids, Fact::FaultTotals { minor, major })?;
+                sink.record(&at.with(Fact::FaultTotals { minor, major }))?;
                 fault(addr, error_code)
             }
             Kind::FaultTotals => split(body).map(|(wire::FaultTotals { minor, major }, _)| {
                 Fact::FaultTotals { minor, major }
             })?,
-            Kind::Sample => split(body).map(|(sample, stack)| raw_sample(sample, stack))?,
+            Kind::Sample => {
+                let (sample, stack) = split(body)?;
+                return sink.raw(&at.with(raw_sample(sample, stack)));
+            }
             Kind::InTask => {
                 let (wire::InTask { id, thread_pointer, sp, is_async, has_just_entered }, _) =
                     split(body)?;
                 if has_just_entered != 0 && is_async != 0 {
-                    emit(ts, header.ids, Fact::RuntimeThread { thread_pointer, sp })?;
+                    sink.raw(&at.with(Raw::RuntimeThread { thread_pointer, sp }))?;
                 }
                 Fact::InTask { id, is_async: is_async != 0 }
             }
@@ -238,12 +236,12 @@ impl Decoder {
                 Fact::Lost { count, vital: vital != 0 }
             }
         };
-        emit(ts, header.ids, fact)
+        sink.record(&at.with(fact))
     }
 
     /// `ts` is the probes' time.
-    pub fn record<'a>(&self, ts: u64, Ids { pid, tid }: Ids, fact: Fact<'a>) -> Record<'a> {
-        Record { ts: self.clock.since_start(ts), pid, tid, fact }
+    pub fn record<T>(&self, ts: u64, Ids { pid, tid }: Ids, fact: T) -> Stamped<T> {
+        Stamped { ts: self.clock.since_start(ts), pid, tid, fact }
     }
 
     /// `ts` is the probes' time.
@@ -253,7 +251,7 @@ impl Decoder {
         ts: u64,
         prev: Ids,
         switch: &wire::Switch,
-        sink: &mut dyn Sink,
+        sink: &mut dyn RawSink,
     ) -> Result<()> {
         let cpu = switch.cpu;
         if let Some(sleepers) = &mut self.sleepers {
@@ -309,7 +307,7 @@ fn switch_out(switch: &wire::Switch) -> Fact<'static> {
 pub fn raw_sample(
     wire::Sample { registers, start, number, kind, weight, addr }: wire::Sample,
     stack: &[u8],
-) -> Fact<'_> {
+) -> Raw<'_> {
     let kind = match kind {
         wire::Sample::USER => SampleKind::User,
         wire::Sample::KERNEL => SampleKind::Kernel,
@@ -323,7 +321,7 @@ pub fn raw_sample(
     let sample = Sample { kind, call: is_in_call.then(|| sysno(number)), weight };
     let registers = Registers::from(registers);
     let bytes = stack.get(registers.sp.wrapping_sub(start) as usize..).unwrap_or_default();
-    Fact::RawSample { copy: StackCopy { registers, bytes }, sample }
+    Raw::Sample { copy: StackCopy { registers, bytes }, sample }
 }
 
 fn task_step(wire::TaskStep { step, id, vtable }: wire::TaskStep) -> Fact<'static> {

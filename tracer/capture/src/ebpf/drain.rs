@@ -10,7 +10,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tracer_ebpf::fold::Fold;
 use tracer_ebpf::wire::{Found, TASK_DEAD};
 use tracer_record::{
-    Ending, Fact, FoundState, FoundThread, Name, Nanos, Pid, Record, RecordBuf, Registers,
+    Ending, FoundState, FoundThread, Name, Nanos, Pid, Raw, RecordBuf, Registers, Stamped,
 };
 
 use super::decode::sysno;
@@ -98,7 +98,7 @@ impl Drain {
     /// Returns the losses of earlier traces.
     pub fn begin(&mut self, confinement: Option<Confinement>) -> Result<Losses> {
         let Self { probes, request, roots, .. } = self;
-        probes.configure(&request.capture, request.faults, confinement)?;
+        probes.configure(&request.capture, confinement)?;
         let losses = probes.losses()?;
         self.lingered = probes.lingering()?;
         let mut others = Vec::new();
@@ -298,8 +298,8 @@ impl Drain {
                 Surveys::Here => survey(ts, pid, threads, &self.request.capture, &mut records),
                 Surveys::ByClient => {
                     for ListedThread { tid, thread, registers } in threads {
-                        let fact = Fact::Listed { thread: Box::new(thread), registers };
-                        records.push(&Record { ts, pid, tid, fact });
+                        let fact = Raw::Listed { thread: Box::new(thread), registers };
+                        records.push(&Stamped { ts, pid, tid, fact });
                     }
                 }
             }

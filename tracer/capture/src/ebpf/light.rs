@@ -9,7 +9,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 use tracer_ebpf::fold::{Fold, LONG};
 use tracer_ebpf::wire::{self, Header, Ids, Kind};
-use tracer_record::{Fact, FoldedSwitches, Nanos, RecordBuf, Registers, Sink, Tid};
+use tracer_record::{Fact, FoldedSwitches, Nanos, Raw, RawSink, RecordBuf, Registers, Tid};
 
 use super::decode::{Decoder, header, raw_sample, split, sysno};
 
@@ -135,14 +135,14 @@ impl Unfolder {
         &mut self,
         horizon: u64,
         decoder: &mut Decoder,
-        sink: &mut dyn Sink,
+        sink: &mut dyn RawSink,
     ) -> Result<()> {
         self.held.sort_by_key(|held| (held.ts, held.item.rank()));
         let later = self.held.split_off(self.held.partition_point(|held| held.ts < horizon));
         let mut out = Output { decoder, sink };
         for Held { ts, ids, item } in std::mem::replace(&mut self.held, later) {
             match item {
-                Item::Survey(records) => records.replay(out.sink)?,
+                Item::Survey(records) => records.replay_raw(out.sink)?,
                 Item::Totals(fold) => out.totals(&fold)?,
                 Item::Message(message) => self.pass_message(ts, ids, message, &mut out)?,
                 Item::State { fold, still_holds } => {
@@ -197,11 +197,11 @@ impl Unfolder {
             && let Some(args) = out.decoder.own_args(number, args)
         {
             let (nr, registers @ Registers { sp, .. }) = (sysno(number), registers.into());
-            let entry = match still_holds {
-                true => Fact::AsleepIn { nr, args, registers, saved },
-                false => Fact::Enter { nr, args, sp, memory: Default::default() },
-            };
-            out.emit(since, ids, entry)?;
+            if still_holds {
+                out.emit_raw(since, ids, Raw::AsleepIn { nr, args, registers, saved })?;
+            } else {
+                out.emit(since, ids, Fact::Enter { nr, args, sp, memory: Default::default() })?;
+            }
             self.absences.insert(ids.tid, Absence::new(since, true));
         }
         self.pass_switch(since, ids, &departure(fold), out)
@@ -231,7 +231,7 @@ impl Unfolder {
         let weight = absence.weight.unwrap_or(1).min(most);
         if let Some(message) = &absence.sample {
             let (sample, stack) = split(header(message)?.1)?;
-            out.emit(ts, switch.next, raw_sample(wire::Sample { weight, ..sample }, stack))?;
+            out.emit_raw(ts, switch.next, raw_sample(wire::Sample { weight, ..sample }, stack))?;
         }
         // Every long one is sent, so it stands for itself alone.
         let weight = if length >= LONG { 1 } else { weight };
@@ -257,12 +257,16 @@ fn departure(fold: &Fold) -> wire::Switch {
 
 struct Output<'a> {
     decoder: &'a mut Decoder,
-    sink: &'a mut dyn Sink,
+    sink: &'a mut dyn RawSink,
 }
 
 impl Output<'_> {
     fn emit(&mut self, ts: u64, ids: Ids, fact: Fact<'_>) -> Result<()> {
         self.sink.record(&self.decoder.record(ts, ids, fact))
+    }
+
+    fn emit_raw(&mut self, ts: u64, ids: Ids, raw: Raw<'_>) -> Result<()> {
+        self.sink.raw(&self.decoder.record(ts, ids, raw))
     }
 
     fn totals(&mut self, fold: &Fold) -> Result<()> {

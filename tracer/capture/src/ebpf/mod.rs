@@ -32,8 +32,8 @@ use drain::{Batch, Drain, Surveys};
 use light::Unfolder;
 pub use probes::{Confinement, Probes};
 pub use programs::Extras;
-use tracer_record::{Backend, Flow, Sink, Source};
-use tracer_syscall::Capture;
+use tracer_record::{Backend, Flow, RawSink};
+use tracer_syscall::CaptureSpec;
 
 use super::{Clock, Collector, Request, Stop, Visibility};
 
@@ -57,10 +57,10 @@ pub struct Failure {
 
 impl Ebpf {
     /// Loads the probes that this one trace needs, and starts it.
-    pub fn start(request: Request) -> Result<Self> {
-        let Capture { sample_rate, is_light, .. } = request.capture;
-        let extras = Extras { calls: !is_light, faults: request.faults, samples: sample_rate > 0 };
-        let probes = Probes::load(request.buffer_bytes, extras)?;
+    pub fn start(request: Request, buffer_bytes: u32) -> Result<Self> {
+        let CaptureSpec { sample_rate, is_light, faults, .. } = request.capture;
+        let extras = Extras { calls: !is_light, faults, samples: sample_rate > 0 };
+        let probes = Probes::load(buffer_bytes, extras)?;
         Self::begin(probes, request, None, Surveys::Here).map_err(|failure| failure.error)
     }
 
@@ -92,7 +92,7 @@ impl Ebpf {
             backend: Backend::Ebpf,
             switches: true,
             wakes: true,
-            faults: request.faults,
+            faults: request.capture.faults,
             samples: request.capture.sample_rate > 0,
             cpu_samples: drain.has_timer(),
             kernel_samples: drain.has_timer(),
@@ -120,8 +120,8 @@ impl Ebpf {
     }
 }
 
-impl Source for Ebpf {
-    fn pump(&mut self, sink: &mut dyn Sink) -> Result<Flow> {
+impl Collector for Ebpf {
+    fn pump(&mut self, sink: &mut dyn RawSink) -> Result<Flow> {
         let batch = self.batches.as_ref().and_then(|batches| batches.recv().ok());
         let Self { decoder, unfolder, clock, .. } = self;
         match batch.ok_or_else(|| anyhow!("the thread that reads the probes has died"))? {
@@ -137,7 +137,7 @@ impl Source for Ebpf {
             }
             Batch::Survey(ts, records) => match unfolder {
                 Some(unfolder) => unfolder.hold_survey(clock.zero() + ts, records),
-                None => records.replay(sink)?,
+                None => records.replay_raw(sink)?,
             },
             Batch::CaughtUp { mut ts, losses, folds } => {
                 if let Some(unfolder) = unfolder {
@@ -157,9 +157,7 @@ impl Source for Ebpf {
         }
         Ok(Flow::More)
     }
-}
 
-impl Collector for Ebpf {
     fn visibility(&self) -> Visibility {
         self.visibility
     }

@@ -14,7 +14,7 @@ use tracer_ebpf::fold::Fold;
 use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
 use tracer_ebpf::wire::Found;
 use tracer_record::{Nanos, Pid};
-use tracer_syscall::Capture;
+use tracer_syscall::CaptureSpec;
 use tracer_syscall::abi::{HOST, host_page};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -141,8 +141,7 @@ impl Probes {
 
     pub(super) fn configure(
         &mut self,
-        capture: &Capture,
-        faults: bool,
+        capture: &CaptureSpec,
         confinement: Option<Confinement>,
     ) -> Result<()> {
         let mut plans = maps::array::<Plan>(&mut self.ebpf, "PLANS")?;
@@ -154,7 +153,7 @@ impl Probes {
         let Confinement { uid, gid } = confinement.unwrap_or(Confinement { uid: 0, gid: 0 });
         let flag = |is_set: bool, flag: u32| if is_set { flag } else { 0 };
         let flags = flag(confinement.is_some(), Control::CONFINED)
-            | flag(faults, Control::FAULTS)
+            | flag(capture.faults, Control::FAULTS)
             | flag(capture.stacks, Control::SIGNAL_STACKS)
             | flag(capture.sample_rate > 0, Control::SAMPLES)
             | flag(capture.is_light, Control::LIGHT)

@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 use tracer_ebpf::budget::LONG_SLEEP;
 use tracer_ebpf::wire::Ids;
-use tracer_record::{Fact, Nanos, Pid, Record, Tid};
+use tracer_record::{Nanos, Pid, Raw, RawRecord, Tid};
 
 #[derive(Default)]
 pub struct Sleepers(FxHashMap<Tid, Sleep>);
@@ -32,14 +32,14 @@ impl Sleepers {
         self.0.remove(&tid);
     }
 
-    /// An `Asleep` Record for each sleep that has now become long.
-    pub fn take_long(&mut self, ts: Nanos) -> impl Iterator<Item = Record<'static>> {
+    /// An `Asleep` for each sleep that has now become long.
+    pub fn take_long(&mut self, ts: Nanos) -> impl Iterator<Item = RawRecord<'static>> {
         let long = self.0.extract_if(move |_, sleep| ts.saturating_sub(sleep.since) >= LONG_SLEEP);
-        long.map(move |(tid, Sleep { pid, registers, .. })| Record {
+        long.map(move |(tid, Sleep { pid, registers, .. })| RawRecord {
             ts,
             pid,
             tid,
-            fact: Fact::Asleep(registers.into()),
+            fact: Raw::Asleep(registers.into()),
         })
     }
 }

@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 use tracer_record::{
-    Fact, FullPipe, Inspection, Nanos, OtherRegisters, Pid, Record, Registers, Snippets, StackCopy,
-    Sysno, Tid,
+    Fact, FullPipe, Inspection, Nanos, OtherRegisters, Pid, Raw, RawRecord, Record, Registers,
+    Snippets, Stamped, Sysno, Tid,
 };
 use tracer_syscall::futex::{self, Command, Operation, Wait};
 
@@ -62,16 +62,6 @@ impl BlockedThreads {
     pub fn follow(&mut self, record: &Record<'_>) {
         let &Record { ts, pid, tid, ref fact } = record;
         match *fact {
-            Fact::StackCopy(StackCopy { registers, .. }) => {
-                self.registers = Some((tid, registers, None));
-            }
-            Fact::SavedRegisters(values) => {
-                if let Some((owner, _, saved)) = &mut self.registers
-                    && *owner == tid
-                {
-                    *saved = Some(values);
-                }
-            }
             Fact::Enter { nr, args, memory, .. } => {
                 self.enter(record, Call::of(nr, args, memory), ts + FIRST_LOOK)
             }
@@ -79,14 +69,6 @@ impl BlockedThreads {
                 let call =
                     found.call.and_then(|(nr, args)| Call::of(nr, args, Snippets(&found.memory)));
                 self.enter(record, call, ts);
-            }
-            Fact::Asleep(registers) => {
-                if !self.by_tid.contains_key(&tid) {
-                    self.enter(record, Some(Call::Other), ts);
-                }
-                if let Some(blocked) = self.by_tid.get_mut(&tid) {
-                    blocked.registers = Some(registers);
-                }
             }
             Fact::Exit { .. } | Fact::CallOver { .. } | Fact::End { .. } => self.forget(tid),
             // `-e` may have left out the call that it slept in.
@@ -102,8 +84,32 @@ impl BlockedThreads {
         }
     }
 
+    pub fn follow_raw(&mut self, raw: &RawRecord<'_>) {
+        match raw.fact {
+            Raw::Stack { copy, saved } => self.registers = Some((raw.tid, copy.registers, saved)),
+            Raw::Asleep(registers) => {
+                if !self.by_tid.contains_key(&raw.tid) {
+                    self.enter(raw, Some(Call::Other), raw.ts);
+                }
+                if let Some(blocked) = self.by_tid.get_mut(&raw.tid) {
+                    blocked.registers = Some(registers);
+                }
+            }
+            Raw::Sample { .. }
+            | Raw::AsleepIn { .. }
+            | Raw::CodeTouched(_)
+            | Raw::RuntimeThread { .. }
+            | Raw::Listed { .. } => {}
+        }
+    }
+
     #[inline]
-    fn enter(&mut self, &Record { ts, pid, tid, .. }: &Record<'_>, call: Option<Call>, due: Nanos) {
+    fn enter<T>(
+        &mut self,
+        &Stamped { ts, pid, tid, .. }: &Stamped<T>,
+        call: Option<Call>,
+        due: Nanos,
+    ) {
         let (registers, saved) = match self.registers.take_if(|(owner, ..)| *owner == tid) {
             Some((_, registers, saved)) => (Some(registers), saved),
             None => (None, None),

@@ -23,9 +23,12 @@ use inspector::{Answer, Answers, Inspector, Job, Question};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_emulator::Executable;
 use tracer_procfs as procfs;
-use tracer_record::{Fact, Gap, Hold, Inspection, ModuleId, Nanos, Pid, Record, Sink, Tid};
+use tracer_record::{
+    Fact, Gap, Hold, Inspection, ModuleId, Nanos, Pid, RawRecord, Record, Sink, Tid,
+};
 use tracer_symbols::{LiveFrame, Symbolizer, arch};
 
+use super::pipeline::{Next, Resolver, Stage};
 use super::tasks::TaskSource;
 use super::{Clock, remote};
 
@@ -51,12 +54,29 @@ pub struct HolderSource {
     executables: FxHashMap<ModuleId, Option<Arc<Executable>>>,
 }
 
+impl Stage for HolderSource {
+    #[inline]
+    fn record(&mut self, record: &Record<'_>, next: &mut impl Next) -> Result<()> {
+        self.blocked.follow(record);
+        next.record(record)?;
+        if matches!(record.fact, Fact::Tick) {
+            let Resolver { tasks, symbolizer, sink } = next.resolver();
+            self.tick(record.ts, tasks, &mut Output { ts: record.ts, symbolizer, sink })?;
+        }
+        Ok(())
+    }
+
+    fn raw(&mut self, raw: &RawRecord<'_>, next: &mut impl Next) -> Result<()> {
+        self.blocked.follow_raw(raw);
+        next.raw(raw)
+    }
+}
+
 /// What it takes to add Records to the trace at one moment.
-pub struct Output<'a> {
-    /// In the trace's time.
-    pub ts: Nanos,
-    pub symbolizer: &'a mut Symbolizer,
-    pub sink: &'a mut dyn Sink,
+struct Output<'a> {
+    ts: Nanos,
+    symbolizer: &'a mut Symbolizer,
+    sink: &'a mut dyn Sink,
 }
 
 impl HolderSource {
@@ -65,14 +85,8 @@ impl HolderSource {
         Self { clock, blocked, inspector: None, unanswered: 0, answered, executables }
     }
 
-    /// Takes each Record as the backend has made it.
-    #[inline]
-    pub fn follow(&mut self, record: &Record<'_>) {
-        self.blocked.follow(record);
-    }
-
-    /// The stream has come to the backend's time `now`.
-    pub fn tick(&mut self, now: Nanos, tasks: &TaskSource, out: &mut Output<'_>) -> Result<()> {
+    /// The stream has come to the time `now`.
+    fn tick(&mut self, now: Nanos, tasks: &TaskSource, out: &mut Output<'_>) -> Result<()> {
         self.executables.retain(|&id, _| out.symbolizer.keeps(id));
         for answers in self.inspector.iter().flat_map(|inspector| inspector.answers.try_iter()) {
             self.unanswered -= 1;

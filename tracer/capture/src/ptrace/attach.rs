@@ -78,7 +78,7 @@ impl EventLoop {
             | Options::PTRACE_O_TRACEFORK
             | Options::PTRACE_O_TRACEVFORK;
         // A child inherits a seccomp filter, whose calls would fail without a tracer.
-        options.set(births, self.request.follows_births || self.is_filtered());
+        options.set(births, self.request.capture.follows_births || self.is_filtered());
         options
             .set(Options::PTRACE_O_TRACESECCOMP | Options::PTRACE_O_EXITKILL, self.is_filtered());
         let thread = nix::unistd::Pid::from_raw(tid as i32);

@@ -5,9 +5,11 @@ use std::sync::Once;
 use tracer_ebpf::capture::{WHOLE_STACK, is_crash_signal};
 use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
 use tracer_procfs as procfs;
-use tracer_record::{Disposition, Fact, Nanos, Pid, SnippetBuf, Snippets, StackCopy, Sysno, Tid};
+use tracer_record::{
+    Disposition, Fact, Nanos, Pid, Raw, SnippetBuf, Snippets, StackCopy, Sysno, Tid,
+};
 use tracer_syscall::abi::host_page;
-use tracer_syscall::{Capture, nr};
+use tracer_syscall::{CaptureSpec, nr};
 
 use super::event_loop::EventLoop;
 use super::stop::{Boundary, SignalStop, StoppedThread};
@@ -50,12 +52,12 @@ pub struct Entry {
 
 pub struct Plans {
     native: Vec<Plan>,
-    capture: Capture,
+    capture: CaptureSpec,
     other: Plan,
 }
 
 impl Plans {
-    pub fn new(capture: &Capture) -> Self {
+    pub fn new(capture: &CaptureSpec) -> Self {
         let native = (0..PLANNED_CALLS).map(|number| capture.plan(Sysno::Native(number))).collect();
         Self { native, capture: capture.clone(), other: Plan::default() }
     }
@@ -97,7 +99,7 @@ impl EventLoop {
         call: &CallInProgress,
         ret: i64,
     ) -> Option<i64> {
-        let may_be_injected = || self.request.injections.rule_for(call.nr).is_some();
+        let may_be_injected = || self.injections.rule_for(call.nr).is_some();
         if restart::is_interruption(call.nr, ret) && !may_be_injected() {
             return self.hide_interruption(stopped);
         }
@@ -234,8 +236,8 @@ impl EventLoop {
     fn sample_stack(&mut self, pid: Pid, tid: Tid, cpu: Cpu, len: u32) {
         let registers = cpu.registers();
         let bytes = remote::read(tid, registers.sp, len as usize);
-        self.emit(pid, tid, Fact::StackCopy(StackCopy { registers, bytes: &bytes }));
-        self.emit(pid, tid, Fact::SavedRegisters(cpu.others()));
+        let copy = StackCopy { registers, bytes: &bytes };
+        self.emit_other(pid, tid, Raw::Stack { copy, saved: Some(cpu.others()) });
     }
 }
 

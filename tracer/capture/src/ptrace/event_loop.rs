@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
 use rustc_hash::FxHashMap;
-use tracer_record::{Backend, Ending, Fact, Nanos, Pid, Record, RecordBuf, Tid};
+use tracer_record::{Backend, Ending, Fact, Nanos, Payload, Pid, Record, RecordBuf, Stamped, Tid};
 
 use super::Stops;
 use super::alarm::{self, Alarm};
@@ -19,6 +19,7 @@ use super::samples::{Budgets, SampledEntry};
 use super::stop::{Report, Stop, StoppedThread, Until, Waited, wait};
 use super::tampering::Tamperer;
 use super::waiter::Waiter;
+use crate::injection::Injections;
 use crate::{Order, Request, Subject, Visibility};
 
 /// How long a program that cannot run without us has to end of its own accord.
@@ -76,6 +77,7 @@ pub struct EventLoop {
     pub now: Nanos,
     pub reaped: Option<i32>,
     pub alarm: Alarm,
+    pub injections: Injections,
     pub tamperer: Tamperer,
     waiter: Waiter,
     rounds: u64,
@@ -90,12 +92,18 @@ pub struct LoopEnd {
 }
 
 impl EventLoop {
-    pub fn begin(request: Request, stops: Stops, batches: SyncSender<RecordBuf>) -> Result<Self> {
+    pub fn begin(
+        request: Request,
+        stops: Stops,
+        injections: Injections,
+        batches: SyncSender<RecordBuf>,
+    ) -> Result<Self> {
         let mut event_loop = Self {
             plans: Plans::new(&request.capture),
             alarm: Alarm::start(matches!(request.subject, Subject::Launched(_)))?,
             request,
             stops,
+            injections,
             postponed: None,
             budgets: Budgets::default(),
             threads: FxHashMap::default(),
@@ -252,9 +260,7 @@ impl EventLoop {
                 let until = self.before_resuming(&signal.thread);
                 signal.deliver(until);
             }
-            Stop::Syscall(thread) if !self.request.injections.is_empty() => {
-                self.tamper_or_resume(thread)
-            }
+            Stop::Syscall(thread) if !self.injections.is_empty() => self.tamper_or_resume(thread),
             Stop::Syscall(thread)
             | Stop::Seccomp(thread)
             | Stop::Trap(thread)
@@ -301,6 +307,11 @@ impl EventLoop {
             self.merger.tasks.forget(tid);
         }
         self.merger.own.push(&Record { ts: self.now, pid, tid, fact });
+    }
+
+    /// For what is raw, or a control message.
+    pub fn emit_other(&mut self, pid: Pid, tid: Tid, fact: impl Payload) {
+        self.merger.own.push(&Stamped { ts: self.now, pid, tid, fact });
     }
 
     /// Waits for room in the queue, but not once we are asked to let the program go.

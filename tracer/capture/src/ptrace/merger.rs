@@ -9,7 +9,8 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 use tracer_procfs as procfs;
 use tracer_record::{
-    Fact, Nanos, Record, RecordBuf, Sample, SampleKind, StackCopy, SwitchReason, Tid,
+    Entry, Fact, Nanos, Raw, Record, RecordBuf, Sample, SampleKind, StackCopy, Stamped,
+    SwitchReason, Tid,
 };
 
 use super::perf::{Counters, Event, EventKind, Perf};
@@ -43,8 +44,9 @@ impl Merger {
         let tids: Vec<_> = tids.collect();
         let (switches, rate) = (request.capture.calls.switches(), request.capture.sample_rate);
         let mut perf = Counters::default();
-        if (switches || request.faults)
-            && let Err(error) = perf.watch_switches_and_faults(&tids, switches, request.faults)
+        if (switches || request.capture.faults)
+            && let Err(error) =
+                perf.watch_switches_and_faults(&tids, switches, request.capture.faults)
         {
             warn_of_failure("context switches and page faults are not shown", &error);
         }
@@ -140,12 +142,15 @@ impl Merger {
         let mut due = std::mem::replace(&mut self.pending, later).into_iter().peekable();
         let mut merged = RecordBuf::default();
         let mut own = own.records();
-        while let Some(record) = own.advance() {
-            let record = record?;
-            while let Some(pending) = due.next_if(|pending| pending.ts <= record.ts) {
+        while let Some(entry) = own.next_entry() {
+            let entry = entry?;
+            while let Some(pending) = due.next_if(|pending| pending.ts <= entry.ts()) {
                 self.add_event(&pending, &mut merged);
             }
-            self.add_own(record, &mut merged);
+            entry.send_to(&mut merged)?;
+            if let Entry::Record(record) = entry {
+                self.follow_own(record, &mut merged);
+            }
         }
         for pending in due {
             self.add_event(&pending, &mut merged);
@@ -153,8 +158,7 @@ impl Merger {
         Ok(merged)
     }
 
-    fn add_own(&mut self, record: &Record<'_>, out: &mut RecordBuf) {
-        out.push(record);
+    fn follow_own(&mut self, record: &Record<'_>, out: &mut RecordBuf) {
         match record.fact {
             Fact::Fork { child_tid, .. } => self.know(child_tid),
             Fact::Exec { old_tid, .. } => {
@@ -177,6 +181,9 @@ impl Merger {
         // An event that was still being written at the last drain is a little late.
         let ts = pending.ts.max(self.latest);
         let Event { pid, tid, cpu, ref what, .. } = pending.event;
+        let at = Stamped { ts, pid, tid, fact: () };
+        // A child runs for a moment before its parent tells of it, but only to stop for us.
+        let is_living = self.living.get_mut(&tid).map(|last_cpu| *last_cpu = cpu).is_some();
         let fact = match *what {
             EventKind::Lost { count } => {
                 return out.push(&Record::global(ts, Fact::Lost { count, vital: false }));
@@ -184,10 +191,20 @@ impl Merger {
             EventKind::SamplesLost { count } => {
                 return out.push(&Record::global(ts, Fact::SamplesLost { count }));
             }
-            EventKind::Sample { registers, ref stack } => Fact::RawSample {
-                copy: StackCopy { registers, bytes: stack },
-                sample: Sample { kind: SampleKind::User, call: None, weight: 1 },
-            },
+            _ if !is_living => return,
+            EventKind::Sample { registers, ref stack } => {
+                let task = self.tasks.task_of_sample(tid, registers.sp, stack);
+                if let Some(task) = &task {
+                    out.push(&at.with(task.clone()));
+                }
+                let sample = Sample { kind: SampleKind::User, call: None, weight: 1 };
+                let copy = StackCopy { registers, bytes: stack };
+                out.push(&at.with(Raw::Sample { copy, sample }));
+                if task.is_none() {
+                    return;
+                }
+                NO_TASK
+            }
             EventKind::In => Fact::SwitchIn { cpu },
             EventKind::Out { .. } if pending.observed => switch_out(cpu, SwitchReason::Observed),
             EventKind::Out { preempted: true } => switch_out(cpu, SwitchReason::Preempted),
@@ -196,20 +213,7 @@ impl Merger {
                 Fact::Fault { addr, access: None, present: None, major: Some(major) }
             }
         };
-        // A child runs for a moment before its parent tells of it, but only to stop for us.
-        if let Some(last_cpu) = self.living.get_mut(&tid) {
-            *last_cpu = cpu;
-            let task = match what {
-                EventKind::Sample { registers, stack } => {
-                    self.tasks.task_of_sample(tid, registers.sp, stack)
-                }
-                _ => None,
-            };
-            let after = task.as_ref().map(|_| NO_TASK);
-            for fact in [task, Some(fact), after].into_iter().flatten() {
-                out.push(&Record { ts, pid, tid, fact });
-            }
-        }
+        out.push(&at.with(fact));
     }
 }
 

@@ -31,8 +31,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use event_loop::{EventLoop, LoopEnd};
-use tracer_record::{Flow, RecordBuf, Sink, Source};
+use tracer_record::{Flow, RawSink, RecordBuf};
 
+use super::injection::Injections;
 use super::{Collector, Request, Stop, Visibility};
 
 /// When this many batches wait for the output, so does the program: nothing is dropped.
@@ -58,11 +59,11 @@ pub struct Ptrace {
 }
 
 impl Ptrace {
-    pub fn start(request: Request, stops: Stops) -> Result<Self> {
+    pub fn start(request: Request, stops: Stops, injections: Injections) -> Result<Self> {
         let (sender, batches) = sync_channel(QUEUE_LENGTH);
         let (report, started) = sync_channel(1);
         let stop = request.stop.clone();
-        let follow = move || match EventLoop::begin(request, stops, sender) {
+        let follow = move || match EventLoop::begin(request, stops, injections, sender) {
             Ok(event_loop) => {
                 report.send(Ok((event_loop.visibility(), nix::unistd::gettid()))).ok()?;
                 Some(event_loop.run())
@@ -85,19 +86,17 @@ impl Ptrace {
     }
 }
 
-impl Source for Ptrace {
-    fn pump(&mut self, sink: &mut dyn Sink) -> Result<Flow> {
+impl Collector for Ptrace {
+    fn pump(&mut self, sink: &mut dyn RawSink) -> Result<Flow> {
         if let Ok(batch) = self.batches.recv() {
-            return batch.replay(sink).map(|()| Flow::More);
+            return batch.replay_raw(sink).map(|()| Flow::More);
         }
         let outcome = self.join().ok_or_else(|| anyhow!("the ptrace thread has died"))?;
         self.reaped = outcome.reaped;
-        outcome.unsent.iter().try_for_each(|batch| batch.replay(sink))?;
+        outcome.unsent.iter().try_for_each(|batch| batch.replay_raw(sink))?;
         outcome.ending.map(Flow::Ended)
     }
-}
 
-impl Collector for Ptrace {
     fn visibility(&self) -> Visibility {
         self.visibility
     }

@@ -7,6 +7,11 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use byteorder::NativeEndian;
+use linux_perf_event_reader::{
+    ContextSwitchRecord, Endianness, EventRecord, PerfEventAttr, PerfEventHeader, RawData,
+    RawEventRecord, RecordParseInfo, RecordType, TaskWasPreempted,
+};
 use memmap2::{MmapOptions, MmapRaw};
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -49,6 +54,7 @@ pub struct Event {
 /// not say which it is of.
 struct Counter {
     config: u32,
+    layout: RecordParseInfo,
     /// How many times smaller than a flood's its rings are, and the most that they need.
     divisor: usize,
     most_bytes: usize,
@@ -77,6 +83,7 @@ struct Ring {
     map: MmapRaw,
     cpu: u16,
     counter: u32,
+    layout: RecordParseInfo,
 }
 
 impl Counters {
@@ -156,7 +163,13 @@ impl Counter {
             let mut opened: Vec<_> = opened.collect::<nix::Result<_>>()?;
             events.extend(opened.pop().map(|owner| (cpu, owner, opened)));
         }
-        Ok(Self { config: attributes.config as u32, divisor, most_bytes, events })
+        Ok(Self {
+            config: attributes.config as u32,
+            layout: layout_of(attributes)?,
+            divisor,
+            most_bytes,
+            events,
+        })
     }
 
     fn map(&self, flood_bytes: usize) -> impl Iterator<Item = io::Result<Ring>> {
@@ -164,7 +177,7 @@ impl Counter {
         let bytes = (flood_bytes / self.divisor).min(self.most_bytes).max(page);
         self.events.iter().map(move |(cpu, owner, _)| {
             let map = MmapOptions::new().len(page + bytes).map_raw(owner)?;
-            Ok(Ring { map, cpu: *cpu, counter: self.config })
+            Ok(Ring { map, cpu: *cpu, counter: self.config, layout: self.layout })
         })
     }
 }
@@ -210,61 +223,67 @@ impl Ring {
                 AtomicU64::from_ptr(&raw mut (*control).data_tail),
             )
         };
-        let (end, mut at) = (head.load(Ordering::Acquire), tail.load(Ordering::Relaxed));
-        let is_timer = self.counter == PERF_COUNT_SW_CPU_CLOCK;
-        while at < end {
-            let word = |index: u64| self.word(at + index * 8);
-            let (kind, misc, size) = (word(0) as u32, (word(0) >> 32) as u16 as u32, word(0) >> 48);
-            let what = match kind {
-                PERF_RECORD_SWITCH if misc & PERF_RECORD_MISC_SWITCH_OUT == 0 => {
-                    Some((1, EventKind::In))
-                }
-                PERF_RECORD_SWITCH => Some((
-                    1,
-                    EventKind::Out { preempted: misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0 },
-                )),
-                PERF_RECORD_SAMPLE if is_timer => {
-                    self.user_stack(at + 3 * 8).map(|sample| (1, sample))
-                }
-                PERF_RECORD_SAMPLE => {
-                    let major = self.counter == PERF_COUNT_SW_PAGE_FAULTS_MAJ;
-                    Some((1, EventKind::Fault { addr: word(3), major }))
-                }
-                PERF_RECORD_LOST if is_timer => {
-                    Some((3, EventKind::SamplesLost { count: word(2) }))
-                }
-                PERF_RECORD_LOST => Some((3, EventKind::Lost { count: word(2) })),
-                _ => None,
-            };
-            // In each kind of record, the time follows the ids.
-            if let Some((ids, what)) = what {
-                let (pid, tid) = (word(ids) as Pid, (word(ids) >> 32) as Tid);
-                take(Event { time: word(ids + 1), pid, tid, cpu: self.cpu, what });
-            }
-            at += size.max(8);
+        let (end, at) = (head.load(Ordering::Acquire), tail.load(Ordering::Relaxed));
+        let page = host_page() as usize;
+        let size = self.map.len() - page;
+        let (start, unread) = (at as usize & (size - 1), ((end - at) as usize).min(size));
+        let before_wrap = unread.min(size - start);
+        // SAFETY: both ranges lie in the map's data pages, and the kernel leaves unread records alone.
+        let mut records = unsafe {
+            let data = self.map.as_ptr().add(page);
+            RawData::Split(
+                std::slice::from_raw_parts(data.add(start), before_wrap),
+                std::slice::from_raw_parts(data, unread - before_wrap),
+            )
+        };
+        while let Ok(record) = self.next_record(&mut records) {
+            self.event(&record).into_iter().for_each(&mut *take);
         }
         tail.store(end, Ordering::Release);
     }
 
-    /// At `position` are the registers' ABI, the registers, the room for the stack, the stack, and how
-    /// much of that room it fills.
-    fn user_stack(&self, position: u64) -> Option<EventKind> {
-        let word = |index: u64| self.word(position + index * 8);
-        if word(0) == u64::from(PERF_SAMPLE_REGS_ABI_NONE) {
-            return None;
-        }
-        let registers = tracee::sampled(|index| word(1 + index));
-        let word = |index| word(u64::from(tracee::SAMPLED.count_ones()) + 1 + index);
-        let room = word(0);
-        let filled = if room == 0 { 0 } else { word(1 + room / 8).min(room) };
-        let stack = (0..filled / 8).flat_map(|index| word(1 + index).to_ne_bytes()).collect();
-        Some(EventKind::Sample { registers, stack })
+    fn next_record<'a>(&self, records: &mut RawData<'a>) -> io::Result<RawEventRecord<'a>> {
+        let header = records.split_off_prefix(PerfEventHeader::STRUCT_SIZE)?;
+        let header = PerfEventHeader::parse::<_, NativeEndian>(&*header.as_slice())?;
+        let len = usize::from(header.size).saturating_sub(PerfEventHeader::STRUCT_SIZE);
+        let body = records.split_off_prefix(len)?;
+        Ok(RawEventRecord::new(RecordType(header.type_), header.misc, body, self.layout))
     }
 
-    /// Records are made of aligned words, so a word never wraps round the end.
-    fn word(&self, position: u64) -> u64 {
-        let offset = position as usize & (self.map.len() - host_page() as usize - 1);
-        // SAFETY: the offset is within the map, and the kernel leaves unread records alone.
-        unsafe { self.map.as_ptr().add(host_page() as usize + offset).cast::<u64>().read() }
+    fn event(&self, record: &RawEventRecord<'_>) -> Option<Event> {
+        let is_timer = self.counter == PERF_COUNT_SW_CPU_CLOCK;
+        let what = match record.parse().ok()? {
+            EventRecord::ContextSwitch(ContextSwitchRecord::In { .. }) => EventKind::In,
+            EventRecord::ContextSwitch(ContextSwitchRecord::Out { preempted, .. }) => {
+                EventKind::Out { preempted: preempted == TaskWasPreempted::Yes }
+            }
+            EventRecord::Sample(sample) if is_timer => {
+                let (registers, (room, filled)) = sample.user_regs.zip(sample.user_stack)?;
+                let registers = tracee::sampled(|number| registers.get(number).unwrap_or(0));
+                let stack = room.get(0..room.len().min(filled as usize))?.as_slice().into_owned();
+                EventKind::Sample { registers, stack }
+            }
+            EventRecord::Sample(sample) => {
+                let major = self.counter == PERF_COUNT_SW_PAGE_FAULTS_MAJ;
+                EventKind::Fault { addr: sample.addr?, major }
+            }
+            EventRecord::Lost(lost) if is_timer => EventKind::SamplesLost { count: lost.count },
+            EventRecord::Lost(lost) => EventKind::Lost { count: lost.count },
+            _ => return None,
+        };
+        let common = record.common_data().ok()?;
+        let (pid, tid) = (common.pid? as Pid, common.tid? as Tid);
+        Some(Event { time: common.timestamp?, pid, tid, cpu: self.cpu, what })
     }
+}
+
+/// How the records of an event with these attributes are laid out.
+fn layout_of(mut attributes: perf_event_attr) -> io::Result<RecordParseInfo> {
+    attributes.size = size_of::<perf_event_attr>() as u32;
+    // SAFETY: the struct is plain integers, which the kernel's headers lay out with no padding.
+    let bytes = unsafe {
+        std::slice::from_raw_parts((&raw const attributes).cast(), size_of::<perf_event_attr>())
+    };
+    let (attributes, _) = PerfEventAttr::parse::<_, NativeEndian>(bytes)?;
+    Ok(RecordParseInfo::new(&attributes, Endianness::NATIVE))
 }

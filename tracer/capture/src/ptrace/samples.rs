@@ -3,7 +3,7 @@
 use tracer_ebpf::budget::{Budget, CALL_BUDGETS, LONG_SLEEP, SAMPLE_STACK, budget_of, importance};
 use tracer_ebpf::plan::Plan;
 use tracer_record::{
-    Fact, Nanos, Pid, Record, Registers, Sample, SampleKind, StackCopy, Sysno, Tid,
+    Nanos, Pid, Raw, Registers, Sample, SampleKind, StackCopy, Stamped, Sysno, Tid,
 };
 
 use super::event_loop::EventLoop;
@@ -18,7 +18,7 @@ pub struct SampledEntry {
     ts: Nanos,
     registers: Registers,
     second_argument: u64,
-    /// An `Asleep` Record has told of it.
+    /// An `Asleep` has told of it.
     is_long: bool,
 }
 
@@ -53,11 +53,8 @@ impl EventLoop {
         let registers = entry.registers;
         let bytes = remote::read(tid, registers.sp, SAMPLE_STACK as usize);
         let sample = Sample { kind: SampleKind::Call, call: Some(nr), weight };
-        self.emit(
-            pid,
-            tid,
-            Fact::RawSample { copy: StackCopy { registers, bytes: &bytes }, sample },
-        );
+        let copy = StackCopy { registers, bytes: &bytes };
+        self.emit_other(pid, tid, Raw::Sample { copy, sample });
     }
 
     pub fn tell_of_long_calls(&mut self) {
@@ -67,8 +64,8 @@ impl EventLoop {
                 && self.now.saturating_sub(entry.ts) >= LONG_SLEEP
             {
                 entry.is_long = true;
-                let fact = Fact::Asleep(entry.registers);
-                self.merger.own.push(&Record { ts: self.now, pid: thread.pid, tid, fact });
+                let fact = Raw::Asleep(entry.registers);
+                self.merger.own.push(&Stamped { ts: self.now, pid: thread.pid, tid, fact });
             }
         }
     }

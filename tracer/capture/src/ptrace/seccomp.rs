@@ -6,7 +6,7 @@ use libc::{
 use nix::errno::Errno;
 use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
 use tracer_syscall::abi::HOST;
-use tracer_syscall::{Capture, nr};
+use tracer_syscall::{CaptureSpec, nr};
 
 use super::calls::CallInProgress;
 use super::rename::OPENS;
@@ -29,7 +29,7 @@ pub struct Filter(Vec<sock_filter>);
 impl Filter {
     /// The kernel caches the verdict for each number that does not depend on the arguments, so
     /// a plain list is as fast as a tree.
-    pub fn new(capture: &Capture) -> Self {
+    pub fn new(capture: &CaptureSpec) -> Self {
         use std::mem::offset_of;
 
         let mut program = vec![

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use tracer_record::{Fact, Nanos, Sysno, Tid};
+use tracer_record::{Control, Fact, Nanos, Sysno, Tid};
 
 use super::event_loop::EventLoop;
 use super::stop::StoppedThread;
@@ -71,7 +71,7 @@ impl EventLoop {
         else {
             return self.resume(stopped, 0);
         };
-        let injections = &self.request.injections;
+        let injections = &self.injections;
         match call {
             None => {
                 let progress = self.tamperer.threads.get_mut(&tid);
@@ -86,7 +86,7 @@ impl EventLoop {
                 self.resume(stopped, 0)
             }
             Some(_) if injections.need_verdict => {
-                self.emit(pid, tid, Fact::Candidate);
+                self.emit_other(pid, tid, Control::Candidate);
                 self.tamperer.held.push(Held { thread: stopped, until: None, signal: 0 });
             }
             Some(_) => self.tamper(stopped),
@@ -122,7 +122,7 @@ impl EventLoop {
     /// What to do to the call that the thread is entering, if this is one of its rule's occasions.
     fn count_and_choose(&mut self, tid: Tid) -> Option<Action> {
         let nr = self.threads.get(&tid)?.call?.nr;
-        let rule = self.request.injections.rule_for(nr)?;
+        let rule = self.injections.rule_for(nr)?;
         let progress = self.tamperer.threads.entry(tid).or_default();
         let count = progress.counts.entry(nr).or_default();
         *count += 1;

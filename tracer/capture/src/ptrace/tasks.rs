@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use rustc_hash::FxHashMap;
 use tracer_ebpf::tokio::{ContextLayout, Tracker, executable_key};
 use tracer_emulator::Memory;
-use tracer_record::{Fact, Pid, Tid};
+use tracer_record::{Fact, Pid, Raw, Tid};
 
 use super::event_loop::EventLoop;
 use super::stop::StoppedThread;
@@ -103,7 +103,7 @@ impl EventLoop {
         reader.is_entered = context.is_entered;
         reader.is_in_task = id != 0;
         if has_just_entered {
-            self.emit(pid, tid, Fact::RuntimeThread { thread_pointer, sp });
+            self.emit_other(pid, tid, Raw::RuntimeThread { thread_pointer, sp });
         }
         if id != 0 || was_in_task {
             self.emit(pid, tid, Fact::InTask { id, is_async: context.is_entered });

@@ -112,7 +112,7 @@ impl TaskSource {
                 return self.mapped(record, area, symbolizer, sink);
             }
             // What a forked child has in its thread-locals is its parent's.
-            Fact::InTask { .. } | Fact::TaskStep { .. } | Fact::RuntimeThread { .. }
+            Fact::InTask { .. } | Fact::TaskStep { .. }
                 if !self.processes.contains_key(&record.pid) =>
             {
                 return Ok(());
@@ -135,9 +135,6 @@ impl TaskSource {
     ) -> Result<()> {
         let &Record { pid, tid, .. } = record;
         match record.fact {
-            Fact::RuntimeThread { thread_pointer, sp } => {
-                return self.entered(record, RuntimeThread { thread_pointer, sp }, sink);
-            }
             Fact::Found(ref found) => {
                 let process = self.processes.get_mut(&pid);
                 if let Some((thread, task)) = process.and_then(|process| process.found(tid, found))
@@ -167,7 +164,12 @@ impl TaskSource {
             }
             _ => {}
         }
-        symbolizer.pass(record, &mut self.naming.before(&self.programs, &mut self.processes, sink))
+        symbolizer.pass(record, &mut self.naming(sink))
+    }
+
+    /// Returns what takes the symbolizer's Records, and learns from their stacks which future a task is.
+    pub fn naming<'a>(&'a mut self, sink: &'a mut dyn Sink) -> impl Sink {
+        self.naming.before(&self.programs, &mut self.processes, sink)
     }
 
     fn mapped(
@@ -202,7 +204,8 @@ impl TaskSource {
         }
     }
 
-    fn entered(
+    /// The thread of `record` has entered a runtime.
+    pub fn entered(
         &mut self,
         record: &Record<'_>,
         thread: RuntimeThread,
@@ -252,7 +255,7 @@ impl TaskSource {
         self.held.extend(self.watchers.iter().flat_map(|watchers| watchers.sightings.try_iter()));
     }
 
-    /// Passes on what was seen up to the backend's time `until`. `ts` is that moment in the trace.
+    /// Passes on what was seen up to the time `until`, and dates it `ts`.
     #[inline]
     pub fn release(
         &mut self,

@@ -191,18 +191,6 @@ impl Redactor {
             Trigger(ref saved_for) => Trigger(trigger(saved_for).into()),
             MemorySummary(ref memory) => MemorySummary(memory.rebuilt()),
             RegionSummary(ref region) => RegionSummary(region.rebuilt()),
-
-            // No source of ours passes these on, but a recording could hold them.
-            AsleepIn { .. }
-            | Candidate
-            | CodeTouched(_)
-            | CallName { .. }
-            | Listed { .. }
-            | StackCopy(_)
-            | SavedRegisters(_)
-            | RawSample { .. }
-            | Asleep(_)
-            | RuntimeThread { .. } => return Ok(()),
         };
         sink.record(&Record { ts, pid, tid, fact })
     }

@@ -1,8 +1,6 @@
 //! Format 1, which has no tags and no lengths. Nothing outside this folder knows its types.
 
-mod downgrade;
 mod schema;
 mod upgrade;
 
-pub use downgrade::Downgrade;
 pub use upgrade::Upgrade;

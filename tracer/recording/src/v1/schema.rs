@@ -5,13 +5,13 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use tracer_record::{
     Access, Backend, Backing, Clocks, Disposition, Ending, FoundStack, FoundState, Name,
     NextThread, Prot, SigInfo, Snippets, SwitchReason, Sysno,
 };
 
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 pub enum Fact<'a> {
     Begin(Session),
     Finish(Ending),
@@ -35,7 +35,8 @@ pub enum Fact<'a> {
     Signal(SigInfo, u64, Disposition),
     Fault(u64, Option<Access>, Option<bool>, Option<bool>),
     FaultTotals(u64, u64),
-    /// The instruction, stack and frame pointers, and the bytes of the stack.
+    /// Only a daemon sent this and `Sighted`, to its clients. No file has either, but they keep their places.
+    #[expect(dead_code)]
     Stack(u64, u64, u64, #[serde(borrow)] Snippets<'a>),
     Frames(u32, Vec<Frame>),
     Backtrace(u32),
@@ -43,25 +44,20 @@ pub enum Fact<'a> {
     Limits(Box<Limits>),
     Resident(Vec<(u64, u64, u64)>),
     Recalled(Box<Recalled>),
+    #[expect(dead_code)]
     Sighted(Box<Thread>, u64, u64),
     OwnId(u32, u32),
 }
 
-/// Defines a struct whose fields today's struct of the same purpose still has, and converts both ways.
+/// Defines a struct whose fields today's struct of the same purpose still has, and converts it to that.
 macro_rules! same_fields {
     ($name:ident as $new:ident $(+ $added:ident: $value:expr),* => { $($field:ident: $type:ty,)* }) => {
-        #[derive(Serialize, Deserialize)]
+        #[derive(Deserialize)]
         pub struct $name { $($field: $type,)* }
 
         impl From<$name> for tracer_record::$new {
             fn from(old: $name) -> Self {
                 Self { $($field: old.$field,)* $($added: $value,)* }
-            }
-        }
-
-        impl From<tracer_record::$new> for $name {
-            fn from(new: tracer_record::$new) -> Self {
-                Self { $($field: new.$field,)* }
             }
         }
     };
@@ -144,7 +140,7 @@ same_fields!(Mmap as MmapSummary => {
 });
 
 /// A function that was inlined has a frame of its own, with its caller's `module` and `offset`.
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 pub struct Frame {
     pub module: Option<String>,
     pub offset: u64,
@@ -154,7 +150,7 @@ pub struct Frame {
     pub inlined: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 pub enum Recalled {
     Window(u64),
     Thread {
@@ -171,7 +167,7 @@ pub enum Recalled {
     Doing(Option<Call>, Option<FoundState>),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 pub struct Region {
     pub purpose: Purpose,
     pub block: Range<u64>,
@@ -181,7 +177,7 @@ pub struct Region {
     pub spans: Vec<Span>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 pub struct Span {
     pub range: Range<u64>,
     pub prot: Prot,
@@ -189,7 +185,7 @@ pub struct Span {
     pub is_cached: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 pub enum Purpose {
     Anon,
     Pending(Mmap),

@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 use tracer_record::{
-    ActivitySummary, Area, CodeAddress, Fact, FoundThread, ModuleId, Nanos, Record, RecordBuf,
-    RegionSummary, Resident, SourceFrame, SpanSummary, StackCopy, ThreadSummary,
+    ActivitySummary, Area, CodeAddress, Fact, ModuleId, Nanos, Record, RecordBuf, RegionSummary,
+    Resident, SourceFrame, SpanSummary, ThreadSummary,
 };
 
 use super::schema::{self as old, Purpose, Recalled};
@@ -23,16 +23,21 @@ impl Upgrade {
             ts = ts.wrapping_add_signed(step);
             count += 1;
             let mut push = |fact: Fact<'_>| out.push(&Record { ts, pid, tid, fact });
-            let fact = self.fact(fact, &mut push);
-            push(fact);
+            if let Some(fact) = self.fact(fact, &mut push) {
+                push(fact);
+            }
         }
         count
     }
 
     /// `define` takes the Records that must come before the one that is returned.
-    fn fact<'a>(&mut self, fact: old::Fact<'a>, define: &mut impl FnMut(Fact<'_>)) -> Fact<'a> {
+    fn fact<'a>(
+        &mut self,
+        fact: old::Fact<'a>,
+        define: &mut impl FnMut(Fact<'_>),
+    ) -> Option<Fact<'a>> {
         use old::Fact as Old;
-        match fact {
+        Some(match fact {
             Old::Begin(session) => Fact::Begin(Box::new(session.into())),
             Old::Finish(ending) => Fact::Finish(ending),
             Old::Tick => Fact::Tick,
@@ -59,9 +64,6 @@ impl Upgrade {
                 Fact::Fault { addr, access, present, major }
             }
             Old::FaultTotals(minor, major) => Fact::FaultTotals { minor, major },
-            Old::Stack(ip, sp, fp, bytes) => {
-                Fact::StackCopy(StackCopy { registers: [ip, sp, fp, 0].into(), bytes: bytes.0 })
-            }
             Old::Frames(id, frames) => {
                 Fact::Stack { id, addresses: self.addresses(frames, define), is_cut: false }
             }
@@ -70,13 +72,9 @@ impl Upgrade {
             Old::Limits(limits) => Fact::Limits(Box::new((*limits).into())),
             Old::Resident(areas) => Fact::Resident(Box::new(Resident { areas })),
             Old::Recalled(recalled) => summary(*recalled),
-            Old::Sighted(thread, ip, fp) => {
-                let thread: FoundThread = (*thread).into();
-                let registers = [ip, thread.sp.unwrap_or(0), fp, 0].into();
-                Fact::Listed { thread: Box::new(thread), registers }
-            }
+            Old::Stack(..) | Old::Sighted(..) => return None,
             Old::OwnId(tid, own) => Fact::OwnId { tid, own },
-        }
+        })
     }
 
     fn addresses(

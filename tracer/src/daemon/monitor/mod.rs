@@ -13,7 +13,7 @@ use tracer_analysis::findings::{self, Diagnosis, Finding};
 use tracer_analysis::model::{Model, Trailing, Wants};
 use tracer_ebpf::capture::is_crash_signal;
 use tracer_record::{Fact, Nanos, Pid, Record, Sink, Trigger, TriggerCause};
-use tracer_recording::{FlightRecorder, Format};
+use tracer_recording::FlightRecorder;
 use tracer_syscall as syscall;
 
 use super::dump_dir::{DumpDir, STALL};
@@ -86,9 +86,9 @@ impl Monitor {
         }
     }
 
-    pub fn dump(&self, format: Format) -> Result<Vec<u8>> {
+    pub fn dump(&self) -> Result<Vec<u8>> {
         let mut recording = Vec::new();
-        self.recorder.save_as(&mut recording, format)?;
+        self.recorder.save(&mut recording)?;
         Ok(recording)
     }
 

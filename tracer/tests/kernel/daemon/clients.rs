@@ -95,9 +95,9 @@ fn bad_requests() -> [(Vec<u8>, &'static str); 9] {
     let own = std::process::id();
     [
         (b"GET / HTTP/1.1\r\n\r\n".into(), "not in the tracer's protocol"),
-        (message(2, 0, b""), "version"),
-        (message(1, 1 << 30, b""), "past the limit"),
-        (message(1, 3, b"\xff{["), "malformed"),
+        (message(1, 0, b""), "restart the daemon"),
+        (message(RELEASE, 1 << 30, b""), "past the limit"),
+        (message(RELEASE, 3, b"\xff{["), "malformed"),
         (request(own, &json!({"pids": vec![own; 65]})), "from 1 to 64"),
         (request(own, &json!({"string_limit": 1 << 30})), "-s is at most"),
         (request(own, &json!({"calls": "nonesuch"})), "nonesuch"),
@@ -119,7 +119,7 @@ fn ten_thousand_bad_connections_cost_a_client_nothing_and_leave_nothing() {
         (0..connections / 10).for_each(|_| drop(daemon.send(b"\x89TR")));
         // Connections are taken in order, so those are done with once this one is heard.
         eventually("a hearing", || {
-            answer(&daemon.send(&message(2, 0, b""))).to_string().contains("version").then_some(())
+            answer(&daemon.send(&message(1, 0, b""))).to_string().contains("release").then_some(())
         });
         process::anonymous_kib(daemon.process.pid())
     };

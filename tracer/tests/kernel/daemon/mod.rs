@@ -23,6 +23,8 @@ use std::process::Command;
 
 use nix::sys::signal::Signal;
 use serde_json::json;
+use tracer_capture::protocol::RELEASE;
+use tracer_syscall::CaptureSpec;
 
 use crate::support::{
     Folder, Json, Report, Run, Running, Trace, Value, eventually, fixture, process, target, until,
@@ -174,17 +176,21 @@ fn finish(client: &mut Running) -> Option<i32> {
     client.wait().code()
 }
 
-/// A message as `docs/daemon.md` describes it.
-fn message(version: u32, len: usize, body: &[u8]) -> Vec<u8> {
-    [b"\x89TRCD\r\n\x1a", &version.to_le_bytes()[..], &(len as u32).to_le_bytes(), body].concat()
+/// A message with any header and body, as no client would write it.
+fn message(release: u32, len: usize, body: &[u8]) -> Vec<u8> {
+    [b"\x89TRCD\r\n\x1a", &release.to_le_bytes()[..], &(len as u32).to_le_bytes(), body].concat()
 }
 
+/// `changes` replace fields of a plain request, or of what it asks to be captured.
 fn request(pid: u32, changes: &Value) -> Vec<u8> {
-    let mut trace = json!({"pids": [pid], "launched": false, "calls": "all", "string_limit": 32,
-        "descriptors": false, "stacks": false, "faults": false, "clock_zero": 0});
-    trace.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    let mut trace = json!({"pids": [pid], "launched": false, "clock_zero": 0, "task_layouts": [],
+        "awaits_more": false, "capture": CaptureSpec { string_limit: 32, ..CaptureSpec::default() }});
+    for (key, value) in changes.as_object().unwrap() {
+        let owner = if trace.get(key).is_some() { &mut trace } else { &mut trace["capture"] };
+        owner[key] = value.clone();
+    }
     let body = json!({ "trace": trace }).to_string();
-    message(1, body.len(), body.as_bytes())
+    message(RELEASE, body.len(), body.as_bytes())
 }
 
 fn answer(mut socket: &UnixStream) -> Value {

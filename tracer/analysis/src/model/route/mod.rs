@@ -346,18 +346,6 @@ pub fn apply(parts: &mut Parts, record: &Record<'_>) {
         }
         Fact::RegionSummary(region) => summary::restore_region(parts, record, region),
         Fact::ActivitySummary(activity) => summary::restore_activity(parts, record, activity),
-
-        // These are for a symbolizer, a daemon's client and a recording's reader, which come before the model.
-        Fact::StackCopy(_)
-        | Fact::SavedRegisters(_)
-        | Fact::RawSample { .. }
-        | Fact::Asleep { .. }
-        | Fact::AsleepIn { .. }
-        | Fact::RuntimeThread { .. }
-        | Fact::Listed { .. }
-        | Fact::Candidate
-        | Fact::CodeTouched(_)
-        | Fact::CallName { .. } => {}
     }
     // While its areas are being listed, a process's totals would start again from nothing.
     if parts.wants.gauges && !matches!(fact, Fact::Mapped(_) | Fact::Survey { .. }) {

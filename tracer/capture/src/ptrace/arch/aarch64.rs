@@ -10,11 +10,12 @@ use tracer_syscall::abi::HOST;
 /// Whether a call's result takes the place of its first argument.
 pub const LOSES_FIRST_ARGUMENT: bool = true;
 
-/// For perf's `sample_regs_user`: the frame pointer, the link register, `sp` and `pc`, in that order.
+/// For perf's `sample_regs_user`: the frame pointer, the link register, `sp` and `pc`.
 pub const SAMPLED: u64 = 0b1111 << 29;
 
-pub fn sampled(word: impl Fn(u64) -> u64) -> Registers {
-    Registers { fp: word(0), link: word(1), sp: word(2), ip: word(3) }
+/// `register` takes perf's number for one.
+pub fn sampled(register: impl Fn(u64) -> u64) -> Registers {
+    Registers { fp: register(29), link: register(30), sp: register(31), ip: register(32) }
 }
 
 const NT_ARM_TLS: usize = 0x401;

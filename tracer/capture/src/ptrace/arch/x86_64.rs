@@ -9,11 +9,12 @@ use tracer_syscall::abi::HOST;
 /// Whether a call's result takes the place of its first argument.
 pub const LOSES_FIRST_ARGUMENT: bool = false;
 
-/// For perf's `sample_regs_user`: the frame, stack and instruction pointers, which come in that order.
+/// For perf's `sample_regs_user`: the frame, stack and instruction pointers.
 pub const SAMPLED: u64 = 1 << 6 | 1 << 7 | 1 << 8;
 
-pub fn sampled(word: impl Fn(u64) -> u64) -> Registers {
-    Registers { fp: word(0), sp: word(1), ip: word(2), link: 0 }
+/// `register` takes perf's number for one.
+pub fn sampled(register: impl Fn(u64) -> u64) -> Registers {
+    Registers { fp: register(6), sp: register(7), ip: register(8), link: 0 }
 }
 
 #[derive(Clone, Copy)]

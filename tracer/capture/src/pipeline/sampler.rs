@@ -12,7 +12,8 @@ use tracer_procfs as procfs;
 use tracer_procfs::cgroup;
 use tracer_record::{Description, Fact, Nanos, Pid, Record, Sink};
 
-use super::{Clock, open_files, resident};
+use super::{Next, Stage};
+use crate::{Clock, open_files, resident};
 
 /// Each kind of sample may take one part in this many of the time.
 const REST_FACTOR: u64 = 100;
@@ -27,7 +28,6 @@ pub struct Sampler {
     /// No call tells of descriptors, so they are counted.
     is_light: bool,
     processes: FxHashMap<Pid, Watched>,
-    /// In the backend's time.
     held: VecDeque<Record<'static>>,
     next_sample: Nanos,
     next_footprint: Nanos,
@@ -64,6 +64,44 @@ impl Watched {
     }
 }
 
+impl Stage for Sampler {
+    #[inline]
+    fn record(&mut self, record: &Record<'_>, next: &mut impl Next) -> Result<()> {
+        next.record(record)?;
+        let &Record { ts, pid, .. } = record;
+        match record.fact {
+            Fact::Exec { .. } => self.watch(pid, 1, self.launched == Some(pid)),
+            Fact::Survey { .. } => {
+                self.watch(pid, 0, true);
+                // Whatever peak the process has had so far was before the trace.
+                let footprint = procfs::footprint(pid).map(Fact::Footprint);
+                self.held.extend(footprint.map(|fact| about(pid, self.clock.now(), fact)));
+            }
+            Fact::Fork { child_pid, .. } if child_pid != pid => self.watch(child_pid, 1, false),
+            Fact::Fork { .. } | Fact::Found(_) => {
+                if let Some(watched) = self.processes.get_mut(&pid) {
+                    watched.live_threads += 1;
+                    watched.is_settled = false;
+                }
+            }
+            Fact::End { .. } => self.thread_ended(pid, ts, next)?,
+            Fact::Released => {
+                self.processes.remove(&pid);
+            }
+            Fact::Tick if self.held.len() < MAX_HELD => {
+                self.sample();
+                self.sample_footprints();
+                self.count_descriptors();
+            }
+            _ => {}
+        }
+        while let Some(sample) = self.held.pop_front_if(|sample| sample.ts <= ts) {
+            next.record(&Record { ts, ..sample })?;
+        }
+        Ok(())
+    }
+}
+
 impl Sampler {
     pub fn new(clock: Clock, samples_memory: bool, is_light: bool, launched: Option<Pid>) -> Self {
         // A launched command's limits are read before it runs, since it may not run for long.
@@ -80,42 +118,6 @@ impl Sampler {
             next_count: 0,
             launched,
         }
-    }
-
-    /// `record` has the backend's time, and `ts` is the same moment in the trace.
-    #[inline]
-    pub fn observe(&mut self, record: &Record<'_>, ts: Nanos, sink: &mut dyn Sink) -> Result<()> {
-        let pid = record.pid;
-        match record.fact {
-            Fact::Exec { .. } => self.watch(pid, 1, self.launched == Some(pid)),
-            Fact::Survey { .. } => {
-                self.watch(pid, 0, true);
-                // Whatever peak the process has had so far was before the trace.
-                let footprint = procfs::footprint(pid).map(Fact::Footprint);
-                self.held.extend(footprint.map(|fact| about(pid, self.clock.now(), fact)));
-            }
-            Fact::Fork { child_pid, .. } if child_pid != pid => self.watch(child_pid, 1, false),
-            Fact::Fork { .. } | Fact::Found(_) => {
-                if let Some(watched) = self.processes.get_mut(&pid) {
-                    watched.live_threads += 1;
-                    watched.is_settled = false;
-                }
-            }
-            Fact::End { .. } => self.thread_ended(pid, ts, sink)?,
-            Fact::Released => {
-                self.processes.remove(&pid);
-            }
-            Fact::Tick if self.held.len() < MAX_HELD => {
-                self.sample();
-                self.sample_footprints();
-                self.count_descriptors();
-            }
-            _ => {}
-        }
-        while let Some(sample) = self.held.pop_front_if(|sample| sample.ts <= record.ts) {
-            sink.record(&Record { ts, ..sample })?;
-        }
-        Ok(())
     }
 
     fn watch(&mut self, pid: Pid, live_threads: u32, has_unknown_files: bool) {

@@ -8,11 +8,11 @@ use std::os::unix::ffi::OsStringExt;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use tracer_procfs::{self as procfs, Maps};
-use tracer_record::{Fact, Nanos, Pid, Record, Sink, StackCopy, Tid};
-use tracer_symbols::Symbolizer;
+use tracer_record::{Fact, Nanos, Pid, Raw, RawRecord, Record, Sink, Tid};
 
-use super::survey::memory_map;
-use super::{Clock, TICK};
+use super::{Next, Resolver, Stage};
+use crate::survey::memory_map;
+use crate::{Clock, TICK};
 
 /// It may take one part in this many of the time.
 const REST_FACTOR: u64 = 500;
@@ -36,19 +36,9 @@ struct Watched {
     due: Nanos,
 }
 
-impl Remapper {
-    pub fn new(clock: Clock) -> Self {
-        Self { clock, processes: FxHashMap::default(), next_round: 0 }
-    }
-
-    /// Call before `record` goes to the symbolizer.
-    pub fn follow(
-        &mut self,
-        record: &Record<'_>,
-        symbolizer: &mut Symbolizer,
-        sink: &mut dyn Sink,
-    ) -> Result<()> {
-        let &Record { ts, pid, tid, ref fact } = record;
+impl Stage for Remapper {
+    fn record(&mut self, record: &Record<'_>, next: &mut impl Next) -> Result<()> {
+        let &Record { ts, pid, ref fact, .. } = record;
         match *fact {
             Fact::Exec { path, .. } => self.watch(pid, path.into()),
             Fact::Survey { .. } => self.watch(pid, executable_of(pid).unwrap_or_default()),
@@ -56,40 +46,52 @@ impl Remapper {
                 let parent = self.processes.get(&pid).cloned().unwrap_or_default();
                 self.processes.insert(child_pid, parent);
             }
-            Fact::StackCopy(StackCopy { registers, .. })
-            | Fact::RawSample { copy: StackCopy { registers, .. }, .. }
-                if !symbolizer.knows_code_at(pid, registers.ip) =>
-            {
-                self.look(ts, pid, tid, symbolizer, sink)?;
-            }
-            // One library may take the place of another of the same size.
-            Fact::CodeTouched(_) => {
-                self.processes.entry(pid).and_modify(|watched| watched.sizes = None);
-            }
-            Fact::Tick => self.look_at_all(ts, symbolizer, sink)?,
+            Fact::Tick => self.look_at_all(ts, &mut next.resolver())?,
             _ => {}
         }
-        Ok(())
+        next.record(record)
+    }
+
+    fn raw(&mut self, raw: &RawRecord<'_>, next: &mut impl Next) -> Result<()> {
+        let &RawRecord { ts, pid, tid, ref fact } = raw;
+        match fact {
+            Raw::Stack { copy, .. } | Raw::Sample { copy, .. } => {
+                let mut resolver = next.resolver();
+                if !resolver.symbolizer.knows_code_at(pid, copy.registers.ip) {
+                    self.look(ts, pid, tid, &mut resolver)?;
+                }
+            }
+            // One library may take the place of another of the same size.
+            Raw::CodeTouched(_) => {
+                self.processes.entry(pid).and_modify(|watched| watched.sizes = None);
+            }
+            Raw::Asleep(_)
+            | Raw::AsleepIn { .. }
+            | Raw::RuntimeThread { .. }
+            | Raw::Listed { .. } => {}
+        }
+        next.raw(raw)
+    }
+}
+
+impl Remapper {
+    pub fn new(clock: Clock) -> Self {
+        Self { clock, processes: FxHashMap::default(), next_round: 0 }
     }
 
     fn watch(&mut self, pid: Pid, executable: Vec<u8>) {
         self.processes.insert(pid, Watched { executable, ..Watched::default() });
     }
 
-    fn look_at_all(
-        &mut self,
-        ts: Nanos,
-        symbolizer: &mut Symbolizer,
-        sink: &mut dyn Sink,
-    ) -> Result<()> {
-        self.processes.retain(|&pid, _| symbolizer.follows(pid));
+    fn look_at_all(&mut self, ts: Nanos, resolver: &mut Resolver<'_>) -> Result<()> {
+        self.processes.retain(|&pid, _| resolver.symbolizer.follows(pid));
         let began = self.clock.now();
         if began >= self.next_round {
             let due = self.processes.iter().filter(|(_, watched)| watched.due <= began);
             let mut due: Vec<_> = due.map(|(&pid, _)| pid).collect();
             due.sort_unstable();
             for pid in due {
-                self.look(ts, pid, pid, symbolizer, sink)?;
+                self.look(ts, pid, pid, resolver)?;
             }
             self.next_round = began + ((self.clock.now() - began) * REST_FACTOR).min(LONGEST_PAUSE);
         }
@@ -99,14 +101,7 @@ impl Remapper {
         Ok(())
     }
 
-    fn look(
-        &mut self,
-        ts: Nanos,
-        pid: Pid,
-        tid: Tid,
-        symbolizer: &mut Symbolizer,
-        sink: &mut dyn Sink,
-    ) -> Result<()> {
+    fn look(&mut self, ts: Nanos, pid: Pid, tid: Tid, resolver: &mut Resolver<'_>) -> Result<()> {
         let Some(watched) = self.processes.get_mut(&pid).filter(|watched| !watched.is_fresh) else {
             return Ok(());
         };
@@ -128,7 +123,7 @@ impl Remapper {
         if map.areas.is_empty() || !is_the_same {
             return Ok(());
         }
-        symbolizer.pass(&Record { ts, pid, tid: pid, fact: Fact::Remapped(map.into()) }, sink)
+        resolver.record(&Record { ts, pid, tid: pid, fact: Fact::Remapped(map.into()) })
     }
 }
 

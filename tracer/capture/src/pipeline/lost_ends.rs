@@ -5,13 +5,15 @@
 //! has not shown to end. A thread's `End` comes before it goes, so once the stream has caught up with
 //! that question, a thread that had gone and has had no `End` never will.
 
+use anyhow::Result;
 use nix::errno::Errno;
 use nix::sys::signal::kill;
 use rustc_hash::FxHashMap;
 use tracer_procfs as procfs;
 use tracer_record::{Fact, LOST_STATUS, Nanos, Pid, Record, Tid};
 
-use super::Clock;
+use super::{Next, Stage};
+use crate::Clock;
 
 /// While a loss goes on, asking may take one part in this many of the time.
 const REST_FACTOR: u64 = 100;
@@ -20,7 +22,6 @@ const LONGEST_EXIT: Nanos = 3_000_000_000;
 /// The field of `/proc/PID/stat`.
 const STATE: usize = 3;
 
-/// All times are the backend's.
 pub struct LostEnds {
     clock: Clock,
     /// With the process of each.
@@ -33,6 +34,16 @@ pub struct LostEnds {
     looked: Nanos,
 }
 
+impl Stage for LostEnds {
+    #[inline]
+    fn record(&mut self, record: &Record<'_>, next: &mut impl Next) -> Result<()> {
+        for end in self.follow(record) {
+            next.record(&end)?;
+        }
+        next.record(record)
+    }
+}
+
 impl LostEnds {
     pub fn new(clock: Clock) -> Self {
         let (live, gone) = Default::default();
@@ -41,7 +52,7 @@ impl LostEnds {
 
     /// Returns the Records that must come before `record`.
     #[inline]
-    pub fn follow(&mut self, record: &Record<'_>) -> Vec<Record<'static>> {
+    fn follow(&mut self, record: &Record<'_>) -> Vec<Record<'static>> {
         let &Record { ts, pid, tid, ref fact } = record;
         match *fact {
             Fact::Fork { child_pid, child_tid } => self.add(child_pid, child_tid),

@@ -4,11 +4,14 @@
 
 use std::fs::read_link;
 
+use anyhow::Result;
 use rustc_hash::FxHashMap;
 use tracer_ebpf::capture::task_key;
 use tracer_procfs as procfs;
 use tracer_record::{Fact, Pid, Record, SnippetBuf, Tampering, Tid};
 use tracer_syscall::Call;
+
+use super::{Next, Stage};
 
 pub struct Namer {
     /// It shares our ids, which cannot be looked up once it has ended.
@@ -17,13 +20,22 @@ pub struct Namer {
     entries: FxHashMap<Tid, ([u64; 6], SnippetBuf)>,
 }
 
+impl Stage for Namer {
+    fn record(&mut self, record: &Record<'_>, next: &mut impl Next) -> Result<()> {
+        if let (Some(memory), &Fact::Exit { nr, ret, .. }) = (self.follow(record), &record.fact) {
+            return next.record(&record.with(Fact::Exit { nr, ret, memory: memory.view() }));
+        }
+        next.record(record)
+    }
+}
+
 impl Namer {
     pub fn new(launched: Option<Pid>) -> Self {
         Self { launched, entries: FxHashMap::default() }
     }
 
     /// For an exit whose call mentions any: its memory, with their names added.
-    pub fn follow(&mut self, record: &Record<'_>) -> Option<SnippetBuf> {
+    fn follow(&mut self, record: &Record<'_>) -> Option<SnippetBuf> {
         if let Fact::Enter { args, memory, .. } = record.fact {
             self.entries.insert(record.tid, (args, memory.into()));
         } else if let Fact::End { .. } = record.fact {
