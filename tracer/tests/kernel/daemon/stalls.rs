@@ -84,6 +84,20 @@ fn a_long_poll_a_poll_of_many_calls_and_a_wait_for_a_lock_are_saved() {
 }
 
 #[test]
+fn the_stall_that_a_dump_was_saved_for_comes_before_longer_ones() {
+    require!(ebpf);
+    let mut daemon = Daemon::with_service("--dump-on-stall 400ms");
+    daemon.play("hold 1200");
+    daemon.own_dump();
+    let truth = daemon.play("sleep 600");
+    let latest = daemon.all_dumps().into_iter().max().unwrap();
+    let report = report_on(&fs::read(daemon.path(&latest)).unwrap());
+    let finding = assert_names(&report, "blocking-in-async", &truth);
+    assert!(finding["trigger"] == true && *finding == report.json["findings"][0], "{finding}");
+    assert!(report.finding("long-hold")["trigger"].is_null());
+}
+
+#[test]
 fn a_stall_that_never_ends_is_saved() {
     require!(ebpf);
     let mut daemon = Daemon::with_service("--dump-on-stall 100ms");
