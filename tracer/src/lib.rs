@@ -9,5 +9,7 @@ mod daemon;
 #[cfg(any(test, feature = "fuzz"))]
 #[doc(hidden)]
 pub mod fuzz;
+#[cfg(test)]
+mod manual;
 
 pub use cli::main;

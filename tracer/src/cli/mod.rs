@@ -22,6 +22,8 @@ mod qualifier;
 mod qualifiers;
 mod record;
 mod recording;
+#[cfg(test)]
+mod reference;
 mod report;
 mod running;
 mod select;

@@ -4,36 +4,60 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-/// Hands the table of roles to the macro `$then`. Each line has a variant and the name that users see.
+/// Hands the table of roles to the macro `$then`. Each entry has the evidence for the role, which
+/// the manual shows, and then a variant and the name that users see.
 ///
 /// A role that one mmap call shows by itself also names its rule, which is a file in `memory/roles`.
 /// Memory comes first, and ends with `Anon`. `Anon` and `Futex` are what the evidence does not decide.
 macro_rules! with_roles {
     ($then:ident) => {
         $then! {
+            /// A clone points into it, or it is the main thread's
             Stack "stack";
+            /// The inaccessible part of a stack, or the gap past `RLIMIT_STACK`
             Guard "guard";
+            /// `sigaltstack` names it
             AltStack "alt-stack";
+            /// libc reserves it, aligns it, and opens it from its base. Its owner is only its creator
             Arena "arena";
+            /// `brk` makes it
             Heap "heap";
+            /// libc itself maps it, readable and writable
             MallocBlock "malloc-block" by malloc_block;
+            /// jemalloc, mimalloc or tcmalloc maps it, or `PR_SET_VMA` names it
             Allocator "allocator" by allocator;
+            /// It has a guard, no clone points into it, and a thread runs on it
             FiberStack "fiber-stack";
+            /// A `vfork`-style clone points into it
             SpawnStack "spawn-stack";
+            /// The thread pointer points into it
             Tls "tls";
+            /// A segment of an executable file, its bss, or the vDSO
             Code "code";
+            /// Any other mapped file, or System V shared memory
             File "file";
+            /// Memory that no evidence explains
             Anon "anon";
 
+            /// The futex is the word that the kernel clears when a thread ends
             Join "join";
+            /// The waiter is in a mutex of std, parking_lot or pthreads
             Mutex "mutex";
+            /// The waiter is in a read-write lock
             RwLock "rwlock";
+            /// The waiter is in a condition variable, as idle tokio and rayon workers are
             Condvar "condvar";
+            /// The waiter is in a `Once`
             Once "once";
+            /// The waiter is in a barrier
             Barrier "barrier";
+            /// The waiter has parked
             Park "park";
+            /// The waiter is in a channel
             Channel "channel";
+            /// The futex is malloc's lock, or malloc is the waiter
             ArenaLock "arena-lock";
+            /// A wait that no evidence explains
             Futex "futex";
         }
     };
@@ -41,15 +65,20 @@ macro_rules! with_roles {
 pub(super) use with_roles;
 
 macro_rules! define_role {
-    ($($variant:ident $name:literal $(by $rule:ident)?;)*) => {
+    ($(#[doc = $evidence:literal] $variant:ident $name:literal $(by $rule:ident)?;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub enum Role { $($variant,)* }
+        pub enum Role { $(#[doc = $evidence] $variant,)* }
 
         impl Role {
             pub const ALL: &[Self] = &[$(Self::$variant,)*];
 
             pub fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name,)* }
+            }
+
+            /// What shows that memory or a futex has this role, in Markdown.
+            pub fn evidence(self) -> &'static str {
+                match self { $(Self::$variant => $evidence.trim_start(),)* }
             }
         }
     };

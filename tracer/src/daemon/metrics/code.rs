@@ -113,6 +113,27 @@ impl CodeMetrics {
         }
     }
 
+    #[cfg(test)]
+    pub fn add_one_series_to_each(&mut self) {
+        // Naming every field makes a new metric a compile error here, until the manual has it too.
+        let Self {
+            tasks,
+            task_cpu,
+            task_blocked,
+            task_polls,
+            stalls,
+            stall_time,
+            holds,
+            hold_waits,
+        } = self;
+        for family in [tasks, task_cpu, task_blocked, task_polls] {
+            family.update([(["any"], 1)].into_iter());
+        }
+        for family in [stalls, stall_time, holds, hold_waits] {
+            family.update([(["any"; 2], 1)].into_iter());
+        }
+    }
+
     pub fn encode(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
         for family in [&self.tasks, &self.task_cpu, &self.task_blocked, &self.task_polls] {
             family.encode(out)?;

@@ -4,6 +4,8 @@ mod code;
 mod counters;
 mod family;
 pub mod http;
+#[cfg(test)]
+mod reference;
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -35,7 +35,7 @@ pub struct Mmap<'a> {
 }
 
 macro_rules! declare_rules {
-    ($($variant:ident $name:literal $(by $rule:ident)?;)*) => {
+    ($(#[$evidence:meta] $variant:ident $name:literal $(by $rule:ident)?;)*) => {
         $($(pub mod $rule;)?)*
 
         const RULES: &[(Role, &Rule)] = &[$($((Role::$variant, &$rule::RULE),)?)*];
