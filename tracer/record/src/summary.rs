@@ -2,7 +2,7 @@
 //!
 //! Unlike other Records these hold conclusions, such as a region's role, because the evidence has
 //! been dropped. For each process come its threads, its memory, its regions from the lowest up, and
-//! then each thread's activity. `docs/recordings.md` describes every field.
+//! then each thread's activity.
 
 use std::ops::Range;
 

@@ -1,6 +1,6 @@
 //! The file format of recordings, and the [redaction](redact) that makes one fit to share.
 //!
-//! A file is a header with the format's version, and then chunks of Records. `docs/recordings.md`
+//! A file is a header with the format's version, and then chunks of Records. `docs/formats.md`
 //! describes it for readers who write their own tools.
 //!
 //! It may not know where Records come from, or what the analysis makes of them.

@@ -16,8 +16,8 @@ pub enum Generated {
 }
 
 const EXIT_STATUS: &str = "The launched command's, and its signal if one killed it. \
-    127 if it was not found, 126 if it cannot be executed, 2 for a mistake in the arguments, \
-    and 1 for a failure of the tracer's own.";
+    127 if it was not found, 126 if it cannot be executed, 3 for a check that has failed, \
+    2 for a mistake in the arguments, and 1 for a failure of the tracer's own.";
 
 impl Generated {
     pub fn write(self, mut command: clap::Command) -> Result<()> {

@@ -1,4 +1,4 @@
-//! JSON Lines: one object an event. `docs/output.md` lists the fields.
+//! JSON Lines: one object an event. `docs/formats.md` lists the fields.
 
 use std::io::Write;
 

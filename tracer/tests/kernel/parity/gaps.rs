@@ -1,4 +1,4 @@
-//! The differences from strace that `docs/syscalls.md` lists.
+//! The differences from strace that `docs/strace.md` lists.
 //!
 //! Each excuses one value in a line. All that comes before and after it must still be the same.
 

@@ -78,7 +78,7 @@ fn programs_that_we_did_not_write() {
     assert_all_agree("", &["sh", "-c", "date >a; cp a b; sort a b | wc >c; ls -l; rm a"]);
 }
 
-/// Given what no kernel would accept, we write these otherwise than strace: as `docs/syscalls.md` says.
+/// Given what no kernel would accept, we write these otherwise than strace: as `docs/strace.md` says.
 const DIFFERENT_ON_NONSENSE: &str = "adjtimex,clock_adjtime,fsmount,name_to_handle_at,quotactl,\
     quotactl_fd,sched_getattr,sched_setattr,?get_thread_area,?set_thread_area,?ustat";
 
