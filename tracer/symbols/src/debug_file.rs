@@ -2,6 +2,15 @@
 //!
 //! Wherever it is found, a file is used only if its build id is the binary's. For a binary that has
 //! none, the checksum in its `.gnu_debuglink` must agree instead.
+//!
+//! The first of these that belongs to a stripped binary is used:
+//!
+//! 1. In each `--debug-dir`, and then in `/usr/lib/debug`: `.build-id/XX/REST.debug`, or the name in
+//!    its `.gnu_debuglink`.
+//! 2. In each `--debug-dir`: `NAME.debug`, or the unstripped `NAME`.
+//! 3. The name in its `.gnu_debuglink`, beside it or in `.debug`.
+//! 4. The servers in `DEBUGINFOD_URLS`.
+//! 5. Its MiniDebugInfo, which has function names only.
 
 use std::ffi::OsStr;
 use std::fs::File;

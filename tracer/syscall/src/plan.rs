@@ -1,4 +1,15 @@
 //! Makes each call's capture plan from its row of the table, and from what the model needs.
+//!
+//! No count or length that a program passes makes a call cost more than these bounds. What lies beyond
+//! is cut with `...`, or is shown as an address.
+//!
+//! | Of one call | At most |
+//! |---|---|
+//! | A buffer, under `-s`, `-e read=` or `-e write=` | 1 MiB |
+//! | A string, a struct, an array, or the entries of `getdents64` | 8 KiB |
+//! | Under eBPF, all its memory | 16 KiB, and 64 more buffers |
+//! | The control messages of one message | 4 KiB |
+//! | Elements of an array under `--no-abbrev`; arguments and variables of `execve` | 1,024 |
 
 use linux_raw_sys::general::*;
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,17 @@
 //! arm64. x86-64 has each of its calls under the same name, so they are translated by that.
+//!
+//! Pages are of 4, 16 or 64 KiB. What users can notice of the differences, and why:
+//!
+//! - A page fault has no kind of access. There is no tracepoint for faults, and the perf event gives
+//!   only the address.
+//! - The main thread's `tls` is known only once it has left a CPU, since a program sets its thread
+//!   pointer with no call.
+//! - Attaching with ptrace can give `EINTR` to a call that blocks at that very moment. The result
+//!   overwrites the first argument, so that is read from `/proc` beforehand.
+//! - A stack that the program carves out of a larger block stays `anon` before glibc 2.38, which uses
+//!   `clone`. Only `clone3` says where a stack begins.
+//! - Just after a `fork`, eBPF may show a string as its address. A CPU that does not mark pages as
+//!   accessed by itself faults on the first read, which a probe may not do.
 
 use std::sync::LazyLock;
 

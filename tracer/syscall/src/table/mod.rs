@@ -1,4 +1,8 @@
 //! Every call, a file to a subject. Each file has its rows first, then the kinds that they use.
+//!
+//! To add a call, give it a row in the file for its subject, with a kind for each argument. `cargo
+//! xtask test --test kernel parity` then holds it against the installed strace, with seeded arguments.
+//! Calls are written as strace 6.1 writes them, and constants that are newer than it are named too.
 
 mod aio;
 mod bpf;

@@ -1,4 +1,16 @@
 //! One page that needs nothing else: a timeline gathered from the events, and the final snapshot.
+//!
+//! The page's content security policy forbids every request. These bounds keep it, and the exporter's
+//! memory, small. The page says when it has reached one.
+//!
+//! | Bound | Past it |
+//! |---|---|
+//! | 500,000 calls and states, or 24 MiB of their text | Neighbours within a resolution merge, and that doubles as needed. Counts and times stay exact |
+//! | 12,000 threads | The ended ones with the fewest events make room. If too few have ended, the new one is left out |
+//! | 2,000 tasks and fibers, 50,000 arrows from a wake to its poll | The rest is left out |
+//! | 120,000 samples | Those of one stack that lie close together are added up |
+//! | 320 bytes for a call, 200 for an argument, 160 for a note | The middle is cut out |
+//! | 15 functions, 40 futures, 100 locks, 2,000 processes, 12 address spaces of 5,000 regions | The rest is left out |
 
 mod arrows;
 mod counters;

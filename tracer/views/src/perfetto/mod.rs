@@ -1,6 +1,15 @@
 //! Perfetto's protobuf format: scheduling as ftrace events, and all else as track events.
 //!
 //! Packets are written as spans end. Perfetto sorts them by time as it loads the file.
+//!
+//! So the exporter's memory follows the number of live threads alone. Beside threads' states and
+//! calls, the file has a track for each task and fiber, flows from a spawn, a wake-up or an exit to
+//! its effect, instants for signals, faults, execs and renames, and counters of each process's threads
+//! and address space.
+//!
+//! - Every priority is 0. A thread that is asleep when the window opens has no state until it wakes,
+//!   and one that was not running at a loss keeps its state until it is next seen.
+//! - A thread that execs goes on in a new track, under its leader's tid.
 
 mod counters;
 mod packets;

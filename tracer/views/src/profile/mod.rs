@@ -1,4 +1,8 @@
 //! The profile in other tools' formats.
+//!
+//! Past 131,072 distinct stacks, their weight goes to `[dropped]`, and past 2,000,000 samples the
+//! Firefox Profiler gets no more. Each gives a warning. The report's warnings go into the file too: as
+//! a stack of weight 0, a subtitle, comments, or the profile's title.
 
 mod firefox;
 mod flame;
