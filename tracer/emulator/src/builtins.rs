@@ -5,8 +5,8 @@ use nix::time::{ClockId, clock_gettime};
 use super::memory::Sandbox;
 use super::run::Stop;
 
-/// No copy that matters is longer.
-const LONGEST: u64 = 256 << 10;
+/// The most bytes that a builtin copies, fills or compares. No copy that matters is longer.
+const MAX_COPY_BYTES: u64 = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Builtin {
@@ -18,7 +18,7 @@ pub enum Builtin {
     Free,
     Time,
     Random,
-    /// It returns zero, and what it does is of no interest.
+    /// A function that returns zero, and whose effect is of no interest.
     Succeed,
 }
 
@@ -53,7 +53,7 @@ impl Builtin {
         is_clock_stopped: bool,
     ) -> Result<(Option<u64>, u64), Stop> {
         let arg = |index: usize| args[index].ok_or(Stop::Unknown);
-        let len = || Some(arg(2)?).filter(|&len| len <= LONGEST).ok_or(Stop::OutOfBudget);
+        let len = || Some(arg(2)?).filter(|&len| len <= MAX_COPY_BYTES).ok_or(Stop::OutOfBudget);
         let result = match self {
             Self::Copy => {
                 let bytes = memory.load_bytes(arg(1)?, len()? as usize)?;

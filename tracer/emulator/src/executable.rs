@@ -15,12 +15,13 @@ use super::run::Stop;
 /// Instructions are decoded anew once this many are cached.
 const MAX_CACHED: usize = 1 << 17;
 
-/// Addresses in it are the file's own. It holds no open file, and may be sent to another thread.
+/// The code of one binary, at the file's own addresses. It holds no open file, and may be sent to
+/// another thread.
 #[derive(Default)]
 pub struct Executable {
     pub code_start: u64,
     pub code: Vec<u8>,
-    /// Past its last static.
+    /// The address just past its last static.
     pub end: u64,
     pub symbols: Arc<SymbolTable>,
     /// The slots that the dynamic linker fills, with the name of what each is for.
@@ -124,7 +125,7 @@ pub struct Loaded {
     pub executable: Arc<Executable>,
     /// What is added to the file's addresses.
     pub bias: u64,
-    /// Each with its own bias.
+    /// The linked libraries, each with its own bias.
     libraries: Vec<(Arc<Executable>, u64)>,
     /// Where the imports lead in this process.
     imports: FxHashMap<u64, Function>,
@@ -177,7 +178,7 @@ impl Loaded {
         self.libraries.push((library, bias));
     }
 
-    /// Whether it is among the executable's own code, constants and statics.
+    /// Whether `addr` is among the executable's own code, constants and statics.
     pub fn contains(&self, addr: u64) -> bool {
         addr.wrapping_sub(self.bias) < self.executable.end
     }

@@ -20,7 +20,7 @@ pub fn is_scratch(addr: u64) -> bool {
 
 /// What is copied from: a process, or the image of a file.
 pub trait Memory {
-    /// Says whether all of `bytes` could be filled.
+    /// Copies the memory at `addr`, and says whether all of `bytes` could be filled.
     fn read(&self, addr: u64, bytes: &mut [u8]) -> bool;
 
     fn word(&self, addr: u64) -> Option<u64> {
@@ -53,7 +53,7 @@ pub fn readable_words(memory: &dyn Memory, addr: u64, count: u64) -> Vec<u64> {
     words
 }
 
-/// `/proc/PID/mem`.
+/// The file is `/proc/PID/mem`.
 impl Memory for File {
     fn read(&self, addr: u64, bytes: &mut [u8]) -> bool {
         self.read_exact_at(bytes, addr).is_ok()
@@ -73,7 +73,7 @@ pub struct Sandbox<'a> {
     original: &'a dyn Memory,
     pages: FxHashMap<u64, Box<Page>>,
     allocated: u64,
-    /// Those of the latest instruction.
+    /// The reads and writes of the latest instruction.
     pub accesses: Vec<Access>,
 }
 
@@ -98,7 +98,7 @@ impl<'a> Sandbox<'a> {
         Ok(start)
     }
 
-    /// `width` is at most 16 bytes.
+    /// Loads `width` bytes, which are at most 16. The value is `None` if any of them is unknown.
     #[inline]
     pub fn load(&mut self, addr: u64, width: usize) -> Result<Option<u128>, Stop> {
         let (mut bytes, mut is_known) = ([0; 16], true);
@@ -130,7 +130,7 @@ impl<'a> Sandbox<'a> {
         self.store(addr, 8, Some(word.into()))
     }
 
-    /// `None` for each byte that is unknown.
+    /// Loads `len` bytes, with `None` for each that is unknown.
     pub fn load_bytes(&mut self, addr: u64, len: usize) -> Result<Vec<Option<u8>>, Stop> {
         let mut bytes = Vec::new();
         self.each_piece(addr, len, |page, within, _| {

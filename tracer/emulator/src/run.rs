@@ -28,7 +28,7 @@ pub struct Run<'a> {
 /// What has just happened.
 pub enum Step {
     Instruction,
-    /// It was an atomic one.
+    /// An atomic instruction has run.
     Atomic,
     /// A function with this name is about to begin, by a call or a jump.
     Entering(Rc<str>),
@@ -40,12 +40,12 @@ pub enum Step {
 /// Where an instruction has left the instruction pointer.
 pub enum Flow {
     Next,
-    /// The same, after an atomic instruction.
+    /// It is at the next instruction, and the one that ran was atomic.
     Atomic,
     Call {
         returns_to: u64,
     },
-    /// An unconditional one, which may be a tail call.
+    /// It has made an unconditional jump, which may be a tail call.
     Jump,
     Return,
 }
@@ -57,7 +57,7 @@ pub struct Atomic {
     pub addr: u64,
     pub width: usize,
     pub old: u64,
-    /// For a comparison that has failed, what it would have stored.
+    /// The value that was stored, or that a failed compare-and-swap would have stored.
     pub new: u64,
 }
 
@@ -86,7 +86,7 @@ impl<'a> Run<'a> {
         Self { code, cpu, memory, last: 0, calls: Vec::new(), budget, is_clock_stopped: false }
     }
 
-    /// As if a new thread had been started for it, with a stack and thread-locals of its own.
+    /// Prepares a run as if on a new thread, with a stack and thread-locals of its own.
     pub fn on_new_thread(
         code: &'a mut Loaded,
         memory: &'a dyn Memory,
@@ -131,7 +131,7 @@ impl<'a> Run<'a> {
         self.budget
     }
 
-    /// Call after a [`Step::Atomic`]. `None` if a value is not known.
+    /// What the instruction of a [`Step::Atomic`] has just done, unless one of its values is unknown.
     pub fn last_atomic(&mut self) -> Option<Atomic> {
         let (instruction, _) = self.code.fetch(self.last).ok()?;
         let (kind, offered) = self.cpu.atomic_kind(instruction);
@@ -141,7 +141,7 @@ impl<'a> Run<'a> {
         Some(Atomic { kind, addr: read.addr, width: read.width, old: read.value? as u64, new })
     }
 
-    /// Innermost first, and each at the last byte of its call.
+    /// The calls that are under way, innermost first, each by the address of its last byte.
     pub fn callers(&self) -> impl Iterator<Item = u64> {
         self.calls.iter().rev().map(|addr| addr.wrapping_sub(1))
     }

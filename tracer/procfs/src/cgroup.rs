@@ -24,7 +24,8 @@ pub struct CpuGroups {
 }
 
 impl CpuGroups {
-    /// Any of the quotas may be the one that runs out, since other processes draw on those above.
+    /// Reads every quota over the process. Any of them may be the one that runs out, since other
+    /// processes draw on those of the parent groups.
     pub fn throttling(&mut self, pid: Pid) -> Vec<Throttling> {
         let memberships = memberships(pid);
         if memberships != self.memberships {
@@ -59,7 +60,8 @@ fn folders(pid: Pid, memberships: &[u8], controller: &str) -> Vec<PathBuf> {
     found.unwrap_or_default()
 }
 
-/// Also says whether it is in the unified tree. A controller of version 1 comes before that.
+/// The process's group for `controller`, and whether that group is in the unified tree. A controller of
+/// version 1 takes precedence.
 fn group_of<'a>(memberships: &'a [u8], controller: &str) -> Option<(&'a Path, bool)> {
     let group_in = |wanted: &str| {
         memberships.split(|&byte| byte == b'\n').find_map(|line| {
@@ -128,7 +130,8 @@ fn number(folder: &Path, file: &str) -> Option<u64> {
     fs::read_to_string(folder.join(file)).ok()?.trim().parse().ok()
 }
 
-/// `None` for a group with no quota, which has `max` or -1 in its place.
+/// Reads a group's quota and totals. A group with no quota has `max` or -1 in its place, and gives
+/// `None`.
 fn read_throttling(folder: &Path) -> Option<Throttling> {
     let (quota, period): (u64, u64) = match fs::read_to_string(folder.join("cpu.max")) {
         Ok(both) => {

@@ -62,7 +62,7 @@ pub fn kernel_release() -> String {
         .unwrap_or_default()
 }
 
-/// Otherwise our ids name other processes there.
+/// Whether `/proc` belongs to our pid namespace. If it does not, our ids name other processes there.
 pub fn is_of_our_namespace() -> bool {
     let status = fs::read("/proc/self/status").unwrap_or_default();
     let ids = lines(&status).find_map(|line| line.strip_prefix(b"NSpid:"));
@@ -74,7 +74,7 @@ pub fn is_in_user_namespace() -> bool {
     map.is_ok_and(|map| !map.split_whitespace().eq(["0", "0", "4294967295"]))
 }
 
-/// Whether all of this mask are among our effective capabilities.
+/// Whether every capability in the mask `wanted` is among our effective ones.
 pub fn has_capabilities(wanted: u64) -> bool {
     let status = fs::read("/proc/self/status").unwrap_or_default();
     value(&status, "CapEff:").and_then(hex).is_some_and(|held| held & wanted == wanted)
@@ -116,7 +116,7 @@ fn status_ids(tid: Tid, key: &str) -> Vec<u32> {
     words(line.unwrap_or_default()).filter_map(parse).collect()
 }
 
-/// `key` is `"Uid:"` or `"Gid:"`.
+/// The thread's effective user or group id, as `key` is `"Uid:"` or `"Gid:"`.
 pub fn effective_id(tid: Tid, key: &str) -> Option<u32> {
     status_ids(tid, key).get(1).copied()
 }
@@ -164,12 +164,12 @@ pub fn parent(pid: Pid) -> Option<Pid> {
     stat(pid, PARENT)
 }
 
-/// Those that this thread has made.
+/// The child processes that this thread has forked.
 pub fn children(tid: Tid) -> Vec<Pid> {
     words(&read(tid, &format!("task/{tid}/children"))).filter_map(parse).collect()
 }
 
-/// Whether it was made by `fork`, and has not called `exec`.
+/// Whether the process was made by `fork`, and has not called `exec`.
 pub fn is_forked(pid: Pid) -> bool {
     const FLAGS: usize = 9;
     stat::<u32>(pid, FLAGS).is_some_and(|flags| flags & libc::PF_FORKNOEXEC as u32 != 0)
@@ -187,7 +187,7 @@ pub fn blocked_call(tid: Tid) -> Option<(Sysno, [u64; 6])> {
     ))
 }
 
-/// The file stays good when the thread ends, until the process execs.
+/// Opens the process's memory. The file stays usable when the thread ends, until the process execs.
 pub fn memory(pid: Pid, tid: Tid) -> std::io::Result<fs::File> {
     let open = |id| fs::File::open(format!("/proc/{id}/mem"));
     open(tid).or_else(|_| open(pid))
@@ -213,7 +213,7 @@ pub fn descendants(root: Pid) -> Vec<Pid> {
 pub struct Maps(Vec<u8>);
 
 impl Maps {
-    /// Any live thread will do, and one is needed once the leader has exited.
+    /// Reads the maps through any live thread, since the leader's are empty once it has exited.
     pub fn read(tid: Tid) -> Self {
         Self(read(tid, "maps"))
     }
@@ -269,7 +269,8 @@ pub fn usage(pid: Pid) -> Option<Usage> {
     })
 }
 
-/// In pages: of all its areas, and of its data and stacks. `None` once it has no memory.
+/// The pages in all the process's areas, and in its data and stacks alone. `None` once it has no
+/// memory.
 pub fn mapped_sizes(tid: Tid) -> Option<(u64, u64)> {
     let text = read(tid, "statm");
     let field = |index| parse::<u64>(words(&text).nth(index)?);

@@ -6,14 +6,15 @@ use tracer_capture::injection::Arbiter;
 use tracer_record::{Record, Sink, Tid};
 use tracer_views::Filter;
 
-/// The verb's own model may be behind a pager or on another thread, so this has one to itself.
+/// Chooses by the verb's filter. The verb's own model may be behind a pager or on another thread, so
+/// this has one to itself.
 pub struct ByFilter {
     model: Model<()>,
     filter: Filter,
 }
 
 impl ByFilter {
-    /// `None` if the filter would choose every call.
+    /// Returns `None` if the filter would choose every call.
     pub fn new(filter: Filter) -> Option<Self> {
         let is_narrowed =
             !filter.threads.is_empty() || !filter.roles.is_empty() || !filter.paths.is_empty();

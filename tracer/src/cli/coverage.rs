@@ -13,10 +13,10 @@ use tracer_views::Filter;
 /// The options that were given. One that was not is `None` or false.
 pub struct Asked {
     pub since: Option<Nanos>,
-    /// From `--until` or `--duration`.
+    /// The end of the window, from `--until` or `--duration`.
     pub until: Option<Nanos>,
     pub calls: Option<Selection>,
-    /// Bit N - 1 for signal N.
+    /// The signals that were asked for, with bit N - 1 for signal N.
     pub signals: Option<u64>,
     pub string_limit: Option<u32>,
     /// What a live trace would have captured of each call.
@@ -29,7 +29,7 @@ pub struct Asked {
 pub struct Coverage {
     asked: Asked,
     session: Option<Box<Session>>,
-    /// Later than zero in a flight recorder's dump.
+    /// When the recording begins, which is later than zero in a flight recorder's dump.
     start: Nanos,
     end: Nanos,
     has_event_in_window: bool,
@@ -57,7 +57,8 @@ impl Coverage {
         }
     }
 
-    /// Call once the whole recording has been read.
+    /// Warns of whatever was asked for and is missing. Call this once the whole recording has been
+    /// read.
     pub fn report(&self) {
         let Some(session) = &self.session else { return };
         if let Some(why) = self.why_the_window_is_empty() {
@@ -217,7 +218,7 @@ fn are_captured_unasked(calls: &FxHashSet<Sysno>, shape: Shape) -> bool {
     })
 }
 
-/// As opposed to `none`, or to a set that only leaves some out.
+/// Whether a set names a few signals, as opposed to `none` or to a set that only leaves some out.
 fn names_signals(set: u64) -> bool {
     (1..32).contains(&set.count_ones())
 }

@@ -6,14 +6,14 @@ use tracer_views::CallStyle;
 
 use super::qualifiers::{Qualifiers, last};
 
-/// The largest that strace takes.
-const MAX_ASKED: i64 = (1 << 30) - 1;
+/// The largest `-s` that strace takes.
+const STRACE_MAX_STRING_LIMIT: i64 = (1 << 30) - 1;
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "How to write calls")]
 pub struct Decoding {
     /// The most bytes of each string or buffer [default: 32]
-    #[arg(short = 's', long, value_name = "BYTES", value_parser = clap::value_parser!(u32).range(..=MAX_ASKED))]
+    #[arg(short = 's', long, value_name = "BYTES", value_parser = clap::value_parser!(u32).range(..=STRACE_MAX_STRING_LIMIT))]
     string_limit: Option<u32>,
     /// Say what each descriptor refers to; twice, with addresses, devices and processes
     #[arg(short = 'y', action = ArgAction::Count)]

@@ -4,7 +4,8 @@ use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-/// A launched command gets the limit that we were started with back.
+/// Raises our soft limit to the hard one. A launched command gets back the limit that we were started
+/// with.
 pub fn raise_limit() {
     if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
         // If this is refused, the soft limit may still be enough.

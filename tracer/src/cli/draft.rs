@@ -32,28 +32,29 @@ struct Cleanup {
 pub struct Draft {
     file: TempPath,
     pub destination: PathBuf,
-    listing: Listing,
+    cleanup_slot: CleanupSlot,
 }
 
 /// A slot of [`CLEANUPS`], which is cleared when this is dropped.
-struct Listing(Option<&'static AtomicPtr<Cleanup>>);
+struct CleanupSlot(Option<&'static AtomicPtr<Cleanup>>);
 
 impl Draft {
     pub fn new(file: TempPath, destination: PathBuf) -> io::Result<Self> {
         install_handlers();
         let free = CLEANUPS.iter().find(|slot| slot.load(Ordering::Relaxed).is_null());
-        let listing = Listing(free);
-        listing.set(Cleanup {
+        let cleanup_slot = CleanupSlot(free);
+        cleanup_slot.set(Cleanup {
             remove: Some(CString::new(file.as_os_str().as_bytes())?),
             message: format!("tracer: interrupted, so {} was not written\n", escaped(&destination)),
         });
-        Ok(Self { file, destination, listing })
+        Ok(Self { file, destination, cleanup_slot })
     }
 
-    /// For a recording of a live run, which cannot be made again.
+    /// Keeps the draft if a signal ends the tracer, as suits the recording of a live run, which cannot
+    /// be made again.
     pub fn keep_if_interrupted(&self) {
         let message = format!("tracer: interrupted; {}\n", kept_in(&self.file));
-        self.listing.set(Cleanup { remove: None, message });
+        self.cleanup_slot.set(Cleanup { remove: None, message });
     }
 
     pub fn keep(self) {
@@ -81,7 +82,7 @@ fn kept_in(path: &Path) -> String {
     format!("the existing file is untouched, and what was recorded is in {}", escaped(path))
 }
 
-impl Listing {
+impl CleanupSlot {
     fn set(&self, cleanup: Cleanup) {
         if let Some(slot) = self.0 {
             slot.store(Box::into_raw(Box::new(cleanup)), Ordering::Release);
@@ -89,7 +90,7 @@ impl Listing {
     }
 }
 
-impl Drop for Listing {
+impl Drop for CleanupSlot {
     fn drop(&mut self) {
         if let Some(slot) = self.0 {
             slot.store(null_mut(), Ordering::Release);
@@ -125,7 +126,7 @@ extern "C" fn clean_up() {
         if let Some(path) = &cleanup.remove {
             // SAFETY: the path is terminated.
             if unsafe { libc::unlink(path.as_ptr()) } != 0 {
-                // It has just been put in place.
+                // The draft has just been put in place.
                 continue;
             }
         }

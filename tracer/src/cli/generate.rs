@@ -67,7 +67,7 @@ fn man(command: clap::Command, out: &mut Vec<u8>) -> std::io::Result<()> {
     writeln!(out, ".SH \"EXIT STATUS\"\n{EXIT_STATUS}")
 }
 
-/// Without its ties to options that are listed elsewhere.
+/// Takes away an option's ties to options that are listed elsewhere.
 fn unrelated(arg: clap::Arg) -> clap::Arg {
     let reset = clap::builder::Resettable::<clap::Id>::Reset;
     arg.conflicts_with(reset.clone()).requires(reset.clone()).overrides_with(reset)

@@ -65,7 +65,8 @@ impl How {
         }
     }
 
-    /// `sums_up` says that even the calls that were not selected are kept or counted.
+    /// Starts the trace on the backend that suits it. `sums_up` says that even the calls that were not
+    /// selected are kept or counted.
     pub fn start(
         &self,
         mut target: Target,
@@ -106,7 +107,7 @@ impl How {
         let may_fall_back =
             self.backend == Backend::Auto && self.socket.is_none() && !is_light && !options.polls;
         let fall_back = |request, why: anyhow::Error| -> Result<Box<dyn Collector>> {
-            // A verifier's log goes on for pages.
+            // Only the first line is shown, since a verifier's log goes on for pages.
             note_ptrace(&format!("{why:#}").lines().next().unwrap_or_default());
             if self.seccomp_bpf {
                 log::warn!("it is too late for --seccomp-bpf; add --backend ptrace");
@@ -117,7 +118,7 @@ impl How {
         Live::start(target, options, |request| match route {
             Route::Ptrace => Ok(Box::new(Ptrace::start(request, stops, injections)?)),
             Route::Ebpf => match Ebpf::start(request.clone(), buffer_bytes) {
-                // The probes have taken dozens.
+                // The probes have taken dozens of descriptors, so check again that some are left.
                 Ok(ebpf) => descriptors::check_spare().map(|()| Box::new(ebpf) as _),
                 Err(why) if may_fall_back && why.is::<support::OldKernel>() => {
                     fall_back(request, why)

@@ -130,7 +130,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// Exits with `status` on a mistake.
+/// Parses the arguments, or exits with `status` on a mistake.
 fn parse<T: FromArgMatches>(mut command: clap::Command, args: Vec<OsString>, status: i32) -> T {
     let parsed =
         strace::parse(&mut command, args).and_then(|matches| T::from_arg_matches(&matches));

@@ -65,12 +65,12 @@ impl Opened {
                 ended => break ended,
             }
         };
-        // It may hold a progress line, which has to go before anything more is said.
+        // The closure may hold a progress line, which has to go before anything more is said.
         drop(between);
         if outcome.is_ok() {
             self.give_notices();
         }
-        // Even after a failure, so that a launched command is not left behind.
+        // Conclude even after a failure, so that a launched command is not left behind.
         let exit = self.conclude();
         outcome.map(|_| exit)
     }

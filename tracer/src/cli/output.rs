@@ -31,7 +31,7 @@ pub enum Standard {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
-    /// For whatever holds calls, with their paths, arguments and the start of every buffer.
+    /// Mode 0600, for whatever holds calls, with their paths, arguments and the start of every buffer.
     Private,
     ByUmask,
 }
@@ -55,12 +55,13 @@ pub struct Output {
 
 /// Names the output in each error. Views that share an output have a clone each.
 #[derive(Clone)]
-pub struct Writer(Rc<(RefCell<BufWriter<Watched>>, String)>);
+pub struct Writer(Rc<(RefCell<BufWriter<StallWatchedFile>>, String)>);
 
 /// A file whose writes may be seen to stall.
-struct Watched {
+struct StallWatchedFile {
     file: File,
-    /// It is waited for when it is dropped, which is after `file` has been closed.
+    /// The command that reads the pipe. Dropping it waits for that command, after `file` has been
+    /// closed.
     _reader: Option<Reader>,
 }
 
@@ -84,7 +85,8 @@ pub fn refuse_to_replace(output: Option<&Path>, input: Option<&Path>) -> Result<
 }
 
 impl Output {
-    /// Fails now if it would fail later, while no command has been started. `-` is standard output.
+    /// Opens the output now, so that it fails before any command has been started. `-` is standard
+    /// output.
     pub fn open(
         path: Option<&Path>,
         otherwise: Standard,
@@ -97,7 +99,12 @@ impl Output {
         let name = path.display().to_string();
         if let [b'|' | b'!', command @ ..] = path.as_os_str().as_bytes() {
             let (pipe, reader) = Reader::start(OsStr::from_bytes(command))?;
-            return Ok(Self::new(Watched { file: pipe, _reader: Some(reader) }, name, None, None));
+            return Ok(Self::new(
+                StallWatchedFile { file: pipe, _reader: Some(reader) },
+                name,
+                None,
+                None,
+            ));
         }
         refuse_to_replace(Some(path), input)?;
         let (file, draft) = create(path, access)
@@ -132,7 +139,7 @@ impl Output {
     }
 
     fn new(
-        watched: Watched,
+        watched: StallWatchedFile,
         name: String,
         standard: Option<Standard>,
         draft: Option<Draft>,
@@ -174,7 +181,7 @@ impl Output {
         self.is_terminal
     }
 
-    /// In columns, if it is a terminal.
+    /// The width in columns, if the output is a terminal.
     pub fn width(&self) -> Option<usize> {
         let (columns, _) = terminal_size::terminal_size().filter(|_| self.is_terminal())?;
         Some(columns.0.into())
@@ -220,7 +227,7 @@ impl Output {
         }
     }
 
-    /// Does the same should a signal end the tracer.
+    /// Keeps the draft likewise if a signal ends the tracer.
     pub fn salvage_if_interrupted(&self) {
         if let Some(draft) = &self.draft {
             draft.keep_if_interrupted();
@@ -278,7 +285,7 @@ impl Color {
 impl Writer {
     fn named<T>(
         &self,
-        act: impl FnOnce(&mut BufWriter<Watched>) -> io::Result<T>,
+        act: impl FnOnce(&mut BufWriter<StallWatchedFile>) -> io::Result<T>,
     ) -> io::Result<T> {
         let (file, name) = &*self.0;
         act(&mut file.borrow_mut()).map_err(|error| {
@@ -302,13 +309,13 @@ impl Write for Writer {
     }
 }
 
-impl From<File> for Watched {
+impl From<File> for StallWatchedFile {
     fn from(file: File) -> Self {
         Self { file, _reader: None }
     }
 }
 
-impl Write for Watched {
+impl Write for StallWatchedFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         watch_write(|| self.file.write(bytes))
     }

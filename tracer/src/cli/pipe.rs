@@ -11,11 +11,12 @@ use tracer_capture::launch::Identity;
 
 use super::Usage;
 
-/// Dropping it waits for the command, so the pipe must have been closed by then.
+/// The command that reads the output. Dropping this waits for it, so the pipe must have been closed by
+/// then.
 pub struct Reader(Child);
 
 impl Reader {
-    /// Returns the pipe to it too.
+    /// Starts the command, and returns the pipe to it too.
     pub fn start(command: &OsStr) -> Result<(File, Self)> {
         ensure!(!command.is_empty(), Usage("-o '|' names no command; write -o '|less'".into()));
         let mut shell = Command::new("/bin/sh");

@@ -7,7 +7,7 @@ use tracer_views::{SIGNALS, Statuses};
 use super::logger::plain;
 use super::strace;
 
-/// Those with a long option of the same name, and what its help says.
+/// The qualifiers that have a long option of the same name, with that option's help.
 pub const LONG_OPTIONS: [(&str, &str); 10] = [
     ("trace", "Which calls to show"),
     ("signal", "Which signals to show"),
@@ -27,7 +27,7 @@ pub const LONG_OPTIONS: [(&str, &str); 10] = [
 #[derive(Clone)]
 pub enum Qualifier {
     Trace(Box<Selection>),
-    /// Bit N - 1 for signal N.
+    /// A set of signals, with bit N - 1 for signal N.
     Signal(u64),
     Status(Statuses),
     Abbrev(Box<Selection>),

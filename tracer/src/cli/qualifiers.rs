@@ -8,7 +8,8 @@ const HELP: &str = "`trace=SET` or just `SET`: names, /REGEX, !SET, all, none, o
     %desc, %network, %memory, %process, %signal, %futex, %sched and %fault. Also `signal=`, `status=`, \
     `inject=`, `fault=`, `read=`, `write=`, `raw=`, `abbrev=`, `verbose=` and `decode-fds=`";
 
-/// Of each kind the last counts, as in strace. A long option overrules `-e`.
+/// The qualifiers in order, of which the last of each kind counts, as in strace. A long option
+/// overrules `-e`.
 #[derive(Default)]
 pub struct Qualifiers(Vec<Qualifier>);
 

@@ -22,7 +22,7 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// `events` is where the same run is streamed to, if anywhere.
+    /// Opens the file. `events` is where the same run is streamed to, if anywhere.
     pub fn create(path: &Path, subject: &Subject, events: Option<&Output>) -> Result<Self> {
         let output =
             Output::open(Some(path), Standard::Out, Access::Private, subject.input().as_deref())?;

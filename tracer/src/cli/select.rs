@@ -21,9 +21,10 @@ use super::qualifiers::{Qualifiers, last};
 use super::subject::nanos;
 use super::values::duration;
 
-/// Not a round number, so that it does not keep step with a program's own timers.
+/// The default sample rate is no round number, so that it does not keep step with a program's own
+/// timers.
 const SAMPLE_RATE: u32 = 997;
-/// For a trace that is on all the time: a daemon's, or a light one.
+/// The default for a trace that is on all the time: a daemon's, or a light one.
 const LOW_SAMPLE_RATE: u32 = 99;
 
 #[derive(Args, Default)]
@@ -107,7 +108,7 @@ impl Select {
         Ok(())
     }
 
-    /// For a verb that shows totals, and no single calls.
+    /// Warns of filters on single calls, for a verb that shows only totals.
     pub fn warn_of_filters(&self) {
         let narrows_injections = !self.paths.is_empty() && !self.injections().is_empty();
         if (!self.paths.is_empty() && !narrows_injections)
@@ -201,7 +202,7 @@ impl Select {
         self.decoding.style(&self.qualifiers)
     }
 
-    /// Each as it was given, and as the kernel would name a descriptor of it.
+    /// Each path of `-P` as it was given, and as the kernel would name a descriptor of it.
     pub fn paths(&self) -> Vec<Vec<u8>> {
         let spellings = |path: &PathBuf| {
             let resolved = std::fs::canonicalize(path).or_else(|_| std::path::absolute(path));

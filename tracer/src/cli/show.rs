@@ -80,7 +80,7 @@ fn precision(text: &str) -> Result<Precision, String> {
     }
 }
 
-/// `unix,ms`, or `format:unix,precision:ms`.
+/// Parses `unix,ms`, or `format:unix,precision:ms`.
 fn stamps(text: &str) -> Result<Stamps, String> {
     let (mut clock, mut digits) = (Some(Clock::TimeOfDay), Precision::Seconds);
     for word in text.split(',').filter(|word| !word.is_empty()) {

@@ -9,12 +9,12 @@ use clap::{ArgMatches, Args, Command};
 use super::stream::Stream;
 
 /// The options of strace that are refused. `docs/strace.md` lists them too.
-const SHORT: &str = "bdDINO";
-const LONG: &str = "arg-names argv0 daemonize daemonised daemonized debug detach-on interruptible \
+const REFUSED_SHORT: &str = "bdDINO";
+const REFUSED_LONG: &str = "arg-names argv0 daemonize daemonised daemonized debug detach-on interruptible \
     kill-on-exit kvm pidns-translation secontext stack-trace-frame-limit summary-syscall-overhead \
     syscall-limit tips trace-fds";
 
-/// Whether we were started through a link of that name.
+/// Whether we were started through a link named `strace`.
 pub fn is_our_name(args: &[OsString]) -> bool {
     args.first()
         .is_some_and(|name| Path::new(name).file_name().is_some_and(|name| name == "strace"))
@@ -71,10 +71,10 @@ fn explain(error: clap::Error, command: &mut Command) -> clap::Error {
         return error;
     };
     let is_straces = match arg.strip_prefix("--") {
-        Some(long) => LONG.split_whitespace().any(|name| name == long),
-        None => {
-            arg.strip_prefix('-').is_some_and(|letter| letter.len() == 1 && SHORT.contains(letter))
-        }
+        Some(long) => REFUSED_LONG.split_whitespace().any(|name| name == long),
+        None => arg
+            .strip_prefix('-')
+            .is_some_and(|letter| letter.len() == 1 && REFUSED_SHORT.contains(letter)),
     };
     if is_straces { command.error(ErrorKind::UnknownArgument, lacking(arg)) } else { error }
 }

@@ -160,7 +160,7 @@ impl Stream {
         filter
     }
 
-    /// What their names begin with, if each thread is to have a file of its own.
+    /// What the files' names begin with, if each thread is to have a file of its own.
     fn separate_files(&self) -> Result<Option<&Path>> {
         let is_asked = self.output_separately || self.subject.follow > 1;
         let Some(prefix) = self.output.as_deref().filter(|_| is_asked) else { return Ok(None) };

@@ -88,20 +88,21 @@ fn folder(text: &str) -> Result<PathBuf, String> {
 /// What a verb asks of a live trace, beyond the user's options.
 #[derive(Default)]
 pub struct Needs {
-    /// It wants locks and resident memory for a snapshot, or records them for a later one.
+    /// Whether the verb wants locks and resident memory for a snapshot, or records them for a later
+    /// one.
     pub sums_up: bool,
-    /// For the command's standard input, output and error.
+    /// The descriptors for the command's standard input, output and error.
     pub stdio: Option<[RawFd; 3]>,
     /// The threads, roles and paths that injections are limited to.
     pub scope: Filter,
-    /// As strace does without `-f`.
+    /// Whether new threads and children go untraced, as under strace without `-f`.
     pub ignores_births: bool,
-    /// It can write a file for each thread.
+    /// Whether the verb can write a file for each thread.
     pub separates_threads: bool,
 }
 
 impl Needs {
-    /// For a verb that shows totals of these threads.
+    /// The needs of a verb that shows totals of these threads.
     pub fn summing_up(threads: ThreadFilter) -> Self {
         Self { sums_up: true, scope: Filter { threads, ..Filter::default() }, ..Self::default() }
     }
@@ -113,7 +114,7 @@ impl Needs {
 }
 
 impl Subject {
-    /// Every verb calls this first.
+    /// Refuses options that do not fit together, and sets the log's level. Every verb calls this first.
     pub fn check(&self) -> Result<()> {
         logger::set_verbosity(self.verbose, self.quiet > 0);
         if self.command.is_empty() && self.running.target().is_none() && self.from.is_none() {
@@ -196,7 +197,7 @@ impl Subject {
         self.replay(path, select.asked(self.since.map(nanos), self.end().map(nanos)))
     }
 
-    /// The same stretch of time is taken of it as of the subject.
+    /// Opens the baseline, over the same stretch of time as the subject.
     pub fn open_baseline(&self, path: &Path) -> Result<Opened> {
         if path.as_os_str() == "-" && self.reads_stdin() {
             bail!(Usage(
@@ -217,7 +218,8 @@ impl Subject {
         Ok(model.snapshot())
     }
 
-    /// In words, unless it is the whole trace. For a live one, `--duration` leaves nothing out.
+    /// The window of time in words, unless it is the whole trace. For a live one, `--duration` leaves
+    /// nothing out.
     pub fn describe_window(&self) -> Option<String> {
         let end = self.end().filter(|_| self.is_replay() || self.since.is_some());
         let until = end.map_or("the end".into(), |end| Span(nanos(end)).to_string());

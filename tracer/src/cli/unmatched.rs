@@ -12,7 +12,7 @@ use super::select::Select;
 pub struct Unmatched {
     filter: Filter,
     since: Nanos,
-    /// Those of the filter's globs and roles that have yet to match.
+    /// The filter's globs, roles and tasks that have yet to match.
     threads: Vec<ThreadFilter>,
     roles: Vec<Role>,
     tasks: Vec<TaskId>,
@@ -39,7 +39,7 @@ impl Unmatched {
         self.threads.is_empty() && self.roles.is_empty() && self.tasks.is_empty()
     }
 
-    /// Call once the trace has ended.
+    /// Warns of whatever has not matched. Call this once the trace has ended.
     pub fn report(&self) {
         // With no event at all, the filter is not to blame.
         if !self.has_seen_any {

@@ -56,7 +56,7 @@ fn with_whole_decimals(text: &str) -> String {
     whole
 }
 
-/// The kernel's rings come only in powers of two.
+/// Parses the size of a buffer, and rounds it up: the kernel's rings come only in powers of two.
 pub fn buffer_size(text: &str) -> Result<u32, String> {
     size(text).map(u32::next_power_of_two)
 }
@@ -71,7 +71,7 @@ pub fn bytes(text: &str) -> Option<u64> {
     scaled(text.to_lowercase().trim_end_matches("ib").trim_end_matches('b'), 1024.0)
 }
 
-/// `12000`, `12_000`, `12,000` or `12k`.
+/// Parses `12000`, `12_000`, `12,000` or `12k`.
 pub fn count(text: &str) -> Result<u64, String> {
     // Any other comma may be meant as a decimal one.
     let is_in_thousands = text.split(',').skip(1).all(|group| group.len() == 3);

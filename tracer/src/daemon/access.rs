@@ -22,11 +22,11 @@ use super::credentials::{Credentials, EFFECTIVE, REAL, UserNamespace};
 const CAP_SYS_PTRACE: u64 = 1 << 19;
 
 pub struct Peer {
-    /// Effective, when it connected.
+    /// The client's effective ids when it connected.
     pub uid: u32,
     gid: u32,
     process: PidFd,
-    /// Root, with `CAP_SYS_PTRACE` in the daemon's user namespace.
+    /// Whether the client is root, with `CAP_SYS_PTRACE` in the daemon's user namespace.
     pub is_privileged: bool,
 }
 
@@ -42,7 +42,8 @@ impl Peer {
         ensure!(pid != 0, foreign("pid"));
         let process = match getsockopt(socket, sockopt::PeerPidfd) {
             Ok(fd) => PidFd::from_pidfd(pid, fd),
-            // Before Linux 6.5. The check of its uid below leaves only the same user's processes to mistake it for.
+            // Before Linux 6.5 a socket gives no pidfd. The check of its uid below leaves only the same
+            // user's processes to mistake it for.
             Err(Errno::ENOPROTOOPT) => PidFd::open(pid)?,
             Err(errno) => return Err(errno).context("the client has gone"),
         };
@@ -86,10 +87,10 @@ impl Peer {
     }
 
     fn is_ancestor_of(&self, pid: Pid) -> bool {
-        /// Reused pids could make the chain a loop.
-        const DEEPEST: usize = 4096;
+        /// The most ancestors that are looked at, since reused pids could make the chain a loop.
+        const MAX_ANCESTORS: usize = 4096;
         let chain = std::iter::successors(Some(pid), |&pid| procfs::status(pid, "PPid:"));
-        chain.take(DEEPEST).any(|pid| pid == self.process.pid) && !self.process.has_exited()
+        chain.take(MAX_ANCESTORS).any(|pid| pid == self.process.pid) && !self.process.has_exited()
     }
 }
 
@@ -102,7 +103,7 @@ fn yama_scope() -> Result<u8> {
     }
 }
 
-/// `client` is `None` for a privileged one.
+/// Applies ptrace's rules to a process's threads. `client` is `None` for a privileged client.
 fn check(
     client: Option<Confinement>,
     threads: &[Credentials],
@@ -117,7 +118,7 @@ fn check(
         ensure!(thread.uids == [uid; 4], "it belongs to another user, or is setuid; use sudo");
         ensure!(thread.gids == [gid; 4], "it belongs to another group, or is setgid; use sudo");
         ensure!(thread.permitted == 0, "it has capabilities; use sudo");
-        // One that is not dumpable passes this only if the client is root of its memory's user
+        // A thread that is not dumpable passes this only if the client is root of its memory's user
         // namespace. That is the thread's own or one around it, so the next check covers it too.
         ensure!(thread.proc_owner == uid, "it is not dumpable; use sudo");
         match thread.user_namespace {

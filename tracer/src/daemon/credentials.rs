@@ -29,8 +29,8 @@ pub struct Credentials {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum UserNamespace {
     Ours,
-    /// It is, or lies within, a child of ours that `owner` made. The kernel gives that user every
-    /// capability over it. Whoever made the namespaces further in gets none from out here.
+    /// The namespace is, or lies within, a child of ours that `owner` made. The kernel gives that user
+    /// every capability over it. Whoever made the namespaces further in gets none from out here.
     Nested {
         owner: u32,
     },
@@ -39,7 +39,8 @@ pub enum UserNamespace {
 }
 
 impl Credentials {
-    /// Of each thread that has memory. One that is ending has none, nor has a kernel thread.
+    /// The credentials of each thread that has memory. One that is ending has none, nor has a kernel
+    /// thread.
     pub fn of_process(pid: Pid) -> io::Result<Vec<Self>> {
         let mut threads = Vec::new();
         let Some(entries) = unless_gone(fs::read_dir(format!("/proc/{pid}/task")))? else {
@@ -56,7 +57,8 @@ impl Credentials {
         Ok(threads)
     }
 
-    /// `None` if it has no memory. Any other failure is an error, so that no thread goes unchecked.
+    /// The thread's credentials, or `None` if it has no memory. Any other failure is an error, so that
+    /// no thread goes unchecked.
     pub fn of_thread(pid: Pid, tid: Tid) -> io::Result<Option<Self>> {
         let dir = format!("/proc/{pid}/task/{tid}");
         // The thread may be changing while we read. It loses its dumpability before it takes new

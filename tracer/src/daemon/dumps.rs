@@ -3,7 +3,7 @@
 //! A dump goes through three steps. It is *wanted* until the recorder has what followed the event,
 //! and whatever else happens meanwhile shares it. It is then *taken*, into memory, since a busy
 //! workload would push the event out of the recorder while it waited its turn. Last it is saved, at
-//! least [`SHORTEST_GAP`] after the one before. All times are the trace's.
+//! least [`MIN_SAVE_INTERVAL`] after the one before. All times are the trace's.
 
 use tracer_analysis::model::Trailing;
 use tracer_record::{Nanos, Trigger};
@@ -14,11 +14,11 @@ use super::metrics::Metrics;
 use super::stalls::Stall;
 
 const SECOND: Nanos = 1_000_000_000;
-const SHORTEST_GAP: Nanos = 10 * SECOND;
+const MIN_SAVE_INTERVAL: Nanos = 10 * SECOND;
 /// How much a dump is to have of what followed its event.
 const AFTERMATH: Nanos = SECOND;
 /// A stall may never end, so a dump is wanted for no longer than this.
-const LONGEST_WAIT: Nanos = 3 * SECOND;
+const MAX_PENDING_TIME: Nanos = 3 * SECOND;
 const MAX_STALLS: usize = 64;
 const MAX_TRIGGERS: usize = 128;
 
@@ -36,18 +36,18 @@ pub enum Subject {
 pub struct Dumps {
     dir: DumpDir,
     metrics: Metrics,
-    wanted: Option<Wanted>,
-    /// The latest that was taken while its stall went on. It is taken again once that has ended.
-    unfinished: Option<Wanted>,
-    taken: Option<Taken>,
-    /// All that had happened by then is in some dump.
+    wanted: Option<PendingDump>,
+    /// The latest dump that was taken while its stall went on. It is taken again once that has ended.
+    unfinished: Option<PendingDump>,
+    taken: Option<TakenDump>,
+    /// All that had happened by this time is in some dump.
     covered: Nanos,
     /// When the stalls were last brought up to date.
     followed: Nanos,
     allowed_from: Nanos,
 }
 
-struct Wanted {
+struct PendingDump {
     name: String,
     is_halt: bool,
     /// The first and the last moment of its events.
@@ -59,7 +59,7 @@ struct Wanted {
     deadline: Nanos,
 }
 
-struct Taken {
+struct TakenDump {
     name: String,
     recording: Vec<u8>,
     is_retake: bool,
@@ -71,7 +71,7 @@ impl Dumps {
         Self { dir, metrics, wanted, unfinished, taken, covered: 0, followed: 0, allowed_from: 0 }
     }
 
-    /// `reason` goes into the file's name, and `why` into the log.
+    /// Asks for a dump. `reason` goes into the file's name, and `why` into the log.
     pub fn request(
         &mut self,
         now: Nanos,
@@ -86,7 +86,7 @@ impl Dumps {
         let pid = trigger.pid;
         let is_halt = matches!(subject, Subject::Halt);
         let is_first = self.wanted.is_none();
-        let wanted = self.wanted.get_or_insert_with(|| Wanted::new(now));
+        let wanted = self.wanted.get_or_insert_with(|| PendingDump::new(now));
         if is_first || (is_halt && !wanted.is_halt) {
             log::warn!("process {pid}: {why}");
             wanted.name = self.dir.new_name(pid, reason);
@@ -97,7 +97,8 @@ impl Dumps {
         }
     }
 
-    /// One event may be a crash or a stall, and a little later a finding too.
+    /// Whether a dump has this event already. One event may be a crash or a stall, and a little later a
+    /// finding too.
     fn has_dumped(&self, subject: Subject) -> bool {
         match subject {
             Subject::Halt | Subject::Since(_) => false,
@@ -125,8 +126,8 @@ impl Dumps {
     /// Takes whichever steps are due.
     pub fn advance(&mut self, now: Nanos, recorder: &FlightRecorder<Trailing>) {
         let followed = self.followed;
-        let is_over = |dump: &Wanted| followed >= dump.until.saturating_add(AFTERMATH);
-        let is_due = |dump: &mut Wanted| {
+        let is_over = |dump: &PendingDump| followed >= dump.until.saturating_add(AFTERMATH);
+        let is_due = |dump: &mut PendingDump| {
             dump.is_halt
                 || is_over(dump)
                 || followed >= dump.deadline
@@ -157,7 +158,7 @@ impl Dumps {
         self.save(now);
     }
 
-    fn take(&mut self, now: Nanos, mut dump: Wanted, recorder: &FlightRecorder<Trailing>) {
+    fn take(&mut self, now: Nanos, mut dump: PendingDump, recorder: &FlightRecorder<Trailing>) {
         if !dump.stalls.is_empty() && !recorder.holds(dump.began) {
             log::warn!(
                 "the stall began before the flight recorder's window; try a larger --flight-size"
@@ -174,9 +175,9 @@ impl Dumps {
     }
 
     fn save(&mut self, now: Nanos) {
-        let Some(Taken { name, recording, is_retake }) = self.taken.take() else { return };
+        let Some(TakenDump { name, recording, is_retake }) = self.taken.take() else { return };
         let path = self.dir.path(&name);
-        self.allowed_from = now.saturating_add(SHORTEST_GAP);
+        self.allowed_from = now.saturating_add(MIN_SAVE_INTERVAL);
         match self.dir.save(&name, &recording) {
             Ok(()) if is_retake => log::info!("{} now has the rest of its stall", path.display()),
             Ok(()) => {
@@ -188,7 +189,7 @@ impl Dumps {
     }
 }
 
-impl Wanted {
+impl PendingDump {
     fn new(now: Nanos) -> Self {
         Self {
             name: String::new(),
@@ -198,7 +199,7 @@ impl Wanted {
             since: None,
             stalls: Vec::new(),
             triggers: Vec::new(),
-            deadline: now.saturating_add(LONGEST_WAIT),
+            deadline: now.saturating_add(MAX_PENDING_TIME),
         }
     }
 
@@ -221,18 +222,19 @@ impl Wanted {
         self.until = self.until.max(until);
     }
 
-    /// Earlier time is left out only if no other event of this dump needs it.
+    /// The time from which the dump counts. Earlier time is left out only if no other event of this
+    /// dump needs it.
     fn counts_from(&self) -> Nanos {
         self.since.filter(|&since| !self.is_halt && since <= self.began).unwrap_or(0)
     }
 
-    fn take(&self, recorder: &FlightRecorder<Trailing>, is_retake: bool) -> Option<Taken> {
+    fn take(&self, recorder: &FlightRecorder<Trailing>, is_retake: bool) -> Option<TakenDump> {
         let mut recording = Vec::new();
         if let Err(error) = recorder.save_since(&mut recording, self.counts_from(), &self.triggers)
         {
             log::error!("cannot make {}: {error:#}", self.name);
             return None;
         }
-        Some(Taken { name: self.name.clone(), recording, is_retake })
+        Some(TakenDump { name: self.name.clone(), recording, is_retake })
     }
 }

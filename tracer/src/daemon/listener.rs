@@ -14,7 +14,8 @@ pub struct SocketFile {
     identity: Option<(u64, u64)>,
 }
 
-/// Must come before any other thread starts, since it changes the umask for a moment.
+/// Listens at `path`. This must come before any other thread starts, since it changes the umask for a
+/// moment.
 pub fn bind(path: &Path, group: Option<u32>) -> Result<(UnixListener, SocketFile)> {
     let failure = || format!("cannot listen at {} (choose another with --socket)", path.display());
     remove_if_stale(path).with_context(failure)?;

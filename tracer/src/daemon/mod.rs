@@ -40,12 +40,12 @@ pub use workload::Plan;
 use workload::Workload;
 use zerocopy::IntoBytes;
 
-/// Connections whose request has not been checked yet, in all and for each user.
+/// The most connections whose request has not been checked yet, in all and for each user.
 const MAX_HANDSHAKES: (usize, usize) = (512, 64);
 const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
 /// How long a stop waits for clients to take the rest of their traces.
 const FLUSH_TIME: Duration = Duration::from_secs(2);
-/// After a failed `accept`, which means that descriptors or memory have run out.
+/// The pause after a failed `accept`, which means that descriptors or memory have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Config {

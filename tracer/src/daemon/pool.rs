@@ -12,10 +12,11 @@ use tracer_capture::ebpf::{Extras, Probes};
 /// The kernel makes an attach that follows a detach wait for a grace period, which takes longer than
 /// a short trace does. So a set stays attached this long, in case a script has another to run.
 const LINGER: Duration = Duration::from_secs(1);
-/// A set takes tens of MiB of the kernel's memory on a large machine, so a spare one is unloaded after this.
+/// How long a spare set stays loaded. It takes tens of MiB of the kernel's memory on a large machine.
 const UNLOAD_AFTER: Duration = Duration::from_secs(10);
-/// Clearing a set takes two grace periods. On a busy machine, loading another may be quicker.
-const PATIENCE: Duration = Duration::from_millis(300);
+/// How long a client waits for a set that is being cleared. That takes two grace periods, so on a busy
+/// machine loading another may be quicker.
+const MAX_WAIT_FOR_RESET: Duration = Duration::from_millis(300);
 
 /// A client may ask for any of the probes. The light ones are loaded for the first who does.
 const EVERYTHING: Extras = Extras { calls: true, faults: true, samples: true };
@@ -30,7 +31,7 @@ pub struct Pool {
 
 #[derive(Default)]
 struct Sets {
-    /// Each with when it came back. The attached ones are last, and are taken first.
+    /// The idle sets, each with when it came back. The attached ones are last, and are taken first.
     idle: Vec<(Probes, Instant)>,
     /// How many are being cleared or detached, and will be idle in a moment.
     returning: usize,
@@ -54,7 +55,8 @@ impl Pool {
 
     pub fn take(&self) -> Result<Probes> {
         let is_worth_a_wait = |sets: &mut Sets| sets.idle.is_empty() && sets.returning > 0;
-        let waited = self.changed.wait_timeout_while(self.lock(), PATIENCE, is_worth_a_wait);
+        let waited =
+            self.changed.wait_timeout_while(self.lock(), MAX_WAIT_FOR_RESET, is_worth_a_wait);
         let idle = waited.unwrap_or_else(PoisonError::into_inner).0.idle.pop();
         idle.map_or_else(|| self.load_set(), |(probes, _)| Ok(probes))
     }
@@ -118,7 +120,8 @@ impl Pool {
     }
 }
 
-/// glibc would keep what has been freed, such as the kernel's parsed BTF, for as long as we run.
+/// Gives freed memory back to the kernel. glibc would keep it, such as the kernel's parsed BTF, for as
+/// long as we run.
 pub fn release_heap() {
     #[cfg(target_env = "gnu")]
     // SAFETY: the call has no preconditions.

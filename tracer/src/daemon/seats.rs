@@ -10,7 +10,7 @@ pub struct Seats {
     taken: Arc<Mutex<Vec<u32>>>,
 }
 
-/// Free again once it is dropped.
+/// One place within the limit, which is free again once this is dropped.
 pub struct Seat(Seats, u32);
 
 #[derive(Debug, PartialEq, Eq)]

@@ -33,7 +33,8 @@ pub fn serve(shared: &Shared, socket: UnixStream, trace: &Trace, handshake: Seat
     }
 }
 
-/// Never blocks: nothing has been written before, and the answer is short.
+/// Tells the client why it is refused. This never blocks: nothing has been written before, and the
+/// answer is short.
 pub fn refuse(mut socket: &UnixStream, why: &anyhow::Error) {
     log::debug!("refused a client: {why:#}");
     // An error may quote the request, and the answer has to fit a message.

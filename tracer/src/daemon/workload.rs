@@ -27,7 +27,7 @@ type Reply = oneshot::Sender<Result<Vec<u8>>>;
 
 enum Order {
     Dump(Reply),
-    /// For a thread whose trace has ended, and so would not notice a stop.
+    /// Ends a thread whose trace is over, and which so would not notice a stop.
     Quit,
 }
 
@@ -106,7 +106,7 @@ fn run(mut monitor: Monitor, mut live: Live, mut inbox: mpsc::Receiver<Order>) {
         TracerExit::Status(0) => log::info!("the workload has ended"),
         TracerExit::Status(status) => log::info!("the workload has ended with status {status}"),
     }
-    // How it ended is what a dump is most often wanted for.
+    // Keep answering, since how the workload ended is what a dump is most often wanted for.
     while let Some(Order::Dump(reply)) = inbox.blocking_recv() {
         let _ = reply.send(monitor.dump());
     }

@@ -12,7 +12,7 @@ use tracer_record::{ModuleId, SourceFrame, Tid};
 use tracer_syscall::abi::Platform;
 
 use super::cfi::Cfi;
-use super::debug_file::{DebugFile, DebugFiles, Wanted};
+use super::debug_file::{DebugFile, DebugFileQuery, DebugFiles};
 use super::dependencies;
 use super::elf::{Elf, Section};
 use super::lines::Lines;
@@ -33,22 +33,22 @@ pub struct Binary {
     code_segments: Vec<(Range<u64>, u64)>,
     pub symbols: Arc<SymbolTable>,
     pub cfi: Cfi,
-    /// The file as it was read.
+    /// The file's size and time when it was read, by which a rewrite is noticed.
     version: Option<Version>,
-    lines_are_in: Option<LinesAreIn>,
+    line_source: Option<LineSource>,
     lines: OnceCell<Option<Lines>>,
     /// Its instructions, which only a [scan](super::scan) needs.
     text: OnceCell<Option<Section>>,
     bytes: usize,
 }
 
-enum LinesAreIn {
+enum LineSource {
     Itself,
     DebugFile(Vec<u8>, Version),
 }
 
 impl Binary {
-    /// `tid` is a thread that has it mapped.
+    /// Reads the symbols and unwind tables of `opened`, which the thread `tid` has mapped.
     pub fn read(
         id: ModuleId,
         path: &[u8],
@@ -64,10 +64,14 @@ impl Binary {
             binary.dependencies = dependencies::in_strings(&strings);
         }
         if elf.has(".debug_line") {
-            binary.lines_are_in = Some(LinesAreIn::Itself);
+            binary.line_source = Some(LineSource::Itself);
         } else {
-            let wanted =
-                Wanted { path, build_id: &binary.build_id, link: elf.debug_link(), tid: Some(tid) };
+            let wanted = DebugFileQuery {
+                path,
+                build_id: &binary.build_id,
+                link: elf.debug_link(),
+                tid: Some(tid),
+            };
             // The trace waits for a download, which is worth it only for the program's own names.
             let is_worth_a_download = !is_system && !elf.has(".symtab");
             match files
@@ -90,7 +94,7 @@ impl Binary {
         Ok(binary)
     }
 
-    /// For naming the addresses of a recording, where the binary itself need not be at hand.
+    /// Reads a debug file alone, to name the addresses of a recording whose binary is not at hand.
     pub fn of_debug_file(id: ModuleId, path: &[u8], found: &DebugFile) -> Result<Self> {
         let elf = Elf::parse(&found.file)?;
         let mut binary = Self::unreadable(id, path);
@@ -123,7 +127,7 @@ impl Binary {
         Ok(binary)
     }
 
-    /// They are shared only once they are complete, so this never copies them.
+    /// The table is shared only once it is complete, so this never copies it.
     fn symbols_mut(&mut self) -> &mut SymbolTable {
         Arc::make_mut(&mut self.symbols)
     }
@@ -133,7 +137,7 @@ impl Binary {
         self.symbols_mut().add_from(&elf)?;
         self.bytes += elf.bytes_read();
         if elf.has(".debug_line") && self.wants_lines() {
-            self.lines_are_in = Some(LinesAreIn::DebugFile(
+            self.line_source = Some(LineSource::DebugFile(
                 found.path.clone(),
                 Version::of(&found.file.metadata()?),
             ));
@@ -186,12 +190,12 @@ impl Binary {
 
     /// Reads the line tables, unless that has been tried. `tid` is a thread that has `file` mapped.
     pub fn load_lines(&self, tid: Tid, file: &FileRef) {
-        let Some(place) = &self.lines_are_in else { return };
+        let Some(place) = &self.line_source else { return };
         let read = || -> Result<Lines> {
             let read = |elf: &Elf<'_>| Lines::read(elf, Some(tid), &self.path);
             match place {
-                LinesAreIn::Itself => self.read_again(tid, file, read),
-                LinesAreIn::DebugFile(path, version) => {
+                LineSource::Itself => self.read_again(tid, file, read),
+                LineSource::DebugFile(path, version) => {
                     let file = locate::open_by_path(Some(tid), path)
                         .find(|file| ensure_unchanged(file, *version).is_ok());
                     read(&Elf::parse(&file.context("its debug file is gone")?)?)
@@ -207,7 +211,7 @@ impl Binary {
         });
     }
 
-    /// The same for its instructions.
+    /// Reads the binary's instructions, unless that has been tried.
     pub fn load_text(&self, tid: Tid, file: &FileRef) {
         self.text
             .get_or_init(|| self.read_again(tid, file, |elf| elf.section(".text")).ok().flatten());

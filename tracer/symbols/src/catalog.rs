@@ -7,20 +7,22 @@ use tracer_record::{CodeAddress, Fact, ModuleId, SourceFrame, StackId, Tid};
 use super::perf_map::PerfMap;
 use super::unwind::Unwound;
 
-/// Past any of these all is forgotten, and defined anew as it comes up. That bounds every reader too.
+/// Past any of these bounds the catalog forgets everything, and defines it anew as it comes up. That
+/// bounds every reader too.
 const MAX_STACKS: usize = 1 << 16;
 const MAX_SYMBOLS: usize = 1 << 18;
 const MAX_MODULES: usize = 1 << 12;
-/// The same once this many stacks pass through binaries that are gone, as after a service's update.
+/// The catalog also starts over once this many stacks pass through binaries that are gone, as after a
+/// service's update.
 const MAX_STALE_STACKS: usize = 1 << 10;
 
 #[derive(Default)]
 pub struct Catalog {
-    /// By whether they have lines, and then by whether they are cut.
+    /// The known stacks, indexed by whether they have lines and then by whether they are cut.
     stacks: [[FxHashMap<Vec<CodeAddress>, StackId>; 2]; 2],
     stack_count: usize,
     stale_count: usize,
-    /// Whether each was named with its lines.
+    /// The addresses that have been named, and whether each was named with its lines.
     symbols: FxHashMap<CodeAddress, bool>,
     modules: FxHashSet<ModuleId>,
     /// Ids are not used again, so a reader that has missed a definition cannot take an old one for it.
@@ -28,7 +30,8 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    /// `tid` is a thread that has the stack's files mapped, through which they can be found.
+    /// Returns the id of `stack`, and first emits whatever of it is not yet defined. Its files are
+    /// found through the thread `tid`, which has them mapped.
     pub fn define(
         &mut self,
         stack: &Unwound,

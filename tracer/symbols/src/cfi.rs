@@ -39,7 +39,8 @@ struct Table {
 
 enum Index {
     InFile(ParsedEhFrameHdr<Reader>),
-    /// A static program has none. These are the functions' addresses in order, with their entries.
+    /// A static program has no index, so we build one. These are the functions' addresses in order,
+    /// with their entries.
     Own(Vec<(u64, EhFrameOffset)>),
 }
 
@@ -55,7 +56,7 @@ pub struct Rule {
     pub exception_table: Option<u64>,
     /// What has been pushed for the call that is under way.
     pub pushed_argument_bytes: u64,
-    /// This is where a signal handler returns to.
+    /// Whether the function is the one to which a signal handler returns.
     pub is_signal_trampoline: bool,
 }
 
@@ -63,11 +64,12 @@ pub enum Step {
     Caller(Registers),
     /// The rule says that nothing has called this function.
     Outermost,
-    /// It needs a register that we lack, or memory that was not copied.
+    /// The rule needs a register that we lack, or memory that was not copied.
     Stuck,
 }
 
-/// A walk ends if this fails, so it cannot loop. Only a function that returns by the link register may have no frame.
+/// Whether `caller` lies further out on the stack than `callee`. A walk ends where it does not, and so
+/// cannot loop. Only a function that returns by the link register may have no frame.
 pub fn is_further_out(caller: Registers, callee: Registers) -> bool {
     caller.sp > callee.sp || (caller.sp == callee.sp && callee.link != 0)
 }
@@ -102,7 +104,7 @@ impl Cfi {
         rule
     }
 
-    /// `read` gives a word of the stack.
+    /// Applies `rule` to find the caller's registers. `read` gives a word of the stack.
     #[inline]
     pub fn step(
         &self,
@@ -112,7 +114,7 @@ impl Cfi {
     ) -> Step {
         let return_address = match &rule.return_address {
             Some(RegisterRule::Undefined) => return Step::Outermost,
-            // It is still in the link register, where there is one.
+            // The return address is still in the link register, on an architecture that has one.
             None | Some(RegisterRule::SameValue) if registers.link != 0 => {
                 &RegisterRule::Register(RETURN_ADDRESS)
             }
@@ -238,7 +240,8 @@ impl<F: Fn(u64) -> Option<u64>> Frame<'_, F> {
         }
     }
 
-    /// Linker stubs and functions that realign their stack have rules of this kind.
+    /// Evaluates a DWARF expression. Linker stubs and functions that realign their stack have such
+    /// rules.
     #[cold]
     fn evaluate(&self, expression: UnwindExpression<usize>, cfa: Option<u64>) -> Option<u64> {
         let section = &self.cfi.table.as_ref()?.section;

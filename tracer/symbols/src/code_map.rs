@@ -24,11 +24,11 @@ const MAX_LAG: Nanos = 1_000_000_000;
 #[derive(Clone)]
 pub struct Code {
     file: FileRef,
-    /// Where in the file it begins.
+    /// The offset in the file at which the mapping begins.
     pub offset: u64,
     pub mapped_at: Nanos,
-    /// Read when a stack first passes through it. The number is what to take from an address in
-    /// the process to get the same one in the binary's own terms.
+    /// The binary is read when a stack first passes through it. The number is what to take from an
+    /// address in the process to get the same one in the binary's own terms.
     pub binary: OnceCell<(Rc<Binary>, u64)>,
 }
 
@@ -42,7 +42,8 @@ impl Code {
     }
 }
 
-/// One process's. A part of a mapping that is unmapped takes all above it away too.
+/// The executable mappings of one process. Unmapping a part of one also takes away all of it that lies
+/// above.
 #[derive(Clone, Default)]
 pub struct CodeMap(BTreeMap<u64, Rc<Code>>);
 
@@ -63,16 +64,16 @@ impl CodeMap {
 }
 
 #[derive(Default)]
-struct Tracked {
-    /// A forked child shares its parent's until either changes it.
+struct ProcessCode {
+    /// A forked child shares its parent's map until either changes it.
     code: Rc<CodeMap>,
     threads: u32,
     named_variables: BTreeSet<u64>,
     /// Mappings that `/proc` no longer lists, by their start, with when that was first so.
-    doubted: BTreeMap<u64, Nanos>,
+    missing_since: BTreeMap<u64, Nanos>,
 }
 
-impl Tracked {
+impl ProcessCode {
     fn unmap(&mut self, range: Range<u64>) {
         while let Some(start) = self.code.overlapping(&range) {
             let mappings = &mut Rc::make_mut(&mut self.code).0;
@@ -111,11 +112,11 @@ impl Tracked {
             .map(|(area, _)| area.range.start)
             .collect();
         let missing = self.code.0.keys().filter(|start| !confirmed.contains(start));
-        self.doubted = missing
-            .map(|&start| (start, self.doubted.get(&start).copied().unwrap_or(ts)))
+        self.missing_since = missing
+            .map(|&start| (start, self.missing_since.get(&start).copied().unwrap_or(ts)))
             .collect();
         let is_gone = |_: &u64, since: &mut Nanos| ts.saturating_sub(*since) >= MAX_LAG;
-        for (start, _) in self.doubted.extract_if(.., is_gone).collect::<Vec<_>>() {
+        for (start, _) in self.missing_since.extract_if(.., is_gone).collect::<Vec<_>>() {
             self.unmap(start..start + 1);
         }
         for (area, file) in listed() {
@@ -127,9 +128,10 @@ impl Tracked {
         }
     }
 
-    /// Unlike a listing, this is true of its very moment.
+    /// Notes an area in which a page has just faulted. Unlike a listing from `/proc`, that is true of
+    /// its very moment.
     fn touch(&mut self, ts: Nanos, area: &Area<'_>) {
-        self.doubted.remove(&area.range.start);
+        self.missing_since.remove(&area.range.start);
         if let Some(file) = code_in(area).filter(|file| !self.has(area, file)) {
             self.map(ts, area.range.clone(), file);
         }
@@ -147,7 +149,7 @@ fn code_in<'a>(area: &Area<'a>) -> Option<MappedFile<'a>> {
 
 #[derive(Default)]
 pub struct CodeMaps {
-    by_pid: FxHashMap<Pid, Tracked>,
+    by_pid: FxHashMap<Pid, ProcessCode>,
     /// The arguments of the calls under way that may add or replace code.
     open_calls: FxHashMap<Tid, ([u64; 6], SnippetBuf)>,
 }
@@ -204,15 +206,16 @@ impl CodeMaps {
                 }
             }
             Fact::Exec { .. } => {
-                self.by_pid.insert(pid, Tracked { threads: 1, ..Tracked::default() });
+                self.by_pid.insert(pid, ProcessCode { threads: 1, ..ProcessCode::default() });
             }
             Fact::Survey { .. } => {
-                self.by_pid.insert(pid, Tracked::default());
+                self.by_pid.insert(pid, ProcessCode::default());
             }
             Fact::Fork { child_pid, .. } if child_pid != pid => {
                 let code =
                     self.by_pid.get(&pid).map(|parent| parent.code.clone()).unwrap_or_default();
-                self.by_pid.insert(child_pid, Tracked { code, threads: 1, ..Tracked::default() });
+                self.by_pid
+                    .insert(child_pid, ProcessCode { code, threads: 1, ..ProcessCode::default() });
             }
             Fact::Fork { .. } | Fact::Found(_) => self.by_pid.entry(pid).or_default().threads += 1,
             Fact::End { .. } => self.thread_ended(pid, tid),
@@ -252,7 +255,7 @@ impl CodeMaps {
         }
     }
 
-    /// The static that `addr` lies in, the first time that this is asked.
+    /// The name of the static that `addr` lies in. Each address is answered only once.
     pub fn new_variable(&mut self, pid: Pid, addr: u64) -> Option<String> {
         let process = self.by_pid.get_mut(&pid)?;
         if process.named_variables.contains(&addr) {
@@ -277,8 +280,8 @@ mod tests {
             prot: Prot::from_bits(5),
             backing: Backing::File { path: b"/lib.so", inode, offset: 0 },
         };
-        let mut process = Tracked::default();
-        let inode = |process: &Tracked| process.code.at(0x1000).map(|code| code.file.inode);
+        let mut process = ProcessCode::default();
+        let inode = |process: &ProcessCode| process.code.at(0x1000).map(|code| code.file.inode);
         process.remap(0, &[library(2)]);
         process.touch(1, &library(1));
         process.remap(2, &[library(2)]);
@@ -292,10 +295,10 @@ mod tests {
 
     #[test]
     fn data_that_is_mapped_over_the_end_of_code_leaves_the_rest() {
-        let mut process = Tracked::default();
+        let mut process = ProcessCode::default();
         process.map(0, 0x1000..0x9000, MappedFile { path: b"/lib.so", inode: 1, offset: 0 });
         process.unmap(0x6000..0x8000);
-        let is_code = |process: &Tracked, addr| process.code.at(addr).is_some();
+        let is_code = |process: &ProcessCode, addr| process.code.at(addr).is_some();
         assert_eq!(
             [0x1000, 0x5fff, 0x6000].map(|addr| is_code(&process, addr)),
             [true, true, false]

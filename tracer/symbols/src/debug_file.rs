@@ -28,7 +28,7 @@ const SYSTEM_FOLDER: &str = "/usr/lib/debug";
 /// How long a download may take, in seconds. A live trace waits for it.
 const DOWNLOAD_TIME: &str = "20";
 
-/// Where to look, beyond the usual places.
+/// The places to look for debug files, beyond the usual ones.
 #[derive(Clone, Default)]
 pub struct DebugFiles {
     folders: Vec<PathBuf>,
@@ -36,12 +36,12 @@ pub struct DebugFiles {
 }
 
 /// A binary whose debug file is wanted.
-pub struct Wanted<'a> {
+pub struct DebugFileQuery<'a> {
     pub path: &'a [u8],
     pub build_id: &'a [u8],
     /// The name and CRC-32 from its `.gnu_debuglink`.
     pub link: Option<(Vec<u8>, u32)>,
-    /// A thread that has it mapped, whose root may differ from ours.
+    /// A thread that has the binary mapped. Its root may differ from ours.
     pub tid: Option<Tid>,
 }
 
@@ -64,12 +64,12 @@ impl DebugFiles {
         !self.folders.is_empty() || self.has_server
     }
 
-    pub fn find(&self, wanted: &Wanted<'_>) -> Option<DebugFile> {
+    pub fn find(&self, wanted: &DebugFileQuery<'_>) -> Option<DebugFile> {
         self.candidates(wanted).into_iter().find_map(|path| wanted.open(&path))
     }
 
     /// Asks the servers of `DEBUGINFOD_URLS`, through elfutils' client and its cache.
-    pub fn download(&self, wanted: &Wanted<'_>) -> Option<DebugFile> {
+    pub fn download(&self, wanted: &DebugFileQuery<'_>) -> Option<DebugFile> {
         if !self.has_server || wanted.build_id.is_empty() {
             return None;
         }
@@ -92,7 +92,7 @@ impl DebugFiles {
         }
     }
 
-    fn candidates(&self, wanted: &Wanted<'_>) -> Vec<PathBuf> {
+    fn candidates(&self, wanted: &DebugFileQuery<'_>) -> Vec<PathBuf> {
         let binary = Path::new(OsStr::from_bytes(
             wanted.path.strip_suffix(b" (deleted)").unwrap_or(wanted.path),
         ));
@@ -123,7 +123,7 @@ impl DebugFiles {
     }
 }
 
-impl Wanted<'_> {
+impl DebugFileQuery<'_> {
     fn open(&self, path: &Path) -> Option<DebugFile> {
         let path = path.as_os_str().as_bytes();
         let file = locate::open_by_path(self.tid, path).find(|file| self.is_described_by(file))?;

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use memchr::memmem;
 
-/// What comes before a crate's folder, and how many other folders lie between.
+/// The text that comes before a crate's folder in a path, and how many other folders lie between.
 const MARKERS: [(&str, usize); 3] =
     [("/registry/src/", 1), ("/git/checkouts/", 0), ("/rust/deps/", 0)];
 const MAX_CRATES: usize = 4096;

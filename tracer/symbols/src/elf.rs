@@ -75,7 +75,7 @@ impl<'a> Elf<'a> {
         Ok(Some(Section { address: header.sh_addr(LE), bytes: self.read(header)? }))
     }
 
-    /// Empty if there is no such section.
+    /// A reader of the section `name`, which is empty if there is no such section.
     pub fn reader(&self, name: Option<&str>) -> Result<Reader> {
         let section = name.map(|name| self.section(name)).transpose()?.flatten();
         Ok(Reader::new(

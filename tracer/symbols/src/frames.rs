@@ -12,15 +12,16 @@ const MAX_FRAMES: usize = 256;
 /// A function at the call that it is in. Addresses are the process's own.
 #[derive(Clone, Copy)]
 pub struct LiveFrame {
-    /// The last byte of the call, or in the innermost frame the instruction itself.
+    /// The address of the call's last byte, or in the innermost frame that of the instruction itself.
     pub pc: u64,
     pub function: u64,
     /// Its table of landing pads, if it has one.
     pub exception_table: Option<u64>,
-    /// What a landing pad would begin with.
+    /// The stack pointer and the registers with which a landing pad would begin.
     pub sp: u64,
     pub saved: Saved,
-    /// Rust's std does not count as one, wherever it is installed, since its frames have guards.
+    /// Rust's std does not count as a system library, wherever it is installed, since its frames hold
+    /// lock guards.
     pub is_in_system_library: bool,
 }
 
@@ -28,7 +29,7 @@ fn is_system_library_but_std(module: &str) -> bool {
     is_system_library(module) && !file_name(module).starts_with("libstd-")
 }
 
-/// Innermost first, as far as there are rules to follow. Nothing is guessed.
+/// Unwinds `stack` from its innermost frame, as far as there are rules to follow. Nothing is guessed.
 pub fn live_frames<'a>(
     mut registers: Registers,
     mut saved: Saved,

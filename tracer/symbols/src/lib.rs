@@ -32,7 +32,7 @@ use code_map::CodeMaps;
 pub use debug_file::DebugFiles;
 pub use elf::Elf;
 pub use frames::LiveFrame;
-use library::Library;
+use library::BinaryCache;
 pub use library::ProgramFile;
 use perf_map::PerfMap;
 pub use rename::Renamer;
@@ -51,10 +51,10 @@ use crate::arch::Saved;
 
 #[derive(Default)]
 pub struct Symbolizer {
-    /// Every call is to have its lines, as for `-k`.
+    /// Whether every call's stack is to have its lines, as for `-k`.
     all_lines: bool,
     code_maps: CodeMaps,
-    library: Library,
+    library: BinaryCache,
     catalog: Catalog,
     /// Each stack waits here for the call or signal that it belongs to, which is a few Records away.
     unwound: Vec<(Tid, Unwound)>,
@@ -92,7 +92,7 @@ impl Symbolizer {
         match &record.fact {
             Fact::End { .. } | Fact::Exec { .. } => {
                 self.interrupted.remove(&record.tid);
-                // A tid is a key here only if it is a leader's.
+                // Perf maps are kept by pid, so this removes one only if the thread is a leader.
                 self.perf_maps.remove(&record.tid);
             }
             Fact::Lost { .. } => self.unwound.clear(),
@@ -117,7 +117,8 @@ impl Symbolizer {
         self.code_maps.of(pid).is_some()
     }
 
-    /// Whether a binary is still in memory. What others have read of one that is not can go too.
+    /// Whether a binary is still in memory. Once it is not, callers can drop what they have read of it
+    /// too.
     pub fn keeps(&self, id: ModuleId) -> bool {
         self.library.has(id)
     }

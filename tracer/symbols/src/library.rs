@@ -21,24 +21,24 @@ use super::debug_file::DebugFiles;
 use super::elf::Elf;
 use super::locate::{self, FileRef, Opened, Version};
 
-/// What is kept of binaries that no process has mapped.
-const KEPT_BINARIES: usize = 64;
-const KEPT_BYTES: usize = 256 << 20;
-const KEPT_FOR: Nanos = 10_000_000_000;
+/// The most binaries, bytes and time for which those that no process has mapped are kept.
+const MAX_UNMAPPED_BINARIES: usize = 64;
+const MAX_UNMAPPED_BYTES: usize = 256 << 20;
+const MAX_UNMAPPED_AGE: Nanos = 10_000_000_000;
 /// How many files without symbols are named in a notice.
 const MAX_NOTICES: usize = 3;
 
 type Key = (Vec<u8>, u64, Option<Version>);
 
 #[derive(Default)]
-pub struct Library {
+pub struct BinaryCache {
     /// The wall clock at the trace's time zero.
     pub trace_started: Nanos,
     pub debug_files: DebugFiles,
     known: FxHashMap<Key, Weak<Binary>>,
-    /// The size of `known` at which those that are gone are swept out.
+    /// When `known` reaches this size, the entries of binaries that are gone are swept out.
     sweep_at: usize,
-    /// The latest last, each with when it was last in use.
+    /// The binaries that are kept alive, the latest last, each with when it was last in use.
     recent: VecDeque<(Rc<Binary>, Nanos)>,
     now: Nanos,
     last_id: ModuleId,
@@ -53,7 +53,7 @@ pub struct ProgramFile {
 }
 
 impl ProgramFile {
-    /// Fails if the file is no longer the one whose symbols were read.
+    /// Reads more of the file. This fails if it is no longer the one whose symbols were read.
     pub fn read<T>(&self, read: impl FnOnce(&Elf<'_>) -> Result<T>) -> Result<T> {
         self.binary.read_again(self.tid, &self.file, read)
     }
@@ -63,7 +63,7 @@ impl ProgramFile {
     }
 }
 
-impl Library {
+impl BinaryCache {
     pub fn program_at_path(&mut self, tid: Tid, path: &Path) -> Option<ProgramFile> {
         let metadata = path.metadata().ok()?;
         // The link to a process's executable need not lead anywhere that we can see.
@@ -155,7 +155,7 @@ impl Library {
     fn add(&mut self, key: Key, binary: Binary) -> Rc<Binary> {
         if self.known.len() >= self.sweep_at {
             self.known.retain(|_, binary| binary.strong_count() > 0);
-            self.sweep_at = 2 * self.known.len() + KEPT_BINARIES;
+            self.sweep_at = 2 * self.known.len() + MAX_UNMAPPED_BINARIES;
         }
         let binary = Rc::new(binary);
         self.known.insert(key, Rc::downgrade(&binary));
@@ -166,7 +166,7 @@ impl Library {
         self.recent.retain(|(kept, _)| !Rc::ptr_eq(kept, binary));
         self.recent.push_back((binary.clone(), self.now));
         let mut bytes: usize = self.recent.iter().map(|(kept, _)| kept.bytes()).sum();
-        while (self.recent.len() > KEPT_BINARIES || bytes > KEPT_BYTES)
+        while (self.recent.len() > MAX_UNMAPPED_BINARIES || bytes > MAX_UNMAPPED_BYTES)
             && let Some((oldest, _)) = self.recent.pop_front()
         {
             bytes -= oldest.bytes();
@@ -185,7 +185,7 @@ impl Library {
             if Rc::strong_count(binary) > 1 {
                 *last_used = now;
             }
-            let is_kept = now.saturating_sub(*last_used) < KEPT_FOR;
+            let is_kept = now.saturating_sub(*last_used) < MAX_UNMAPPED_AGE;
             expired.extend((!is_kept).then_some(binary.id));
             is_kept
         });

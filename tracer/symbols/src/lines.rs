@@ -48,7 +48,7 @@ impl Lines {
         self.bytes.set(self.bytes.get() + elf.bytes_read());
     }
 
-    /// Innermost first. Empty where nothing is known.
+    /// The functions and lines at `address`, innermost first. The list is empty where nothing is known.
     pub fn frames(&self, address: u64) -> Vec<SourceFrame> {
         let mut lookup = self.context.find_frames(address);
         let found = loop {
@@ -131,7 +131,8 @@ fn split_section(elf: &Elf<'_>, id: SectionId) -> Result<Reader> {
     elf.reader(id.dwo_name())
 }
 
-/// The others describe variables and macros, and are much of the bulk.
+/// Whether a section is needed for lines. The others describe variables and macros, and are much of the
+/// bulk.
 fn is_needed(id: SectionId) -> bool {
     use SectionId::*;
     !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes)

@@ -35,7 +35,7 @@ pub struct Version {
 pub struct Opened {
     pub file: File,
     pub version: Version,
-    /// It was reached through the thread, which is therefore still there.
+    /// Whether the file was reached through the thread, which is therefore still there.
     pub is_in_use: bool,
 }
 
@@ -47,7 +47,8 @@ impl Version {
     }
 }
 
-/// Looks through the thread's own root first, and trusts a path only if it is still the same file.
+/// Opens a mapped file. This looks through the thread's own root first, and trusts a path only if it
+/// still leads to the same file.
 pub fn open(tid: Tid, wanted: &FileRef) -> Option<Opened> {
     let Range { start, end } = wanted.range;
     let candidates = [
@@ -66,8 +67,8 @@ pub fn open(tid: Tid, wanted: &FileRef) -> Option<Opened> {
     })
 }
 
-/// For a file that a binary refers to by its path alone. Its content must show that it belongs.
-/// It is looked for under the root of `tid`, and then under ours.
+/// Opens the candidates for a file that a binary refers to by its path alone. Its content must show
+/// that it belongs. It is looked for under the root of `tid`, and then under ours.
 pub fn open_by_path(tid: Option<Tid>, path: &[u8]) -> impl Iterator<Item = File> + use<> {
     let theirs = tid.filter(|_| path.starts_with(b"/")).map(|tid| under_root_of(tid, path));
     let candidates = theirs.into_iter().chain([PathBuf::from(OsStr::from_bytes(path))]);

@@ -9,8 +9,8 @@ use tracer_record::{ModuleId, Nanos, Tid};
 
 use super::locate;
 
-/// The file grows as code is compiled, and is read on at most this often.
-const REST: Nanos = 20_000_000;
+/// The file grows as code is compiled, and its new lines are read at most this often.
+const MIN_READ_INTERVAL: Nanos = 20_000_000;
 const MAX_BYTES: u64 = 64 << 20;
 
 pub struct PerfMap {
@@ -38,7 +38,7 @@ impl PerfMap {
         if now < self.next_read {
             return;
         }
-        self.next_read = now.saturating_add(REST);
+        self.next_read = now.saturating_add(MIN_READ_INTERVAL);
         let Some(text) = self.new_text(tid) else { return };
         // The last line may be only half written.
         for line in text.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n"))
@@ -62,7 +62,7 @@ impl PerfMap {
     }
 }
 
-/// `START SIZE name`, with the numbers in hexadecimal.
+/// Parses a line of the form `START SIZE name`, whose numbers are in hexadecimal.
 fn parse(line: &str) -> Option<(u64, (u64, String))> {
     let mut fields = line.splitn(3, ' ');
     let mut number = || u64::from_str_radix(fields.next()?.trim_start_matches("0x"), 16).ok();

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use tracer_record::{Fact, ModuleId, Record, Sink};
 
 use super::binary::Binary;
-use super::debug_file::{DebugFiles, Wanted};
+use super::debug_file::{DebugFileQuery, DebugFiles};
 
 pub struct Renamer {
     files: DebugFiles,
@@ -23,7 +23,7 @@ impl Renamer {
     }
 
     fn read(&self, id: ModuleId, path: &[u8], build_id: &[u8]) -> Option<Binary> {
-        let wanted = Wanted { path, build_id, link: None, tid: None };
+        let wanted = DebugFileQuery { path, build_id, link: None, tid: None };
         let found = self.files.find(&wanted).or_else(|| self.files.download(&wanted))?;
         Binary::of_debug_file(id, path, &found).ok()
     }

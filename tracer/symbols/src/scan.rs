@@ -11,13 +11,14 @@ use tracer_record::Registers;
 use super::binary::Binary;
 use crate::arch::{call_before, jumps_to};
 
-/// Few of libc's frames are larger, and a longer search would only find wrong answers.
+/// The most words of the stack that are searched. Few of libc's frames are larger, and a longer search
+/// would only find wrong answers.
 const MAX_WORDS: u64 = 512;
 /// How many registers a function may have pushed just below its return address.
 const SAVED_REGISTERS: u64 = 6;
 
-/// `function` is the extent of the one that is running, in `binary`. `code_at` gives the binary and
-/// the address in it for an instruction, and `read` a word of the stack.
+/// Finds the caller of the running function, whose extent in `binary` is `function`. `code_at` gives
+/// the binary and the address in it for an instruction, and `read` a word of the stack.
 pub fn caller<'a>(
     registers: Registers,
     binary: &Binary,
@@ -44,7 +45,8 @@ pub fn caller<'a>(
     Some(Registers { ip, sp: slot.checked_add(8)?, fp: fp.unwrap_or(registers.fp), link: 0 })
 }
 
-/// Directly, or through a function that ends by jumping there. libc's wrappers often do that twice.
+/// Whether a call of `target` reaches `function`, directly or through a function that ends by jumping
+/// there. libc's wrappers often do that twice.
 fn leads_to(binary: &Binary, target: u64, function: &Range<u64>) -> bool {
     let jumps_from = |start: u64| {
         let extent = binary.symbols.function_or_gap(start).unwrap_or_default();

@@ -11,27 +11,27 @@ use object::read::elf::Sym;
 use super::elf::Elf;
 
 /// Longer names are cut. A hostile table could otherwise give every symbol the whole of its strings.
-const LONGEST_NAME: usize = 4096;
+const MAX_NAME_BYTES: usize = 4096;
 
 #[derive(Clone, Default)]
 pub struct SymbolTable {
-    /// In order of address.
+    /// Functions and variables are each sorted by address.
     functions: Vec<Symbol>,
     variables: Vec<Symbol>,
-    /// Those of each table that has been added.
+    /// The string table of each symbol table that has been added.
     strings: Vec<Box<[u8]>>,
 }
 
 #[derive(Clone)]
 struct Symbol {
     range: Range<u64>,
-    /// Which of the strings have its name, and where.
+    /// The index of the string table that has the symbol's name, and the name's offset in it.
     strings: u8,
     name_at: u32,
 }
 
 impl SymbolTable {
-    /// Call [`Self::sort`] after the last file.
+    /// Adds the symbols of one file. Call [`Self::sort`] after the last.
     pub(super) fn add_from(&mut self, elf: &Elf<'_>) -> Result<()> {
         for section in [".symtab", ".dynsym"] {
             let Some([symbols, strings]) = elf.symbols(section)? else { continue };
@@ -95,14 +95,15 @@ impl SymbolTable {
         containing(&self.functions, address).map(|symbol| symbol.range.clone())
     }
 
-    /// The same, or where no symbol has the address, the short stretch between two that do.
+    /// The extent of the function at `address`. Where no symbol has that address, it is the gap between
+    /// two that do, if that is short.
     pub fn function_or_gap(&self, address: u64) -> Option<Range<u64>> {
-        const LONGEST_GAP: u64 = 8 << 10;
+        const MAX_GAP_BYTES: u64 = 8 << 10;
         self.function_extent(address).or_else(|| {
             let next = self.functions.partition_point(|symbol| symbol.range.start <= address);
             let gap =
                 self.functions[..next].last()?.range.end..self.functions.get(next)?.range.start;
-            (gap.end - gap.start <= LONGEST_GAP).then_some(gap)
+            (gap.end - gap.start <= MAX_GAP_BYTES).then_some(gap)
         })
     }
 
@@ -113,7 +114,8 @@ impl SymbolTable {
     }
 }
 
-/// In a stripped library the nearest symbol is often another function's, so it must contain the address.
+/// The symbol that contains `address`. The nearest one will not do, since in a stripped library it is
+/// often another function's.
 fn containing(symbols: &[Symbol], address: u64) -> Option<&Symbol> {
     let symbol =
         symbols[..symbols.partition_point(|symbol| symbol.range.start <= address)].last()?;
@@ -123,7 +125,7 @@ fn containing(symbols: &[Symbol], address: u64) -> Option<&Symbol> {
 fn name<'a>(strings: &'a [Box<[u8]>], symbol: &Symbol) -> &'a [u8] {
     let rest =
         strings[usize::from(symbol.strings)].get(symbol.name_at as usize..).unwrap_or_default();
-    let len = rest.iter().take(LONGEST_NAME).take_while(|&&byte| byte != 0).count();
+    let len = rest.iter().take(MAX_NAME_BYTES).take_while(|&&byte| byte != 0).count();
     &rest[..len]
 }
 

@@ -16,7 +16,7 @@ use crate::arch::{
 
 const MAX_FRAMES: usize = 256;
 /// Where threads begin, in runtimes whose code has no rule to say so.
-const ROOTS: [&str; 7] = [
+const THREAD_ENTRY_FUNCTIONS: [&str; 7] = [
     "_start",
     "__clone",
     "start",
@@ -32,20 +32,22 @@ const MAX_NESTED_HANDLERS: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Effort {
-    /// Stops there. A guess could silently skip the one frame that tells what a thread is waiting for.
+    /// The walk stops where there is no rule. A guess could silently skip the one frame that tells what
+    /// a thread is waiting for.
     Sure,
-    /// Goes on by the frame pointer or by a [scan]. In a profile, a rare slip costs less than many cut stacks.
+    /// The walk goes on by the frame pointer or by a [scan]. In a profile, a rare slip costs less than
+    /// many cut stacks.
     Best,
 }
 
 #[derive(Clone, Default)]
 pub struct Unwound {
-    /// Innermost first.
+    /// The address of each frame, innermost first.
     pub addresses: Vec<CodeAddress>,
-    /// What each of them lies in.
+    /// The mapping that each address lies in.
     pub mappings: Vec<Option<Rc<Code>>>,
     pub is_cut: bool,
-    /// Where it began.
+    /// The registers at which the walk began.
     ip: u64,
     sp: u64,
 }
@@ -72,7 +74,8 @@ impl Unwound {
 pub struct Interrupted(Vec<Unwound>);
 
 impl Interrupted {
-    /// To make an interrupted call again, the kernel moves the instruction pointer back over it.
+    /// The remembered stack at these registers. To make an interrupted call again, the kernel moves the
+    /// instruction pointer back over it, so that position matches too.
     fn at(&self, Registers { ip, sp, .. }: Registers) -> Option<&Unwound> {
         let is_it = |stack: &&Unwound| {
             stack.sp == sp && [0, SYSCALL_BYTES].contains(&stack.ip.wrapping_sub(ip))
@@ -89,7 +92,7 @@ impl Interrupted {
     }
 }
 
-/// `locate` says what is mapped at an instruction of the thread `tid`.
+/// Unwinds `copy` into `out`. `locate` says what is mapped at an instruction of the thread `tid`.
 pub fn unwind<'a>(
     copy: &StackCopy<'_>,
     tid: Tid,
@@ -202,7 +205,10 @@ fn step_without_rule<'a>(
 ) -> Option<Step> {
     let (_, binary) = code.with_binary()?;
     let is_at_entry = binary.entry != 0 && address.wrapping_sub(binary.entry) < ENTRY_BYTES;
-    if binary.function(address).map_or(is_at_entry, |name| ROOTS.contains(&name.as_str())) {
+    if binary
+        .function(address)
+        .map_or(is_at_entry, |name| THREAD_ENTRY_FUNCTIONS.contains(&name.as_str()))
+    {
         return Some(Step::Outermost);
     }
     if binary.is_go || KEEPS_FRAME_POINTERS {

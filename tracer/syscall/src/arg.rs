@@ -17,17 +17,17 @@ pub struct Arg {
 /// How much of the memory behind an argument a redacted trace keeps.
 #[derive(Clone, Copy)]
 pub enum Public {
-    /// It may be the program's data. A kind is this unless it says otherwise.
+    /// Nothing is kept, since it may be the program's data. This is every kind's default.
     Nothing,
     /// A path or a name, up to its NUL.
     String,
-    /// The same, behind this other argument.
+    /// A path or a name that lies behind the argument with this index.
     StringAt(u8),
     /// Numbers for the kernel, with no byte between them that nobody has set.
     Numbers,
-    /// The same, for only this many bytes.
+    /// Only this many bytes are such numbers.
     FirstBytes(u16),
-    /// The same, but filled in only if the result is above zero.
+    /// Numbers that the kernel fills in only if the result is above zero.
     NumbersIfAny,
     /// Structs of `size` bytes, in which the bytes from one offset up to the other may be anything.
     Padded {
@@ -56,7 +56,8 @@ pub enum Format {
     Numbered(&'static Names),
     /// A pointer to this many bytes, which need not be listed in [`Arg::needs`].
     Struct(u16, WriteStruct),
-    /// The same, where only the first so many of the bytes are wanted without `--no-abbrev`.
+    /// A pointer to a struct of `whole` bytes, of which only the first `short` are wanted without
+    /// `--no-abbrev`.
     Abridged {
         short: u16,
         whole: u16,
@@ -80,9 +81,9 @@ pub enum Format {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Flow {
     In,
-    /// The kernel, if the call succeeds.
+    /// The kernel writes it, if the call succeeds.
     Out,
-    /// The kernel, in cases that the kind's own code tells apart.
+    /// The kernel writes it, in cases that the kind's own code tells apart.
     OutAlways,
 }
 
@@ -99,7 +100,7 @@ pub struct Need {
     pub count_field: Offset,
     pub offset: u8,
     pub time: Time,
-    /// Captured only under `--no-abbrev`.
+    /// Whether this is captured only under `--no-abbrev`.
     pub is_unabridged: bool,
 }
 
@@ -190,7 +191,7 @@ impl Need {
             .skipping(offset)
     }
 
-    /// The same for `count` that lie side by side in a struct.
+    /// What `count` descriptors refer to that lie side by side, `offset` bytes into a struct.
     pub const fn stored_descriptors(offset: u8, count: u16) -> Self {
         Self { limit: Amount::Exactly(count), ..Self::descriptors(UNCOUNTED, 4, offset) }
     }
@@ -208,7 +209,7 @@ impl Need {
         Self { address_field: Offset::of(offset), ..self }
     }
 
-    /// That struct also has the count.
+    /// The struct that has the address also has the count, this many bytes in.
     pub const fn counted_by_field(self, offset: u8) -> Self {
         Self { count_field: Offset::of(offset), ..self }
     }

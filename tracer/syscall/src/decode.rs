@@ -39,7 +39,7 @@ pub fn write_task_name(out: &mut String, name: &[u8]) {
 }
 
 impl Call<'_> {
-    /// Decodes it for what it mentions, and not for its text.
+    /// Decodes the call for the paths and ids that it mentions, and not for its text.
     fn layout(&self) -> Layout {
         let mut decoded = Decoded::default();
         decoded.fill(self, Style { string_limit: 32, ..Style::default() });
@@ -54,7 +54,7 @@ impl Call<'_> {
         ids
     }
 
-    /// For `-P`: whether it was given one of these paths, or a descriptor of one.
+    /// For `-P`: whether the call was given one of these paths, or a descriptor of one.
     pub fn touches(&self, paths: &[Vec<u8>]) -> bool {
         let is_listed = |path: &[u8]| paths.iter().any(|listed| listed == path);
         let string = |addr| self.entry.string(addr).or_else(|| self.exit?.1.string(addr));
@@ -103,7 +103,7 @@ impl Decoded {
         self.layout.args(&self.args)
     }
 
-    /// All between the parentheses. Without an exit, outputs are shown as addresses.
+    /// The text between the parentheses. Without an exit, outputs are shown as addresses.
     pub fn arg_text(&self) -> &str {
         &self.args
     }
@@ -118,7 +118,7 @@ impl Decoded {
         &self.args[self.split()..]
     }
 
-    /// All after `= `.
+    /// The text after `= `.
     pub fn result(&self) -> &str {
         &self.result
     }

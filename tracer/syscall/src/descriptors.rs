@@ -14,7 +14,7 @@ use crate::abi::Abi;
 pub enum Direction {
     Read,
     Write,
-    /// It moves no bytes, and waits for earlier ones to reach the disk.
+    /// The call moves no bytes, and waits for earlier ones to reach the disk.
     Sync,
 }
 
@@ -61,7 +61,8 @@ pub enum Change<'a> {
         fd: i32,
         address: Address,
     },
-    /// It is in an epoll set, whose events for it come with `token`. With none it is in the set no longer.
+    /// The descriptor is in an epoll set, whose events for it come with `token`. With no token it has
+    /// left the set.
     Watch {
         fd: i32,
         token: Option<u64>,
@@ -73,7 +74,7 @@ pub enum Address {
     Unix(String),
 }
 
-/// A call that copies has two.
+/// The descriptors that a call moves bytes through. A call that copies has two.
 #[inline]
 pub fn transfers(nr: Sysno, args: [u64; 6]) -> [Option<Transfer>; 2] {
     use Direction::{Read, Sync, Write};
@@ -104,7 +105,8 @@ pub fn peer(nr: Sysno, args: [u64; 6], entry: Snippets<'_>, exit: Snippets<'_>) 
     }
 }
 
-/// A close counts from its entry, since another thread may be given the number before it returns.
+/// The descriptors that a call closes. That counts from its entry, since another thread may be given
+/// the number before it returns.
 #[inline]
 pub fn closed_at_entry(
     nr: Sysno,
@@ -136,7 +138,7 @@ pub fn returns_descriptor(nr: Sysno, args: [u64; 6]) -> bool {
 }
 
 impl<'a> Change<'a> {
-    /// For a call that has returned `ret`.
+    /// What a call that has returned `ret` has changed.
     #[inline]
     pub fn of(
         abi: &Abi,
@@ -182,7 +184,7 @@ impl<'a> Change<'a> {
     }
 }
 
-/// Its bits and its token.
+/// The bits and the token of a `struct epoll_event`.
 fn epoll_event(abi: &Abi, bytes: &[u8]) -> Option<(i32, u64)> {
     let bytes = bytes.get(..abi.epoll_event_bytes.into())?;
     Some((i32::from_ne_bytes(*bytes.first_chunk()?), u64::from_ne_bytes(*bytes.last_chunk()?)))

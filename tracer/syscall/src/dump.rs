@@ -21,7 +21,7 @@ pub struct Dumps {
     pub writes: DescriptorSet,
 }
 
-/// Written `3,5`, `!0`, `all` or `none`.
+/// A set of descriptors, which is written `3,5`, `!0`, `all` or `none`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DescriptorSet {
     listed: Vec<i32>,
@@ -33,7 +33,7 @@ impl DescriptorSet {
         fd >= 0 && self.listed.contains(&fd) != self.is_inverted
     }
 
-    /// One of these holds for each call on a member.
+    /// Conditions for a plan's steps, one of which holds for each call on a descriptor in the set.
     pub(super) fn conditions(&self) -> Vec<When> {
         if self.is_inverted || self.listed.len() > MOST_CONDITIONS {
             return vec![When::ALWAYS];

@@ -19,7 +19,7 @@ const ERESTARTSYS: i32 = 512;
 const ERESTARTNOINTR: i32 = 513;
 pub const ERESTARTNOHAND: i32 = 514;
 pub const ERESTART_RESTARTBLOCK: i32 = 516;
-/// Also meant for the kernel alone, but some drivers let it out.
+/// This code is also meant for the kernel alone, but some drivers let it out.
 const ENOTSUPP: i32 = 524;
 /// A return value from -1 down to minus this is an error. Any other is a result.
 const MAX_ERRNO: i64 = 4095;
@@ -82,7 +82,7 @@ fn restart(errno: i32) -> Option<(i32, &'static str, &'static str)> {
     RESTARTS.into_iter().find(|row| row.0 == errno)
 }
 
-/// `ENOENT (No such file or directory)`
+/// Writes an error as in `ENOENT (No such file or directory)`.
 pub(super) fn write_failure(out: &mut String, errno: i32) {
     static MESSAGES: LazyLock<Vec<String>> = LazyLock::new(|| (0..540).map(message).collect());
     match known_errno_name(errno).zip(MESSAGES.get(errno as usize)) {

@@ -6,7 +6,7 @@ use super::printer::{Printer, Text};
 pub type Fields = &'static [Field];
 
 pub struct Field {
-    /// `_` is never shown.
+    /// A field that is called `_` is never shown.
     pub name: &'static str,
     pub size: usize,
     /// The size of one element of an array, and otherwise of the field. It is also the alignment.
@@ -19,7 +19,7 @@ pub struct Field {
 pub enum Shown {
     Always,
     UnlessZero,
-    /// Only under `--no-abbrev`. Otherwise the struct ends with `...`.
+    /// The field is shown only under `--no-abbrev`. Otherwise the struct ends with `...`.
     Unabridged,
     If(fn(&Printer) -> bool),
 }
@@ -27,7 +27,7 @@ pub enum Shown {
 /// A type that a field can have.
 pub trait Member {
     const ELEMENT: usize;
-    /// How it is written unless the field says otherwise.
+    /// How a field of this type is written, unless the field says otherwise.
     const KIND: Arg;
 }
 
@@ -59,7 +59,7 @@ pub fn with_offsets(fields: Fields) -> impl Iterator<Item = (usize, &'static Fie
     })
 }
 
-/// Up to the end of the last field, with no padding after it.
+/// The size of a struct up to the end of its last field, with no padding after it.
 pub fn size(fields: Fields) -> usize {
     with_offsets(fields).last().map_or(0, |(offset, field)| offset + field.size)
 }

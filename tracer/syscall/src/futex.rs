@@ -69,7 +69,7 @@ pub fn has_waiting_writer(state: u32) -> bool {
 }
 
 impl Operation {
-    /// `None` for a call that neither waits nor wakes.
+    /// What a futex call does, or `None` if it neither waits nor wakes.
     pub fn of(nr: Sysno, args: [u64; 6], memory: Snippets<'_>) -> Option<Self> {
         match nr {
             nr::FUTEX => Self::of_futex(args, memory),
@@ -80,7 +80,7 @@ impl Operation {
             nr::FUTEX_WAITV => {
                 let [list, count, _flags, timeout, clock, _] = args;
                 let [value, addr, _] = memory.read(list)?;
-                // One word that is shared, or was not captured, and another process may end the wait.
+                // If one word is shared, or was not captured, another process may end the wait.
                 let private =
                     waitv_entries(list, count, memory).filter(|entry| is_private(entry[2]));
                 let is_private = private.count() as u64 == count;
@@ -131,7 +131,7 @@ impl Operation {
     }
 }
 
-/// Both families of calls use the same bit.
+/// Whether the futex is private to its process. Both families of calls use the same bit for that.
 fn is_private(flags: u64) -> bool {
     flags as i32 & libc::FUTEX_PRIVATE_FLAG != 0
 }
@@ -199,7 +199,7 @@ impl Wait {
         (has_waiters && count > 0 && (glibc_owner == owner || is_musls)).then_some(owner)
     }
 
-    /// The owner, should this be one of glibc's ordinary mutexes.
+    /// The tid of the owner, if the lock is one of glibc's ordinary mutexes.
     pub fn glibc_owner(&self) -> Option<Tid> {
         let [_count, owner] = self.after?;
         (owner != 0).then_some(owner)

@@ -54,7 +54,7 @@ pub struct Mapping<'a> {
 
 #[derive(Clone, Copy)]
 pub struct MappedFile<'a> {
-    /// Empty, and `inode` zero, if the descriptor could not be read.
+    /// The path is empty, and `inode` zero, if the descriptor could not be read.
     pub path: &'a [u8],
     pub inode: u64,
     pub offset: u64,
@@ -81,7 +81,8 @@ impl<'a> Change<'a> {
         }
     }
 
-    /// For a call that has succeeded with `result`. `entry` and `exit` are what was captured then.
+    /// What a call that has succeeded with `result` has changed. `entry` and `exit` are what was
+    /// captured then.
     pub fn at_exit(
         platform: Platform,
         nr: Sysno,
@@ -122,7 +123,7 @@ impl<'a> Change<'a> {
     pub fn replaced(&self) -> [Range<u64>; 2] {
         match self {
             Self::Map(Mapping { range, .. }) | Self::Unmap(range) => [range.clone(), 0..0],
-            // In place, only the end moves.
+            // A remap in place moves only the end.
             Self::Remap { from, to, .. } if from.start == to.start => {
                 [from.end.min(to.end)..from.end.max(to.end), 0..0]
             }

@@ -27,7 +27,7 @@ use super::{Selection, fields, futex, mapping, nr, table};
 pub const MAX_STRING_LIMIT: u32 = MAX_BUFFER;
 /// A string or an array has to fit one snippet.
 const LONGEST_SNIPPET: u32 = u16::MAX as u32;
-/// A sample takes about 10 us, so at this rate they take a tenth of every CPU.
+/// The most samples a second. One takes about 10 us, so at this rate they take a tenth of every CPU.
 pub const MAX_SAMPLE_RATE: u32 = 10_000;
 
 /// How much of the stack it takes to name an allocator, and to name a lock's caller.
@@ -40,25 +40,25 @@ const PANIC_BYTES: u32 = 512;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CaptureSpec {
     pub calls: Selection,
-    /// `-s`, at most [`MAX_STRING_LIMIT`].
+    /// The most bytes of each string or buffer (`-s`), up to [`MAX_STRING_LIMIT`].
     pub string_limit: u32,
-    /// `-y`
+    /// Whether to capture the path of each descriptor (`-y`).
     pub descriptors: bool,
-    /// `-yy`
+    /// Whether to capture the addresses of sockets and the numbers of devices (`-yy`).
     pub details: bool,
-    /// `-Y`
+    /// Whether to name the threads and processes whose ids appear (`-Y`).
     pub names: bool,
-    /// `-i`
+    /// Whether to capture the address that each call was made from (`-i`).
     pub callers: bool,
-    /// `--no-abbrev`
+    /// Whether to capture structs and arrays whole (`--no-abbrev`).
     pub unabridged: bool,
-    /// `-e read=` and `-e write=`
+    /// The descriptors whose data is captured whole (`-e read=` and `-e write=`).
     pub dumps: Dumps,
-    /// `-k`
+    /// Whether to capture every call's stack (`-k`).
     pub stacks: bool,
-    /// `--sample-rate`. With zero there is no profile.
+    /// The samples for each second on a CPU (`--sample-rate`). With zero there is no profile.
     pub sample_rate: u32,
-    /// `--light`
+    /// Whether to leave system calls without a probe (`--light`).
     pub is_light: bool,
     /// `--faults`
     pub faults: bool,
@@ -177,7 +177,7 @@ impl CaptureSpec {
         }
     }
 
-    /// What a kind's format shows that it needs.
+    /// The memory that a kind needs by its format alone.
     fn implied_need(&self, kind: &Arg) -> Option<Need> {
         Some(match kind.format {
             Format::Struct(size, _) => Need::fixed(size),

@@ -69,7 +69,7 @@ pub fn public_token(token: u64) -> u64 {
     if matches!(token >> 48, 0 | 0xffff) { token } else { HASHER.hash_one(token) }
 }
 
-/// One end of a call, of which memory is to be kept.
+/// The entry or the exit of a call, whose public memory is to be kept.
 pub struct CallEnd<'a> {
     pub abi: &'a Abi,
     pub nr: Sysno,
@@ -96,7 +96,8 @@ impl CallEnd<'_> {
         kept
     }
 
-    /// The bytes around a futex word tell which kind of lock it is. They are also the data that it guards.
+    /// Keeps the bytes around a futex word, which tell which kind of lock it is. They are also the data
+    /// that it guards.
     pub fn keep_lock_words(&self, kept: &mut SnippetBuf) {
         let word = self.args[0];
         let is_near = |key| key == word || key == word.wrapping_sub(futex::BYTES_BELOW.into());
@@ -170,8 +171,8 @@ fn is_from_the_kernel(key: u64) -> bool {
     [descriptor_key(fd), inode_key(fd), details_key(fd), AREA_END_KEY, CALLER_KEY].contains(&key)
 }
 
-/// A program passes a struct that is larger than its address, and need not have cleared the rest.
-/// Returns `None` for a family whose addresses we cannot tell from that rest.
+/// Clears what follows a socket address, since a program passes a larger struct and need not have
+/// cleared the rest. Returns `None` for a family whose addresses we cannot tell from that rest.
 fn clear_around_address(address: &mut [u8]) -> Option<()> {
     let (family, rest) = address.split_first_chunk()?;
     let end = match (u16::from_ne_bytes(*family).into(), rest) {

@@ -42,7 +42,7 @@ const CLASSES: [(&str, u32); 21] = [
 #[serde(into = "String", try_from = "String")]
 pub struct Selection {
     calls: [bool; PLANNED_CALLS as usize],
-    /// Numbers that are in no table.
+    /// Whether numbers that are in no table are selected.
     unknown: bool,
     switches: bool,
     faults: bool,
@@ -58,7 +58,7 @@ impl Selection {
         Self { calls: [false; _], unknown: false, switches: false, faults: false }
     }
 
-    /// A 32-bit call goes with the 64-bit call of its name.
+    /// Whether this call is selected. A 32-bit call goes with the 64-bit call of its name.
     pub fn has(&self, nr: Sysno) -> bool {
         let number = match nr {
             Sysno::Native(number) => Some(number as usize),
@@ -157,7 +157,8 @@ impl Selection {
         Ok(())
     }
 
-    /// Faults are costly, so only naming them turns them on.
+    /// Selects what is not selected now, but for page faults. They are costly, so only naming them
+    /// turns them on.
     pub fn inverted(self) -> Self {
         let calls = self.calls.map(|selected| !selected);
         Self { calls, unknown: !self.unknown, switches: !self.switches, faults: false }

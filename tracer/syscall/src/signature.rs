@@ -31,7 +31,7 @@ impl Cases {
 }
 
 impl Signature {
-    /// Of its longest form.
+    /// The number of arguments of the call's longest form.
     pub fn arg_count(&self) -> usize {
         let forms = self.cases.forms.iter().map(|(_, form)| form);
         forms.fold(self.form.args.len(), |most, form| most.max(form.args.len()))

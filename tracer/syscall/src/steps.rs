@@ -16,7 +16,7 @@ pub struct When {
 
 impl When {
     pub const ALWAYS: Self = Self { arg: 0, mask: 0, value: 0 };
-    /// Right only for calls whose results fit an int.
+    /// Holds if the call has succeeded. This is right only for calls whose results fit an int.
     pub const SUCCEEDED: Self = Self { arg: RETURN_VALUE, mask: 1 << 31, value: 0 };
 
     pub fn then(self, step: Step) -> Step {

@@ -59,9 +59,9 @@ pub enum Constants {
 pub enum HexStrings {
     #[default]
     None,
-    /// Those that would otherwise be written in octal.
+    /// The bytes that would otherwise be written in octal.
     Unprintable,
-    /// All of a string that has such a byte.
+    /// Every byte of a string that has an unprintable one.
     Binary,
     All,
 }

@@ -13,9 +13,9 @@ use super::SIGNALS;
 pub struct Filter {
     pub calls: Selection,
     pub faults: bool,
-    /// Bit N - 1 for signal N.
+    /// The signals to show, with bit N - 1 for signal N.
     pub signals: u64,
-    /// Spawns, execs, renames and exits.
+    /// Whether to show spawns, execs, renames and exits.
     pub lifecycle: bool,
     pub statuses: Statuses,
     /// Show only the calls that are given one of these paths, or a descriptor of one. Empty for all.
@@ -25,7 +25,7 @@ pub struct Filter {
     /// Show only the calls that are known to have taken longer.
     pub slower_than: Option<Nanos>,
     pub threads: ThreadFilter,
-    /// Empty for all.
+    /// Show only the events with one of these roles. Empty for all.
     pub roles: Vec<Role>,
 }
 
@@ -34,7 +34,7 @@ pub struct Filter {
 pub struct Statuses {
     pub successful: bool,
     pub failed: bool,
-    /// It never returned, or was not seen to.
+    /// The call never returned, or was not seen to.
     pub unfinished: bool,
 }
 
@@ -48,7 +48,7 @@ impl Statuses {
         match call.outcome() {
             _ if self == Self::ALL => true,
             Some(outcome) => self.admit_outcome(outcome),
-            // It may yet end in any way.
+            // A call that is under way may yet end in any way.
             None => self.unfinished && call.phase != Phase::Unfinished,
         }
     }
@@ -81,7 +81,7 @@ impl Default for Filter {
 }
 
 impl Filter {
-    /// Each way in which it narrows a trace, in words.
+    /// Each way in which the filter narrows a trace, in words.
     pub fn describe(&self) -> Vec<String> {
         fn only(what: &str, items: impl Iterator<Item = impl ToString>) -> Option<String> {
             let items: Vec<_> = items.map(|item| item.to_string()).collect();
@@ -114,7 +114,7 @@ impl Filter {
             && (is_for_all || event.who.as_ref().is_none_or(|who| self.admits_thread(who)))
     }
 
-    /// Whichever thread it is of.
+    /// Whether this kind of event is shown, whichever thread it is of.
     #[inline]
     pub(super) fn admits_kind(&self, event: &Event) -> bool {
         let is_wanted = match &event.what {
@@ -167,7 +167,7 @@ impl Filter {
         is_wanted && (self.roles.is_empty() || is_tampered || self.admits_role(event.role()))
     }
 
-    /// For a call that has yet to be made, and is expected to have `role`.
+    /// Whether a call would be shown that has yet to be made, and is expected to have `role`.
     pub fn admits_entry(&self, event: &Event, role: Option<Role>) -> bool {
         let (What::Call(call), Some(who)) = (&event.what, &event.who) else { return false };
         self.admits_thread(who)
@@ -184,7 +184,7 @@ impl Filter {
         self.paths.is_empty() || call.raw().touches(&self.paths)
     }
 
-    /// They go with the call that submits them.
+    /// The operations of an io_uring are selected with the call that submits them.
     fn admits_ring_operation(&self, operation: &RingOperation) -> bool {
         let has_ended_as_wanted = || {
             !operation.is_submission
@@ -218,7 +218,7 @@ impl Filter {
     }
 }
 
-/// How long it was seen to last, once it is over. `ts` is the time of its event.
+/// How long a call was seen to last, once it is over. `ts` is the time of its event.
 fn ended_after(call: &Call, ts: Nanos) -> Option<Nanos> {
     let end =
         call.exit.as_ref().map(|exit| exit.ts).or((call.phase == Phase::Resumed).then_some(ts))?;

@@ -13,14 +13,14 @@ use tracer_syscall::{self as syscall, Decoded, Outcome};
 use super::CallStyle;
 use super::text::{access_name, reason_name, ring_operation_name};
 
-/// Of this format. Fields may be added without a new one.
+/// The version of this format. Fields may be added without a new one.
 const VERSION: u32 = 1;
 
 pub struct Jsonl<W> {
     out: W,
     style: CallStyle,
     stacks: bool,
-    /// Lines between the header and the footer, other than those of type `lost`.
+    /// The number of lines between the header and the footer, other than those of type `lost`.
     events: Option<u64>,
     object: Object,
     note: String,

@@ -36,7 +36,7 @@ pub const SIGNALS: RangeInclusive<i32> = 1..=64;
 /// How calls are written.
 #[derive(Clone, Debug, Default)]
 pub struct CallStyle {
-    /// `None` for as much as was captured.
+    /// The most bytes of a string to show, or `None` for as much as was captured.
     pub string_limit: Option<u32>,
     pub descriptors: Descriptions,
     pub names_tasks: bool,
@@ -45,7 +45,7 @@ pub struct CallStyle {
     pub unabridged: Option<Selection>,
     pub terse: Option<Selection>,
     pub raw: Option<Selection>,
-    /// That of the trace, once it has begun.
+    /// The platform of the trace, once that has begun.
     pub platform: Platform,
 }
 

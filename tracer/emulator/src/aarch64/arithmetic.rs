@@ -80,8 +80,8 @@ impl Cpu {
                 let other = second.map(|it| if op.bit(30) { !it } else { it });
                 if holds { first } else { other.map(|it| it.wrapping_add(op.bit(10).into())) }
             }),
-            (true, 0b0110) if op.bit(30) => first.and_then(|it| of_one(op, it)),
-            (true, 0b0110) => first.zip(second).and_then(|(a, b)| of_two(op, a, b)),
+            (true, 0b0110) if op.bit(30) => first.and_then(|it| unary(op, it)),
+            (true, 0b0110) => first.zip(second).and_then(|(a, b)| binary(op, a, b)),
             (true, 0b1000..) => {
                 let addend = self.get(op.register(RA));
                 first.zip(second).zip(addend).map(|((a, b), addend)| multiply(op, a, b, addend))
@@ -189,13 +189,13 @@ fn shift(value: u64, kind: u32, amount: u32, width: u32) -> u64 {
     shifted & ones(width)
 }
 
-/// From `uxtb` to `sxtx`.
+/// Extends a register's value as `option` says, which counts from `uxtb` to `sxtx`.
 pub(super) fn extend(value: u64, option: u32) -> u64 {
     let width = 8 << (option & 0b11);
     if option & 0b100 == 0 { value & ones(width) } else { sign_extend(value, width) as u64 }
 }
 
-fn of_one(op: Instruction, value: u64) -> Option<u64> {
+fn unary(op: Instruction, value: u64) -> Option<u64> {
     let spare = 64 - op.width();
     Some(match (op.bits(20, 10), op.width()) {
         (0b000, _) => value.reverse_bits() >> spare,
@@ -205,7 +205,7 @@ fn of_one(op: Instruction, value: u64) -> Option<u64> {
     })
 }
 
-fn of_two(op: Instruction, a: u64, b: u64) -> Option<u64> {
+fn binary(op: Instruction, a: u64, b: u64) -> Option<u64> {
     let signed = |value| sign_extend(value, op.width());
     Some(match op.bits(15, 10) {
         0b00_0010 | 0b00_0011 if b == 0 => 0,

@@ -43,7 +43,7 @@ impl Cpu {
             }
             (0b10, _) => self.pair(op, memory)?,
             (0b11, false) if op.is(0x0120_0c00, 0x0020_0000) => return self.atomic(op, memory),
-            // The first is with an order, and an unscaled offset.
+            // The first pattern is an ordered access with an unscaled offset.
             (0b01, false) if op.is(0x0020_0c00, 0) => self.single(op, memory)?,
             (0b11, _) => self.single(op, memory)?,
             _ => return Err(Stop::Unknown),
@@ -158,7 +158,7 @@ impl Cpu {
         let (data, status) = (op.register(RD), op.register(RM));
         let is_exclusive = match (op.bit(23), op.bit(21)) {
             (true, true) => return self.compare_and_swap(op, addr, memory),
-            // These are of two registers.
+            // These forms move a pair of registers.
             (false, true) => return Err(Stop::Unknown),
             (is_plain, false) => !is_plain,
         };
@@ -174,7 +174,7 @@ impl Cpu {
             _ => AtomicKind::Swap,
         };
         self.atomic = Some((kind, None));
-        // So that the step has both accesses, as one atomic instruction would.
+        // Loading again gives the step both accesses, as one atomic instruction would have.
         memory.load(addr, bytes)?;
         self.transfer(Transfer::general(bytes, false), data, addr, memory)?;
         self.set(status, Some(0));

@@ -58,7 +58,7 @@ impl Instruction {
         self.bits(low + 4, low) as usize
     }
 
-    /// Of an instruction on general registers.
+    /// The width in bits of an instruction on general registers.
     fn width(self) -> u32 {
         if self.bit(31) { 64 } else { 32 }
     }
@@ -78,14 +78,14 @@ fn ones(count: u32) -> u64 {
     u64::MAX.unbounded_shr(64 - count)
 }
 
-/// Everything in it starts unknown.
+/// The state of the emulated CPU. Every register starts unknown.
 #[derive(Clone, Default)]
 pub struct Cpu {
     pub ip: u64,
     pub thread_pointer: Option<u64>,
     general: [Option<u64>; 32],
     vectors: [Option<u128>; 32],
-    /// Negative, zero, carry and overflow, from bit 3 down.
+    /// The flags negative, zero, carry and overflow, from bit 3 down.
     flags: Option<u8>,
     /// What the latest atomic instruction was, with what a comparison has offered to store.
     atomic: Option<(AtomicKind, Option<u64>)>,
@@ -95,7 +95,7 @@ pub struct Cpu {
 /// Without the atomic instructions of Armv8.1, code loads a value, works on it and stores another.
 #[derive(Clone, Copy, Default)]
 struct Exclusive {
-    /// Since the load: the registers that have been written, and whether anything has been tested.
+    /// The registers that have been written since the load, and whether anything has been tested since.
     written: u32,
     has_tested: bool,
 }
@@ -122,23 +122,24 @@ impl Cpu {
         self.general[SP] = Some(addr);
     }
 
-    /// At the beginning of a function.
+    /// The first three arguments. They are valid only at the beginning of a function.
     pub fn arguments(&self) -> [Option<u64>; 3] {
         [0, 1, 2].map(|index| self.general[index])
     }
 
-    /// Of those that are passed in registers.
+    /// Sets every argument that is passed in a register.
     pub fn set_all_arguments(&mut self, value: u64) {
         self.general[ARGUMENTS].fill(Some(value));
         self.general[RESULT_ADDRESS] = Some(value);
     }
 
-    /// Of the call that has just returned.
+    /// Sets the result of the call that has just returned.
     pub fn set_result(&mut self, value: u64) {
         self.general[0] = Some(value);
     }
 
-    /// The exception is left unknown, so a pad that goes on to catch it stops there.
+    /// Enters a landing pad. The exception is left unknown, so a pad that goes on to catch it stops
+    /// there.
     pub(super) fn land(&mut self, pad: u64, sp: u64, saved: &[Option<u64>]) {
         *self = Self { ip: pad, thread_pointer: self.thread_pointer, ..Self::default() };
         self.set_stack_pointer(sp);
@@ -149,7 +150,8 @@ impl Cpu {
         self.general[1] = Some(0);
     }
 
-    /// With what a comparison has offered to store.
+    /// The kind of the latest atomic instruction, and for a compare-and-swap the value that it offered
+    /// to store.
     pub(super) fn atomic_kind(&self, _: &Instruction) -> (AtomicKind, Option<u64>) {
         self.atomic.unwrap_or((AtomicKind::Arithmetic, None))
     }
@@ -164,7 +166,7 @@ impl Cpu {
         Ok(())
     }
 
-    /// At the beginning of a function, does as if it had run.
+    /// Returns from the function that is about to begin, as if it had run.
     pub(super) fn return_with(
         &mut self,
         result: Option<u64>,
@@ -229,7 +231,8 @@ pub fn relative_references(code: &[u8], addr: u64, mut visit: impl FnMut(u64, u6
     }
 }
 
-/// The kernel imitates no instruction that a function is likely to begin with.
+/// Always the function's start, since on arm64 the kernel imitates no instruction that a function is
+/// likely to begin with.
 pub fn first_cheap_probe_site(_code: &[u8], addr: u64) -> u64 {
     addr
 }

@@ -72,7 +72,7 @@ fn repeated(element: u64, width: u32) -> u128 {
     u128::from(element) * (u128::MAX / u128::from(ones(width)))
 }
 
-/// Of a `movi` or an `mvni`, 64 bits of it.
+/// The low 64 bits of the value that a `movi` or an `mvni` sets.
 fn immediate(op: Instruction) -> Option<u64> {
     let (byte, mode) = (u64::from(op.bits(18, 16) << 5 | op.bits(9, 5)), op.bits(15, 12));
     let value = match (mode, op.bit(29)) {

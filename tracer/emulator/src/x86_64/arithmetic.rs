@@ -53,7 +53,7 @@ impl Operands<'_, '_> {
             && self.instruction.op1_kind() == OpKind::Register
     }
 
-    /// Those that work on a pair of registers.
+    /// Multiplies or divides, in the forms that work on a pair of registers.
     fn widening(&mut self, bits: u32) -> Result<(), Stop> {
         let (low, high) = if bits == 64 {
             (Register::RAX, Register::RDX)
@@ -121,7 +121,7 @@ fn subtract(a: u64, b: u64, borrow: bool, bits: u32) -> Outcome {
     (result, Flags::of(result, bits).with(difference < 0, !fits(exact, bits)))
 }
 
-/// The low half, the high half and the flags.
+/// Returns the product's low half, its high half and the flags.
 fn multiply(a: u64, b: u64, bits: u32, is_signed: bool) -> (u64, u64, Flags) {
     let (product, overflows) = if is_signed {
         let product = i128::from(signed(a, bits)) * i128::from(signed(b, bits));

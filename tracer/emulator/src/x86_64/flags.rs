@@ -11,7 +11,7 @@ pub struct Flags {
 }
 
 impl Flags {
-    /// Those that a result of `bits` bits decides by itself.
+    /// The flags that a result of `bits` bits decides by itself.
     pub fn of(result: u64, bits: u32) -> Self {
         let top_aligned = result << (64 - bits);
         Self {

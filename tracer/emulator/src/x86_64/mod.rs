@@ -42,57 +42,58 @@ pub mod registers {
     pub const CALLER_SAVED: [usize; 9] = [RAX, RCX, RDX, RSI, RDI, R8, 9, 10, 11];
 }
 
-/// Everything in it starts unknown.
+/// The state of the emulated CPU. Every register starts unknown.
 #[derive(Clone, Default)]
 pub struct Cpu {
     pub ip: u64,
     pub thread_pointer: Option<u64>,
-    general: [Partial; 16],
-    /// The low 128 bits of each.
+    general: [PartlyKnown; 16],
+    /// The low 128 bits of each vector register.
     vectors: [Option<u128>; 16],
     flags: Flags,
 }
 
 /// Code often sets just the low byte of a register that holds rubbish, so each bit is known or not.
 #[derive(Clone, Copy, Default)]
-struct Partial {
+struct PartlyKnown {
     bits: u64,
     known: u64,
 }
 
 impl Cpu {
     pub fn register(&self, index: usize) -> Option<u64> {
-        let Partial { bits, known } = self.general[index];
+        let PartlyKnown { bits, known } = self.general[index];
         (known == u64::MAX).then_some(bits)
     }
 
     pub fn set_register(&mut self, index: usize, value: Option<u64>) {
         self.general[index] =
-            value.map_or_else(Partial::default, |bits| Partial { bits, known: u64::MAX });
+            value.map_or_else(PartlyKnown::default, |bits| PartlyKnown { bits, known: u64::MAX });
     }
 
     pub fn set_stack_pointer(&mut self, addr: u64) {
         self.set_register(RSP, Some(addr));
     }
 
-    /// At the beginning of a function.
+    /// The first three arguments. They are valid only at the beginning of a function.
     pub fn arguments(&self) -> [Option<u64>; 3] {
         [RDI, RSI, RDX].map(|index| self.register(index))
     }
 
-    /// Of those that are passed in registers.
+    /// Sets every argument that is passed in a register.
     pub fn set_all_arguments(&mut self, value: u64) {
         for index in [RDI, RSI, RDX, RCX, R8, R8 + 1] {
             self.set_register(index, Some(value));
         }
     }
 
-    /// Of the call that has just returned.
+    /// Sets the result of the call that has just returned.
     pub fn set_result(&mut self, value: u64) {
         self.set_register(RAX, Some(value));
     }
 
-    /// The exception is left unknown, so a pad that goes on to catch it stops there.
+    /// Enters a landing pad. The exception is left unknown, so a pad that goes on to catch it stops
+    /// there.
     pub(super) fn land(&mut self, pad: u64, sp: u64, saved: &[Option<u64>]) {
         *self = Self { ip: pad, thread_pointer: self.thread_pointer, ..Self::default() };
         self.set_stack_pointer(sp);
@@ -103,7 +104,8 @@ impl Cpu {
         self.set_register(RDX, Some(0));
     }
 
-    /// With what a comparison has offered to store.
+    /// The kind of an atomic instruction, and for a compare-and-swap the value that it offered to
+    /// store.
     pub(super) fn atomic_kind(&self, instruction: &Instruction) -> (AtomicKind, Option<u64>) {
         match instruction.mnemonic() {
             Mnemonic::Xchg => (AtomicKind::Swap, None),
@@ -123,7 +125,7 @@ impl Cpu {
         self.push(Some(0), memory)
     }
 
-    /// At the beginning of a function, does as if it had run.
+    /// Returns from the function that is about to begin, as if it had run.
     pub(super) fn return_with(
         &mut self,
         result: Option<u64>,

@@ -2,7 +2,7 @@
 
 use iced_x86::{Instruction, OpKind, Register};
 
-use super::{Cpu, Partial};
+use super::{Cpu, PartlyKnown};
 use crate::memory::Sandbox;
 use crate::run::Stop;
 
@@ -36,7 +36,7 @@ impl Cpu {
             return None;
         }
         let (index, shift, part) = place_of(register);
-        let Partial { bits, known } = self.general[index];
+        let PartlyKnown { bits, known } = self.general[index];
         (known & part == part).then_some((bits & part) >> shift)
     }
 
@@ -49,7 +49,7 @@ impl Cpu {
         let whole = &mut self.general[index];
         // Writing the low half clears the high one.
         if register.is_gpr32() {
-            *whole = Partial { bits: 0, known: u64::MAX };
+            *whole = PartlyKnown { bits: 0, known: u64::MAX };
         }
         whole.bits = whole.bits & !part | value.unwrap_or(0) << shift & part;
         whole.known = if value.is_some() { whole.known | part } else { whole.known & !part };

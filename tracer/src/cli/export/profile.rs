@@ -14,9 +14,9 @@ pub struct Profiled<V> {
     pub exit: TracerExit,
     pub view: V,
     pub command: String,
-    /// Of the part of the trace that it covers.
+    /// The length of the part of the trace that the profile covers.
     pub duration: Nanos,
-    /// For the file to carry.
+    /// The warnings that the file is to carry.
     pub warnings: Vec<String>,
 }
 
@@ -46,7 +46,8 @@ impl Job<'_> {
         Wants { profile: true, samples: true, ..self.events() }
     }
 
-    /// Call before the subject is traced, so that a bad baseline costs no run.
+    /// Reads the baseline's stacks. Call this before the subject is traced, so that a bad baseline
+    /// costs no run.
     pub(super) fn baseline_stacks(&self) -> Result<Option<Stacks>> {
         let Some(path) = self.baseline else { return Ok(None) };
         let view =

@@ -23,7 +23,7 @@ use crate::cli::opened::Opened;
 use crate::cli::output::{Access, Output, Standard};
 use crate::cli::subject::{Needs, nanos};
 
-/// What the save key can reach back through.
+/// The size of the flight recorder that the save key writes out.
 const RECORDER_BYTES: usize = 8 << 20;
 
 struct Watch {
@@ -64,7 +64,7 @@ pub fn run(top: &Top, keyboard: Keyboard) -> Result<TracerExit> {
         }
         Ok(())
     });
-    // Even after a failure, so that a launched command is not left behind.
+    // Conclude even after a failure, so that a launched command is not left behind.
     if let Some(live) = live {
         watch.interrupt.finish();
         exit = live.conclude();
@@ -73,7 +73,7 @@ pub fn run(top: &Top, keyboard: Keyboard) -> Result<TracerExit> {
 }
 
 impl Watch {
-    /// Until the trace ends, or with `None` until the user quits.
+    /// Follows the trace until it ends. Returns `None` if the user quits first.
     fn follow(&mut self, live: &mut Live) -> Result<Option<Ending>> {
         let began = Instant::now();
         while self.serve() {
@@ -139,7 +139,8 @@ fn end_message(subject: Subject, ending: Ending, exit: TracerExit) -> String {
     }
 }
 
-/// On a pipe the program would hold its lines back, as it does not when it runs untraced.
+/// Makes a pseudo-terminal for the program. On a pipe it would hold its lines back, as it does not when
+/// it runs untraced.
 fn program_terminal() -> Result<OpenptyResult> {
     let (ws_col, ws_row) = ratatui::crossterm::terminal::size().unwrap_or((80, 24));
     let size = Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 };
@@ -154,7 +155,7 @@ fn program_terminal() -> Result<OpenptyResult> {
 fn copy_output(from: OwnedFd, to: Arc<Link>) -> Result<()> {
     let copy = move || {
         let (mut from, mut bytes) = (File::from(from), [0; 4096]);
-        // It fails once the last writer has gone.
+        // The read fails once the last writer has gone.
         while let Ok(len @ 1..) = from.read(&mut bytes) {
             to.print(&bytes[..len]);
         }

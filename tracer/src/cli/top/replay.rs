@@ -36,7 +36,8 @@ pub fn run(top: Top, keyboard: Keyboard) -> Result<TracerExit> {
     interrupt.watch(Signals::block()?, None)?;
     let (top, link) = (Arc::new(top), Link::new());
     top.on_screen(keyboard, Subject::Recording, &link, || {
-        // On a thread of its own, which nobody waits for: a pipe may block it for ever.
+        // The player has a thread of its own, which nobody waits for, since a pipe may block it for
+        // ever.
         let (top, to_player) = (top.clone(), link.clone());
         let player = std::thread::Builder::new().name("player".into());
         let player = player
@@ -56,7 +57,8 @@ pub fn run(top: Top, keyboard: Keyboard) -> Result<TracerExit> {
     })
 }
 
-/// Returns only on failure. The model cannot go backwards, so such a seek starts it again.
+/// Plays the recording, and returns only on failure. The model cannot go backwards, so such a seek
+/// starts it again.
 fn play(top: &Top, link: &Arc<Link>, mut recording: Recording) -> Result<()> {
     let can_rewind = recording.size.is_some() && !top.subject.reads_stdin();
     let mut position = 0;
@@ -82,7 +84,7 @@ struct Player<'a> {
     can_rewind: bool,
     /// Records up to this time are due.
     position: Nanos,
-    /// The model has had them up to this one.
+    /// The time of the last Record that the model has had.
     fed: Nanos,
     moved: Instant,
     is_seeking: bool,
@@ -90,7 +92,7 @@ struct Player<'a> {
 }
 
 impl Player<'_> {
-    /// Until the user asks for the earlier time that it returns.
+    /// Plays until the user asks for an earlier time, and returns that time.
     fn play(
         &mut self,
         Recording { mut reader, size }: Recording,

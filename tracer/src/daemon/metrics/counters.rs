@@ -19,7 +19,7 @@ pub enum Measure {
     LockWait,
 }
 
-/// With the group, and the value of the measure's own label.
+/// A value for each measure, group, and value of the measure's own label.
 type Series = BTreeMap<(Measure, String, &'static str), u64>;
 
 #[derive(Default)]

@@ -7,12 +7,13 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 use tracer_analysis::model::snapshot::Group;
 
-/// The first to appear get series of their own. The rest share one, with [`Group::OTHER`] for each label.
+/// The most series of one metric, which go to the first labels to appear. The rest share one, with
+/// [`Group::OTHER`] for each label.
 const MAX_SERIES: usize = 64;
-/// The name of a generic function can take kilobytes.
+/// The most characters of a label. The name of a generic function can take kilobytes.
 const MAX_LABEL_CHARS: usize = 200;
 
-/// It has `N` labels.
+/// A metric with `N` labels.
 pub struct Family<const N: usize> {
     name: &'static str,
     help: &'static str,
@@ -32,11 +33,12 @@ pub enum Unit {
 
 #[derive(Default)]
 struct Series {
-    /// Of the windows that have closed.
+    /// The total of the windows that have closed.
     past: u64,
-    /// A counter's is the most that a snapshot of this window has had, since rows may be forgotten.
+    /// The value in this window. A counter keeps the most that any snapshot has had, since rows may be
+    /// forgotten.
     present: u64,
-    /// Of the snapshot that is being read.
+    /// The sum over the rows of the snapshot that is being read.
     sum: u64,
 }
 
@@ -50,7 +52,7 @@ impl<const N: usize> Family<N> {
         Self { name, help, labels, unit, series: BTreeMap::new() }
     }
 
-    /// `rows` are all those of one snapshot. Several may have the same labels.
+    /// Takes all the rows of one snapshot. Several may have the same labels.
     pub fn update<'a>(&mut self, rows: impl Iterator<Item = ([&'a str; N], u64)>) {
         for (labels, value) in rows.filter(|&(_, value)| value > 0) {
             let mut key = labels.map(|label| label.chars().take(MAX_LABEL_CHARS).collect());

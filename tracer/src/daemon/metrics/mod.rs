@@ -23,7 +23,8 @@ use tracer_record::Nanos;
 use super::new_findings::Counts;
 use super::seats::Seats;
 
-/// Each with its name, its own label, its help, and how many of its units make one of the metric's.
+/// The counters by thread group, each with its name, its own label, its help, and how many of its units
+/// make one of the metric's.
 const BY_GROUP: [(Measure, &str, &str, &str, f64); 3] = [
     (Measure::Switches, "tracer_context_switches", "kind", "Times that threads left a CPU.", 1.0),
     (
@@ -36,7 +37,8 @@ const BY_GROUP: [(Measure, &str, &str, &str, f64); 3] = [
     (Measure::LockWait, "tracer_lock_wait_seconds", "role", "Time asleep on a futex.", 1e9),
 ];
 
-/// In nanoseconds, as powers of two: from about 1 us to 1 s. They are edges of the model's buckets too.
+/// The edges of the histogram's buckets in nanoseconds, as powers of two: from about 1 us to 1 s. They
+/// are edges of the model's buckets too.
 const EDGES: [u32; 11] = [10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30];
 
 #[derive(Clone)]
@@ -48,7 +50,7 @@ pub struct Metrics {
 #[derive(Default)]
 struct Reading {
     is_up: bool,
-    /// Of the windows that have closed, and of the present one.
+    /// The sums of the windows that have closed, and of the present one.
     past: Sums,
     present: Sums,
     counters: Counters,

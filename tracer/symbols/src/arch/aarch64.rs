@@ -3,7 +3,8 @@
 use gimli::{AArch64, Register, Vendor};
 use tracer_record::{OtherRegisters, Registers};
 
-/// It has an instruction that says whether the return address is signed.
+/// arm64's call frame information has an extra instruction, which says whether the return address is
+/// signed.
 pub const VENDOR: Vendor = Vendor::AArch64;
 pub const RETURN_ADDRESS: Register = AArch64::X30;
 pub const FRAME_POINTER: Register = AArch64::X29;
@@ -15,7 +16,7 @@ pub const CALLEE_SAVED: [Register; 11] = {
     use AArch64 as R;
     [R::X19, R::X20, R::X21, R::X22, R::X23, R::X24, R::X25, R::X26, R::X27, R::X28, R::X29]
 };
-/// Their values, as far as they are known.
+/// The values of the callee-saved registers, as far as they are known.
 pub type Saved = [Option<u64>; CALLEE_SAVED.len()];
 
 /// Whether code with no call frame information can be trusted to keep a frame pointer.

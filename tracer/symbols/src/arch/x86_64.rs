@@ -12,7 +12,7 @@ pub const SYSCALL_BYTES: u64 = 2;
 /// The registers that a function finds as it left them when a call returns.
 pub const CALLEE_SAVED: [Register; 6] =
     [X86_64::RBX, X86_64::RBP, X86_64::R12, X86_64::R13, X86_64::R14, X86_64::R15];
-/// Their values, as far as they are known.
+/// The values of the callee-saved registers, as far as they are known.
 pub type Saved = [Option<u64>; CALLEE_SAVED.len()];
 
 /// Whether code with no call frame information can be trusted to keep a frame pointer.
@@ -34,7 +34,7 @@ pub fn value_of(register: Register, registers: Registers) -> Option<u64> {
     }
 }
 
-/// A saved return address, as an address.
+/// Strips the signature from a saved return address. On x86-64 there is none.
 pub fn plain_address(saved: u64) -> u64 {
     saved
 }
@@ -69,7 +69,7 @@ pub fn interrupted_by_signal(sp: u64, read: &impl Fn(u64) -> Option<u64>) -> Opt
     })
 }
 
-/// No call instruction is longer.
+/// The length of the longest call instruction.
 pub const CALL_BYTES: usize = 7;
 
 /// If `code` ends with a call: where it leads, unless it is indirect. `end` is the address after it.

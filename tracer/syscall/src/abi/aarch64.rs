@@ -30,7 +30,8 @@ pub const ABI: Abi = Abi {
     number,
     clone_child_tid: 4,
     clone_tls: 3,
-    // Past a `siginfo_t`. The kernel leaves that unwritten for a plain handler, so its page may be absent.
+    // The context lies past a `siginfo_t`. The kernel leaves that unwritten for a plain handler, so its
+    // page may be absent.
     signal_frame_context: 128,
     signal_frame_mask: 40,
     epoll_event_bytes: 16,
@@ -42,9 +43,9 @@ pub const ABI: Abi = Abi {
     sets_tls_by_call: false,
 };
 
-/// From this number on, a call has the same on every architecture.
+/// From this number on, a call has the same number on every architecture.
 const FIRST_COMMON: u32 = 424;
-/// The numbers between this one and those are for 32-bit machines.
+/// The last of arm64's own numbers. Those from here to [`FIRST_COMMON`] are for 32-bit machines.
 const LAST_OWN: u32 = 294;
 
 static OWN: LazyLock<Vec<Option<Sysno>>> = LazyLock::new(|| {

@@ -29,11 +29,12 @@ pub enum Arch {
 #[derive(Debug)]
 pub struct Abi {
     pub arch: Arch,
-    /// As `uname -m` has it.
+    /// The architecture's name, as `uname -m` has it.
     pub name: &'static str,
     /// Its `AUDIT_ARCH_` constant. A call with any other is a 32-bit one.
     pub audit: u32,
-    /// The call that has this number here, in the 64-bit table and in the 32-bit one, and the reverse.
+    /// These translate a number of this architecture's 64-bit table and of its 32-bit one into a call,
+    /// and a call back into its number.
     pub call: fn(u32) -> Sysno,
     pub compat_call: fn(u32) -> Sysno,
     pub number: fn(Sysno) -> Option<u32>,
@@ -59,7 +60,7 @@ impl Abi {
         ALL.into_iter().find(|abi| abi.audit == audit)
     }
 
-    /// A call as ptrace and seccomp report it.
+    /// Translates a call as ptrace and seccomp report it.
     pub fn audited_call(&self, audit: u32, number: u64, args: [u64; 6]) -> (Sysno, [u64; 6]) {
         if audit == self.audit {
             ((self.call)(number as u32), args)
@@ -69,7 +70,7 @@ impl Abi {
     }
 }
 
-/// The kind of machine that a trace is of. By default, this one.
+/// The kind of machine that a trace was taken on. The default is this machine.
 #[derive(Clone, Copy, Debug)]
 pub struct Platform {
     pub abi: &'static Abi,
@@ -83,7 +84,7 @@ impl Default for Platform {
 }
 
 impl Platform {
-    /// `None` if this build does not know it.
+    /// The platform of `machine`, unless this build does not know its architecture or page size.
     pub fn of(machine: &Machine) -> Option<Self> {
         let (abi, page) =
             (ALL.into_iter().find(|abi| abi.name == machine.arch)?, machine.page_size);
@@ -91,7 +92,7 @@ impl Platform {
             .then_some(Self { abi, page })
     }
 
-    /// One that this build does not know is read as this machine's own.
+    /// The platform of `machine`. One that this build does not know is read as this machine's own.
     pub fn of_or_host(machine: &Machine) -> Self {
         Self::of(machine).unwrap_or_default()
     }
@@ -104,12 +105,13 @@ impl Platform {
         self.page_down(addr.saturating_add(self.page - 1))
     }
 
-    /// The kernel rounds every length up to whole pages.
+    /// The range that `len` bytes at `addr` cover, since the kernel rounds every length up to whole
+    /// pages.
     pub fn pages(self, addr: u64, len: u64) -> Range<u64> {
         addr..self.page_up(addr.saturating_add(len)).max(addr)
     }
 
-    /// What one page of a page table maps.
+    /// The size of a huge page, which is what one page of a page table maps.
     pub fn huge_page(self) -> u64 {
         self.page / 8 * self.page
     }

@@ -25,12 +25,12 @@ impl<'a> Bytes<'a> {
         std::array::from_fn(|index| self.u64(index * 8))
     }
 
-    /// All of them as one number, with the least significant first.
+    /// The bytes as one number, with the least significant first.
     pub fn uint(self) -> u64 {
         self.0.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
     }
 
-    /// With zeros after them, to make `len`.
+    /// The first `len` bytes, with zeros for any that are missing.
     pub fn padded(self, len: usize) -> Vec<u8> {
         let mut bytes = self.take(len).0.to_vec();
         bytes.resize(len, 0);

@@ -70,7 +70,7 @@ impl Printer<'_> {
         self.text(">").text_if(live.is_some(), "(deleted)");
     }
 
-    /// A socket with no address yet is known by its inode.
+    /// Writes a socket's addresses. One that has none yet is known by its inode.
     fn socket(&mut self, socket: &Details, inode: &[u8]) -> &mut Self {
         match i32::from(socket.family) {
             AF_INET | AF_INET6 if socket.local_port != 0 => {

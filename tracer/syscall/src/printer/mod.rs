@@ -21,7 +21,7 @@ use super::style::{Constants, Notation, Style};
 use crate::abi::{Abi, Platform};
 
 const SEPARATOR: &str = ", ";
-/// The kernel refuses an extensible struct that is larger.
+/// The largest extensible struct that the kernel accepts.
 pub const LARGEST_STRUCT: u16 = 4096;
 /// How many elements of an array are shown under `--no-abbrev`.
 pub const MAX_ELEMENTS: u32 = 1024;
@@ -143,7 +143,7 @@ impl<'a> Printer<'a> {
         if filled { self.format(kind, addr) } else { self.address(addr) }
     }
 
-    /// ` (...)` after a result.
+    /// Writes ` (...)` after a result.
     pub fn aside(&mut self, write: impl FnOnce(&mut Self) -> &mut Self) -> &mut Self {
         write(self.text(" (")).text(")")
     }
@@ -279,7 +279,8 @@ impl<'a> Printer<'a> {
         self.captured_from(addr).filter(|_| !self.style.is_terse)
     }
 
-    /// Strings and data are shown even where structs are not.
+    /// What was captured from `addr` on, even under a terse style: strings and data are shown where
+    /// structs are not.
     fn captured_from(&self, addr: u64) -> Option<&'a [u8]> {
         let at_entry = self.call.entry.from(addr).filter(|_| !self.at_exit);
         let at_exit = self.call.exit.and_then(|(_, memory)| memory.from(addr));

@@ -17,7 +17,8 @@ impl Printer<'_> {
         self.text("{").members(fields, bytes).text("}")
     }
 
-    /// The same without the braces. Fields that lie past the end of `bytes` are left out.
+    /// Writes a struct's fields without the braces. Fields that lie past the end of `bytes` are left
+    /// out.
     pub fn members(&mut self, fields: Fields, bytes: Bytes) -> &mut Self {
         self.first_members(fields.len(), fields, bytes)
     }

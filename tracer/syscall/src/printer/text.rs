@@ -15,7 +15,7 @@ pub trait Text: Sized {
         Notation::default()
     }
 
-    /// Only a writer that has a [`Self::notation`] of its own need do anything.
+    /// Only a writer that has a [`Self::notation`] of its own needs to implement this.
     fn set_constants(&mut self, _: Constants) {}
 
     /// Writes a value as its number, as its name or as both, whichever `-X` has asked for.
@@ -31,7 +31,7 @@ pub trait Text: Sized {
         }
     }
 
-    /// The same, for a number that is written in hexadecimal.
+    /// As [`Self::either`], for a number that is written in hexadecimal.
     fn symbolic(
         &mut self,
         value: impl Into<u64>,
@@ -40,7 +40,7 @@ pub trait Text: Sized {
         self.either(|out| out.hex(value), name)
     }
 
-    /// Whatever `-X` has asked for.
+    /// Writes with names for constants, whatever `-X` has asked for.
     fn with_names(&mut self, write: impl FnOnce(&mut Self) -> &mut Self) -> &mut Self {
         let usual = self.notation().constants;
         self.set_constants(Constants::Names);

@@ -72,7 +72,8 @@ fn is_transfer(p: &Printer) -> bool {
     command(p).contains("_PREAD") || command(p).contains("_PWRITE")
 }
 
-/// Its buffer is a list of iovecs. With no list, the count is all that there is to show.
+/// Whether a request's buffer is a list of iovecs. With no list, the count is all that there is to
+/// show.
 fn is_vectored(p: &Printer) -> bool {
     command(p).ends_with('V') && p.field("aio_buf") != 0
 }

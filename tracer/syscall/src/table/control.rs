@@ -34,7 +34,7 @@ pub fn control_messages(p: &mut Printer, addr: u64, len: u64) {
     p.text("[");
     while offset + HEAD <= captured.0.len() && shown < p.element_limit().max(1) {
         let rest = captured.skip(offset);
-        // It may claim to be longer than all of them together.
+        // A message may claim to be longer than all the messages together.
         let own_len = rest.u64(0).min(len - offset as u64) as usize;
         message(p.text_if(shown > 0, ", "), rest, own_len.saturating_sub(HEAD));
         shown += 1;

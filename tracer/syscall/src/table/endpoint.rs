@@ -47,7 +47,7 @@ pub fn ipv4(p: &mut Printer, s: Bytes) {
     );
 }
 
-/// With the name of its field, which is written as the place that `inet_pton` stores to.
+/// Writes an IPv6 address, with the name of its field as the place that `inet_pton` stores to.
 pub fn ipv6(p: &mut Printer, s: Bytes, field: &str) {
     let octets = s.at::<[u8; 16]>(0);
     let is_call = p.notation().constants == Constants::Names;
@@ -84,7 +84,7 @@ const INET6: Fields = fields! {
     _: u16, sin6_port: u16 = inline(network_order), sin6_flowinfo: u32 = inline(network_order),
     sin6_addr: [u8; 16] = merged(|p, s| ipv6(p.comma(), s, "sin6_addr")),
     sin6_scope_id: u32 = value(|p, scope| {
-        // Only on a link is it an interface.
+        // The scope is an interface's index only for a link-local address.
         let is_on_a_link = matches!(p.field("sin6_addr") as u16, 0x80fe | 0x02ff);
         p.format(if is_on_a_link { &INDEX } else { &UINT }, scope);
     }),

@@ -66,7 +66,7 @@ fn open_names(p: &Printer) -> &'static Names {
     }
 }
 
-/// Those of `open`, with no access mode.
+/// The flags of `open`, with no access mode.
 pub const DESCRIPTOR_FLAGS: Arg = value(show!(|p, bits| p.flags(open_names(p), bits as u32)));
 const RESOLVE: Names = names!("RESOLVE_???": RESOLVE_NO_XDEV RESOLVE_NO_MAGICLINKS
     RESOLVE_NO_SYMLINKS RESOLVE_BENEATH RESOLVE_IN_ROOT RESOLVE_CACHED);

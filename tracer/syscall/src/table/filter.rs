@@ -47,7 +47,7 @@ const ANCILLARY: Names = names!("SKF_AD_???": SKF_AD_PROTOCOL SKF_AD_PKTTYPE SKF
     SKF_AD_CPU SKF_AD_ALU_XOR_X SKF_AD_VLAN_TAG SKF_AD_VLAN_TAG_PRESENT SKF_AD_PAY_OFFSET
     SKF_AD_RANDOM SKF_AD_VLAN_TPID);
 
-/// Of extended BPF.
+/// An instruction of extended BPF.
 pub const INSTRUCTION: Fields = fields! {
     code: u8 = value(|p, code| opcode(p, &EXTENDED_CLASSES, code)),
     registers: u8 = merged(|p, s| {

@@ -38,7 +38,7 @@ const RANDOM: Names = names!("GRND_???": GRND_NONBLOCK GRND_RANDOM GRND_INSECURE
 
 const ID_OUT: Arg = out(pointer_to(4, show!(|p, s| p.text("[").id(s.u32(0)).text("]"))));
 
-/// The call's first argument says how many there is room for.
+/// Writes a list of groups. The call's first argument says how many there is room for.
 fn groups(p: &mut Printer, addr: u64, count: u64) {
     if count <= (p.arg(0) as u32).min(NGROUPS_MAX).into() {
         p.array((addr, count, 4), show!(|p, id| p.id(id.u32(0))));

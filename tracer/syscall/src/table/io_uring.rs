@@ -204,7 +204,7 @@ const PROBE: Arg = value(|p, addr| {
         op: u8 = numbered(&OPCODES), resv: u8 = HEX => UnlessZero, flags: u16 = flags(&SUPPORT),
         resv2: u32 = HEX => UnlessZero,
     };
-    // It is passed in empty, and comes back filled.
+    // The struct is passed in empty, and comes back filled.
     let Some(head) = p.turn_to_exit().fetch(addr, 16) else { return };
     let count = p.count(3).min(head.at::<u8>(1).into());
     p.text("{").members(HEAD, head).text(", ops=");

@@ -82,7 +82,7 @@ const OWNER: Fields =
 /// The structs that the operations of one of the three `ctl` calls take.
 struct Structs {
     operations: Names,
-    /// For `IPC_SET`.
+    /// The fields that `IPC_SET` takes.
     settings: Fields,
     status: Fields,
     limits: Fields,

@@ -76,7 +76,7 @@ fn message(p: &mut Printer, s: Bytes, is_routing: bool) {
         (NLMSG_DONE, _) if body.0.len() == 4 => p.number(body.i32(0)).end(),
         (NLMSG_ERROR, _) if body.0.len() >= 4 + HEAD => {
             negated_error(p.text("{error="), body.i32(0).into());
-            // It quotes the request, of which the header is enough to tell it by.
+            // An error quotes its request, whose header is enough to tell it by.
             let request = body.skip(4);
             let name = routing::TYPES.get(request.u16(4).into()).filter(|_| is_routing);
             header(p.text(", msg="), request, name);

@@ -27,7 +27,7 @@ const PAGES: Arg =
     value(show!(|p, addr| p.values((addr, p.arg(1), 8), &PTR))).needs(&[Need::array(1, 8)]);
 const TARGET_NODES: Arg =
     value(show!(|p, addr| p.values((addr, p.arg(1), 4), &INT))).needs(&[Need::array(1, 4)]);
-/// Each is a node, or an error.
+/// An array in which each element is a node or an error.
 const STATUSES: Arg = value(|p, addr| {
     if !p.turn_to_exit().succeeded() && p.arg(1) > 0 {
         return p.address(addr).end();

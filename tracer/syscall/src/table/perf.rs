@@ -73,7 +73,7 @@ const FIELDS: Fields = fields! {
     rest: [u64; 10] = merged(rest) => Unabridged,
 };
 
-/// From `wakeup_events` on.
+/// Writes the fields from `wakeup_events` on.
 fn rest(p: &mut Printer, s: Bytes) {
     const BREAKPOINT: Fields =
         fields! { _: u32, bp_type: u32 = choice(&BREAKPOINTS), bp_addr: u64 = HEX, bp_len: u64 };

@@ -73,7 +73,7 @@ fn time_left(p: &mut Printer, kind: &Arg, timeout: u64) {
     p.text(")");
 }
 
-/// Three such sets and a timeout fit one capture.
+/// The most bytes of a descriptor set. Three such sets and a timeout fit one capture.
 const LARGEST_SET: u16 = 4096;
 const SET: Need =
     Need::new(Shape::Bits, Amount::Exactly(0), Amount::Exactly(LARGEST_SET)).counted_by(0);

@@ -72,8 +72,7 @@ const STOPS: Names = names!("PTRACE_SYSCALL_INFO_???": PTRACE_SYSCALL_INFO_NONE
 const COMPARISONS: Names = names!("KCMP_???": KCMP_FILE=0 KCMP_VM=1 KCMP_FILES=2 KCMP_FS=3
     KCMP_SIGHAND=4 KCMP_IO=5 KCMP_SYSVSEM=6 KCMP_EPOLL_TFD=7);
 
-/// An iovec, whose length the kernel cuts to that of the set.
-/// Into `struct user`, which begins with the registers.
+/// An offset into `struct user`, which begins with the registers.
 const USER_OFFSET: Arg = value(|p, offset| {
     let Some(register) = usize::try_from(offset / 8).ok().and_then(|index| REGISTERS.get(index))
     else {

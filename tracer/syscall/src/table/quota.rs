@@ -32,7 +32,7 @@ const COMMAND: Arg = value(|p, command| {
     );
 });
 
-/// The two calls have it in different places.
+/// The name of the command, which the two calls take in different arguments.
 fn command(p: &Printer) -> Option<&'static str> {
     let command = p.arg(usize::from(p.is_call(crate::nr::QUOTACTL_FD)));
     COMMANDS.get((command as u32 >> 8).into())

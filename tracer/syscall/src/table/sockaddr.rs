@@ -61,7 +61,7 @@ pub fn socket_address(p: &mut Printer, addr: u64, len: i32) {
     }
 }
 
-/// One that lies within a struct.
+/// Writes a socket address that lies within a struct.
 pub fn address_in(p: &mut Printer, s: Bytes) {
     p.text("{sa_family=").choice(&FAMILIES, s.u16(0));
     match endpoint::fields_of(s.u16(0), s.0.len()) {

@@ -166,7 +166,7 @@ const SETTING_OUT: Arg = out(value(|p, addr| {
     let Some((room, len)) = lengths(p, p.arg(4)) else { return p.address(addr).end() };
     let len = room.min(len);
     let kind = match (p.arg(1) as u32, p.arg(2) as u32) {
-        // Its length counts instructions.
+        // This option's length counts instructions.
         (SOL_SOCKET, SO_GET_FILTER) if len > 0 => {
             return instructions(p, addr, len as u64, socket_operand);
         }

@@ -60,7 +60,7 @@ pub fn device(p: &mut Printer, number: u64) {
     });
 }
 
-/// Up to the size.
+/// The bytes of a `struct stat` up to the end of its size.
 const SHORT_STAT: u16 = 56;
 const STAT: Arg = out(value(|p, addr| {
     // A recording may have been made without `--no-abbrev`.

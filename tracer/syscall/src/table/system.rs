@@ -69,7 +69,7 @@ const NAME: Arg = value(|p, addr| {
 })
 .needs(&[Need::data(1)]);
 
-/// `None` for an action that takes neither a buffer nor a length.
+/// The name of the action, or `None` if it takes neither a buffer nor a length.
 fn log_action(p: &Printer) -> Option<&'static str> {
     let action = LOG_ACTIONS.get((p.arg(0) as u32).into()).unwrap_or("");
     (action.is_empty() || action.contains("_READ") || action.ends_with("_LEVEL")).then_some(action)

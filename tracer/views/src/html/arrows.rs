@@ -32,7 +32,7 @@ pub fn without_false_cycles(finished: &[Arrow], unfinished: &[Arrow]) -> Vec<Arr
 fn delay_starts(arrows: &mut [Arrow]) {
     let starts = arrows.iter().enumerate().map(|(index, (.., span))| Reverse((span.start, index)));
     let mut pending: BinaryHeap<_> = starts.collect();
-    // By waiter, those that are under way, and some that have ended since.
+    // For each waiter, the arrows that are under way, and some that have ended since.
     let mut open = FxHashMap::<LaneId, Vec<usize>>::default();
     while let Some(Reverse((now, index))) = pending.pop() {
         let (waiter, ..) = arrows[index];

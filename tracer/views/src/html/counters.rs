@@ -7,16 +7,17 @@ use tracer_analysis::model::{Gauges, Role};
 use tracer_record::{Nanos, Pid};
 
 const MAX_POINTS: usize = 4000;
-/// Ended processes are kept for their tables up to this many, the largest first to stay.
+/// The most ended processes that are kept for their tables. The largest stay.
 const MAX_ENDED: usize = 64;
 /// glibc maps twice an arena's size and trims it at once. A peak has to outlast such a moment.
-pub const LASTING: Nanos = 10_000_000;
+pub const MIN_PEAK_DURATION: Nanos = 10_000_000;
 
 type ByRole = [u64; Role::MEMORY_ROLES];
 
 #[derive(Default)]
 pub struct Counters {
-    /// Each holds until the next. Those within `resolution` of each other have become their largest.
+    /// Each point holds until the next. Those within `resolution` of each other have become their
+    /// largest.
     pub points: Vec<Point>,
     resolution: Nanos,
     live: FxHashMap<Pid, Process>,
@@ -33,13 +34,13 @@ pub struct Point {
     mapped: Option<u64>,
 }
 
-/// Of the live processes.
+/// The totals of the live processes.
 #[derive(Default)]
 struct Sums {
     threads: u64,
     anonymous: u64,
     mapped: u64,
-    /// How many have had their memory measured, and how many have an unknown address space.
+    /// How many processes have had their memory measured, and how many have an unknown address space.
     measured: u64,
     unknown: u64,
 }
@@ -58,11 +59,11 @@ impl Sums {
 pub struct Process {
     now: Gauges,
     since: Nanos,
-    /// With the most threads, and of such moments the longest.
+    /// The moment with the most threads, and of such moments the longest.
     pub fullest: Option<Moment>,
-    /// The largest that it has been for the whole of a period of [`LASTING`].
+    /// The largest address space that has lasted for a whole period of [`MIN_PEAK_DURATION`].
     largest: Option<ByRole>,
-    /// When the present period began, and the least that it has been since.
+    /// When the present period began, and the smallest address space since then.
     period: Option<(Nanos, ByRole)>,
 }
 
@@ -78,12 +79,12 @@ fn total(by_role: &ByRole) -> u64 {
 }
 
 impl Process {
-    /// One that lived for less than [`LASTING`] has only its fullest moment.
+    /// A process that lived for less than [`MIN_PEAK_DURATION`] has only its fullest moment.
     pub fn peak(&self) -> Option<ByRole> {
         self.largest.into_iter().chain(self.fullest.map(|it| it.by_role)).max_by_key(total)
     }
 
-    /// Its gauges have held until `ts`.
+    /// Notes that the process's gauges have held until `ts`.
     fn hold_until(&mut self, ts: Nanos) {
         let since = std::mem::replace(&mut self.since, ts);
         let Some(by_role) = self.now.by_role else {
@@ -100,9 +101,9 @@ impl Process {
         }
         let (began, least) = self.period.take().unwrap_or((since, by_role));
         let least = std::cmp::min_by_key(least, by_role, total);
-        let lasted = if moment.length >= LASTING {
+        let lasted = if moment.length >= MIN_PEAK_DURATION {
             by_role
-        } else if ts.saturating_sub(began) >= LASTING {
+        } else if ts.saturating_sub(began) >= MIN_PEAK_DURATION {
             least
         } else {
             self.period = Some((began, least));
@@ -197,9 +198,9 @@ mod tests {
     fn a_peak_has_to_last() {
         let mut counters = Counters::default();
         counters.update(1, 0, &gauges(2, Role::Stack, 2));
-        counters.update(1, LASTING, &gauges(1, Role::Anon, 128));
-        counters.update(1, LASTING + 5000, &gauges(1, Role::Arena, 64));
-        counters.end(1, 3 * LASTING);
+        counters.update(1, MIN_PEAK_DURATION, &gauges(1, Role::Anon, 128));
+        counters.update(1, MIN_PEAK_DURATION + 5000, &gauges(1, Role::Arena, 64));
+        counters.end(1, 3 * MIN_PEAK_DURATION);
         let process = counters.process(1).unwrap();
         assert_eq!(process.peak(), gauges(1, Role::Arena, 64).by_role);
         assert_eq!(process.fullest.map(|moment| total(&moment.by_role)), Some(2));

@@ -7,23 +7,23 @@ use serde::{Serialize, Serializer};
 
 use super::stacks::NodeId;
 
-const LONGEST_TEXT: usize = 320;
-const LONGEST_NOTE: usize = 160;
+const MAX_TEXT_BYTES: usize = 320;
+const MAX_NOTE_BYTES: usize = 160;
 /// What a detail takes beyond its bytes.
-const OVERHEAD: usize = 40;
-pub const LARGEST: usize = LONGEST_TEXT + LONGEST_NOTE + OVERHEAD;
+const OVERHEAD_BYTES: usize = 40;
+pub const MAX_BYTES: usize = MAX_TEXT_BYTES + MAX_NOTE_BYTES + OVERHEAD_BYTES;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Detail {
     pub text: String,
-    /// What it means.
+    /// What the event means.
     pub note: String,
     pub stack: Option<NodeId>,
 }
 
 impl Detail {
     fn size(&self) -> usize {
-        self.text.len() + self.note.len() + OVERHEAD
+        self.text.len() + self.note.len() + OVERHEAD_BYTES
     }
 }
 
@@ -47,8 +47,8 @@ pub struct Details {
 
 impl Details {
     pub fn share(&mut self, mut detail: Detail) -> Rc<Detail> {
-        clip(&mut detail.text, LONGEST_TEXT);
-        clip(&mut detail.note, LONGEST_NOTE);
+        clip(&mut detail.text, MAX_TEXT_BYTES);
+        clip(&mut detail.note, MAX_NOTE_BYTES);
         if let Some(shared) = self.all.get(&detail) {
             return shared.clone();
         }

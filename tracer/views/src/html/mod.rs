@@ -41,7 +41,7 @@ use super::CallStyle;
 use super::text::{write_other, write_task_or_fiber};
 use super::timeline::{LaneId, Link, Painter, Piece};
 
-/// So that one long argument does not crowd out the others.
+/// The most bytes of one argument, so that a long one does not crowd out the others.
 const LONGEST_ARGUMENT: usize = 200;
 
 #[derive(Default)]

@@ -75,7 +75,7 @@ struct Thread<'a> {
 /// its count; then, if that is more than one, the time of each kind.
 struct Cells<'a> {
     row: &'a Row,
-    /// Where each is in [`Data::details`], by its address.
+    /// The index of each detail in [`Data::details`], by the detail's address.
     indexes: &'a FxHashMap<*const Detail, u64>,
 }
 
@@ -156,7 +156,8 @@ impl Html {
         Ok(serde_json::to_writer(out, &data)?)
     }
 
-    /// Those of a deadlock among them. Their calls never returned, so only the snapshot knows the holders.
+    /// The arrows of the waits that never ended, such as those of a deadlock. Their calls never
+    /// returned, so only the snapshot knows the holders.
     fn unfinished_waits(&self, snapshot: &Snapshot) -> Vec<Arrow> {
         let lanes = self.sheet.threads.iter();
         let by_id: FxHashMap<_, _> = lanes.map(|(&lane, it)| ((it.ids, it.is_job), lane)).collect();

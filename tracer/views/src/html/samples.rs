@@ -10,14 +10,14 @@ use super::stacks::NodeId;
 use crate::timeline::LaneId;
 
 const MAX_SAMPLES: usize = 120_000;
-const FINEST: Nanos = 10_000_000;
+const MIN_RESOLUTION: Nanos = 10_000_000;
 
 #[derive(Default)]
 pub struct Samples {
     pub all: Vec<Sample>,
-    /// `None` while none has been merged.
+    /// The time within which samples are merged, or `None` while none has been.
     pub resolution: Option<Nanos>,
-    /// Some had no room, even so.
+    /// Whether some samples had no room even after merging.
     pub has_dropped: bool,
 }
 
@@ -70,7 +70,7 @@ impl Samples {
         }
         let room = MAX_SAMPLES / 4 * 3;
         self.all.sort_unstable_by_key(|sample| (sample.source, sample.end));
-        let mut resolution = self.resolution.unwrap_or(FINEST);
+        let mut resolution = self.resolution.unwrap_or(MIN_RESOLUTION);
         self.merge(resolution);
         while self.all.len() > room && resolution < sample.end {
             resolution = resolution.saturating_mul(2);

@@ -14,29 +14,29 @@ use super::row::Row;
 use crate::timeline::{Job, LaneId};
 
 const MAX_THREADS: usize = 12_000;
-/// Of those, for tasks and fibers.
+/// How many of those lanes may be for tasks and fibers.
 const MAX_JOBS: usize = 2000;
 const MAX_FLOWS: usize = 50_000;
 const MAX_CELLS: usize = 500_000;
 const MAX_TEXT_BYTES: usize = 24 << 20;
-const FINEST: Nanos = 1000;
+const MIN_RESOLUTION: Nanos = 1000;
 
 // `make_room` coarsens until the texts take three quarters of their budget. At the coarsest, each row
 // is one cell with one text. Those must fit, or it would never return.
-const _: () = assert!((MAX_THREADS * 3 + 1) * detail::LARGEST < MAX_TEXT_BYTES / 4 * 3);
+const _: () = assert!((MAX_THREADS * 3 + 1) * detail::MAX_BYTES < MAX_TEXT_BYTES / 4 * 3);
 
 #[derive(Default)]
 pub struct Sheet {
-    /// By lane, which is in order of birth.
+    /// The rows of each lane, in order of birth.
     pub threads: BTreeMap<LaneId, ThreadRows>,
     pub losses: Row,
     pub details: Details,
-    /// `None` while every span has a cell of its own.
+    /// The time within which spans are merged, or `None` while each has a cell of its own.
     pub resolution: Option<Nanos>,
     pub threads_left_out: u64,
     jobs: usize,
     pub jobs_left_out: u64,
-    /// From a wake to the poll that follows.
+    /// The arrows from a task's wake to the poll that follows.
     pub flows: Vec<[(LaneId, Nanos); 2]>,
     pub waits: Vec<Arrow>,
     pub flows_left_out: u64,
@@ -50,10 +50,10 @@ pub struct Sheet {
 #[derive(Default)]
 pub struct ThreadRows {
     pub label: String,
-    /// With the id of its thread or its task, or zero for a fiber.
+    /// The pid, with the id of the lane's thread or task, or zero for a fiber.
     pub ids: (Pid, u64),
     pub is_job: bool,
-    /// In the order of [`RowKind`].
+    /// The lane's rows, in the order of [`RowKind`].
     pub rows: [Row; 3],
 }
 
@@ -143,7 +143,7 @@ impl Sheet {
         true
     }
 
-    /// To a thread's row, or with no thread to the losses.
+    /// Adds a span to a thread's row, or with no thread to the losses.
     pub fn add(
         &mut self,
         to: Option<(LaneId, RowKind)>,
@@ -168,7 +168,8 @@ impl Sheet {
     fn make_room(&mut self) {
         self.details.drop_unused();
         while self.cells > MAX_CELLS / 4 * 3 || self.details.bytes > MAX_TEXT_BYTES / 4 * 3 {
-            let resolution = self.resolution.map_or(FINEST, |finer| finer.saturating_mul(2));
+            let resolution =
+                self.resolution.map_or(MIN_RESOLUTION, |finer| finer.saturating_mul(2));
             self.resolution = Some(resolution);
             self.cells = 0;
             let rows = self.threads.values_mut().flat_map(|thread| &mut thread.rows);
@@ -196,7 +197,7 @@ mod tests {
                 });
                 assert!(sheet.losses.0.len() <= MAX_CELLS && sheet.details.bytes <= MAX_TEXT_BYTES);
             }
-            assert_eq!((sheet.losses.spans(), sheet.resolution), (spans, Some(2 * FINEST)));
+            assert_eq!((sheet.losses.spans(), sheet.resolution), (spans, Some(2 * MIN_RESOLUTION)));
         }
     }
 }

@@ -16,8 +16,8 @@ const MAX_REMEMBERED: usize = 1 << 16;
 
 #[derive(Default, Serialize)]
 pub struct Stacks {
-    names: Vec<(String, Author)>,
-    /// Each is its caller and an index into `names`. A caller comes before those that it calls.
+    names: Vec<(String, FrameKind)>,
+    /// Each node is its caller and an index into `names`. A caller comes before those that it calls.
     nodes: Vec<(Option<NodeId>, u32)>,
     #[serde(skip)]
     name_ids: FxHashMap<String, u32>,
@@ -32,26 +32,26 @@ type Remembered = (Rc<Backtrace>, Option<NodeId>);
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Author {
+enum FrameKind {
     Own,
     Library,
-    /// No function, but what the thread does in the kernel.
+    /// The frame is no function, but what the thread does in the kernel.
     Kernel,
 }
 
-impl Author {
+impl FrameKind {
     fn of(frame: &Frame) -> Self {
         if frame.is_own() { Self::Own } else { Self::Library }
     }
 }
 
 impl Stacks {
-    /// With each frame's line.
+    /// Adds a call's stack, with each frame's line.
     pub fn of_call(&mut self, stack: &Rc<Backtrace>) -> Option<NodeId> {
         self.add(stack, None, |frame| Site(frame).to_string())
     }
 
-    /// By function alone, so that a flame graph has each once.
+    /// Adds a sample's stack by function alone, so that a flame graph has each function once.
     pub fn of_sample(&mut self, stack: &Rc<Backtrace>, activity: Activity) -> Option<NodeId> {
         self.add(stack, Some(activity), Frame::title)
     }
@@ -69,9 +69,9 @@ impl Stacks {
         if self.nodes.len() >= MAX_NODES {
             return None;
         }
-        let cut = stack.is_cut.then(|| (CUT.to_owned(), Author::Library));
-        let frames = stack.frames.iter().rev().map(|frame| (name(frame), Author::of(frame)));
-        let leaf = activity.and_then(Activity::leaf).map(|leaf| (leaf, Author::Kernel));
+        let cut = stack.is_cut.then(|| (CUT.to_owned(), FrameKind::Library));
+        let frames = stack.frames.iter().rev().map(|frame| (name(frame), FrameKind::of(frame)));
+        let leaf = activity.and_then(Activity::leaf).map(|leaf| (leaf, FrameKind::Kernel));
         let node = cut.into_iter().chain(frames).chain(leaf);
         let node = node.fold(None, |caller, name| Some(self.node(caller, name)));
         if self.remembered.len() >= MAX_REMEMBERED {
@@ -81,7 +81,7 @@ impl Stacks {
         node
     }
 
-    fn node(&mut self, caller: Option<NodeId>, (name, author): (String, Author)) -> NodeId {
+    fn node(&mut self, caller: Option<NodeId>, (name, author): (String, FrameKind)) -> NodeId {
         let name = *self.name_ids.entry(name).or_insert_with_key(|name| {
             self.names.push((name.clone(), author));
             self.names.len() as u32 - 1

@@ -11,7 +11,7 @@ use tracer_analysis::model::snapshot::{
 use tracer_analysis::model::{Role, Snapshot};
 
 use super::Html;
-use super::counters::LASTING;
+use super::counters::MIN_PEAK_DURATION;
 use super::worst::Worst;
 use crate::changes::sections;
 
@@ -21,7 +21,7 @@ const MAX_LOCKS: usize = 100;
 const MAX_SPACES: usize = 12;
 const MAX_PROCESSES: usize = 2000;
 const MAX_REGIONS: usize = 5000;
-/// Of each kind of figure.
+/// The most changes that are listed for each kind of figure.
 const MAX_CHANGES: usize = 25;
 
 /// What is known only once the trace has ended.
@@ -76,7 +76,7 @@ impl Html {
     }
 
     fn space(&self, snapshot: &Snapshot, memory: &MemorySnapshot) -> Value {
-        // Those that are still mapped come first, so they are the last to be left out.
+        // The regions that are still mapped come first, so they are the last to be left out.
         let mut regions = Vec::new();
         let mut places = FxHashMap::default();
         for region in snapshot.regions.iter().filter(|region| region.pid == memory.pid) {
@@ -94,7 +94,7 @@ impl Html {
         json!({
             "name": leader.map_or_else(|| format!("process {}", memory.pid), |thread| thread.label()),
             "totals": memory,
-            "lasting": LASTING,
+            "lasting": MIN_PEAK_DURATION,
             "peak": process.and_then(|process| process.peak()).map(by_role),
             "fullest": fullest.map(|moment| (moment.threads, by_role(moment.by_role))),
             "regions": some(&regions, MAX_REGIONS, |region| json!(region)),
@@ -102,7 +102,7 @@ impl Html {
     }
 }
 
-/// The first of a list, and how many that leaves out.
+/// The first `most` rows of a list, and how many that leaves out.
 fn some<T>(all: &[T], most: usize, describe: impl Fn(&T) -> Value) -> Value {
     let rows: Value = all.iter().take(most).map(describe).collect();
     json!({ "rows": rows, "leftOut": all.len().saturating_sub(most) })

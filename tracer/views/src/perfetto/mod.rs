@@ -45,7 +45,7 @@ pub struct Perfetto<W> {
     scheduler: Scheduler,
     samples: Samples,
     processes: FxHashMap<Pid, (Track, Counters)>,
-    /// There only if there is something to warn of.
+    /// The track of warnings, which exists only if there is something to warn of.
     warnings: Option<Track>,
     links: u64,
 }
@@ -196,7 +196,7 @@ impl<W: Write> Perfetto<W> {
         self.packets.instant(track, event.ts, TrackEvent::new("light", Session::LIGHT))
     }
 
-    /// Described each time, since the last warning is the earliest.
+    /// The track of warnings. It is described anew each time, since the last warning is the earliest.
     fn warnings(&mut self, ts: Nanos) -> io::Result<Track> {
         let is_new = self.warnings.is_none();
         let track = *self.warnings.get_or_insert_with(|| self.packets.new_track());
@@ -275,7 +275,7 @@ impl<W: Write> Painter for Perfetto<W> {
     }
 }
 
-/// Odd, unlike the id of a link.
+/// The id of the flow from a thread's exit to its join. It is odd, unlike the id of a link.
 fn exit_flow(thread: &Thread) -> u64 {
     thread.serial << 1 | 1
 }

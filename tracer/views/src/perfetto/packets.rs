@@ -41,7 +41,7 @@ impl TrackEvent {
         Self { categories: category.into(), name: name.into(), ..Self::default() }
     }
 
-    /// An empty value is left out.
+    /// Adds an annotation, unless its value is empty.
     pub fn with(mut self, name: &str, value: impl Into<String>) -> Self {
         let string_value: String = value.into();
         if !string_value.is_empty() {

@@ -10,7 +10,7 @@ use super::packets::Packets;
 use super::proto::{self, Callstack, InternedData, InternedString, Mapping, PerfSample};
 use crate::profile::frame_names;
 
-/// Past this many, the tables start again.
+/// Past this many stacks, the tables start again.
 const MAX_STACKS: usize = 1 << 16;
 /// Every frame must have a mapping. Ours are named already, so they share one.
 const MAPPING: u64 = 1;

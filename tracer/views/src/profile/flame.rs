@@ -8,7 +8,7 @@ use inferno::flamegraph;
 
 use super::{Stacks, frame_names};
 
-/// `thread;outer;inner WEIGHT`, sorted. With a baseline, its weight comes before the other.
+/// The lines `thread;outer;inner WEIGHT`, sorted. With a baseline, its weight comes before the other.
 fn folded_lines(stacks: &Stacks, baseline: Option<&Stacks>) -> Vec<String> {
     let mut after = weights(stacks);
     let Some(before) = baseline.map(weights) else {

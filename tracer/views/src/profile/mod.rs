@@ -72,7 +72,7 @@ pub enum Grouping {
 }
 
 impl Grouping {
-    /// `None` if it is the thread.
+    /// The name that a stack begins with, or `None` if that is its thread's.
     fn root(self, who: &Who) -> Option<String> {
         match (self, &who.task) {
             (Self::Thread, _) => None,
@@ -90,7 +90,7 @@ impl Grouping {
 /// Stands for the callers that a stack lacks.
 pub(super) const CUT: &str = "[cut]";
 
-/// Outermost first.
+/// The name of each frame, outermost first.
 pub(super) fn frame_names(stack: &Backtrace, activity: Activity) -> impl Iterator<Item = String> {
     let functions = stack.frames.iter().rev().map(|frame| frame.title());
     stack.is_cut.then(|| CUT.to_owned()).into_iter().chain(functions).chain(activity.leaf())

@@ -15,7 +15,7 @@ const MAX_STACKS: usize = 1 << 17;
 pub struct Stacks {
     pub(super) weight: Weight,
     grouping: Grouping,
-    /// In the order in which they were first seen.
+    /// The rows, in the order in which they were first seen.
     pub(super) rows: Vec<Row>,
     /// A row keeps its backtrace alive, so no other can have that address.
     index: FxHashMap<(String, *const Backtrace, Activity), usize>,
@@ -24,7 +24,7 @@ pub struct Stacks {
 }
 
 pub(super) struct Row {
-    /// Or what stands in its place.
+    /// The thread's name, or the task or future that stands in its place.
     pub thread: String,
     pub stack: Rc<Backtrace>,
     pub activity: Activity,

@@ -5,7 +5,7 @@ use tracer_record::units::Span;
 
 use super::Page;
 
-const WIDEST_BAR: u64 = 40;
+const MAX_BAR_COLUMNS: u64 = 40;
 
 pub fn quantiles(distribution: &Distribution) -> String {
     let Distribution { count, p50_ns, p99_ns, max_ns, .. } = *distribution;
@@ -14,8 +14,8 @@ pub fn quantiles(distribution: &Distribution) -> String {
 
 impl Page<'_> {
     pub(super) fn histogram(&mut self, title: &str, distribution: &Distribution) {
-        /// Fewer values than this have no shape.
-        const FEWEST: u64 = 20;
+        /// The fewest values for which bars are drawn. Fewer have no shape.
+        const MIN_VALUES: u64 = 20;
         self.item(format!("{title}: {}", quantiles(distribution)));
         let (Some(first), Some(last)) = (distribution.buckets.first(), distribution.buckets.last())
         else {
@@ -24,7 +24,7 @@ impl Page<'_> {
         let tallest = distribution.buckets.iter().map(|bucket| bucket.count).max().unwrap_or(1);
         let bounds = std::iter::successors(Some(first.below_ns), |below| below.checked_mul(2));
         for below in
-            bounds.take_while(|&below| below <= last.below_ns && distribution.count >= FEWEST)
+            bounds.take_while(|&below| below <= last.below_ns && distribution.count >= MIN_VALUES)
         {
             let count = distribution
                 .buckets
@@ -34,7 +34,7 @@ impl Page<'_> {
             self.item(format!(
                 "  < {:>7} {count:>8} {}",
                 Span(below),
-                "#".repeat((count * WIDEST_BAR).div_ceil(tallest) as usize)
+                "#".repeat((count * MAX_BAR_COLUMNS).div_ceil(tallest) as usize)
             ));
         }
     }

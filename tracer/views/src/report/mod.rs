@@ -69,7 +69,7 @@ impl Section {
 
 pub struct Report<'a> {
     pub diagnosis: &'a Diagnosis,
-    /// Empty for all.
+    /// The sections to write. Empty for all.
     pub only: &'a [Section],
     /// If set, the text has findings, an overview and these sections, and no others.
     pub brief_with: Option<Vec<Section>>,
@@ -77,7 +77,7 @@ pub struct Report<'a> {
     pub by_name: bool,
     pub all_rows: bool,
     pub palette: Palette,
-    /// The terminal's, if it goes to one.
+    /// The width of the terminal, if the report goes to one.
     pub width: Option<usize>,
 }
 

@@ -6,7 +6,7 @@ use tracer_record::units::{Bytes, Count, Share, Span};
 
 use super::{Page, Section};
 
-const NAMED: usize = 3;
+const MAX_NAMED: usize = 3;
 
 /// A total, and what has had most of it.
 struct Line {
@@ -51,7 +51,7 @@ fn largest(
     let ranked = FunctionRow::ranked(snapshot.profile.as_deref().unwrap_or_default(), time);
     let timed = ranked.into_iter().filter_map(move |row| Some((row, time(row)?)));
     timed
-        .take(NAMED)
+        .take(MAX_NAMED)
         .filter(move |&(_, time)| time >= whole / 100)
         .map(move |(row, time)| (row, Share(time, whole)))
 }
@@ -64,7 +64,7 @@ fn on_cpu(snapshot: &Snapshot) -> Option<Line> {
     Some(Line { title: "on a CPU", total: Span(total).to_string(), parts: parts.collect() })
 }
 
-/// Waits for work are left out.
+/// The line on blocked time, which leaves out waits for work.
 fn blocked(snapshot: &Snapshot) -> Option<Line> {
     let total = snapshot.sampling.as_ref()?.blocked_ns.filter(|&time| time > 0)?;
     let parts = largest(snapshot, |row| row.blocked_ns, total).map(|(row, share)| {
@@ -75,7 +75,7 @@ fn blocked(snapshot: &Snapshot) -> Option<Line> {
 
 fn undecided(snapshot: &Snapshot) -> Option<Line> {
     let sampling = snapshot.sampling.as_ref()?;
-    // A moment of it, as at the end of a process, says nothing of where the time went.
+    // A moment of such sleep, as at the end of a process, says nothing of where the time went.
     let total = sampling.undecided_ns.filter(|&time| time > snapshot.duration_ns / 100)?;
     let what = "asleep on futexes of unknown purpose: idle, or waiting for locks".into();
     let functions = largest(snapshot, |row| row.undecided_ns, total)
@@ -98,7 +98,7 @@ fn calls(snapshot: &Snapshot) -> Option<Line> {
     rows.sort_by_key(|row| std::cmp::Reverse(row.calls));
     let total = sum(rows.iter().map(|row| Some(row.calls)))?;
     let named: Vec<_> =
-        rows.iter().take(NAMED).map(|row| format!("{} {}", row.calls, row.name)).collect();
+        rows.iter().take(MAX_NAMED).map(|row| format!("{} {}", row.calls, row.name)).collect();
     Some(Line { title: "calls", total: total.to_string(), parts: vec![named.join(", ")] })
 }
 

@@ -70,7 +70,7 @@ fn command(process: &ProcessSnapshot, width: usize) -> String {
 }
 
 struct Tree<'a> {
-    /// In order of birth, so a parent comes before its children.
+    /// The processes in order of birth, so a parent comes before its children.
     processes: Vec<&'a ProcessSnapshot>,
     parents: Vec<Option<usize>>,
 }
@@ -89,7 +89,7 @@ impl<'a> Tree<'a> {
         Self { processes, parents }
     }
 
-    /// Those that took longest and their ancestors, each with its depth and after its parent.
+    /// The processes that took longest and their ancestors, each with its depth and after its parent.
     fn longest(&self, room: usize) -> Vec<(&'a ProcessSnapshot, usize)> {
         let mut by_time: Vec<_> = (0..self.processes.len()).collect();
         by_time.sort_by_key(|&index| Reverse(self.processes[index].duration_ns));

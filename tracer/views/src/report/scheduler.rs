@@ -14,7 +14,7 @@ fn most_blocked_on(causes: &[Blocked], whole: Option<u64>) -> Option<String> {
 }
 
 impl<'a> Page<'a> {
-    /// Those that wanted most CPU first.
+    /// The threads, with those that wanted most CPU first.
     fn busiest(&self) -> Vec<&'a ThreadSnapshot> {
         let mut threads: Vec<_> = self.snapshot().threads.iter().collect();
         threads.sort_by_key(|thread| {
@@ -164,7 +164,7 @@ impl<'a> Page<'a> {
     }
 }
 
-/// `0-3,8`.
+/// Lists CPUs as in `0-3,8`.
 fn cpu_list(cpus: &[u16]) -> String {
     let runs = cpus.chunk_by(|a, b| b - a == 1).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),

@@ -1,7 +1,7 @@
 //! Columns that line up.
 
 const GAP: &str = "  ";
-const NARROWEST: usize = 6;
+const MIN_COLUMN_WIDTH: usize = 6;
 
 pub struct Table<const N: usize> {
     rows: Vec<[String; N]>,
@@ -19,12 +19,14 @@ impl<const N: usize> Table<N> {
         Self { rows, left: headers.map(|header| header.starts_with('<')), widths }
     }
 
-    /// No line is wider than `room`. The widest columns of text give way first.
+    /// The table's lines, of which none is wider than `room`. The widest columns of text give way
+    /// first.
     pub fn lines(&self, room: usize) -> impl Iterator<Item = String> {
         let mut widths = self.widths.map(|width| width.min(u16::MAX.into()));
         let excess = (widths.iter().sum::<usize>() + GAP.len() * (N - 1)).saturating_sub(room);
         for _ in 0..excess {
-            let can_shrink = |column: &usize| self.left[*column] && widths[*column] > NARROWEST;
+            let can_shrink =
+                |column: &usize| self.left[*column] && widths[*column] > MIN_COLUMN_WIDTH;
             let Some(widest) = (0..N).filter(can_shrink).max_by_key(|&column| widths[column])
             else {
                 break;
@@ -45,7 +47,7 @@ impl<const N: usize> Table<N> {
     }
 }
 
-/// The middle goes, since a name ends with its function and a site with its line.
+/// Cuts out the middle of a text, since a name ends with its function and a site with its line.
 fn clip(text: &str, room: usize) -> String {
     let length = text.chars().count();
     if length <= room {

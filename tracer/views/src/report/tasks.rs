@@ -119,7 +119,7 @@ impl Page<'_> {
     }
 }
 
-/// `socket (98), timer (2)`.
+/// What a future's tasks wait for, as in `socket (98), timer (2)`.
 fn waiting(future: &FutureRow) -> String {
     let mut sums: Vec<(&str, u64)> = Vec::new();
     for group in &future.waiting {

@@ -52,9 +52,10 @@ pub struct Text<W> {
     line: String,
     note: String,
     decoded: Decoded,
-    /// Most lines are of the same thread as the line before.
+    /// The last line's thread with its label, since most lines are of the same thread as the one
+    /// before.
     label: (Option<(Tid, Option<Name>)>, String),
-    /// Those that are shown and have not ended. Only strace's lines need them.
+    /// The threads that are shown and have not ended. Only strace's lines need them.
     live_threads: FxHashSet<Tid>,
     /// Under `-n`, strace repeats a call's number on the signal or the exit that follows.
     last_number: u32,

@@ -22,7 +22,7 @@ pub enum Clock {
     Epoch,
 }
 
-/// Each is `None` if it is not shown.
+/// The times that a line shows. Each is `None` if it is not shown.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Times {
     pub clock: Option<(Clock, Precision)>,

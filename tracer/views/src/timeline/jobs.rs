@@ -14,15 +14,15 @@ use tracer_record::{Nanos, Pid, TaskId, TaskStep};
 
 use super::{Canvas, LaneId, Link, Painter, Piece};
 
-/// Past this many, the tables start again, and a job that comes back gets a second lane.
+/// Past this many jobs the tables start again, and a job that comes back gets a second lane.
 const MAX_JOBS: usize = 1 << 17;
-/// No trace has this many threads.
+/// The id of the first job's lane. No trace has this many threads, so the ids cannot clash.
 const FIRST_LANE: u64 = 1 << 48;
 
 #[derive(Clone)]
 pub enum Job {
     Task(Rc<Task>),
-    /// With the start of its stack.
+    /// A fiber, by the start of its stack.
     Fiber(u64),
 }
 
@@ -54,7 +54,7 @@ pub struct Jobs {
     lanes: FxHashMap<JobId, JobLane>,
     count: u64,
     /// What each thread is running. Ordered, so that one recording always gives the same file.
-    stints: BTreeMap<LaneId, Stint>,
+    open_spans: BTreeMap<LaneId, OpenSpan>,
     /// Who has put each task in the runtime's queue, and when.
     causes: FxHashMap<JobId, (Link, Who, Nanos)>,
 }
@@ -65,14 +65,14 @@ struct JobLane {
     busy_until: Nanos,
 }
 
-struct Stint {
+struct OpenSpan {
     job: Job,
     who: Who,
     span: Range<Nanos>,
 }
 
 impl Jobs {
-    /// Any event of a thread that is shown.
+    /// Takes any event of a thread that is shown.
     pub fn take(
         &mut self,
         canvas: &mut Canvas<impl Painter>,
@@ -105,14 +105,14 @@ impl Jobs {
             _ => return Ok(()),
         };
         let (thread, job) = (LaneId::of(who), Job::of(who));
-        match self.stints.get_mut(&thread) {
-            Some(stint) if Some(stint.job.id(pid)) == job.as_ref().map(|job| job.id(pid)) => {
-                stint.span.end = stint.span.end.max(end)
+        match self.open_spans.get_mut(&thread) {
+            Some(open) if Some(open.job.id(pid)) == job.as_ref().map(|job| job.id(pid)) => {
+                open.span.end = open.span.end.max(end)
             }
             _ => {
-                self.end_stint(canvas, thread)?;
-                self.stints.extend(
-                    job.map(|job| (thread, Stint { job, who: who.clone(), span: ts..end })),
+                self.end_span(canvas, thread)?;
+                self.open_spans.extend(
+                    job.map(|job| (thread, OpenSpan { job, who: who.clone(), span: ts..end })),
                 );
             }
         }
@@ -120,7 +120,7 @@ impl Jobs {
             What::TaskStep { step: TaskStep::Poll, ref task, .. } => {
                 self.link(canvas, &Job::Task(task.clone()), pid, ts)
             }
-            What::TaskStep { .. } => self.end_stint(canvas, thread),
+            What::TaskStep { .. } => self.end_span(canvas, thread),
             _ => Ok(()),
         }
     }
@@ -137,19 +137,21 @@ impl Jobs {
         canvas.painter.paint(Piece::JobQueued { lane, job, span, link, by: (&by, woken) })
     }
 
-    pub fn end_stint(&mut self, canvas: &mut Canvas<impl Painter>, thread: LaneId) -> Result<()> {
-        let Some(Stint { job, who, span }) = self.stints.remove(&thread) else { return Ok(()) };
+    pub fn end_span(&mut self, canvas: &mut Canvas<impl Painter>, thread: LaneId) -> Result<()> {
+        let Some(OpenSpan { job, who, span }) = self.open_spans.remove(&thread) else {
+            return Ok(());
+        };
         let Some((lane, span)) = self.place(canvas, &job, who.thread.pid, span)? else {
             return Ok(());
         };
         canvas.painter.paint(Piece::JobRunning { lane, span, on: &who })
     }
 
-    /// At a loss, and at the end.
+    /// Ends every job's span, as is due at a loss and at the end of the trace.
     pub fn end_all(&mut self, canvas: &mut Canvas<impl Painter>) -> Result<()> {
         self.causes.clear();
-        let threads: Vec<_> = self.stints.keys().copied().collect();
-        threads.into_iter().try_for_each(|thread| self.end_stint(canvas, thread))
+        let threads: Vec<_> = self.open_spans.keys().copied().collect();
+        threads.into_iter().try_for_each(|thread| self.end_span(canvas, thread))
     }
 
     /// The job's lane, if it is shown, and the part of `span` that is free there.

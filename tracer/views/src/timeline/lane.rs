@@ -8,27 +8,28 @@ use super::{Canvas, Link, Painter, Piece};
 
 pub struct Lane {
     pub who: Who,
-    /// `None` before the window opens, and while the filter rejects its name.
+    /// When the lane began to be shown. It is `None` before the window opens, and while the filter
+    /// rejects the thread's name.
     shown_from: Option<Nanos>,
     state: State,
     since: Nanos,
     /// The thread that will have caused its next run, and when.
     pub cause: Option<(Link, Who, Nanos)>,
-    call: Option<Unreturned>,
+    call: Option<OpenCall>,
     /// Where its last call ended. A survey and the probes may disagree by a moment, but calls cannot overlap.
     calls_until: Nanos,
     /// The CPU that it is leaving, though it was not known to be on one.
     leaves_unseen: Option<u16>,
-    /// When it began to end. Its last switch may still follow.
+    /// When the thread began to end. Its last switch may still follow.
     ended: Option<Nanos>,
 }
 
 /// A call whose end has not come yet.
-struct Unreturned {
+struct OpenCall {
     event: Event,
-    /// An exec may change the tid before it returns.
+    /// The caller as it was at the entry, since an exec may change the tid before it returns.
     who: Who,
-    /// From this loss on it may have returned unseen.
+    /// The time of a loss, from which on the call may have returned unseen.
     lost_at: Option<Nanos>,
 }
 
@@ -88,7 +89,7 @@ impl Lane {
         self.introduce(canvas, ts)
     }
 
-    /// Returns when it was last seen.
+    /// Tells the painter that the thread is gone, and returns when it was last seen.
     pub fn give_up_tid(&self, canvas: &mut Canvas<impl Painter>) -> Result<Nanos> {
         if self.is_shown() {
             canvas.painter.paint(Piece::ThreadGone { who: &self.who, ts: self.since })?;
@@ -123,7 +124,7 @@ impl Lane {
         }
     }
 
-    /// Any event of the thread's but a transition.
+    /// Takes any event of the thread's but a transition.
     pub fn take(&mut self, canvas: &mut Canvas<impl Painter>, event: &Event) -> Result<()> {
         let ts = event.ts;
         match &event.what {
@@ -175,7 +176,7 @@ impl Lane {
         if call.phase == Phase::Resumed {
             let first_half = self.call.take();
             let end = match &first_half {
-                Some(Unreturned { lost_at: Some(lost_at), .. }) if call.exit.is_none() => {
+                Some(OpenCall { lost_at: Some(lost_at), .. }) if call.exit.is_none() => {
                     ts.min(*lost_at)
                 }
                 _ => ts,
@@ -190,7 +191,7 @@ impl Lane {
             Some(exit) => self.paint_call(canvas, None, event, exit.ts),
             None => {
                 self.call =
-                    Some(Unreturned { event: event.clone(), who: self.who.clone(), lost_at: None });
+                    Some(OpenCall { event: event.clone(), who: self.who.clone(), lost_at: None });
                 Ok(())
             }
         }
@@ -198,10 +199,10 @@ impl Lane {
 
     /// Ends a call that never returned, unless an event is still to come that does.
     pub fn end_unreturned(&mut self, canvas: &mut Canvas<impl Painter>, ts: Nanos) -> Result<()> {
-        let is_whole = |call: &mut Unreturned| {
+        let is_whole = |call: &mut OpenCall| {
             matches!(call.event.what, What::Call(Call { phase: Phase::Whole, .. }))
         };
-        let Some(Unreturned { event, who, lost_at }) = self.call.take_if(is_whole) else {
+        let Some(OpenCall { event, who, lost_at }) = self.call.take_if(is_whole) else {
             return Ok(());
         };
         self.paint_call(canvas, Some(&who), &event, lost_at.unwrap_or(ts).min(ts))
@@ -225,7 +226,7 @@ impl Lane {
         canvas.painter.paint(Piece::Call { who, span: start..self.calls_until, event, call })
     }
 
-    /// Its events may be missing from here on.
+    /// Notes that the thread's events may be missing from `ts` on.
     pub fn lost(&mut self, ts: Nanos) {
         if let Some(call) = &mut self.call {
             call.lost_at.get_or_insert(ts);

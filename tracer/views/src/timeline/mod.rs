@@ -105,7 +105,7 @@ pub enum Piece<'a> {
         ts: Nanos,
         gauges: &'a Gauges,
     },
-    /// It was last seen at `ts`, and whoever has its tid later is another.
+    /// The thread was last seen at `ts`, and whoever has its tid later is another.
     ThreadGone {
         who: &'a Who,
         ts: Nanos,
@@ -130,7 +130,7 @@ pub trait Painter {
 
 pub struct Timeline<P> {
     canvas: Canvas<P>,
-    /// Ordered, so that one recording always gives the same file.
+    /// The lanes are ordered, so that one recording always gives the same file.
     lanes: BTreeMap<LaneId, Lane>,
     processes: FxHashMap<Pid, LaneGroup>,
     jobs: Jobs,
@@ -139,7 +139,7 @@ pub struct Timeline<P> {
 /// What every lane needs.
 struct Canvas<P> {
     painter: P,
-    /// Thread states are shown whatever it says of calls: half of them would mislead.
+    /// Thread states are shown whatever the filter says of calls, since half of them would mislead.
     filter: Filter,
     /// Nothing is painted until the window has opened, at `since`.
     since: Nanos,
@@ -203,7 +203,7 @@ impl<P: Painter> Timeline<P> {
     fn remove(&mut self, who: &Who, ts: Nanos) -> Result<()> {
         let Some(mut lane) = self.lanes.remove(&LaneId::of(who)) else { return Ok(()) };
         lane.end_unreturned(&mut self.canvas, ts)?;
-        self.jobs.end_stint(&mut self.canvas, LaneId::of(who))?;
+        self.jobs.end_span(&mut self.canvas, LaneId::of(who))?;
         let pid = who.thread.pid;
         let group = self.processes.entry(pid).or_default();
         group.last_seen = group.last_seen.max(lane.give_up_tid(&mut self.canvas)?);

@@ -6,7 +6,7 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key {
     Char(char),
-    /// With its letter.
+    /// Ctrl with this letter.
     Control(char),
     Enter,
     Escape,

@@ -22,7 +22,7 @@ pub enum Subject {
     Recording,
 }
 
-/// From the display.
+/// What the display asks of the model's thread.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Controls {
     pub paused: bool,
@@ -36,7 +36,7 @@ pub struct Controls {
     pub quit: bool,
 }
 
-/// For the display. What is `None` has not changed.
+/// What the model's thread leaves for the display. What is `None` has not changed.
 #[derive(Default)]
 pub(super) struct Updates {
     pub frame: Option<Frame>,
@@ -48,7 +48,7 @@ pub(super) struct Updates {
 
 pub(super) struct RecentEvents {
     pub serial: u64,
-    /// The newest first.
+    /// The events as text, the newest first.
     pub lines: Vec<String>,
 }
 
@@ -63,7 +63,7 @@ pub enum Stage {
         percent: Option<u64>,
     },
     Seeking,
-    /// With how it ended.
+    /// The trace has ended, as this text says.
     Over(String),
 }
 

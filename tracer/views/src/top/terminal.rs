@@ -37,8 +37,8 @@ pub struct Keyboard {
 }
 
 impl Keyboard {
-    /// `None` if there is no terminal to draw on or read from. Must come before any other thread
-    /// starts, since threads inherit the signal mask.
+    /// Opens the terminal, unless there is none to draw on and read from. This must come before any
+    /// other thread starts, since threads inherit the signal mask.
     pub fn open() -> Result<Option<Self>> {
         let tty = match io::stdin() {
             stdin if stdin.is_terminal() => stdin.as_fd().try_clone_to_owned().map(File::from),
@@ -97,7 +97,7 @@ impl Display {
         Ok(Self { link, thread: thread.context("cannot start a thread")? })
     }
 
-    /// Returns with the terminal as it was.
+    /// Closes the display, and returns once the terminal is as it was.
     pub fn close(self) -> Result<()> {
         self.link.controls().quit = true;
         self.thread.join().map_err(|_| anyhow!("the display has crashed"))?
@@ -145,7 +145,7 @@ fn run(mut keyboard: Keyboard, mut app: App) -> Result<()> {
     Ok(())
 }
 
-/// Returns once the job is continued.
+/// Restores the terminal and stops the job. This returns once the job is continued.
 fn suspend(send: impl FnOnce() -> nix::Result<()>) -> Result<()> {
     restore_terminal();
     send()?;

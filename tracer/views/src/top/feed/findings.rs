@@ -10,7 +10,7 @@ const MAX_PAST: usize = 32;
 pub struct SeenFinding {
     pub finding: Finding,
     pub first_seen: Nanos,
-    /// When it was seen to hold no longer.
+    /// When the finding was seen to hold no longer.
     pub passed: Option<Nanos>,
 }
 
@@ -18,7 +18,8 @@ pub struct SeenFinding {
 pub struct FindingLog(Vec<SeenFinding>);
 
 impl FindingLog {
-    /// Those that hold, the gravest first, and then those that have passed, the latest first.
+    /// Returns the findings that hold, the gravest first, and then those that have passed, the latest
+    /// first.
     pub fn update(&mut self, now: Nanos, findings: &[Finding]) -> Vec<SeenFinding> {
         let mut earlier = std::mem::take(&mut self.0);
         for finding in findings {

@@ -25,12 +25,12 @@ pub struct Lanes {
     pub start: Nanos,
     /// How far the lanes reach. Events wait for their meaning, so this is a little behind the snapshot.
     pub edge: Nanos,
-    /// For each of the snapshot's threads.
+    /// A lane for each of the snapshot's threads.
     pub threads: Vec<Lane>,
-    /// Those that a traced thread has been on.
+    /// A lane for each CPU that a traced thread has been on.
     pub cpus: Vec<(u16, Lane)>,
-    /// All threads together.
-    pub crowd: Lane,
+    /// One lane for all threads together.
+    pub all_threads: Lane,
 }
 
 /// The last events of each thread, by serial.
@@ -40,7 +40,7 @@ pub type Journal = FxHashMap<u64, VecDeque<Event>>;
 struct Track {
     lane: Lane,
     mode: Option<Mode>,
-    /// Where it last ran.
+    /// The CPU on which the thread last ran.
     cpu: u16,
     events: VecDeque<Event>,
 }
@@ -53,7 +53,7 @@ pub struct History {
     tracks: FxHashMap<u64, Track>,
     ended: VecDeque<u64>,
     cpus: BTreeMap<u16, Lane>,
-    crowd: Lane,
+    all_threads: Lane,
 }
 
 struct Budget {
@@ -63,20 +63,21 @@ struct Budget {
 }
 
 impl Budget {
-    /// It changes only when `among` doubles, so that lanes are seldom thinned anew.
+    /// The room for each of `among` lanes. It changes only when `among` doubles, so that lanes are
+    /// seldom thinned anew.
     fn share(&self, among: usize) -> usize {
         (self.total / among.next_power_of_two()).clamp(self.least, self.most)
     }
 }
 
 impl Track {
-    /// Moves the thread from one of the crowd's counts to another.
+    /// Moves the thread from one mode's count to another's, in the lane of all threads.
     #[inline]
-    fn count_as(&mut self, ts: Nanos, mode: Option<Mode>, crowd: &mut Lane) {
+    fn count_as(&mut self, ts: Nanos, mode: Option<Mode>, all_threads: &mut Lane) {
         if mode == self.mode {
             return;
         }
-        let mut level = crowd.level;
+        let mut level = all_threads.level;
         if let Some(before) = self.mode {
             level[before as usize] -= 1;
         }
@@ -84,14 +85,14 @@ impl Track {
             level[now as usize] += 1;
         }
         self.mode = mode;
-        crowd.set_level(ts, level, 0, MARKS.most);
+        all_threads.set_level(ts, level, 0, MARKS.most);
     }
 }
 
 impl History {
     pub fn new(start: Nanos, style: CallStyle) -> Self {
-        let (events, tracks, ended, cpus, crowd) = Default::default();
-        Self { style, start, edge: start, events, tracks, ended, cpus, crowd }
+        let (events, tracks, ended, cpus, all_threads) = Default::default();
+        Self { style, start, edge: start, events, tracks, ended, cpus, all_threads }
     }
 
     pub fn start_at(&mut self, start: Nanos) {
@@ -99,12 +100,12 @@ impl History {
         self.edge = self.edge.max(start);
     }
 
-    /// Also forgets the threads that are not among `threads`, whose end may have been lost.
+    /// The lanes of `threads`. This also forgets any other thread, whose end may have been lost.
     pub fn timeline(&mut self, threads: &[ThreadSnapshot]) -> Lanes {
         self.tracks.retain(|serial, track| {
             let is_listed = threads.binary_search_by_key(serial, |thread| thread.serial).is_ok();
             if !is_listed {
-                track.count_as(self.edge, None, &mut self.crowd);
+                track.count_as(self.edge, None, &mut self.all_threads);
             }
             is_listed
         });
@@ -117,7 +118,7 @@ impl History {
             edge: self.edge,
             threads: threads.iter().map(lane).collect(),
             cpus: self.cpus.iter().map(|(&cpu, lane)| (cpu, lane.clone())).collect(),
-            crowd: self.crowd.clone(),
+            all_threads: self.all_threads.clone(),
         }
     }
 
@@ -193,7 +194,7 @@ impl History {
             track.cpu = cpu.unwrap_or(SOME_CPU);
         }
         track.lane.enter(ts, mode, track.cpu.into(), room);
-        track.count_as(ts, mode, &mut self.crowd);
+        track.count_as(ts, mode, &mut self.all_threads);
         match *state {
             State::Running { cpu: Some(cpu) } => self.occupy(ts, cpu, Some(who)),
             State::Ended => self.retire(ts, who.thread.serial),
@@ -203,12 +204,12 @@ impl History {
 
     fn retire(&mut self, ts: Nanos, serial: u64) {
         self.ended.push_back(serial);
-        // Twice the model's number, since it does not list them in quite this order.
+        // This keeps twice as many as the model, which does not list them in quite this order.
         if self.ended.len() > 2 * ENDED_THREADS
             && let Some(mut oldest) =
                 self.ended.pop_front().and_then(|old| self.tracks.remove(&old))
         {
-            oldest.count_as(ts, None, &mut self.crowd);
+            oldest.count_as(ts, None, &mut self.all_threads);
         }
     }
 }

@@ -30,7 +30,7 @@ pub type Shares = [u64; 4];
 struct Mark {
     ts: Nanos,
     totals: Shares,
-    /// How many times it has stopped running. Wraps.
+    /// How many times the thread has stopped running. The count wraps.
     switches: u32,
     /// From here on: a thread's CPU, or the tid on a CPU.
     partner: u32,
@@ -55,7 +55,7 @@ pub struct Stretch {
 }
 
 impl Lane {
-    /// From `ts` on it is in `mode`, or in none that we know.
+    /// From `ts` on the lane is in `mode`, or in none that we know.
     #[inline]
     pub fn enter(&mut self, ts: Nanos, mode: Option<Mode>, partner: u32, room: usize) {
         self.set_level(ts, Mode::ALL.map(|each| u64::from(Some(each) == mode)), partner, room);
@@ -154,7 +154,8 @@ impl Lane {
         by(span.end).wrapping_sub(by(span.start)).into()
     }
 
-    /// `None` before the first mark, and where single switches are no longer known.
+    /// The stretch around `ts`. There is none before the first mark, or where single switches are no
+    /// longer known.
     pub fn stretch(&self, ts: Nanos, edge: Nanos) -> Option<Stretch> {
         let (mark, next) = self.around(ts).filter(|_| ts >= self.exact_since)?;
         let shares = next.map_or(self.level, |next| self.shares(&(mark.ts..next.ts)));

@@ -14,9 +14,9 @@ use crate::top::SECOND;
 pub struct Activity {
     from: Nanos,
     to: Nanos,
-    /// The time for which each was there, summed.
+    /// The time for which each thread was there, summed.
     pub alive: Nanos,
-    /// `None` where switches cannot be seen.
+    /// The times and switches, or `None` where switches cannot be seen.
     counts: Option<Counts>,
 }
 
@@ -30,7 +30,7 @@ impl Activity {
     pub const VOLUNTARY: usize = 3;
     pub const INVOLUNTARY: usize = 4;
 
-    /// Over its whole life.
+    /// The thread's activity over its whole life.
     pub fn of(thread: &ThreadSnapshot, now: Nanos) -> Self {
         let (from, to) = (thread.began_ns, thread.ended_ns.unwrap_or(now));
         Self { from, to, alive: to.saturating_sub(from), counts: counts(thread) }

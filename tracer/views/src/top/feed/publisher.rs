@@ -12,9 +12,9 @@ use crate::top::link::RecentEvents;
 
 /// Frames may take one part in this many of the model's time, which matters with thousands of
 /// threads. While nothing happens they may take far less.
-const REST_FACTOR: u32 = 16;
-const IDLE_REST_FACTOR: u32 = 300;
-const LONGEST_REST: Duration = Duration::from_secs(5);
+const PAUSE_PER_FRAME_COST: u32 = 16;
+const IDLE_PAUSE_PER_FRAME_COST: u32 = 300;
+const MAX_PAUSE: Duration = Duration::from_secs(5);
 
 pub struct Publisher {
     pub feed: Feed,
@@ -55,7 +55,7 @@ impl Publisher {
             self.last = Some((Instant::now(), cpu_time().saturating_sub(began), history.events));
             if has_flipped || !freeze {
                 self.frozen = freeze.then(|| history.journal());
-                // The old one is freed after the lock is released.
+                // The old frame is freed after the lock is released.
                 let _unseen = self.link.updates().frame.replace(frame);
                 are_events_stale = true;
             }
@@ -70,13 +70,15 @@ impl Publisher {
     fn is_due(&self) -> bool {
         self.last.is_none_or(|(done, cost, events)| {
             let is_idle = events == self.feed.model.view.events;
-            let rest = cost * if is_idle { IDLE_REST_FACTOR } else { REST_FACTOR };
-            !self.feed.is_final && done.elapsed() >= self.interval.max(rest.min(LONGEST_REST))
+            let rest =
+                cost * if is_idle { IDLE_PAUSE_PER_FRAME_COST } else { PAUSE_PER_FRAME_COST };
+            !self.feed.is_final && done.elapsed() >= self.interval.max(rest.min(MAX_PAUSE))
         })
     }
 }
 
-/// Unlike the time on the wall, it does not grow with the load that is being watched.
+/// This thread's CPU time. Unlike the time on the wall, it does not grow with the load that is being
+/// watched.
 fn cpu_time() -> Duration {
     ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from)
 }

@@ -31,7 +31,7 @@ pub fn width(text: &str) -> usize {
     text.width()
 }
 
-/// At most `room` columns, with an ellipsis if any is cut.
+/// Cuts `text` to at most `room` columns, with an ellipsis if any is cut.
 pub fn clip(text: &str, room: usize) -> String {
     if text.width() <= room {
         return text.into();
@@ -52,13 +52,13 @@ pub fn clip(text: &str, room: usize) -> String {
     clipped
 }
 
-/// For a path, whose end says the most.
+/// Cuts the start instead, for a path, whose end says the most.
 pub fn clip_start(text: &str, room: usize) -> String {
     let reversed = |text: &str| text.chars().rev().collect::<String>();
     reversed(&clip(&reversed(text), room))
 }
 
-/// Exactly `room` columns.
+/// Cuts or fills `text` to exactly `room` columns.
 pub fn pad(text: &str, room: usize) -> String {
     let text = clip(text, room);
     format!("{text}{}", " ".repeat(room.saturating_sub(text.width())))
@@ -95,7 +95,7 @@ pub fn sparkline(values: &[u64]) -> String {
     values.iter().map(|&value| bar(value, most)).collect()
 }
 
-/// In five columns at most: `0.3`, `812`, `12.4k`.
+/// Writes a number in five columns at most: `0.3`, `812`, `12.4k`.
 pub fn figure(value: f64) -> String {
     match value {
         0.0 => "0".into(),
@@ -128,7 +128,7 @@ pub fn moment(ts: Nanos, precision: Nanos) -> String {
     }
 }
 
-/// `── title ─────`.
+/// A rule with a title, as in `── title ─────`.
 pub fn rule(title: &str, room: usize) -> Line {
     let rest = "─".repeat(room.saturating_sub(title.width() + 4));
     Line::from(vec![

@@ -11,7 +11,7 @@ use crate::top::state::{Row, Threads};
 use crate::top::{Order, SECOND};
 
 const SPARK_COLUMNS: u64 = 8;
-/// Enough for `mutex at cache.rs:41, 3.2 s`.
+/// The width of the state, which is enough for `mutex at cache.rs:41, 3.2 s`.
 const STATE_WIDTH: usize = 27;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,7 +33,7 @@ enum Column {
 
 use Column::*;
 
-/// With its title, its least width, and the order that sorts by it.
+/// Each column with its title, its least width, and the order that sorts by it.
 const COLUMNS: [(Column, &str, usize, Option<Order>); 13] = [
     (Name, "THREAD", 0, Some(Order::Name)),
     (Tid, "TID", 0, Some(Order::Tid)),
@@ -54,7 +54,7 @@ const COLUMNS: [(Column, &str, usize, Option<Order>); 13] = [
 const EXPENDABLE: [Column; 10] =
     [Migrations, P50, Cpu, Spark, Blocked, P99, Tid, Involuntary, Voluntary, Runnable];
 
-/// Wide enough for any name that needed no escapes.
+/// The width of the names, which is enough for any that needed no escapes.
 pub fn name_width(threads: &Threads, room: usize) -> usize {
     let longest = threads.rows.iter().map(|row| width(&row.name)).max().unwrap_or(0);
     longest.min((room / 5).max(15)).max(8)
@@ -65,7 +65,8 @@ pub fn tid_width(frame: &Frame) -> usize {
     largest.to_string().len().max(4)
 }
 
-/// With no `room` it is for a file: every column of figures, and no text cut.
+/// The table's lines. With no `room` they are for a file, and have every column of figures and no text
+/// cut.
 pub fn table(
     frame: &Frame,
     threads: &Threads,
@@ -150,7 +151,7 @@ fn figure_in(column: Column, row: &Row, frame: &Frame) -> String {
     })
 }
 
-/// A column a second, or the whole trace in as many columns.
+/// A row's switches as bars: a column a second, or the whole trace in as many columns.
 fn switches(row: &Row, frame: &Frame, is_whole: bool) -> String {
     let timeline = &frame.timeline;
     let whole = (timeline.edge - timeline.start).div_ceil(SPARK_COLUMNS);
@@ -210,7 +211,7 @@ fn rounded(age: Nanos) -> Nanos {
     age - age % unit
 }
 
-/// What it is doing, in as many words as fit.
+/// What the thread is doing, in as many words as fit.
 pub fn state_of(thread: &ThreadSnapshot, room: usize) -> Span {
     let word = word_for(thread.state);
     let wait = match (thread.state, &thread.wait) {

@@ -1,4 +1,4 @@
-//! Lanes against time: one for each CPU, two for the crowd, and one for each row of the table.
+//! Lanes against time: one for each CPU, two for all threads, and one for each row of the table.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -29,7 +29,8 @@ pub fn brief_overhead(frame: &Frame, room: Room) -> usize {
     2 + cpus_shown(frame, room) + frame.pauses().take(1).count()
 }
 
-/// Beneath the table it shows the rows of `brief`. Otherwise it has the screen, and says more.
+/// The timeline's lines. Beneath the table they show the rows of `brief`; otherwise they have the
+/// screen, and say more.
 pub fn lines(app: &mut App, room: Room, brief: Option<Range<usize>>) -> Vec<Line> {
     let App { frame, threads, viewport, scroll, .. } = app;
     let (frame, cpus) = (&*frame, &frame.timeline.cpus);
@@ -61,7 +62,7 @@ pub fn lines(app: &mut App, room: Room, brief: Option<Range<usize>>) -> Vec<Line
     }
     if brief.is_none() {
         for (label, mode) in [("queued", Mode::Runnable), ("on locks", Mode::Contending)] {
-            lines.push(lane(label, BOLD, crowd_cells(mode, frame, window)));
+            lines.push(lane(label, BOLD, thread_count_cells(mode, frame, window)));
         }
     }
     let has_readout = brief.is_none();
@@ -189,7 +190,7 @@ pub fn thread_cells(members: &[usize], frame: &Frame, window: Window) -> Vec<Spa
     spans.iter().zip(shares(members, frame, &spans)).map(cell).collect()
 }
 
-/// How busy traced threads kept it. A turn that is wide enough has its thread's name on it.
+/// How busy traced threads kept a CPU. A turn that is wide enough has its thread's name on it.
 fn cpu_cells(lane: &Lane, frame: &Frame, window: Window) -> Vec<Span> {
     const NARROWEST_NAME: usize = 5;
     let mut cells: Vec<Span> = Vec::new();
@@ -226,9 +227,9 @@ fn cpu_cells(lane: &Lane, frame: &Frame, window: Window) -> Vec<Span> {
 }
 
 /// The mean number of threads in `mode`.
-fn crowd_cells(mode: Mode, frame: &Frame, window: Window) -> Vec<Span> {
+fn thread_count_cells(mode: Mode, frame: &Frame, window: Window) -> Vec<Span> {
     let cell = |span: Range<Nanos>| {
-        let mean = frame.timeline.crowd.shares(&span)[mode as usize] as f64
+        let mean = frame.timeline.all_threads.shares(&span)[mode as usize] as f64
             / (span.end - span.start) as f64;
         let digit = char::from_digit(mean.round() as u32, 10).unwrap_or('+');
         glyph(if digit == '0' { ' ' } else { digit }, mode)

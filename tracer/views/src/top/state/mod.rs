@@ -67,7 +67,7 @@ pub struct App {
     pub(super) threads: Threads,
     pub(super) tasks: Tasks,
     pub(super) viewport: Viewport,
-    /// For whatever is shown that is not a list of threads.
+    /// The position in whatever is shown that is not a list of threads.
     pub(super) scroll: Scroll,
 }
 
@@ -183,7 +183,7 @@ impl App {
             return;
         }
         let mut controls = self.link.controls();
-        // What would play in a second, so that slow motion also seeks finely.
+        // A step is what would play in a second, so that slow motion also seeks finely.
         let step = (SECOND as f64 * 2f64.powi(controls.speed)) as i64;
         let seek = match key {
             '<' | '>' => {

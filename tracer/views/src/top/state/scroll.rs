@@ -8,10 +8,10 @@ use crate::top::keys::Key;
 pub struct Scroll {
     /// The selected row, or in a page of text the first that shows.
     pub index: usize,
-    /// The last that `index` could be, at the latest drawing.
+    /// The largest value that `index` could have at the latest drawing.
     last: usize,
     page: usize,
-    /// End was pressed, so it stays at the end as the list grows.
+    /// End was pressed, so the position stays at the end as the list grows.
     is_at_end: bool,
 }
 

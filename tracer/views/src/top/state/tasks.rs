@@ -10,7 +10,7 @@ use crate::top::keys::Key;
 pub struct Tasks {
     pub order: TaskOrder,
     pub is_reversed: bool,
-    /// One row for each future, which has its ended tasks too.
+    /// Whether there is one row for each future, which then counts its ended tasks too.
     pub is_grouped: bool,
     pub scroll: Scroll,
 }

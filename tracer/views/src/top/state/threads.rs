@@ -47,7 +47,7 @@ pub enum Grouping {
 pub struct Arrangement {
     pub order: Order,
     pub grouping: Grouping,
-    /// From `--thread`.
+    /// The threads that `--thread` has chosen.
     pub threads: ThreadFilter,
     /// What has been typed after `/`.
     pub filter: String,
@@ -89,7 +89,7 @@ impl Search {
     }
 }
 
-/// In the order of [`Order::Activity`].
+/// How idle a thread is, in the order of [`Order::Activity`].
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Idleness {
     Active,
@@ -116,7 +116,7 @@ impl Row {
         &frame.snapshot.threads[self.members[0]]
     }
 
-    /// Of a group, that of its worst member.
+    /// A percentile of run-queue wait. A group has that of its worst member.
     pub fn queue_wait(&self, frame: &Frame, at: fn(&Distribution) -> Nanos) -> Option<Nanos> {
         self.threads(frame)
             .filter_map(|thread| thread.histograms.run_queue_wait.as_ref().map(at))
@@ -127,7 +127,7 @@ impl Row {
         self.threads(frame).map(|thread| thread.migrations).sum()
     }
 
-    /// Of a group, that of its most active member.
+    /// A group is as idle as its most active member.
     fn idleness(&self, frame: &Frame) -> Idleness {
         // Once the trace is over every thread has ended, and the order of birth says more.
         if frame.is_final {
@@ -151,7 +151,7 @@ impl Row {
         self.members.iter().map(of).min().unwrap_or(Idleness::Active)
     }
 
-    /// Smaller comes first.
+    /// The row's sort key, of which the smallest comes first.
     fn rank(&self, order: Order, frame: &Frame) -> i64 {
         // To put the largest first, negate it. What is not known gets 1, and so comes last.
         let largest = |value: Option<f64>| value.map_or(1, |value| -(value * 1000.0) as i64);
@@ -212,7 +212,7 @@ impl Threads {
     pub fn arrange(&mut self, frame: &Frame) {
         self.rows = self.gather(frame);
         match self.arrangement.order {
-            // By length within a stem, so that worker-10 follows worker-9.
+            // Names with one stem go by length, so that worker-10 follows worker-9.
             Order::Name => self.rows.sort_by_cached_key(|row| {
                 let stem = row.name.trim_end_matches(|c: char| c.is_ascii_digit());
                 (stem.to_lowercase(), row.name.len(), row.name.clone())
@@ -315,10 +315,10 @@ impl Threads {
     }
 
     pub fn type_filter(&mut self, key: Key, frame: &Frame) {
-        const LONGEST: usize = 64;
+        const MAX_FILTER_LENGTH: usize = 64;
         let filter = &mut self.arrangement.filter;
         match key {
-            Key::Char(c) if filter.len() < LONGEST => filter.push(c),
+            Key::Char(c) if filter.len() < MAX_FILTER_LENGTH => filter.push(c),
             Key::Backspace => {
                 filter.pop();
             }

@@ -10,7 +10,7 @@ use crate::top::keys::Key;
 
 /// Zoom levels go 1, 2, 5, 10 from 100 ns a column to 50 s.
 const LEVELS: u32 = 27;
-/// 100 ms a column. Left alone, a growing trace is fitted up to here and then scrolls.
+/// The level of 100 ms a column. Left alone, a growing trace is fitted up to here and then scrolls.
 const SCROLLING_LEVEL: u32 = 18;
 
 fn step(level: u32) -> Nanos {
@@ -20,7 +20,7 @@ fn step(level: u32) -> Nanos {
 #[derive(Default)]
 pub struct Viewport {
     zoom: Option<u32>,
-    /// `None` follows the present.
+    /// The time under the cursor. With none, the timeline follows the present.
     pub cursor: Option<Nanos>,
     /// The timeline's tab lists CPUs rather than threads.
     pub lists_cpus: bool,
