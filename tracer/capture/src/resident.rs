@@ -3,6 +3,9 @@
 //! `smaps` has the answer, but the kernel holds the process's `mmap_lock` while it walks a whole area
 //! for it. At 4 GiB that stalls the program's malloc and page faults for tens of milliseconds.
 //! `pagemap` takes the lock for one table of pages at a time, so we count the pages ourselves.
+//!
+//! These samples take at most 1% of the time, with one more whenever the number of threads settles at
+//! a new height. What the kernel counts in the largest areas past 64 GiB is shared out by size.
 
 use std::fs::File;
 use std::ops::Range;

@@ -1,4 +1,11 @@
 //! Describes a process that is already running: on attaching, and again after a loss.
+//!
+//! It rebuilds what a launch would have seen from `/proc`, each thread's registers and libc's thread
+//! descriptors: names, stacks, guards, glibc's arenas, the heap, mapped files, each thread's call with
+//! a lower bound on its age, and under eBPF alt-stacks. It cannot find malloc blocks, other
+//! allocators' memory, who created an arena, whether a stack came from libc's cache, or the stacks of
+//! ended threads. eBPF stops nothing, so a thread that ends at that very moment may show only its
+//! exit.
 
 use tracer_procfs::{self as procfs, Maps};
 use tracer_record::{

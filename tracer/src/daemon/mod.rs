@@ -1,6 +1,12 @@
 //! `tracer daemon`: probes that stay loaded, for clients on a socket and for a workload of its own.
 //!
 //! One thread runs tokio, for signals, handshakes and metrics. Each trace has threads of its own.
+//!
+//! A request must come within 5 s, and at most 512 connections, or 64 of one user's, may be waiting to
+//! make theirs. Scrapes are bounded likewise, to 32 at once, of 8 KiB and 5 s each. A stalled client
+//! holds up to twice its buffer here, and then loses events of its own alone. At a stop, clients get 2
+//! s to take their last events. A client gives up on a daemon that has been silent for 3 s while
+//! suspended, or for 40 s otherwise.
 
 mod access;
 mod credentials;

@@ -1,6 +1,11 @@
 //! Attaching through perf, for kernels that preempt the programs on a BTF tracepoint.
 //!
 //! The probes' `hooks` module says why that loses events, and why perf's tracepoints do not.
+//!
+//! Where perf events are not allowed, as under some seccomp profiles, we say so and use BTF
+//! tracepoints all the same. Only the skips that fell in a traced thread's time slices then count as
+//! lost. A process loses its regions only if one of its own vital calls may have been skipped, and is
+//! then surveyed again.
 
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 

@@ -4,6 +4,13 @@
 //! to be set anew at each of their context switches, which costs a virtual machine microseconds, and
 //! would never fire in a thread that is briefer than its period. Instead each CPU's timer runs only
 //! [while that CPU is in use](tracer_ebpf::timers).
+//!
+//! Calls are sampled too, as they return: all while they are few, and past about 500 a second on a CPU
+//! [one for many](tracer_ebpf::budget). One of 66 ms is certain. Opens and mappings, spawns, and
+//! sleeps outside a traced call each have a budget of their own, so that a flood of other calls does
+//! not hide them. A sleep that goes on is sampled after 100 ms, and on attaching. While the kernel's
+//! buffer is half full, samples keep only their innermost frame and count as cut, so that they cost no
+//! events.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU32, Ordering};

@@ -3,6 +3,21 @@
 //! Once some thread has long waited for a lock, every blocked thread of its process is unwound here,
 //! and the [inspector](inspector) runs its [cleanup code](cleanups). The program runs on meanwhile. So an
 //! answer is passed on only when the stream has shown that its thread stayed in the same call throughout.
+//!
+//! This works for Rust's locks and `Once`, in stripped binaries and under `prefer-dynamic` too. A
+//! daemon does none of it for its clients, who do it with their own rights. For its own workload it
+//! does it on a thread that has given up its capabilities.
+//!
+//! # Limits
+//!
+//! - `panic = "abort"` leaves no cleanup code, and fat LTO drops some of it.
+//! - Of a thread that was blocked before the trace, or is not in a futex wait, only the instruction,
+//!   stack and frame pointers are known. So a few holds are missed, above all of `Once` in a debug
+//!   build.
+//! - In a stripped binary, locking a parking_lot mutex twice is only suspected.
+//! - What a thread holds while it waits on a condvar is left out, since the guard that it has passed
+//!   in looks held.
+//! - Of a child's writes to a full pipe, only its first thread's are looked at.
 
 mod blocked;
 mod cleanups;

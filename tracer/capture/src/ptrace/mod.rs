@@ -2,6 +2,13 @@
 //!
 //! The kernel takes ptrace requests from one thread only, and lets go of every tracee when that
 //! thread ends. So ending it is how we [`detach`], and no thread that is in a call is interrupted.
+//!
+//! It captures by the same plans as eBPF, so calls, names and roles come out the same. Switches, page
+//! faults and samples come from perf's per-task records, and the switches that our own stops cause are
+//! labelled and left out of the counts. It cannot see wake-ups, who preempted a thread or sent a
+//! signal, whether a sleep is uninterruptible, a fault's kind of access, or io_uring's operations and
+//! workers. A CPU that comes online during the trace has no switches or samples, which counts as a
+//! loss. At Ctrl-Z the tracer stops after the program has.
 
 mod alarm;
 mod arch;

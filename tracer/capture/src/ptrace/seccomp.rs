@@ -1,4 +1,11 @@
 //! `--seccomp-bpf`: a filter in the program, so that it stops only at the calls that we want.
+//!
+//! The calls that roles depend on always stop it: those for memory, threads and exec, and futex calls
+//! where switches are shown or a report may be made. Where nothing is recorded or summed up, an
+//! `munmap` or `mprotect` that is not shown stops it only once, and is taken to have succeeded.
+//!
+//! A filter cannot be removed, and without its tracer it would fail those calls. So the program and
+//! its children end when the trace does or the tracer is killed, and `CLONE_UNTRACED` is overruled.
 
 use libc::{
     BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter,

@@ -3,6 +3,8 @@
 //! The kernel keeps no account of the time that these calls have already waited. Their arguments
 //! cannot be shortened either, since the program would keep the changed ones if we died. So we note
 //! when such a call is due to time out, interrupt it then, and give it the result of a timeout.
+//!
+//! A timeout that was running at the attach, and still is at the detach, counts from the attach.
 
 use std::fs;
 

@@ -3,6 +3,12 @@
 //! At each exec or attach it looks for a runtime in the executable, and tells the backend where to
 //! read the running task. From then on it names those tasks, and merges in what the [census](census)
 //! and the watch on [long polls](long_polls) find.
+//!
+//! The running task is one word of tokio's thread-local context, whose layout is checked against the
+//! binary's own code. A worker is itself a blocking task, so its first calls carry that id. A census
+//! that the running program has torn is dropped. tokio 1.38 and later are tested, in debug, release
+//! and fat LTO builds, with both runtimes, `spawn_blocking`, `LocalSet` and several runtimes in one
+//! process.
 
 mod census;
 mod long_polls;
