@@ -154,8 +154,9 @@ fn a_file_that_holds_calls_is_its_owners_alone() {
         ("-c", 0o644),
     ] {
         let folder = Folder::new();
-        let script =
-            format!("umask 022; : >old; for out in new old; do $0 {options} -o $out true; done");
+        let script = format!(
+            "umask 022; : >old; for out in new old; do $0 {options} --backend ptrace -o $out true; done"
+        );
         let mut shell = Command::new("sh");
         shell.args(["-ec", &script]).arg(crate::support::tracer().get_program());
         assert!(Run::of(shell.current_dir(folder.path())).status.success());

@@ -112,9 +112,13 @@ fn ten_thousand_bad_connections_cost_a_client_nothing_and_leave_nothing() {
     let daemon = Daemon::start("");
     let mut client = daemon.client(ALICE, "client");
     let pester = |connections: usize| {
-        for (bytes, why) in bad_requests().iter().cycle().take(connections * 9 / 10) {
-            let refusal = answer(&daemon.send(bytes));
-            assert!(refusal["refused"].text().contains(why), "{refusal}");
+        let requests = bad_requests();
+        // All of a round are sent before any answer is read, since each wait costs a turn on a busy CPU.
+        for _ in 0..connections / 10 {
+            for (socket, why) in requests.each_ref().map(|(bytes, why)| (daemon.send(bytes), why)) {
+                let refusal = answer(&socket);
+                assert!(refusal["refused"].text().contains(why), "{refusal}");
+            }
         }
         (0..connections / 10).for_each(|_| drop(daemon.send(b"\x89TR")));
         // Connections are taken in order, so those are done with once this one is heard.

@@ -5,22 +5,12 @@ use tracer_ebpf::capture::{descriptor_key, inode_key};
 use super::*;
 use crate::support::c_program;
 
-/// Every zstd frame in a recording, expanded. This shows what no view prints.
-fn expanded(recording: &[u8]) -> Vec<u8> {
-    let frames = (0..recording.len()).filter_map(|start| {
-        let rest = &recording[start..];
-        let len = zstd::zstd_safe::find_frame_compressed_size(rest).ok()?;
-        zstd::decode_all(&rest[..len]).ok()
-    });
-    frames.flatten().collect()
-}
-
 /// What the daemon sends Alice for `tracer record -y ARGS`.
 fn sent(daemon: &Daemon, args: &str) -> Vec<u8> {
     let line = format!("./tracer record --socket socket -y -o trace {args}");
     let run = Run::of(&mut daemon.as_user(ALICE, &line));
     assert!(run.status.success(), "{}", run.stderr);
-    expanded(&fs::read(daemon.path("trace")).unwrap())
+    crate::support::Recording(fs::read(daemon.path("trace")).unwrap()).expanded()
 }
 
 /// The bytes of each snippet with this key. A view would stop at the first NUL.

@@ -66,7 +66,7 @@ impl Daemon {
         let mut command = folder.command(&line);
         command.env("TRUTH", "1").stderr(File::create(folder.path().join("log")).unwrap());
         let mut daemon = Self { process: Running::start(&mut command), folder };
-        daemon.install(Path::new(env!("CARGO_BIN_EXE_tracer")), "tracer", 0o755);
+        daemon.folder.add_tracer();
         daemon.logged("listening at");
         daemon
     }

@@ -6,8 +6,12 @@ use crate::support::{Build, fixture_built, rust_program};
 /// `before.trec` writes through a buffer, and `after.trec` does not.
 fn regression() -> Folder {
     let folder = Folder::new();
-    run(&folder, "tracer record -o before.trec planted unbuffered_writes healthy");
-    run(&folder, "tracer record -o after.trec planted unbuffered_writes");
+    for (file, name) in
+        [("before.trec", "unbuffered_writes-healthy"), ("after.trec", "unbuffered_writes")]
+    {
+        std::fs::write(folder.path().join(file), crate::support::Recording::stored(name).0)
+            .unwrap();
+    }
     folder
 }
 

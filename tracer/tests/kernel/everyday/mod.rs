@@ -143,7 +143,11 @@ fn a_panic_has_its_message_its_task_and_its_count() {
 #[test]
 fn a_report_is_brief_and_has_symptoms_under_their_cause() {
     let folder = Folder::new();
-    run(&folder, "tracer record -o a.trec planted forgotten_threads");
+    std::fs::write(
+        folder.path().join("a.trec"),
+        crate::support::Recording::stored("forgotten_threads").0,
+    )
+    .unwrap();
     let brief = run(&folder, "tracer report --from a.trec").stdout;
     assert!(brief.lines().count() <= 48 && brief.contains("Where the time went"), "{brief}");
     assert!(

@@ -8,16 +8,7 @@ fn expanded(recording: &[u8]) -> String {
 }
 
 fn expanded_bytes(recording: &[u8]) -> Vec<u8> {
-    const FILE_HEADER: usize = 12;
-    const CHUNK_HEADER: usize = 28;
-    let (mut rest, mut all) = (&recording[FILE_HEADER..], Vec::new());
-    while let Some((header, after)) = rest.split_at_checked(CHUNK_HEADER) {
-        let (stored, after) =
-            after.split_at(u32::from_le_bytes(header[16..20].try_into().unwrap()) as usize);
-        all.extend(zstd::decode_all(stored).unwrap());
-        rest = after;
-    }
-    all
+    crate::support::Recording(recording.into()).expanded()
 }
 
 #[test]

@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use crate::support::{Browser, Json, Recording, Tracer, c_program, fixture, planted};
+use crate::support::{Browser, Json, Recording, Tracer, c_program, fixture};
 
 /// A planted fault, the heading of its finding, and what the details must have once its button is pressed.
 /// With nothing there, nothing may be pinned.
-const PINS: [(&str, &str, &[&str]); 23] = [
+const PINS: [(&str, &str, &[&str]); 24] = [
     ("endless_recursion", "Stack overflow", &["SIG"]),
     ("null_pointer", "Crash", &["SIGSEGV"]),
     ("caught_panic", "Panic", &["write(2"]),
@@ -31,6 +31,7 @@ const PINS: [(&str, &str, &[&str]); 23] = [
     ("yield_loop", "Spinning", &["sched_yield(", "wait_until_ready"]),
     ("fresh_buffer_each_time", "Page faults", &["Sampled on a CPU", "fill_buffer"]),
     ("thread_for_each_request", "Thread churn", &["clone"]),
+    ("noisy_neighbours", "Cpu starved", &["runnable"]),
     ("hot_function", "On cpu", &["Sampled on a CPU", "hash_password"]),
     ("signal_on_a_timer", "Periodic signals", &["SIG"]),
     ("nameless_threads", "Unnamed threads", &[]),
@@ -56,16 +57,10 @@ impl Browser {
 
 #[test]
 fn each_kind_of_finding_pins_its_own_event() {
-    require!(ebpf);
     require!(tool "chromium");
     let (mut page, mut wrong) = (Browser::open(b""), Vec::new());
     for (program, heading, parts) in PINS {
-        page.replace(&Recording::of(planted(), &[program]).export("html", ""));
-        // On a busy machine a program may get too little time to show its fault. That is then the finding.
-        let (heading, parts) = match page.has_finding(heading) {
-            true => (heading, parts),
-            false => ("Cpu starved", &["runnable"][..]),
-        };
+        page.replace(&Recording::stored(program).export("html", ""));
         if !page.has_finding(heading) {
             wrong.push((program, Some(page.text("findings"))));
             continue;
@@ -132,8 +127,7 @@ fn has_cycle(arrows: &[[u64; 4]]) -> bool {
 
 #[test]
 fn arrows_close_a_cycle_only_in_a_deadlock() {
-    require!(ebpf);
-    let of = |program| arrows(&Recording::of(planted(), &[program]).export("html", ""));
+    let of = |program| arrows(&Recording::stored(program).export("html", ""));
     let contended = of("one_hot_lock");
     assert!(!contended.is_empty() && !has_cycle(&contended));
     assert!(has_cycle(&of("crossed_locks")));

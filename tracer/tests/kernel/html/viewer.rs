@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::support::{Browser, Folder, Json, Recording, Run, eventually, planted, target};
+use crate::support::{Browser, Folder, Json, Recording, Run, eventually, target};
 
 impl Browser {
     /// Replaces what the search box holds, and returns what the page says of it.
@@ -71,7 +71,7 @@ fn search_pin_and_share_by_keyboard(open: fn(&[u8]) -> Browser) {
 }
 
 fn follow_a_finding_and_come_back(open: fn(&[u8]) -> Browser) {
-    let mut page = open(&Recording::of(planted(), &["sleep_under_lock"]).export("html", ""));
+    let mut page = open(&Recording::stored("sleep_under_lock").export("html", ""));
     let whole = page.text("window");
     page.press("w");
     let zoomed = page.text("window");
@@ -120,9 +120,8 @@ fn so_can_firefox() {
 
 #[test]
 fn the_flame_graph_follows_the_weight_the_lanes_and_the_time() {
-    require!(ebpf);
     require!(tool "chromium");
-    let recording = Recording::of(planted(), &["sleep_under_lock"]);
+    let recording = Recording::stored("sleep_under_lock");
     let mut page = Browser::open(&recording.export("html", ""));
     page.choose("weight", "blocked");
     assert!(
@@ -148,9 +147,8 @@ fn the_flame_graph_follows_the_weight_the_lanes_and_the_time() {
 
 #[test]
 fn a_task_leads_to_its_stall_and_its_stack() {
-    require!(ebpf);
     require!(tool "chromium");
-    let mut page = Browser::open(&Recording::of(planted(), &["sleep_in_task"]).export("html", ""));
+    let mut page = Browser::open(&Recording::stored("sleep_in_task").export("html", ""));
     assert!(!page.text("findings").contains('`'));
     page.click("#futures button", "");
     assert!(page.text("window").contains("1 task"), "{}", page.text("window"));

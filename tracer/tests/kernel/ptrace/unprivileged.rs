@@ -16,8 +16,9 @@ const NOBODY: u32 = 65534;
 fn folder_with(program: &Path) -> Folder {
     let folder = Folder::new();
     fs::set_permissions(folder.path(), Permissions::from_mode(0o777)).unwrap();
+    folder.add_tracer();
     // A copy made here could still be open in another test's fork, and then could not be run.
-    assert!(folder.command("cp -t . tracer").arg(program).status().unwrap().success());
+    assert!(folder.command("cp -t .").arg(program).status().unwrap().success());
     folder
 }
 

@@ -26,6 +26,14 @@ impl Folder {
         command
     }
 
+    /// Puts the tracer here as `./tracer`, for users who may not enter the folder that it was built in.
+    pub fn add_tracer(&self) {
+        if std::fs::hard_link(super::programs::tracer(), self.path().join("tracer")).is_err() {
+            // A copy made here could still be open in another test's fork, and then could not be run.
+            assert!(self.command("install -t . tracer").status().unwrap().success());
+        }
+    }
+
     /// Empty if there is no such file yet.
     pub fn read(&self, name: &str) -> String {
         std::fs::read_to_string(self.path().join(name)).unwrap_or_default()

@@ -2,10 +2,10 @@
 
 mod browser;
 pub mod delicate;
-mod exported;
 mod folder;
 pub mod process;
 mod programs;
+mod recording;
 mod running;
 mod trace;
 
@@ -14,12 +14,12 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 pub use browser::Browser;
-pub use exported::{HOSTILE_NAMES, Recording};
 pub use folder::Folder;
 pub use programs::{
     Build, Releases, built, c_program, fixture, fixture_built, fixture_on, go_program, java_class,
     listed, lock_programs, planted, rust_program, target, target_built, workspace,
 };
+pub use recording::{HOSTILE_NAMES, Recording};
 pub use running::Running;
 pub use serde_json::Value;
 pub use trace::{Json, Report, Run, Trace, Tracer};

@@ -1,12 +1,13 @@
 //! The programs that tests trace. Each is built on first use, unless `TRACER_TEST_PREBUILT` says that
 //! all are in place already, as in a virtual machine with no compiler.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 use std::fs::File;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, OnceLock};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Build {
@@ -21,8 +22,13 @@ pub enum Build {
     Abort,
 }
 
+const DEV_TRACER: &str = env!("CARGO_BIN_EXE_tracer");
+
+/// `cargo xtask verify` names another build in `TRACER_TEST_BINARY`.
 pub fn tracer() -> &'static Path {
-    listed(Path::new(env!("CARGO_BIN_EXE_tracer")))
+    static PATH: OnceLock<PathBuf> = OnceLock::new();
+    let chosen = || std::env::var_os("TRACER_TEST_BINARY").unwrap_or(DEV_TRACER.into()).into();
+    listed(PATH.get_or_init(chosen))
 }
 
 /// `cargo xtask vm-test` learns from the file `TRACER_TEST_LIST` which programs its guests need.
@@ -40,7 +46,7 @@ pub fn workspace() -> &'static Path {
 
 /// Cargo's target folder, which also holds what `.ci/install-test-tools` fetches and builds.
 pub fn built() -> &'static Path {
-    tracer().ancestors().nth(2).unwrap()
+    Path::new(DEV_TRACER).ancestors().nth(2).unwrap()
 }
 
 /// What programs are built for. `cargo xtask vm-test --arm64` has them built for its guests too, in the
@@ -92,20 +98,40 @@ impl Machine {
     }
 }
 
-fn once(command: &mut Command) {
-    static DONE: Mutex<Option<HashSet<String>>> = Mutex::new(None);
-    let mut done = DONE.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-    let done = done.get_or_insert_default();
-    if std::env::var_os("TRACER_TEST_PREBUILT").is_none() && !done.contains(&format!("{command:?}"))
-    {
-        let output = command.output().unwrap();
-        assert!(
-            output.status.success(),
-            "{command:?}: {}",
-            String::from_utf8_lossy(&output.stderr)
-        );
-        done.insert(format!("{command:?}"));
+/// Runs `build` if no test has yet done so for `command`. Only those that need the same wait for it.
+fn once_with(command: &mut Command, build: impl FnOnce(&mut Command)) {
+    static BUILDS: Mutex<BTreeMap<String, Arc<OnceLock<()>>>> = Mutex::new(BTreeMap::new());
+    if std::env::var_os("TRACER_TEST_PREBUILT").is_none() {
+        let done = BUILDS.lock().unwrap().entry(format!("{command:?}")).or_default().clone();
+        done.get_or_init(|| build(command));
     }
+}
+
+fn once(command: &mut Command) {
+    once_with(command, succeed);
+}
+
+fn succeed(command: &mut Command) {
+    let run = super::Run::of(command);
+    assert!(run.status.success(), "{command:?}: {}", run.stderr);
+}
+
+/// Like [`once`], but keeps the `program` of an earlier run if the compiler's version, its arguments
+/// and the folder of `source` are as they were then.
+fn compile(compiler: &mut Command, source: &Path, program: &Path) {
+    once_with(compiler, |compiler| {
+        let mut inputs = DefaultHasher::new();
+        let version = Command::new(compiler.get_program()).arg("--version").output().unwrap();
+        (version.stdout, format!("{compiler:?}")).hash(&mut inputs);
+        for file in std::fs::read_dir(source.parent().unwrap()).unwrap() {
+            std::fs::read(file.unwrap().path()).unwrap().hash(&mut inputs);
+        }
+        let (stamp, inputs) = (program.with_extension("inputs"), inputs.finish().to_string());
+        if !program.exists() || std::fs::read_to_string(&stamp).ok().as_ref() != Some(&inputs) {
+            succeed(compiler);
+            std::fs::write(stamp, inputs).unwrap();
+        }
+    });
 }
 
 fn cargo_build(machine: Machine, profile: &str, package: &str, name: &str) -> PathBuf {
@@ -165,7 +191,7 @@ pub fn fixture_built(name: &str, build: Build) -> PathBuf {
     built_as("fixtures", name, build)
 }
 
-/// `cargo xtask verify` scores all its programs under eBPF.
+/// `targets/fixtures/planted`, whose programs `score` tries.
 pub fn planted() -> PathBuf {
     built_as("planted", "planted", Build::Release)
 }
@@ -182,7 +208,8 @@ pub fn c_program(name: &str, compiler: &str) -> PathBuf {
         let mut words = compiler.split_whitespace();
         let mut cc = machine.tool(words.next().unwrap());
         cc.args(["-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread", "-o"]).arg(&program);
-        once(cc.arg(workspace().join(format!("targets/fixtures/c/{name}.c"))).args(words));
+        let source = workspace().join(format!("targets/fixtures/c/{name}.c"));
+        compile(cc.arg(&source).args(words), &source, &program);
         program
     })
 }
@@ -194,7 +221,7 @@ pub fn rust_program(name: &str, flags: &str) -> PathBuf {
         let mut rustc = machine.tool("rustc");
         rustc.arg("--edition=2024").args(flags.split(' ')).arg("--out-dir");
         let source = workspace().join(format!("targets/fixtures/standalone/{name}.rs"));
-        once(rustc.args(program.parent()).arg(source));
+        compile(rustc.args(program.parent()).arg(&source), &source, &program);
         program
     })
 }
@@ -211,7 +238,8 @@ pub fn go_program(name: &str) -> PathBuf {
 pub fn java_class(name: &str) -> PathBuf {
     let classes = Path::new(env!("CARGO_TARGET_TMPDIR")).join("classes");
     let source = workspace().join(format!("targets/fixtures/java/{name}.java"));
-    once(Command::new("javac").arg("-d").arg(&classes).arg(source));
+    let class = classes.join(format!("{name}.class"));
+    compile(Command::new("javac").arg("-d").arg(&classes).arg(&source), &source, &class);
     classes
 }
 

@@ -164,15 +164,19 @@ impl Trace {
 }
 
 impl Report {
+    /// Tests run side by side and take each other's CPUs, so `cpu-starved` may be true of any program
+    /// that they trace. It is left out here, and checked in `score`.
     pub fn of(run: Run) -> Self {
-        let mut json: Value = serde_json::from_slice(&run.output)
-            .unwrap_or_else(|_| panic!("no report: {}", run.stderr));
-        // Tests run side by side and take each other's CPUs, so this one may be true of any program.
-        // `cargo xtask verify` checks it, with one program at a time.
-        if let Some(findings) = json.get_mut("findings").and_then(Value::as_array_mut) {
+        let mut report = Self::unfiltered(run);
+        if let Some(findings) = report.json.get_mut("findings").and_then(Value::as_array_mut) {
             findings.retain(|finding| finding["kind"] != "cpu-starved");
         }
-        Self { json, run }
+        report
+    }
+
+    pub fn unfiltered(run: Run) -> Self {
+        let json = serde_json::from_slice(&run.output);
+        Self { json: json.unwrap_or_else(|_| panic!("no report: {}", run.stderr)), run }
     }
 
     pub fn kinds_of_finding(&self) -> Vec<&str> {
@@ -192,16 +196,32 @@ impl Report {
 pub trait Json {
     /// A number, or an address written as `"0x..."`.
     fn int(&self) -> u64;
+    fn num(&self) -> f64;
+    fn flag(&self) -> bool;
     fn text(&self) -> &str;
     fn list(&self) -> &[Value];
     /// `start..end`, or `NAME_start..NAME_end` for a `prefix` of `NAME_`.
     fn range(&self, prefix: &str) -> Range<u64>;
+
+    /// The length of `start..end`.
+    fn size(&self) -> u64 {
+        let range = self.range("");
+        range.end - range.start
+    }
 }
 
 impl Json for Value {
     fn int(&self) -> u64 {
         let address = || u64::from_str_radix(self.as_str()?.strip_prefix("0x")?, 16).ok();
         self.as_u64().or_else(address).unwrap_or_else(|| panic!("{self} is no number"))
+    }
+
+    fn num(&self) -> f64 {
+        self.as_f64().unwrap_or_else(|| panic!("{self} is no number"))
+    }
+
+    fn flag(&self) -> bool {
+        self.as_bool().unwrap_or_else(|| panic!("{self} is neither true nor false"))
     }
 
     fn text(&self) -> &str {
