@@ -104,3 +104,8 @@ fn the_manual_stays_short() {
     let words: usize = manual.map(|(_, text)| text.split_whitespace().count()).sum();
     assert!(words <= MAX_WORDS, "the manual has {words} words; move internals to the crates' docs");
 }
+
+#[test]
+fn the_reference_has_every_kind_of_finding() {
+    assert_generated("findings", &tracer_analysis::findings::table());
+}

@@ -181,7 +181,7 @@ impl Entry {
 
 fn syscalls(run: &Snapshot) -> Option<Side> {
     let entries = run.syscalls.iter().map(|row| Entry::new(&row.name, Some(row.calls), row));
-    Some(Side { entries: entries.collect(), is_whole: run.has_all_calls && run.complete })
+    Some(Side { entries: entries.collect(), is_whole: run.visibility.every_call && run.complete })
 }
 
 fn groups(run: &Snapshot) -> Option<Side> {
@@ -249,7 +249,6 @@ mod tests {
                     ..SyscallRow::default()
                 })
                 .collect(),
-            has_all_calls: true,
             complete: true,
             ..Snapshot::default()
         };
@@ -266,7 +265,10 @@ mod tests {
 
         // As under `-e trace=doubled`, and under `--light`.
         for (counts, changes) in [(&[("doubled", 1000)][..], 1), (&[], 0)] {
-            let partial = Snapshot { has_all_calls: false, ..run(counts) };
+            let partial = Snapshot {
+                visibility: crate::model::Visibility::at_best(false, false),
+                ..run(counts)
+            };
             for (before, after) in [(&before, &partial), (&partial, &before)] {
                 let rows = Comparison::of(before, after).syscalls;
                 assert_eq!(rows.iter().filter(|row| !row.within_noise).count(), changes);

@@ -8,15 +8,16 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use clap::{Args, value_parser};
 use nix::unistd::Group;
-use tracer_analysis::findings;
+use tracer_analysis::findings::Kinds;
 use tracer_analysis::model::snapshot::RecentStall;
+use tracer_analysis::model::{Snapshot, Visibility};
 use tracer_capture::launch::Command;
 use tracer_capture::live::{Options, Target, TracerExit};
 use tracer_capture::socket;
 use tracer_record::units::Span;
 use tracer_syscall::CaptureSpec;
 
-use super::kind::Kind;
+use super::kind::{self, Allow};
 use super::running::Running;
 use super::select::Select;
 use super::subject::{DebugDirs, nanos};
@@ -62,15 +63,17 @@ pub struct Daemon {
     /// Where the flight recorder is saved at a crash, a deadlock, or as the next two ask
     #[arg(long, value_name = "DIR", default_value = ".", help_heading = "Workload")]
     dump_dir: PathBuf,
-    /// Also save it at a new finding of one of these kinds, or with `any` of any
-    #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = Kind::parser(), ignore_case = true, hide_possible_values = true, help_heading = "Workload")]
-    dump_on: Vec<Kind>,
+    /// Also save it at a new finding of one of these kinds, or with `any` at any fault
+    #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = kind::parser(), ignore_case = true, hide_possible_values = true, help_heading = "Workload")]
+    dump_on: Vec<Kinds>,
     /// Also save it when an async worker is held up, or a thread waits for a lock, for this long
     #[arg(long, value_name = "TIME", value_parser = stall_time, help_heading = "Workload")]
     dump_on_stall: Option<Duration>,
     /// How much of the run findings are made from, for --dump-on and the metrics
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = window_time, help_heading = "Workload")]
     findings_window: Duration,
+    #[command(flatten, next_help_heading = "Workload")]
+    allow: Allow,
     #[command(flatten)]
     debug_dirs: DebugDirs,
     #[command(flatten)]
@@ -134,9 +137,11 @@ impl Daemon {
                 log::warn!("{option}: with --sample-rate 0, a dump may not name the code to blame");
             }
         }
-        for kind in &self.dump_on {
-            match kind.hidden_because(capture.calls.has_every_call(), capture.is_light) {
-                Some(why) if kind.is_any() => {
+        let visibility = Visibility::at_best(capture.calls.has_every_call(), capture.is_light);
+        let empty = Snapshot { visibility, ..Snapshot::default() };
+        for &kind in &self.dump_on {
+            match kind.hidden_because(&empty, &self.allow.allowed) {
+                Some(why) if kind == Kinds::AnyFault => {
                     log::warn!("--dump-on any: some kinds cannot be found, since {why}");
                 }
                 Some(why) => {
@@ -145,9 +150,9 @@ impl Daemon {
                 None => {}
             }
         }
-        let is_asked = |found: &&str| self.dump_on.iter().any(|kind| kind.includes(found));
         Ok(Watch {
-            kinds: findings::kinds().filter(is_asked).collect(),
+            kinds: self.dump_on.clone(),
+            allowed: self.allow.allowed.clone(),
             stall: self.dump_on_stall.map(nanos),
             window: nanos(self.findings_window),
         })

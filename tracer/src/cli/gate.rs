@@ -2,16 +2,15 @@
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use tracer_analysis::findings::Diagnosis;
+use tracer_analysis::findings::{Allowance, Diagnosis, Kinds};
 use tracer_analysis::model::Snapshot;
 use tracer_record::Sysno;
 use tracer_record::units::{Bytes, Span};
 use tracer_syscall::{self as syscall, Selection};
 
-use super::kind::Kind;
 use super::logger::plain;
 use super::subject::nanos;
-use super::{Usage, values};
+use super::{Usage, kind, values};
 
 /// The exit status of a report whose check has failed.
 pub const FAILED: u8 = 3;
@@ -25,9 +24,9 @@ const RESIDENT_NOISE: u64 = 1 << 20;
 #[derive(Args)]
 #[command(next_help_heading = "As a check")]
 pub struct Gate {
-    /// Exit with status 3 if there is a finding of one of these kinds, or with `any` of any
-    #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = Kind::parser(), ignore_case = true, hide_possible_values = true)]
-    fail_on: Vec<Kind>,
+    /// Exit with status 3 if there is a finding of one of these kinds, or with `any` if there is any fault
+    #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = kind::parser(), ignore_case = true, hide_possible_values = true)]
+    fail_on: Vec<Kinds>,
     #[arg(long = "budget", value_name = "KEY=LIMIT", value_parser = budget, help = format!(
         "Exit with status 3 if this is exceeded: {KEYS}. With --baseline a limit may be +10%; may be given several times"
     ))]
@@ -74,7 +73,12 @@ impl Gate {
     }
 
     /// Why the check fails. Empty if it passes, or none was asked for.
-    pub fn failures(&self, diagnosis: &Diagnosis, baseline: Option<&Snapshot>) -> Vec<String> {
+    pub fn failures(
+        &self,
+        diagnosis: &Diagnosis,
+        allowed: &[Allowance],
+        baseline: Option<&Snapshot>,
+    ) -> Vec<String> {
         let mut failures = Vec::new();
         let is_asked = !self.fail_on.is_empty() || !self.budgets.is_empty();
         if is_asked && !diagnosis.snapshot.complete {
@@ -87,14 +91,14 @@ impl Gate {
             failures.push("there is nothing to check; widen --since, --until or --thread".into());
         }
         for kind in &self.fail_on {
-            if let Some(why) = kind.unchecked_because(&diagnosis.snapshot) {
+            if let Some(why) = kind.hidden_because(&diagnosis.snapshot, allowed) {
                 failures.push(format!("--fail-on {kind}: it cannot be checked, since {why}"));
             }
         }
         let forbidden = diagnosis
             .findings
             .iter()
-            .filter(|finding| self.fail_on.iter().any(|kind| kind.includes(finding.kind)));
+            .filter(|finding| self.fail_on.iter().any(|kind| kind.includes(finding)));
         failures.extend(
             forbidden.map(|finding| format!("--fail-on: [{}] {}", finding.kind, finding.message)),
         );
@@ -148,7 +152,7 @@ impl Key {
         let (groups, processes) = (run.groups.iter(), run.processes.iter());
         let no_switches = "context switches were not seen";
         match self {
-            Self::Calls(_) if run.light => Err("--light sees few calls"),
+            Self::Calls(_) if !run.visibility.call_boundaries => Err("--light sees few calls"),
             Self::Calls(name) => {
                 let rows = run
                     .syscalls
@@ -156,7 +160,7 @@ impl Key {
                     .filter(|row| name.as_ref().is_none_or(|name| *name == row.name));
                 let calls = sum(rows.map(|row| Some(row.calls)));
                 calls
-                    .filter(|&calls| run.has_all_calls || (name.is_some() && calls > 0))
+                    .filter(|&calls| run.visibility.every_call || (name.is_some() && calls > 0))
                     .ok_or("-e has left calls out")
             }
             Self::Threads => processes

@@ -12,6 +12,7 @@ use tracer_record::units::Span;
 use tracer_views::report::{self, Section};
 
 use super::gate::{self, Gate};
+use super::kind::Allow;
 use super::output::{Access, Color, Output, Standard, refuse_to_replace};
 use super::progress::Progress;
 use super::select::{Select, Threads};
@@ -41,6 +42,8 @@ pub struct Report {
     /// Compare with this recording of an earlier run
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
+    #[command(flatten)]
+    allow: Allow,
     #[command(flatten)]
     threads: Threads,
     #[command(flatten)]
@@ -79,7 +82,7 @@ impl Report {
                 None => format!("traced {}; Ctrl-C reports on it so far", Span(model.now())),
             });
         })?;
-        let diagnosis = Diagnosis::of(model.snapshot());
+        let diagnosis = Diagnosis::allowing(model.snapshot(), &self.allow.allowed);
         for glob in self.threads.filter().each() {
             if !diagnosis
                 .snapshot
@@ -112,7 +115,7 @@ impl Report {
         }?;
         output.publish()?;
 
-        let failures = self.gate.failures(&diagnosis, baseline.as_ref());
+        let failures = self.gate.failures(&diagnosis, &self.allow.allowed, baseline.as_ref());
         for failure in &failures {
             log::error!("{failure}");
         }

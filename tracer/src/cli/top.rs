@@ -15,6 +15,7 @@ use tracer_views::top::{
     self, App, Arrangement, Batch, Display, Feed, Grouping, Keyboard, Link, Order, Publisher,
 };
 
+use super::kind::Allow;
 use super::logger;
 use super::output::{Access, Color, Output, Standard};
 use super::select::{Select, Threads};
@@ -42,6 +43,8 @@ pub struct Top {
     /// One row for all threads of a name or process
     #[arg(long, value_name = "WHAT", default_value = "none")]
     group_by: Grouping,
+    #[command(flatten)]
+    allow: Allow,
     #[command(flatten)]
     threads: Threads,
     /// When to use colour on the screen; auto honours NO_COLOR
@@ -83,7 +86,7 @@ impl Top {
     }
 
     fn feed(&self) -> Feed {
-        Feed::new(self.subject.since(), self.select.style())
+        Feed::new(self.subject.since(), self.select.style()).allowing(self.allow.allowed.clone())
     }
 
     fn publisher(&self, link: &Arc<Link>) -> Publisher {

@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use nix::unistd::Uid;
-use tracer_analysis::findings;
+use tracer_analysis::findings::Kind;
 use tracer_record::Pid;
 use tracer_recording as recording;
 use tracer_syscall as syscall;
@@ -113,13 +113,13 @@ fn reason_in(name: &str) -> Option<&str> {
     let is_time = time.replace(|c: char| c.is_ascii_digit(), "0") == "00000000T000000Z";
     let is_pid = !pid.is_empty() && pid.bytes().all(|byte| byte.is_ascii_digit());
     let is_reason = reason == STALL
-        || findings::kinds().any(|kind| kind == reason)
+        || Kind::ALL.iter().any(|kind| kind.name() == reason)
         || (1..libc::SIGRTMIN()).any(|signo| syscall::signal_name(signo) == reason);
     (is_time && is_pid && is_reason).then_some(reason)
 }
 
 fn is_grave(reason: &str) -> bool {
-    reason.starts_with("SIG") || reason.ends_with("deadlock")
+    reason.starts_with("SIG") || Kind::named(reason).is_some_and(Kind::is_deadlock)
 }
 
 /// `None` unless it is a plain file of this user's, with a recording in it.

@@ -5,27 +5,30 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use tracer_analysis::findings::{self, Finding};
+use tracer_analysis::findings::{Culprits, Finding, Kind};
 use tracer_record::{Pid, TaskId, Tid};
 
 #[derive(Default)]
 pub struct NewFindings {
     /// With whether the present window has had it.
     standing: HashMap<Identity, bool>,
-    ever: HashMap<&'static str, u64>,
+    ever: HashMap<Kind, u64>,
 }
 
-/// Of one kind.
+/// How many findings of one kind stand now, and how many have ever appeared.
 #[derive(Clone, Copy, Default)]
 pub struct Counts {
     pub standing: u64,
+    /// How many of those that stand are faults.
+    pub faults: u64,
     pub ever: u64,
 }
 
 #[derive(PartialEq, Eq, Hash)]
 struct Identity {
     pid: Pid,
-    kind: &'static str,
+    kind: Kind,
+    is_fault: bool,
     culprit: Culprit,
 }
 
@@ -34,22 +37,17 @@ struct Identity {
 enum Culprit {
     Parties(Vec<Tid>, Vec<TaskId>),
     Function(Option<String>),
-    /// The function that it names comes from samples, and may change while the fault stays.
     Process,
 }
 
 impl Identity {
     fn of(finding: &Finding) -> Self {
-        let culprit = match finding.kind {
-            "deadlock" | "task-deadlock" => {
-                Culprit::Parties(finding.tids.clone(), finding.tasks.clone())
-            }
-            "panic" | "blocking-in-async" | "long-poll" | "long-hold" => {
-                Culprit::Function(finding.stack.first().and_then(|frame| frame.function.clone()))
-            }
-            _ => Culprit::Process,
+        let culprit = match finding.kind.rule().one_for_each {
+            Culprits::Parties => Culprit::Parties(finding.tids.clone(), finding.tasks.clone()),
+            Culprits::Function => Culprit::Function(finding.function().cloned()),
+            Culprits::Process => Culprit::Process,
         };
-        Self { pid: finding.pid, kind: finding.kind, culprit }
+        Self { pid: finding.pid, kind: finding.kind, is_fault: finding.is_fault(), culprit }
     }
 }
 
@@ -67,10 +65,14 @@ impl NewFindings {
 
     /// It has every kind, so that the first finding of one shows as a rise from zero.
     pub fn counts(&self) -> BTreeMap<&'static str, Counts> {
-        let ever = |kind| Counts { standing: 0, ever: self.ever.get(kind).copied().unwrap_or(0) };
-        let mut counts: BTreeMap<_, _> = findings::kinds().map(|kind| (kind, ever(kind))).collect();
+        let ever =
+            |kind| Counts { ever: self.ever.get(kind).copied().unwrap_or(0), ..Counts::default() };
+        let mut counts: BTreeMap<_, _> =
+            Kind::ALL.iter().map(|kind| (kind.name(), ever(kind))).collect();
         for identity in self.standing.keys() {
-            counts.entry(identity.kind).or_default().standing += 1;
+            let counts = counts.entry(identity.kind.name()).or_default();
+            counts.standing += 1;
+            counts.faults += u64::from(identity.is_fault);
         }
         counts
     }

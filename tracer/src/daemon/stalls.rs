@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use tracer_analysis::findings::{Diagnosis, Finding};
+use tracer_analysis::findings::{Diagnosis, Finding, Kind};
 use tracer_analysis::model::snapshot::{Addr, LockSnapshot, RecentStall};
 use tracer_analysis::model::{Role, Snapshot};
 use tracer_record::units::Span;
@@ -46,15 +46,23 @@ impl Stall {
             && other.began < self.until
     }
 
+    fn is_at_place_of(&self, finding: &Finding) -> bool {
+        self.pid == finding.pid
+            && match self.place {
+                Place::Worker(tid) => finding.tids.contains(&tid),
+                Place::Lock(addr) => finding.lock == Some(addr),
+            }
+    }
+
     /// Whether it is the worst case of a finding.
     fn is_blamed_by(&self, finding: &Finding) -> bool {
-        let is_there = match self.place {
-            Place::Worker(tid) => finding.tids.contains(&tid),
-            Place::Lock(addr) => finding.lock == Some(addr),
-        };
         let time = self.began.saturating_sub(STALENESS)..self.until;
-        self.pid == finding.pid && is_there && finding.ts.is_some_and(|ts| time.contains(&ts))
+        self.is_at_place_of(finding) && finding.ts.is_some_and(|ts| time.contains(&ts))
     }
+}
+
+fn is_of_a_stall(finding: &Finding) -> bool {
+    matches!(finding.kind, Kind::BlockingInAsync | Kind::LongPoll | Kind::LongHold)
 }
 
 /// A stall, with the rows of the snapshot that tell of it.
@@ -85,9 +93,16 @@ impl<'a> Sighting<'a> {
         all
     }
 
+    /// Whether `--allow` covers every finding that could tell of this stall, and there is one.
+    fn is_allowed(&self, diagnosis: &Diagnosis) -> bool {
+        let is_there = |it: &&Finding| is_of_a_stall(it) && self.stall.is_at_place_of(it);
+        let mut findings = diagnosis.findings.iter().filter(is_there).peekable();
+        findings.peek().is_some() && findings.all(|finding| finding.is_allowed)
+    }
+
     /// The stall that a finding is about, if it is about one.
     pub fn of_finding(all: &[Self], finding: &Finding) -> Option<Stall> {
-        if !matches!(finding.kind, "blocking-in-async" | "long-poll" | "long-hold") {
+        if !is_of_a_stall(finding) {
             return None;
         }
         let blamed = all.iter().filter(|it| it.stall.is_blamed_by(finding));
@@ -152,10 +167,12 @@ impl NewStalls {
         diagnosis: &Diagnosis,
         now: Nanos,
     ) -> Vec<&'a Sighting<'a>> {
-        let deadlocks = diagnosis.findings.iter().filter(|finding| finding.kind == "deadlock");
+        let deadlocks = diagnosis.findings.iter().filter(|finding| finding.kind == Kind::Deadlock);
         let deadlocked: HashSet<_> = deadlocks.map(|finding| finding.pid).collect();
         let mut new = Vec::new();
-        for sighting in all.iter().filter(|it| it.row.length_ns >= self.shortest) {
+        for sighting in
+            all.iter().filter(|it| it.row.length_ns >= self.shortest && !it.is_allowed(diagnosis))
+        {
             let stall = sighting.stall;
             let is_undecided = sighting.lock.is_some()
                 && stall.until >= now

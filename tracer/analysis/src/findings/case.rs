@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use tracer_record::{Nanos, Pid, Tid};
 
-use super::{Finding, MILLISECOND, percent, total};
+use super::prelude::MILLISECOND;
+use super::{Finding, Kind, percent, total};
 use crate::model::snapshot::{Culprit, LockSnapshot, ProcessSnapshot, Snapshot, ThreadSnapshot};
 
 pub struct Case<'a> {
@@ -32,14 +33,11 @@ impl<'a> Case<'a> {
     }
 
     /// A finding about this process, with no threads or evidence yet.
-    pub fn finding(
-        &self,
-        kind: &'static str,
-        message: String,
-        remedy: impl Into<String>,
-    ) -> Finding {
+    pub fn finding(&self, kind: Kind, message: String, remedy: impl Into<String>) -> Finding {
         Finding {
             kind,
+            severity: kind.rule().severity,
+            is_allowed: false,
             pid: self.process.pid,
             tids: Vec::new(),
             tasks: Vec::new(),
@@ -53,6 +51,8 @@ impl<'a> Case<'a> {
             symptom_of: None,
             is_trigger: false,
             lock: None,
+            site: None,
+            is_fallback: false,
         }
     }
 
@@ -89,7 +89,7 @@ impl<'a> Case<'a> {
 
     /// Time in calls and not asleep. It includes the wait for a CPU after a sleep.
     pub fn time_awake_in_calls(&self) -> Nanos {
-        if self.snapshot.light {
+        if !self.snapshot.visibility.call_boundaries {
             return self.process.cpu_profile.in_calls_ns;
         }
         self.sum(|thread| Some(thread.call_ns?.saturating_sub(thread.blocked_ns?)))
@@ -97,15 +97,16 @@ impl<'a> Case<'a> {
 
     /// Whether that is of all its calls: each was timed, or in a light trace the timer has sampled them.
     pub fn knows_time_in_calls(&self) -> bool {
-        self.snapshot.has_all_calls || (self.snapshot.light && self.process.cpu_profile.cpu_ns > 0)
+        let sees = self.snapshot.visibility;
+        sees.every_call || (!sees.call_boundaries && self.process.cpu_profile.cpu_ns > 0)
     }
 
     /// The percentage of its CPU time that went to the kernel, in calls or not.
     pub fn kernel_percent(&self) -> Option<u64> {
         /// The kernel samples the split at each timer tick, so a shorter time says little.
-        const SHORTEST: Nanos = 50 * MILLISECOND;
+        const MIN_CPU_TIME: Nanos = 50 * MILLISECOND;
         let (user, system) = self.process.user_ns.zip(self.process.system_ns)?;
         let both = user.saturating_add(system);
-        (both >= SHORTEST).then(|| percent(system, both))
+        (both >= MIN_CPU_TIME).then(|| percent(system, both))
     }
 }

@@ -1,86 +1,54 @@
-//! What is wrong, in plain words. Each rule is a file, and looks at one process of a snapshot.
+//! What is wrong, in plain words. Each [`Rule`] looks at one process of a snapshot, and lives with the
+//! [analysis](crate::analyses) that it reads. Here is what they share.
 //!
 //! A finding on a healthy program costs trust in all the others, so the thresholds are high.
 
+mod allow;
 mod case;
-mod library_lock;
+mod check;
+mod needs;
 mod order;
-mod stalls;
+mod rule;
 #[cfg(test)]
-mod tests;
-mod trigger;
+pub(crate) mod testing;
+pub(crate) mod trigger;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 
+pub use allow::Allowance;
 use case::Case;
-pub use order::{is_fatal, kinds};
+pub use check::Kinds;
+pub use needs::{Need, STRIPPED, Unmet};
+pub use rule::{Culprits, Impact, Link, Rule, Severity, table};
 use serde::Serialize;
 use tracer_record::{Nanos, Pid, TaskId, Tid};
 
-use crate::model::snapshot::{Addr, Culprit, FrameSnapshot, Snapshot};
+pub use crate::analyses::Kind;
+use crate::model::snapshot::{Addr, Culprit, FrameSnapshot, SiteName, Snapshot};
 
-/// Declares each of these files, and lists the `RULE` in it.
-macro_rules! rules {
-    ($($file:ident,)*) => {
-        $(mod $file;)*
+/// What nearly every rule uses.
+pub(crate) mod prelude {
+    pub use tracer_record::Nanos;
+    pub use tracer_record::units::{Bytes, Count, Span};
 
-        const RULES: &[Rule] = &[$($file::RULE,)*];
-    };
+    pub use super::case::Case;
+    pub use super::{Culprits, Finding, Impact, Kind, Link, Need, Rule, STRIPPED, Severity, Unmet};
+    pub(crate) use super::{percent, total};
+
+    pub const MILLISECOND: Nanos = 1_000_000;
 }
 
-// Findings that `order` ranks alike stay in this order.
-rules! {
-    stack_overflow,
-    deadlock,
-    task_deadlock,
-    panic,
-    crash,
-    thread_limit,
-    blocking_in_async,
-    long_poll,
-    task_leak,
-    thread_leak,
-    descriptor_leak,
-    memory_growth,
-    small_io,
-    spinning,
-    cpu_throttled,
-    cpu_starved,
-    long_hold,
-    oversubscription,
-    contention,
-    stop_the_world,
-    hot_function,
-    page_faults,
-    thread_churn,
-    arena_growth,
-    periodic_signals,
-    unnamed_threads,
-    on_cpu,
-}
-
-const MILLISECOND: Nanos = 1_000_000;
 /// The most findings of one kind that one process has. A warning tells of the rest.
 const MAX_OF_A_KIND: usize = 64;
 
-struct Rule {
-    find: fn(&Case<'_>) -> Vec<Finding>,
-    when: When,
-}
-
-/// When a rule is tried.
-#[derive(Clone, Copy, PartialEq)]
-enum When {
-    Always,
-    /// A thread whose sleep, name or end was lost would count as busy, unnamed or alive.
-    NothingWasLost,
-    NothingElseWasFound,
-}
-
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
-    pub kind: &'static str,
+    pub kind: Kind,
+    pub severity: Severity,
+    /// `--allow` says that it is intended, and so has made it a note.
+    #[serde(rename = "allowed", skip_serializing_if = "std::ops::Not::not")]
+    pub is_allowed: bool,
     pub pid: Pid,
     pub tids: Vec<Tid>,
     /// The async tasks to blame.
@@ -92,7 +60,7 @@ pub struct Finding {
     /// The code to blame, innermost first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stack: Vec<FrameSnapshot>,
-    /// Of a deadlock: it is more than suspected.
+    /// Whether a deadlock is proven, or only suspected.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proven: Option<bool>,
     /// When it happened, or was worst.
@@ -103,18 +71,33 @@ pub struct Finding {
     pub cost_ns: Option<Nanos>,
     /// The kind of the finding that explains this one. It follows that one in the list.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub symptom_of: Option<&'static str>,
+    pub symptom_of: Option<Kind>,
     /// A daemon has saved this dump because of it.
     #[serde(rename = "trigger", skip_serializing_if = "std::ops::Not::not")]
     pub is_trigger: bool,
     /// The lock that it is about.
     #[serde(skip)]
     pub lock: Option<Addr>,
+    /// The place that its message names, which it may know though it has no stack.
+    #[serde(skip)]
+    pub site: Option<SiteName>,
+    /// It is listed only if nothing else has been found.
+    #[serde(skip)]
+    pub is_fallback: bool,
 }
 
 impl Finding {
+    pub fn is_fault(&self) -> bool {
+        self.severity == Severity::Fault
+    }
+
+    /// The innermost function of the code to blame.
+    pub fn function(&self) -> Option<&String> {
+        self.stack.first()?.function.as_ref()
+    }
+
     /// Adds the function to the message, and gives the finding its stack.
-    fn blaming(mut self, culprit: Option<&Culprit>) -> Self {
+    pub(crate) fn blaming(mut self, culprit: Option<&Culprit>) -> Self {
         if let Some(culprit) = culprit.filter(|culprit| culprit.is_named) {
             let how_much = match percent(culprit.amount, culprit.total) {
                 90.. => "",
@@ -137,10 +120,16 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
+    pub fn of(snapshot: Snapshot) -> Self {
+        Self::allowing(snapshot, &[])
+    }
+
     /// The rules see every thread, since a deadlock has more than one. Only then are the threads that
     /// `--thread` does not match left out, with the findings that are only about them.
-    pub fn of(mut snapshot: Snapshot) -> Self {
+    pub fn allowing(mut snapshot: Snapshot, allowed: &[Allowance]) -> Self {
         let mut findings = find(&snapshot);
+        allow::apply(allowed, &mut findings);
+        snapshot.unchecked = needs::unchecked(&snapshot);
         trigger::mark(&snapshot.triggers, &mut findings);
         if snapshot.threads.iter().any(|thread| !thread.is_selected) {
             snapshot.threads.retain(|thread| thread.is_selected);
@@ -163,18 +152,13 @@ impl Diagnosis {
 
 fn find(snapshot: &Snapshot) -> Vec<Finding> {
     let cases = Case::all(snapshot);
-    let try_rules = |is_due: &dyn Fn(When) -> bool| -> Vec<Finding> {
-        let rules = RULES.iter().filter(|rule| is_due(rule.when));
-        rules.flat_map(|rule| cases.iter().flat_map(rule.find)).collect()
-    };
-    let findings = try_rules(&|when| {
-        when == When::Always || (when == When::NothingWasLost && snapshot.lost == 0)
-    });
-    if findings.is_empty() {
-        try_rules(&|when| when == When::NothingElseWasFound)
-    } else {
-        findings
+    let rules =
+        Kind::ALL.iter().map(|kind| kind.rule()).filter(|rule| !rule.would_mislead(snapshot));
+    let mut findings: Vec<_> = rules.flat_map(|rule| cases.iter().flat_map(rule.find)).collect();
+    if findings.iter().any(|finding| !finding.is_fallback) {
+        findings.retain(|finding| !finding.is_fallback);
     }
+    findings
 }
 
 /// Returns a warning for each kind of which some are left out.
@@ -182,7 +166,8 @@ fn keep_costliest(findings: &mut Vec<Finding>) -> Vec<String> {
     if findings.len() <= MAX_OF_A_KIND {
         return Vec::new();
     }
-    findings.sort_by_key(|finding| (!finding.is_trigger, Reverse(finding.cost_ns)));
+    findings
+        .sort_by_key(|finding| (!finding.is_trigger, finding.severity, Reverse(finding.cost_ns)));
     let mut counts = BTreeMap::<_, usize>::new();
     findings.retain(|finding| {
         let count = counts.entry((finding.pid, finding.kind)).or_default();
@@ -198,10 +183,10 @@ fn keep_costliest(findings: &mut Vec<Finding>) -> Vec<String> {
     too_many.map(warning).collect()
 }
 
-fn total(values: impl IntoIterator<Item = u64>) -> u64 {
+pub(crate) fn total(values: impl IntoIterator<Item = u64>) -> u64 {
     values.into_iter().fold(0, u64::saturating_add)
 }
 
-fn percent(part: u64, whole: u64) -> u64 {
+pub(crate) fn percent(part: u64, whole: u64) -> u64 {
     (u128::from(part) * 100).checked_div(whole.into()).unwrap_or(0) as u64
 }

@@ -1,141 +1,28 @@
-//! Puts findings in order of cost, with each symptom after its cause. What has triggered a dump comes first.
+//! Puts faults before notes, and each in order of cost, with a symptom after its cause. What has
+//! triggered a dump comes first.
 
 use std::cmp::Reverse;
 
-use super::Finding;
-
-/// Costs of different sorts cannot be compared, so the sort comes first. The gravest is the least.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Gravity {
-    /// Something has stopped for good.
-    Fatal,
-    /// It will, if it goes on.
-    Grows,
-    /// These go by their `cost_ns`.
-    Slows,
-    /// The program can do nothing about it.
-    Machine,
-    Note,
-}
-
-const KINDS: [(&str, Gravity); 27] = {
-    use Gravity::*;
-    [
-        ("stack-overflow", Fatal),
-        ("panic", Fatal),
-        ("crash", Fatal),
-        ("deadlock", Fatal),
-        ("task-deadlock", Fatal),
-        ("hang", Fatal),
-        ("thread-limit", Grows),
-        ("task-leak", Grows),
-        ("thread-leak", Grows),
-        ("descriptor-leak", Grows),
-        ("memory-growth", Grows),
-        ("blocking-in-async", Slows),
-        ("long-poll", Slows),
-        ("long-hold", Slows),
-        ("contention", Slows),
-        ("oversubscription", Slows),
-        ("stop-the-world", Slows),
-        ("small-io", Slows),
-        ("spinning", Slows),
-        ("page-faults", Slows),
-        ("thread-churn", Slows),
-        ("cpu-throttled", Slows),
-        ("on-cpu", Slows),
-        ("cpu-starved", Machine),
-        ("arena-growth", Note),
-        ("periodic-signals", Note),
-        ("unnamed-threads", Note),
-    ]
-};
-
-/// What it takes, beside being in one process, for a finding to explain another.
-#[derive(Clone, Copy)]
-enum Tie {
-    Always,
-    SameFunction,
-    SameLock,
-    SameThread,
-}
-
-/// A cause, and its symptoms.
-const SYMPTOMS: &[(&str, Tie, &[&str])] = {
-    use Tie::*;
-    &[
-        ("panic", SameThread, &["crash"]),
-        ("deadlock", Always, &["task-leak", "thread-leak"]),
-        ("deadlock", SameThread, &["blocking-in-async", "long-hold"]),
-        ("task-deadlock", Always, &["task-leak"]),
-        ("task-leak", Always, &["memory-growth", "descriptor-leak"]),
-        (
-            "thread-leak",
-            Always,
-            &[
-                "thread-limit",
-                "memory-growth",
-                "descriptor-leak",
-                "arena-growth",
-                "unnamed-threads",
-            ],
-        ),
-        ("thread-limit", Always, &["arena-growth", "unnamed-threads"]),
-        ("memory-growth", Always, &["arena-growth"]),
-        ("memory-growth", SameFunction, &["page-faults", "on-cpu"]),
-        ("long-hold", SameLock, &["contention", "blocking-in-async"]),
-        ("long-hold", SameFunction, &["blocking-in-async", "long-poll", "on-cpu"]),
-        ("contention", SameFunction, &["on-cpu"]),
-        ("cpu-throttled", Always, &["oversubscription", "long-poll", "on-cpu"]),
-        ("cpu-starved", Always, &["on-cpu"]),
-        ("spinning", Always, &["oversubscription"]),
-        ("spinning", SameFunction, &["long-poll", "on-cpu"]),
-        ("small-io", SameFunction, &["blocking-in-async", "long-poll", "on-cpu"]),
-        ("page-faults", SameFunction, &["long-poll", "on-cpu"]),
-        ("long-poll", SameFunction, &["on-cpu"]),
-        ("oversubscription", Always, &["on-cpu", "arena-growth", "unnamed-threads"]),
-        ("stop-the-world", SameFunction, &["on-cpu"]),
-        ("thread-churn", Always, &["page-faults", "arena-growth", "unnamed-threads"]),
-    ]
-};
-
-pub fn kinds() -> impl Iterator<Item = &'static str> {
-    KINDS.iter().map(|(kind, _)| *kind)
-}
-
-/// Something has stopped for good, which no more of the trace would change.
-pub fn is_fatal(finding: &Finding) -> bool {
-    gravity(finding) == Gravity::Fatal
-}
-
-fn gravity(finding: &Finding) -> Gravity {
-    KINDS
-        .iter()
-        .find(|(kind, _)| *kind == finding.kind)
-        .map_or(Gravity::Note, |(_, gravity)| *gravity)
-}
+use super::{Finding, Link};
 
 fn explains(cause: &Finding, symptom: &Finding) -> bool {
-    let holds = |tie| match tie {
-        Tie::Always => true,
-        Tie::SameLock => cause.lock.is_some() && cause.lock == symptom.lock,
-        Tie::SameThread => cause.tids.iter().any(|tid| symptom.tids.contains(tid)),
-        Tie::SameFunction => {
-            let site = |finding: &'_ Finding| {
-                finding.stack.first().and_then(|frame| frame.function.clone())
-            };
-            site(cause).is_some() && site(cause) == site(symptom)
-        }
+    let holds = |link| match link {
+        Link::SameProcess => true,
+        Link::SameLock => cause.lock.is_some() && cause.lock == symptom.lock,
+        Link::SameThread => cause.tids.iter().any(|tid| symptom.tids.contains(tid)),
+        Link::SameFunction => cause.function().is_some() && cause.function() == symptom.function(),
     };
+    let mut links = cause.kind.rule().explains.iter();
+    // A fault is never tucked away under a note, such as one that `--allow` has made.
     cause.pid == symptom.pid
-        && SYMPTOMS.iter().any(|&(kind, tie, symptoms)| {
-            kind == cause.kind && symptoms.contains(&symptom.kind) && holds(tie)
-        })
+        && cause.severity <= symptom.severity
+        && links.any(|&(link, symptoms)| symptoms.contains(&symptom.kind) && holds(link))
 }
 
 pub fn arrange(mut findings: Vec<Finding>) -> Vec<Finding> {
-    findings
-        .sort_by_key(|finding| (!finding.is_trigger, gravity(finding), Reverse(finding.cost_ns)));
+    findings.sort_by_key(|it| {
+        (!it.is_trigger, it.severity, it.kind.rule().impact, Reverse(it.cost_ns))
+    });
     // A trigger is shown in full, and so is the symptom of nothing but another.
     let cause_of = |index: usize| {
         let symptom = &findings[index];
@@ -163,17 +50,16 @@ pub fn arrange(mut findings: Vec<Finding>) -> Vec<Finding> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use crate::findings::Kind;
 
     #[test]
-    fn symptoms_are_of_known_kinds_and_form_no_cycle() {
-        let mut graph = petgraph::graphmap::DiGraphMap::<&str, ()>::new();
-        for &(cause, _, symptoms) in SYMPTOMS {
-            for &symptom in symptoms {
+    fn no_kind_explains_itself_however_indirectly() {
+        let mut graph = petgraph::graphmap::DiGraphMap::<Kind, ()>::new();
+        for &cause in Kind::ALL {
+            for &symptom in cause.rule().explains.iter().flat_map(|(_, symptoms)| *symptoms) {
                 graph.add_edge(cause, symptom, ());
             }
         }
-        assert!(graph.nodes().all(|node| kinds().any(|kind| kind == node)));
         assert!(!petgraph::algo::is_cyclic_directed(&graph));
     }
 }

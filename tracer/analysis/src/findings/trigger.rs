@@ -5,7 +5,7 @@
 use tracer_record::units::Span;
 use tracer_record::{Nanos, Trigger, TriggerCause};
 
-use super::{Case, Finding};
+use super::{Case, Finding, Kind};
 use crate::model::snapshot::{Addr, HolderRow, LockSnapshot, Stall};
 
 impl<'a> Case<'a> {
@@ -71,7 +71,7 @@ fn holder_behind<'a>(trigger: &Trigger, lock: &'a LockSnapshot) -> Option<&'a Ho
 }
 
 impl Finding {
-    pub(super) fn triggered_by(mut self, stall: Option<&Trigger>) -> Self {
+    pub(crate) fn triggered_by(mut self, stall: Option<&Trigger>) -> Self {
         if let Some(Trigger { began, length, .. }) = stall {
             self.is_trigger = true;
             let line = format!(
@@ -86,26 +86,27 @@ impl Finding {
 
     /// For a dump that is saved because this has appeared.
     pub fn as_trigger(&self, now: Nanos) -> Trigger {
-        let cause =
-            TriggerCause::Finding { kind: self.kind.into(), function: self.function().cloned() };
+        let cause = TriggerCause::Finding {
+            kind: self.kind.name().into(),
+            function: self.function().cloned(),
+        };
         Trigger { pid: self.pid, began: self.ts.unwrap_or(now), length: 0, cause }
-    }
-
-    fn function(&self) -> Option<&String> {
-        self.stack.first()?.function.as_ref()
     }
 }
 
 /// Marks the findings that have themselves triggered the dump. The rules have marked those of stalls.
 pub fn mark(triggers: &[Trigger], findings: &mut [Finding]) {
     for trigger in triggers {
-        let (kinds, function) = match &trigger.cause {
-            TriggerCause::Killed => (&["crash", "stack-overflow"][..], None),
-            TriggerCause::Finding { kind, function } => (&[kind.as_str()][..], function.as_ref()),
+        let function = match &trigger.cause {
+            TriggerCause::Killed => None,
+            TriggerCause::Finding { function, .. } => function.as_ref(),
             TriggerCause::LockWait { .. } | TriggerCause::WorkerStall { .. } => continue,
         };
-        let alike =
-            findings.iter_mut().filter(|it| it.pid == trigger.pid && kinds.contains(&it.kind));
+        let is_its_kind = |found: Kind| match &trigger.cause {
+            TriggerCause::Finding { kind, .. } => Kind::named(kind) == Some(found),
+            _ => matches!(found, Kind::Crash | Kind::StackOverflow),
+        };
+        let alike = findings.iter_mut().filter(|it| it.pid == trigger.pid && is_its_kind(it.kind));
         let distance = |finding: &&mut Finding| {
             (finding.function() != function, finding.ts.map(|ts| ts.abs_diff(trigger.began)))
         };

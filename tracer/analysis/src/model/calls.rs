@@ -17,6 +17,10 @@ use super::part::Part;
 use super::snapshot::{Snapshot, ThreadSnapshot, WaitSnapshot};
 use super::thread::{Thread, ThreadKey, Who};
 
+pub fn is_epoll_wait(call: Sysno) -> bool {
+    matches!(call, nr::EPOLL_WAIT | nr::EPOLL_PWAIT | nr::EPOLL_PWAIT2)
+}
+
 /// The beginning of a call.
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
@@ -283,6 +287,8 @@ impl Calls {
         let call = self.current(thread)?;
         Some(WaitSnapshot {
             on: syscall::name(call.nr).into(),
+            subject: syscall::name(call.nr).into(),
+            call: Some(call.nr),
             age_ns: now.saturating_sub(call.entered),
             began_ns: call.entered,
             at_least: call.was_found,

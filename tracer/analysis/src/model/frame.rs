@@ -205,7 +205,11 @@ impl Site<'_> {
     }
 
     pub(super) fn describe(self) -> SiteName {
-        SiteName { full: self.in_full(), short: self.to_string() }
+        SiteName {
+            full: self.in_full(),
+            short: self.to_string(),
+            function: self.0.function.as_deref().map(escaped),
+        }
     }
 }
 

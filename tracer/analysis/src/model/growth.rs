@@ -27,9 +27,6 @@ struct Ledger {
     stock: Stock,
     /// The samples whose memory has not been given back, by address.
     samples: BTreeMap<u64, Charge>,
-    /// Of the bytes that were sampled: all, and those that lay in a block with a mapping of its own.
-    sampled: u64,
-    in_large_blocks: u64,
     anonymous: Option<u64>,
     peak: Peak,
 }
@@ -97,7 +94,6 @@ impl Growth {
         process: &Process,
         stack: &Rc<Backtrace>,
         (addr, bytes): (u64, u64),
-        is_in_large_block: bool,
     ) {
         let ledger = &mut self.0[process.key];
         let Some(charge) = ledger.stock.bill(stack, bytes) else { return };
@@ -107,10 +103,6 @@ impl Growth {
         }
         if ledger.samples.len() > MAX_SAMPLES {
             ledger.samples.pop_first();
-        }
-        ledger.sampled = ledger.sampled.saturating_add(bytes);
-        if is_in_large_block {
-            ledger.in_large_blocks = ledger.in_large_blocks.saturating_add(bytes);
         }
     }
 
@@ -159,9 +151,6 @@ impl Part for Growth {
     fn describe_process(&self, process: &Process, now: Nanos, out: &mut ProcessSnapshot) {
         let ledger = &self.0[process.key];
         out.peak_resident_bytes = ledger.peak.bytes;
-        out.conduct.memory = MemoryGrowth {
-            leak: ledger.stock.describe(now),
-            is_in_large_blocks: ledger.in_large_blocks > ledger.sampled / 2,
-        };
+        out.conduct.memory = MemoryGrowth { leak: ledger.stock.describe(now) };
     }
 }

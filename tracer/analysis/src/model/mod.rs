@@ -56,6 +56,7 @@ mod thread_filter;
 mod threads;
 mod trailing;
 mod trend;
+mod visibility;
 mod wait_graph;
 mod wants;
 mod waste;
@@ -64,6 +65,7 @@ pub use about::About;
 use anyhow::Result;
 pub use backtrace::Backtrace;
 pub use call_totals::CallTotals;
+pub(crate) use calls::is_epoll_wait;
 pub use event::{Call, Event, Gauges, Phase, Summary, View, What};
 pub use frame::{Frame, Site};
 pub use locks::FutexLabel;
@@ -77,6 +79,7 @@ pub use thread::{Thread, Who};
 pub use thread_filter::ThreadFilter;
 use tracer_record::{Fact, Nanos, Record, Sink, Tid};
 pub use trailing::Trailing;
+pub use visibility::Visibility;
 pub use wants::Wants;
 
 pub struct Model<V> {

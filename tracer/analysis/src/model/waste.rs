@@ -11,7 +11,7 @@ use slotmap::SecondaryMap;
 use smallvec::SmallVec;
 use tracer_record::{Nanos, Snippets, Sysno};
 use tracer_syscall::descriptors::{Direction, Transfer};
-use tracer_syscall::{self as syscall, nr};
+use tracer_syscall::nr;
 
 use super::backtrace::Backtrace;
 use super::blame::Blame;
@@ -108,7 +108,7 @@ impl Row {
         let endpoints =
             self.endpoints.iter().map(|(endpoint, &calls)| (calls, endpoint.to_string()));
         WastedCalls {
-            call: syscall::name(nr).into(),
+            call: nr,
             calls: self.calls,
             bytes: self.bytes,
             time_ns: self.time,

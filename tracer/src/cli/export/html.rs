@@ -23,7 +23,7 @@ fn write(job: &Job<'_>) -> Result<TracerExit> {
     let timeline = Timeline::new(Html::new(job.select.style()), job.filter.clone(), job.since);
     let (exit, model) = job.run(wants, timeline)?;
 
-    let diagnosis = Diagnosis::of(model.snapshot());
+    let diagnosis = Diagnosis::allowing(model.snapshot(), job.allowed);
     let outline = Outline {
         comparison: baseline.map(|baseline| Comparison::of(&baseline, &diagnosis.snapshot)),
         filters: job.subject.describe_window().into_iter().chain(job.filter.describe()).collect(),

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use tracer_analysis::findings::Allowance;
 use tracer_analysis::model::{Model, View, Wants};
 use tracer_capture::live::TracerExit;
 use tracer_record::Nanos;
@@ -16,6 +17,7 @@ use tracer_views::profile::{Grouping, Weight};
 use tracer_views::{Filter, Filtered};
 
 use super::Usage;
+use super::kind::Allow;
 use super::opened::REDACT_HELP;
 use super::output::{Access, Output, Standard, refuse_to_replace};
 use super::progress::Progress;
@@ -76,6 +78,8 @@ pub struct Export {
     #[arg(long, conflicts_with = "redact")]
     no_redact: bool,
     #[command(flatten)]
+    allow: Allow,
+    #[command(flatten)]
     subject: Subject,
     #[command(flatten)]
     select: Select,
@@ -110,6 +114,12 @@ impl Export {
                 format.name
             )));
         }
+        if !self.allow.allowed.is_empty() && format.name != html::FORMAT.name {
+            log::warn!(
+                "--allow has no effect, since {} has no findings; export to .html",
+                format.name
+            );
+        }
         refuse_to_replace(Some(&self.output), self.baseline.as_deref())?;
         let mut output = Output::open(
             Some(&self.output),
@@ -131,6 +141,7 @@ impl Export {
             since: subject.since(),
             baseline: self.baseline.as_deref(),
             redaction,
+            allowed: &self.allow.allowed,
             select,
             show,
             subject,
@@ -149,6 +160,7 @@ struct Job<'a> {
     since: Nanos,
     baseline: Option<&'a Path>,
     redaction: Option<Redaction>,
+    allowed: &'a [Allowance],
     select: &'a Select,
     show: &'a Show,
     subject: &'a Subject,

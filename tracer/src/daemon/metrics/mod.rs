@@ -207,6 +207,8 @@ impl Reading {
     fn encode_findings(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
         let standing = self.findings.iter().map(|(&kind, counts)| (kind, counts.standing));
         gauges(out, "tracer_findings", "kind", "Findings of this window or the last.", standing)?;
+        let faults = self.findings.iter().map(|(&kind, counts)| (kind, counts.faults));
+        gauges(out, "tracer_faults", "kind", "Findings that stand and are faults.", faults)?;
         let help = "Findings that have appeared.";
         let mut family = out.encode_descriptor("tracer_new_findings", help, None, Counter)?;
         for (&kind, counts) in &self.findings {

@@ -9,7 +9,7 @@ mod tests;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tracer_analysis::findings::{self, Diagnosis, Finding};
+use tracer_analysis::findings::{Allowance, Diagnosis, Finding, Impact, Kind, Kinds};
 use tracer_analysis::model::{Model, Trailing, Wants};
 use tracer_ebpf::capture::is_crash_signal;
 use tracer_record::{Fact, Nanos, Pid, Record, Sink, Trigger, TriggerCause};
@@ -36,9 +36,10 @@ const ENDED_THREADS: usize = 64;
 
 /// What to look for, beside crashes and deadlocks.
 pub struct Watch {
-    /// Of `--dump-on`.
-    pub kinds: Vec<&'static str>,
-    /// Of `--dump-on-stall`.
+    /// What `--dump-on` names.
+    pub kinds: Vec<Kinds>,
+    pub allowed: Vec<Allowance>,
+    /// The length that `--dump-on-stall` gives.
     pub stall: Option<Nanos>,
     pub window: Nanos,
 }
@@ -119,7 +120,7 @@ impl Monitor {
 
     fn review(&mut self, occasion: Occasion) {
         let (began, now) = (Instant::now(), self.model.now());
-        let diagnosis = Diagnosis::of(self.model.snapshot());
+        let diagnosis = Diagnosis::allowing(self.model.snapshot(), &self.watch.allowed);
         let sightings = Sighting::all(&diagnosis.snapshot);
         self.dumps.follow(now, sightings.iter().map(|sighting| sighting.stall));
 
@@ -133,7 +134,7 @@ impl Monitor {
             let can_be_judged = is_ripe || !matches!(subject, Subject::Since(_));
             if can_be_judged && self.findings.insert(finding) && self.deserves_dump(finding) {
                 let trigger = finding.as_trigger(now);
-                self.dumps.request(now, trigger, subject, finding.kind, &finding.message);
+                self.dumps.request(now, trigger, subject, finding.kind.name(), &finding.message);
             }
         }
         if let Some(stalls) = &mut self.stalls {
@@ -151,9 +152,9 @@ impl Monitor {
     }
 
     fn subject_of(&self, finding: &Finding, sightings: &[Sighting<'_>]) -> Subject {
-        if is_deadlock(finding.kind) {
+        if finding.kind.is_deadlock() {
             Subject::Halt
-        } else if findings::is_fatal(finding) {
+        } else if finding.kind.rule().impact == Impact::Stops {
             Subject::Moment(finding.ts.unwrap_or(self.model.now()))
         } else if let Some(stall) = Sighting::of_finding(sightings, finding) {
             Subject::Stall(stall)
@@ -164,9 +165,9 @@ impl Monitor {
 
     /// What a deadlock brings with it is in the dump of that deadlock.
     fn deserves_dump(&self, finding: &Finding) -> bool {
-        is_deadlock(finding.kind)
-            || (self.watch.kinds.contains(&finding.kind)
-                && !finding.symptom_of.is_some_and(is_deadlock))
+        (finding.kind.is_deadlock() && finding.is_fault())
+            || (self.watch.kinds.iter().any(|kinds| kinds.includes(finding))
+                && !finding.symptom_of.is_some_and(Kind::is_deadlock))
     }
 }
 
@@ -191,10 +192,6 @@ impl Sink for Monitor {
         self.model.record(record)?;
         self.recorder.record(record)
     }
-}
-
-fn is_deadlock(kind: &str) -> bool {
-    kind.ends_with("deadlock")
 }
 
 /// A crash, or the signal of the out-of-memory killer. The rest are ways to ask a program to end.

@@ -16,7 +16,12 @@ const WAITER: Tid = 101;
 fn dumps_of(story: &Story, kinds: &[&'static str], stall: Option<u64>) -> Vec<(String, Diagnosis)> {
     let dir = tempfile::tempdir().unwrap();
     let stall = stall.map(|time| time * MILLISECOND);
-    let watch = Watch { kinds: kinds.into(), stall, window: 30_000 * MILLISECOND };
+    let watch = Watch {
+        kinds: kinds.iter().map(|name| Kinds::One(Kind::named(name).unwrap())).collect(),
+        allowed: Vec::new(),
+        stall,
+        window: 30_000 * MILLISECOND,
+    };
     let dump_dir = DumpDir::open(dir.path().into()).unwrap();
     let mut monitor = Monitor::new(watch, 16 << 20, dump_dir, Metrics::new(Seats::new(1, 1)));
     story.records.replay(&mut monitor).unwrap();
@@ -149,7 +154,7 @@ fn a_finding_dumps_when_it_appears_after_hours_and_not_while_it_stays_true() {
     let dumps = dumps_of(&story, &["contention"], None);
     assert_eq!(reasons(&dumps), ["contention"; 2]);
     for (_, dump) in dumps {
-        assert!(dump.findings.iter().any(|finding| finding.kind == "contention"));
+        assert!(dump.findings.iter().any(|finding| finding.kind.name() == "contention"));
     }
 }
 
@@ -164,7 +169,8 @@ fn one_long_hold_is_named_beside_very_many_brief_ones() {
     holds(&mut story, nr::NANOSLEEP, 700);
     passes(&mut story, 5000);
     let dumps = dumps_of(&story, &[], Some(500));
-    let hold = dumps[0].1.findings.iter().find(|finding| finding.kind == "long-hold").unwrap();
+    let hold =
+        dumps[0].1.findings.iter().find(|finding| finding.kind.name() == "long-hold").unwrap();
     assert_eq!(hold.stack[0].text, "app::refresh");
 }
 

@@ -1,7 +1,7 @@
 //! What the button of each finding is to pin. `web/worst.js` looks for that on the timeline.
 
 use serde::Serialize;
-use tracer_analysis::findings::Finding;
+use tracer_analysis::findings::{Finding, Kind};
 use tracer_analysis::model::Snapshot;
 use tracer_analysis::model::snapshot::{Doing, LockSnapshot};
 use tracer_record::code_names::short_name;
@@ -60,11 +60,11 @@ impl Worst {
         let mut locks = snapshot.locks.iter().filter(is_its_lock);
 
         let found = match finding.kind {
-            "contention" => locks.next().map(|lock| {
+            Kind::Contention => locks.next().map(|lock| {
                 let (tid, start) = lock.longest_wait;
                 on_thread(Evidence::Call, tid, start, lock.longest_ns)
             }),
-            "long-hold" => {
+            Kind::LongHold => {
                 let mut holders = locks.flat_map(|lock| &lock.holders);
                 holders.find(|holder| Some(holder.ts) == finding.ts).map(|holder| {
                     let is_computing = matches!(holder.doing, Doing::Computing);
@@ -72,11 +72,11 @@ impl Worst {
                     on_thread(what, holder.tid, holder.ts, holder.longest_ns)
                 })
             }
-            kind @ ("blocking-in-async" | "long-poll") => {
+            kind @ (Kind::BlockingInAsync | Kind::LongPoll) => {
                 let stalls = snapshot.asynchronous.stalls.iter().filter(|it| it.pid == finding.pid);
                 stalls.map(|stall| &stall.worst).find(|it| Some(it.ts) == finding.ts).map(|worst| {
                     let what =
-                        if kind == "long-poll" { Evidence::Computing } else { Evidence::Call };
+                        if kind == Kind::LongPoll { Evidence::Computing } else { Evidence::Call };
                     Self {
                         task: Some(worst.task),
                         span: span(worst.ts, worst.length_ns),
@@ -84,7 +84,7 @@ impl Worst {
                     }
                 })
             }
-            "stop-the-world" => {
+            Kind::StopTheWorld => {
                 let processes = snapshot.processes.iter().filter(|it| it.pid == finding.pid);
                 let mut pauses = processes.flat_map(|process| &process.pauses);
                 pauses.find(|pause| Some(pause.start_ns) == finding.ts).map(|pause| {
@@ -92,19 +92,23 @@ impl Worst {
                 })
             }
             // The wait that began last is the one that left nobody to go on.
-            "deadlock" | "hang" => {
+            Kind::Deadlock | Kind::Hang => {
                 let threads = snapshot.threads.iter().filter(|it| finding.tids.contains(&it.tid));
                 let waits = threads.filter_map(|thread| Some((thread.tid, thread.wait.as_ref()?)));
                 let last = waits.max_by_key(|(_, wait)| wait.began_ns);
                 last.map(|(tid, wait)| on_thread(Evidence::Call, tid, wait.began_ns, wait.age_ns))
             }
-            "task-deadlock" => Some(any(Evidence::StuckTask)),
-            "panic" => Some(any(Evidence::Message)),
-            "crash" | "stack-overflow" | "periodic-signals" => Some(any(Evidence::Signal)),
-            "on-cpu" | "page-faults" => Some(any(Evidence::Computing)),
-            "small-io" | "spinning" => Some(any(Evidence::Calling)),
-            "thread-churn" | "thread-limit" => Some(any(Evidence::Spawn)),
-            "oversubscription" | "cpu-starved" | "cpu-throttled" => Some(any(Evidence::Queued)),
+            Kind::TaskDeadlock => Some(any(Evidence::StuckTask)),
+            Kind::Panic => Some(any(Evidence::Message)),
+            Kind::Crash | Kind::StackOverflow | Kind::PeriodicSignals => {
+                Some(any(Evidence::Signal))
+            }
+            Kind::OnCpu | Kind::PageFaults => Some(any(Evidence::Computing)),
+            Kind::SmallIo | Kind::Spinning => Some(any(Evidence::Calling)),
+            Kind::ThreadChurn | Kind::ThreadLimit => Some(any(Evidence::Spawn)),
+            Kind::Oversubscription | Kind::CpuStarved | Kind::CpuThrottled => {
+                Some(any(Evidence::Queued))
+            }
             _ => None,
         };
         found.unwrap_or_else(|| any(Evidence::Nothing))

@@ -1,6 +1,6 @@
-//! What is wrong, the costliest first.
+//! The faults, the costliest first, and then the notes.
 
-use tracer_analysis::findings::Finding;
+use tracer_analysis::findings::{Finding, Kind};
 
 use super::{Page, ROWS};
 use crate::style::Ink;
@@ -15,8 +15,9 @@ impl Page<'_> {
     pub(super) fn findings(&mut self) {
         self.heading("Findings");
         let findings = &self.report.diagnosis.findings;
-        if findings.is_empty() {
-            self.item("None. This trace could not have shown:");
+        if !findings.iter().any(Finding::is_fault) {
+            let verdict = if findings.is_empty() { "None" } else { "No fault" };
+            self.item(format!("{verdict}. This trace could not have shown:"));
             for gap in &self.snapshot().unchecked {
                 self.item(format!("- {gap}"));
             }
@@ -44,18 +45,17 @@ impl Page<'_> {
             _ => String::new(),
         };
         let palette = self.report.palette;
+        let Finding { kind, message, .. } = finding;
+        let label = if finding.is_allowed { "Note, allowed:" } else { "Note:" };
         self.item(match finding.symptom_of {
-            None => format!(
-                "[{}]{process} {}",
-                palette.paint(Ink::ALARM, finding.kind),
-                finding.message
-            ),
-            Some(_) => format!(
-                "    {} [{}] {}",
-                palette.paint(Ink::NOTE, "Symptom:"),
-                finding.kind,
-                finding.message
-            ),
+            Some(_) => {
+                let note = if finding.is_fault() { "" } else { " (a note)" };
+                format!("    {} [{kind}] {message}{note}", palette.paint(Ink::NOTE, "Symptom:"))
+            }
+            None if finding.is_fault() => {
+                format!("[{}]{process} {message}", palette.paint(Ink::ALARM, kind))
+            }
+            None => format!("{} [{kind}]{process} {message}", palette.paint(Ink::NOTE, label)),
         });
     }
 
@@ -64,7 +64,7 @@ impl Page<'_> {
         for evidence in &finding.evidence {
             self.item(format!("{indent}{evidence}"));
         }
-        let is_brief = self.report.brief_with.is_some() && finding.kind != "crash";
+        let is_brief = self.report.brief_with.is_some() && finding.kind != Kind::Crash;
         let frames = self.room(if is_brief { BRIEF_FRAMES } else { FRAMES });
         for frame in finding.stack.iter().take(frames) {
             self.item(format!("{indent}  > {}", frame.text));
@@ -77,7 +77,9 @@ impl Page<'_> {
         }
         self.item(format!(
             "{indent}{} {}",
-            self.report.palette.paint(Ink::NOTE, "Remedy:"),
+            self.report
+                .palette
+                .paint(Ink::NOTE, if finding.is_fault() { "Remedy:" } else { "Hint:" }),
             finding.remedy
         ));
     }

@@ -57,7 +57,10 @@ fn the_last_in_the_queue_has_waited_for_the_holder_and_not_for_its_waker() {
 fn waiting_for_work_with_the_lock_held_is_no_fault() {
     for (call, expected) in [(nr::NANOSLEEP, 1), (nr::ACCEPT4, 0)] {
         let findings = Diagnosis::of(held_through(call).snapshot()).findings;
-        assert_eq!(findings.iter().filter(|finding| finding.kind == "long-hold").count(), expected);
+        assert_eq!(
+            findings.iter().filter(|finding| finding.kind.name() == "long-hold").count(),
+            expected
+        );
     }
 }
 
@@ -125,5 +128,5 @@ fn holds_from_the_copies_of_an_unrolled_loop_are_one_row() {
     }
     let diagnosis = Diagnosis::of(story.snapshot());
     let holds: Vec<_> = diagnosis.snapshot.locks[0].holders.iter().map(|it| it.holds).collect();
-    assert_eq!((&holds[..], diagnosis.findings[0].kind), (&[4][..], "long-hold"));
+    assert_eq!((&holds[..], diagnosis.findings[0].kind.name()), (&[4][..], "long-hold"));
 }

@@ -347,6 +347,8 @@ impl Locks {
         let site = label.site();
         *out = WaitSnapshot {
             on: label.to_string(),
+            subject: label.held_by(None).to_string(),
+            call: out.call,
             age_ns: now.saturating_sub(*began),
             began_ns: *began,
             at_least: *was_found,

@@ -142,7 +142,7 @@ pub fn call_returned(
             if !sees_touches && is_heap(place.role()) =>
         {
             let piece = (place.range.start, profile::growth(call).saturating_mul(*weight));
-            parts.growth.sampled(ts, process, stack, piece, place.role() == Role::MallocBlock);
+            parts.growth.sampled(ts, process, stack, piece);
         }
         _ => count_deed(parts, ts, thread),
     }
@@ -192,7 +192,7 @@ pub fn touched(
     // Nor does it see memory being given back. If a sample replaces any other in the block that it
     // stands for, then a buffer that is mapped again and again counts once.
     let addr = if parts.trace.is_light { addr - addr % bytes.max(page) } else { addr };
-    parts.growth.sampled(ts, &thread.process, stack, (addr, bytes), role == Role::MallocBlock);
+    parts.growth.sampled(ts, &thread.process, stack, (addr, bytes));
     if parts.grows_by_touch(role) {
         parts.events.spent(ts, thread, stack, Spent { activity: Activity::Growth, amount: bytes });
     }

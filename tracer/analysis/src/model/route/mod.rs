@@ -17,7 +17,6 @@ mod snapshot;
 mod summary;
 mod survey;
 mod tasks;
-mod unchecked;
 
 use std::rc::Rc;
 

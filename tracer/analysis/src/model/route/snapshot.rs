@@ -7,7 +7,7 @@ use tracer_record::escape::Escaped;
 use tracer_record::{Backend, Ending, Nanos, Session};
 
 use super::Parts;
-use super::unchecked::unchecked;
+use crate::model::Visibility;
 use crate::model::blockers::add_blockers;
 use crate::model::event::Summary;
 use crate::model::snapshot::{ProcessSnapshot, Snapshot, ThreadLimits, ThreadSnapshot};
@@ -30,7 +30,7 @@ pub fn snapshot(parts: &Parts) -> Snapshot {
     if let Some(session) = &trace.session {
         out.backend = Some(session.backend.name());
         out.command = session.command.iter().map(|arg| Escaped(arg).to_string()).collect();
-        out.has_all_calls = session.sees_all_calls;
+        out.visibility = Visibility::of(session);
         out.light = session.is_light;
         out.scheduler.cpu_count = Some(session.cpus);
         out.faults = session.sees_faults.then(Vec::new);
@@ -50,7 +50,8 @@ pub fn snapshot(parts: &Parts) -> Snapshot {
         out.warnings.push(format!("-e inject tampered with {calls} of the program's calls"));
     }
     add_blockers(&mut out);
-    out.unchecked = unchecked(parts, &out);
+    out.has_unseen_ring_io =
+        parts.descriptors.ring_submissions > 0 && parts.descriptors.ring_operations == 0;
     out
 }
 

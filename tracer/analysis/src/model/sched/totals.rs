@@ -195,7 +195,8 @@ impl ThreadTotals {
             Some(times.blocked.iter().fold(0, |sum, sleeps| sleeps.time.saturating_add(sum)));
         out.uninterruptible_ns = Some(times.uninterruptible);
         for Sleeps { cause, count, time } in times.blocked {
-            out.blocked_on.push(Blocked { on: cause.name(), sleeps: count, time_ns: time });
+            let call = if let Cause::Call(nr) = cause { Some(nr) } else { None };
+            out.blocked_on.push(Blocked { on: cause.name(), call, sleeps: count, time_ns: time });
         }
         out.voluntary = Some(self.voluntary);
         out.involuntary = Some(self.involuntary);

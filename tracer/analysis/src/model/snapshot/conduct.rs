@@ -1,6 +1,6 @@
 //! What a process does with memory, descriptors, threads and calls, as the findings need it.
 
-use tracer_record::{Nanos, TaskId, Tid};
+use tracer_record::{Nanos, Sysno, TaskId, Tid};
 
 use super::FrameSnapshot;
 
@@ -81,8 +81,6 @@ fn scaled(value: u64, numerator: u64, denominator: u64) -> u64 {
 #[derive(Clone, Debug, Default)]
 pub struct MemoryGrowth {
     pub leak: Leak,
-    /// Most of it lies in blocks so large that malloc gave each a mapping.
-    pub is_in_large_blocks: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -110,7 +108,7 @@ pub struct OriginsSnapshot {
 
 #[derive(Clone, Debug)]
 pub struct WastedCalls {
-    pub call: String,
+    pub call: Sysno,
     pub calls: u64,
     pub bytes: u64,
     pub time_ns: Nanos,

@@ -31,6 +31,9 @@ pub struct Limit {
     pub name: &'static str,
     pub value: u64,
     pub more_threads: u64,
+    /// How to get more room under it.
+    #[serde(skip)]
+    pub remedy: &'static str,
 }
 
 impl ThreadLimits {
@@ -47,13 +50,48 @@ impl ThreadLimits {
             mappings.map(|each| each * own + 2 * u64::from(memory.arena_heaps) + BASE_MAPPINGS);
         let committed = bytes.map(|each| each.saturating_mul(since_then));
         let known = [
-            Limit::new("threads-max", limits.threads_max, on_machine, Some(1)),
-            Limit::new("pid_max", limits.pid_max, on_machine, Some(1)),
-            Limit::new("RLIMIT_NPROC", limits.user_tasks, Some(own), Some(1)),
-            Limit::new("pids.max", limits.cgroup_tasks, Some(own), Some(1)),
-            Limit::new("max_map_count", limits.max_map_count, mapped, mappings),
-            Limit::new("RLIMIT_AS", limits.address_space_bytes, Some(memory.peak_bytes), bytes),
-            Limit::new("overcommit", limits.commit_bytes, committed, bytes),
+            Limit::new(
+                ("threads-max", "raise the sysctl kernel.threads-max"),
+                limits.threads_max,
+                on_machine,
+                Some(1),
+            ),
+            Limit::new(
+                ("pid_max", "raise the sysctl kernel.pid_max"),
+                limits.pid_max,
+                on_machine,
+                Some(1),
+            ),
+            Limit::new(
+                ("RLIMIT_NPROC", "raise `ulimit -u`"),
+                limits.user_tasks,
+                Some(own),
+                Some(1),
+            ),
+            Limit::new(
+                ("pids.max", "raise the cgroup's pids.max (TasksMax under systemd)"),
+                limits.cgroup_tasks,
+                Some(own),
+                Some(1),
+            ),
+            Limit::new(
+                ("max_map_count", "raise the sysctl vm.max_map_count"),
+                limits.max_map_count,
+                mapped,
+                mappings,
+            ),
+            Limit::new(
+                ("RLIMIT_AS", "raise `ulimit -v`, or use smaller stacks"),
+                limits.address_space_bytes,
+                Some(memory.peak_bytes),
+                bytes,
+            ),
+            Limit::new(
+                ("overcommit", "use smaller stacks, or raise the sysctl vm.overcommit_ratio"),
+                limits.commit_bytes,
+                committed,
+                bytes,
+            ),
         ];
         let used = &process.conduct.descriptors;
         let descriptors =
@@ -73,7 +111,7 @@ impl ThreadLimits {
 
 impl Limit {
     fn new(
-        name: &'static str,
+        (name, remedy): (&'static str, &'static str),
         value: Option<u64>,
         used: Option<u64>,
         per_thread: Option<u64>,
@@ -81,6 +119,7 @@ impl Limit {
         let value = value?;
         Some(Self {
             name,
+            remedy,
             value,
             more_threads: value.saturating_sub(used?).checked_div(per_thread?)?,
         })

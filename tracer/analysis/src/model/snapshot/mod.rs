@@ -39,6 +39,7 @@ pub use thread::{
 };
 use tracer_record::{Nanos, Pid, TaskId, Tid, Trigger};
 
+use super::Visibility;
 use super::role::Role;
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -59,7 +60,9 @@ pub struct Snapshot {
     /// It was traced with `--light`.
     pub light: bool,
     #[serde(skip)]
-    pub has_all_calls: bool,
+    pub visibility: Visibility,
+    #[serde(skip)]
+    pub has_unseen_ring_io: bool,
     /// The command has Rust code with no symbols.
     #[serde(skip)]
     pub is_stripped: bool,

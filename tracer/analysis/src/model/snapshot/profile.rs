@@ -143,6 +143,7 @@ pub struct CpuProfile {
 pub struct SiteName {
     pub full: String,
     pub short: String,
+    pub function: Option<String>,
 }
 
 impl fmt::Display for SiteName {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Serialize;
-use tracer_record::{Nanos, Pid, Tid};
+use tracer_record::{Nanos, Pid, Sysno, Tid};
 
 use super::{Addr, Blocker, Extent, FrameSnapshot, Histograms, Inspected, Peer, SiteName};
 use crate::model::role::Role;
@@ -84,6 +84,9 @@ pub enum ThreadState {
 pub struct Blocked {
     /// A futex role, a call's name, or `other`.
     pub on: String,
+    /// The call, unless it is a futex wait.
+    #[serde(skip)]
+    pub call: Option<Sysno>,
     pub sleeps: u64,
     pub time_ns: Nanos,
 }
@@ -92,6 +95,11 @@ pub struct Blocked {
 pub struct WaitSnapshot {
     /// `mutex at cache.rs:41`, `join worker-2`, `epoll_wait`.
     pub on: String,
+    /// The same without the holder, which `on` names where it is known.
+    #[serde(skip)]
+    pub subject: String,
+    #[serde(skip)]
+    pub call: Option<Sysno>,
     #[serde(skip)]
     pub began_ns: Nanos,
     pub age_ns: Nanos,

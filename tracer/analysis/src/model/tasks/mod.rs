@@ -5,8 +5,6 @@ mod describe;
 mod executor;
 mod polls;
 mod stalls;
-#[cfg(test)]
-mod tests;
 mod tokio_frames;
 
 use std::rc::Rc;

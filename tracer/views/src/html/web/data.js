@@ -10,7 +10,7 @@
  *   tid: ?number, task: ?number, span: ?[start: number, end: number], function: ?string}} Worst
  * @typedef {{pid: number, id: number, label: string, since: number, on: string, others: number[]}} StuckTask
  * @typedef {{kind: string, pid: number, tids: number[], tasks?: number[], worst: Worst, message: string, evidence: string[],
- *   stack: string[], remedy: string, symptom_of?: string}} Finding
+ *   stack: string[], remedy: string, symptom_of?: string, severity: "fault" | "note", allowed?: boolean}} Finding
  * @typedef {{tid: ?number, name: ?string, count: number}} Peer
  * @typedef {{tid: number, name: ?string, stack: {function?: string}[], doing: string, longest_ns: number}} Holder
  * @typedef {{title: string, pid: number, contention: boolean, waits: number, wait_ns: number, longest_ns: number,

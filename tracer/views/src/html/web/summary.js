@@ -25,22 +25,24 @@ export function showFindings(viewer) {
   const { complete, warnings, findings, unchecked } = viewer.trace.summary;
   /** @param {Finding} finding */
   const card = (finding) => {
-    const { kind, message, evidence, stack, remedy, symptom_of } = finding;
+    const { kind, message, evidence, stack, remedy, symptom_of, severity, allowed } = finding;
+    const note = severity === "fault" ? "" : allowed ? " (an allowed note)" : " (a note)";
     return el(
-      "div.card.finding",
+      `div.card.finding.${severity}`,
       button("Show on the timeline", () => showWorst(viewer, finding)),
-      el("h3", capital(`${kind}${symptom_of ? `, a symptom of ${symptom_of}` : ""}`.replaceAll("-", " "))),
+      el("h3", capital(`${kind}${symptom_of ? `, a symptom of ${symptom_of}` : ""}${note}`.replaceAll("-", " "))),
       el("p", ...prose(message)),
       list(evidence),
       stack.length > 0 && el("ul.stack", el("li.faint", "Stack, innermost first:"), ...stack.map((frame) => el("li", frame))),
-      el("p", el("span.faint", "Remedy: "), ...prose(remedy)),
+      el("p", el("span.faint", note ? "Hint: " : "Remedy: "), ...prose(remedy)),
     );
   };
   fill(
     byId("findings"),
     (warnings.length > 0 || !complete) && el("div.card.warning", el("h3", complete ? "Read with care" : "The trace is incomplete"), list(warnings)),
     ...findings.map(card),
-    !findings.length && el("div", el("p", "Nothing was found. This trace could not have shown:"), list(unchecked)),
+    findings.every(({ severity }) => severity === "note") &&
+      el("div", el("p", `${findings.length ? "No fault" : "Nothing"} was found. This trace could not have shown:`), list(unchecked)),
   );
 }
 

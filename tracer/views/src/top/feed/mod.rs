@@ -17,7 +17,7 @@ pub use lane::{Lane, Mode, Shares};
 pub use meter::Activity;
 use meter::Meter;
 pub use publisher::Publisher;
-use tracer_analysis::findings::{Diagnosis, Finding};
+use tracer_analysis::findings::{Allowance, Diagnosis, Finding};
 use tracer_analysis::model::{Model, Snapshot, Wants};
 use tracer_record::{Fact, Nanos, Record, Sink};
 
@@ -61,6 +61,7 @@ pub struct Feed {
     /// What came before this is not shown. A saved window of a longer trace moves it on.
     pub since: Nanos,
     finding_log: FindingLog,
+    allowed: Vec<Allowance>,
     is_final: bool,
 }
 
@@ -77,8 +78,13 @@ impl Feed {
             meter: Meter::new(since),
             since,
             finding_log: FindingLog::default(),
+            allowed: Vec::new(),
             is_final: false,
         }
+    }
+
+    pub fn allowing(self, allowed: Vec<Allowance>) -> Self {
+        Self { allowed, ..self }
     }
 
     pub fn now(&self) -> Nanos {
@@ -87,7 +93,8 @@ impl Feed {
 
     pub(super) fn frame(&mut self) -> Frame {
         let now = self.now();
-        let Diagnosis { mut snapshot, findings } = Diagnosis::of(self.model.snapshot());
+        let Diagnosis { mut snapshot, findings } =
+            Diagnosis::allowing(self.model.snapshot(), &self.allowed);
         // No screen lists them, and there are several for each thread.
         snapshot.regions = Vec::new();
         let (recent, events_per_second) = self.meter.read(now, &snapshot, self.is_final);

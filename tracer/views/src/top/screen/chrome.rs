@@ -1,6 +1,8 @@
 //! What is around every screen: the header, warnings, tabs, and the line of keys.
 
 use clap::ValueEnum;
+use ratatui::style::Style;
+use tracer_analysis::findings::Finding;
 use tracer_analysis::model::snapshot::ThreadState;
 use tracer_record::units::Count;
 
@@ -22,13 +24,13 @@ pub fn header(app: &App, room: Room) -> Vec<Line> {
         as_many_as_fit(totals(frame), room.width),
         tabs(app, room.width),
     ];
-    let warnings = frame.snapshot.warnings.iter().map(|warning| ("warning: ", warning));
+    let warnings = frame.snapshot.warnings.iter().map(|warning| (("warning: ", ALARM), warning));
     let finding = frame.current_findings().next().filter(|_| app.tab != Tab::Findings);
-    let notes = warnings.chain(finding.map(|finding| ("finding: ", &finding.message)));
+    let notes = warnings.chain(finding.map(|finding| (lead(finding), &finding.message)));
     let most_notes = (room.height / 8).max(1);
-    for (lead, note) in notes.take(most_notes) {
+    for ((lead, style), note) in notes.take(most_notes) {
         let note = clip(note, room.width.saturating_sub(lead.len()));
-        lines.push(Line::from(vec![Span::styled(lead, ALARM), note.into()]));
+        lines.push(Line::from(vec![Span::styled(lead, style), note.into()]));
     }
     lines
 }
@@ -39,9 +41,14 @@ pub fn plain_header(frame: &Frame) -> Vec<Line> {
     let time = vec![format!("{scope}{}", moment(frame.now, TENTH / 10)).into()];
     let parts = [time, vec![command(frame).into()]].into_iter().chain(totals(frame));
     let warnings = snapshot.warnings.iter().map(|warning| format!("warning: {warning}"));
-    let findings = frame.current_findings().map(|finding| format!("finding: {}", finding.message));
+    let findings =
+        frame.current_findings().map(|finding| format!("{}{}", lead(finding).0, finding.message));
     let notes = warnings.chain(findings).map(Line::from);
     std::iter::once(as_many_as_fit(parts, usize::MAX)).chain(notes).collect()
+}
+
+fn lead(finding: &Finding) -> (&'static str, Style) {
+    if finding.is_fault() { ("finding: ", ALARM) } else { ("note: ", FAINT) }
 }
 
 fn command(frame: &Frame) -> String {

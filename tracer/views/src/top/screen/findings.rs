@@ -6,7 +6,7 @@ use crate::top::feed::{Frame, SeenFinding};
 
 pub fn page(frame: &Frame, room: usize) -> Vec<Line> {
     let mut lines = Vec::new();
-    if frame.findings.is_empty() {
+    if !frame.findings.iter().any(|seen| seen.finding.is_fault()) {
         lines.push("Nothing has been found wrong. So far this trace could not have shown:".into());
         lines
             .extend(frame.snapshot.unchecked.iter().flat_map(|gap| wrap("  - ", gap, room, FAINT)));
@@ -22,7 +22,9 @@ pub fn page(frame: &Frame, room: usize) -> Vec<Line> {
         };
         let cause =
             finding.symptom_of.map_or(String::new(), |cause| format!(", a symptom of {cause}"));
-        lines.push(rule(&format!("{}{cause}, {when}", finding.kind), room));
+        let allowed = if finding.is_allowed { "allowed " } else { "" };
+        let title = format!("{} ({allowed}{}){cause}, {when}", finding.kind, finding.severity);
+        lines.push(rule(&title, room));
         lines.extend(wrap("", &finding.message, room, style.bold()));
         lines.extend(
             finding.evidence.iter().flat_map(|evidence| wrap("  - ", evidence, room, style)),

@@ -139,7 +139,9 @@ fn task_detail(frame: &Frame, task: &TaskRow, room: usize) -> Vec<Line> {
     let findings = frame
         .current_findings()
         .filter(|finding| finding.pid == task.pid && finding.tasks.contains(&task.id));
-    lines.extend(findings.map(|finding| field("finding", finding.message.clone())));
+    lines.extend(findings.map(|finding| {
+        field(if finding.is_fault() { "finding" } else { "note" }, finding.message.clone())
+    }));
     lines.extend(task.place.iter().map(|place| field("written at", place.to_string())));
     if !task.holds.is_empty() {
         lines.push(list("holds", task.holds.iter().map(ToString::to_string), room));

@@ -1,0 +1,5 @@
+//! Growth.
+
+pub mod memory_growth;
+#[cfg(test)]
+mod tests;

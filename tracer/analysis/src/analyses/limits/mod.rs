@@ -1,0 +1,5 @@
+//! How near a process has come to the limits on its threads.
+
+#[cfg(test)]
+mod tests;
+pub mod thread_limit;

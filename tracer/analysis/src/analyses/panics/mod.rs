@@ -1,0 +1,5 @@
+//! Panics.
+
+pub mod panic;
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,6 @@
+//! Profile.
+
+pub mod on_cpu;
+pub mod page_faults;
+#[cfg(test)]
+mod tests;

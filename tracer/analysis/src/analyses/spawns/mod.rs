@@ -1,0 +1,7 @@
+//! Spawns.
+
+#[cfg(test)]
+mod tests;
+pub mod thread_churn;
+pub mod thread_leak;
+pub mod unnamed_threads;

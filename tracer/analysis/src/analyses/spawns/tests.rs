@@ -1,0 +1,38 @@
+use crate::findings::testing::*;
+
+#[test]
+fn threads_that_pile_up_asleep_leak_unless_each_reads_from_a_client() {
+    for (call, is_leak) in [(nr::FUTEX, true), (nr::RECVFROM, false)] {
+        let mut story = Story::new();
+        for tid in 101..201 {
+            story.by(MAIN).forks(tid).by(tid).enter(call, &[0x1000, WAIT], &[]);
+            story.tell(switch_out(SwitchReason::Blocked)).after(10 * MILLISECOND);
+        }
+        assert_eq!(faults(&story).contains(&"thread-leak"), is_leak);
+    }
+}
+
+#[test]
+fn brief_threads_are_churn_only_where_they_come_fast() {
+    for (gap, expected) in [(MILLISECOND, &["thread-churn"][..]), (100 * MILLISECOND, NONE)] {
+        let mut story = Story::new();
+        for tid in 101..401 {
+            story.by(MAIN).forks(tid).by(tid).ends().after(gap);
+        }
+        assert_eq!(faults(&story), expected);
+    }
+}
+
+#[test]
+fn many_threads_need_names() {
+    for are_named in [false, true] {
+        let mut story = Story::new();
+        for tid in 101..141 {
+            story.by(MAIN).forks(tid);
+            if are_named {
+                story.by(tid).name("worker");
+            }
+        }
+        assert_eq!(kinds(&story).contains(&"unnamed-threads"), !are_named);
+    }
+}

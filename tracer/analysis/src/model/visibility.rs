@@ -1,0 +1,62 @@
+//! What a trace can show. Code asks for the one thing that it relies on, and never for the backend or
+//! the option that provides it.
+
+use tracer_record::{Backend, Session};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Visibility {
+    /// A call that is seen has its true entry, its arguments' memory and its result. Otherwise calls
+    /// are inferred from a thread's registers, and only where it sleeps or wakes another.
+    pub call_boundaries: bool,
+    /// No call is left out.
+    pub every_call: bool,
+    /// Memory is seen as it is mapped and unmapped, rather than in a map that is read now and then.
+    pub mappings: bool,
+    /// Each switch that happens is a Record. Otherwise frequent ones are added up in the kernel.
+    pub every_switch: bool,
+    /// Waits for a CPU are seen, and are as they would be without the tracer.
+    pub run_queue: bool,
+    /// Stacks are sampled at all.
+    pub stacks: bool,
+    /// A timer samples the threads that are on a CPU.
+    pub cpu_samples: bool,
+    pub fault_samples: bool,
+    /// The program's own data has not been taken out.
+    pub buffers: bool,
+}
+
+impl Visibility {
+    /// The most that a trace with these options could show.
+    pub fn at_best(has_every_call: bool, is_light: bool) -> Self {
+        Self {
+            call_boundaries: !is_light,
+            every_call: has_every_call && !is_light,
+            mappings: !is_light,
+            every_switch: !is_light,
+            run_queue: true,
+            stacks: true,
+            cpu_samples: true,
+            fault_samples: true,
+            buffers: true,
+        }
+    }
+
+    pub fn of(session: &Session) -> Self {
+        let is_ebpf = session.backend == Backend::Ebpf;
+        Self {
+            run_queue: session.sees_wakes && is_ebpf,
+            stacks: session.sample_rate > 0,
+            cpu_samples: session.sample_rate > 0 && session.sees_cpu_samples,
+            // The probes sample page faults whenever they sample the kernel.
+            fault_samples: session.sees_kernel_samples && is_ebpf,
+            buffers: !session.is_redacted,
+            ..Self::at_best(session.sees_all_calls, session.is_light)
+        }
+    }
+}
+
+impl Default for Visibility {
+    fn default() -> Self {
+        Self::at_best(true, false)
+    }
+}
