@@ -35,7 +35,7 @@ pub struct Gate {
 
 #[derive(Clone, Debug, PartialEq)]
 struct Budget {
-    /// As it was typed.
+    /// The budget as it was typed.
     text: String,
     key: Key,
     limit: Limit,
@@ -55,7 +55,7 @@ enum Key {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Limit {
     Absolute(u64),
-    /// In percent, above the baseline's figure.
+    /// A limit in percent above the baseline's figure.
     Relative(f64),
 }
 
@@ -240,7 +240,7 @@ impl Key {
     }
 }
 
-/// Unknown if any part is.
+/// The sum of `values`, which is unknown if any of them is.
 fn sum(mut values: impl Iterator<Item = Option<u64>>) -> Option<u64> {
     values.try_fold(0, |sum: u64, value| Some(sum.saturating_add(value?)))
 }

@@ -56,7 +56,7 @@ pub struct Select {
 
 #[derive(Args)]
 #[command(next_help_heading = "What to show")]
-pub struct Narrow {
+pub struct FilterOptions {
     #[command(flatten)]
     threads: Threads,
     /// Only events with one of these roles
@@ -216,7 +216,7 @@ impl Select {
             .collect()
     }
 
-    pub fn filter(&self, narrow: &Narrow, lifecycle: bool) -> Filter {
+    pub fn filter(&self, narrow: &FilterOptions, lifecycle: bool) -> Filter {
         let by_letter = match (narrow.successful_only, narrow.failed_only) {
             (true, _) => Statuses::SUCCESSFUL,
             (_, true) => Statuses::FAILED,

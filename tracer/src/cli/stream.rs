@@ -13,7 +13,7 @@ use tracer_views::{CallSummary, Column, Dialect, Filter, Filtered, Jsonl, PerThr
 use super::Usage;
 use super::output::{Access, Output, Standard};
 use super::recording::Recording;
-use super::select::{Narrow, Select};
+use super::select::{FilterOptions, Select};
 use super::show::Show;
 use super::subject::{Needs, Subject};
 use super::unmatched::Unmatched;
@@ -62,7 +62,7 @@ pub struct Stream {
     #[command(flatten)]
     select: Select,
     #[command(flatten)]
-    narrow: Narrow,
+    narrow: FilterOptions,
     #[command(flatten)]
     show: Show,
     #[arg(skip)]

@@ -24,7 +24,7 @@ use super::subject::{self, Needs, Subject};
 const SCREEN_INTERVAL: Duration = Duration::from_millis(250);
 const BATCH_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a key press may wait while there is nothing else to do.
-const NAP: Duration = Duration::from_millis(20);
+const IDLE_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Args)]
 pub struct Top {

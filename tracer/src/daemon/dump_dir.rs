@@ -21,7 +21,7 @@ const MAX_KEPT: usize = 8;
 pub const STALL: &str = "stall";
 const DRAFT_PREFIX: &str = ".tracer-dump-draft-";
 /// A draft of this age was left by a daemon that was killed as it wrote.
-const ABANDONED: Duration = Duration::from_secs(60);
+const ABANDONED_DRAFT_AGE: Duration = Duration::from_secs(60);
 
 pub struct DumpDir {
     dir: PathBuf,
@@ -29,14 +29,15 @@ pub struct DumpDir {
     named: SystemTime,
 }
 
-struct Kept {
+struct KeptDump {
     written: SystemTime,
     name: String,
-    is_grave: bool,
+    is_fatal: bool,
 }
 
 impl DumpDir {
-    /// Fails now, rather than at the crash that was to be caught.
+    /// Checks that the folder can be written to, so as to fail now rather than at the crash that was to
+    /// be caught.
     pub fn open(dir: PathBuf) -> Result<Self> {
         tempfile::tempfile_in(&dir).with_context(|| {
             format!("cannot write to {} (choose another with --dump-dir)", dir.display())
@@ -44,7 +45,7 @@ impl DumpDir {
         Ok(Self { dir, named: SystemTime::UNIX_EPOCH })
     }
 
-    /// Such as `20260131T120000Z-4242-stall.trec`. No two have the same second.
+    /// A name such as `20260131T120000Z-4242-stall.trec`. No two have the same second.
     pub fn new_name(&mut self, pid: Pid, reason: &str) -> String {
         self.named = SystemTime::now().max(self.named + Duration::from_secs(1));
         let time = humantime::format_rfc3339_seconds(self.named).to_string();
@@ -67,17 +68,17 @@ impl DumpDir {
             }
             None => drop(draft.persist_noclobber(self.path(name))?),
         }
-        self.remove_oldest(others, reason_in(name).is_some_and(is_grave));
+        self.remove_oldest(others, reason_in(name).is_some_and(is_fatal));
         Ok(())
     }
 
     /// A run of stalls is not to push out the dump of a crash, nor a crash loop every stall. So of
     /// those two sorts, the one that has more than half of the places gives way.
-    fn remove_oldest(&self, mut others: Vec<Kept>, is_newest_grave: bool) {
+    fn remove_oldest(&self, mut others: Vec<KeptDump>, is_newest_fatal: bool) {
         while others.len() >= MAX_KEPT {
-            let grave = others.iter().filter(|kept| kept.is_grave).count();
-            let has_too_many_grave = grave + usize::from(is_newest_grave) > MAX_KEPT / 2;
-            let oldest = others.iter().position(|kept| kept.is_grave == has_too_many_grave);
+            let fatal = others.iter().filter(|kept| kept.is_fatal).count();
+            let has_too_many_fatal = fatal + usize::from(is_newest_fatal) > MAX_KEPT / 2;
+            let oldest = others.iter().position(|kept| kept.is_fatal == has_too_many_fatal);
             let path = self.path(&others.remove(oldest.unwrap_or(0)).name);
             if let Err(error) = fs::remove_file(&path) {
                 log::warn!("cannot remove {}: {error}", path.display());
@@ -85,20 +86,20 @@ impl DumpDir {
         }
     }
 
-    /// The oldest first. Abandoned drafts are removed on the way.
-    fn kept(&self) -> Vec<Kept> {
+    /// The dumps in the folder, the oldest first. Abandoned drafts are removed on the way.
+    fn kept(&self) -> Vec<KeptDump> {
         let mut kept = Vec::new();
         for entry in fs::read_dir(&self.dir).into_iter().flatten().flatten() {
             let Ok(name) = entry.file_name().into_string() else { continue };
             if name.starts_with(DRAFT_PREFIX) {
                 let age = own_recording_written(&entry).and_then(|time| time.elapsed().ok());
-                if age > Some(ABANDONED) {
+                if age > Some(ABANDONED_DRAFT_AGE) {
                     let _ = fs::remove_file(entry.path());
                 }
             } else if let Some(reason) = reason_in(&name)
                 && let Some(written) = own_recording_written(&entry)
             {
-                kept.push(Kept { written, is_grave: is_grave(reason), name });
+                kept.push(KeptDump { written, is_fatal: is_fatal(reason), name });
             }
         }
         kept.sort_by(|a, b| (a.written, &a.name).cmp(&(b.written, &b.name)));
@@ -106,7 +107,7 @@ impl DumpDir {
     }
 }
 
-/// `None` unless [`DumpDir::new_name`] could have given it.
+/// The reason in a dump's name, if [`DumpDir::new_name`] could have given that name.
 fn reason_in(name: &str) -> Option<&str> {
     let (time, rest) = name.strip_suffix(".trec")?.split_once('-')?;
     let (pid, reason) = rest.split_once('-')?;
@@ -118,11 +119,11 @@ fn reason_in(name: &str) -> Option<&str> {
     (is_time && is_pid && is_reason).then_some(reason)
 }
 
-fn is_grave(reason: &str) -> bool {
+fn is_fatal(reason: &str) -> bool {
     reason.starts_with("SIG") || Kind::named(reason).is_some_and(Kind::is_deadlock)
 }
 
-/// `None` unless it is a plain file of this user's, with a recording in it.
+/// When the file was written, if it is a plain file of this user's with a recording in it.
 fn own_recording_written(entry: &DirEntry) -> Option<SystemTime> {
     let is_own = |file: &fs::Metadata| file.is_file() && file.uid() == Uid::effective().as_raw();
     let metadata = entry.metadata().ok().filter(is_own)?;

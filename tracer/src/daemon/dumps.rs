@@ -24,7 +24,7 @@ const MAX_TRIGGERS: usize = 128;
 
 /// What a dump is to show.
 #[derive(Clone, Copy)]
-pub enum Subject {
+pub enum Incident {
     /// A crash or a deadlock. Nothing is to be gained by waiting.
     Halt,
     Moment(Nanos),
@@ -76,7 +76,7 @@ impl Dumps {
         &mut self,
         now: Nanos,
         trigger: Trigger,
-        subject: Subject,
+        subject: Incident,
         reason: &str,
         why: &str,
     ) {
@@ -84,7 +84,7 @@ impl Dumps {
             return;
         }
         let pid = trigger.pid;
-        let is_halt = matches!(subject, Subject::Halt);
+        let is_halt = matches!(subject, Incident::Halt);
         let is_first = self.wanted.is_none();
         let wanted = self.wanted.get_or_insert_with(|| PendingDump::new(now));
         if is_first || (is_halt && !wanted.is_halt) {
@@ -99,11 +99,11 @@ impl Dumps {
 
     /// Whether a dump has this event already. One event may be a crash or a stall, and a little later a
     /// finding too.
-    fn has_dumped(&self, subject: Subject) -> bool {
+    fn has_dumped(&self, subject: Incident) -> bool {
         match subject {
-            Subject::Halt | Subject::Since(_) => false,
-            Subject::Moment(ts) => ts < self.covered,
-            Subject::Stall(stall) => {
+            Incident::Halt | Incident::Since(_) => false,
+            Incident::Moment(ts) => ts < self.covered,
+            Incident::Stall(stall) => {
                 let mut unfinished = self.unfinished.iter().flat_map(|dump| &dump.stalls);
                 !stall.may_go_on_at(self.covered) || unfinished.any(|it| it.overlaps(&stall))
             }
@@ -203,17 +203,17 @@ impl PendingDump {
         }
     }
 
-    fn add(&mut self, subject: Subject) {
+    fn add(&mut self, subject: Incident) {
         match subject {
-            Subject::Halt => self.is_halt = true,
-            Subject::Moment(ts) => self.include(ts, ts),
-            Subject::Stall(stall) => {
+            Incident::Halt => self.is_halt = true,
+            Incident::Moment(ts) => self.include(ts, ts),
+            Incident::Stall(stall) => {
                 self.include(stall.began, stall.until);
                 if self.stalls.len() < MAX_STALLS {
                     self.stalls.push(stall);
                 }
             }
-            Subject::Since(start) => drop(self.since.get_or_insert(start)),
+            Incident::Since(start) => drop(self.since.get_or_insert(start)),
         }
     }
 

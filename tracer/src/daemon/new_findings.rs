@@ -10,7 +10,7 @@ use tracer_record::{Pid, TaskId, Tid};
 
 #[derive(Default)]
 pub struct NewFindings {
-    /// With whether the present window has had it.
+    /// The findings that stand, each with whether the present window has had it.
     standing: HashMap<Identity, bool>,
     ever: HashMap<Kind, u64>,
 }
@@ -52,7 +52,7 @@ impl Identity {
 }
 
 impl NewFindings {
-    /// Notes that it holds in this window, and says whether it is new.
+    /// Notes that a finding holds in this window, and says whether it is new.
     pub fn insert(&mut self, finding: &Finding) -> bool {
         let is_new = self.standing.insert(Identity::of(finding), true).is_none();
         *self.ever.entry(finding.kind).or_default() += u64::from(is_new);
@@ -63,7 +63,7 @@ impl NewFindings {
         self.standing.retain(|_, was_found| std::mem::take(was_found));
     }
 
-    /// It has every kind, so that the first finding of one shows as a rise from zero.
+    /// The counts of every kind, so that the first finding of one shows as a rise from zero.
     pub fn counts(&self) -> BTreeMap<&'static str, Counts> {
         let ever =
             |kind| Counts { ever: self.ever.get(kind).copied().unwrap_or(0), ..Counts::default() };

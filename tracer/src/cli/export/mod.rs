@@ -21,7 +21,7 @@ use super::kind::Allow;
 use super::opened::REDACT_HELP;
 use super::output::{Access, Output, Standard, refuse_to_replace};
 use super::progress::Progress;
-use super::select::{Narrow, Select};
+use super::select::{FilterOptions, Select};
 use super::show::Show;
 use super::subject::{Needs, Subject};
 use super::unmatched::Unmatched;
@@ -46,12 +46,12 @@ formats! {
     firefox,
 }
 
-/// `--format` and a file's extension each take any of its names.
+/// A format of export. `--format` and a file's extension each take any of its names.
 struct Format {
     name: &'static str,
     extension: &'static str,
     aliases: &'static [&'static str],
-    /// It has stacks with a `--weight`, and no events.
+    /// Whether the format has stacks with a `--weight`, and no events.
     is_profile: bool,
     write: fn(&Job<'_>) -> Result<TracerExit>,
 }
@@ -84,7 +84,7 @@ pub struct Export {
     #[command(flatten)]
     select: Select,
     #[command(flatten)]
-    narrow: Narrow,
+    narrow: FilterOptions,
     #[command(flatten)]
     show: Show,
 }
@@ -229,7 +229,7 @@ fn format_parser() -> impl TypedValueParser<Value = &'static Format> {
     names.try_map(|name| Format::named(&name).ok_or("no such format"))
 }
 
-/// `.pftrace, .html or .txt`.
+/// Lists the formats' extensions, as in `.pftrace, .html or .txt`.
 fn extensions() -> String {
     let mut all: Vec<_> = FORMATS.iter().map(|format| format!(".{}", format.extension)).collect();
     let last = all.pop().unwrap_or_default();

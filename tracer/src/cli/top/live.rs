@@ -18,7 +18,7 @@ use tracer_recording::FlightRecorder;
 use tracer_syscall::signal_name;
 use tracer_views::top::{Keyboard, Link, Publisher, SECOND, Stage, Subject};
 
-use super::{NAP, Top};
+use super::{IDLE_POLL_INTERVAL, Top};
 use crate::cli::opened::Opened;
 use crate::cli::output::{Access, Output, Standard};
 use crate::cli::subject::{Needs, nanos};
@@ -91,7 +91,7 @@ impl Watch {
         self.link.set_stage(Stage::Over(end_message));
         self.publisher.hurry();
         while !matches!(self.interrupt.cause(), Some(Cause::Signal(_))) && self.serve() {
-            std::thread::sleep(NAP);
+            std::thread::sleep(IDLE_POLL_INTERVAL);
         }
     }
 

@@ -13,7 +13,7 @@ use tracer_recording::Reader;
 use tracer_symbols::Renamer;
 use tracer_views::top::{Keyboard, Link, Publisher, SECOND, Stage, Subject};
 
-use super::{NAP, Top};
+use super::{IDLE_POLL_INTERVAL, Top};
 use crate::cli::opened::Opened;
 use crate::cli::subject::{Needs, nanos};
 
@@ -47,7 +47,7 @@ pub fn run(top: Top, keyboard: Keyboard) -> Result<TracerExit> {
             if player.is_finished() {
                 return player.join().map_err(|_| anyhow!("the player has crashed"))?;
             }
-            std::thread::sleep(NAP);
+            std::thread::sleep(IDLE_POLL_INTERVAL);
         }
         Ok(())
     })?;
@@ -109,7 +109,7 @@ impl Player<'_> {
                 self.position = self.position.max(self.publisher.feed.since);
                 while record.ts > self.position {
                     self.arrive();
-                    std::thread::sleep(NAP);
+                    std::thread::sleep(IDLE_POLL_INTERVAL);
                     if let Some(earlier) = self.serve() {
                         return Ok(earlier);
                     }
@@ -140,7 +140,7 @@ impl Player<'_> {
                 return Ok(earlier);
             }
             self.publisher.update(false, controls.focus);
-            std::thread::sleep(NAP);
+            std::thread::sleep(IDLE_POLL_INTERVAL);
         }
     }
 

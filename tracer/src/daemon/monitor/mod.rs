@@ -17,21 +17,22 @@ use tracer_recording::FlightRecorder;
 use tracer_syscall as syscall;
 
 use super::dump_dir::{DumpDir, STALL};
-use super::dumps::{Dumps, Subject};
+use super::dumps::{Dumps, Incident};
 use super::metrics::Metrics;
 use super::new_findings::NewFindings;
 use super::stalls::{NewStalls, Sighting};
 
 /// How often the metrics are brought up to date, and findings and stalls are looked for.
-const REVIEW: Duration = Duration::from_millis(500);
-/// Where reviews are slow they come less often, so as to take one part in `REST_FACTOR` of the time.
-/// The recorder moves on meanwhile, so past `LONG_REST` they may take one in `LEAST_REST_FACTOR`.
-const REST_FACTOR: u32 = 200;
-const LONG_REST: Duration = Duration::from_secs(2);
-const LEAST_REST_FACTOR: u32 = 20;
+const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
+/// Where reviews are slow they come less often, so as to take one part in `PAUSE_PER_REVIEW_COST` of the time.
+/// The recorder moves on meanwhile, so past `LONG_PAUSE` they may take one in `MIN_PAUSE_PER_REVIEW_COST`.
+const PAUSE_PER_REVIEW_COST: u32 = 200;
+const LONG_PAUSE: Duration = Duration::from_secs(2);
+const MIN_PAUSE_PER_REVIEW_COST: u32 = 20;
 /// In less of a window than this, any burst would pass for a large share of the run, or for a leak.
-const ENOUGH_TO_JUDGE: Nanos = 5_000_000_000;
-/// The thread that has overflowed its stack or crashed is among the last to end.
+const MIN_WINDOW_AGE: Nanos = 5_000_000_000;
+/// How many ended threads are kept. The one that has overflowed its stack or crashed is among the last
+/// to end.
 const ENDED_THREADS: usize = 64;
 
 /// What to look for, beside crashes and deadlocks.
@@ -93,7 +94,7 @@ impl Monitor {
         Ok(recording)
     }
 
-    /// Call once the trace has ended.
+    /// Makes the last review and saves what is pending. Call this once the trace has ended.
     pub fn finish(&mut self) {
         self.review(Occasion::EndOfTrace);
         self.dumps.finish(self.model.now(), &self.recorder);
@@ -126,12 +127,12 @@ impl Monitor {
 
         let age = now.saturating_sub(self.window_start);
         // A workload that ends in its first window is judged whole, as a report would judge it.
-        let is_ripe = age >= ENOUGH_TO_JUDGE
+        let is_old_enough = age >= MIN_WINDOW_AGE
             || occasion == Occasion::EndOfWindow
             || (occasion == Occasion::EndOfTrace && self.window_start == 0);
         for finding in &diagnosis.findings {
             let subject = self.subject_of(finding, &sightings);
-            let can_be_judged = is_ripe || !matches!(subject, Subject::Since(_));
+            let can_be_judged = is_old_enough || !matches!(subject, Incident::Since(_));
             if can_be_judged && self.findings.insert(finding) && self.deserves_dump(finding) {
                 let trigger = finding.as_trigger(now);
                 self.dumps.request(now, trigger, subject, finding.kind.name(), &finding.message);
@@ -140,26 +141,28 @@ impl Monitor {
         if let Some(stalls) = &mut self.stalls {
             for sighting in stalls.among(&sightings, &diagnosis, now) {
                 let (stall, why) = (sighting.stall, sighting.describe(now));
-                self.dumps.request(now, sighting.trigger(), Subject::Stall(stall), STALL, &why);
+                self.dumps.request(now, sighting.trigger(), Incident::Stall(stall), STALL, &why);
             }
         }
 
         let is_up = occasion != Occasion::EndOfTrace;
         self.metrics.update(diagnosis.snapshot, self.findings.counts(), is_up);
         let took = began.elapsed();
-        let rest = (took * REST_FACTOR).clamp(REVIEW, LONG_REST).max(took * LEAST_REST_FACTOR);
+        let rest = (took * PAUSE_PER_REVIEW_COST)
+            .clamp(REVIEW_INTERVAL, LONG_PAUSE)
+            .max(took * MIN_PAUSE_PER_REVIEW_COST);
         self.next_review = now.saturating_add(rest.as_nanos() as Nanos);
     }
 
-    fn subject_of(&self, finding: &Finding, sightings: &[Sighting<'_>]) -> Subject {
+    fn subject_of(&self, finding: &Finding, sightings: &[Sighting<'_>]) -> Incident {
         if finding.kind.is_deadlock() {
-            Subject::Halt
+            Incident::Halt
         } else if finding.kind.rule().impact == Impact::Stops {
-            Subject::Moment(finding.ts.unwrap_or(self.model.now()))
+            Incident::Moment(finding.ts.unwrap_or(self.model.now()))
         } else if let Some(stall) = Sighting::of_finding(sightings, finding) {
-            Subject::Stall(stall)
+            Incident::Stall(stall)
         } else {
-            Subject::Since(self.window_start)
+            Incident::Since(self.window_start)
         }
     }
 
@@ -184,7 +187,7 @@ impl Sink for Monitor {
                     let why = format!("killed by {name}");
                     let (pid, cause) = (record.pid, TriggerCause::Killed);
                     let trigger = Trigger { pid, began: record.ts, length: 0, cause };
-                    self.dumps.request(record.ts, trigger, Subject::Halt, &name, &why);
+                    self.dumps.request(record.ts, trigger, Incident::Halt, &name, &why);
                 }
             }
             _ => {}
@@ -194,7 +197,8 @@ impl Sink for Monitor {
     }
 }
 
-/// A crash, or the signal of the out-of-memory killer. The rest are ways to ask a program to end.
+/// The signal that killed a process, if that was a crash or the out-of-memory killer's. The rest are
+/// ways to ask a program to end.
 fn fatal_signal(status: i32) -> Option<i32> {
     let signo = libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status))?;
     (is_crash_signal(signo as u32) || signo == libc::SIGKILL).then_some(signo)

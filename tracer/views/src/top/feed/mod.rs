@@ -31,7 +31,7 @@ const LISTED_TASKS: usize = 5000;
 pub struct Frame {
     pub now: Nanos,
     pub snapshot: Snapshot,
-    /// For each of the snapshot's threads.
+    /// The recent activity of each of the snapshot's threads.
     pub recent: Vec<Activity>,
     pub events_per_second: Option<u64>,
     pub timeline: Lanes,
@@ -41,7 +41,7 @@ pub struct Frame {
 }
 
 impl Frame {
-    /// Those that hold now, the gravest first.
+    /// The findings that hold now, the gravest first.
     pub fn current_findings(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(|seen| seen.passed.is_none()).map(|seen| &seen.finding)
     }

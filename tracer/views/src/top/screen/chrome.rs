@@ -14,7 +14,7 @@ use crate::top::{App, Grouping, SECOND, Stage, Subject};
 
 const TENTH: u64 = SECOND / 10;
 /// On a narrow screen, a tab that is not shown has this many letters.
-const SHORTEST_TAB: usize = 4;
+const MIN_TAB_LETTERS: usize = 4;
 
 pub fn header(app: &App, room: Room) -> Vec<Line> {
     let (frame, stage) = (&app.frame, stage(app));
@@ -84,7 +84,7 @@ fn stage(app: &App) -> Span {
     Span::styled(format!(" {backend}  {time}  {word} "), if is_still { INVERSE } else { PLAIN })
 }
 
-/// Loss comes first, so that no width hides it.
+/// The header's totals. Loss comes first, so that no width hides it.
 fn totals(frame: &Frame) -> Vec<Vec<Span>> {
     let snapshot = &frame.snapshot;
     let lost = Span::styled(
@@ -131,7 +131,7 @@ fn tabs(app: &App, room: usize) -> Line {
         Tab::ALL.into_iter().map(tab).collect()
     };
     let roomy = [line(" ", usize::MAX), line("", usize::MAX)];
-    roomy.into_iter().find(|line| line.width() <= room).unwrap_or_else(|| line("", SHORTEST_TAB))
+    roomy.into_iter().find(|line| line.width() <= room).unwrap_or_else(|| line("", MIN_TAB_LETTERS))
 }
 
 fn name(value: impl ValueEnum) -> String {
