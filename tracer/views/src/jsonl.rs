@@ -20,6 +20,7 @@ pub struct Jsonl<W> {
     out: W,
     style: CallStyle,
     stacks: bool,
+    has_header_and_footer: bool,
     /// The number of lines between the header and the footer, other than those of type `lost`.
     events: Option<u64>,
     object: Object,
@@ -84,11 +85,21 @@ impl<W: Write> Jsonl<W> {
             out,
             style,
             stacks,
+            has_header_and_footer: true,
             events: None,
             object: Object::default(),
             note: String::new(),
             decoded: Decoded::default(),
         }
+    }
+
+    /// Writes only events and losses: neither the header nor the footer.
+    pub fn without_header(self) -> Self {
+        Self { has_header_and_footer: false, events: Some(0), ..self }
+    }
+
+    pub fn output(&mut self) -> &mut W {
+        &mut self.out
     }
 
     /// `session` is missing if damage took it.
@@ -277,7 +288,7 @@ impl<W: Write> View for Jsonl<W> {
             What::Lost { count } => {
                 _ = self.object.begin("lost").put("ts", event.ts).put("count", count)
             }
-            What::Finish(summary) => {
+            What::Finish(summary) if self.has_header_and_footer => {
                 self.object
                     .begin("footer")
                     .put("events", self.events)
