@@ -19,6 +19,7 @@ mod html;
 mod identity;
 mod injection;
 mod io_uring;
+mod json_fields;
 mod launch;
 mod light;
 mod locks;
