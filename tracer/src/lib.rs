@@ -47,6 +47,8 @@ mod daemon;
 #[doc(hidden)]
 pub mod fuzz;
 mod library;
+#[cfg(test)]
+mod manual;
 
 #[doc(hidden)]
 pub use cli::main;
