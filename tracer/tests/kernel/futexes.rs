@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::holders::has_proven;
 use crate::support::{
     Build, Json, Report, Running, Tracer, Value, c_program, fixture, fixture_built,
 };
@@ -32,8 +33,8 @@ fn idle_pools_and_slow_holders_are_no_deadlock() {
 
 #[test]
 fn a_rwlock_is_one_lock_to_its_readers_and_its_writers() {
-    for tracer in Tracer::each("--duration 1s") {
-        let report = tracer.report(fixture("long_waits"), &["reread"]);
+    for tracer in Tracer::each("") {
+        let report = tracer.report_when(fixture("long_waits"), &["reread"], has_proven(1));
         let settings = lock(&report, "long_waits::SETTINGS");
         assert!(settings["role"] == "rwlock" && settings["waits"] == 2, "{settings}");
         assert_eq!(report.finding("deadlock")["tids"].list().len(), 2);
@@ -52,9 +53,9 @@ fn both_ways_to_wait_for_a_once_have_its_role() {
 
 #[test]
 fn robust_and_priority_inheritance_deadlocks_are_proven() {
-    for tracer in Tracer::each("--duration 1s") {
+    for tracer in Tracer::each("") {
         for kind in ["robust", "inherit"] {
-            let report = tracer.report(c_program("futexes", "cc"), &[kind]);
+            let report = tracer.report_when(c_program("futexes", "cc"), &[kind], has_proven(1));
             let finding = report.finding("deadlock");
             let found: BTreeSet<_> = finding["tids"].list().iter().map(Json::int).collect();
             let said =

@@ -1,6 +1,7 @@
+use std::collections::BTreeSet;
 use std::process::Command;
 
-use super::{blamed, culprits, deadlocks};
+use super::{blamed, culprits, deadlocks, has_proven, side_by_side};
 use crate::support::process::asleep_on_futexes;
 use crate::support::{
     Build, Json, Report, Run, Running, Tracer, Value, fixture, fixture_built, until,
@@ -23,13 +24,40 @@ fn only_deadlock<'a>(report: &'a Report, scene: &str) -> &'a Value {
     finding
 }
 
+/// The scene that a process is in, or that its parent is.
+fn scene_of<'a>(report: &'a Report, pid: &Value) -> &'a str {
+    let process = report.json["processes"].list().iter().find(|it| it["pid"] == *pid).unwrap();
+    match process["argv"][0].text() {
+        "sh" => "",
+        program if program.contains("lock_scenes") => process["argv"][1].text(),
+        _ => scene_of(report, &process["parent"]),
+    }
+}
+
+/// The one deadlock of each of [`SCENES`], which must blame the threads that have owned up to it.
+fn deadlock_of_each(tracer: &Tracer, build: Build) -> [Value; SCENES.len()] {
+    let (program, scenes) = (fixture_built("lock_scenes", build), SCENES.map(|(scene, _)| scene));
+    let report = tracer.report_when("sh", &side_by_side(&program, &scenes), |report| {
+        deadlocks(report).len() >= scenes.len() && has_proven(scenes.len() - 1)(report)
+    });
+    let (all, culprits) = (deadlocks(&report), culprits(&report.run));
+    assert_eq!(all.len(), scenes.len(), "{all:#?}");
+    scenes.map(|scene| {
+        let is_its = |row: &&Value| scene_of(&report, &row["pid"]) == scene;
+        let finding =
+            all.iter().copied().find(is_its).unwrap_or_else(|| panic!("{scene}: {all:#?}"));
+        let threads = report.json["threads"].list().iter().filter(is_its);
+        let tids: BTreeSet<_> = threads.map(|thread| thread["tid"].int()).collect();
+        assert_eq!(blamed(finding), &tids & &culprits, "{finding:#}");
+        finding.clone()
+    })
+}
+
 #[test]
 fn each_kind_has_its_threads_and_its_remedy() {
-    for tracer in Tracer::each("--duration 1s") {
-        for (scene, remedy) in SCENES {
-            let report = tracer.report(fixture_built("lock_scenes", Build::Plain), &[scene]);
-            let finding = only_deadlock(&report, scene);
-            assert_eq!(blamed(finding), culprits(&report.run), "{finding:#}");
+    for tracer in Tracer::each("") {
+        let findings = deadlock_of_each(&tracer, Build::Plain);
+        for (finding, (scene, remedy)) in findings.iter().zip(SCENES) {
             assert_eq!(finding["proven"], scene != "channel", "{finding:#}");
             assert!(finding["remedy"].text().contains(remedy), "{finding:#}");
             assert!(finding["stack"][0]["function"].text().contains("lock_scenes"), "{finding:#}");
@@ -39,18 +67,13 @@ fn each_kind_has_its_threads_and_its_remedy() {
 }
 
 #[test]
-fn each_kind_is_found_without_symbols_and_from_a_recording() {
-    for (scene, _) in SCENES {
-        let program = fixture_built("lock_scenes", Build::Stripped);
-        let recording = Tracer::new("--duration 1s").record(program, &[scene]);
-        let (report, _) = recording.report_and_events();
-        assert_eq!(blamed(only_deadlock(&report, scene)), culprits(&recording), "{scene}");
-    }
+fn each_kind_is_found_without_symbols() {
+    deadlock_of_each(&Tracer::new(""), Build::Stripped);
 }
 
 #[test]
 fn the_cycle_is_drawn_with_the_line_at_which_each_lock_is_held() {
-    let report = Tracer::new("--duration 1s").report(fixture("lock_scenes"), &["twice"]);
+    let report = Tracer::new("").report_when(fixture("lock_scenes"), &["twice"], has_proven(1));
     let line = report.finding("deadlock")["evidence"][0].text();
     let parts = [
         "mutex lock_scenes::deadlocks::ACCOUNTS at deadlocks.rs:",
@@ -62,8 +85,9 @@ fn the_cycle_is_drawn_with_the_line_at_which_each_lock_is_held() {
 
 #[test]
 fn a_guard_across_an_await_is_blamed_on_its_task() {
-    for tracer in Tracer::each("--duration 1s") {
-        let report = tracer.report(fixture_built("lock_scenes", Build::Plain), &["await"]);
+    for tracer in Tracer::each("") {
+        let program = fixture_built("lock_scenes", Build::Plain);
+        let report = tracer.report_when(program, &["await"], has_proven(1));
         let finding = only_deadlock(&report, "await");
         let holder = report.run.truth("holder").pop().unwrap();
         assert_eq!(
@@ -78,13 +102,19 @@ fn a_guard_across_an_await_is_blamed_on_its_task() {
 #[test]
 fn what_only_looks_like_one_is_none() {
     for build in [Build::Plain, Build::Stripped] {
-        for scene in ["slow", "pool", "condvar", "drained", "spare-worker"] {
-            let report = Tracer::new("--duration 800ms")
-                .report(fixture_built("lock_scenes", build), &[scene]);
-            assert_eq!(deadlocks(&report), [&Value::Null; 0], "{scene} {build:?}");
-            if scene == "pool" {
-                assert_eq!(report.kinds_of_finding(), [""; 0]);
-            }
+        let program = fixture_built("lock_scenes", build);
+        let scenes =
+            side_by_side(&program, &["slow", "pool", "condvar", "drained", "spare-worker"]);
+        // That a slow holder has been named shows that the tracer has had time to look at the waits.
+        let report = Tracer::new("").report_when("sh", &scenes, |report| {
+            report.json["threads"]
+                .list()
+                .iter()
+                .any(|it| it["name"] == "buyer" && it["wait"]["blocked_by"].is_array())
+        });
+        assert_eq!(deadlocks(&report), [&Value::Null; 0], "{build:?}");
+        for finding in report.json["findings"].list() {
+            assert_ne!(scene_of(&report, &finding["pid"]), "pool", "{finding:#}");
         }
     }
 }

@@ -3,10 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::{blamed, culprits, deadlocks};
-use crate::support::{
-    Build, Json, Releases, Report, Run, Tracer, fixture_built, fixture_on, rust_program,
-};
+use super::{blamed, culprits, deadlocks, has_proven, side_by_side};
+use crate::support::{Build, Json, Releases, Run, Tracer, fixture_built, fixture_on, rust_program};
 
 fn every_parking_lot() -> [PathBuf; 3] {
     [
@@ -16,14 +14,8 @@ fn every_parking_lot() -> [PathBuf; 3] {
     ]
 }
 
-/// The scenes only sleep, so one trace has them all, each as a process.
-fn report_of_all(tracer: &Tracer, program: &Path, scenes: &[&str]) -> Report {
-    let script = r#"for scene; do "$0" "$scene" & done; wait"#;
-    tracer.report("sh", &[&["-c", script, program.to_str().unwrap()], scenes].concat())
-}
-
 fn check_deadlocks(tracer: &Tracer, program: &Path, scenes: &[&str]) {
-    let report = report_of_all(tracer, program, scenes);
+    let report = tracer.report_when("sh", &side_by_side(program, scenes), has_proven(scenes.len()));
     let found = deadlocks(&report);
     assert_eq!(found.len(), scenes.len(), "{program:?}: {found:#?}");
     assert!(found.iter().all(|finding| finding["proven"] == true), "{program:?}: {found:#?}");
@@ -34,7 +26,7 @@ fn check_deadlocks(tracer: &Tracer, program: &Path, scenes: &[&str]) {
 fn every_guard_of_every_parking_lot_closes_a_cycle() {
     let scenes = ["mutex", "fair", "rwlock", "upgradable", "upgrade", "upgrade-own-read", "once"];
     for program in every_parking_lot() {
-        check_deadlocks(&Tracer::new("--duration 2s"), &program, &scenes);
+        check_deadlocks(&Tracer::new(""), &program, &scenes);
     }
 }
 
@@ -42,7 +34,8 @@ fn every_guard_of_every_parking_lot_closes_a_cycle() {
 fn every_parking_lot_has_its_condvar_and_its_slow_holder_and_no_false_deadlock() {
     for program in every_parking_lot() {
         let scenes = ["condvar", "long-hold", "reads-past-upgradable"];
-        let report = report_of_all(&Tracer::new("--duration 1500ms"), &program, &scenes);
+        let report =
+            Tracer::new("--duration 1500ms").report("sh", &side_by_side(&program, &scenes));
         assert!(deadlocks(&report).is_empty(), "{program:?}: {:#}", report.json["findings"]);
         let threads = report.json["threads"].list();
         let on_condvars = threads.iter().filter(|thread| thread["wait"]["role"] == "condvar");
@@ -59,7 +52,7 @@ fn every_parking_lot_has_its_condvar_and_its_slow_holder_and_no_false_deadlock()
 #[test]
 fn the_guards_of_a_shared_std_close_a_cycle() {
     let folder = Run::of(Command::new("rustc").arg("--print=target-libdir")).stdout;
-    let tracer = Tracer::new("--duration 2s").env("LD_LIBRARY_PATH", folder.trim());
+    let tracer = Tracer::new("").env("LD_LIBRARY_PATH", folder.trim());
     for flags in ["-Cprefer-dynamic", "-Cprefer-dynamic -O"] {
         let program = rust_program("std_deadlocks", flags);
         check_deadlocks(&tracer, &program, &["mutex", "rwlock", "once", "stderr"]);

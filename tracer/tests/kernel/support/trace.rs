@@ -1,11 +1,18 @@
 //! One run of the tracer, and what it wrote.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::ops::Range;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, ExitStatus};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
 
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 use serde_json::Value;
+
+use super::{Folder, until};
 
 /// The tracer's options. Each way of running it takes the program and its arguments.
 pub struct Tracer {
@@ -99,10 +106,55 @@ impl Tracer {
         self.launch(&["record"], program.as_ref(), args)
     }
 
+    /// Reports on a program that never ends. How soon the tracer learns something depends on the
+    /// machine, so the trace lasts for a second and then until `has_learnt` holds of what it has written.
+    pub fn report_when(
+        &self,
+        program: impl AsRef<OsStr>,
+        args: &[&str],
+        has_learnt: impl Fn(&Report) -> bool,
+    ) -> Report {
+        let folder = Folder::new();
+        let [path, stdout] = ["recording", "stdout"].map(|name| folder.path().join(name));
+        let mut command = self.command(&["record"], &path);
+        // The duration ends the program even if the tests are killed.
+        command
+            .args(["--duration", "5m", "--"])
+            .arg(program)
+            .args(args)
+            .stdout(File::create(stdout).unwrap());
+        let tracer = Terminating(command.stderr(Stdio::null()).process_group(0).spawn().unwrap());
+        let report = || {
+            Report::of(Self::new("").replay(&["report", "--json"], &std::fs::read(&path).unwrap()))
+        };
+        // More than the file's own header shows that the trace has begun.
+        until("the trace", || path.metadata().is_ok_and(|file| file.len() > 100));
+        until("the report to be ready", || {
+            std::thread::sleep(Duration::from_millis(250));
+            let report = report();
+            report.json["duration_ns"].int() >= 1_000_000_000 && has_learnt(&report)
+        });
+        drop(tracer);
+        let Report { run, json } = report();
+        Report { run: Run { stdout: folder.read("stdout"), ..run }, json }
+    }
+
     pub fn replay(&self, verb: &[&str], recording: &[u8]) -> Run {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, recording).unwrap();
         self.run(verb, [OsStr::new("--from"), file.path().as_os_str()])
+    }
+}
+
+/// A tracer that leads a process group. When this is dropped it is asked to stop, and then what is left
+/// of the group is killed, since the tracer passes a signal on only to the command itself.
+struct Terminating(Child);
+
+impl Drop for Terminating {
+    fn drop(&mut self) {
+        super::process::send(self.0.id(), Signal::SIGTERM);
+        let _ = self.0.wait();
+        let _ = killpg(Pid::from_raw(self.0.id() as i32), Signal::SIGKILL);
     }
 }
 
