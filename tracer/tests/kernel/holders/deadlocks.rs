@@ -4,7 +4,7 @@ use std::process::Command;
 use super::{blamed, culprits, deadlocks, has_proven, side_by_side};
 use crate::support::process::asleep_on_futexes;
 use crate::support::{
-    Build, Json, Report, Run, Running, Tracer, Value, fixture, fixture_built, until,
+    Build, Json, Report, Run, Running, Tracer, Value, eventually, fixture, fixture_built, until,
 };
 
 /// Each with some words of its remedy.
@@ -150,9 +150,13 @@ fn attaching_proves_a_ring_of_a_thousand_and_a_full_pipe() {
 #[test]
 fn a_trace_that_is_too_short_to_decide_says_so() {
     require!(root);
-    let (running, _) = hung("twice", 1, 1);
-    let report = attach(&Tracer::new("--duration 20ms"), &running);
-    assert!(deadlocks(&report).is_empty());
+    let (running, said) = hung("twice", 1, 1);
+    // A tracer that is slow to start finds the wait old enough to decide on, and must then be right.
+    let report = eventually("a trace that does not decide", || {
+        let report = attach(&Tracer::new("--duration 20ms"), &running);
+        assert!(deadlocks(&report).iter().all(|finding| blamed(finding) == culprits(&said)));
+        deadlocks(&report).is_empty().then_some(report)
+    });
     assert!(
         report.json["warnings"].to_string().contains("too short to tell"),
         "{}",

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::support::{
-    Folder, Json, Report, Run, Running, Tracer, Value, c_program, has_perf, process, rust_program,
-    target, until,
+    Folder, Json, Report, Run, Running, Tracer, Value, backends, c_program, has_perf, process,
+    rust_program, target, until,
 };
 
 const COMPUTING: [&str; 3] = ["hash_password", "render_page", "parse_request"];
@@ -94,19 +94,22 @@ fn shares_are_right_in_release_debug_musl_and_stripped_builds() {
 #[test]
 fn a_release_binary_has_its_hot_function_its_sleep_and_its_calls_named() {
     require!(has_perf(), "perf events are not allowed");
-    for tracer in Tracer::each("") {
+    for (tracer, &backend) in Tracer::each("").iter().zip(backends()) {
         let recorded = tracer.record(release(), &[]);
         let (report, _) = recorded.report_and_events();
         check_shares(&report.json, &recorded);
-        let finding = report.finding("on-cpu");
-        assert!(finding["message"].text().contains("timed_functions::hash_password"), "{finding}");
+        assert_eq!(report.json["profile"][0]["name"], "timed_functions::hash_password");
 
         let sleeper = row(&report.json, "wait_for_disk");
         let slept = sleeper["blocked_ns"].int() + sleeper["runnable_ns"].as_u64().unwrap_or(0);
-        let share = slept as f64 / truth(&recorded, "wait_for_disk");
+        // Under ptrace the program's figure includes its waits for the tracer, which are long on a busy
+        // machine. All that is sure there is the 60 sleeps of 5 ms that it asks for.
+        let said = truth(&recorded, "wait_for_disk");
+        let least = if backend == "ptrace" { 60.0 * 5e6 } else { said };
         assert!(
-            (0.7..1.02).contains(&share) && sleeper["blocked_on"] == "clock_nanosleep",
-            "{share}: {sleeper}"
+            (0.7 * least..1.02 * said).contains(&(slept as f64))
+                && sleeper["blocked_on"] == "clock_nanosleep",
+            "{said}: {sleeper}"
         );
         let is_open = |site: &&Value| {
             site["name"] == "openat" && site["site"] == "timed_functions::read_config"

@@ -113,18 +113,13 @@ fn tasks_that_pile_up_are_found_and_those_that_end_are_not() {
 
 #[test]
 fn tasks_that_sleep_past_the_end_are_no_leak_but_those_that_never_stop_are() {
-    // The scenes mostly sleep, so they run side by side.
-    std::thread::scope(|scope| {
-        for program in every_build() {
-            scope.spawn(move || {
-                let report = Tracer::new("").report(&program, &["timers"]);
-                let mut found: Vec<_> = of_tasks(&report).into_iter().map(blamed).collect();
-                found.sort();
-                let expected = ["sleeps", "ticks"].map(|truth| ids(&report.run, truth));
-                assert!(found == expected, "{program:?}: {:#}", report.json["findings"]);
-            });
-        }
-    });
+    for program in every_build() {
+        let report = Tracer::new("").report(&program, &["timers"]);
+        let mut found: Vec<_> = of_tasks(&report).into_iter().map(blamed).collect();
+        found.sort();
+        let expected = ["sleeps", "ticks"].map(|truth| ids(&report.run, truth));
+        assert!(found == expected, "{program:?}: {:#}", report.json["findings"]);
+    }
 }
 
 #[test]
