@@ -10,8 +10,9 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::analyses::profile::FunctionRow;
 use crate::model::Snapshot;
-use crate::model::snapshot::{FunctionRow, LockSnapshot, ProcessSnapshot};
+use crate::model::snapshot::{LockSnapshot, ProcessSnapshot};
 
 #[derive(Debug, Serialize)]
 pub struct Comparison {
@@ -83,8 +84,10 @@ impl Comparison {
                 (Some(before), Some(after)) => rows(before, after, noise),
                 _ => Vec::new(),
             };
-        let slowest_rate =
-            [before, after].iter().filter_map(|run| Some(run.sampling.as_ref()?.rate)).min();
+        let slowest_rate = [before, after]
+            .iter()
+            .filter_map(|run| Some(run.analyses.profile.sampling.as_ref()?.rate))
+            .min();
         let of_samples = Noise {
             grain: 1000 * MILLISECOND / u64::from(slowest_rate.unwrap_or(1).max(1)),
             ..OF_TIMES
@@ -99,13 +102,14 @@ impl Comparison {
         if before.backend != after.backend {
             warnings.push("it was traced by another backend, which changes every time".into());
         }
-        if before.profile.is_some() != after.profile.is_some() {
+        if before.analyses.profile.functions.is_some() != after.analyses.profile.functions.is_some()
+        {
             warnings
                 .push("only one of the two has a profile, so functions are not compared".into());
         }
         // A function's figure must be made of the same kinds of time, and under the same name.
         let [was, is] = [before, after].map(|run| {
-            let sampling = run.sampling.as_ref()?;
+            let sampling = run.analyses.profile.sampling.as_ref()?;
             Some([sampling.cpu_ns.is_some(), sampling.blocked_ns.is_some(), run.is_stripped])
         });
         if was.zip(is).is_some_and(|(was, is)| was != is) {
@@ -210,7 +214,7 @@ fn lock_name(lock: &LockSnapshot) -> String {
 fn functions(run: &Snapshot) -> Option<Side> {
     let time =
         |row: &FunctionRow| row.own_ns.unwrap_or(0).saturating_add(row.blocked_ns.unwrap_or(0));
-    let rows = run.profile.as_ref()?.iter().filter(|row| time(row) > 0);
+    let rows = run.analyses.profile.functions.as_ref()?.iter().filter(|row| time(row) > 0);
     let entries = rows.map(|row| Entry::new(&row.name, Some(time(row)), row));
     Some(Side { entries: entries.collect(), is_whole: run.complete })
 }

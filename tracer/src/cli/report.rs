@@ -94,7 +94,7 @@ impl Report {
             }
         }
         let snapshot = &diagnosis.snapshot;
-        if snapshot.asynchronous.futures.is_empty() && snapshot.syscalls.is_empty() {
+        if snapshot.analyses.tasks.futures.is_empty() && snapshot.syscalls.is_empty() {
             snapshot.chosen_tasks.iter().copied().for_each(warn_of_task);
         }
         let comparison = baseline.as_ref().map(|baseline| Comparison::of(baseline, snapshot));

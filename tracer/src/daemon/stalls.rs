@@ -87,7 +87,7 @@ impl<'a> Sighting<'a> {
                 waits.map(|row| sighting(lock.pid, Place::Lock(lock.addr), row, Some(lock))),
             );
         }
-        for (pid, tid, rows) in &snapshot.asynchronous.recent_stalls {
+        for (pid, tid, rows) in &snapshot.analyses.tasks.recent_stalls {
             all.extend(rows.iter().map(|row| sighting(*pid, Place::Worker(*tid), row, None)));
         }
         all

@@ -60,6 +60,6 @@ pub mod nr {
         IO_GETEVENTS = io_getevents, VFORK = vfork, WAIT4 = wait4, WAITID = waitid, WRITE = write,
         WRITEV = writev, MQ_TIMEDRECEIVE = mq_timedreceive, MQ_TIMEDSEND = mq_timedsend,
         QUOTACTL_FD = quotactl_fd, GETDENTS = getdents,
-        RECVMMSG = recvmmsg, SENDMMSG = sendmmsg, VMSPLICE = vmsplice,
+        RECVMMSG = recvmmsg, SENDMMSG = sendmmsg, VMSPLICE = vmsplice, RT_SIGPROCMASK = rt_sigprocmask,
     }
 }

@@ -6,7 +6,7 @@ use tracer_record::{Nanos, Pid, Tid};
 
 use super::prelude::MILLISECOND;
 use super::{Finding, Kind, percent, total};
-use crate::model::snapshot::{Culprit, LockSnapshot, ProcessSnapshot, Snapshot, ThreadSnapshot};
+use crate::model::snapshot::{LockSnapshot, ProcessSnapshot, Snapshot, ThreadSnapshot};
 
 pub struct Case<'a> {
     pub snapshot: &'a Snapshot,
@@ -80,25 +80,6 @@ impl<'a> Case<'a> {
     pub fn cpu_time(&self) -> Nanos {
         let ticks = || total(self.process.user_ns.into_iter().chain(self.process.system_ns));
         self.process.running_ns.unwrap_or_else(ticks)
-    }
-
-    /// The function that most of its CPU time goes to.
-    pub fn hottest(&self) -> Option<&'a Culprit> {
-        self.process.cpu_profile.hottest.first()
-    }
-
-    /// Time in calls and not asleep. It includes the wait for a CPU after a sleep.
-    pub fn time_awake_in_calls(&self) -> Nanos {
-        if !self.snapshot.visibility.call_boundaries {
-            return self.process.cpu_profile.in_calls_ns;
-        }
-        self.sum(|thread| Some(thread.call_ns?.saturating_sub(thread.blocked_ns?)))
-    }
-
-    /// Whether that is of all its calls: each was timed, or in a light trace the timer has sampled them.
-    pub fn knows_time_in_calls(&self) -> bool {
-        let sees = self.snapshot.visibility;
-        sees.every_call || (!sees.call_boundaries && self.process.cpu_profile.cpu_ns > 0)
     }
 
     /// The percentage of its CPU time that went to the kernel, in calls or not.

@@ -3,7 +3,8 @@
 use tracer_record::Nanos;
 
 use super::{Kind, Rule};
-use crate::model::snapshot::{Sampling, Snapshot};
+use crate::analyses::profile::Sampling;
+use crate::model::snapshot::Snapshot;
 
 pub const STRIPPED: &str =
     "the binary is stripped; give --debug-dir the folder of one that is not, or of its debug file";
@@ -95,7 +96,7 @@ pub fn unchecked(run: &Snapshot) -> Vec<String> {
     }
     let of_every_kind = [
         (!run.visibility.stacks).then_some("the functions to blame: no stacks were sampled"),
-        (run.sampling.as_ref().is_some_and(Sampling::lacks_names))
+        (run.analyses.profile.sampling.as_ref().is_some_and(Sampling::lacks_names))
             .then_some("the functions to blame, and the kinds of locks: the code has no symbols"),
         Some("whatever happens only at other times, or under another load"),
     ];

@@ -6,10 +6,10 @@ use tracer_record::units::Span;
 use tracer_record::{Nanos, Trigger, TriggerCause};
 
 use super::{Case, Finding, Kind};
-use crate::model::snapshot::{Addr, HolderRow, LockSnapshot, Stall};
+use crate::model::snapshot::{Addr, HolderRow, LockSnapshot};
 
 impl<'a> Case<'a> {
-    fn triggers(&self) -> impl Iterator<Item = &'a Trigger> {
+    pub fn triggers(&self) -> impl Iterator<Item = &'a Trigger> {
         let pid = self.process.pid;
         self.snapshot.triggers.iter().filter(move |trigger| trigger.pid == pid)
     }
@@ -28,30 +28,12 @@ impl<'a> Case<'a> {
                     == holder.map(std::ptr::from_ref)
         })
     }
-
-    /// The stall of a worker that has triggered the dump, if it is one of those in `stall`.
-    pub fn trigger_on_worker(&self, stall: &Stall) -> Option<&'a Trigger> {
-        self.triggers().find(|trigger| {
-            let TriggerCause::WorkerStall { tid, site } = &trigger.cause else { return false };
-            // A poll's site comes from samples, so it need not be the one that its row has.
-            let likeness = |stall: &&Stall| {
-                let is_at_site = stall.site.as_ref().map(|site| &site.short) == site.as_ref();
-                let overlap = overlap(trigger, stall.worst.ts, stall.worst.length_ns);
-                (is_at_site, overlap, stall.worst.length_ns)
-            };
-            let can_be_it = |stall: &&Stall| {
-                stall.tids.contains(tid) && stall.total_ns >= trigger.length / LEAST_PART
-            };
-            let likeliest = self.stalls().filter(can_be_it).max_by_key(likeness);
-            likeliest.is_some_and(|likeliest| std::ptr::eq(likeliest, stall))
-        })
-    }
 }
 
 /// What is to blame for a stall has taken at least one part in this many of it.
-const LEAST_PART: Nanos = 4;
+pub const LEAST_PART: Nanos = 4;
 
-fn overlap(trigger: &Trigger, began: Nanos, length: Nanos) -> Nanos {
+pub fn overlap(trigger: &Trigger, began: Nanos, length: Nanos) -> Nanos {
     let end = began.saturating_add(length).min(trigger.began.saturating_add(trigger.length));
     end.saturating_sub(began.max(trigger.began))
 }

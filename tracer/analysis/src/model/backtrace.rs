@@ -35,32 +35,32 @@ impl Backtrace {
     }
 
     /// The frame that is held to account for the stack, if it has any frame.
-    pub(super) fn site_or_innermost(&self) -> Option<&Rc<Frame>> {
+    pub(crate) fn site_or_innermost(&self) -> Option<&Rc<Frame>> {
         self.frames.get(self.site.unwrap_or(0))
     }
 
     /// The function whose instructions are running. A library's that was inlined counts as its caller's.
-    pub(super) fn running(&self) -> Option<&Rc<Frame>> {
+    pub(crate) fn running(&self) -> Option<&Rc<Frame>> {
         self.frames.iter().find(|frame| !frame.inlined || frame.is_own())
     }
 
     /// Equal for all stacks that one function is held to account for.
-    pub(super) fn function_key(&self) -> Option<u64> {
+    pub(crate) fn function_key(&self) -> Option<u64> {
         self.site_or_innermost().map(|frame| frame.function_key)
     }
 
     /// Whether its site is a named function of the program's own, and no stand-in.
-    pub(super) fn has_own_code(&self) -> bool {
+    pub(crate) fn has_own_code(&self) -> bool {
         self.site().is_some_and(|Site(frame)| frame.function.is_some() && frame.is_own())
     }
 
     /// Whether its site is in code that has no symbols.
-    pub(super) fn lacks_names(&self) -> bool {
+    pub(crate) fn lacks_names(&self) -> bool {
         self.site().is_some_and(|Site(frame)| frame.function.is_none())
     }
 
     /// That function, as the cause of `amount` out of `total`.
-    pub(super) fn culprit(&self, amount: u64, total: u64) -> Option<Culprit> {
+    pub(crate) fn culprit(&self, amount: u64, total: u64) -> Option<Culprit> {
         let site = self.site_or_innermost()?;
         Some(Culprit {
             name: site.title(),
@@ -74,30 +74,36 @@ impl Backtrace {
 
     /// Equal for all stacks whose sites are written alike. A compiler copies code as it unrolls loops and
     /// inlines functions, so one site may have many addresses.
-    pub(super) fn site_hash(&self) -> Option<u64> {
+    pub(crate) fn site_hash(&self) -> Option<u64> {
         let frame = &self.frames[self.site?];
         let is_only_named = frame.function.is_some() && frame.line.is_none();
         Some(if is_only_named { frame.function_key } else { place_hash(frame) })
     }
 
     /// Like [`Self::site_hash`], but without line tables each address in a function is a place of its own.
-    pub(super) fn site_place_hash(&self) -> Option<u64> {
+    pub(crate) fn site_place_hash(&self) -> Option<u64> {
         self.site.map(|index| place_hash(&self.frames[index]))
     }
 
     /// Equal for all stacks that enter the plumbing at the same place.
-    pub(super) fn caller_hash(&self) -> Option<u64> {
+    pub(crate) fn caller_hash(&self) -> Option<u64> {
         self.caller.map(|index| place_hash(&self.frames[index]))
     }
 
     /// The innermost frame that is not libc's, std's or a lock's.
-    pub(super) fn caller(&self) -> Option<&Frame> {
+    pub(crate) fn caller(&self) -> Option<&Frame> {
         self.caller.map(|index| &*self.frames[index])
     }
 
     /// The function that calls the plumbing, once all inlining is undone.
-    pub(super) fn calling_function(&self) -> Option<String> {
+    pub(crate) fn calling_function(&self) -> Option<String> {
         self.frames[self.caller?..].iter().find(|frame| !frame.inlined)?.function.clone()
+    }
+
+    /// The index of the frame from which std runs a panic's hook, if the stack is in one.
+    pub(crate) fn panic_hook(&self) -> Option<usize> {
+        let runs_hook = |name: &String| name.ends_with("panic_with_hook");
+        self.frames.iter().position(|frame| frame.function.as_ref().is_some_and(runs_hook))
     }
 
     pub fn innermost(&self) -> Option<Site<'_>> {
@@ -109,17 +115,17 @@ impl Backtrace {
         &self.frames[..self.caller.unwrap_or(self.frames.len())]
     }
 
-    pub(super) fn describe(&self) -> Vec<FrameSnapshot> {
+    pub(crate) fn describe(&self) -> Vec<FrameSnapshot> {
         self.frames.iter().map(|frame| frame.describe()).collect()
     }
 
     /// Like [`Self::describe_own`], but empty where the program's code was inlined into std's, or cut off.
-    pub(super) fn describe_culprit(&self) -> Vec<FrameSnapshot> {
+    pub(crate) fn describe_culprit(&self) -> Vec<FrameSnapshot> {
         if self.site.is_some() { self.describe_own() } else { Vec::new() }
     }
 
     /// The site, and those of its callers that are the program's own.
-    pub(super) fn describe_own(&self) -> Vec<FrameSnapshot> {
+    pub(crate) fn describe_own(&self) -> Vec<FrameSnapshot> {
         let outwards = &self.frames[self.site.unwrap_or(0)..];
         let author = outwards.first().map(|site| site.author);
         outwards

@@ -54,7 +54,7 @@ impl CallTotals {
         self.add_row(nr, Row { calls: 1, errors, time, shortest: Some(time), longest: time });
     }
 
-    pub(super) fn merge(&mut self, other: &Self) {
+    pub(crate) fn merge(&mut self, other: &Self) {
         for (&nr, &row) in &other.0 {
             self.add_row(nr, row);
         }

@@ -13,6 +13,7 @@ use super::causes::Link;
 use super::event::{Call, Phase, Return, What};
 use super::events::{Events, Ticket};
 use super::inspection::KeptInspection;
+use super::memory::region::Operation;
 use super::part::Part;
 use super::snapshot::{Snapshot, ThreadSnapshot, WaitSnapshot};
 use super::thread::{Thread, ThreadKey, Who};
@@ -30,14 +31,15 @@ pub struct Entry<'a> {
     pub memory: Snippets<'a>,
     /// It was under way when we first looked.
     pub was_found: bool,
+    pub stack: Option<&'a Rc<Backtrace>>,
 }
 
 /// How a call has ended, as far as we know.
 #[derive(Clone, Copy)]
 pub enum CallEnd<'a> {
     Returned(i64, Snippets<'a>),
-    /// In a light trace. It stands for `weight` like it.
-    Glimpsed {
+    /// Only a thread's registers have shown the call, which stands for `weight` like it.
+    Inferred {
         has_slept: bool,
         has_succeeded: bool,
         weight: u32,
@@ -47,19 +49,19 @@ pub enum CallEnd<'a> {
 }
 
 impl CallEnd<'_> {
-    /// For the model's own reasoning. A glimpsed call is shown with no result.
+    /// For the model's own reasoning. An inferred call is shown with no result.
     #[inline]
     pub fn outcome(self) -> Option<Outcome> {
         match self {
             Self::Returned(ret, _) => Some(syscall::outcome(ret)),
-            Self::Glimpsed { has_succeeded, .. } => has_succeeded.then_some(Outcome::Value(0)),
+            Self::Inferred { has_succeeded, .. } => has_succeeded.then_some(Outcome::Value(0)),
             Self::Unseen => None,
         }
     }
 
     #[inline]
     pub fn weight(self) -> u32 {
-        if let Self::Glimpsed { weight, .. } = self { weight } else { 1 }
+        if let Self::Inferred { weight, .. } = self { weight } else { 1 }
     }
 }
 
@@ -88,6 +90,21 @@ pub struct OpenCall {
 impl OpenCall {
     pub fn is_in_doubt(&self) -> bool {
         self.is_in_doubt
+    }
+
+    /// The anonymous memory that the call has made usable.
+    pub fn bytes_mapped(&self) -> u64 {
+        let [_, length, third, flags, ..] = self.args;
+        let is_usable_and_anonymous = third != 0 && flags & libc::MAP_ANONYMOUS as u64 != 0;
+        match (self.nr, &self.about) {
+            (nr::MMAP, _) if is_usable_and_anonymous => length,
+            (nr::MPROTECT, About::Memory(Operation::Open, _)) => length,
+            (nr::MREMAP, _) => third.saturating_sub(length),
+            (_, About::Memory(Operation::Break { change }, _)) => {
+                u64::try_from(*change).unwrap_or(0)
+            }
+            _ => 0,
+        }
     }
 
     pub fn is_exec(&self) -> bool {
@@ -129,8 +146,8 @@ pub struct Calls {
     gone: CallTotals,
     counts: bool,
     since: Nanos,
-    /// Otherwise the few that are glimpsed are not counted.
-    pub sees_every_call: bool,
+    /// Calls are counted only where their boundaries are seen, since few are inferred otherwise.
+    pub sees_boundaries: bool,
     tampered: u64,
 }
 
@@ -154,7 +171,7 @@ pub struct LastWait {
 impl Calls {
     pub fn new(counts: bool, since: Nanos) -> Self {
         let (threads, gone) = Default::default();
-        Self { threads, gone, counts, since, sees_every_call: true, tampered: 0 }
+        Self { threads, gone, counts, since, sees_boundaries: true, tampered: 0 }
     }
 
     /// It may have ended during a loss.
@@ -191,7 +208,6 @@ impl Calls {
         thread: &Rc<Thread>,
         entry: &Entry<'_>,
         about: About,
-        backtrace: Option<Rc<Backtrace>>,
         events: &mut Events,
     ) {
         let own = &mut self.threads[thread.key];
@@ -205,7 +221,7 @@ impl Calls {
             entered: ts,
             was_found: entry.was_found,
             about,
-            backtrace,
+            backtrace: entry.stack.cloned(),
             sample: None,
             inspection: None,
             because: None,
@@ -230,7 +246,7 @@ impl Calls {
         if matches!(outcome, Some(Outcome::Restart(_))) && call.nr != nr::RESTART_SYSCALL {
             own.interrupted = Some(call.nr);
         }
-        if self.counts && self.sees_every_call && thread.is_task_selected() {
+        if self.counts && self.sees_boundaries && thread.is_task_selected() {
             let began = call.entered.max(self.since);
             let time = if call.is_in_doubt { 0 } else { ts.saturating_sub(began) };
             own.totals.add(call.nr, time, outcome);
@@ -241,7 +257,7 @@ impl Calls {
                 CallEnd::Returned(ret, memory) => {
                     Some(Return { ts, ret: Some(ret), memory: memory.into(), because })
                 }
-                CallEnd::Glimpsed { has_slept, .. } => {
+                CallEnd::Inferred { has_slept, .. } => {
                     let ts = if has_slept { ts } else { call.entered };
                     Some(Return { ts, ret: None, memory: SnippetBuf::default(), because })
                 }
@@ -367,7 +383,7 @@ impl Part for Calls {
         let sum = own.totals.sum();
         let so_far =
             self.current(thread).map(|call| now.saturating_sub(call.entered.max(self.since)));
-        if self.sees_every_call {
+        if self.sees_boundaries {
             out.calls = Some(sum.calls);
             out.call_ns = Some(sum.time_ns.saturating_add(so_far.unwrap_or(0)));
         }

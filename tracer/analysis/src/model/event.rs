@@ -11,11 +11,11 @@ use tracer_record::{
 use tracer_syscall as syscall;
 
 use super::about::About;
+use super::activity::Spent;
 use super::backtrace::Backtrace;
 use super::causes::Link;
 use super::hold::SHORT_HOLD;
 use super::locks::label::FutexLabel;
-use super::profile::Spent;
 use super::role::Role;
 use super::state::{Rival, State};
 use super::task::Task;
@@ -258,7 +258,7 @@ impl FaultKind {
 impl Event {
     /// How long this is worth holding for what may still become known of it.
     #[inline]
-    pub(super) fn hold_time(&self) -> Nanos {
+    pub(crate) fn hold_time(&self) -> Nanos {
         let of_itself = match self.what {
             What::Call(Call { phase: Phase::Unfinished, .. }) | What::Fault { kind: None, .. } => {
                 SHORT_HOLD

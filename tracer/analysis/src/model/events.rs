@@ -12,10 +12,10 @@ use slotmap::SecondaryMap;
 use tracer_record::Nanos;
 
 use super::about::About;
+use super::activity::Spent;
 use super::backtrace::Backtrace;
 use super::event::{Event, Gauges, What};
 use super::part::Part;
-use super::profile::Spent;
 use super::snapshot::Snapshot;
 use super::state::State;
 use super::thread::{Process, ProcessKey, Thread, Who};

@@ -55,14 +55,14 @@ pub struct Frame {
     pub file: Option<String>,
     pub line: Option<u32>,
     pub inlined: bool,
-    pub(super) author: Author,
+    pub(crate) author: Author,
     /// Equal for all frames of one function. The nameless code of a module counts as one function.
     pub function_key: u64,
     name: OnceCell<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Author {
+pub(crate) enum Author {
     /// libc, std, and the crates that implement locks.
     Plumbing,
     /// Any other library that came with the machine.
@@ -82,7 +82,7 @@ impl Frame {
     }
 
     /// `dependencies` are those of the module.
-    pub(super) fn new(
+    pub(crate) fn new(
         module: Option<Rc<str>>,
         offset: u64,
         name: SourceFrame,
@@ -144,7 +144,7 @@ impl Frame {
             || PLUMBING.iter().any(|prefix| function.starts_with(prefix))
     }
 
-    pub(super) fn is_rust(&self) -> bool {
+    pub(crate) fn is_rust(&self) -> bool {
         self.function
             .as_deref()
             .is_some_and(|function| code_names::crates_of(function).next().is_some())
@@ -169,7 +169,7 @@ impl Frame {
         }
     }
 
-    pub(super) fn describe(&self) -> FrameSnapshot {
+    pub(crate) fn describe(&self) -> FrameSnapshot {
         FrameSnapshot {
             function: self.function.as_deref().map(escaped),
             file: self.file.as_deref().map(escaped),
@@ -204,7 +204,7 @@ impl Site<'_> {
         }
     }
 
-    pub(super) fn describe(self) -> SiteName {
+    pub(crate) fn describe(self) -> SiteName {
         SiteName {
             full: self.in_full(),
             short: self.to_string(),

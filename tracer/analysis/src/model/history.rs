@@ -43,7 +43,7 @@ impl History {
         // How the command ended, or that something crashed, matters whatever its size.
         self.processes.sort_by_key(|process| {
             let has_crashed = process.death.as_ref().is_some_and(|death| death.is_fault)
-                || !process.conduct.panics.is_empty();
+                || !process.analyses.panics.places.is_empty();
             Reverse((process.is_root, has_crashed, process.memory.peak_bytes))
         });
         // Whoever has no room for many threads, as a daemon has not, has none for more processes.

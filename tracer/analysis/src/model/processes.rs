@@ -256,7 +256,7 @@ impl Part for Processes {
             throttled: latest.throttled.saturating_sub(first.throttled),
             throttled_ns: latest.throttled_time.saturating_sub(first.throttled_time),
         });
-        out.conduct.throttled = throttled.collect();
+        out.throttled = throttled.collect();
         if let (Some(base), Some(usage)) = (life.usage_base, life.usage) {
             out.user_ns = Some(usage.user.saturating_sub(base.user));
             out.system_ns = Some(usage.system.saturating_sub(base.system));

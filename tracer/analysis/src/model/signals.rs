@@ -189,8 +189,8 @@ impl Sender {
 
     /// The median gap, if enough gaps are near it. A sender skips the rounds in which it has no one to signal.
     fn period(&self) -> Option<Nanos> {
-        const FEWEST: usize = 10;
-        if self.gaps.len() < FEWEST {
+        const MIN_GAPS: usize = 10;
+        if self.gaps.len() < MIN_GAPS {
             return None;
         }
         let mut gaps = self.gaps.clone();

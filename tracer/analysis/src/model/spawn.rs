@@ -69,7 +69,7 @@ impl CloneArgs {
 pub struct Spawn {
     pub child: Who,
     pub stack: Option<Rc<Region>>,
-    pub(super) clone: Option<CloneArgs>,
+    pub(crate) clone: Option<CloneArgs>,
 }
 
 impl Spawn {
@@ -86,7 +86,7 @@ impl Spawn {
     }
 
     /// The clone, with its flags explained.
-    pub(super) fn describe_call(&self, out: &mut String) -> fmt::Result {
+    pub(crate) fn describe_call(&self, out: &mut String) -> fmt::Result {
         const SHARED: [(i32, &str); 4] = [
             (libc::CLONE_VM, "memory"),
             (libc::CLONE_FILES, "descriptors"),
@@ -118,7 +118,7 @@ impl Spawn {
         }
     }
 
-    pub(super) fn describe_stack(&self, out: &mut String) -> fmt::Result {
+    pub(crate) fn describe_stack(&self, out: &mut String) -> fmt::Result {
         let Some(stack) = &self.stack else { return Ok(()) };
         let age = self.reused().map_or("", |reused| if reused { "cached " } else { "new " });
         write!(out, "on a {age}stack of {}", Bytes(len(&stack.usable())))?;

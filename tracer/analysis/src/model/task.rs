@@ -11,15 +11,15 @@ use tracer_record::{FutureId, FutureKind, TaskId};
 #[derive(Debug)]
 pub struct Task {
     pub id: TaskId,
-    pub(super) future: OnceCell<Rc<Future>>,
+    pub(crate) future: OnceCell<Rc<Future>>,
     /// Its events are worth holding back until its future is known.
-    pub(super) is_name_awaited: bool,
+    pub(crate) is_name_awaited: bool,
 }
 
 /// What all tasks that run the same code have in common. Its text is escaped.
 #[derive(Debug)]
 pub struct Future {
-    pub(super) id: FutureId,
+    pub(crate) id: FutureId,
     pub name: String,
     /// `src/main.rs:41`.
     pub place: Option<String>,
@@ -44,7 +44,7 @@ impl fmt::Display for Task {
 }
 
 impl Future {
-    pub(super) fn of(kind: &FutureKind) -> Self {
+    pub(crate) fn of(kind: &FutureKind) -> Self {
         let place = |(file, line): &(String, u32)| {
             format!("{}:{line}", Escaped(path_in_package(file).as_bytes()))
         };

@@ -22,15 +22,15 @@ slotmap::new_key_type! {
 
 #[derive(Debug)]
 pub struct Process {
-    pub(super) key: ProcessKey,
+    pub(crate) key: ProcessKey,
     pub pid: Pid,
-    pub(super) image: Cell<ImageKey>,
+    pub(crate) image: Cell<ImageKey>,
 }
 
 #[derive(Debug)]
 pub struct Thread {
-    pub(super) key: ThreadKey,
-    pub(super) process: Rc<Process>,
+    pub(crate) key: ThreadKey,
+    pub(crate) process: Rc<Process>,
     /// Counts threads in order of birth.
     pub serial: u64,
     pub pid: Pid,
@@ -51,7 +51,7 @@ pub struct Thread {
 }
 
 impl Thread {
-    pub(super) fn new(
+    pub(crate) fn new(
         key: ThreadKey,
         serial: u64,
         process: Rc<Process>,
@@ -102,76 +102,76 @@ impl Thread {
     }
 
     #[inline]
-    pub(super) fn image(&self) -> ImageKey {
+    pub(crate) fn image(&self) -> ImageKey {
         self.process.image.get()
     }
 
     /// How many calls it has entered.
-    pub(super) fn calls(&self) -> u64 {
+    pub(crate) fn calls(&self) -> u64 {
         self.calls.get()
     }
 
     /// Its last call was `exit`, so it ends by itself and not with its process.
-    pub(super) fn is_exiting(&self) -> bool {
+    pub(crate) fn is_exiting(&self) -> bool {
         self.is_exiting.get()
     }
 
     /// `--thread` matches it, by the name that it has now.
-    pub(super) fn is_selected(&self) -> bool {
+    pub(crate) fn is_selected(&self) -> bool {
         self.is_selected.get()
     }
 
     /// `--task` matches the task that it is in now, or was not given.
-    pub(super) fn is_task_selected(&self) -> bool {
+    pub(crate) fn is_task_selected(&self) -> bool {
         self.is_task_selected.get()
     }
 
     /// What it does now counts in the totals.
-    pub(super) fn is_counted(&self) -> bool {
+    pub(crate) fn is_counted(&self) -> bool {
         self.is_selected() && self.is_task_selected()
     }
 
-    pub(super) fn task(&self) -> Option<Rc<Task>> {
+    pub(crate) fn task(&self) -> Option<Rc<Task>> {
         self.task.borrow().clone()
     }
 
     #[inline]
-    pub(super) fn task_id(&self) -> Option<TaskId> {
+    pub(crate) fn task_id(&self) -> Option<TaskId> {
         self.task.borrow().as_ref().map(|task| task.id)
     }
 
-    pub(super) fn fiber(&self) -> Option<u64> {
+    pub(crate) fn fiber(&self) -> Option<u64> {
         self.fiber.get()
     }
 
-    pub(super) fn set_task(&self, task: Option<Rc<Task>>, is_selected: bool) {
+    pub(crate) fn set_task(&self, task: Option<Rc<Task>>, is_selected: bool) {
         self.task.replace(task);
         self.is_task_selected.set(is_selected);
     }
 
-    pub(super) fn set_fiber(&self, stack: Option<u64>) {
+    pub(crate) fn set_fiber(&self, stack: Option<u64>) {
         self.fiber.set(stack);
     }
 
     #[inline]
-    pub(super) fn set_calls(&self, calls: u64, is_exiting: bool) {
+    pub(crate) fn set_calls(&self, calls: u64, is_exiting: bool) {
         self.calls.set(calls);
         self.is_exiting.set(is_exiting);
     }
 
-    pub(super) fn set_tid(&self, tid: Tid) {
+    pub(crate) fn set_tid(&self, tid: Tid) {
         self.tid.set(tid);
     }
 
-    pub(super) fn set_ended(&self) {
+    pub(crate) fn set_ended(&self) {
         self.ended.set(true);
     }
 
-    pub(super) fn set_selected(&self, is_selected: bool) {
+    pub(crate) fn set_selected(&self, is_selected: bool) {
         self.is_selected.set(is_selected);
     }
 
-    pub(super) fn set_name(&self, name: Name) {
+    pub(crate) fn set_name(&self, name: Name) {
         if self.is_unnamed() {
             self.unnamed.set(false);
             self.birth_name.set(Some(name));
@@ -184,7 +184,7 @@ impl Thread {
     }
 
     /// How long an event about it is worth holding for a name.
-    pub(super) fn hold_time(&self) -> Nanos {
+    pub(crate) fn hold_time(&self) -> Nanos {
         if !self.is_unnamed() || self.has_ended() {
             0
         } else if self.is_newborn() {
@@ -218,7 +218,7 @@ pub struct Who {
 }
 
 impl Who {
-    pub(super) fn now(thread: &Rc<Thread>) -> Self {
+    pub(crate) fn now(thread: &Rc<Thread>) -> Self {
         let is_newborn = thread.is_newborn();
         let name = if is_newborn { None } else { thread.name() };
         Self {
@@ -232,7 +232,7 @@ impl Who {
     }
 
     /// Only a thread's first events wait for its name. Many threads never get one.
-    pub(super) fn hold_time(&self) -> Nanos {
+    pub(crate) fn hold_time(&self) -> Nanos {
         match &self.task {
             _ if self.is_newborn => self.thread.hold_time(),
             Some(task) if task.is_name_awaited && task.future().is_none() => 2 * SHORT_HOLD,
@@ -258,4 +258,12 @@ impl fmt::Display for Who {
             None => write!(f, "?[{}]", self.tid),
         }
     }
+}
+
+/// How a thread has shown which stack it is on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum FiberSighting {
+    Call,
+    Timer,
+    Other,
 }

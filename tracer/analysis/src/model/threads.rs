@@ -3,9 +3,10 @@
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use slotmap::SlotMap;
+use slotmap::{SecondaryMap, SlotMap};
 use tracer_record::{Name, Nanos, Tid};
 
+use super::backtrace::Backtrace;
 use super::part::Part;
 use super::snapshot::{ThreadSnapshot, ThreadState};
 use super::thread::{Process, Thread, ThreadKey, Who};
@@ -14,6 +15,7 @@ use super::thread_filter::ThreadFilter;
 pub struct Threads {
     by_tid: FxHashMap<Tid, Entry>,
     lives: SlotMap<ThreadKey, Life>,
+    latest_samples: SecondaryMap<ThreadKey, Rc<Backtrace>>,
     born: u64,
     filter: ThreadFilter,
 }
@@ -35,7 +37,13 @@ pub struct Life {
 
 impl Threads {
     pub fn new(filter: ThreadFilter) -> Self {
-        Self { by_tid: FxHashMap::default(), lives: SlotMap::default(), born: 0, filter }
+        Self {
+            by_tid: FxHashMap::default(),
+            lives: SlotMap::default(),
+            latest_samples: SecondaryMap::new(),
+            born: 0,
+            filter,
+        }
     }
 
     pub fn has_had_any(&self) -> bool {
@@ -95,6 +103,14 @@ impl Threads {
         self.lives[thread.key]
     }
 
+    pub fn latest_sample(&self, thread: &Thread) -> Option<&Rc<Backtrace>> {
+        self.latest_samples.get(thread.key)
+    }
+
+    pub fn sampled(&mut self, thread: &Thread, stack: &Rc<Backtrace>) {
+        self.latest_samples.insert(thread.key, stack.clone());
+    }
+
     pub fn mark_found(&mut self, thread: &Thread) {
         self.lives[thread.key].was_found = true;
     }
@@ -130,6 +146,7 @@ impl Part for Threads {
     fn thread_gone(&mut self, thread: &Thread) {
         self.by_tid.remove(&thread.tid());
         self.lives.remove(thread.key);
+        self.latest_samples.remove(thread.key);
     }
 
     fn restart_totals(&mut self, since: Nanos) {
@@ -152,6 +169,8 @@ impl Part for Threads {
         out.ended_with_process = life.ended.is_some() && !thread.is_exiting();
         if life.ended.is_some() {
             out.state = ThreadState::Ended;
+        } else if let Some(stack) = self.latest_sample(thread) {
+            out.latest_stack = stack.describe_own();
         }
     }
 }

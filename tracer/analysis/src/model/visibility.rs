@@ -3,6 +3,8 @@
 
 use tracer_record::{Backend, Session};
 
+use super::Role;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Visibility {
     /// A call that is seen has its true entry, its arguments' memory and its result. Otherwise calls
@@ -39,6 +41,11 @@ impl Visibility {
             fault_samples: true,
             buffers: true,
         }
+    }
+
+    /// Whether growth in memory of this role is told by page faults, rather than by the calls that map it.
+    pub(crate) fn growth_by_faults(self, role: Role) -> bool {
+        self.fault_samples && (!self.mappings || matches!(role, Role::Allocator | Role::Anon))
     }
 
     pub fn of(session: &Session) -> Self {

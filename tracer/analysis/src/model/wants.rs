@@ -43,6 +43,12 @@ impl Wants {
         }
     }
 
+    /// Whether anything is added up. A plain stream of events has no use for most analyses.
+    #[inline]
+    pub(crate) fn totals(&self) -> bool {
+        self.statistics || self.profile
+    }
+
     /// Adds what it takes to draw each thread's past.
     pub fn with_timeline(self) -> Self {
         Self { events: true, transitions: true, prelude: true, ..self }

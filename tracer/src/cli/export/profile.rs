@@ -26,7 +26,7 @@ impl Job<'_> {
             self.run(self.samples(), Filtered { filter: self.filter.clone(), view })?;
         let snapshot = model.snapshot();
         ensure!(
-            snapshot.sampling.is_some(),
+            snapshot.analyses.profile.sampling.is_some(),
             "the trace has no stack samples; trace or record with a --sample-rate above 0"
         );
         for warning in &snapshot.warnings {
@@ -56,7 +56,7 @@ impl Job<'_> {
         self.subject.open_baseline(path)?.redacted(self.redaction).drain(&mut model, |_, _| {})?;
         let snapshot = model.snapshot();
         ensure!(
-            snapshot.sampling.is_some(),
+            snapshot.analyses.profile.sampling.is_some(),
             "the baseline has no stack samples; record it with a --sample-rate above 0"
         );
         for warning in &snapshot.warnings {

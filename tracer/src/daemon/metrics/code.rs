@@ -6,8 +6,9 @@ use std::collections::HashSet;
 use std::fmt;
 
 use prometheus_client::encoding::DescriptorEncoder;
+use tracer_analysis::analyses::tasks::{FutureRow, Stall, StallCause};
 use tracer_analysis::model::Snapshot;
-use tracer_analysis::model::snapshot::{FrameSnapshot, FutureRow, Stall, StallCause};
+use tracer_analysis::model::snapshot::FrameSnapshot;
 
 use super::family::{Family, Unit};
 
@@ -76,16 +77,16 @@ impl CodeMetrics {
         let processes = snapshot.processes.iter().filter(|process| process.live_threads > 0);
         let live: HashSet<_> = processes.map(|process| process.pid).collect();
         let by_future = |figure: fn(&FutureRow) -> Option<u64>| {
-            let futures = snapshot.asynchronous.futures.iter();
+            let futures = snapshot.analyses.tasks.futures.iter();
             futures.filter_map(move |future| Some((future_labels(future), figure(future)?)))
         };
-        let futures = snapshot.asynchronous.futures.iter().filter(|it| live.contains(&it.pid));
+        let futures = snapshot.analyses.tasks.futures.iter().filter(|it| live.contains(&it.pid));
         self.tasks.update(futures.filter_map(|future| Some((future_labels(future), future.live?))));
         self.task_cpu.update(by_future(|future| future.figures.cpu_ns));
         self.task_blocked.update(by_future(|future| future.figures.blocked_ns));
         self.task_polls.update(by_future(|future| future.figures.polls));
 
-        let stalls = || snapshot.asynchronous.stalls.iter();
+        let stalls = || snapshot.analyses.tasks.stalls.iter();
         self.stalls.update(stalls().map(|stall| (stall_labels(stall), stall.count)));
         self.stall_time.update(stalls().map(|stall| (stall_labels(stall), stall.total_ns)));
 

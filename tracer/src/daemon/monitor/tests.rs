@@ -190,7 +190,7 @@ fn a_blocked_worker_is_one_event_across_windows_and_for_both_options() {
     passes(&mut story, 40_000);
     let dumps = dumps_of(&story, &["blocking-in-async"], Some(20_000));
     assert_eq!(reasons(&dumps), ["blocking-in-async"]);
-    assert_eq!(dumps[0].1.snapshot.asynchronous.stalls[0].total_ns / (1000 * MILLISECOND), 100);
+    assert_eq!(dumps[0].1.snapshot.analyses.tasks.stalls[0].total_ns / (1000 * MILLISECOND), 100);
 }
 
 #[test]

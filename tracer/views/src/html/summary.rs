@@ -2,12 +2,11 @@
 
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
+use tracer_analysis::analyses::profile::{FunctionRow, SlowCall};
+use tracer_analysis::analyses::tasks::{FutureRow, TaskCycle, TaskRow};
 use tracer_analysis::comparison::Comparison;
 use tracer_analysis::findings::{Diagnosis, Finding};
-use tracer_analysis::model::snapshot::{
-    FunctionRow, FutureRow, LockSnapshot, MemorySnapshot, ProcessSnapshot, SlowCall, TaskCycle,
-    TaskRow,
-};
+use tracer_analysis::model::snapshot::{LockSnapshot, MemorySnapshot, ProcessSnapshot};
 use tracer_analysis::model::{Role, Snapshot};
 
 use super::Html;
@@ -38,7 +37,7 @@ impl Html {
         let Outline { diagnosis, comparison, filters, is_redacted } = outline;
         let Diagnosis { snapshot, findings } = diagnosis;
         let Snapshot { locks, memory, processes, .. } = snapshot;
-        let futures = &snapshot.asynchronous.futures;
+        let futures = &snapshot.analyses.tasks.futures;
         json!({
             "command": snapshot.command,
             "backend": snapshot.backend,
@@ -57,8 +56,8 @@ impl Html {
             "findings": findings.iter().map(|it| finding(snapshot, it)).collect::<Value>(),
             "stuckTasks": stuck_tasks(snapshot, findings),
             "changes": comparison.as_ref().map(changes),
-            "profile": snapshot.profile.as_deref().map(costliest),
-            "slowest": snapshot.slowest.iter().flatten().map(slow_call).collect::<Value>(),
+            "profile": snapshot.analyses.profile.functions.as_deref().map(costliest),
+            "slowest": snapshot.analyses.profile.slowest.iter().flatten().map(slow_call).collect::<Value>(),
             "limits": {
                 "resolution": self.sheet.resolution,
                 "threads": self.sheet.threads_left_out,
@@ -130,7 +129,7 @@ fn histograms(snapshot: &Snapshot) -> Value {
 /// A deadlocked task has no event, so only the census can put its wait on the timeline.
 fn stuck_tasks(snapshot: &Snapshot, findings: &[Finding]) -> Value {
     let mut rows = Vec::new();
-    for TaskCycle { pid, since, members, .. } in &snapshot.asynchronous.cycles {
+    for TaskCycle { pid, since, members, .. } in &snapshot.analyses.tasks.cycles {
         let is_blamed = |task: &&TaskRow| {
             findings.iter().any(|finding| finding.pid == *pid && finding.tasks.contains(&task.id))
         };
@@ -175,7 +174,7 @@ fn slow_call(call: &SlowCall) -> Value {
 }
 
 fn future(snapshot: &Snapshot, row: &FutureRow) -> Value {
-    let stalls = snapshot.asynchronous.stalls.iter().filter(|stall| stall.pid == row.pid);
+    let stalls = snapshot.analyses.tasks.stalls.iter().filter(|stall| stall.pid == row.pid);
     let worst = stalls.map(|stall| &stall.worst).filter(|worst| worst.future == row.name);
     let mut json = json!(row);
     json["title"] = row.title().into();

@@ -73,7 +73,8 @@ impl Worst {
                 })
             }
             kind @ (Kind::BlockingInAsync | Kind::LongPoll) => {
-                let stalls = snapshot.asynchronous.stalls.iter().filter(|it| it.pid == finding.pid);
+                let stalls =
+                    snapshot.analyses.tasks.stalls.iter().filter(|it| it.pid == finding.pid);
                 stalls.map(|stall| &stall.worst).find(|it| Some(it.ts) == finding.ts).map(|worst| {
                     let what =
                         if kind == Kind::LongPoll { Evidence::Computing } else { Evidence::Call };

@@ -1,6 +1,6 @@
 //! Bytes, calls and time for each file and peer.
 
-use tracer_analysis::model::snapshot::IoRow;
+use tracer_analysis::analyses::io::IoRow;
 use tracer_record::units::{Bytes, Span};
 
 use super::Page;
@@ -11,7 +11,7 @@ impl Page<'_> {
         if self.snapshot().light {
             return self.item(super::calls::NOT_COUNTED);
         }
-        let rows = &self.snapshot().io;
+        let rows = &self.snapshot().analyses.io.rows;
         if rows.is_empty() {
             return self.item("Nothing was seen to be read or written.");
         }

@@ -1,6 +1,8 @@
 //! A few lines on where the time went.
 
-use tracer_analysis::model::snapshot::{FunctionRow, IoRow, Snapshot};
+use tracer_analysis::analyses::io::IoRow;
+use tracer_analysis::analyses::profile::FunctionRow;
+use tracer_analysis::model::snapshot::Snapshot;
 use tracer_record::Nanos;
 use tracer_record::units::{Bytes, Count, Share, Span};
 
@@ -29,7 +31,9 @@ impl Page<'_> {
                 self.item(format!("{:21}{part}", ""));
             }
         }
-        if let Some(hint) = snapshot.sampling.as_ref().and_then(|sampling| sampling.hint()) {
+        if let Some(hint) =
+            snapshot.analyses.profile.sampling.as_ref().and_then(|sampling| sampling.hint())
+        {
             self.item(hint);
         }
         if snapshot.processes.len() > 1 {
@@ -48,7 +52,10 @@ fn largest(
     time: fn(&FunctionRow) -> Option<Nanos>,
     whole: Nanos,
 ) -> impl Iterator<Item = (&FunctionRow, Share)> {
-    let ranked = FunctionRow::ranked(snapshot.profile.as_deref().unwrap_or_default(), time);
+    let ranked = FunctionRow::ranked(
+        snapshot.analyses.profile.functions.as_deref().unwrap_or_default(),
+        time,
+    );
     let timed = ranked.into_iter().filter_map(move |row| Some((row, time(row)?)));
     timed
         .take(MAX_NAMED)
@@ -57,7 +64,7 @@ fn largest(
 }
 
 fn on_cpu(snapshot: &Snapshot) -> Option<Line> {
-    let sampled = snapshot.sampling.as_ref().and_then(|sampling| sampling.cpu_ns);
+    let sampled = snapshot.analyses.profile.sampling.as_ref().and_then(|sampling| sampling.cpu_ns);
     let total = sum(snapshot.groups.iter().map(|group| group.running_ns)).or(sampled)?;
     let parts = largest(snapshot, |row| row.own_ns, sampled.unwrap_or(0))
         .map(|(row, share)| format!("{share} {}", row.name));
@@ -66,7 +73,7 @@ fn on_cpu(snapshot: &Snapshot) -> Option<Line> {
 
 /// The line on blocked time, which leaves out waits for work.
 fn blocked(snapshot: &Snapshot) -> Option<Line> {
-    let total = snapshot.sampling.as_ref()?.blocked_ns.filter(|&time| time > 0)?;
+    let total = snapshot.analyses.profile.sampling.as_ref()?.blocked_ns.filter(|&time| time > 0)?;
     let parts = largest(snapshot, |row| row.blocked_ns, total).map(|(row, share)| {
         format!("{share} {}, on {}", row.name, row.most_blocked_on().as_deref().unwrap_or("?"))
     });
@@ -74,7 +81,7 @@ fn blocked(snapshot: &Snapshot) -> Option<Line> {
 }
 
 fn undecided(snapshot: &Snapshot) -> Option<Line> {
-    let sampling = snapshot.sampling.as_ref()?;
+    let sampling = snapshot.analyses.profile.sampling.as_ref()?;
     // A moment of such sleep, as at the end of a process, says nothing of where the time went.
     let total = sampling.undecided_ns.filter(|&time| time > snapshot.duration_ns / 100)?;
     let what = "asleep on futexes of unknown purpose: idle, or waiting for locks".into();
@@ -104,9 +111,14 @@ fn calls(snapshot: &Snapshot) -> Option<Line> {
 
 fn io(snapshot: &Snapshot) -> Option<Line> {
     let bytes = |row: &IoRow| row.totals.read_bytes.saturating_add(row.totals.written_bytes);
-    let busiest =
-        snapshot.io.iter().filter(|row| row.name != IoRow::OTHER).max_by_key(|row| bytes(row))?;
-    let total = sum(snapshot.io.iter().map(|row| Some(bytes(row))))?;
+    let busiest = snapshot
+        .analyses
+        .io
+        .rows
+        .iter()
+        .filter(|row| row.name != IoRow::OTHER)
+        .max_by_key(|row| bytes(row))?;
+    let total = sum(snapshot.analyses.io.rows.iter().map(|row| Some(bytes(row))))?;
     let part = format!("read and written; {} of it {}", Bytes(bytes(busiest)), busiest.name);
     Some(Line { title: "I/O", total: Bytes(total).to_string(), parts: vec![part] })
 }

@@ -1,7 +1,7 @@
 //! Where the time goes: functions by CPU and by blocked time, calls by site, and the slowest calls.
 
+use tracer_analysis::analyses::profile::{FunctionRow, Sampling};
 use tracer_analysis::model::Role;
-use tracer_analysis::model::snapshot::{FunctionRow, Sampling};
 use tracer_record::units::{Count, Share, Span};
 
 use super::{Page, Section, known, span};
@@ -12,7 +12,9 @@ const IDLE_ROWS: usize = 4;
 impl Page<'_> {
     pub(super) fn profile(&mut self) {
         let snapshot = self.snapshot();
-        let (Some(sampling), Some(rows)) = (&snapshot.sampling, &snapshot.profile) else {
+        let (Some(sampling), Some(rows)) =
+            (&snapshot.analyses.profile.sampling, &snapshot.analyses.profile.functions)
+        else {
             if self.report.only.contains(&Section::Profile) {
                 self.heading("Profile");
                 self.item("No stacks were sampled; trace or record with a --sample-rate above 0.");
@@ -96,8 +98,15 @@ impl Page<'_> {
     }
 
     fn call_sites(&mut self) {
-        let mut rows =
-            self.snapshot().call_sites.iter().flatten().filter(|row| !row.idle).peekable();
+        let mut rows = self
+            .snapshot()
+            .analyses
+            .profile
+            .call_sites
+            .iter()
+            .flatten()
+            .filter(|row| !row.idle)
+            .peekable();
         if rows.peek().is_some() {
             self.heading("Calls by site, estimated from samples");
             let rows = rows.map(|row| {
@@ -113,7 +122,9 @@ impl Page<'_> {
     }
 
     fn slowest_calls(&mut self) {
-        let Some(calls) = self.snapshot().slowest.as_ref().filter(|calls| !calls.is_empty()) else {
+        let Some(calls) =
+            self.snapshot().analyses.profile.slowest.as_ref().filter(|calls| !calls.is_empty())
+        else {
             return;
         };
         self.heading("Slowest calls, idle waits aside");

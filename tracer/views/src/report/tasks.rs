@@ -1,6 +1,6 @@
 //! Async tasks by their futures, and fibers by their stacks.
 
-use tracer_analysis::model::snapshot::{FutureRow, RuntimeRow, TaskRow};
+use tracer_analysis::analyses::tasks::{FutureRow, RuntimeRow, TaskRow};
 use tracer_record::TaskState;
 use tracer_record::units::{Count, Span};
 
@@ -10,7 +10,7 @@ const MAX_RUNTIMES: usize = 4;
 
 impl Page<'_> {
     pub(super) fn tasks(&mut self) {
-        let all = &self.snapshot().asynchronous;
+        let all = &self.snapshot().analyses.tasks;
         let is_asked_for = self.report.only.contains(&Section::Tasks);
         let visible: Vec<_> =
             all.runtimes.iter().filter(|runtime| runtime.hidden_because.is_none()).collect();
@@ -55,7 +55,7 @@ impl Page<'_> {
             runtime.name
         ));
         let futures =
-            || snapshot.asynchronous.futures.iter().filter(|future| future.pid == runtime.pid);
+            || snapshot.analyses.tasks.futures.iter().filter(|future| future.pid == runtime.pid);
         // Each worker starts as a task, and is seen as one for a call or two.
         let is_trifle =
             |future: &&FutureRow| future.name.is_none() && future.seen <= runtime.workers;

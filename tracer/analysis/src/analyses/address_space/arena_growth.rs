@@ -47,6 +47,6 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     let remedy = "it costs memory only where it is touched; if the address space matters, set MALLOC_ARENA_MAX=2";
     vec![
         Finding { evidence, ..case.finding(Kind::ArenaGrowth, message, remedy) }
-            .blaming(case.process.conduct.origins.spawns.as_ref().filter(|_| is_from_threads)),
+            .blaming(case.process.analyses.spawns.spawner.as_ref().filter(|_| is_from_threads)),
     ]
 }

@@ -53,6 +53,6 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
             cost_ns: Some(time.saturating_mul(longest.stopped.into())),
             ..case.finding(Kind::StopTheWorld, message, remedy)
         }
-        .blaming(case.process.conduct.origins.broadcasts.as_ref()),
+        .blaming(case.process.analyses.spawns.broadcaster.as_ref()),
     ]
 }

@@ -111,8 +111,8 @@ impl Scene<'_> {
         sleeper.waiting() + &how
     }
 
-    fn task(&self, id: TaskId) -> Option<&crate::model::snapshot::TaskRow> {
-        let tasks = &self.case.snapshot.asynchronous.tasks;
+    fn task(&self, id: TaskId) -> Option<&crate::analyses::tasks::TaskRow> {
+        let tasks = &self.case.snapshot.analyses.tasks.tasks;
         tasks.iter().find(|task| task.pid == self.case.process.pid && task.id == id)
     }
 

@@ -40,7 +40,7 @@ const LARGE_GAIN: u64 = 64 * MIB;
 const ONE_CAUSE_PERCENT: u64 = 80;
 
 fn find(case: &Case<'_>) -> Vec<Finding> {
-    let leak = &case.process.conduct.memory.leak;
+    let leak = &case.process.analyses.growth;
     let matters = |rise: &Rise| {
         let is_large = rise.gain() >= LARGE_GAIN || rise.gain() >= MIN_GAIN.max(rise.from / 10);
         is_large && rise.time() >= MIN_RISE_TIME
@@ -87,5 +87,5 @@ fn finding(case: &Case<'_>, rise: Rise) -> Finding {
         ts: Some(rise.ended),
         ..case.finding(Kind::MemoryGrowth, message, remedy)
     };
-    finding.blaming(case.process.conduct.memory.leak.culprit.as_ref())
+    finding.blaming(case.process.analyses.growth.culprit.as_ref())
 }

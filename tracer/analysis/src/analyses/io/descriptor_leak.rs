@@ -32,7 +32,7 @@ const MIN_RISE_TIME: u64 = 300 * MILLISECOND;
 const LARGE_GAIN: u64 = 500;
 
 fn find(case: &Case<'_>) -> Vec<Finding> {
-    let used = &case.process.conduct.descriptors;
+    let used = &case.process.analyses.io.descriptors;
     let limit = case.process.limits.as_ref().and_then(|limits| limits.descriptors.as_ref());
     let matters = |rise: &Rise| {
         rise.gain() >= LARGE_GAIN || (rise.gain() >= MIN_GAIN && rise.time() >= MIN_RISE_TIME)
@@ -69,7 +69,7 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     evidence.extend(used.example.iter().map(|name| format!("one of the newest is {name}")));
     if let Some(opener) =
         used.leak.culprit.as_ref().filter(|opener| opener.is_named && !opener.is_own)
-        && let Some(waker) = &case.process.conduct.origins.wakes
+        && let Some(waker) = &case.process.analyses.spawns.waker
     {
         evidence.push(format!(
             "{} is a library's; the function that most often hands work to other threads is {}",

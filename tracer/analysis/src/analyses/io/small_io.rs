@@ -2,8 +2,8 @@
 
 use tracer_syscall::nr;
 
+use super::WastedCalls;
 use crate::findings::prelude::*;
-use crate::model::snapshot::WastedCalls;
 
 pub const RULE: Rule = Rule {
     name: "small-io",
@@ -24,7 +24,7 @@ pub const RULE: Rule = Rule {
 const RING_OPERATIONS: Need = Need {
     if_unmet: Unmet::Weakens,
     why_unmet: |run| {
-        run.has_unseen_ring_io.then_some("to see what goes through io_uring takes eBPF, a profile, and the kernel's tracepoints for it")
+        run.analyses.io.has_unseen_ring_io.then_some("to see what goes through io_uring takes eBPF, a profile, and the kernel's tracepoints for it")
     },
 };
 
@@ -38,7 +38,7 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
             && row.time_ns >= MIN_TIME
             && percent(row.time_ns, case.cpu_time().max(1)) >= MIN_PERCENT_OF_CPU_TIME
     };
-    case.process.conduct.small_io.iter().filter(matters).map(|row| finding(case, row)).collect()
+    case.process.analyses.io.small_io.iter().filter(matters).map(|row| finding(case, row)).collect()
 }
 
 fn finding(case: &Case<'_>, row: &WastedCalls) -> Finding {

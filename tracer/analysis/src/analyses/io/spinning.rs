@@ -2,9 +2,9 @@
 
 use tracer_syscall::{self as syscall, Outcome, nr};
 
+use crate::analyses::tasks::FutureRow;
 use crate::findings::prelude::*;
 use crate::model::is_epoll_wait;
-use crate::model::snapshot::FutureRow;
 
 pub const RULE: Rule = Rule {
     name: "spinning",
@@ -32,7 +32,7 @@ const MIN_PERCENT_OF_CPU_TIME: u64 = 25;
 const MIN_PERCENT_OF_RUN: u64 = 5;
 
 fn find(case: &Case<'_>) -> Vec<Finding> {
-    let rows = &case.process.conduct.spins;
+    let rows = &case.process.analyses.io.spins;
     let Some(worst) = rows.first() else { return Vec::new() };
     let time = total(rows.iter().map(|row| row.time_ns));
     let share = percent(time, case.cpu_time().max(time));
@@ -81,7 +81,7 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
         evidence.push("an async runtime polls like this while a task is always ready, and those have had most CPU time".into());
         remedy = "await what the task is waiting for, such as a Notify or a channel, rather than yielding in a loop";
         culprit = None;
-    } else if let Some((library, waker)) = library.zip(case.process.conduct.origins.wakes.as_ref())
+    } else if let Some((library, waker)) = library.zip(case.process.analyses.spawns.waker.as_ref())
     {
         evidence.push(format!(
             "the threads spin in {}, after {} has woken them",
@@ -103,7 +103,8 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
 fn busiest_future<'a>(case: &Case<'a>) -> Option<&'a FutureRow> {
     let futures = case
         .snapshot
-        .asynchronous
+        .analyses
+        .tasks
         .futures
         .iter()
         .filter(|future| future.pid == case.process.pid && !future.blocking);

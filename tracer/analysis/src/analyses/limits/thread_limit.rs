@@ -46,6 +46,6 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
             evidence,
             ..case.finding(Kind::ThreadLimit, message, format!("use fewer threads, or {remedy}"))
         }
-        .blaming(case.process.conduct.origins.spawns.as_ref()),
+        .blaming(case.process.analyses.spawns.spawner.as_ref()),
     ]
 }

@@ -1,7 +1,8 @@
 //! A thread or a task has panicked, whether or not something caught it.
 
+use super::Panic;
 use crate::findings::prelude::*;
-use crate::model::snapshot::{Panic, ProcessSnapshot};
+use crate::model::snapshot::ProcessSnapshot;
 
 pub const RULE: Rule = Rule {
     name: "panic",
@@ -20,7 +21,7 @@ pub const RULE: Rule = Rule {
 const PROOF: Need = Need {
     if_unmet: Unmet::Hides,
     why_unmet: |run| {
-        run.processes.iter().any(|it| it.conduct.has_unproven_panic).then_some(STRIPPED)
+        run.processes.iter().any(|it| it.analyses.panics.has_unproven).then_some(STRIPPED)
     },
 };
 
@@ -32,7 +33,8 @@ const MESSAGES: Need = Need {
 };
 
 fn find(case: &Case<'_>) -> Vec<Finding> {
-    let panics = case.process.conduct.panics.iter().filter(|panic| !was_expected(case, panic));
+    let panics =
+        case.process.analyses.panics.places.iter().filter(|panic| !was_expected(case, panic));
     panics.map(|panic| finding(case, panic)).collect()
 }
 

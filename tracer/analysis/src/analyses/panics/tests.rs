@@ -1,3 +1,4 @@
+use super::Announcement;
 use crate::findings::testing::*;
 
 #[test]
@@ -19,4 +20,21 @@ fn a_message_is_a_panic_only_if_a_hook_writes_it_and_no_harness_has_expected_it(
     );
     assert_eq!(messages(&["app::relay_childs_output"]), NONE);
     assert_eq!(messages(&[hook, "app::rejects_zero", "test::run_test"]), NONE);
+}
+
+#[test]
+fn the_message_is_read_with_and_without_a_thread_id() {
+    let expected = |tid| Announcement {
+        thread: Some("it's"),
+        tid,
+        location: Some("src/a.rs:2:5"),
+        message: Some("no: way"),
+    };
+    let parse = Announcement::parse;
+    assert_eq!(
+        parse("\nthread 'it's' (71) panicked at src/a.rs:2:5:\nno: way\n"),
+        Some(expected(Some(71)))
+    );
+    assert_eq!(parse("thread 'it's' panicked at src/a.rs:2:5:\nno: way\n"), Some(expected(None)));
+    assert_eq!(parse("\nthread count: 4"), None);
 }

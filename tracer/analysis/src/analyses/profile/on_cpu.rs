@@ -1,7 +1,8 @@
 //! The time goes to the program's own instructions. With a profile, this says to which.
 
+use super::CpuProfile;
 use crate::findings::prelude::*;
-use crate::model::snapshot::{CpuProfile, Culprit};
+use crate::model::snapshot::Culprit;
 
 pub const RULE: Rule = Rule {
     name: "on-cpu",
@@ -36,7 +37,7 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
 }
 
 fn hot_function(case: &Case<'_>) -> Option<Finding> {
-    let profile = &case.process.cpu_profile;
+    let profile = &case.process.analyses.profile;
     let hottest = profile.hottest.first().filter(|hottest| hottest.is_named)?;
     let share = percent(hottest.amount, profile.cpu_ns);
     // On a busy machine a function gets less of a CPU than it asks for, by the same ratio as its process.
@@ -97,7 +98,7 @@ fn all_in_user_space(case: &Case<'_>) -> Option<Finding> {
         Span(runnable),
         Span(in_locks)
     );
-    let profile = &case.process.cpu_profile;
+    let profile = &case.process.analyses.profile;
     let finding = match profile.hottest.first() {
         Some(hottest) => Finding {
             evidence: std::iter::once(times).chain(shares(profile)).collect(),
@@ -126,4 +127,20 @@ fn shares(profile: &CpuProfile) -> impl Iterator<Item = String> {
         (share > 0).then(|| format!("{share}% ({}) in {}", Span(hot.amount), hot.name))
     };
     profile.hottest.iter().filter_map(line)
+}
+
+impl Case<'_> {
+    /// Time in calls and not asleep. It includes the wait for a CPU after a sleep.
+    pub(super) fn time_awake_in_calls(&self) -> Nanos {
+        if !self.snapshot.visibility.call_boundaries {
+            return self.process.analyses.profile.in_calls_ns;
+        }
+        self.sum(|thread| Some(thread.call_ns?.saturating_sub(thread.blocked_ns?)))
+    }
+
+    /// Whether that is of all its calls: each was timed, or in a light trace the timer has sampled them.
+    pub(super) fn knows_time_in_calls(&self) -> bool {
+        let sees = self.snapshot.visibility;
+        sees.every_call || (!sees.call_boundaries && self.process.analyses.profile.cpu_ns > 0)
+    }
 }

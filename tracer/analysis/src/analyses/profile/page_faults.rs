@@ -71,6 +71,6 @@ fn finding(case: &Case<'_>) -> Option<Finding> {
             cost_ns: Some(in_faults),
             ..case.finding(Kind::PageFaults, message, remedy)
         }
-        .blaming(process.cpu_profile.faulting.as_ref()),
+        .blaming(process.analyses.profile.faulting.as_ref()),
     )
 }

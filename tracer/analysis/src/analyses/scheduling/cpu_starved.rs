@@ -43,7 +43,7 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     let wanted = total([seen, folded.running, folded.runnable]).min(capacity);
     let unmet = total([seen, folded.running]).min(capacity).saturating_sub(case.cpu_time());
     // A light trace does not see a folded thread take a CPU, so this may include the process's own turns.
-    let taken = &case.process.conduct.cpu_taken_by;
+    let taken = &case.process.analyses.scheduling;
     let missed = total(taken.iter().map(|(_, time)| *time)).min(unmet);
     let share = percent(missed, wanted);
     if missed < MIN_TIME_MISSED || share < MIN_PERCENT {
@@ -72,7 +72,11 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
             .map(|(name, time)| format!("{} of that began when {name} took its CPU", Span(time))),
     );
     evidence.extend(
-        case.hottest()
+        case.process
+            .analyses
+            .profile
+            .hottest
+            .first()
             .map(|hottest| format!("most of the time that it got went to {}", hottest.name)),
     );
     let remedy = "move the other work away, or give this process more weight (nice, cpu.weight) or CPUs of its own";
@@ -80,7 +84,11 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
         tids: case.busy_threads(),
         evidence,
         stack: case
-            .hottest()
+            .process
+            .analyses
+            .profile
+            .hottest
+            .first()
             .filter(|hottest| hottest.is_own)
             .map(|hottest| hottest.stack.clone())
             .unwrap_or_default(),

@@ -33,12 +33,7 @@ pub fn throttled(process: &ProcessSnapshot) -> Option<&Throttled> {
         }
         _ => it.throttled >= MIN_PERIODS && percent(it.throttled, it.periods) >= MIN_PERCENT,
     };
-    process
-        .conduct
-        .throttled
-        .iter()
-        .filter(matters)
-        .max_by_key(|it| (it.quota_ns > 0, it.throttled_ns))
+    process.throttled.iter().filter(matters).max_by_key(|it| (it.quota_ns > 0, it.throttled_ns))
 }
 
 fn find(case: &Case<'_>) -> Vec<Finding> {
@@ -85,5 +80,14 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
         ..case.finding(Kind::CpuThrottled, message, remedy)
     };
     // The quota may have gone to others in the group.
-    vec![finding.blaming(case.hottest().filter(|_| group.quota_ns > 0 && used >= allowed / 2))]
+    vec![
+        finding.blaming(
+            case.process
+                .analyses
+                .profile
+                .hottest
+                .first()
+                .filter(|_| group.quota_ns > 0 && used >= allowed / 2),
+        ),
+    ]
 }

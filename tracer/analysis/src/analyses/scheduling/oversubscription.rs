@@ -63,6 +63,6 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
             cost_ns: Some(runnable),
             ..case.finding(Kind::Oversubscription, message, remedy)
         }
-        .blaming(case.hottest()),
+        .blaming(case.process.analyses.profile.hottest.first()),
     ]
 }

@@ -24,5 +24,7 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
             remedy,
         )
     });
-    streams.map(|finding| finding.blaming(case.process.conduct.origins.signals.as_ref())).collect()
+    streams
+        .map(|finding| finding.blaming(case.process.analyses.spawns.signaller.as_ref()))
+        .collect()
 }

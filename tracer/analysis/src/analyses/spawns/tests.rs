@@ -36,3 +36,23 @@ fn many_threads_need_names() {
         assert_eq!(kinds(&story).contains(&"unnamed-threads"), !are_named);
     }
 }
+
+#[test]
+fn a_fast_leak_differs_from_a_pool_by_the_work_between_spawns_or_by_never_ending() {
+    let is_leak = |works: bool, threads_end: bool| {
+        let mut story = Story::new();
+        for tid in 101..2101 {
+            story.by(MAIN).call(if works { nr::ACCEPT } else { nr::RT_SIGPROCMASK }, &[], 0);
+            story.forks(tid).by(tid).enter(nr::FUTEX, &[0x1000, WAIT], &[]);
+            story.tell(switch_out(SwitchReason::Blocked)).ts += MILLISECOND / 5;
+        }
+        for tid in (101..2101).filter(|_| threads_end) {
+            story.by(tid).tell(Fact::SwitchIn { cpu: 0 }).exit(nr::FUTEX, 0).ends();
+        }
+        faults(&story).contains(&"thread-leak")
+    };
+    assert_eq!(
+        [is_leak(true, true), is_leak(false, false), is_leak(false, true)],
+        [true, true, false]
+    );
+}

@@ -61,6 +61,6 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
                 "keep a pool of threads, and send it the work",
             )
         }
-        .blaming(case.process.conduct.origins.spawns.as_ref()),
+        .blaming(case.process.analyses.spawns.spawner.as_ref()),
     ]
 }

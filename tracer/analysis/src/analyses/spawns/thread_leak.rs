@@ -33,19 +33,22 @@ pub const RULE: Rule = Rule {
 
 const MIN_GAIN: u64 = 32;
 const MIN_RISE_TIME: u64 = 150 * MILLISECOND;
-/// A program that starts them faster than this each second is filling a pool, as fast as it can.
-const FASTEST: u64 = 2000;
+/// A pool is being filled where this share of the spawns follow each other with no work between.
+const POOL_PERCENT: u64 = 75;
 
 fn find(case: &Case<'_>) -> Vec<Finding> {
-    let leak = &case.process.conduct.threads;
-    let matters = |rise: &Rise| {
-        rise.gain() >= MIN_GAIN && rise.time() >= MIN_RISE_TIME && rise.per_second() < FASTEST
-    };
+    let leak = &case.process.analyses.spawns.threads;
+    let matters = |rise: &Rise| rise.gain() >= MIN_GAIN && rise.time() >= MIN_RISE_TIME;
     let Some(rise) = leak.rise.filter(matters) else { return Vec::new() };
+    // A pool's threads are let go together at the end, just as leaked ones may be. So where they were
+    // started as a pool's are, only those count that have never ended by themselves.
+    let is_pool =
+        percent(case.process.analyses.spawns.back_to_back, case.process.spawns) >= POOL_PERCENT;
     let left: Vec<_> = case
         .threads
         .iter()
         .filter(|thread| thread.began_ns >= rise.began && is_left_over(thread, rise))
+        .filter(|thread| !is_pool || thread.is_present())
         .collect();
     if (left.len() as u64) < rise.gain() / 2 {
         return Vec::new();

@@ -33,6 +33,6 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     let evidence = vec!["each goes by the name of the thread that spawned it".into()];
     vec![
         Finding { tids, evidence, ..case.finding(Kind::UnnamedThreads, message, remedy) }
-            .blaming(case.process.conduct.origins.spawns.as_ref()),
+            .blaming(case.process.analyses.spawns.spawner.as_ref()),
     ]
 }

@@ -2,8 +2,9 @@
 
 use super::VISIBLE_TASKS;
 use super::stall_findings;
+use super::{Stall, StallCause};
 use crate::findings::prelude::*;
-use crate::model::snapshot::{LockSnapshot, Stall, StallCause};
+use crate::model::snapshot::LockSnapshot;
 
 pub const RULE: Rule = Rule {
     name: "blocking-in-async",

@@ -2,8 +2,8 @@
 
 use super::CENSUS;
 use super::stall_findings;
+use super::{Stall, StallCause};
 use crate::findings::prelude::*;
-use crate::model::snapshot::{Stall, StallCause};
 
 pub const RULE: Rule = Rule {
     name: "long-poll",

@@ -1,19 +1,39 @@
 //! What the rules about tasks that keep a worker to themselves have in common.
 
 use tracer_record::units::Share;
+use tracer_record::{Trigger, TriggerCause};
 
+use super::{RuntimeRow, Stall};
 use crate::findings::prelude::*;
-use crate::model::snapshot::{RuntimeRow, Stall};
+use crate::findings::trigger::{LEAST_PART, overlap};
 
 impl<'a> Case<'a> {
     /// Most time first.
-    pub fn stalls(&self) -> impl Iterator<Item = &'a Stall> {
+    pub(super) fn stalls(&self) -> impl Iterator<Item = &'a Stall> {
         let pid = self.process.pid;
-        self.snapshot.asynchronous.stalls.iter().filter(move |stall| stall.pid == pid)
+        self.snapshot.analyses.tasks.stalls.iter().filter(move |stall| stall.pid == pid)
+    }
+
+    /// The stall of a worker that has triggered the dump, if it is one of those in `stall`.
+    pub(super) fn trigger_on_worker(&self, stall: &Stall) -> Option<&'a Trigger> {
+        self.triggers().find(|trigger| {
+            let TriggerCause::WorkerStall { tid, site } = &trigger.cause else { return false };
+            // A poll's site comes from samples, so it need not be the one that its row has.
+            let likeness = |stall: &&Stall| {
+                let is_at_site = stall.site.as_ref().map(|site| &site.short) == site.as_ref();
+                let overlap = overlap(trigger, stall.worst.ts, stall.worst.length_ns);
+                (is_at_site, overlap, stall.worst.length_ns)
+            };
+            let can_be_it = |stall: &&Stall| {
+                stall.tids.contains(tid) && stall.total_ns >= trigger.length / LEAST_PART
+            };
+            let likeliest = self.stalls().filter(can_be_it).max_by_key(likeness);
+            likeliest.is_some_and(|likeliest| std::ptr::eq(likeliest, stall))
+        })
     }
 
     fn runtime(&self) -> Option<&'a RuntimeRow> {
-        self.snapshot.asynchronous.runtimes.iter().find(|runtime| runtime.pid == self.process.pid)
+        self.snapshot.analyses.tasks.runtimes.iter().find(|runtime| runtime.pid == self.process.pid)
     }
 }
 

@@ -3,8 +3,8 @@
 use tracer_record::WaitKind;
 
 use super::CENSUS;
+use super::{TaskCycle, TaskRow, TaskWaitRow};
 use crate::findings::prelude::*;
-use crate::model::snapshot::{TaskCycle, TaskRow, TaskWaitRow};
 
 pub const RULE: Rule = Rule {
     name: "task-deadlock",
@@ -22,7 +22,7 @@ const MAX_EVIDENCE: usize = 12;
 
 fn find(case: &Case<'_>) -> Vec<Finding> {
     let cycles =
-        case.snapshot.asynchronous.cycles.iter().filter(|cycle| cycle.pid == case.process.pid);
+        case.snapshot.analyses.tasks.cycles.iter().filter(|cycle| cycle.pid == case.process.pid);
     cycles.map(|cycle| finding(case, cycle)).collect()
 }
 

@@ -1,8 +1,8 @@
 //! Async tasks of one kind pile up, and do not end.
 
 use super::CENSUS;
+use super::{FutureRow, Growth, WaitGroup};
 use crate::findings::prelude::*;
-use crate::model::snapshot::{FutureRow, Growth, WaitGroup};
 
 pub const RULE: Rule = Rule {
     name: "task-leak",
@@ -30,7 +30,7 @@ const NEW_FOR_EACH_END: u64 = 20;
 
 fn find(case: &Case<'_>) -> Vec<Finding> {
     let futures = || {
-        case.snapshot.asynchronous.futures.iter().filter(|future| future.pid == case.process.pid)
+        case.snapshot.analyses.tasks.futures.iter().filter(|future| future.pid == case.process.pid)
     };
     // Each open connection has a task or two, of which only one need wait for the socket.
     let connections =

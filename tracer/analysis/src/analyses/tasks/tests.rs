@@ -245,6 +245,6 @@ fn a_wait_that_is_not_known_is_not_called_idle() {
     let mut story = Story::with_tokio();
     let (state, holds) = (TaskState::Idle, Vec::new());
     let task = FoundTask { id: 1, future: 0, state, waits: None, holds, timeout: None };
-    let all = story.tell(Fact::TaskFound(Box::new(task))).census().snapshot().asynchronous;
+    let all = story.tell(Fact::TaskFound(Box::new(task))).census().snapshot().analyses.tasks;
     assert_eq!([&all.tasks[0].doing(), &all.futures[0].waiting[0].on], ["unknown"; 2]);
 }

@@ -5,7 +5,6 @@ use std::cmp::Reverse;
 use tracer_record::{Nanos, Tid};
 
 use super::link::{Action, Link};
-use crate::model::panics::is_in_hook;
 use crate::model::recent_stalls::RecentStalls;
 use crate::model::snapshot::HolderRow;
 
@@ -113,7 +112,7 @@ impl Row {
             caused_earlier_ns: self.caused_earlier,
             because: link.because.is_some().then(|| link.to_string()),
             still_held: false,
-            is_panicking: link.stack.as_deref().is_some_and(is_in_hook),
+            is_panicking: link.stack.as_deref().is_some_and(|stack| stack.panic_hook().is_some()),
             recent: self.recent.describe(),
         }
     }

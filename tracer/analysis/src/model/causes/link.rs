@@ -9,9 +9,9 @@ use tracer_record::{Nanos, Sysno};
 use tracer_syscall::{self as syscall, nr};
 
 use crate::model::about::About;
+use crate::model::activity::Cause;
 use crate::model::backtrace::Backtrace;
 use crate::model::locks::FutexLabel;
-use crate::model::profile::Cause;
 use crate::model::snapshot::{Addr, Chain, ChainLink, Doing};
 use crate::model::thread::Who;
 

@@ -34,7 +34,7 @@ use super::snapshot::Snapshot;
 use super::thread::{ImageKey, Thread, ThreadKey, Who};
 
 /// Anything shorter explains no slow wait.
-const LONG: Nanos = 1_000_000;
+const MIN_EPISODE: Nanos = 1_000_000;
 const MAX_CHAINS: usize = 8;
 const RECENT_HOLDS: usize = 8;
 
@@ -190,7 +190,7 @@ impl Causes {
         if link.action.may_be_idle() {
             queue.idle = queue.idle.saturating_add(length);
         }
-        if length >= LONG {
+        if length >= MIN_EPISODE {
             if queue.long_holds.len() == RECENT_HOLDS {
                 queue.long_holds.pop_front();
             }
@@ -211,7 +211,7 @@ impl Causes {
 
     /// `waker` has made `thread` runnable, which has been in a call since `entered`.
     pub fn woken(&mut self, ts: Nanos, thread: &Thread, waker: &Rc<Thread>, entered: Nanos) {
-        if ts.saturating_sub(entered) >= LONG {
+        if ts.saturating_sub(entered) >= MIN_EPISODE {
             let link = self.threads[waker.key].past.mostly(waker, entered, ts);
             self.threads[thread.key].waker = Some(Rc::new(link));
         }
@@ -245,7 +245,7 @@ impl Causes {
         // A busy pool's worker holds the queue's lock through a wait for a job however brief that is.
         let is_for_a_job =
             label.is_some_and(|label| !label.has_holder() && !label.may_be_condvar());
-        if whole < LONG && !is_for_a_job {
+        if whole < MIN_EPISODE && !is_for_a_job {
             return None;
         }
 
@@ -257,7 +257,7 @@ impl Causes {
             time,
             action: Action::of_call(call.nr, &call.about),
             stack,
-            because: because.filter(|_| has_succeeded && time >= LONG),
+            because: because.filter(|_| has_succeeded && time >= MIN_EPISODE),
         };
         let may_be_idle = episode.action.may_be_idle()
             || label.is_some_and(|label| label.role == Role::Futex && !label.has_holder());
@@ -265,7 +265,7 @@ impl Causes {
             self.rank(&episode);
         }
         let because = episode.because.clone();
-        let for_a_cpu = (queued >= LONG).then(|| Link {
+        let for_a_cpu = (queued >= MIN_EPISODE).then(|| Link {
             hold: None,
             began: episode.end(),
             time: queued,
@@ -274,7 +274,7 @@ impl Causes {
             ..episode.clone()
         });
         let past = &mut self.threads[thread.key].past;
-        if time >= LONG {
+        if time >= MIN_EPISODE {
             past.add_episode(episode);
         } else if is_for_a_job {
             past.set_brief_wait(episode);
@@ -347,7 +347,7 @@ impl Causes {
         let track = &mut self.threads[thread.key];
         let stack = if is_in_call { None } else { track.stack.take() };
         if let Some(began) = track.queued_since.take()
-            && let time @ LONG.. = ts.saturating_sub(began)
+            && let time @ MIN_EPISODE.. = ts.saturating_sub(began)
         {
             let (who, action) = (Who::now(thread), Action::Queued);
             track.past.add_episode(Link {

@@ -58,7 +58,7 @@ struct ThreadLocks {
 }
 
 impl ThreadLocks {
-    /// A light trace glimpses one call anew for each thread that it wakes.
+    /// A light trace infers one call anew for each thread that it wakes.
     fn begins_broadcast(&mut self, ts: Nanos, addr: u64) -> bool {
         const BETWEEN_WAKES: Nanos = 50_000;
         let last = self.last_broadcast.replace((ts, addr));
@@ -428,13 +428,10 @@ impl Part for Locks {
         }
     }
 
-    fn describe_thread(&self, thread: &Thread, now: Nanos, out: &mut ThreadSnapshot) {
+    fn describe_thread(&self, thread: &Thread, _: Nanos, out: &mut ThreadSnapshot) {
         let histograms = &self.threads[thread.key].histograms;
         out.histograms.mutex_wait = histograms.mutex.distribution();
         out.histograms.condvar_wait = histograms.condvar.distribution();
-        if let Some(wait) = &mut out.wait {
-            self.describe_wait(thread, now, wait);
-        }
     }
 
     fn describe_process(&self, process: &Process, _: Nanos, out: &mut ProcessSnapshot) {

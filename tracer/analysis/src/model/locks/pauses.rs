@@ -21,7 +21,7 @@ use crate::model::thread::{Thread, ThreadKey};
 const MAX_GATES: usize = 64;
 const MAX_PAUSES: usize = 10_000;
 const RECENT_WAKES: usize = 8;
-const SHORTEST: Nanos = 100_000;
+const MIN_PAUSE: Nanos = 100_000;
 
 /// Those of one process.
 #[derive(Default)]
@@ -99,7 +99,7 @@ impl Pauses {
         gate.last_broadcast = ts;
         // A timer thread may well be awake at this moment.
         let is_alone = demand <= 2;
-        if is_alone && duration_ns >= SHORTEST {
+        if is_alone && duration_ns >= MIN_PAUSE {
             gate.handshakes += u64::from(was_told || asked_at.is_some());
             if gate.pauses.len() < MAX_PAUSES {
                 let (tid, name) = (thread.tid(), thread.to_string());

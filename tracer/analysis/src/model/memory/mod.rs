@@ -6,7 +6,7 @@ mod expectation;
 mod image;
 pub(super) mod note;
 mod overflow;
-pub(super) mod region;
+pub(crate) mod region;
 pub(super) mod roles;
 mod space;
 mod summary;

@@ -1,63 +1,61 @@
-//! The Records that only a light trace has: glimpses of calls, folded switches, and maps of memory.
+//! The Records that only a light trace has: inferred calls, folded switches, and maps of memory.
 
 use tracer_record::{Backing, FoldedSwitches, MemoryMap, Record};
 
 use super::lifecycle::thread_of;
-use super::{Parts, calls, conduct, profile};
+use super::{Router, calls};
 use crate::model::about::About;
 use crate::model::calls::CallEnd;
 use crate::model::memory::roles::arena;
 
-pub fn call_over(parts: &mut Parts, record: &Record<'_>, has_slept: bool, weight: u32) {
-    let (ts, thread) = (record.ts, thread_of(parts, record));
-    let Some(call) = parts.calls.current(&thread) else {
-        return calls::abandon(parts, ts, &thread);
+pub fn call_over(router: &mut Router, record: &Record<'_>, has_slept: bool, weight: u32) {
+    let (ts, thread) = (record.ts, thread_of(router, record));
+    let Some(call) = router.core.calls.current(&thread) else {
+        return calls::abandon(router, ts, &thread);
     };
     // A wait that no other thread or timer has ended was broken off, as by a signal.
-    let has_succeeded = !matches!(call.about, About::Wait(_)) || parts.locks.was_released(&thread);
-    conduct::call_glimpsed(parts, ts, &thread);
-    calls::close(parts, ts, &thread, CallEnd::Glimpsed { has_slept, has_succeeded, weight });
-    parts.locks.end_wake(&thread);
+    let has_succeeded =
+        !matches!(call.about, About::Wait(_)) || router.core.locks.was_released(&thread);
+    calls::close(router, ts, &thread, CallEnd::Inferred { has_slept, has_succeeded, weight });
+    router.core.locks.end_wake(&thread);
 }
 
-pub fn folding(parts: &mut Parts, record: &Record<'_>, cpu: u16) {
-    let thread = thread_of(parts, record);
-    if parts.wants.statistics {
-        parts.neighbours.left_cpu(record.ts, cpu, None);
-    }
-    parts.sched.begin_folding(record.ts, &thread, &mut parts.events);
+pub fn folding(router: &mut Router, record: &Record<'_>, cpu: u16) {
+    let thread = thread_of(router, record);
+    announce!(router, record.ts, cpu_vacated(cpu, None));
+    router.core.sched.begin_folding(record.ts, &thread, &mut router.events);
 }
 
-pub fn folded(parts: &mut Parts, record: &Record<'_>, switches: &FoldedSwitches) {
+pub fn folded(router: &mut Router, record: &Record<'_>, switches: &FoldedSwitches) {
     // A fold that is left over from an exec or a release must not introduce a thread.
-    let Some(thread) = parts.threads.see(record.tid, record.ts) else { return };
+    let Some(thread) = router.core.threads.see(record.tid, record.ts) else { return };
     // A survey may have found it in one of the calls that were folded.
-    if parts.calls.open(&thread).is_some() {
-        parts.calls.doubt(&thread, true);
-        parts.locks.doubt(&thread);
-        parts.causes.doubt(record.ts, &thread);
-        profile::doubt(parts, record.ts, &thread);
-        calls::abandon(parts, record.ts, &thread);
+    if router.core.calls.open(&thread).is_some() {
+        router.core.calls.doubt(&thread, true);
+        router.core.locks.doubt(&thread);
+        router.core.causes.doubt(record.ts, &thread);
+        announce!(router, record.ts, thread_in_doubt(&thread, false));
+        calls::abandon(router, record.ts, &thread);
     }
-    parts.profile.count_folded(&thread, switches.queued);
-    parts.sched.end_folding(record.ts, &thread, switches, &mut parts.events);
+    announce!(router, record.ts, switches_folded(&thread, switches));
+    router.core.sched.end_folding(record.ts, &thread, switches, &mut router.events);
 }
 
 /// The process may have ended just after this was read, so it introduces none.
-pub fn remapped(parts: &mut Parts, record: &Record<'_>, map: &MemoryMap<'_>) {
-    let Some(process) = parts.processes.get(record.pid).cloned() else { return };
+pub fn remapped(router: &mut Router, record: &Record<'_>, map: &MemoryMap<'_>) {
+    let Some(process) = router.core.processes.get(record.pid).cloned() else { return };
     let image = process.image.get();
-    parts.memory.image_mut(image).begin_remap(map.brk);
+    router.core.memory.image_mut(image).begin_remap(map.brk);
     for area in &map.areas {
-        let main = parts.threads.get(record.pid).filter(|_| area.backing == Backing::Stack);
-        parts.memory.listed(record.ts, image, area, main);
+        let main = router.core.threads.get(record.pid).filter(|_| area.backing == Backing::Stack);
+        router.core.memory.listed(record.ts, image, area, main);
     }
     for &(addr, word) in &map.heaps {
-        arena::peeked(parts.memory.image_mut(image), addr, word);
+        arena::peeked(router.core.memory.image_mut(image), addr, word);
     }
-    for thread in parts.threads.matching(|thread| thread.pid == record.pid && !thread.has_ended()) {
-        parts.memory.keep_stacks(&thread);
+    for thread in
+        router.core.threads.matching(|thread| thread.pid == record.pid && !thread.has_ended())
+    {
+        router.core.memory.keep_stacks(&thread);
     }
-    let space = &parts.memory.image(image).space;
-    parts.growth.keep_only(record.ts, &process, |addr| space.at(addr).is_some());
 }

@@ -2,38 +2,36 @@
 
 use tracer_record::{Pid, Record};
 
-use super::{Parts, profile};
+use super::Router;
 use crate::model::event::What;
 
-pub fn lose(parts: &mut Parts, record: &Record<'_>, count: u64, is_vital: bool) {
+pub fn lose(router: &mut Router, record: &Record<'_>, count: u64, is_vital: bool) {
     // A full buffer loses Records of any process and any kind. A probe that the kernel did not run
     // is known to have been one process's, and is never that of a switch.
     let is_global = record.pid == 0;
     let is_affected = |pid: Pid| is_global || pid == record.pid;
-    parts.trace.lost = parts.trace.lost.saturating_add(count);
-    parts.trace.has_overflowed |= is_global;
-    parts.trace.has_lost_vital |= is_vital;
-    parts.stacks.forget_next();
-    for thread in parts.threads.matching(|thread| is_affected(thread.pid)) {
-        parts.calls.doubt(&thread, is_vital);
-        parts.locks.doubt(&thread);
-        parts.waste.interrupt(&thread);
-        parts.causes.doubt(record.ts, &thread);
-        parts.faults.give_up_waiting(&thread, &mut parts.events);
+    router.trace.lost = router.trace.lost.saturating_add(count);
+    router.trace.has_overflowed |= is_global;
+    router.trace.has_lost_vital |= is_vital;
+    router.core.stacks.forget_next();
+    for thread in router.core.threads.matching(|thread| is_affected(thread.pid)) {
+        router.core.calls.doubt(&thread, is_vital);
+        router.core.locks.doubt(&thread);
+        router.core.causes.doubt(record.ts, &thread);
+        router.core.faults.give_up_waiting(&thread, &mut router.events);
         if is_global {
-            parts.sched.doubt(&thread, &mut parts.events);
-            parts.tasks.doubt(&thread);
+            router.core.sched.doubt(&thread, &mut router.events);
         }
-        profile::doubt(parts, record.ts, &thread);
+        announce!(router, record.ts, thread_in_doubt(&thread, is_global));
     }
-    for process in parts.processes.iter().filter(|process| is_affected(process.pid)) {
-        parts.descriptors.forget(record.ts, process);
-        let futexes = parts.locks.futexes_mut(process.image.get());
+    for process in router.core.processes.iter().filter(|process| is_affected(process.pid)) {
+        announce!(router, record.ts, process_in_doubt(process));
+        let futexes = router.core.locks.futexes_mut(process.image.get());
         futexes.forget_waits();
         if is_vital {
             futexes.forget_threads_and_variables();
-            parts.memory.image_mut(process.image.get()).forget();
+            router.core.memory.image_mut(process.image.get()).forget();
         }
     }
-    parts.events.announce(record.ts, What::Lost { count });
+    router.events.announce(record.ts, What::Lost { count });
 }

@@ -6,59 +6,55 @@ use rustc_hash::FxHashMap;
 use tracer_record::escape::Escaped;
 use tracer_record::{Backend, Ending, Nanos, Session};
 
-use super::Parts;
-use crate::model::Visibility;
+use super::Router;
 use crate::model::blockers::add_blockers;
 use crate::model::event::Summary;
+use crate::model::part::Part;
 use crate::model::snapshot::{ProcessSnapshot, Snapshot, ThreadLimits, ThreadSnapshot};
 use crate::model::thread::{Process, Thread};
 
-pub fn snapshot(parts: &Parts) -> Snapshot {
-    let trace = &parts.trace;
+pub fn snapshot(router: &Router) -> Snapshot {
+    let trace = &router.trace;
     let summary = Summary { lost: trace.lost, ending: trace.ending.unwrap_or(Ending::Stopped) };
     let mut out = Snapshot {
-        duration_ns: trace.now.saturating_sub(parts.wants.since),
+        duration_ns: trace.now.saturating_sub(router.core.wants.since),
         lost: trace.lost,
+        visibility: router.core.visibility,
         complete: summary.is_complete(),
         was_stopped: trace.ending == Some(Ending::Stopped),
-        warnings: warnings(parts),
-        chosen_tasks: parts.wants.threads.tasks().to_vec(),
+        warnings: warnings(router),
+        chosen_tasks: router.core.wants.threads.tasks().to_vec(),
         triggers: trace.triggers.clone(),
-        is_stripped: parts.stacks.has_stripped_command(),
+        is_stripped: router.core.stacks.has_stripped_command(),
         ..Snapshot::default()
     };
     if let Some(session) = &trace.session {
         out.backend = Some(session.backend.name());
         out.command = session.command.iter().map(|arg| Escaped(arg).to_string()).collect();
-        out.visibility = Visibility::of(session);
         out.light = session.is_light;
         out.scheduler.cpu_count = Some(session.cpus);
         out.faults = session.sees_faults.then(Vec::new);
     }
-    out.threads = parts.threads.iter().map(|thread| of_thread(parts, thread)).collect();
-    add_processes(parts, &mut out);
-    add_past_threads(parts, &mut out);
-    add_warnings_of_tasks(&mut out);
-    if out.light {
-        out.asynchronous.forget_calls();
-    }
-    for part in parts.all() {
+    out.threads = router.core.threads.iter().map(|thread| of_thread(router, thread)).collect();
+    add_processes(router, &mut out);
+    add_past_threads(router, &mut out);
+    for part in router.core.parts() {
         part.describe_trace(trace.now, &mut out);
     }
+    router.events.describe_trace(trace.now, &mut out);
+    out.analyses = router.analyses.report(&router.core, &mut out.processes, &mut out.warnings);
     if out.injected > 0 {
         let calls = out.injected;
         out.warnings.push(format!("-e inject tampered with {calls} of the program's calls"));
     }
     add_blockers(&mut out);
-    out.has_unseen_ring_io =
-        parts.descriptors.ring_submissions > 0 && parts.descriptors.ring_operations == 0;
     out
 }
 
-fn add_past_threads(parts: &Parts, out: &mut Snapshot) {
-    out.threads.extend(parts.history.threads().cloned());
+fn add_past_threads(router: &Router, out: &mut Snapshot) {
+    out.threads.extend(router.history.threads().cloned());
     out.threads.sort_by_key(|thread| thread.serial);
-    let mut groups = parts.history.unlisted_threads().clone();
+    let mut groups = router.history.unlisted_threads().clone();
     for thread in out.threads.iter().filter(|thread| thread.is_selected) {
         groups.add(thread);
     }
@@ -66,7 +62,7 @@ fn add_past_threads(parts: &Parts, out: &mut Snapshot) {
 }
 
 /// `out` has the threads that have not gone, and no others yet.
-fn add_processes(parts: &Parts, out: &mut Snapshot) {
+fn add_processes(router: &Router, out: &mut Snapshot) {
     let mut running = FxHashMap::<_, Nanos>::default();
     for thread in &out.threads {
         if let Some(time) = thread.running_ns {
@@ -74,19 +70,18 @@ fn add_processes(parts: &Parts, out: &mut Snapshot) {
             *sum = sum.saturating_add(time);
         }
     }
-    let live = parts.processes.iter().map(|process| {
-        let mut described = of_process(parts, process, parts.trace.now);
+    let live = router.core.processes.iter().map(|process| {
+        let mut described = of_process(router, process, router.trace.now);
         if let Some(time) = running.get(&process.pid) {
             described.running_ns = Some(time.saturating_add(described.running_ns.unwrap_or(0)));
         }
         described
     });
-    let mut processes: Vec<_> = live.chain(parts.history.processes().iter().cloned()).collect();
+    let mut processes: Vec<_> = live.chain(router.history.processes().iter().cloned()).collect();
     processes.sort_by_key(|process| (Reverse(process.memory.peak_bytes), process.pid));
     for process in &mut processes {
         out.memory.push(process.memory.clone());
         out.regions.append(&mut process.regions);
-        out.asynchronous.append(std::mem::take(&mut process.asynchronous));
         out.limits.extend(process.limits.clone());
     }
     let mut roots = processes.iter().filter(|process| process.is_root);
@@ -96,29 +91,34 @@ fn add_processes(parts: &Parts, out: &mut Snapshot) {
     out.processes = processes;
 }
 
-pub fn of_thread(parts: &Parts, thread: &Thread) -> ThreadSnapshot {
+pub fn of_thread(router: &Router, thread: &Thread) -> ThreadSnapshot {
     let mut out = ThreadSnapshot::default();
-    for part in parts.all() {
-        part.describe_thread(thread, parts.trace.now, &mut out);
+    for part in router.core.parts() {
+        part.describe_thread(thread, router.trace.now, &mut out);
+    }
+    if let Some(wait) = &mut out.wait {
+        router.core.locks.describe_wait(thread, router.trace.now, wait);
     }
     out
 }
 
-pub fn of_process(parts: &Parts, process: &Process, now: Nanos) -> ProcessSnapshot {
+pub fn of_process(router: &Router, process: &Process, now: Nanos) -> ProcessSnapshot {
     let mut out = ProcessSnapshot::default();
-    for part in parts.all() {
+    for part in router.core.parts() {
         part.describe_process(process, now, &mut out);
     }
-    out.cpu_count = out.cpu_count.or(parts.trace.session.as_ref().map(|session| session.cpus));
-    if let Some((limits, threads_then)) = parts.processes.limits(process) {
+    out.analyses = router.analyses.describe_process(process, now);
+    // The rest is derived from several descriptions, and so comes once they are all there.
+    out.cpu_count = out.cpu_count.or(router.trace.session.as_ref().map(|session| session.cpus));
+    if let Some((limits, threads_then)) = router.core.processes.limits(process) {
         out.limits = Some(ThreadLimits::of(limits, *threads_then, &out));
     }
     out
 }
 
 /// What makes the figures less than they seem.
-fn warnings(parts: &Parts) -> Vec<String> {
-    let trace = &parts.trace;
+fn warnings(router: &Router) -> Vec<String> {
+    let trace = &router.trace;
     let mut warnings = Vec::new();
     if trace.lost > 0 {
         let remedy = if trace.has_overflowed {
@@ -138,7 +138,7 @@ fn warnings(parts: &Parts) -> Vec<String> {
     if let Some(session) = &trace.session {
         warnings.extend(blind_spots(session).into_iter().map(String::from));
     }
-    if let unlisted @ 1.. = parts.history.unlisted_processes() {
+    if let unlisted @ 1.. = router.history.unlisted_processes() {
         warnings.push(format!("the {unlisted} smallest processes that ended are not listed"));
     }
     warnings
@@ -169,18 +169,32 @@ fn blind_spots(session: &Session) -> Vec<&'static str> {
     spots
 }
 
-fn add_warnings_of_tasks(out: &mut Snapshot) {
-    for runtime in &out.asynchronous.runtimes {
-        let hidden =
-            runtime.hidden_because.iter().map(|why| format!("tasks are not visible: {why}"));
-        let uncounted = runtime
-            .no_census_because
-            .iter()
-            .map(|why| format!("there is no census of tasks: {why}"));
-        for warning in hidden.chain(uncounted) {
-            if !out.warnings.contains(&warning) {
-                out.warnings.push(warning);
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::findings::testing::*;
+
+    #[test]
+    fn no_description_depends_on_the_order_of_the_parts() {
+        let mut story = Story::new();
+        story.mmap(1 << 30, 1 << 20, READ_WRITE, 0).clone3(101, 1 << 30, 1 << 20).forks(102);
+        locks(&mut story, 101, 0x1000);
+        story.tell(switch_out(SwitchReason::Blocked)).by(102).ends().after(SECOND);
+        let (core, now) = (&story.model.router.core, story.ts);
+        let describe = |order: Vec<&dyn Part>| {
+            let mut text = String::new();
+            for thread in core.threads.iter() {
+                let mut out =
+                    (ThreadSnapshot::default(), ProcessSnapshot::default(), Snapshot::default());
+                for part in &order {
+                    part.describe_thread(thread, now, &mut out.0);
+                    part.describe_process(&thread.process, now, &mut out.1);
+                    part.describe_trace(now, &mut out.2);
+                }
+                text += &format!("{out:?}");
             }
-        }
+            text
+        };
+        assert_eq!(describe(core.parts().collect()), describe(core.parts().rev().collect()));
     }
 }

@@ -5,99 +5,89 @@ use std::rc::Rc;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use tracer_record::{
-    ActivitySummary, CallSummary, Description, Fact, Nanos, Record, RegionSummary, Sample,
-    SampleKind, Sink, Snippets, StackId, ThreadSummary, Trigger,
+    ActivitySummary, CallSummary, Fact, Nanos, Record, RegionSummary, Sink, Snippets, StackId,
+    ThreadSummary, Trigger,
 };
 
 use super::lifecycle::{self, process_of, thread_of};
-use super::{Parts, survey};
+use super::{Router, survey};
+use crate::analyses::{Observer, each_analysis};
 use crate::model::backtrace::Backtrace;
 use crate::model::calls::Entry;
 use crate::model::event::What;
 use crate::model::thread::Thread;
 
-pub fn summarize(parts: &Parts, sink: &mut dyn Sink) -> Result<()> {
-    let start = parts.trace.now.max(1);
-    if let Some(session) = &parts.trace.session {
+pub fn summarize(router: &Router, sink: &mut dyn Sink) -> Result<()> {
+    let start = router.trace.now.max(1);
+    if let Some(session) = &router.trace.session {
         sink.record(&Record::global(0, Fact::Begin(Box::new((**session).clone()))))?;
     }
     sink.record(&Record::global(0, Fact::Window { start }))?;
-    let stack_ids = parts.stacks.summarize(|fact| sink.record(&Record::global(0, fact)))?;
-    let mut out = Output { sink, latest: start - 1, stack_ids };
+    let stack_ids = router.core.stacks.summarize(|fact| sink.record(&Record::global(0, fact)))?;
+    let mut out = SummaryWriter { sink, latest: start - 1, stack_ids, result: Ok(()) };
 
-    let mut threads = parts.threads.matching(|_| true);
+    let mut threads = router.core.threads.matching(|_| true);
     threads.sort_by_key(|thread| thread.pid);
     for threads in threads.chunk_by(|a, b| a.pid == b.pid) {
         for thread in threads {
-            out.write(thread, Fact::ThreadSummary(Box::new(thread_summary(parts, thread))))?;
+            out.write(thread, Fact::ThreadSummary(Box::new(thread_summary(router, thread))));
         }
-        write_process(parts, &threads[0], &mut out)?;
+        write_process(router, &threads[0], &mut out);
+        each_analysis!(router.analyses, summarize_process(threads, &mut out));
         for thread in threads {
-            write_activity(parts, thread, &mut out)?;
+            write_activity(router, thread, &mut out);
         }
     }
     // The window may open within a survey, or between a stack and its event.
-    for found in &parts.trace.survey.found {
-        if let Some(thread) = parts.threads.get(found.tid) {
-            out.write_stack(thread, found.backtrace.as_ref())?;
-            out.write_at(found.ts, thread, Fact::Found(Box::new(found.thread.clone())))?;
+    for found in &router.trace.survey.found {
+        if let Some(thread) = router.core.threads.get(found.tid) {
+            out.write_stack(thread, found.backtrace.as_ref());
+            out.write_at(found.ts, thread, Fact::Found(Box::new(found.thread.clone())));
         }
     }
-    if let Some((tid, id)) = parts.stacks.pending() {
+    out.result?;
+    if let Some((tid, id)) = router.core.stacks.pending() {
         out.sink.record(&Record { ts: out.latest, pid: 0, tid, fact: Fact::AtStack { id } })?;
     }
     Ok(())
 }
 
-fn thread_summary(parts: &Parts, thread: &Thread) -> ThreadSummary {
-    let exit_word = parts.locks.exit_word(thread);
+fn thread_summary(router: &Router, thread: &Thread) -> ThreadSummary {
+    let exit_word = router.core.locks.exit_word(thread);
     ThreadSummary {
         name: thread.name(),
         unnamed: thread.is_unnamed(),
         calls: thread.calls(),
         exit_word: exit_word.map(|(word, _)| word),
         shares_exit_word: exit_word.is_some_and(|(_, is_its_own)| !is_its_own),
-        arena: parts.memory.arena_of(thread),
+        arena: router.core.memory.arena_of(thread),
         is_exiting: thread.is_exiting(),
     }
 }
 
 /// `any` is one of the process's threads.
-fn write_process(parts: &Parts, any: &Thread, out: &mut Output<'_>) -> Result<()> {
-    if let Some((limits, _)) = parts.processes.limits(&any.process) {
-        out.write(any, Fact::Limits(Box::new(limits.clone())))?;
+fn write_process(router: &Router, any: &Thread, out: &mut SummaryWriter<'_>) {
+    if let Some((limits, _)) = router.core.processes.limits(&any.process) {
+        out.write(any, Fact::Limits(Box::new(limits.clone())));
     }
-    let descriptors = Some(parts.descriptors.table(&any.process).summarize());
+    out.write(any, Fact::Described(Box::new(router.core.process_tree.summarize(&any.process))));
     out.write(
         any,
-        Fact::Described(Box::new(Description {
-            descriptors,
-            ..parts.family.summarize(&any.process)
-        })),
-    )?;
-    out.write(any, Fact::MemorySummary(Box::new(parts.memory.image(any.image()).summarize())))?;
-    for region in parts.memory.summarize_regions(&any.process) {
-        out.write(any, Fact::RegionSummary(Box::new(region)))?;
+        Fact::MemorySummary(Box::new(router.core.memory.image(any.image()).summarize())),
+    );
+    for region in router.core.memory.summarize_regions(&any.process) {
+        out.write(any, Fact::RegionSummary(Box::new(region)));
     }
-    for (tid, own) in parts.processes.namespace(&any.process).known_ids(any.tid()) {
-        out.write(any, Fact::OwnId { tid, own })?;
+    for (tid, own) in router.core.processes.namespace(&any.process).known_ids(any.tid()) {
+        out.write(any, Fact::OwnId { tid, own });
     }
-    for (addr, name) in parts.locks.futexes(any.image()).variables() {
-        out.write(any, Fact::Variable { addr, name })?;
+    for (addr, name) in router.core.locks.futexes(any.image()).variables() {
+        out.write(any, Fact::Variable { addr, name });
     }
-    let tasks =
-        parts.tasks.executor(&any.process).map(|tasks| tasks.summarize(|stack| out.id_of(stack)));
-    for (ts, fact) in tasks.into_iter().flatten() {
-        out.write_at(ts, any, fact)?;
-    }
-    Ok(())
 }
 
-fn write_activity(parts: &Parts, thread: &Thread, out: &mut Output<'_>) -> Result<()> {
-    if let Some(id) = thread.task_id() {
-        out.write(thread, Fact::InTask { id, is_async: parts.tasks.is_async(thread) })?;
-    }
-    let open = parts.calls.current(thread);
+fn write_activity(router: &Router, thread: &Thread, out: &mut SummaryWriter<'_>) {
+    let open = router.core.calls.current(thread);
     let call = open.map(|call| CallSummary {
         nr: call.nr,
         args: call.args,
@@ -105,112 +95,111 @@ fn write_activity(parts: &Parts, thread: &Thread, out: &mut Output<'_>) -> Resul
         memory: call.entry.view().0.to_vec(),
         was_found: call.was_found,
     });
-    let activity = ActivitySummary { call, state: parts.sched.summarize(thread) };
-    out.write_stack(thread, open.and_then(|call| call.backtrace.as_ref()))?;
+    let activity = ActivitySummary { call, state: router.core.sched.summarize(thread) };
+    out.write_stack(thread, open.and_then(|call| call.backtrace.as_ref()));
     out.write_at(
         open.map_or(out.latest, |call| call.entered),
         thread,
         Fact::ActivitySummary(Box::new(activity)),
-    )?;
+    );
     if let Some(kept) = open.and_then(|call| call.inspection.as_ref()) {
         let inspection = kept.summarize(|stack| out.id_of(stack));
-        out.write(thread, Fact::Inspected(Box::new(inspection)))?;
+        out.write(thread, Fact::Inspected(Box::new(inspection)));
     }
-    if let Some(stack) = out.id_of(parts.profile.sleeping_at(thread)) {
-        let sample = Sample { kind: SampleKind::Asleep, call: open.map(|call| call.nr), weight: 1 };
-        out.write(thread, Fact::Sample { stack, sample, sp: 0 })?;
-    }
-    match parts.threads.life(thread).status {
-        Some(status) => out.write(thread, Fact::End { status }),
-        None => Ok(()),
+    each_analysis!(router.analyses, summarize_thread(&router.core, thread, out));
+    if let Some(status) = router.core.threads.life(thread).status {
+        out.write(thread, Fact::End { status });
     }
 }
 
-struct Output<'a> {
+pub struct SummaryWriter<'a> {
     sink: &'a mut dyn Sink,
     /// The last moment before the window.
     latest: Nanos,
     stack_ids: FxHashMap<*const Backtrace, StackId>,
+    /// After the sink's first failure, nothing more is written.
+    result: Result<()>,
 }
 
-impl Output<'_> {
-    fn write(&mut self, thread: &Thread, fact: Fact<'_>) -> Result<()> {
-        self.write_at(self.latest, thread, fact)
+impl SummaryWriter<'_> {
+    pub fn write(&mut self, thread: &Thread, fact: Fact<'_>) {
+        self.write_at(self.latest, thread, fact);
     }
 
-    fn write_at(&mut self, ts: Nanos, thread: &Thread, fact: Fact<'_>) -> Result<()> {
-        self.sink.record(&Record {
-            ts: ts.min(self.latest),
-            pid: thread.pid,
-            tid: thread.tid(),
-            fact,
-        })
+    pub fn write_at(&mut self, ts: Nanos, thread: &Thread, fact: Fact<'_>) {
+        if self.result.is_ok() {
+            let (ts, pid, tid) = (ts.min(self.latest), thread.pid, thread.tid());
+            self.result = self.sink.record(&Record { ts, pid, tid, fact });
+        }
     }
 
-    /// It has none if its definition has since been forgotten.
-    fn id_of(&self, backtrace: Option<&Rc<Backtrace>>) -> Option<StackId> {
+    /// A stack has no id if its definition has since been forgotten.
+    pub fn id_of(&self, backtrace: Option<&Rc<Backtrace>>) -> Option<StackId> {
         self.stack_ids.get(&Rc::as_ptr(backtrace?)).copied()
     }
 
-    fn write_stack(&mut self, thread: &Thread, backtrace: Option<&Rc<Backtrace>>) -> Result<()> {
-        match self.id_of(backtrace) {
-            Some(id) => self.write(thread, Fact::AtStack { id }),
-            None => Ok(()),
+    fn write_stack(&mut self, thread: &Thread, backtrace: Option<&Rc<Backtrace>>) {
+        if let Some(id) = self.id_of(backtrace) {
+            self.write(thread, Fact::AtStack { id });
         }
     }
 }
 
-pub fn open_window(parts: &mut Parts, ts: Nanos, start: Nanos) {
-    parts.trace.is_dump = true;
-    parts.wants.since = parts.wants.since.max(start);
-    parts.calls.hide_before(parts.wants.since);
-    parts.events.announce(ts, What::Window { start });
+pub fn open_window(router: &mut Router, ts: Nanos, start: Nanos) {
+    router.trace.is_dump = true;
+    router.core.wants.since = router.core.wants.since.max(start);
+    router.core.calls.hide_before(router.core.wants.since);
+    router.events.announce(ts, What::Window { start });
 }
 
-pub fn keep_trigger(parts: &mut Parts, trigger: &Trigger) {
+pub fn keep_trigger(router: &mut Router, trigger: &Trigger) {
     /// A daemon writes fewer, but a file may hold anything.
     const MAX_TRIGGERS: usize = 256;
-    if parts.trace.triggers.len() < MAX_TRIGGERS {
-        parts.trace.triggers.push(trigger.clone());
+    if router.trace.triggers.len() < MAX_TRIGGERS {
+        router.trace.triggers.push(trigger.clone());
     }
 }
 
 pub fn restore_thread(
-    parts: &mut Parts,
+    router: &mut Router,
     &Record { ts, pid, tid, .. }: &Record<'_>,
     summary: &ThreadSummary,
 ) {
-    lifecycle::remove_tid(parts, ts, tid);
-    let process = process_of(parts, ts, pid);
-    let thread = lifecycle::add_thread(parts, ts, process, tid, summary.name, summary.unnamed);
+    lifecycle::remove_tid(router, ts, tid);
+    let process = process_of(router, ts, pid);
+    let thread = lifecycle::add_thread(router, ts, process, tid, summary.name, summary.unnamed);
     // The count comes from a file, and must have room to grow.
     thread.set_calls(summary.calls.min(u64::MAX / 2), summary.is_exiting);
-    parts.memory.restore_arena(&thread, summary.arena);
+    router.core.memory.restore_arena(&thread, summary.arena);
     match summary.exit_word {
         Some(word) if summary.shares_exit_word => {
-            parts.locks.futexes_mut(thread.image()).share_exit_word(word)
+            router.core.locks.futexes_mut(thread.image()).share_exit_word(word)
         }
-        Some(word) => parts.locks.set_exit_word(&thread, word, true),
+        Some(word) => router.core.locks.set_exit_word(&thread, word, true),
         None => {}
     }
 }
 
-pub fn restore_region(parts: &mut Parts, record: &Record<'_>, summary: &RegionSummary) {
-    let image = process_of(parts, record.ts, record.pid).image.get();
-    parts.memory.restore_region(record.ts, image, summary, |tid| parts.threads.get(tid).cloned());
+pub fn restore_region(router: &mut Router, record: &Record<'_>, summary: &RegionSummary) {
+    let image = process_of(router, record.ts, record.pid).image.get();
+    router
+        .core
+        .memory
+        .restore_region(record.ts, image, summary, |tid| router.core.threads.get(tid).cloned());
 }
 
-pub fn restore_activity(parts: &mut Parts, record: &Record<'_>, summary: &ActivitySummary) {
-    let thread = thread_of(parts, record);
-    let backtrace = parts.stacks.take(record.tid);
+pub fn restore_activity(router: &mut Router, record: &Record<'_>, summary: &ActivitySummary) {
+    let thread = thread_of(router, record);
+    let backtrace = router.core.stacks.take(record.tid);
     let entry = summary.call.as_ref().map(|call| Entry {
         nr: call.nr,
         args: call.args,
         sp: call.sp,
         memory: Snippets(&call.memory),
+        stack: backtrace.as_ref(),
         was_found: call.was_found,
     });
-    survey::resume(parts, record.ts, &thread, summary.state, entry, backtrace);
+    survey::resume(router, record.ts, &thread, summary.state, entry);
 }
 
 #[cfg(test)]

@@ -51,19 +51,19 @@ struct Track {
     unfolded: Option<Nanos>,
     totals: ThreadTotals,
     /// Up to `since`.
-    away: Away,
+    away: OffCpuTime,
 }
 
 /// How long a thread has been asleep, and in the run queue, since the window opened.
 #[derive(Clone, Copy, Default)]
-pub struct Away {
+pub struct OffCpuTime {
     pub blocked: Nanos,
     pub queued: Nanos,
 }
 
 impl Track {
     #[inline]
-    fn away_at(&self, ts: Nanos, window: Nanos) -> Away {
+    fn off_cpu_at(&self, ts: Nanos, window: Nanos) -> OffCpuTime {
         let (time, mut away) = (ts.saturating_sub(self.since.max(window)), self.away);
         match self.state {
             State::Sleeping(_) | State::Uninterruptible(_) => {
@@ -114,8 +114,8 @@ impl Scheduler {
     }
 
     #[inline]
-    pub fn away(&self, thread: &Thread, ts: Nanos) -> Away {
-        self.threads[thread.key].away_at(ts, self.since)
+    pub fn off_cpu(&self, thread: &Thread, ts: Nanos) -> OffCpuTime {
+        self.threads[thread.key].off_cpu_at(ts, self.since)
     }
 
     /// The kernel's clocks for a thread whose birth we have seen start from zero. `asked` is when its
@@ -357,7 +357,7 @@ impl Scheduler {
                 self.demand[track.thread.process.key].change(ts, state.wants_cpu());
             }
         }
-        track.away = track.away_at(ts, self.since);
+        track.away = track.off_cpu_at(ts, self.since);
         track.is_folding &= matches!(state, State::Unknown);
         events.transition(ts, &track.thread, &state);
         track.state = state;
@@ -383,7 +383,7 @@ impl Part for Scheduler {
             is_folding: false,
             unfolded: None,
             totals: ThreadTotals::default(),
-            away: Away::default(),
+            away: OffCpuTime::default(),
         };
         self.threads.insert(thread.key, track);
     }
@@ -405,7 +405,7 @@ impl Part for Scheduler {
         self.gone = TraceTotals::default();
         for track in self.threads.values_mut() {
             // Others measure by differences of this clock, so it must not lose what lies before the window.
-            track.away = track.away_at(since, earlier);
+            track.away = track.off_cpu_at(since, earlier);
             track.totals = ThreadTotals::default();
         }
         for demand in self.demand.values_mut() {

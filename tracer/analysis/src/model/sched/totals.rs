@@ -10,8 +10,8 @@ use crate::model::histogram::Histogram;
 use crate::model::role::Role;
 use crate::model::snapshot::{Blocked, SchedulerSnapshot, ThreadSnapshot};
 use crate::model::state::{Rival, State};
-use crate::model::tally::Tally;
 use crate::model::thread::Who;
+use crate::model::top_threads::TopThreads;
 
 #[derive(Default)]
 pub struct ThreadTotals {
@@ -24,8 +24,8 @@ pub struct ThreadTotals {
     involuntary: u64,
     migrations: u64,
     cpus: Vec<u16>,
-    woken_by: Tally,
-    preempted_by: Tally,
+    woken_by: TopThreads,
+    preempted_by: TopThreads,
     run_queue: Histogram,
     time_slice: Histogram,
     /// The clones that it has made.

@@ -93,7 +93,7 @@ impl ThreadLimits {
                 bytes,
             ),
         ];
-        let used = &process.conduct.descriptors;
+        let used = &process.analyses.io.descriptors;
         let descriptors =
             limits.open_files.filter(|_| used.peak > 0).map(|value| DescriptorLimit {
                 value,

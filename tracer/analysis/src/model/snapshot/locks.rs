@@ -3,7 +3,7 @@
 use serde::Serialize;
 use tracer_record::{Nanos, Pid, Tid};
 
-use super::{Addr, Doing, HolderRow, Peer, RecentStall, SiteName};
+use super::{Addr, Doing, HolderRow, Peer, SiteName};
 use crate::model::role::Role;
 
 #[derive(Clone, Debug, Serialize)]
@@ -105,4 +105,20 @@ impl LockSnapshot {
     pub fn is_hidden_by_stripping(&self) -> bool {
         self.role == Role::Futex && self.lacks_symbols
     }
+}
+
+/// One stall of a worker, or one wait on a futex, as far as it has got. In a list of them, each is
+/// later and shorter than the one before.
+#[derive(Clone, Debug)]
+pub struct RecentStall {
+    pub began_ns: Nanos,
+    pub length_ns: Nanos,
+    pub site: Option<SiteName>,
+    /// As in [`FutexWait::function`](super::FutexWait::function).
+    pub function: Option<String>,
+}
+
+impl RecentStall {
+    /// A poll is looked at every 5 ms, so a shorter one cannot be measured.
+    pub const SHORTEST: Nanos = 10_000_000;
 }

@@ -2,37 +2,25 @@
 //!
 //! Text from the traced program is already escaped here. What is not known is `None`, never zero.
 
-mod conduct;
+mod blame;
 mod holders;
-mod io;
 mod limits;
 mod locks;
 mod memory;
 mod process;
-mod profile;
-mod tasks;
 mod thread;
 
 use std::fmt;
 
-pub use conduct::{
-    Conduct, Culprit, DescriptorUse, Leak, MemoryGrowth, OriginsSnapshot, Panic, Rise, Throttled,
-    WastedCalls,
-};
+pub use blame::{Culprit, Leak, Rise};
 pub use holders::{
     Blocker, Chain, ChainLink, Doing, HolderRow, Inspected, Party, Relation, ThreadCycle,
 };
-pub use io::{IoRow, IoTotals};
 pub use limits::{DescriptorLimit, Limit, ThreadLimits};
-pub use locks::{LockOwner, LockRole, LockSnapshot, SiteRow};
+pub use locks::{LockOwner, LockRole, LockSnapshot, RecentStall, SiteRow};
 pub use memory::{ByRole, MemorySnapshot, RegionSnapshot, ResidentSample, ThreadCost};
-pub use process::{Death, ExitStatus, Pause, ProcessSnapshot, SignalStream};
-pub use profile::{CallSiteRow, CpuProfile, FunctionRow, Sampling, SiteName, SlowCall};
+pub use process::{Death, ExitStatus, Pause, ProcessSnapshot, SignalStream, Throttled};
 use serde::{Serialize, Serializer};
-pub use tasks::{
-    AsyncSnapshot, FiberRow, FutureRow, Growth, RecentStall, RuntimeRow, Stall, StallCause,
-    TaskCycle, TaskFigures, TaskRow, TaskWaitRow, WaitGroup, WorstStall,
-};
 pub use thread::{
     Blocked, FutexWait, Group, Groups, Overflow, StackKind, ThreadSnapshot, ThreadState,
     WaitSnapshot,
@@ -41,6 +29,7 @@ use tracer_record::{Nanos, Pid, TaskId, Tid, Trigger};
 
 use super::Visibility;
 use super::role::Role;
+use crate::analyses::Reports;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Snapshot {
@@ -61,8 +50,6 @@ pub struct Snapshot {
     pub light: bool,
     #[serde(skip)]
     pub visibility: Visibility,
-    #[serde(skip)]
-    pub has_unseen_ring_io: bool,
     /// The command has Rust code with no symbols.
     #[serde(skip)]
     pub is_stripped: bool,
@@ -97,17 +84,9 @@ pub struct Snapshot {
     pub syscalls: Vec<SyscallRow>,
     /// How many calls `-e inject=` has tampered with.
     pub injected: u64,
-    /// Most time first.
-    pub io: Vec<IoRow>,
-
-    /// These are `None` unless stacks were sampled.
-    pub sampling: Option<Sampling>,
-    pub profile: Option<Vec<FunctionRow>>,
-    pub call_sites: Option<Vec<CallSiteRow>>,
-    pub slowest: Option<Vec<SlowCall>>,
     #[serde(flatten)]
-    pub asynchronous: AsyncSnapshot,
-    /// Those of `--task`.
+    pub analyses: Reports,
+    /// The tasks that `--task` names.
     #[serde(skip)]
     pub chosen_tasks: Vec<TaskId>,
 }
@@ -265,4 +244,24 @@ pub struct FrameSnapshot {
     /// As a report prints it.
     #[serde(skip)]
     pub text: String,
+}
+
+/// A place in the code. JSON has it in full, and people are shown it short.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SiteName {
+    pub full: String,
+    pub short: String,
+    pub function: Option<String>,
+}
+
+impl fmt::Display for SiteName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.short)
+    }
+}
+
+impl Serialize for SiteName {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.full)
+    }
 }

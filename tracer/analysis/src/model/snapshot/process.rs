@@ -7,9 +7,9 @@ use tracer_record::{Clocks, Nanos, Pid, Tid};
 use tracer_syscall as syscall;
 
 use super::{
-    Addr, AsyncSnapshot, Conduct, CpuProfile, Distribution, FrameSnapshot, MemorySnapshot,
-    RegionSnapshot, SiteName, ThreadLimits,
+    Addr, Distribution, FrameSnapshot, MemorySnapshot, RegionSnapshot, SiteName, ThreadLimits,
 };
+use crate::analyses::ProcessOutputs;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct ProcessSnapshot {
@@ -50,9 +50,9 @@ pub struct ProcessSnapshot {
     #[serde(skip)]
     pub death: Option<Death>,
     #[serde(skip)]
-    pub cpu_profile: CpuProfile,
+    pub throttled: Vec<Throttled>,
     #[serde(skip)]
-    pub conduct: Conduct,
+    pub analyses: ProcessOutputs,
     /// Entry N is the time during which N threads wanted a CPU.
     #[serde(skip)]
     pub time_at_demand: Vec<Nanos>,
@@ -69,8 +69,6 @@ pub struct ProcessSnapshot {
     pub regions: Vec<RegionSnapshot>,
     #[serde(skip)]
     pub limits: Option<ThreadLimits>,
-    #[serde(skip)]
-    pub asynchronous: AsyncSnapshot,
 }
 
 /// A stop-the-world pause, and the thread that ran through it.
@@ -145,4 +143,16 @@ pub struct Death {
     pub site: Option<SiteName>,
     pub stack: Vec<FrameSnapshot>,
     pub is_stack_cut: bool,
+}
+
+/// What a cgroup over the process has been through during the trace. With a quota of zero, it has
+/// only the time for which the process's own group was stopped, by quotas that may be out of sight.
+#[derive(Clone, Debug)]
+pub struct Throttled {
+    pub group: String,
+    pub quota_ns: Nanos,
+    pub period_ns: Nanos,
+    pub periods: u64,
+    pub throttled: u64,
+    pub throttled_ns: Nanos,
 }

@@ -1,7 +1,7 @@
 //! The functions that have had most CPU time since the start, and those that were blocked longest.
 
+use tracer_analysis::analyses::profile::FunctionRow;
 use tracer_analysis::model::Snapshot;
-use tracer_analysis::model::snapshot::FunctionRow;
 use tracer_record::units::Share;
 
 use super::text::*;
@@ -9,7 +9,9 @@ use super::text::*;
 const ROWS: usize = 12;
 
 pub fn page(snapshot: &Snapshot, room: usize) -> Vec<Line> {
-    let (Some(sampling), Some(rows)) = (&snapshot.sampling, &snapshot.profile) else {
+    let (Some(sampling), Some(rows)) =
+        (&snapshot.analyses.profile.sampling, &snapshot.analyses.profile.functions)
+    else {
         return vec!["No stacks are sampled. That takes a --sample-rate above 0.".into()];
     };
     let time = |time: Option<u64>| or_unknown(time.map(duration));

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashSet;
+use tracer_analysis::analyses::tasks::{AsyncSnapshot, FutureRow, TaskFigures, TaskRow};
 use tracer_analysis::model::ThreadFilter;
-use tracer_analysis::model::snapshot::{AsyncSnapshot, FutureRow, TaskFigures, TaskRow};
 use tracer_record::units::Count;
 use tracer_record::{Nanos, Pid, TaskId};
 
@@ -39,7 +39,7 @@ impl<'a> Item<'a> {
 }
 
 pub fn lines(frame: &Frame, filter: &ThreadFilter, state: &mut Tasks, room: Room) -> Vec<Line> {
-    let all = &frame.snapshot.asynchronous;
+    let all = &frame.snapshot.analyses.tasks;
     let mut items: Vec<_> = if state.is_grouped {
         all.futures.iter().map(Item::Future).collect()
     } else {

@@ -1,6 +1,6 @@
 //! How the table of async tasks is arranged.
 
-use tracer_analysis::model::snapshot::TaskFigures;
+use tracer_analysis::analyses::tasks::TaskFigures;
 use tracer_record::Nanos;
 
 use super::Scroll;

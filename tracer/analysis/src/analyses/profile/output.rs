@@ -1,13 +1,21 @@
 //! The profile in a snapshot. Its times and counts are estimates from samples.
 
-use std::fmt;
-
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use tracer_record::units::with_share;
 use tracer_record::{Nanos, Pid, Tid};
 
-use super::Culprit;
 use crate::model::role::Role;
+use crate::model::snapshot::{Culprit, SiteName};
+
+/// Each field is `None` unless stacks were sampled.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct ProfileReport {
+    pub sampling: Option<Sampling>,
+    #[serde(rename = "profile")]
+    pub functions: Option<Vec<FunctionRow>>,
+    pub call_sites: Option<Vec<CallSiteRow>>,
+    pub slowest: Option<Vec<SlowCall>>,
+}
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Sampling {
@@ -136,24 +144,4 @@ pub struct CpuProfile {
     pub hottest: Vec<Culprit>,
     /// The function with most time in page faults.
     pub faulting: Option<Culprit>,
-}
-
-/// A place in the code. JSON has it in full, and people are shown it short.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct SiteName {
-    pub full: String,
-    pub short: String,
-    pub function: Option<String>,
-}
-
-impl fmt::Display for SiteName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.short)
-    }
-}
-
-impl Serialize for SiteName {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.full)
-    }
 }

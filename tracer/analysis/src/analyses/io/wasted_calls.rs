@@ -13,34 +13,32 @@ use tracer_record::{Nanos, Snippets, Sysno};
 use tracer_syscall::descriptors::{Direction, Transfer};
 use tracer_syscall::nr;
 
-use super::backtrace::Backtrace;
-use super::blame::Blame;
-use super::descriptors::Endpoint;
-use super::part::Part;
-use super::sched::Away;
-use super::snapshot::{ProcessSnapshot, WastedCalls};
-use super::thread::{Process, ProcessKey, Thread, ThreadKey};
+use super::{Endpoint, WastedCalls};
+use crate::model::backtrace::Backtrace;
+use crate::model::blame::Blame;
+use crate::model::sched::OffCpuTime;
+use crate::model::thread::{ProcessKey, Thread, ThreadKey};
 
-const SMALL: u64 = 256;
+const MAX_SMALL_BYTES: u64 = 256;
 /// Bytes that come further apart than this may have to be passed on as they come.
 const SMALL_IO_GAP: Nanos = 1_000_000;
 /// More of the program's own work than this between two polls is no spinning. ptrace's stops take longer.
 const SPIN_GAP: Nanos = 10_000;
 const SPIN_GAP_UNDER_PTRACE: Nanos = 200_000;
 /// Many locks and queues try a few times before they sleep.
-const SHORTEST_SPIN: u64 = 8;
+const MIN_SPIN_CALLS: u64 = 8;
 const MAX_ROWS: usize = 256;
 const MAX_DESCRIPTORS_IN_TURN: usize = 64;
 
 #[derive(Default)]
-pub struct Waste {
+pub struct CallRuns {
     pub is_under_ptrace: bool,
-    threads: SecondaryMap<ThreadKey, Runs>,
-    processes: SecondaryMap<ProcessKey, ProcessWaste>,
+    pub threads: SecondaryMap<ThreadKey, Runs>,
+    pub processes: SecondaryMap<ProcessKey, ProcessRuns>,
 }
 
 #[derive(Default)]
-struct Runs {
+pub struct Runs {
     /// The small reads and writes since the thread last slept, one for each descriptor. The latest is last.
     small: SmallVec<[(i32, Direction, Nanos); 2]>,
     /// A hash of the last call, if that failed.
@@ -57,7 +55,7 @@ struct Spin {
 }
 
 #[derive(Default)]
-struct ProcessWaste {
+pub struct ProcessRuns {
     small_io: FxHashMap<Sysno, Row>,
     spins: FxHashMap<Sysno, Row>,
 }
@@ -126,7 +124,7 @@ impl Row {
     }
 }
 
-impl Waste {
+impl CallRuns {
     /// The thread has slept, or what it did is not known.
     #[inline]
     pub fn interrupt(&mut self, thread: &Thread) {
@@ -150,7 +148,7 @@ impl Waste {
             .is_some_and(|&(fd, ..)| fd == transfer.fd);
         let previous =
             small.iter().position(|&(fd, ..)| fd == transfer.fd).map(|index| small.remove(index));
-        if call.result <= 0 || transfer.stream_bytes.is_none_or(|bytes| bytes >= SMALL) {
+        if call.result <= 0 || transfer.stream_bytes.is_none_or(|bytes| bytes >= MAX_SMALL_BYTES) {
             return;
         }
         if small.len() == MAX_DESCRIPTORS_IN_TURN {
@@ -204,7 +202,7 @@ impl Waste {
 
     /// For any call that is not [fruitless](Self::is_fruitless).
     #[inline]
-    pub fn got_on(&mut self, thread: &Thread, nr: Sysno) {
+    pub fn made_progress(&mut self, thread: &Thread, nr: Sysno) {
         let runs = &mut self.threads[thread.key];
         // A loop that polls may also look at the clock, or wake a peer to come and look for work.
         if !matches!(nr, nr::CLOCK_GETTIME | nr::FUTEX) {
@@ -220,7 +218,7 @@ impl Waste {
         &mut self,
         thread: &Thread,
         call: &Returned<'_>,
-        away: Away,
+        away: OffCpuTime,
         endpoint: Option<Endpoint>,
     ) {
         let longest_gap = if self.is_under_ptrace { SPIN_GAP_UNDER_PTRACE } else { SPIN_GAP };
@@ -245,7 +243,8 @@ impl Waste {
         spin.uncounted =
             (spin.uncounted.0 + 1, spin.uncounted.1.saturating_add(on_cpu.min(4 * longest_gap)));
         let spins = &mut self.processes[thread.process.key].spins;
-        if spin.calls >= SHORTEST_SPIN && (spins.len() < MAX_ROWS || spins.contains_key(&call.nr)) {
+        if spin.calls >= MIN_SPIN_CALLS && (spins.len() < MAX_ROWS || spins.contains_key(&call.nr))
+        {
             spins.entry(call.nr).or_default().add(
                 call,
                 std::mem::take(&mut spin.uncounted),
@@ -255,37 +254,14 @@ impl Waste {
     }
 }
 
-impl Part for Waste {
-    fn process_began(&mut self, process: &Process, _: Nanos) {
-        self.processes.insert(process.key, ProcessWaste::default());
-    }
-
-    fn thread_began(&mut self, thread: &Rc<Thread>, _: Nanos) {
-        self.threads.insert(thread.key, Runs::default());
-    }
-
-    fn thread_gone(&mut self, thread: &Thread) {
-        self.threads.remove(thread.key);
-    }
-
-    fn process_gone(&mut self, process: &Process) {
-        self.processes.remove(process.key);
-    }
-
-    fn restart_totals(&mut self, _: Nanos) {
-        for waste in self.processes.values_mut() {
-            *waste = ProcessWaste::default();
-        }
-    }
-
-    fn describe_process(&self, process: &Process, _: Nanos, out: &mut ProcessSnapshot) {
+impl ProcessRuns {
+    /// The small reads and writes, and the spins.
+    pub fn describe(&self) -> (Vec<WastedCalls>, Vec<WastedCalls>) {
         let ranked = |rows: &FxHashMap<Sysno, Row>| {
             let mut rows: Vec<_> = rows.iter().map(|(&nr, row)| row.describe(nr)).collect();
             rows.sort_by_key(|row| std::cmp::Reverse((row.time_ns, row.calls)));
             rows
         };
-        let waste = &self.processes[process.key];
-        out.conduct.small_io = ranked(&waste.small_io);
-        out.conduct.spins = ranked(&waste.spins);
+        (ranked(&self.small_io), ranked(&self.spins))
     }
 }

@@ -11,12 +11,16 @@ use tracer_syscall::nr;
 use super::Tasks;
 use super::executor::Executor;
 use super::tokio_frames::{is_on_a_worker, is_runtimes_own};
+use super::{Stall, StallCause, WorstStall};
+use crate::analyses::Context;
+use crate::model::About;
+use crate::model::activity::Cause;
 use crate::model::backtrace::Backtrace;
 use crate::model::frame::Site;
-use crate::model::profile::Cause;
+use crate::model::memory::is_memory_call;
 use crate::model::role::Role;
-use crate::model::sched::Away;
-use crate::model::snapshot::{RecentStall, Stall, StallCause, WorstStall};
+use crate::model::sched::OffCpuTime;
+use crate::model::snapshot::RecentStall;
 use crate::model::task::Task;
 use crate::model::thread::Thread;
 
@@ -70,13 +74,13 @@ struct Progress<'a> {
 /// The call that a thread is in, for a task.
 pub struct Sleep {
     /// The scheduler's clocks at its entry.
-    before: Away,
+    before: OffCpuTime,
     counted: Nanos,
     sample: Option<(Rc<Backtrace>, u32)>,
 }
 
 impl Sleep {
-    pub fn new(before: Away) -> Self {
+    pub fn new(before: OffCpuTime) -> Self {
         Self { before, counted: 0, sample: None }
     }
 
@@ -85,21 +89,11 @@ impl Sleep {
     }
 }
 
-pub struct BlockedCall<'a> {
-    pub cause: Cause,
-    pub entered: Nanos,
-    /// One that it was given at its entry.
-    pub stack: Option<&'a Rc<Backtrace>>,
-    /// It maps memory or starts a thread, which any task may do.
-    pub is_unavoidable: bool,
-    pub has_ended: bool,
-}
-
 /// A poll that has been seen to last.
 pub struct LongPoll {
     task: TaskId,
     /// The time and the scheduler's clocks at its first sighting.
-    first: (Nanos, Away),
+    first: (Nanos, OffCpuTime),
     length: Nanos,
     /// The timer's samples since then.
     sampled: Nanos,
@@ -135,11 +129,14 @@ fn function_of(stack: &Backtrace) -> Option<u64> {
 
 impl Tasks {
     /// A sleep that may never end is counted as it goes.
-    pub fn count_call(&mut self, ts: Nanos, thread: &Thread, away: Away, call: BlockedCall<'_>) {
+    pub fn count_call(&mut self, cx: &Context<'_>, thread: &Thread, has_ended: bool) {
+        let Some(call) = cx.core.calls.current(thread) else { return };
+        let (ts, away) = (cx.ts, cx.core.sched.off_cpu(thread, cx.ts));
+        let asleep_in = Cause::of(Some(call.nr), &call.about);
         let worker = &mut self.workers[thread.key];
         let (Some(mut sleep), Some(task)) = (worker.sleep.take(), thread.task()) else { return };
         let Some(executor) = self.executors.get_mut(thread.process.key) else { return };
-        let is_timed_sleep = matches!(call.cause, Cause::Call(nr::NANOSLEEP | nr::CLOCK_NANOSLEEP));
+        let is_timed_sleep = matches!(asleep_in, Cause::Call(nr::NANOSLEEP | nr::CLOCK_NANOSLEEP));
         let time = match self.settings.sees_sleeps {
             false if is_timed_sleep => ts.saturating_sub(call.entered),
             _ => away.blocked.saturating_sub(sleep.before.blocked),
@@ -147,13 +144,15 @@ impl Tasks {
         // Where there are samples, those calls that have one stand for the rest.
         let (stack, weight) = match &sleep.sample {
             Some((stack, weight)) => (Some(stack), *weight),
-            None => (call.stack, (!self.settings.has_samples).into()),
+            None => (call.backtrace.as_ref(), (!self.settings.has_samples).into()),
         };
         let counted = sleep.counted;
-        if time > counted && (call.has_ended || weight == 1) {
-            let is_stall = worker.is_async && weight > 0 && !call.is_unavoidable;
-            if let Some(cause) = cause_of(call.cause, stack, &task).filter(|_| is_stall) {
-                let place = (cause, Some(call.cause), stack.and_then(|stack| stack.site_hash()));
+        if time > counted && (has_ended || weight == 1) {
+            // Any task may map memory or start a thread.
+            let is_unavoidable = is_memory_call(call.nr) || matches!(call.about, About::Spawn(_));
+            let is_stall = worker.is_async && weight > 0 && !is_unavoidable;
+            if let Some(cause) = cause_of(asleep_in, stack, &task).filter(|_| is_stall) {
+                let place = (cause, Some(asleep_in), stack.and_then(|stack| stack.site_hash()));
                 executor.note_stall(thread.tid(), call.entered, time, stack);
                 if let Some(poll) = worker.long_poll.as_mut().filter(|poll| poll.task == task.id) {
                     poll.blocked = poll.blocked.saturating_add(time - counted);
@@ -179,11 +178,11 @@ impl Tasks {
             sleep.counted = time;
         }
         if let Some(entry) = executor.see(ts, task.id) {
-            entry.totals.calls += u64::from(call.has_ended);
+            entry.totals.calls += u64::from(has_ended);
             entry.totals.blocked =
                 entry.totals.blocked.saturating_add(sleep.counted.saturating_sub(counted));
         }
-        if !call.has_ended {
+        if !has_ended {
             worker.sleep = Some(sleep);
         }
     }
@@ -192,7 +191,7 @@ impl Tasks {
         &mut self,
         ts: Nanos,
         thread: &Thread,
-        away: Away,
+        away: OffCpuTime,
         id: TaskId,
         length: Nanos,
     ) {

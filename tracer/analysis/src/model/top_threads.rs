@@ -9,9 +9,9 @@ const ROWS: usize = 16;
 
 /// When it is full, the row with the least makes way, so a count is a lower bound.
 #[derive(Clone, Default)]
-pub struct Tally(Vec<(Option<Rival>, u64)>);
+pub struct TopThreads(Vec<(Option<Rival>, u64)>);
 
-impl Tally {
+impl TopThreads {
     /// `None` is an interrupt, or a task that we may not name.
     pub fn add(&mut self, who: Option<Rival>) {
         let is_same = |known: &Option<Rival>| match (known, &who) {

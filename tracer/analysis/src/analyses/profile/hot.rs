@@ -4,11 +4,11 @@ use std::rc::Rc;
 
 use tracer_record::Nanos;
 
-use super::activity::{Activity, Cause, Spent};
+use super::CpuProfile;
 use super::functions::add;
+use crate::model::activity::{Activity, Cause, Spent};
 use crate::model::backtrace::Backtrace;
 use crate::model::blame::Blame;
-use crate::model::snapshot::CpuProfile;
 
 const ROWS: usize = 3;
 

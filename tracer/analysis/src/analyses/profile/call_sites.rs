@@ -7,11 +7,12 @@ use rustc_hash::FxHashMap;
 use tracer_record::{Nanos, Sysno};
 use tracer_syscall as syscall;
 
-use super::activity::{Activity, Cause};
 use super::functions::add;
+use super::{CallSiteRow, SlowCall};
+use crate::model::activity::{Activity, Cause};
 use crate::model::backtrace::Backtrace;
 use crate::model::frame::Site;
-use crate::model::snapshot::{CallSiteRow, SiteName, SlowCall};
+use crate::model::snapshot::SiteName;
 use crate::model::thread::Thread;
 
 const MAX_SITES: usize = 1 << 14;

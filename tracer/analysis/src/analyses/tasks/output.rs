@@ -6,9 +6,9 @@ use std::sync::Arc;
 use serde::Serialize;
 use tracer_record::{Nanos, Pid, TaskId, TaskState, Tid, WaitKind};
 
-use super::{Addr, Distribution, FrameSnapshot, SiteName};
+use crate::model::snapshot::{Addr, Distribution, FrameSnapshot, RecentStall, SiteName};
 
-/// Of one process, or of all.
+/// The tasks and fibers of one process, or of all.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct AsyncSnapshot {
     pub runtimes: Vec<RuntimeRow>,
@@ -268,22 +268,6 @@ pub struct WorstStall {
     pub computing_ns: Option<Nanos>,
     pub blocked_ns: Option<Nanos>,
     pub queued_ns: Option<Nanos>,
-}
-
-/// One stall of a worker, or one wait on a futex, as far as it has got. In a list of them, each is
-/// later and shorter than the one before.
-#[derive(Clone, Debug)]
-pub struct RecentStall {
-    pub began_ns: Nanos,
-    pub length_ns: Nanos,
-    pub site: Option<SiteName>,
-    /// As in [`FutexWait::function`](super::FutexWait::function).
-    pub function: Option<String>,
-}
-
-impl RecentStall {
-    /// A poll is looked at every 5 ms, so a shorter one cannot be measured.
-    pub const SHORTEST: Nanos = 10_000_000;
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -15,7 +15,7 @@ use super::trend::Trend;
 const MAX_ACCOUNTS: usize = 256;
 
 #[derive(Default)]
-pub struct Stock {
+pub struct ResourceUsage {
     pub level: Trend,
     accounts: FxHashMap<u64, Account>,
 }
@@ -32,7 +32,7 @@ pub struct Charge {
     pub amount: u64,
 }
 
-impl Stock {
+impl ResourceUsage {
     /// Opens an account for the stack's function, and adds nothing to it yet.
     pub fn bill(&mut self, stack: &Rc<Backtrace>, amount: u64) -> Option<Charge> {
         let key = stack.function_key()?;

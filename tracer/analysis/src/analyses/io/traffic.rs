@@ -9,8 +9,7 @@ use tracer_record::escape::Escaped;
 use tracer_record::{Socket, Target};
 use tracer_syscall::descriptors::Direction;
 
-use super::Moved;
-use crate::model::snapshot::{IoRow, IoTotals};
+use super::{IoRow, IoTotals, Moved};
 
 const MAX_ROWS: usize = 1 << 14;
 

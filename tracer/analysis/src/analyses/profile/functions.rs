@@ -6,10 +6,10 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use tracer_record::Nanos;
 
-use super::activity::{Activity, Cause, Spent};
+use super::{FunctionRow, Sampling};
+use crate::model::activity::{Activity, Cause, Spent};
 use crate::model::backtrace::Backtrace;
 use crate::model::frame::Frame;
-use crate::model::snapshot::{FunctionRow, Sampling};
 
 const MAX_FUNCTIONS: usize = 1 << 16;
 const MAX_ROWS: usize = 5000;

@@ -11,7 +11,7 @@ use super::snapshot::ProcessSnapshot;
 use super::thread::{Process, ProcessKey, Thread};
 
 #[derive(Default)]
-pub struct Family(SecondaryMap<ProcessKey, Member>);
+pub struct ProcessTree(SecondaryMap<ProcessKey, Member>);
 
 #[derive(Default)]
 struct Member {
@@ -27,7 +27,7 @@ struct Member {
     alone: Nanos,
 }
 
-impl Family {
+impl ProcessTree {
     pub fn forked(&mut self, ts: Nanos, parent: &Process, child: &Process) {
         self.count_only_child(ts, parent.key);
         self.0[parent.key].children.push(child.key);
@@ -103,7 +103,7 @@ pub fn arguments(memory: Snippets<'_>, list: u64) -> Option<Vec<Vec<u8>>> {
     Some(argv)
 }
 
-impl Part for Family {
+impl Part for ProcessTree {
     fn process_began(&mut self, process: &Process, _: Nanos) {
         self.0.insert(process.key, Member::default());
     }

@@ -11,11 +11,11 @@ use tracer_record::{
 };
 
 use super::stalls::Stalls;
+use super::{Growth, TaskCycle};
 use super::{SECOND, Settings};
 use crate::model::backtrace::Backtrace;
 use crate::model::histogram::Histogram;
 use crate::model::recent_stalls::RecentStalls;
-use crate::model::snapshot::{Growth, TaskCycle};
 use crate::model::task::{Future, Task};
 
 /// Twice what a census lists.

@@ -11,13 +11,11 @@ use tracer_record::{FutureId, Nanos, Pid, TaskId, TaskState, WaitKind};
 
 use super::Settings;
 use super::executor::{Entry, Executor, FutureTotals, Totals, Wait};
+use super::{AsyncSnapshot, FutureRow, RuntimeRow, TaskFigures, TaskRow, TaskWaitRow, WaitGroup};
 use crate::model::backtrace::Backtrace;
 use crate::model::frame::Site;
 use crate::model::histogram::Histogram;
-use crate::model::snapshot::{
-    Addr, AsyncSnapshot, FrameSnapshot, FutureRow, RuntimeRow, TaskFigures, TaskRow, TaskWaitRow,
-    WaitGroup,
-};
+use crate::model::snapshot::{Addr, FrameSnapshot};
 
 const MAX_IDS: usize = 1000;
 /// A timer of more than a day is how programs write "never".

@@ -11,9 +11,9 @@ use tracer_record::{FoundDescriptor, Nanos, OpenFiles, Socket, Target};
 use tracer_syscall::descriptors::Change;
 
 use super::traffic::{Endpoint, Traffic};
+use super::{DescriptorUse, IoTotals};
 use crate::model::backtrace::Backtrace;
-use crate::model::snapshot::{DescriptorUse, IoTotals};
-use crate::model::stock::{Charge, Stock};
+use crate::model::resource_usage::{Charge, ResourceUsage};
 
 const MAX_DESCRIPTORS: usize = 1 << 20;
 /// A child keeps few of its parent's descriptors for long, so only those below this are copied.
@@ -25,7 +25,7 @@ const LONGEST_PATH: usize = 4096;
 #[derive(Default)]
 pub struct Table {
     open: FxHashMap<i32, Descriptor>,
-    held: Stock,
+    held: ResourceUsage,
     peak: u64,
     /// How many are open that have been kept on purpose, and the most that there have been.
     kept: u64,
@@ -343,7 +343,7 @@ impl Table {
     }
 }
 
-fn count(held: &mut Stock, ts: Nanos, charge: Option<Charge>, is_gain: bool) {
+fn count(held: &mut ResourceUsage, ts: Nanos, charge: Option<Charge>, is_gain: bool) {
     let level = held.level.level();
     held.level.set(ts, if is_gain { level + 1 } else { level.saturating_sub(1) });
     match charge {

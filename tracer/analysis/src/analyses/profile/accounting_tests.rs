@@ -3,7 +3,8 @@ use tracer_record::{
 };
 use tracer_syscall::nr;
 
-use crate::model::snapshot::{FunctionRow, Snapshot};
+use super::FunctionRow;
+use crate::model::snapshot::Snapshot;
 use crate::model::story::Story;
 use crate::model::{Model, Wants};
 
@@ -29,7 +30,7 @@ fn leave(story: &mut Story, reason: SwitchReason) -> &mut Story {
 }
 
 fn row<'a>(snapshot: &'a Snapshot, name: &str) -> &'a FunctionRow {
-    snapshot.profile.iter().flatten().find(|row| row.name == name).unwrap()
+    snapshot.analyses.profile.functions.iter().flatten().find(|row| row.name == name).unwrap()
 }
 
 fn millis(time: Option<u64>) -> u64 {
@@ -79,11 +80,25 @@ fn a_sampled_call_stands_for_its_weight_and_idle_waits_are_kept_apart() {
     };
     assert_eq!([times("app::load"), times("app::serve")], [[20, 0, 8], [0, 20, 8]]);
     assert_eq!(
-        snapshot.call_sites.unwrap().iter().map(|site| site.calls).collect::<Vec<_>>(),
+        snapshot
+            .analyses
+            .profile
+            .call_sites
+            .unwrap()
+            .iter()
+            .map(|site| site.calls)
+            .collect::<Vec<_>>(),
         [4, 4]
     );
     assert_eq!(
-        snapshot.slowest.unwrap().iter().map(|call| &call.name).collect::<Vec<_>>(),
+        snapshot
+            .analyses
+            .profile
+            .slowest
+            .unwrap()
+            .iter()
+            .map(|call| &call.name)
+            .collect::<Vec<_>>(),
         ["openat"]
     );
 }
@@ -107,8 +122,8 @@ fn functions_past_the_limit_are_dropped_and_counted() {
         sample(&mut story, &[&format!("f{index}")], SampleKind::User, None, 1);
     }
     let snapshot = story.snapshot();
-    let sampling = snapshot.sampling.unwrap();
-    let listed = snapshot.profile.unwrap().len() as u64;
+    let sampling = snapshot.analyses.profile.sampling.unwrap();
+    let listed = snapshot.analyses.profile.functions.unwrap().len() as u64;
     assert!(sampling.dropped > 0 && !snapshot.warnings.is_empty());
     assert_eq!(listed + sampling.unlisted_functions + sampling.dropped, 100_000);
 }
@@ -149,7 +164,7 @@ fn a_futex_of_unknown_purpose_is_blocked_time_only_where_it_is_always_like_a_mut
         for value in values {
             sleeps_in(&mut story, nr::FUTEX, &[0x1000, 137, value], 10 * MS);
         }
-        let sums = story.snapshot().sampling.unwrap();
+        let sums = story.snapshot().analyses.profile.sampling.unwrap();
         assert_eq!([sums.blocked_ns, sums.idle_ns, sums.undecided_ns].map(millis), expected);
     }
 }

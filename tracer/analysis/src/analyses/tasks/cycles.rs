@@ -6,9 +6,9 @@
 use rustc_hash::FxHashMap;
 use tracer_record::{Nanos, Pid, TaskId, WaitKind};
 
+use super::TaskCycle;
 use super::describe::Describer;
 use super::executor::{Executor, Status, Wait};
-use crate::model::snapshot::TaskCycle;
 use crate::model::wait_graph::{self, Cycle};
 
 const MAX_CYCLES: usize = 256;

@@ -1,0 +1,133 @@
+//! What each call does to the table of descriptors, and to the runs of wasted calls.
+
+use tracer_record::RingOperation;
+use tracer_syscall::descriptors::{self, Change, Direction, RingEffect};
+use tracer_syscall::nr;
+
+use super::wasted_calls::Returned;
+use super::{Endpoint, Io, Moved};
+use crate::analyses::prelude::*;
+
+/// A set for poll or select that is this large is not merely a timeout on one socket.
+const LARGE_POLL_SET: u32 = 16;
+
+impl Io {
+    #[inline]
+    pub(super) fn entered(
+        &mut self,
+        ts: Nanos,
+        process: &Process,
+        &Entry { nr, args, .. }: &Entry<'_>,
+    ) {
+        if let [Some(transfer), _] = descriptors::transfers(nr, args) {
+            if transfer.direction == Direction::Read {
+                self.tables[process.key].read_began(ts, transfer.fd);
+            }
+        } else if let Some(range) = descriptors::closed_at_entry(nr, args) {
+            self.close(ts, process, range);
+        } else if matches!(nr, nr::POLL | nr::PPOLL | nr::SELECT | nr::PSELECT6) {
+            let count = if matches!(nr, nr::POLL | nr::PPOLL) { args[1] } else { args[0] };
+            self.tables[process.key].polls_many |= count as u32 >= LARGE_POLL_SET;
+        }
+    }
+
+    #[inline]
+    pub(super) fn returned(
+        &mut self,
+        &mut Context { ts, core, .. }: &mut Context<'_>,
+        thread: &Thread,
+        call: &OpenCall,
+        result: i64,
+        exit: Snippets<'_>,
+    ) {
+        let (process, nr, args, entry) = (&thread.process, call.nr, call.args, call.entry.view());
+        let sample = call.sample.as_ref().map(|(stack, weight)| (stack, *weight));
+        let returned = Returned { nr, args, entry, result, entered: call.entered, ts, sample };
+
+        let transfers = descriptors::transfers(nr, args);
+        let is_open = result != -i64::from(libc::EBADF);
+        for &transfer in transfers.iter().flatten().filter(|_| is_open) {
+            if thread.is_counted() {
+                let time = ts.saturating_sub(call.entered.max(core.wants.since));
+                let moved =
+                    Moved { direction: transfer.direction, result, time, is_from_ring: false };
+                self.count(
+                    ts,
+                    process,
+                    transfer.fd,
+                    descriptors::peer(nr, args, entry, exit),
+                    moved,
+                );
+            }
+            let table = &mut self.tables[process.key];
+            if transfer.direction == Direction::Read {
+                table.read_ended(ts, transfer.fd, result);
+            }
+            self.waste.transferred(thread, &returned, transfer, || table.endpoint(transfer.fd));
+        }
+
+        if self.waste.is_fruitless(thread, &returned) {
+            let endpoint =
+                transfers[0].map(|transfer| self.tables[process.key].endpoint(transfer.fd));
+            return self.waste.found_nothing(
+                thread,
+                &returned,
+                core.sched.off_cpu(thread, ts),
+                endpoint,
+            );
+        }
+        self.waste.made_progress(thread, nr);
+
+        let abi = core.platform.abi;
+        match nr {
+            _ if transfers[0].is_some() => {}
+            _ if result == -i64::from(libc::EMFILE) => self.tables[process.key].refusals += 1,
+            nr::EPOLL_WAIT | nr::EPOLL_PWAIT | nr::EPOLL_PWAIT2 => {
+                let table = &mut self.tables[process.key];
+                if table.has_watched_clients() {
+                    for token in descriptors::hangups(abi, args, exit) {
+                        table.hung_up(ts, token);
+                    }
+                }
+            }
+            nr::IO_URING_ENTER => self.ring_submissions += u64::from(result > 0),
+            _ => {
+                if !self.is_blind
+                    && let Some(change) = Change::of(abi, nr, args, result, entry, exit)
+                {
+                    self.tables[process.key].apply(ts, change, sample, &mut self.past);
+                }
+            }
+        }
+    }
+
+    pub(super) fn ring_completed(
+        &mut self,
+        ts: Nanos,
+        process: &Process,
+        operation: &RingOperation,
+        is_counted: bool,
+    ) {
+        self.ring_operations += 1;
+        match descriptors::ring_effect(operation) {
+            Some(RingEffect::Transfer(direction)) if is_counted => {
+                let moved = Moved {
+                    direction,
+                    result: operation.result.into(),
+                    time: operation.took,
+                    is_from_ring: true,
+                };
+                if operation.is_registered {
+                    self.past.of(Endpoint::Registered(operation.fd)).add(moved);
+                } else {
+                    self.count(ts, process, operation.fd, None, moved);
+                }
+            }
+            // We do not see a ring close a descriptor, so one that it makes is not counted. But any old name has to go.
+            Some(RingEffect::Create) if operation.result > 2 => {
+                self.close(ts, process, operation.result..=operation.result)
+            }
+            _ => {}
+        }
+    }
+}
