@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::{Value, json};
+use tracer_record::code_names::short_name;
 
 use crate::analyses::profile::FunctionRow;
 use crate::model::Snapshot;
@@ -199,18 +200,22 @@ fn locks(run: &Snapshot) -> Option<Side> {
     Some(Side { entries: entries.collect(), is_whole: run.complete && !run.has_hidden_locks() })
 }
 
-/// By its variable, or if it has none, by the function that waits for it most.
+/// Names a lock by its variable, or if it has none, by the function that waits for it most.
 fn lock_name(lock: &LockSnapshot) -> String {
     match (&lock.variable, &lock.site) {
         (Some(variable), _) => format!("{} {variable}", lock.role),
         (None, Some(site)) => {
-            format!("{} in {}", lock.role, site.short.split(" at ").next().unwrap_or_default())
+            format!(
+                "{} in {}",
+                lock.role,
+                site.function.as_deref().map_or_else(|| site.short.clone(), short_name)
+            )
         }
         (None, None) => lock.role.to_string(),
     }
 }
 
-/// By the time that each is held to account for, on a CPU or blocked.
+/// The time that each function is held to account for, on a CPU or blocked.
 fn functions(run: &Snapshot) -> Option<Side> {
     let time =
         |row: &FunctionRow| row.own_ns.unwrap_or(0).saturating_add(row.blocked_ns.unwrap_or(0));
@@ -219,7 +224,7 @@ fn functions(run: &Snapshot) -> Option<Side> {
     Some(Side { entries: entries.collect(), is_whole: run.complete })
 }
 
-/// Of the largest process of each name.
+/// The peak resident memory of the largest process of each name.
 fn memory(run: &Snapshot) -> Option<Side> {
     let mut processes: Vec<_> = run.processes.iter().collect();
     processes

@@ -11,7 +11,7 @@ use crate::model::snapshot::{LockSnapshot, ProcessSnapshot, Snapshot, ThreadSnap
 pub struct Case<'a> {
     pub snapshot: &'a Snapshot,
     pub process: &'a ProcessSnapshot,
-    /// In order of birth, with those that have ended.
+    /// The process's threads in order of birth, with those that have ended.
     pub threads: Vec<&'a ThreadSnapshot>,
     /// Most wait time first.
     pub locks: Vec<&'a LockSnapshot>,
@@ -76,7 +76,7 @@ impl<'a> Case<'a> {
             .collect()
     }
 
-    /// By the scheduler's clocks, or else by the kernel's ticks.
+    /// The process's CPU time, by the scheduler's clocks or else by the kernel's ticks.
     pub fn cpu_time(&self) -> Nanos {
         let ticks = || total(self.process.user_ns.into_iter().chain(self.process.system_ns));
         self.process.running_ns.unwrap_or_else(ticks)

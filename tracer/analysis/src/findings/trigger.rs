@@ -66,7 +66,7 @@ impl Finding {
         self
     }
 
-    /// For a dump that is saved because this has appeared.
+    /// The trigger of a dump that is saved because this finding has appeared.
     pub fn as_trigger(&self, now: Nanos) -> Trigger {
         let cause = TriggerCause::Finding {
             kind: self.kind.name().into(),

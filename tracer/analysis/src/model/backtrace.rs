@@ -136,7 +136,7 @@ impl Backtrace {
     }
 }
 
-/// By the frame's line, or without one by its address.
+/// Hashes the frame's line, or without one its address.
 fn place_hash(frame: &Frame) -> u64 {
     let place = frame.line.map(|line| (&frame.file, line)).ok_or(frame.offset);
     rustc_hash::FxBuildHasher.hash_one((frame.function_key, place))

@@ -14,7 +14,7 @@ const MAX_FUNCTIONS: usize = 4096;
 #[derive(Default)]
 pub struct Blame {
     total: u64,
-    /// By the function of the site: its amount, and its latest stack.
+    /// The amount and the latest stack of each site's function.
     functions: FxHashMap<u64, (u64, Rc<Backtrace>)>,
 }
 
@@ -29,7 +29,7 @@ impl Blame {
         }
     }
 
-    /// At most `count` of them, the largest first.
+    /// At most `count` functions, those with the largest amounts first.
     pub fn ranked(&self, count: usize) -> Vec<Culprit> {
         let mut functions: Vec<_> = self.functions.iter().collect();
         functions.sort_by_key(|&(key, (amount, _))| (Reverse(amount), key));

@@ -142,7 +142,7 @@ impl OpenCall {
 
 pub struct Calls {
     threads: SecondaryMap<ThreadKey, ThreadCalls>,
-    /// Of the selected threads that have gone.
+    /// The totals of the selected threads that have gone.
     gone: CallTotals,
     counts: bool,
     since: Nanos,

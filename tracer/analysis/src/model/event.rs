@@ -31,7 +31,7 @@ pub trait View {
     }
 }
 
-/// For a model that is wanted only for its snapshots.
+/// The view of a model that is wanted only for its snapshots.
 impl View for () {
     fn event(&mut self, _: &Event) -> Result<()> {
         Ok(())
@@ -94,7 +94,7 @@ pub enum What {
     Spent(Spent),
 
     Call(Call),
-    /// Of the thread that has submitted it.
+    /// An io_uring operation, as an event of the thread that has submitted it.
     Ring(RingOperation),
     /// [`Event::about`] has the child.
     Spawn,
@@ -178,7 +178,7 @@ pub struct Call {
     pub phase: Phase,
     /// On request, the traced threads that it mentions, by the ids that it knows them by.
     pub named_threads: Vec<(Tid, Who)>,
-    /// Of an exec: its thread at the entry. By the return that has another name, and may have another tid.
+    /// The thread of an exec, as it was at the entry. By the return that has another name, and may have another tid.
     pub caller: Option<Rc<Who>>,
     pub tampering: Tampering,
 }
@@ -228,7 +228,7 @@ impl Call {
         self.exit.as_ref()?.ret.map(syscall::outcome)
     }
 
-    /// For the decoder.
+    /// The call as the decoder takes it.
     pub fn raw(&self) -> syscall::Call<'_> {
         let exit = self.exit.as_ref().and_then(|exit| Some((exit.ret?, exit.memory.view())));
         let Self { nr, args, tampering, .. } = *self;

@@ -35,7 +35,7 @@ pub struct Events {
     released: u64,
     /// The events of threads, whether or not a view wants them.
     count: u64,
-    /// Those that were last sent of each process.
+    /// The gauges that were last sent of each process.
     gauges: SecondaryMap<ProcessKey, Gauges>,
 }
 

@@ -161,7 +161,7 @@ impl Frame {
         })
     }
 
-    /// For where it stands without its line.
+    /// The function's name, for a place where it stands without its line.
     pub fn title(&self) -> String {
         match self.file.as_deref().filter(|_| is_anonymous(self.function.as_deref())) {
             Some(file) => format!("{} in {}", self.name(), escaped(path_in_package(file))),

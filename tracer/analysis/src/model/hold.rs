@@ -2,7 +2,7 @@
 
 use tracer_record::Nanos;
 
-/// For what may never come, such as the end of a blocking call.
+/// The hold for what may never come, such as the end of a blocking call.
 pub const SHORT_HOLD: Nanos = 100_000_000;
-/// For what is sure to come soon, unless its thread is starved of CPU.
+/// The hold for what is sure to come soon, unless its thread is starved of CPU.
 pub const LONG_HOLD: Nanos = 2_000_000_000;

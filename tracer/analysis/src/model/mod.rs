@@ -6,6 +6,22 @@
 //!    [analyses](crate::analyses).
 //! 2. The parts each own one kind of state, and are listed in `part.rs`.
 //! 3. Plain data passes between them and out to the views: events, roles, labels and snapshots.
+//!
+//! # One mmap, from its Records to its line
+//!
+//! A program spawns a thread, and glibc maps its stack.
+//!
+//! 1. `route/calls.rs` hands the entry to the `Calls` part, which opens the call and queues its
+//!    event. At the exit the `Memory` part adds a region. No rule recognises it, so it is `anon`.
+//! 2. Some calls later a clone points into that region, and `memory/roles/stack.rs` makes it a
+//!    stack. Later still the new thread names itself.
+//! 3. All this while `events.rs` has held the event back. It points at the region and the thread
+//!    rather than copying them, so it now knows both, and `annotation.rs` writes its note: `stack
+//!    of worker-0, 2 MiB + guard page`.
+//!
+//! An event is held for 100 ms for what may never come, 2 s for what is sure to, and never behind
+//! more than 131,072 others. That is trace time, and a live source sends a tick every 50 ms, so a
+//! live run and its replay decide alike.
 
 pub(crate) mod about;
 pub(crate) mod activity;

@@ -18,7 +18,7 @@ struct Member {
     leader: Option<Rc<Thread>>,
     parent: Option<Pid>,
     argv: Option<Rc<[Vec<u8>]>>,
-    /// Of its threads that have gone.
+    /// The CPU time of its threads that have gone.
     running: Option<Nanos>,
     /// Its children that are alive, and since when that has been so.
     children: Vec<ProcessKey>,

@@ -31,13 +31,13 @@ struct Life {
     /// The wait status of the first thread that did not end by itself, and that of the latest thread.
     group_status: Option<i32>,
     latest_status: Option<i32>,
-    /// With the number of threads that it had when they were read.
+    /// The process's limits, with the number of threads that it had when they were read.
     limits: Option<(Limits, u32)>,
     namespace: Namespace,
     /// The kernel's totals when we began to count, and now.
     usage_base: Option<Usage>,
     usage: Option<Usage>,
-    /// Likewise those of each cgroup over it.
+    /// The first and the latest totals of each cgroup over it.
     throttling: Vec<(Throttling, Throttling)>,
     totals: Totals,
 }
@@ -50,7 +50,7 @@ struct Totals {
     reused_stacks: u64,
     first_spawn: Option<Nanos>,
     last_spawn: Nanos,
-    /// Of the threads that have ended by themselves.
+    /// How long the threads lived that have ended by themselves.
     lifetimes: Histogram,
     /// Spawns that the kernel refused, and the last errno.
     refusals: Option<(u64, i32)>,

@@ -87,12 +87,12 @@ impl Threads {
         self.by_tid.get(&thread.tid()).map_or(0, |entry| entry.last_seen)
     }
 
-    /// In no particular order.
+    /// Every thread, in no particular order.
     pub fn iter(&self) -> impl Iterator<Item = &Rc<Thread>> {
         self.by_tid.values().map(|entry| &entry.thread)
     }
 
-    /// In order of birth, so that one recording always gives the same output.
+    /// The threads that pass, in order of birth, so that one recording always gives the same output.
     pub fn matching(&self, is_wanted: impl Fn(&Thread) -> bool) -> Vec<Rc<Thread>> {
         let mut threads: Vec<_> = self.iter().filter(|thread| is_wanted(thread)).cloned().collect();
         threads.sort_unstable_by_key(|thread| thread.serial);

@@ -17,7 +17,7 @@ pub type Waits<Id> = FxHashMap<Id, Vec<Vec<Id>>>;
 
 #[derive(Debug, PartialEq)]
 pub struct Cycle<Id> {
-    /// From the lowest, each followed by one that it waits for.
+    /// The members begin with the lowest, and each is followed by one that it waits for.
     pub members: Vec<Id>,
     /// How many others can never go on because of it.
     pub behind: usize,

@@ -31,7 +31,7 @@ pub struct Wants {
 }
 
 impl Wants {
-    /// For one snapshot of a whole trace.
+    /// What it takes to make one snapshot of a whole trace.
     pub fn report(since: Nanos) -> Self {
         Self {
             statistics: true,

@@ -2,6 +2,57 @@
 //!
 //! One thread only empties the kernel's rings into a bounded queue, so that a pause in symbolizing
 //! or writing costs no events. The caller's thread decodes them.
+//!
+//! Every message from the probes carries the count of drops so far, which puts a loss at its place
+//! in the stream. Drops of calls that change memory or threads are counted separately. A probe that
+//! the kernel has skipped is a loss of one process only.
+//!
+//! # Why the probes are as they are
+//!
+//! They attach to tracepoints, and need neither tracefs nor kprobes.
+//!
+//! - Traced processes are a byte each in an array, written at every fork. An untraced task leaves
+//!   after one load. Nothing has to be removed at exit, and a reused pid starts afresh.
+//! - A task iterator marks the first process and lists threads. It finds a global pid from inside a
+//!   namespace, and gives attach each thread's registers without stopping it.
+//! - Offsets come from the kernel's BTF at start-up. Rust emits no CO-RE relocations. One object
+//!   runs on every supported kernel.
+//! - Each CPU has a ring of its own, up to eight, and spills into the others. A shared ring's lock
+//!   passes between CPUs at every event. One busy thread can still use the whole buffer.
+//! - The rings are merged by time, which a probe reads before it takes its place. A cause then
+//!   always comes out before its effect; `rings.rs` has the argument.
+//! - Messages wake nobody; a thread drains the rings every 1 to 10 ms. A wake-up for each event
+//!   costs several times the event, and adds context switches of its own.
+//! - That thread only copies, into a queue twice the buffer's size. Reading a binary's line tables
+//!   must not cost events.
+//! - The rings are read by our own code. aya's reader publishes its position after each message,
+//!   which every probe then has to fetch.
+//! - A probe claims its scratch space with an atomic operation. On a kernel that preempts probes,
+//!   another may run on the same CPU meanwhile.
+//! - Entry and exit are separate messages. Otherwise a hang is invisible. Only calls with no
+//!   arguments that cannot block, such as `getppid`, share one.
+//! - When `sys_exit` finds no open call, it sends the entry too. seccomp refuses a call before
+//!   `sys_enter` fires.
+//! - A futex wait carries 2 KiB of stack, an anonymous mmap 768 bytes. The return address and
+//!   `[rbp+8]` name a lock in a release build, but not in a debug build, in pthreads or in
+//!   parking_lot.
+//! - A sample copies the stack up to its top, and is unwound outside. The probes need no unwind
+//!   tables, and a recording keeps each distinct stack once.
+//! - A call is sampled at its exit. Its stack has not changed, and its length is known, so slow
+//!   calls can be favoured.
+//! - For `-y`, a descriptor's path is read from its dentries. It is right even where the call that
+//!   made it was not seen. The report's totals name descriptors from those calls instead, which
+//!   costs the program nothing.
+//! - A CPU's sample timer runs only while traced threads use that CPU, and up to 100 ms after. It
+//!   would keep idle CPUs from resting. A thread that comes to another CPU wakes the tracer, which
+//!   starts the timer there.
+//! - Under `--light`, the first page fault in a file's code reports that file. By the time `/proc`
+//!   is read, a library may have been replaced, or the process have crashed.
+//! - Page faults are sampled too. An allocator may reserve a gigabyte in one call, so only the
+//!   first touch of a page shows who grows the process.
+//! - A write to stderr that begins as a panic's message is copied whole, with its stack. A panic
+//!   makes no call of its own.
+//! - A new image's areas are sent at exec. A short-lived child is gone before `/proc` can be read.
 
 mod btf;
 mod decode;

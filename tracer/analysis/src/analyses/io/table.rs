@@ -36,7 +36,7 @@ pub struct Table {
     pub polls_many: bool,
     /// Calls that failed for want of a descriptor.
     pub refusals: u64,
-    /// In a light trace, which knows no others.
+    /// The newest descriptor that a survey has found, for a trace that sees none being opened.
     newest: Option<Target>,
 }
 

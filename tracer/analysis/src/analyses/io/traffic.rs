@@ -19,7 +19,7 @@ pub enum Endpoint {
     Known(Rc<Target>),
     /// Only its number is known.
     Unknown(i32),
-    /// By its index among the files of an io_uring.
+    /// A file that is known by its index among those of an io_uring.
     Registered(i32),
     /// All that there was no room for.
     Other,

@@ -200,7 +200,7 @@ impl CallRuns {
         }
     }
 
-    /// For any call that is not [fruitless](Self::is_fruitless).
+    /// Takes note of any call that is not [fruitless](Self::is_fruitless).
     #[inline]
     pub fn made_progress(&mut self, thread: &Thread, nr: Sysno) {
         let runs = &mut self.threads[thread.key];

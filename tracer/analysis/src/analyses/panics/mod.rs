@@ -34,7 +34,7 @@ pub struct Panic {
     pub ts: Nanos,
     pub tid: Tid,
     pub thread: Option<String>,
-    /// With its title.
+    /// The async task that has panicked, with its title.
     pub task: Option<(TaskId, String)>,
     pub count: u64,
     pub culprit: Option<Culprit>,

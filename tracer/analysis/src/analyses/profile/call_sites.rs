@@ -21,7 +21,7 @@ const SLOWEST: usize = 16;
 
 #[derive(Default)]
 pub struct CallSites {
-    /// By the call, whether it is idle, and the site.
+    /// The totals are keyed by the call, its cause, whether it is idle, and the site.
     by_site: FxHashMap<(Sysno, Cause, bool, Option<u64>), CallSite>,
     /// The slowest first.
     slowest: Vec<SlowCall>,

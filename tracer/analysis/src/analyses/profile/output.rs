@@ -98,7 +98,7 @@ impl FunctionRow {
         Some(with_share(self.blocked_on.as_ref()?, self.blocked_on_ns?, self.blocked_ns?))
     }
 
-    /// The same of its idle time.
+    /// What most of its idle time was spent in, with its share where other things took some.
     pub fn most_idle_in(&self) -> Option<String> {
         Some(with_share(self.idle_in.as_ref()?, self.idle_in_ns?, self.idle_ns?))
     }

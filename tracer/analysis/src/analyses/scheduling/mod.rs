@@ -36,7 +36,7 @@ pub struct ForeignLoad {
     vacated: FxHashMap<u16, (Nanos, Option<Name>)>,
     /// Each thread's time in run queues, as of its last switch in.
     queued: SecondaryMap<ThreadKey, Nanos>,
-    /// By the name of the task, where that is known.
+    /// The time taken from each process, by the name of the task where that is known.
     taken: SecondaryMap<ProcessKey, FxHashMap<Option<Name>, Nanos>>,
 }
 

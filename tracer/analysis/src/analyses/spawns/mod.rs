@@ -38,6 +38,9 @@ pub struct Spawns {
 #[derive(Default)]
 struct Totals {
     threads: ResourceUsage,
+    /// How the threads had risen when the process began to end. It may take long to end thousands of them,
+    /// and that is no sign that they would have ended otherwise.
+    before_exit: Option<Leak>,
     back_to_back: u64,
     spawns: Blame,
     wakes: Blame,
@@ -87,8 +90,15 @@ impl Observer for Spawns {
     }
 
     fn thread_began(&mut self, cx: &mut Context<'_>, thread: &Rc<Thread>) {
-        let level = &mut self.processes[thread.process.key].threads.level;
+        let Totals { threads: ResourceUsage { level, .. }, before_exit, .. } =
+            &mut self.processes[thread.process.key];
+        *before_exit = None;
         level.set(cx.ts, level.level() + 1);
+    }
+
+    /// An exec ends the other threads too, and the process goes on.
+    fn exec_done(&mut self, _: &mut Context<'_>, thread: &Rc<Thread>) {
+        self.processes[thread.process.key].before_exit = None;
     }
 
     fn thread_spawned(&mut self, _: &mut Context<'_>, parent: &Rc<Thread>) {
@@ -104,7 +114,10 @@ impl Observer for Spawns {
 
     fn thread_ended(&mut self, cx: &mut Context<'_>, thread: &Rc<Thread>) {
         self.spawning.remove(thread.key);
-        let threads = &mut self.processes[thread.process.key].threads;
+        let Totals { threads, before_exit, .. } = &mut self.processes[thread.process.key];
+        if !thread.is_exiting() && cx.core.wants.statistics {
+            before_exit.get_or_insert_with(|| threads.describe(cx.ts));
+        }
         threads.level.set(cx.ts, threads.level.level().saturating_sub(1));
         if let Some(charge) = self.charges.remove(thread.key) {
             threads.give_back(cx.ts, charge);
@@ -176,7 +189,7 @@ impl Analysis for Spawns {
     fn describe_process(&self, process: &Process, now: Nanos) -> ProcessSpawns {
         let totals = &self.processes[process.key];
         ProcessSpawns {
-            threads: totals.threads.describe(now),
+            threads: totals.before_exit.clone().unwrap_or_else(|| totals.threads.describe(now)),
             back_to_back: totals.back_to_back,
             spawner: totals.spawns.first(),
             waker: totals.wakes.first(),

@@ -56,3 +56,16 @@ fn a_fast_leak_differs_from_a_pool_by_the_work_between_spawns_or_by_never_ending
         [true, true, false]
     );
 }
+
+#[test]
+fn a_leak_is_found_however_long_its_process_takes_to_end() {
+    let mut story = Story::new();
+    for tid in 101..201 {
+        story.by(MAIN).forks(tid).by(tid).enter(nr::FUTEX, &[0x1000, WAIT], &[]);
+        story.tell(switch_out(SwitchReason::Blocked)).after(10 * MILLISECOND);
+    }
+    for tid in 101..201 {
+        story.by(tid).tell(Fact::End { status: 0 }).after(10 * MILLISECOND);
+    }
+    assert!(faults(&story).contains(&"thread-leak"));
+}

@@ -34,7 +34,7 @@ pub struct Executor {
     /// Under `None` are the tasks that nothing has named.
     pub(super) futures: BTreeMap<Option<FutureId>, FutureTotals>,
     pub(super) stalls: Stalls,
-    /// By worker.
+    /// The latest long stalls of each worker.
     pub(super) recent_stalls: BTreeMap<Tid, RecentStalls>,
     pub(super) cycles: Vec<TaskCycle>,
     /// The listed tasks that only another task can wake.
@@ -92,7 +92,7 @@ pub(super) struct Totals {
 #[derive(Default)]
 pub(super) struct FutureTotals {
     pub kind: Option<(FutureKind, Rc<Future>)>,
-    /// Of its tasks that have ended.
+    /// How many of its tasks have ended, and their totals.
     pub ended: u64,
     pub totals: Totals,
     pub listed: u64,

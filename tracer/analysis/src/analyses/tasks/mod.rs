@@ -74,7 +74,7 @@ struct Worker {
     has_run_async: bool,
     sleep: Option<Sleep>,
     long_poll: Option<LongPoll>,
-    /// Under `--polls`, the innermost last.
+    /// The polls that `--polls` has seen begin and not end, the innermost last.
     polls: Vec<OpenPoll>,
 }
 

@@ -21,7 +21,7 @@ pub struct AsyncSnapshot {
     pub fibers: Vec<FiberRow>,
     #[serde(skip)]
     pub cycles: Vec<TaskCycle>,
-    /// For each worker that has had any.
+    /// The latest long stalls of each worker that has had any.
     #[serde(skip)]
     pub recent_stalls: Vec<(Pid, Tid, Vec<RecentStall>)>,
 }
@@ -58,7 +58,7 @@ pub struct RuntimeRow {
     pub workers: u64,
     pub censuses: u64,
     pub longest_census_ns: Option<Nanos>,
-    /// At the latest census.
+    /// How many tasks were alive at the latest census.
     pub live: Option<u64>,
     pub unlisted_tasks: u64,
     /// These take `--polls`.
@@ -69,16 +69,16 @@ pub struct RuntimeRow {
 /// What a task has done, or all tasks of one future.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct TaskFigures {
-    /// From samples.
+    /// The CPU time, as estimated from samples.
     pub cpu_ns: Option<Nanos>,
     pub calls: Option<u64>,
-    /// Its thread was asleep in one of those.
+    /// How long its thread was asleep in those calls.
     pub blocked_ns: Option<Nanos>,
     /// The rest takes `--polls`.
     pub polls: Option<u64>,
     pub wakes: Option<u64>,
     pub busy_ns: Option<Nanos>,
-    /// In the runtime's queue.
+    /// How long it has waited in the runtime's queue.
     pub scheduled_ns: Option<Nanos>,
 }
 
@@ -102,7 +102,7 @@ pub struct FutureRow {
     pub wake_to_poll: Option<Distribution>,
     #[serde(skip)]
     pub growth: Growth,
-    /// Of the live ones, the oldest first. A long list is cut.
+    /// The ids of the live tasks, the oldest first. A long list is cut.
     #[serde(skip)]
     pub ids: Vec<TaskId>,
 }
@@ -137,7 +137,7 @@ pub struct WaitGroup {
 /// How the number of a future's live tasks has risen, from census to census.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Growth {
-    /// At the first census.
+    /// How many were alive at the first census.
     pub from: u64,
     pub peak: u64,
     /// How many censuses have found a new peak, and when the first and the last of them were.
@@ -192,7 +192,7 @@ impl TaskRow {
 pub struct TaskWaitRow {
     #[serde(serialize_with = "wait_name")]
     pub on: WaitKind,
-    /// Of a lock or a semaphore.
+    /// The address of the lock or the semaphore that it waits for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub addr: Option<Addr>,
     /// The one that is being joined.
@@ -250,7 +250,7 @@ pub struct Stall {
 pub enum StallCause {
     Sleep,
     Lock,
-    /// For another thread: a join, a channel or a condvar.
+    /// A wait for another thread: a join, a channel or a condvar.
     Wait,
     Dns,
     /// Any other call.
@@ -280,7 +280,7 @@ pub struct FiberRow {
     pub samples: u64,
     /// How often it was next seen on another thread.
     pub moves: u64,
-    /// In the order in which it came to them.
+    /// The threads that the fiber has run on, in the order in which it came to them.
     pub threads: Vec<String>,
 }
 

@@ -37,7 +37,7 @@ impl<'a> Case<'a> {
     }
 }
 
-/// Its code, or failing that its task.
+/// Names the code that has stalled a worker, or failing that its task.
 pub fn culprit(stall: &Stall) -> String {
     let site = stall.site.as_ref().map(ToString::to_string);
     site.or_else(|| stall.worst.future.clone())

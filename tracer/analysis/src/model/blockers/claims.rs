@@ -18,7 +18,7 @@ const PARKED: u32 = u32::MAX;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Queue {
     Word(u64),
-    /// In parking_lot's table.
+    /// The queue with this key in parking_lot's table.
     Key(u64),
 }
 
@@ -104,7 +104,7 @@ impl Claim<'_> {
 pub struct Claims<'a>(FxHashMap<Queue, Vec<Claim<'a>>>);
 
 impl<'a> Claims<'a> {
-    /// Those of one process that are believed.
+    /// The claims of one process that are believed.
     pub fn of(waiters: &[Waiter<'a>]) -> Self {
         let mut all = Self::default();
         for claim in waiters.iter().flat_map(Waiter::claims) {

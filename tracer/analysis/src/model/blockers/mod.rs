@@ -71,7 +71,7 @@ pub fn add_blockers(out: &mut Snapshot) {
     add_warning(out);
 }
 
-/// In the order of `waiters`.
+/// The blockers of each waiter, in the order of `waiters`.
 fn blockers_of(waiters: &[Waiter<'_>]) -> Vec<Vec<Blocker>> {
     let claims = Claims::of(waiters);
     let against: Vec<_> = waiters.iter().map(|waiter| claims.against(waiter)).collect();

@@ -32,7 +32,7 @@ pub struct Holders(Vec<Row>);
 
 #[derive(Clone)]
 struct Row {
-    /// Its site, or where that is not known its thread.
+    /// The hash of the hold's site, or where that is not known the serial of its thread.
     key: u64,
     longest: (Nanos, Link),
     tids: Vec<Tid>,

@@ -41,7 +41,7 @@ const RECENT_HOLDS: usize = 8;
 #[derive(Default)]
 pub struct Causes {
     threads: SecondaryMap<ThreadKey, Track>,
-    /// Of the locks that have waiters now.
+    /// The queue of each lock that has waiters now.
     queues: FxHashMap<QueueKey, Queue>,
     /// The slowest first.
     chains: Vec<Link>,
@@ -53,7 +53,7 @@ type QueueKey = (ImageKey, LockId);
 struct Track {
     past: Past,
     waits_in: Option<QueueKey>,
-    /// Of its present call: the stack that a sample has given, and what its waker had been doing.
+    /// The stack that a sample has given its present call, and what that call's waker had been doing.
     stack: Option<Rc<Backtrace>>,
     waker: Option<Rc<Link>>,
     /// Its latest wait for a lock: the number of that call, the lock, and the stack.
@@ -75,7 +75,7 @@ struct Queue {
     /// The waiting that it has caused, up to `counted`.
     caused: Nanos,
     counted: Nanos,
-    /// The same from before the totals started again.
+    /// The waiting that the hold had caused before the totals started again.
     caused_earlier: Nanos,
     origin: Origin,
     /// While a waiter sleeps, the lock cannot be let go without a call that we see.
@@ -154,7 +154,7 @@ impl Causes {
         }
     }
 
-    /// Of the holds that have ended during the thread's present wait.
+    /// How long idle holders have kept the lock, in the holds that have ended during the thread's wait.
     pub fn time_behind_idle_holders(&self, thread: &Thread) -> Nanos {
         let track = &self.threads[thread.key];
         let queue = track.waits_in.and_then(|key| self.queues.get(&key));

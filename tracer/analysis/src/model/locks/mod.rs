@@ -35,7 +35,7 @@ pub struct Locks {
     threads: SecondaryMap<ThreadKey, ThreadLocks>,
     pauses: SecondaryMap<ProcessKey, Pauses>,
     totals: LockTotals,
-    /// Of the selected threads that have gone.
+    /// The totals of the selected threads that have gone.
     gone: Histograms,
     counts: bool,
     since: Nanos,
@@ -154,7 +154,7 @@ impl Locks {
 
     /// musl gives all threads one exit word, and each a word in its descriptor for its joiner.
     pub fn set_musl_thread(&mut self, thread: &Rc<Thread>, shared_word: Option<u64>, tls: u64) {
-        /// From the thread pointer to the descriptor's `detach_state`.
+        /// The offset from the thread pointer to the descriptor's `detach_state`.
         const JOIN_WORD: u64 = 0x38;
         if let Some(word) = shared_word {
             self.images[thread.image()].share_exit_word(word);
@@ -162,7 +162,7 @@ impl Locks {
         self.set_exit_word(thread, tls.wrapping_add(JOIN_WORD), true);
     }
 
-    /// With whether it is the thread's alone.
+    /// The word that is woken when the thread ends, and whether it is the thread's alone.
     pub fn exit_word(&self, thread: &Thread) -> Option<(u64, bool)> {
         let word = self.threads[thread.key].exit_word?;
         Some((word, self.images[thread.image()].is_exit_word_of(word, thread)))

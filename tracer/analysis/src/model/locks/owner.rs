@@ -23,7 +23,7 @@ const RUNS_CALLBACKS: [&str; 12] = [
     "tokio::runtime::runtime::",
     "tokio::runtime::scheduler::current_thread::",
 ];
-/// Likewise by the last part of its path.
+/// Libraries' code that runs the program's closures and futures, by the last part of its path.
 const CALLBACK_METHODS: [&str; 9] =
     ["poll", "poll_next", "call", "call_mut", "call_once", "block_on", "next", "fold", "for_each"];
 /// Crates that only put another face on a lock that the program has made.

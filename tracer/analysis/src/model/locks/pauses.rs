@@ -23,7 +23,7 @@ const MAX_PAUSES: usize = 10_000;
 const RECENT_WAKES: usize = 8;
 const MIN_PAUSE: Nanos = 100_000;
 
-/// Those of one process.
+/// The pauses of one process.
 #[derive(Default)]
 pub struct Pauses {
     /// The words at which a crowd has been woken.

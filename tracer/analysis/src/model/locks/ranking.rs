@@ -15,7 +15,7 @@ const LISTED: usize = 16;
 
 #[derive(Clone, Default)]
 pub struct Ranking {
-    /// By serial, where zero stands for timers and untraced tasks.
+    /// The rows are keyed by serial, where zero stands for timers and untraced tasks.
     rows: FxHashMap<u64, Row>,
     forgotten: u64,
 }

@@ -19,9 +19,9 @@ use crate::model::role::Role;
 use crate::model::snapshot::{Addr, LockOwner, LockRole, LockSnapshot, SiteRow, Snapshot};
 use crate::model::thread::{ImageKey, Thread};
 
-/// At this many, the half that was waited for least is forgotten.
+/// At this many locks, the half that was waited for least is forgotten.
 const MAX_LOCKS: usize = 8192;
-/// At this many, a new site takes the place of the one that has waited least.
+/// At this many sites, a new one takes the place of the one that has waited least.
 const MAX_SITES: usize = 32;
 /// The program cannot take a library's private lock, so it is the library's if that does this part of the
 /// waiting. The rest may be the library's too, inlined into the program's functions.
@@ -34,7 +34,7 @@ pub struct Finished<'a> {
     /// The length of this part, and of the whole wait so far.
     pub time: Nanos,
     pub age: Nanos,
-    /// With what came before the totals began.
+    /// The span of the whole wait, with any part from before the totals began.
     pub whole: Range<Nanos>,
     /// How many waits it adds: none if an earlier part has been counted, and more if it stands for others.
     pub waits: u64,

@@ -17,7 +17,7 @@ const LARGEST_FRAME: u64 = 1 << 20;
 
 pub struct OverflowWatch {
     pub overflow: Overflow,
-    /// From the stack pointer at the fault to the top of the stack.
+    /// The range from the stack pointer at the fault to the top of the stack.
     frames: Range<u64>,
     /// The thread's last call was the return from a signal handler.
     has_handler_returned: bool,

@@ -23,7 +23,7 @@ pub struct Span {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Marks {
-    /// By `MADV_GUARD_INSTALL`, which leaves the protection as it was.
+    /// It was made a guard by `MADV_GUARD_INSTALL`, which leaves the protection as it was.
     pub guard: bool,
     /// The stack of a thread that has ended, which libc keeps for the next one.
     pub cached: bool,

@@ -1,4 +1,7 @@
 //! The Records that only a light trace has: inferred calls, folded switches, and maps of memory.
+//!
+//! An inferred call is an ordinary call with no result, so the analyses and their rules are those
+//! of a full trace.
 
 use tracer_record::{Backing, FoldedSwitches, MemoryMap, Record};
 

@@ -1,4 +1,9 @@
 //! After a loss, each part gives up what the missing Records could have changed.
+//!
+//! After any loss, a call that was open gets no result or duration, and that stretch is left out of
+//! each thread's slices and sleeps. A vital loss also forgets every region. Once the flood has
+//! passed, the backend surveys the processes as it does on attaching, and meanwhile ends the
+//! threads that have gone.
 
 use tracer_record::{Pid, Record};
 

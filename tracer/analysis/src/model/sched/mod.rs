@@ -27,7 +27,7 @@ pub struct Scheduler {
     demand: SecondaryMap<ProcessKey, Demand>,
     /// The thread that was last seen to take each CPU.
     cpus: FxHashMap<u16, ThreadKey>,
-    /// Of the selected threads that have gone.
+    /// The totals of the selected threads that have gone.
     gone: TraceTotals,
     sees_switches: bool,
     counts: bool,
@@ -278,7 +278,7 @@ impl Scheduler {
         }
     }
 
-    /// By a survey, or at the start of a dump.
+    /// Takes up a thread in the state that a survey, or the start of a dump, has found it in.
     pub fn found(
         &mut self,
         ts: Nanos,

@@ -8,13 +8,13 @@ use super::FrameSnapshot;
 #[derive(Clone, Debug)]
 pub struct Culprit {
     pub name: String,
-    /// If not, `name` is that of a module.
+    /// Whether `name` is a function's. Otherwise it is that of a module.
     pub is_named: bool,
-    /// If not, it is a library's, and no code of the program's own was on the stack.
+    /// Whether it is the program's own. Otherwise it is a library's, with no own code on the stack.
     pub is_own: bool,
     pub amount: u64,
     pub total: u64,
-    /// From one of its samples.
+    /// The stack of one of its samples.
     pub stack: Vec<FrameSnapshot>,
 }
 

@@ -163,7 +163,7 @@ impl fmt::Display for HolderRow {
 #[derive(Clone, Debug, Serialize)]
 pub struct Chain {
     pub links: Vec<ChainLink>,
-    /// The same as a sentence.
+    /// The chain as a sentence.
     pub text: String,
 }
 

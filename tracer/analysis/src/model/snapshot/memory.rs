@@ -19,7 +19,7 @@ pub struct MemorySnapshot {
     pub peak_ns: Nanos,
     /// Address space at the peak.
     pub by_role: ByRole,
-    /// Of that, the stacks that libc was keeping for threads to come.
+    /// How much of the peak was stacks that libc was keeping for threads to come.
     pub cached_stack_bytes: u64,
     /// Now, or when the process ended.
     pub end_bytes: u64,

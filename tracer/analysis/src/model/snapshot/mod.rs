@@ -11,6 +11,7 @@ mod process;
 mod thread;
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 pub use blame::{Culprit, Leak, Rise};
 pub use holders::{
@@ -135,7 +136,7 @@ pub struct Distribution {
     pub p90_ns: Nanos,
     pub p99_ns: Nanos,
     pub max_ns: Nanos,
-    /// Those that are not empty, in order.
+    /// The buckets that are not empty, in order.
     pub buckets: Vec<Bucket>,
 }
 
@@ -247,11 +248,18 @@ pub struct FrameSnapshot {
 }
 
 /// A place in the code. JSON has it in full, and people are shown it short.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SiteName {
     pub full: String,
     pub short: String,
     pub function: Option<String>,
+}
+
+/// The function is part of `full`, and so would add nothing.
+impl Hash for SiteName {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.full, &self.short).hash(state);
+    }
 }
 
 impl fmt::Display for SiteName {

@@ -24,7 +24,7 @@ pub struct ProcessSnapshot {
     pub exit: ExitStatus,
     pub began_ns: Nanos,
     pub duration_ns: Nanos,
-    /// Of all its threads, by the scheduler's clocks.
+    /// The CPU time of all its threads, by the scheduler's clocks.
     pub running_ns: Option<Nanos>,
     /// The time in which its parent had no other child.
     pub alone_ns: Option<Nanos>,
@@ -32,10 +32,10 @@ pub struct ProcessSnapshot {
     pub peak_resident_bytes: Option<u64>,
     pub live_threads: u32,
     pub peak_threads: u32,
-    /// Those that it may run on.
+    /// How many CPUs it may run on.
     pub cpu_count: Option<u32>,
     pub spawns: u64,
-    /// From the first spawn to the last.
+    /// The rate is taken from the first spawn to the last.
     pub spawns_per_second: Option<u64>,
     pub reused_stacks: u64,
     pub thread_lifetime: Option<Distribution>,

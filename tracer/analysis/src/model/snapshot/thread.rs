@@ -38,10 +38,10 @@ pub struct ThreadSnapshot {
 
     pub voluntary: Option<u64>,
     pub involuntary: Option<u64>,
-    /// By the scheduler's own clocks, where the backend has them.
+    /// These two times are by the scheduler's own clocks, where the backend has them.
     pub running_ns: Option<Nanos>,
     pub runnable_ns: Option<Nanos>,
-    /// From each switch in to the next switch out.
+    /// The time from each switch in to the next switch out.
     pub on_cpu_ns: Option<Nanos>,
     pub blocked_ns: Option<Nanos>,
     /// The part of `blocked_ns` in which no signal could have woken it.
@@ -95,7 +95,7 @@ pub struct Blocked {
 pub struct WaitSnapshot {
     /// `mutex at cache.rs:41`, `join worker-2`, `epoll_wait`.
     pub on: String,
-    /// The same without the holder, which `on` names where it is known.
+    /// What `on` says, without the holder that it may name.
     #[serde(skip)]
     pub subject: String,
     #[serde(skip)]
@@ -126,7 +126,7 @@ impl WaitSnapshot {
         self.role.is_some_and(Role::is_contention)
     }
 
-    /// The same, or a binary without symbols has made it as a mutex does.
+    /// Whether it is for a lock, or a binary without symbols has made it as a mutex does.
     pub fn may_be_for_a_lock(&self) -> bool {
         let is_like_a_mutex = self.futex.as_ref().is_some_and(|futex| futex.value == 2);
         self.is_for_a_lock() || (self.role == Some(Role::Futex) && is_like_a_mutex)
