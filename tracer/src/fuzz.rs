@@ -3,7 +3,7 @@
 use std::io::sink;
 
 use tracer_analysis::findings::Diagnosis;
-use tracer_analysis::model::{Model, Trailing, Wants};
+use tracer_analysis::model::{Model, ModelOptions, Trailing};
 use tracer_capture::holders;
 use tracer_capture::protocol::{self, Ask};
 use tracer_emulator::{Executable, Image, Loaded};
@@ -53,7 +53,8 @@ pub fn records(bytes: &[u8]) {
         Timeline::new(Perfetto::new(sink(), style, true), filter, 0),
     );
     let mut model = Model::new(
-        Wants { gauges: true, thread_names: true, ..Wants::report(0) }.with_timeline(),
+        ModelOptions { gauges: true, thread_names: true, ..ModelOptions::report(0) }
+            .with_timeline(),
         (timelines, streams),
     );
     let mut records = Decoder::new(bytes);

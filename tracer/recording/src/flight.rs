@@ -151,14 +151,14 @@ fn replay(chunk: &Chunk, sink: &mut dyn Sink) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use tracer_analysis::model::{Model, Snapshot, Trailing, Wants};
+    use tracer_analysis::model::{Model, ModelOptions, Snapshot, Trailing};
     use tracer_record::Source;
 
     use super::*;
     use crate::Reader;
 
     fn saved(recorder: &FlightRecorder<Trailing>, since: Nanos) -> (usize, Snapshot) {
-        let (mut bytes, mut model) = (Vec::new(), Model::new(Wants::report(0), ()));
+        let (mut bytes, mut model) = (Vec::new(), Model::new(ModelOptions::report(0), ()));
         recorder.save_since(&mut bytes, since, &[]).unwrap();
         Reader::new(&bytes[..], String::new()).unwrap().run(&mut model).unwrap();
         (bytes.len(), model.snapshot())

@@ -1,7 +1,7 @@
 //! Chooses the calls to tamper with, where `--thread`, `--task`, `--role` or `-P` narrows them.
 
 use anyhow::Result;
-use tracer_analysis::model::{Model, Wants};
+use tracer_analysis::model::{Model, ModelOptions};
 use tracer_capture::injection::Arbiter;
 use tracer_record::{Record, Sink, Tid};
 use tracer_views::Filter;
@@ -18,7 +18,7 @@ impl ByFilter {
     pub fn new(filter: Filter) -> Option<Self> {
         let is_narrowed =
             !filter.threads.is_empty() || !filter.roles.is_empty() || !filter.paths.is_empty();
-        is_narrowed.then(|| Self { model: Model::new(Wants::default(), ()), filter })
+        is_narrowed.then(|| Self { model: Model::new(ModelOptions::default(), ()), filter })
     }
 }
 

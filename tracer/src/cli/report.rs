@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use tracer_analysis::comparison::Comparison;
 use tracer_analysis::findings::Diagnosis;
-use tracer_analysis::model::{Model, Snapshot, Wants};
+use tracer_analysis::model::{Model, ModelOptions, Snapshot};
 use tracer_capture::live::TracerExit;
 use tracer_record::units::Span;
 use tracer_views::report::{self, Section};
@@ -66,7 +66,10 @@ impl Report {
             Access::ByUmask,
             subject.input().as_deref(),
         )?;
-        let wants = Wants { threads: self.threads.filter(), ..Wants::report(subject.since()) };
+        let wants = ModelOptions {
+            threads: self.threads.filter(),
+            ..ModelOptions::report(subject.since())
+        };
         let baseline =
             self.baseline.as_ref().map(|path| subject.sum_up_baseline(path, &wants, None));
         let baseline = baseline.transpose()?;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
-use tracer_analysis::model::{Model, ThreadFilter, View, Wants};
+use tracer_analysis::model::{Model, ModelOptions, ThreadFilter, View};
 use tracer_capture::live::TracerExit;
 use tracer_record::Tid;
 use tracer_views::{CallSummary, Column, Dialect, Filter, Filtered, Jsonl, PerThread, Table, Text};
@@ -106,11 +106,11 @@ impl Stream {
             separates_threads: true,
             ..recording.as_ref().map_or_else(Needs::default, Recording::needs)
         };
-        let wants = Wants {
+        let wants = ModelOptions {
             events: true,
             thread_names: select.style().names_tasks,
             since: subject.since(),
-            ..Wants::default()
+            ..ModelOptions::default()
         };
         let mut model = Model::new(wants, (Filtered { filter, view }, unmatched));
         let opened = subject.open(select, needs)?;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::{ArgAction, Args};
-use tracer_analysis::model::{Model, Snapshot, ThreadFilter, Wants};
+use tracer_analysis::model::{Model, ModelOptions, Snapshot, ThreadFilter};
 use tracer_capture::injection::Injections;
 use tracer_capture::launch::{Command, Identity};
 use tracer_capture::live::{self, Live, Target};
@@ -210,7 +210,7 @@ impl Subject {
     pub fn sum_up_baseline(
         &self,
         path: &Path,
-        wants: &Wants,
+        wants: &ModelOptions,
         redaction: Option<Redaction>,
     ) -> Result<Snapshot> {
         let mut model = Model::new(wants.clone(), ());

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, BufRead};
 
 use serde::Deserialize;
-use tracer_analysis::model::{Model, Wants};
+use tracer_analysis::model::{Model, ModelOptions};
 use tracer_record::{Ending, Flow};
 use tracer_views::{CallStyle, Jsonl};
 
@@ -130,7 +130,7 @@ pub struct Events {
 impl Events {
     pub(super) fn new(recording: Recording) -> Self {
         let lines = Jsonl::new(VecDeque::new(), CallStyle::default(), true).without_header();
-        let model = Model::new(Wants::default(), lines);
+        let model = Model::new(ModelOptions::default(), lines);
         Self { recording: Some(recording), model, last_error: None }
     }
 

@@ -4,7 +4,7 @@ use std::io;
 
 use serde::Deserialize;
 use tracer_analysis::findings::Diagnosis;
-use tracer_analysis::model::{Model, Wants};
+use tracer_analysis::model::{Model, ModelOptions};
 use tracer_record::Flow;
 
 use super::{Error, Recording};
@@ -40,7 +40,7 @@ impl Report {
     }
 
     pub(super) fn of(mut recording: Recording) -> Result<Self, Error> {
-        let mut model = Model::new(Wants::report(0), ());
+        let mut model = Model::new(ModelOptions::report(0), ());
         while recording.pump(&mut model)? == Flow::More {}
         let json =
             serde_json::to_string(&Diagnosis::of(model.snapshot())).map_err(io::Error::from)?;

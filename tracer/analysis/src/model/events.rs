@@ -15,11 +15,11 @@ use super::about::About;
 use super::activity::Spent;
 use super::backtrace::Backtrace;
 use super::event::{Event, Gauges, What};
+use super::options::ModelOptions;
 use super::part::Part;
 use super::snapshot::Snapshot;
 use super::state::State;
 use super::thread::{Process, ProcessKey, Thread, Who};
-use super::wants::Wants;
 
 const CAPACITY: usize = 1 << 17;
 
@@ -40,7 +40,7 @@ pub struct Events {
 }
 
 impl Events {
-    pub fn new(wants: &Wants) -> Self {
+    pub fn new(wants: &ModelOptions) -> Self {
         Self {
             is_wanted: wants.events,
             wants_transitions: wants.transitions,

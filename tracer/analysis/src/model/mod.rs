@@ -43,6 +43,7 @@ mod inspection;
 mod locks;
 pub(crate) mod memory;
 mod namespace;
+mod options;
 pub(crate) mod part;
 mod process_tree;
 mod processes;
@@ -68,7 +69,6 @@ mod trailing;
 mod trend;
 mod visibility;
 pub(crate) mod wait_graph;
-mod wants;
 
 pub use about::About;
 pub use activity::{Activity, Spent};
@@ -79,6 +79,7 @@ pub(crate) use calls::is_epoll_wait;
 pub use event::{Call, Event, Gauges, Phase, Summary, View, What};
 pub use frame::{Frame, Site};
 pub use locks::FutexLabel;
+pub use options::ModelOptions;
 pub use role::Role;
 use route::Router;
 pub use snapshot::Snapshot;
@@ -89,7 +90,6 @@ pub use thread_filter::ThreadFilter;
 use tracer_record::{Fact, Nanos, Record, Sink, Tid};
 pub use trailing::Trailing;
 pub use visibility::Visibility;
-pub use wants::Wants;
 
 pub struct Model<V> {
     pub view: V,
@@ -97,7 +97,7 @@ pub struct Model<V> {
 }
 
 impl<V: View> Model<V> {
-    pub fn new(wants: Wants, view: V) -> Self {
+    pub fn new(wants: ModelOptions, view: V) -> Self {
         Self { view, router: Router::new(wants) }
     }
 
@@ -106,7 +106,7 @@ impl<V: View> Model<V> {
         self.router.now()
     }
 
-    /// Complete only for a model that [wants statistics](Wants::statistics).
+    /// Complete only for a model that [wants statistics](ModelOptions::statistics).
     pub fn snapshot(&self) -> Snapshot {
         route::snapshot(&self.router)
     }

@@ -19,7 +19,7 @@ use super::snapshot::{ProcessSnapshot, Snapshot, ThreadSnapshot};
 use super::stacks::Stacks;
 use super::thread::{ImageKey, Process, Thread};
 use super::threads::Threads;
-use super::{Visibility, Wants};
+use super::{ModelOptions, Visibility};
 
 /// How many regions that are gone a report still lists, for each process.
 const MAX_PAST_REGIONS: usize = 50_000;
@@ -28,7 +28,7 @@ macro_rules! parts {
     (|$wants:ident| $($name:ident: $part:ty = $new:expr,)*) => {
         /// What is known of the traced program at the present moment. Only the router changes it.
         pub struct Core {
-            pub(crate) wants: Wants,
+            pub(crate) wants: ModelOptions,
             pub(crate) visibility: Visibility,
             pub(crate) platform: Platform,
             pub(crate) stacks: Stacks,
@@ -36,7 +36,7 @@ macro_rules! parts {
         }
 
         impl Core {
-            pub(super) fn new($wants: Wants) -> Self {
+            pub(super) fn new($wants: ModelOptions) -> Self {
                 let (visibility, platform, stacks) = Default::default();
                 Self { $($name: $new,)* wants: $wants, visibility, platform, stacks }
             }

@@ -11,7 +11,7 @@ use tracer_record::{
 use tracer_syscall::{self as syscall, nr};
 use zerocopy::IntoBytes;
 
-use super::{Event, Model, Role, Snapshot, View, Wants, What};
+use super::{Event, Model, ModelOptions, Role, Snapshot, View, What};
 
 pub const MAIN: Tid = 100;
 pub const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
@@ -62,7 +62,7 @@ impl Story {
     }
 
     fn traced_with(sample_rate: u32, is_light: bool) -> Self {
-        let wants = Wants { events: true, ..Wants::report(0) };
+        let wants = ModelOptions { events: true, ..ModelOptions::report(0) };
         let mut story = Self {
             model: Model::new(wants, Lines::default()),
             records: RecordBuf::default(),

@@ -3,14 +3,14 @@
 use anyhow::Result;
 use tracer_record::{Nanos, Record, Sink, Summarizer};
 
-use super::{Model, Wants};
+use super::{Model, ModelOptions};
 
 pub struct Trailing(Model<()>);
 
 impl Default for Trailing {
     fn default() -> Self {
         // The profile knows the stacks of the sleeps that reach into the window.
-        Self(Model::new(Wants { profile: true, ..Wants::default() }, ()))
+        Self(Model::new(ModelOptions { profile: true, ..ModelOptions::default() }, ()))
     }
 }
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use tracer_analysis::comparison::Comparison;
 use tracer_analysis::findings::Diagnosis;
-use tracer_analysis::model::Wants;
+use tracer_analysis::model::ModelOptions;
 use tracer_capture::live::TracerExit;
 use tracer_views::{Html, Outline, Timeline};
 
@@ -14,12 +14,13 @@ pub const FORMAT: Format =
 
 fn write(job: &Job<'_>) -> Result<TracerExit> {
     job.output.refuse_terminal()?;
-    let totals = Wants { threads: job.filter.threads.clone(), ..Wants::report(job.since) };
+    let totals =
+        ModelOptions { threads: job.filter.threads.clone(), ..ModelOptions::report(job.since) };
     let baseline = job
         .baseline
         .map(|path| job.subject.sum_up_baseline(path, &totals, job.redaction))
         .transpose()?;
-    let wants = Wants { gauges: true, samples: true, ..totals.with_timeline() };
+    let wants = ModelOptions { gauges: true, samples: true, ..totals.with_timeline() };
     let timeline = Timeline::new(Html::new(job.select.style()), job.filter.clone(), job.since);
     let (exit, model) = job.run(wants, timeline)?;
 

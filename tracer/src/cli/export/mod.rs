@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use tracer_analysis::findings::Allowance;
-use tracer_analysis::model::{Model, View, Wants};
+use tracer_analysis::model::{Model, ModelOptions, View};
 use tracer_capture::live::TracerExit;
 use tracer_record::Nanos;
 use tracer_record::units::Span;
@@ -168,12 +168,12 @@ struct Job<'a> {
 
 impl Job<'_> {
     /// What a view needs that only looks at events.
-    fn events(&self) -> Wants {
-        Wants {
+    fn events(&self) -> ModelOptions {
+        ModelOptions {
             events: true,
             thread_names: self.select.style().names_tasks,
             since: self.since,
-            ..Wants::default()
+            ..ModelOptions::default()
         }
     }
 
@@ -186,7 +186,11 @@ impl Job<'_> {
     }
 
     /// Gives `view` every event of the trace, and returns the model for what it can say at the end.
-    fn run<V: View>(&self, wants: Wants, view: V) -> Result<(TracerExit, Model<(V, Unmatched)>)> {
+    fn run<V: View>(
+        &self,
+        wants: ModelOptions,
+        view: V,
+    ) -> Result<(TracerExit, Model<(V, Unmatched)>)> {
         let sums_up = wants.statistics || wants.profile;
         let needs = Needs { sums_up, scope: self.filter.clone(), ..Needs::default() };
         let opened = self

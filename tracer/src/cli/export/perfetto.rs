@@ -1,7 +1,7 @@
 //! A trace for ui.perfetto.dev.
 
 use anyhow::Result;
-use tracer_analysis::model::Wants;
+use tracer_analysis::model::ModelOptions;
 use tracer_capture::live::TracerExit;
 use tracer_views::{Perfetto, Timeline};
 
@@ -19,7 +19,7 @@ fn write(job: &Job<'_>) -> Result<TracerExit> {
     job.output.refuse_terminal()?;
     let painter = Perfetto::new(job.output.writer(), job.select.style(), job.select.stacks);
     let wants =
-        Wants { gauges: true, profile: true, samples: true, ..job.events() }.with_timeline();
+        ModelOptions { gauges: true, profile: true, samples: true, ..job.events() }.with_timeline();
     let (exit, _) = job.run(wants, Timeline::new(painter, job.filter.clone(), job.since))?;
     Ok(exit)
 }

@@ -1,7 +1,7 @@
 //! What the formats for a profile share.
 
 use anyhow::{Result, ensure};
-use tracer_analysis::model::{Model, View, Wants};
+use tracer_analysis::model::{Model, ModelOptions, View};
 use tracer_capture::live::TracerExit;
 use tracer_record::Nanos;
 use tracer_views::Filtered;
@@ -42,8 +42,8 @@ impl Job<'_> {
         })
     }
 
-    fn samples(&self) -> Wants {
-        Wants { profile: true, samples: true, ..self.events() }
+    fn samples(&self) -> ModelOptions {
+        ModelOptions { profile: true, samples: true, ..self.events() }
     }
 
     /// Reads the baseline's stacks. Call this before the subject is traced, so that a bad baseline

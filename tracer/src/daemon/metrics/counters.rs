@@ -111,7 +111,7 @@ fn values(group: &Group) -> impl Iterator<Item = (Measure, &'static str, u64)> {
 
 #[cfg(test)]
 mod tests {
-    use tracer_analysis::model::{Model, Wants};
+    use tracer_analysis::model::{Model, ModelOptions};
     use tracer_record::{Fact, Name, Record, Sink};
 
     use super::*;
@@ -121,7 +121,7 @@ mod tests {
     impl Watch {
         fn new() -> Self {
             Self(
-                Model::new(Wants { statistics: true, ..Wants::default() }, ()),
+                Model::new(ModelOptions { statistics: true, ..ModelOptions::default() }, ()),
                 Counters::default(),
             )
         }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tracer_analysis::findings::{Allowance, Diagnosis, Finding, Impact, Kind, Kinds};
-use tracer_analysis::model::{Model, Trailing, Wants};
+use tracer_analysis::model::{Model, ModelOptions, Trailing};
 use tracer_ebpf::capture::is_crash_signal;
 use tracer_record::{Fact, Nanos, Pid, Record, Sink, Trigger, TriggerCause};
 use tracer_recording::FlightRecorder;
@@ -68,11 +68,11 @@ enum Occasion {
 
 impl Monitor {
     pub fn new(watch: Watch, flight_bytes: usize, dump_dir: DumpDir, metrics: Metrics) -> Self {
-        let wants = Wants {
+        let wants = ModelOptions {
             statistics: true,
             profile: true,
             ended_threads: ENDED_THREADS,
-            ..Wants::default()
+            ..ModelOptions::default()
         };
         Self {
             model: Model::new(wants, ()),

@@ -29,7 +29,8 @@ fn dumps_of(story: &Story, kinds: &[&'static str], stall: Option<u64>) -> Vec<(S
     let mut paths: Vec<_> = dir.path().read_dir().unwrap().map(|it| it.unwrap().path()).collect();
     paths.sort();
     let read = |path: &std::path::PathBuf| {
-        let (bytes, mut model) = (std::fs::read(path).unwrap(), Model::new(Wants::report(0), ()));
+        let (bytes, mut model) =
+            (std::fs::read(path).unwrap(), Model::new(ModelOptions::report(0), ()));
         Reader::new(&bytes[..], String::new()).unwrap().run(&mut model).unwrap();
         let name = path.file_stem().unwrap().to_str().unwrap();
         (name.splitn(3, '-').last().unwrap().into(), Diagnosis::of(model.snapshot()))

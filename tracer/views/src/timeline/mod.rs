@@ -2,7 +2,7 @@
 //!
 //! A span is passed on once its end is known, so spans are in order on each thread but not across
 //! threads. Only live threads take memory. The model must be one
-//! [with a timeline](tracer_analysis::model::Wants::with_timeline): it decides each thread's state, and this only draws it.
+//! [with a timeline](tracer_analysis::model::ModelOptions::with_timeline): it decides each thread's state, and this only draws it.
 
 mod jobs;
 mod lane;

@@ -6,7 +6,7 @@ use tracer_syscall::nr;
 use super::FunctionRow;
 use crate::model::snapshot::Snapshot;
 use crate::model::story::Story;
-use crate::model::{Model, Wants};
+use crate::model::{Model, ModelOptions};
 
 const MS: u64 = 1_000_000;
 
@@ -134,7 +134,7 @@ fn a_sleep_from_before_a_dumps_window_has_its_time_within_it() {
     leave(story.enter(nr::OPENAT, &[0], &[]), SwitchReason::Blocked).after(200 * MS);
     sample(&mut story, &["app::load"], SampleKind::Asleep, Some(nr::OPENAT), 1);
     story.after(5000 * MS);
-    let mut dump = Model::new(Wants::report(0), ());
+    let mut dump = Model::new(ModelOptions::report(0), ());
     story.model.summarize(&mut dump).unwrap();
     dump.record(&Record::global(story.ts + 300 * MS, Fact::Finish(Ending::Stopped))).unwrap();
     assert_eq!(millis(row(&dump.snapshot(), "app::load").blocked_ns), 300);

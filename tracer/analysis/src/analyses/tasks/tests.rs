@@ -1,7 +1,7 @@
 //! The rules for tasks, each on its fault and on what only looks like it.
 
 use crate::findings::testing::*;
-use crate::model::{Model, Wants};
+use crate::model::{Model, ModelOptions};
 
 const POLL: (&str, &str) = ("/app", "tokio::runtime::task::raw::poll");
 const HANDLER: (&str, &str) = ("/app", "app::handler");
@@ -163,7 +163,7 @@ fn a_cycle_takes_two_censuses_and_outlasts_its_tasks_and_a_dump() {
     assert_eq!(story.blamed_tasks(), []);
     assert_eq!(story.census().blamed_tasks(), [("task-deadlock", vec![1, 2])]);
 
-    let mut dump = Model::new(Wants::report(0), ());
+    let mut dump = Model::new(ModelOptions::report(0), ());
     story.model.summarize(&mut dump).unwrap();
     assert_eq!(Diagnosis::of(dump.snapshot()).findings[0].tasks, [1, 2]);
 

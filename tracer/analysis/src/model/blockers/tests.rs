@@ -82,7 +82,7 @@ fn a_task_is_stuck_only_while_all_its_workers_are() {
 fn a_dump_keeps_what_was_learnt_before_its_window() {
     let mut story = Story::new();
     waits(&mut story, 101, &[LOCK], A, &[A]);
-    let mut dump = crate::model::Model::new(crate::model::Wants::report(0), ());
+    let mut dump = crate::model::Model::new(crate::model::ModelOptions::report(0), ());
     story.after(SECOND).model.summarize(&mut dump).unwrap();
     assert_eq!(dump.snapshot().cycles[0].members, [Party::Thread(101)]);
 }

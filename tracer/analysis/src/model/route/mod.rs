@@ -39,7 +39,7 @@ use super::events::Events;
 use super::history::History;
 use super::part::{Core, Part};
 use super::thread::{Process, Thread};
-use super::{Visibility, Wants};
+use super::{ModelOptions, Visibility};
 use crate::analyses::Analyses;
 
 pub struct Router {
@@ -69,7 +69,7 @@ struct Trace {
 }
 
 impl Router {
-    pub fn new(wants: Wants) -> Self {
+    pub fn new(wants: ModelOptions) -> Self {
         Self {
             analyses: Analyses::default(),
             events: Events::new(&wants),
@@ -86,7 +86,7 @@ impl Router {
     /// Gives the view the events that need be held no longer.
     #[inline]
     pub fn release_events(&mut self, view: &mut impl View) -> Result<()> {
-        let Wants { since, prelude, .. } = self.core.wants;
+        let ModelOptions { since, prelude, .. } = self.core.wants;
         let is_shown = |event: &Event| {
             event.ts >= since || prelude || matches!(event.what, What::Begin(_) | What::Finish(_))
         };

@@ -209,15 +209,16 @@ mod tests {
 
     use super::*;
     use crate::model::story::{Lines, MAIN, READ_WRITE, Story};
-    use crate::model::{Model, Wants};
+    use crate::model::{Model, ModelOptions};
 
     const STACK: u64 = 0x7000_0000;
     const SIZE: u64 = 64 * SMALLEST_PAGE;
 
     /// Gives `story` to a model that trails up to `cut`, and then to one that carries on from its summary.
     fn resumed(story: &Story, cut: usize) -> Model<Lines> {
-        let mut trailing = Model::new(Wants::default(), ());
-        let mut model = Model::new(Wants { events: true, ..Wants::report(0) }, Lines::default());
+        let mut trailing = Model::new(ModelOptions::default(), ());
+        let mut model =
+            Model::new(ModelOptions { events: true, ..ModelOptions::report(0) }, Lines::default());
         let mut records = story.records.records();
         for index in 0..story.len {
             if index == cut {

@@ -18,7 +18,7 @@ pub use meter::Activity;
 use meter::Meter;
 pub use publisher::Publisher;
 use tracer_analysis::findings::{Allowance, Diagnosis, Finding};
-use tracer_analysis::model::{Model, Snapshot, Wants};
+use tracer_analysis::model::{Model, ModelOptions, Snapshot};
 use tracer_record::{Fact, Nanos, Record, Sink};
 
 use crate::CallStyle;
@@ -67,10 +67,10 @@ pub struct Feed {
 
 impl Feed {
     pub fn new(since: Nanos, style: CallStyle) -> Self {
-        let wants = Wants {
+        let wants = ModelOptions {
             ended_threads: ENDED_THREADS,
             listed_tasks: LISTED_TASKS,
-            ..Wants::report(since)
+            ..ModelOptions::report(since)
         }
         .with_timeline();
         Self {

@@ -5,7 +5,7 @@ use tracer_record::Nanos;
 use super::thread_filter::ThreadFilter;
 
 #[derive(Clone, Debug, Default)]
-pub struct Wants {
+pub struct ModelOptions {
     pub events: bool,
     /// [`What::Transition`](super::What::Transition) among the events.
     pub transitions: bool,
@@ -30,7 +30,7 @@ pub struct Wants {
     pub prelude: bool,
 }
 
-impl Wants {
+impl ModelOptions {
     /// What it takes to make one snapshot of a whole trace.
     pub fn report(since: Nanos) -> Self {
         Self {
