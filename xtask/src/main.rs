@@ -32,7 +32,7 @@ enum Task {
     Test(test::Test),
     /// Rebuild the probes that the tracer embeds
     Ebpf(probes::Probes),
-    /// Trace every target, and check what each must show
+    /// Check what every target must show, and score the findings on live runs
     Verify(verify::Verify),
     /// Measure the tracer beside perf, samply, bpftrace and strace
     Bench(bench::Bench),
