@@ -95,17 +95,19 @@ fn shares_are_right_in_release_debug_musl_and_stripped_builds() {
 fn a_release_binary_has_its_hot_function_its_sleep_and_its_calls_named() {
     require!(has_perf(), "perf events are not allowed");
     for (tracer, &backend) in Tracer::each("").iter().zip(backends()) {
-        let recorded = tracer.record(release(), &[]);
+        // With fewer rounds, a fast machine spends less in the hot function than the finding takes.
+        let recorded = tracer.record(release(), &["150"]);
         let (report, _) = recorded.report_and_events();
         check_shares(&report.json, &recorded);
-        assert_eq!(report.json["profile"][0]["name"], "timed_functions::hash_password");
+        let finding = report.finding("on-cpu");
+        assert!(finding["message"].text().contains("timed_functions::hash_password"), "{finding}");
 
         let sleeper = row(&report.json, "wait_for_disk");
         let slept = sleeper["blocked_ns"].int() + sleeper["runnable_ns"].as_u64().unwrap_or(0);
         // Under ptrace the program's figure includes its waits for the tracer, which are long on a busy
-        // machine. All that is sure there is the 60 sleeps of 5 ms that it asks for.
+        // machine. All that is sure there is the 150 sleeps of 5 ms that it asks for.
         let said = truth(&recorded, "wait_for_disk");
-        let least = if backend == "ptrace" { 60.0 * 5e6 } else { said };
+        let least = if backend == "ptrace" { 150.0 * 5e6 } else { said };
         assert!(
             (0.7 * least..1.02 * said).contains(&(slept as f64))
                 && sleeper["blocked_on"] == "clock_nanosleep",

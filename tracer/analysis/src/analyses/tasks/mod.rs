@@ -147,6 +147,12 @@ impl Analysis for Tasks {
         if !core.visibility.call_boundaries {
             all.forget_calls();
         }
+        if self.executors.values().any(|executor| executor.stalls.is_full()) {
+            warnings.push(format!(
+                "tasks have stalled at {} places in one process, and stalls at any other are not counted",
+                stalls::MAX_PLACES
+            ));
+        }
         for runtime in &all.runtimes {
             let hidden =
                 runtime.hidden_because.iter().map(|why| format!("tasks are not visible: {why}"));

@@ -25,7 +25,8 @@ use crate::model::task::Task;
 use crate::model::thread::Thread;
 
 const MILLISECOND: Nanos = 1_000_000;
-const MAX_PLACES: usize = 1024;
+/// The most places in the code at which one process's stalls are counted.
+pub const MAX_PLACES: usize = 1024;
 const MAX_IDS: usize = 1000;
 /// A poll is on record once it has computed for this long.
 const LONG_POLL: Nanos = 8 * MILLISECOND;
@@ -292,11 +293,10 @@ impl Executor {
     }
 
     fn count_stall(&mut self, stall: Progress<'_>) {
-        let places = &mut self.stalls.0;
-        if places.len() >= MAX_PLACES && !places.contains_key(&stall.place) {
+        if self.stalls.is_full() && !self.stalls.0.contains_key(&stall.place) {
             return;
         }
-        let totals = places.entry(stall.place).or_default();
+        let totals = self.stalls.0.entry(stall.place).or_default();
         if stall.counted == 0 {
             totals.count = totals.count.saturating_add(stall.weight);
         }
@@ -323,6 +323,10 @@ impl Executor {
 }
 
 impl Stalls {
+    pub fn is_full(&self) -> bool {
+        self.0.len() >= MAX_PLACES
+    }
+
     pub fn describe(&self, pid: Pid) -> Vec<Stall> {
         let describe = |(&(cause, on, _), totals): (&Place, &Totals)| {
             let Worst { figures, task, stack, .. } = &totals.worst;
