@@ -38,7 +38,7 @@ impl Clock {
         read(ClockId::CLOCK_MONOTONIC).saturating_sub(self.zero)
     }
 
-    /// For a time from a probe or from perf, which know nothing of time namespaces.
+    /// Converts a time from a probe or from perf, which know nothing of time namespaces.
     pub fn since_start(&self, kernel_time: u64) -> Nanos {
         kernel_time.saturating_add_signed(self.namespace_offset).saturating_sub(self.zero)
     }

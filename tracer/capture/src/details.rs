@@ -66,7 +66,7 @@ fn describe_socket(socket: &OwnedFd, inode: u64, details: &mut Details) -> Optio
     Some(())
 }
 
-/// One of `SOL_SOCKET` that holds a small int.
+/// Reads an option of `SOL_SOCKET` that holds a small int.
 fn option(socket: &OwnedFd, name: i32) -> Option<u16> {
     let (mut value, mut len) = (0i32, size_of::<i32>() as libc::socklen_t);
     // SAFETY: both pointers are to live locals, and `len` is the size of the first.

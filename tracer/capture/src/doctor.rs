@@ -19,7 +19,7 @@ pub struct Check {
     pub found: String,
 }
 
-/// The text is the remedy.
+/// The outcome of a check. Its text is the remedy.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Health {
     Good,
@@ -70,7 +70,7 @@ fn proc() -> Check {
     check("/proc", outcome)
 }
 
-/// Its version is held against it only where the probes have failed.
+/// Checks the kernel's version, which is held against it only where the probes have failed.
 fn kernel(old: Option<support::OldKernel>) -> Check {
     let outcome = match old {
         None => (Good, format!("Linux {}", procfs::kernel_release())),

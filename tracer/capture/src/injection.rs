@@ -7,7 +7,7 @@ use tracer_syscall::{self as syscall, Selection};
 
 #[derive(Clone, Debug, Default)]
 pub struct Injections {
-    /// Of those that have a call, the last counts.
+    /// Of the rules that select a call, the last counts.
     pub rules: Vec<Injection>,
     /// An [`Arbiter`] has to choose each call, since only some threads, roles or paths are meant.
     pub need_verdict: bool,
@@ -32,9 +32,9 @@ pub struct Injection {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Action {
-    /// Returned in place of making the call.
+    /// The result that is returned in place of making the call.
     pub result: Option<i64>,
-    /// Or zero.
+    /// The signal to send, or zero.
     pub signal: u8,
     pub entry_delay: Nanos,
     pub exit_delay: Nanos,
@@ -47,7 +47,7 @@ impl Action {
     }
 }
 
-/// Each thread counts its own calls of each name, from 1.
+/// Which occasions of a call are tampered with. Each thread counts its own calls of each name, from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Occasions {
     first: u64,
@@ -90,7 +90,7 @@ impl Injection {
         Ok(injection)
     }
 
-    /// The same, where the error is `ENOSYS` unless it is given.
+    /// As [`Self::parse`], where the error is `ENOSYS` unless it is given.
     pub fn parse_fault(text: &str) -> Result<Self, String> {
         Self::parse_from(
             text,

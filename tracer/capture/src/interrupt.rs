@@ -45,7 +45,8 @@ pub enum Cause {
 pub struct Signals(SignalFd);
 
 impl Signals {
-    /// Must come before any other thread starts, since threads inherit the mask.
+    /// Blocks the signals. This must come before any other thread starts, since threads inherit the
+    /// mask.
     pub fn block() -> Result<Self> {
         let mut set: SigSet =
             [Signal::SIGINT, Signal::SIGTERM, Signal::SIGQUIT].into_iter().collect();

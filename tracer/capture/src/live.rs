@@ -104,7 +104,7 @@ impl Live {
         };
         let interrupt = Interrupt::default();
         let mut timer = None;
-        // Before the backend starts, which takes as long as a daemon likes.
+        // Watch for signals before the backend starts, which takes as long as a daemon likes.
         if options.takes_signals {
             let family = child.as_ref().map(|child| child.family.clone());
             timer = Some(interrupt.watch(Signals::block()?, family)?);
@@ -204,7 +204,8 @@ impl Live {
         self.interrupt.clone()
     }
 
-    /// Call once the trace has ended, or its output has failed.
+    /// Ends or leaves the command, and says how the tracer is to exit. Call this once the trace has
+    /// ended, or its output has failed.
     pub fn conclude(self) -> TracerExit {
         let Self { collector, child, interrupt, is_cut, .. } = self;
         interrupt.mark_trace_over();
@@ -240,7 +241,7 @@ impl Live {
     }
 }
 
-/// Each of `ids` may be a thread's. The first stays first.
+/// The processes that `ids` stand for, each of which may be a thread's. The first stays first.
 fn processes_meant_by(ids: &[Pid]) -> Result<Vec<Pid>> {
     let mut pids = Vec::new();
     for &id in ids {

@@ -18,7 +18,7 @@ use super::{Order, Orders};
 
 const PERIOD: Duration = Duration::from_millis(100);
 /// With very many groups or processes, looks are rarer, so as to take one part in this many of the time.
-const REST_FACTOR: u32 = 200;
+const PAUSE_PER_SCAN_COST: u32 = 200;
 /// A child may fork before its own adoption has taken effect, so children are looked for a few times.
 const LOOKS_FOR_CHILDREN: u32 = 5;
 /// A backend does not answer an order. One that has had no effect after this many looks was refused.
@@ -26,12 +26,12 @@ const LOOKS_TO_ADOPT: u32 = 20;
 
 pub enum Scope {
     DescendantsOf(Vec<Pid>),
-    /// With the groups below it.
+    /// A cgroup, with the groups below it.
     Cgroup(PathBuf),
 }
 
 impl Scope {
-    /// In order of pid, which is mostly that of birth.
+    /// The processes in the scope, in order of pid, which is mostly that of birth.
     pub fn list(&self) -> BTreeSet<Pid> {
         let mut pids = BTreeSet::new();
         match self {
@@ -85,7 +85,7 @@ pub struct Members {
     scope: Scope,
     orders: Orders,
     listed: BTreeSet<Pid>,
-    /// Those that the backend has been told of, and at which look.
+    /// The processes that the backend has been told of, and at which look.
     awaited: Vec<(Pid, u32)>,
     looks: u32,
     next_look: Instant,
@@ -132,7 +132,7 @@ impl Members {
         }
         self.listed = listed;
         self.looks = self.looks.saturating_add(1);
-        let rest = if is_cgroup { began.elapsed() * REST_FACTOR } else { Duration::ZERO };
+        let rest = if is_cgroup { began.elapsed() * PAUSE_PER_SCAN_COST } else { Duration::ZERO };
         self.next_look = began + PERIOD.max(rest);
     }
 }

@@ -9,13 +9,13 @@ use rustc_hash::FxHashMap;
 use tracer_procfs as procfs;
 use tracer_record::{FoundDescriptor, OpenFiles, Pid, Socket, Target};
 
-/// All of them travel in one Record.
+/// The most descriptors that are listed, since all of them travel in one Record.
 const MAX_DESCRIPTORS: usize = 1 << 16;
 const MAX_PATH_BYTES: usize = 4 << 20;
 /// The states of a socket in `/proc/net/tcp`.
 const ESTABLISHED: &str = "01";
 const LISTENING: &str = "0A";
-/// The same in `/proc/net/unix`.
+/// The state of a connected socket in `/proc/net/unix`.
 const CONNECTED: &str = "03";
 
 struct ListedSocket {
@@ -23,7 +23,7 @@ struct ListedSocket {
     serves_client: bool,
 }
 
-/// `None` where we may not look, or they are too many.
+/// The process's descriptors, or `None` where we may not look or they are too many.
 pub fn list(pid: Pid) -> Option<Vec<FoundDescriptor>> {
     Some(look(pid)?.into_iter().map(|(found, _)| found).collect())
 }
@@ -39,7 +39,8 @@ pub fn sum_up(pid: Pid) -> Option<OpenFiles> {
     Some(OpenFiles { all: all.len() as u64, held: held.count() as u64, newest })
 }
 
-/// Each with whether it is a connection that the process has accepted, and whose client is still there.
+/// The process's descriptors, each with whether it is a connection that the process has accepted, and
+/// whose client is still there.
 fn look(pid: Pid) -> Option<Vec<(FoundDescriptor, bool)>> {
     let folder = format!("/proc/{pid}/fd");
     fs::read_dir(&folder).ok()?;
@@ -75,7 +76,7 @@ fn look(pid: Pid) -> Option<Vec<(FoundDescriptor, bool)>> {
     Some(found)
 }
 
-/// Those of the process's network namespace, by inode.
+/// The sockets of the process's network namespace, by inode.
 fn sockets(pid: Pid) -> FxHashMap<String, ListedSocket> {
     let table = |name: &str| {
         String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/net/{name}")).unwrap_or_default())
@@ -120,7 +121,8 @@ fn internet_sockets(protocol: &str, table: &str) -> Vec<(String, ListedSocket)> 
     rows.map(describe).collect()
 }
 
-/// `0100007F:1F90`. Each word of the address is printed as this machine would load it.
+/// Parses an address such as `0100007F:1F90`. Each word of the address is printed as this machine would
+/// load it.
 fn address(text: &str) -> Option<SocketAddr> {
     let (ip, port) = text.split_once(':')?;
     let mut bytes = Vec::new();

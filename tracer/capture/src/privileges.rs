@@ -18,7 +18,7 @@ pub fn spawn_without_capabilities(
     std::thread::Builder::new().name(name.into()).spawn(run).context("cannot start a thread")
 }
 
-/// Of the calling thread alone.
+/// Drops the capabilities of the calling thread alone.
 fn drop_capabilities() -> nix::Result<()> {
     const VERSION_3: u32 = 0x2008_0522;
     let (mut header, no_capabilities) = ([VERSION_3, 0], [0u32; 6]);

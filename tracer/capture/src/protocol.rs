@@ -50,7 +50,8 @@ pub struct Trace {
     pub buffer_bytes: Option<u32>,
     /// The `CLOCK_MONOTONIC` from which times are to count.
     pub clock_zero: u64,
-    /// For the executables that are known at the start. The client sends later ones as they are, in bytes.
+    /// The layouts for the executables that are known at the start. The client sends later ones as they
+    /// are, in bytes.
     pub task_layouts: Vec<TaskLayout>,
     /// The trace goes on when no process is left, since the client may add others.
     pub awaits_more: bool,

@@ -148,7 +148,7 @@ impl Memory for ThreadMemory {
     }
 }
 
-/// `None` unless the thread is still asleep at `sp`, since we run behind it.
+/// The thread's stack, if it is still asleep at `sp`. It may not be, since we run behind it.
 pub fn stack_of_sleeper(tid: Tid, sp: u64) -> Option<Vec<u8>> {
     let bytes = read(tid, sp, SAMPLE_STACK as usize);
     is_asleep_at(tid, sp).then_some(bytes)

@@ -26,7 +26,7 @@ const EXCLUSIVE: u64 = 1 << 56;
 
 #[derive(Clone, Copy, Default)]
 struct Pages {
-    /// Those that the kernel is sure to count as resident.
+    /// The pages that the kernel is sure to count as resident.
     counted: u64,
     /// Anonymous pages that others have too. They count if a fork shares them, but not if they are the zero page.
     doubtful: u64,
@@ -63,7 +63,7 @@ fn of_thread(tid: Tid) -> Option<Resident> {
     (!areas.is_empty()).then_some(Resident { areas })
 }
 
-/// `None` if the process has gone.
+/// Counts the pages with these numbers. Returns `None` if the process has gone.
 fn count(pagemap: &File, numbers: Range<u64>, entries: &mut [u64]) -> Option<Pages> {
     let mut pages = Pages::default();
     for first in numbers.clone().step_by(entries.len()) {

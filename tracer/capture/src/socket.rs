@@ -29,7 +29,7 @@ use crate::protocol::{self, Answer, Ask, TaskLayout};
 const SILENCE_AFTER_STOP: Duration = Duration::from_millis(500);
 /// After this much silence, we look whether the daemon has been stopped by a signal or a debugger.
 const SUSPICIOUS_SILENCE: Duration = Duration::from_secs(3);
-/// Longer than a daemon waits for probes to be free.
+/// The longest silence that is put up with, which is longer than a daemon waits for probes to be free.
 const LONGEST_SILENCE: Duration = Duration::from_secs(40);
 const READ_TIMEOUT: Duration = Duration::from_nanos(TICK);
 
@@ -213,7 +213,8 @@ impl Collector for Client {
 /// Turns the threads that the daemon has listed into surveys.
 struct Surveyor {
     capture: CaptureSpec,
-    /// Those of one process, until a Record of another kind or process shows that they are all.
+    /// The listed threads of one process, until a Record of another kind or process shows that they are
+    /// all.
     listed: Option<(Nanos, Pid, Vec<ListedThread>)>,
 }
 

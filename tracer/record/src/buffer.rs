@@ -47,7 +47,7 @@ impl RecordBuf {
         Ok(())
     }
 
-    /// For bytes that this very process has encoded, so that any that do not decode are an error.
+    /// Replays bytes that this very process has encoded, so any that do not decode are an error.
     pub fn replay_bytes(bytes: &[u8], sink: &mut dyn Sink) -> Result<()> {
         let mut records = Decoder::new(bytes);
         while let Some(record) = records.advance() {

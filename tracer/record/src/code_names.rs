@@ -1,7 +1,7 @@
 //! What the names of functions and files say, and how to write them for people.
 
-/// A longer name is cut, after it has been shortened.
-const LONGEST_NAME: usize = 120;
+/// The most bytes of a name. A longer one is cut, after it has been shortened.
+const MAX_NAME_BYTES: usize = 120;
 
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
@@ -25,7 +25,7 @@ pub fn is_in_a_dependency(file: &str) -> bool {
     ["/registry/src/", "/git/checkouts/", "/rust/deps/"].iter().any(|part| file.contains(part))
 }
 
-/// `src/auth.rs` of `/home/me/svc/src/auth.rs`.
+/// A source file's path within its package: `src/auth.rs` of `/home/me/svc/src/auth.rs`.
 pub fn path_in_package(path: &str) -> &str {
     match path.rfind("/src/") {
         Some(at) if path.ends_with(".rs") => &path[at + 1..],
@@ -54,7 +54,8 @@ pub fn mark_async(symbol: String, dwarf_name: &str) -> String {
     }
 }
 
-/// `svc::login (async)` for `svc::login<T>::{async_fn#0}`, and `a::Log::drop` for `<a::Log<W> as Drop>::drop`.
+/// A function's name for people: `svc::login (async)` for `svc::login<T>::{async_fn#0}`, and
+/// `a::Log::drop` for `<a::Log<W> as Drop>::drop`.
 pub fn short_name(function: &str) -> String {
     let Some(path) = without_generics(function) else { return cut(function.into()) };
     let (anonymous, named): (Vec<_>, Vec<_>) =
@@ -76,8 +77,8 @@ pub fn short_name(function: &str) -> String {
 }
 
 fn cut(mut name: String) -> String {
-    if name.len() > LONGEST_NAME {
-        name.truncate(name.floor_char_boundary(LONGEST_NAME));
+    if name.len() > MAX_NAME_BYTES {
+        name.truncate(name.floor_char_boundary(MAX_NAME_BYTES));
         name.push_str("...");
     }
     name
@@ -90,7 +91,7 @@ pub fn plain_path(function: &str) -> String {
     parts.collect::<Vec<_>>().join("::")
 }
 
-/// `A<B, C>` of `A<B, C>, D>`, which is what follows a generic's opening bracket.
+/// The first of the arguments that follow a generic's opening bracket: `A<B, C>` of `A<B, C>, D>`.
 pub fn first_argument(arguments: &str) -> &str {
     let is_past =
         |&(at, depth): &(usize, i32)| depth < 0 || (depth == 0 && arguments[at..].starts_with(','));
@@ -146,7 +147,8 @@ fn depths(text: &str) -> impl Iterator<Item = (usize, i32)> {
     })
 }
 
-/// `None` where the brackets do not pair up, as in C++'s `operator<`.
+/// A function's name without its generics, or `None` where the brackets do not pair up, as in C++'s
+/// `operator<`.
 fn without_generics(function: &str) -> Option<String> {
     let path = match Qualified::of(function) {
         // A type without a path, such as `T` or `u32`, says less than the trait does.

@@ -178,11 +178,11 @@ pub(crate) fn encode(record: &Stamped<impl Payload>, previous: Nanos, out: &mut 
 /// Why a [`Decoder`] has passed over some bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unreadable {
-    /// A later build wrote it.
+    /// A later build wrote the Record.
     UnknownTag,
-    /// Its fields make no sense. The next Record is unharmed.
+    /// The Record's fields make no sense. The next one is unharmed.
     BadFields,
-    /// Its length makes no sense, so nothing after it can be found.
+    /// The Record's length makes no sense, so nothing after it can be found.
     BadFraming,
 }
 

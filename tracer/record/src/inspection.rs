@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Name, Pid, StackId, TaskId};
 
-/// It is true for as long as the thread stays in its present call, or until the next of these.
+/// What a blocked thread holds and waits for. This is true for as long as the thread stays in its
+/// present call, or until its next inspection.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inspection {
     pub stack: Option<StackId>,
@@ -13,9 +14,9 @@ pub struct Inspection {
     pub task_holds: Vec<TaskHold>,
     /// Why `holds` cannot be expected to have them all.
     pub gap: Option<Gap>,
-    /// The word before the one that it waits on is that of a std `RwLock` with a waiting writer.
+    /// Whether the word before the awaited one is that of a std `RwLock` with a waiting writer.
     pub is_rwlock_writer: bool,
-    /// It was made by `fork`, and has not called `exec`.
+    /// Whether the process was made by `fork`, and has not called `exec`.
     pub is_forked: bool,
     pub pipe: Option<FullPipe>,
 }
@@ -23,7 +24,7 @@ pub struct Inspection {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hold {
     pub release: Release,
-    /// From the frame that would release it, outwards.
+    /// The stack from the frame that would release the lock, outwards.
     pub stack: Option<StackId>,
 }
 
@@ -55,9 +56,10 @@ pub enum ReleaseKind {
     ParkingRead,
     ParkingWrite,
     DashmapRead,
-    /// It would wake the thread that is parked at `addr`, as dropping the last sender of a channel does.
+    /// The code would wake the thread that is parked at `addr`, as dropping the last sender of a
+    /// channel does.
     Unpark,
-    /// It would close the descriptor `addr`.
+    /// The code would close the descriptor `addr`.
     Descriptor,
     /// parking_lot's upgradable read, which keeps out writers and its own kind, but no reader.
     ParkingUpgradable,
@@ -66,7 +68,7 @@ pub enum ReleaseKind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Gap {
-    /// It was built with `panic = "abort"`.
+    /// The program was built with `panic = "abort"`.
     NoCleanupCode,
     Unreadable,
 }

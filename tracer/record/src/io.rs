@@ -14,9 +14,9 @@ pub struct FoundDescriptor {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OpenFiles {
     pub all: u64,
-    /// Without the connections that it has accepted, and whose clients are still there.
+    /// The count without the connections that it has accepted, and whose clients are still there.
     pub held: u64,
-    /// The one of those with the highest number.
+    /// What the held descriptor with the highest number refers to.
     pub newest: Option<Target>,
 }
 
@@ -26,18 +26,18 @@ pub enum Target {
     File(Vec<u8>),
     Pipe,
     Socket(Socket),
-    /// Such as `eventfd`.
+    /// Any other kind, such as `eventfd`.
     Other(String),
 }
 
-/// Addresses are as people write them.
+/// A socket, with its addresses as people write them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Socket {
     /// `tcp`, `udp`, `unix` or `socket`.
     pub protocol: String,
-    /// It keeps messages apart, so two writes are not the same as one.
+    /// Whether the socket keeps messages apart, so that two writes are not the same as one.
     pub is_datagram: bool,
-    /// Where it is bound, or its listener is.
+    /// The address that the socket is bound to, or its listener is.
     pub local: Option<String>,
     /// A client's port is left out, so that all its connections add up.
     pub peer: Option<String>,
@@ -47,15 +47,15 @@ pub struct Socket {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RingOperation {
     pub opcode: u8,
-    /// It means nothing for an operation that takes no file.
+    /// The descriptor, which means nothing for an operation that takes no file.
     pub fd: i32,
     /// `fd` is an index into the files that are registered with the ring.
     pub is_registered: bool,
     pub result: i32,
-    /// Since its submission.
+    /// The time since the operation's submission.
     pub took: Nanos,
     /// What the program tells its operations apart by.
     pub user_data: u64,
-    /// It has no `result` yet.
+    /// Whether the operation has only just been submitted, and so has no `result` yet.
     pub is_submission: bool,
 }

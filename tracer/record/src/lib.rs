@@ -71,7 +71,8 @@ pub type Tid = u32;
 pub const SMALLEST_PAGE: u64 = 4096;
 /// The size and alignment of each heap of a glibc malloc arena.
 pub const MALLOC_HEAP: u64 = 64 << 20;
-/// The same under the tunable `glibc.malloc.hugetlb=2`, in some releases of glibc: four huge pages of 2 MiB.
+/// The size of such a heap under the tunable `glibc.malloc.hugetlb=2`, in some releases of glibc: four
+/// huge pages of 2 MiB.
 pub const HUGE_PAGE_MALLOC_HEAP: u64 = 8 << 20;
 
 /// Stands for the wait status of a thread whose own `End` was lost. No real one is negative.
@@ -103,9 +104,9 @@ pub type Record<'a> = Stamped<Fact<'a>>;
 /// All that a recording stores and the analysis reads. What only a live trace needs is [`Raw`] or [`Control`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fact<'a> {
-    /// Always first.
+    /// The first Record of every trace.
     Begin(Box<Session>),
-    /// Last, unless the trace was cut.
+    /// The last Record, unless the trace was cut.
     Finish(Ending),
     /// Time has passed, and nothing older is still to come.
     Tick,
@@ -122,7 +123,8 @@ pub enum Fact<'a> {
         sp: u64,
         memory: Snippets<'a>,
     },
-    /// `memory` also holds what could not be read at the entry. `ret` may be an `ERESTART` code.
+    /// A call has returned. `memory` also holds what could not be read at the entry. `ret` may be an
+    /// `ERESTART` code.
     Exit {
         nr: Sysno,
         ret: i64,
@@ -134,10 +136,11 @@ pub enum Fact<'a> {
         has_slept: bool,
         weight: u32,
     },
-    /// Of the call that the thread is in.
+    /// `-e inject=` has tampered with the call that the thread is in.
     Tampered(Tampering),
 
-    /// Comes between the entry and the exit of the call, and before any Record of the child.
+    /// The thread has made a thread or a process. This comes between the entry and the exit of the
+    /// call, and before any Record of the child.
     Fork {
         child_pid: Pid,
         child_tid: Tid,
@@ -186,7 +189,8 @@ pub enum Fact<'a> {
     SwitchIn {
         cpu: u16,
     },
-    /// `by` is a traced thread. An interrupt or an untraced task has no name here.
+    /// The thread has become runnable. `by` is a traced thread. An interrupt or an untraced task has no
+    /// name here.
     Wake {
         by: Option<Tid>,
         cpu: u16,
@@ -196,7 +200,8 @@ pub enum Fact<'a> {
     Folding {
         cpu: u16,
     },
-    /// What they have come to. The thread's next Record of the scheduler says what state it is in.
+    /// The totals of the switches that were added up. The thread's next Record of the scheduler says
+    /// what state it is in.
     Folded(Box<FoldedSwitches>),
 
     /// The kernel took a signal for this thread or its process. An `ignored` one is never delivered.
@@ -211,7 +216,7 @@ pub enum Fact<'a> {
         disposition: Disposition,
     },
 
-    /// `major` is `None` where only the next `FaultTotals` can tell.
+    /// The thread has taken a page fault. `major` is `None` where only the next `FaultTotals` can tell.
     Fault {
         addr: u64,
         access: Option<Access>,
@@ -260,7 +265,7 @@ pub enum Fact<'a> {
     Sample {
         stack: StackId,
         sample: Sample,
-        /// Zero if it is not known.
+        /// The stack pointer, or zero if it is not known.
         sp: u64,
     },
     /// A buffer that holds only samples has overflowed.
@@ -270,7 +275,7 @@ pub enum Fact<'a> {
 
     /// The process has this async runtime, until its next exec.
     Runtime(Box<Runtime>),
-    /// Comes before the process's first Record that refers to it.
+    /// Defines a kind of future, before the process's first Record that refers to it.
     Future(Box<FutureKind>),
     /// The thread's next events are of this task, or with zero of none. Unless `is_async`, the thread is free to block.
     InTask {
@@ -300,7 +305,7 @@ pub enum Fact<'a> {
         vtable: u64,
     },
 
-    /// Of a thread that has long been in its present call.
+    /// What was learnt of a thread that has long been in its present call.
     Inspected(Box<Inspection>),
 
     Limits(Box<Limits>),
@@ -313,9 +318,9 @@ pub enum Fact<'a> {
     },
     Throttling(Box<Throttling>),
     Described(Box<Description>),
-    /// In a light trace, which sees none being opened.
+    /// The count of a process's descriptors in a light trace, which sees none being opened.
     OpenFiles(Box<OpenFiles>),
-    /// Of the thread that submitted it.
+    /// An operation of an io_uring, in the thread that submitted it.
     RingOperation(RingOperation),
 
     /// Follows `Begin` in a flight recorder's dump. What is older than `start` is only a
@@ -327,7 +332,7 @@ pub enum Fact<'a> {
     MemorySummary(Box<MemorySummary>),
     RegionSummary(Box<RegionSummary>),
     ActivitySummary(Box<ActivitySummary>),
-    /// Comes just before the `Finish` of a dump that a daemon has saved by itself. There may be several.
+    /// Why a daemon has saved this dump by itself, just before its `Finish`. There may be several.
     Trigger(Box<Trigger>),
 }
 
@@ -351,7 +356,7 @@ impl Fact<'_> {
         )
     }
 
-    /// The system call that it is about.
+    /// The system call that this fact is about.
     #[inline]
     pub fn call(&self) -> Option<Sysno> {
         match self {

@@ -85,7 +85,7 @@ pub struct FoundThread {
     pub exit_word: Option<u64>,
     pub stack: Option<FoundStack>,
     pub alt_stack: Option<Range<u64>>,
-    /// The call that it is in. A `StackCopy` may come just before, as for `Enter`.
+    /// The call that the thread is in. Its stack may come just before, as for `Enter`.
     pub call: Option<(Sysno, [u64; 6])>,
     /// Snippets for that call's arguments.
     pub memory: Vec<u8>,
@@ -94,7 +94,7 @@ pub struct FoundThread {
 /// What libc has noted in a thread's descriptor.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FoundStack {
-    /// With the guard and the descriptor.
+    /// The stack's whole block, with the guard and the descriptor.
     pub block: Range<u64>,
     pub guard_bytes: Option<u64>,
 }
@@ -150,7 +150,8 @@ pub struct Usage {
 /// A process's memory in a few figures. Unlike a [`Resident`] sample, they cost it nothing to read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Footprint {
-    /// Resident or swapped out. Files are left out, since the kernel can take those pages back.
+    /// The anonymous memory that is resident or swapped out. Files are left out, since the kernel can
+    /// take those pages back.
     pub anonymous_bytes: u64,
     /// `VmHWM`.
     pub peak_resident_bytes: u64,
@@ -177,6 +178,6 @@ pub struct Throttling {
 pub struct Description {
     pub argv: Vec<Vec<u8>>,
     pub parent: Option<Pid>,
-    /// `None` where the calls that we have seen say it all.
+    /// The open descriptors, or `None` where the calls that we have seen say it all.
     pub descriptors: Option<Vec<FoundDescriptor>>,
 }

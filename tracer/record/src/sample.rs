@@ -17,15 +17,16 @@ pub struct Sample {
 pub enum SampleKind {
     /// The timer has found the thread running its own code.
     User,
-    /// The same in the kernel: in a call, or else in a page fault.
+    /// The timer has found the thread in the kernel: in a call, or else in a page fault.
     Kernel,
-    /// The same while an interrupt handler had borrowed its CPU.
+    /// The timer has fired while an interrupt handler had borrowed the thread's CPU.
     Interrupt,
-    /// It is of the call whose `Exit` is the thread's next.
+    /// The sample is of the call whose `Exit` is the thread's next.
     Call,
-    /// It is of the time away that begins with the thread's next `SwitchOut`, outside any traced call.
+    /// The sample is of the time away that begins with the thread's next `SwitchOut`, outside any
+    /// traced call.
     OffCpu,
-    /// It is of the sleep that the thread has been in for a while.
+    /// The sample is of the sleep that the thread has been in for a while.
     Asleep,
     /// The thread has touched the page at this address, and the kernel has to bring it in.
     Touch(u64),

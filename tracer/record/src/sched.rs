@@ -20,7 +20,7 @@ pub enum SwitchReason {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NextThread {
     pub tid: Tid,
-    /// Given for untraced threads, where we may know it.
+    /// The name is given only for an untraced thread, and only where we may know it.
     pub name: Option<Name>,
 }
 

@@ -9,7 +9,7 @@ pub struct Session {
     pub backend: Backend,
     /// The launched command, or that of the first attached process.
     pub command: Vec<Vec<u8>>,
-    /// Empty for a launch.
+    /// The processes that were attached to. The list is empty for a launch.
     pub attached: Vec<Pid>,
     /// The wall clock at time zero, since the Unix epoch.
     pub started: Nanos,

@@ -23,7 +23,7 @@ impl<'a> Snippets<'a> {
         })
     }
 
-    /// Those that are of the program's memory, with their addresses.
+    /// The snippets that are of the program's memory, with their addresses.
     pub fn memory(self) -> impl Iterator<Item = (u64, &'a [u8])> {
         self.iter().filter(|&(key, _)| key < descriptor_key(0))
     }
@@ -100,9 +100,9 @@ impl SnippetBuf {
 
     /// Memory of any length, in as many snippets as it takes.
     pub fn push_memory(&mut self, addr: u64, bytes: &[u8]) {
-        const LONGEST: usize = u16::MAX as usize;
-        for (index, part) in bytes.chunks(LONGEST).enumerate() {
-            self.push(addr.wrapping_add((index * LONGEST) as u64), part);
+        const MAX_SNIPPET_BYTES: usize = u16::MAX as usize;
+        for (index, part) in bytes.chunks(MAX_SNIPPET_BYTES).enumerate() {
+            self.push(addr.wrapping_add((index * MAX_SNIPPET_BYTES) as u64), part);
         }
     }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 pub type ModuleId = u32;
 pub type StackId = u32;
 
-/// Those that a walk up a stack keeps track of. Compilers find a frame from one of these.
+/// The registers that a walk up a stack keeps track of. Compilers find a frame from one of these.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Registers {
     pub ip: u64,
@@ -23,7 +23,8 @@ impl From<[u64; 4]> for Registers {
     }
 }
 
-/// The rest of those that a function must preserve. They never leave the machine, so their number may be its own.
+/// The other registers that a function must preserve. They never leave the machine, so their number may
+/// be its own.
 pub type OtherRegisters = [u64; tracer_ebpf::wire::OTHER_REGISTERS];
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,15 +39,15 @@ pub struct StackCopy<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct CodeAddress {
     pub module: ModuleId,
-    /// As the module's own symbols count it. In a file that could not be read it is the offset in
-    /// that file, and with no module it is the plain address.
+    /// The address as the module's own symbols count it. In a file that could not be read it is the
+    /// offset in that file, and with no module it is the plain address.
     pub offset: u64,
 }
 
 /// One function at an address, and the place in it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SourceFrame {
-    /// Demangled, without a hash.
+    /// The function's name, demangled and without a hash.
     pub function: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,

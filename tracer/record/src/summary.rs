@@ -15,28 +15,28 @@ pub struct ThreadSummary {
     pub name: Option<Name>,
     /// The name is only its spawner's.
     pub unnamed: bool,
-    /// How many calls it has made.
+    /// How many calls the thread has made.
     pub calls: u64,
     /// The word that is woken when it ends, and whether other threads have the same one.
     pub exit_word: Option<u64>,
     pub shares_exit_word: bool,
     /// The number of the malloc arena that it was last seen to use.
     pub arena: Option<u32>,
-    /// It has called `exit`.
+    /// Whether the thread has called `exit`.
     pub is_exiting: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct MemorySummary {
     pub brk: Option<u64>,
-    /// How many malloc arenas, and heaps for them, it has made.
+    /// How many malloc arenas, and heaps for them, the process has made.
     pub arenas: u32,
     pub arena_heaps: u32,
     pub stack_limit: Option<u64>,
     pub main_stack: Option<Range<u64>>,
     /// No mapping has been missed.
     pub is_complete: bool,
-    /// Its areas came from an exec, and not from a survey.
+    /// Whether the process's areas came from an exec, and not from a survey.
     pub is_from_exec: bool,
 }
 
@@ -44,13 +44,13 @@ pub struct MemorySummary {
 pub struct RegionSummary {
     /// The name of a role, or `main-stack` or `vdso`. A reader takes any that it does not know as `anon`.
     pub kind: String,
-    /// All of it as it was made, with its guard.
+    /// The whole region as it was made, with its guard.
     pub block: Range<u64>,
     pub guard: Option<Range<u64>>,
     /// What is still mapped of the block.
     pub spans: Vec<SpanSummary>,
     pub owner: Option<Tid>,
-    /// It is the stack or alt-stack that its owner has now.
+    /// Whether this is the stack or alt-stack that its owner has now.
     pub is_in_use: bool,
     /// A file's path, or an allocator's name.
     pub name: Vec<u8>,
@@ -63,7 +63,7 @@ pub struct RegionSummary {
     pub is_nested: bool,
     /// For an arena's heap: the arena's number, and whether this is its first heap.
     pub arena: Option<(u32, bool)>,
-    /// For anonymous memory, which later calls may still explain.
+    /// The call that made anonymous memory, which later calls may still explain.
     pub mmap: Option<MmapSummary>,
 }
 
@@ -89,7 +89,7 @@ pub struct SpanSummary {
 }
 
 impl SpanSummary {
-    /// By `MADV_GUARD_INSTALL`.
+    /// The span is a guard that `MADV_GUARD_INSTALL` has made.
     pub const GUARD: u32 = 1 << 0;
     /// A stack that libc keeps for its next thread.
     pub const CACHED: u32 = 1 << 1;
@@ -97,7 +97,8 @@ impl SpanSummary {
     pub const GROWS_DOWN: u32 = 1 << 3;
 }
 
-/// Its Record has the time at which the call began. An `AtStack` may come just before.
+/// What a thread is doing. The Record has the time at which its call began. An `AtStack` may come just
+/// before.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ActivitySummary {
     pub call: Option<CallSummary>,
@@ -110,7 +111,7 @@ pub struct CallSummary {
     pub args: [u64; 6],
     pub sp: u64,
     pub memory: Vec<u8>,
-    /// It began before the trace did.
+    /// Whether the call began before the trace did.
     pub was_found: bool,
 }
 

@@ -7,7 +7,7 @@ pub struct Tampering {
     /// The call was not made, and its result is ours.
     pub is_injected: bool,
     pub is_delayed: bool,
-    /// Sent as the call began, or zero.
+    /// The signal that was sent as the call began, or zero.
     pub signal: u8,
 }
 

@@ -4,14 +4,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{Nanos, StackId};
 
-/// As the runtime itself numbers its tasks, in one process. Never zero.
+/// A task's id, as the runtime itself numbers its tasks in one process. It is never zero.
 pub type TaskId = u64;
 /// Counts the kinds of future in one executable.
 pub type FutureId = u32;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Runtime {
-    /// With its version, where that is known.
+    /// The runtime's name, with its version where that is known.
     pub name: String,
     /// Why its tasks are not visible, with the remedy.
     pub hidden_because: Option<String>,
@@ -26,7 +26,7 @@ pub struct FutureKind {
     pub name: String,
     /// The file and line at which its body begins.
     pub place: Option<(String, u32)>,
-    /// It is a closure that was handed to a pool of threads.
+    /// Whether the future is a closure that was handed to a pool of threads.
     pub is_blocking: bool,
 }
 
@@ -35,7 +35,8 @@ pub struct FoundTask {
     pub id: TaskId,
     pub future: FutureId,
     pub state: TaskState,
-    /// Any of these would wake it. `None` unless it is idle, and was examined whole.
+    /// What the task waits for, any of which would wake it. This is `None` unless it is idle, and was
+    /// examined whole.
     pub waits: Option<Vec<TaskWait>>,
     /// The locks and semaphores that it holds. That is asked only while some task waits for a lock.
     pub holds: Vec<u64>,
@@ -63,7 +64,7 @@ pub struct TaskWait {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum WaitKind {
     Timer,
-    /// Or anything else that the runtime's reactor watches.
+    /// A socket, or anything else that the runtime's reactor watches.
     Socket,
     Channel,
     Mutex,
@@ -78,7 +79,8 @@ pub enum WaitKind {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Census {
     pub took: Nanos,
-    /// If not, some list of tasks kept changing under it, and no task is said to be gone.
+    /// Whether every task was listed. If not, some list kept changing under the census, and no task is
+    /// said to be gone.
     pub is_whole: bool,
     /// The threads that are running a scheduler.
     pub workers: u32,
@@ -87,10 +89,10 @@ pub struct Census {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TaskStep {
     Spawn,
-    /// It is put in the runtime's queue.
+    /// The task is put in the runtime's queue.
     Wake,
     Poll,
-    /// Of the thread's latest poll, so it names no task.
+    /// The thread's latest poll has ended. This step names no task.
     PollEnd,
 }
 

@@ -4,11 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{Nanos, Pid, Tid};
 
-/// Its only text is the names of kinds and of code, so it has nothing to redact.
+/// One event that a dump was saved for. Its only text is the names of kinds and of code, so it has
+/// nothing to redact.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Trigger {
     pub pid: Pid,
-    /// When it began, and how long it had lasted by the time that it was noticed.
+    /// When the event began, and how long it had lasted by the time that it was noticed.
     pub began: Nanos,
     pub length: Nanos,
     pub cause: TriggerCause,

@@ -34,7 +34,7 @@ impl fmt::Display for Count {
     }
 }
 
-/// Three figures at most, and no `.0`.
+/// Writes a value in the unit that suits it, with three figures at most and no `.0`.
 fn scaled(f: &mut fmt::Formatter<'_>, value: u64, step: u128, units: &[&str]) -> fmt::Result {
     let power = (u128::from(value).checked_ilog(step).unwrap_or(0) as usize).min(units.len() - 1);
     let unit = step.pow(power as u32);

@@ -7,14 +7,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_record::{Fact, Sysno};
 use tracer_syscall as syscall;
 
-/// A program can make up any number, and a recording any name.
+/// The most calls that are named, since a program can make up any number, and a recording any name.
 const MAX_CALLS: usize = 4096;
 
 /// The calls that a writer has met.
 #[derive(Default)]
 pub struct UsedCalls {
     all: FxHashSet<Sysno>,
-    /// An exit follows its entry, and many calls come in runs.
+    /// The last call that was met, which spares a look-up: an exit follows its entry, and many calls
+    /// come in runs.
     latest: Option<Sysno>,
 }
 
@@ -30,7 +31,7 @@ impl UsedCalls {
         self.insert(nr).then_some(nr)
     }
 
-    /// Says whether it is new.
+    /// Adds a call, and says whether it is new.
     pub fn insert(&mut self, nr: Sysno) -> bool {
         self.all.len() < MAX_CALLS && self.all.insert(nr)
     }

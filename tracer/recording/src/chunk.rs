@@ -15,7 +15,8 @@ use super::{FILE_HEADER, MAGIC};
 const MARK: [u8; 4] = *b"\xffCHK";
 /// The most bytes in a chunk, stored or expanded.
 pub const MAX_BYTES: usize = 16 << 20;
-/// Fits the cache, and compresses nearly as well as any larger size.
+/// The size at which a chunk is ended. It fits the cache, and compresses nearly as well as any larger
+/// one.
 pub const USUAL_BYTES: usize = 256 * 1024;
 pub const ZSTD_LEVEL: i32 = 1;
 const HEADER: usize = size_of::<Header>();
@@ -29,7 +30,7 @@ pub struct Header {
     pub expanded_len: U32,
     pub stored_len: U32,
     stored_crc: U32,
-    /// Of all the fields above.
+    /// The CRC-32 of all the fields above.
     pub header_crc: U32,
 }
 
@@ -72,7 +73,7 @@ pub enum Next {
 /// Finds the intact chunks in a file, a pipe or a socket.
 pub struct Chunks<R> {
     input: R,
-    /// For messages.
+    /// What messages call the input.
     pub name: String,
     /// Bytes that have been read. Those before `start` have been used.
     window: Vec<u8>,
@@ -140,7 +141,7 @@ impl<R: Read> Chunks<R> {
             && Header::parse(&self.unused()[FILE_HEADER..]).is_some())
     }
 
-    /// Says whether the chunk was intact, and then moves past it.
+    /// Expands a chunk, and says whether it was intact. If so, this moves past it.
     fn expand(&mut self, header: &Header, expanded: &mut Vec<u8>) -> Result<bool> {
         let stored_len = header.stored_len.get() as usize;
         let expanded_len = header.expanded_len.get() as usize;

@@ -12,8 +12,8 @@ use tracer_record::{Ending, Fact, Nanos, Record, RecordBuf, Sink, Summarizer, Tr
 use super::call_names::UsedCalls;
 use super::{Writer, chunk};
 
-/// The window moves by whole chunks, so even a small one is to have this many.
-const FEWEST_CHUNKS: usize = 4;
+/// The window moves by whole chunks, so even a small one is divided into this many.
+const MIN_CHUNKS: usize = 4;
 
 pub struct FlightRecorder<S> {
     max_bytes: usize,
@@ -137,7 +137,7 @@ impl<S: Summarizer> Sink for FlightRecorder<S> {
         self.used_calls.first_use(&record.fact);
         self.newest.push(record);
         self.newest_count += 1;
-        if self.newest.as_bytes().len() >= chunk::USUAL_BYTES.min(self.max_bytes / FEWEST_CHUNKS) {
+        if self.newest.as_bytes().len() >= chunk::USUAL_BYTES.min(self.max_bytes / MIN_CHUNKS) {
             self.end_chunk()?;
         }
         Ok(())

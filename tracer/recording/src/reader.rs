@@ -39,7 +39,7 @@ pub enum BadHeader {
 
 pub struct Reader<R> {
     chunks: Chunks<R>,
-    /// Only for a recording in format 1.
+    /// The converter, for a recording in format 1.
     upgrade: Option<v1::Upgrade>,
     renumbering: Renumbering,
     expanded: Vec<u8>,

@@ -13,7 +13,7 @@ use super::call_names::UsedCalls;
 use super::{FILE_HEADER, FORMAT, MAGIC, chunk};
 
 /// How long a Record may wait for its chunk to fill, in trace time.
-const LONGEST_WAIT: Nanos = 100_000_000;
+const MAX_WRITE_DELAY: Nanos = 100_000_000;
 
 pub struct Writer<W> {
     out: W,
@@ -122,12 +122,12 @@ impl<W: Write> Sink for Writer<W> {
         }
         self.push(record);
         let is_due = match record.fact {
-            // The first has a chunk to itself, so that damage to the next does not take it too.
+            // `Begin` has a chunk to itself, so that damage to the next does not take it too.
             Fact::Begin(_) | Fact::Finish(_) => true,
             // An idle program's ticks alone are worth a chunk only now and then.
-            Fact::Tick => record.ts >= self.write_within(record.ts, 10 * LONGEST_WAIT),
+            Fact::Tick => record.ts >= self.write_within(record.ts, 10 * MAX_WRITE_DELAY),
             _ => {
-                self.write_within(record.ts, LONGEST_WAIT);
+                self.write_within(record.ts, MAX_WRITE_DELAY);
                 false
             }
         };

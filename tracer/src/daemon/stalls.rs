@@ -12,13 +12,15 @@ use tracer_record::units::Span;
 use tracer_record::{Nanos, Pid, Tid, Trigger, TriggerCause};
 
 const MILLISECOND: Nanos = 1_000_000;
-/// The model hears of a stall that goes on at each tick, so what it knows may be this old.
+/// How old the model's knowledge of a stall may be, since it hears of one that goes on only at each
+/// tick.
 const STALENESS: Nanos = 200 * MILLISECOND;
 /// A thread that has been blocked for this long has been inspected, so it is known whether it holds
 /// a lock while it is idle.
 const UNTIL_INSPECTED: Nanos = 1000 * MILLISECOND;
-/// A new window has none of the stalls that go on until it next hears of them.
-const REMEMBERED: Nanos = 5000 * MILLISECOND;
+/// How long a stall is remembered. A new window has none of those that go on until it next hears of
+/// them.
+const REMEMBER_FOR: Nanos = 5000 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Place {
@@ -31,7 +33,7 @@ pub struct Stall {
     pub pid: Pid,
     pub place: Place,
     pub began: Nanos,
-    /// Its end, or when it was last known to go on.
+    /// The stall's end, or when it was last known to go on.
     pub until: Nanos,
 }
 
@@ -54,7 +56,7 @@ impl Stall {
             }
     }
 
-    /// Whether it is the worst case of a finding.
+    /// Whether this stall is the worst case of `finding`.
     fn is_blamed_by(&self, finding: &Finding) -> bool {
         let time = self.began.saturating_sub(STALENESS)..self.until;
         self.is_at_place_of(finding) && finding.ts.is_some_and(|ts| time.contains(&ts))
@@ -66,14 +68,15 @@ fn is_of_a_stall(finding: &Finding) -> bool {
 }
 
 /// A stall, with the rows of the snapshot that tell of it.
-pub struct Sighting<'a> {
+pub struct ObservedStall<'a> {
     pub stall: Stall,
     row: &'a RecentStall,
     lock: Option<&'a LockSnapshot>,
 }
 
-impl<'a> Sighting<'a> {
-    /// Of any length, and with the waits of idle pools. Those at locks come first.
+impl<'a> ObservedStall<'a> {
+    /// Every stall in the snapshot, of any length and with the waits of idle pools. Those at locks come
+    /// first.
     pub fn all(snapshot: &'a Snapshot) -> Vec<Self> {
         let sighting = |pid, place, row: &'a RecentStall, lock| {
             let (began, until) = (row.began_ns, row.began_ns.saturating_add(row.length_ns));
@@ -128,8 +131,9 @@ impl<'a> Sighting<'a> {
         format!("{what} for {}{so_far}{site}", Span(self.row.length_ns))
     }
 
-    /// In a common kind of pool, one worker waits for a job with the queue's lock held, and the rest
-    /// wait for that lock. Where the holder is not known, it shows in that they wait in one function.
+    /// Whether this is only a pool's wait for work. In a common kind of pool, one worker waits for a
+    /// job with the queue's lock held, and the rest wait for that lock. Where the holder is not known,
+    /// it shows in that they wait in one function.
     fn is_idle(&self, snapshot: &Snapshot) -> bool {
         let Some(lock) = self.lock else { return false };
         let (idle, busy): (Vec<_>, Vec<_>) = lock.holders.iter().partition(|it| it.doing.is_idle());
@@ -148,7 +152,7 @@ impl<'a> Sighting<'a> {
     }
 }
 
-/// For `--dump-on-stall`.
+/// Picks out the stalls that `--dump-on-stall` has not dumped yet.
 pub struct NewStalls {
     shortest: Nanos,
     /// Until when each place is known to have been stalled.
@@ -163,10 +167,10 @@ impl NewStalls {
     /// Those of `all` that are long enough, and that no earlier call has returned.
     pub fn among<'a>(
         &mut self,
-        all: &'a [Sighting<'a>],
+        all: &'a [ObservedStall<'a>],
         diagnosis: &Diagnosis,
         now: Nanos,
-    ) -> Vec<&'a Sighting<'a>> {
+    ) -> Vec<&'a ObservedStall<'a>> {
         let deadlocks = diagnosis.findings.iter().filter(|finding| finding.kind == Kind::Deadlock);
         let deadlocked: HashSet<_> = deadlocks.map(|finding| finding.pid).collect();
         let mut new = Vec::new();
@@ -192,11 +196,11 @@ impl NewStalls {
         }
         let listed: HashSet<_> = all.iter().map(|it| (it.stall.pid, it.stall.place)).collect();
         self.known
-            .retain(|key, until| listed.contains(key) || now.saturating_sub(*until) < REMEMBERED);
+            .retain(|key, until| listed.contains(key) || now.saturating_sub(*until) < REMEMBER_FOR);
         new
     }
 
-    /// Whether it is of a worker that has run into a stall at a lock, which is known already.
+    /// Whether `stall` is only a worker running into a stall at a lock, which is known already.
     fn is_at_a_stalled_lock(&self, stall: Stall, snapshot: &Snapshot) -> bool {
         let Place::Worker(tid) = stall.place else { return false };
         let mut its_locks = snapshot.locks.iter().filter(|lock| {

@@ -29,7 +29,7 @@ pub struct Decoder {
     reported: Losses,
     /// Takes the processes that need a new survey.
     gaps: Sender<Pid>,
-    /// Only where there is a profile.
+    /// Long sleeps are watched only where there is a profile.
     sleepers: Option<Sleepers>,
     pieces: Pieces,
     peaks: Peaks,
@@ -239,12 +239,12 @@ impl Decoder {
         sink.record(&at.with(fact))
     }
 
-    /// `ts` is the probes' time.
+    /// Stamps `fact` with its thread and with `ts`, which is in the probes' time.
     pub fn record<T>(&self, ts: u64, Ids { pid, tid }: Ids, fact: T) -> Stamped<T> {
         Stamped { ts: self.clock.since_start(ts), pid, tid, fact }
     }
 
-    /// `ts` is the probes' time.
+    /// Passes on a context switch at `ts`, which is in the probes' time.
     #[inline]
     pub fn switch(
         &mut self,
@@ -271,7 +271,8 @@ impl Decoder {
         }
     }
 
-    /// Registers past the call's own arguments hold leftovers. `None` for a call that nobody asked for.
+    /// The call's own arguments, since the registers past those hold leftovers. `None` for a call that
+    /// nobody asked for.
     #[inline]
     pub fn own_args(&self, number: Number, mut args: [u64; 6]) -> Option<[u64; 6]> {
         let planned =
@@ -353,7 +354,7 @@ fn disposition(handler: u64) -> Disposition {
     }
 }
 
-/// The code is x86-64's. No other machine tells a probe why a fault was taken.
+/// Decodes a page fault by x86-64's error code. No other machine tells a probe why a fault was taken.
 fn fault(addr: u64, error_code: u64) -> Fact<'static> {
     let [present, write, execute] = [0, 1, 4].map(|bit| error_code >> bit & 1 == 1);
     let access = match (execute, write) {

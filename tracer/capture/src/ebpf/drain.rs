@@ -19,24 +19,24 @@ use crate::process::PidFd;
 use crate::survey::{ListedThread, survey};
 use crate::{Request, Subject, TICK};
 
-/// Small enough to stay in the cache between the copy and the decoding.
+/// The size of a batch, which is small enough to stay in the cache between the copy and the decoding.
 const BATCH_BYTES: usize = 256 * 1024;
 pub const SPARE_BUFFERS: usize = 16;
-const LONGEST_NAP: Duration = Duration::from_millis(10);
-const SHORTEST_NAP: Duration = Duration::from_millis(1);
+const MAX_POLL_INTERVAL: Duration = Duration::from_millis(10);
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 /// How long to wait for a last switch. One that the kernel does not report never comes.
 const LAST_SWITCH_WITHIN: Nanos = 2_000_000_000;
 
 pub enum Batch {
     Messages(Vec<u8>),
-    /// As things were at this time.
+    /// A survey of how things were at this time.
     Survey(Nanos, RecordBuf),
     /// Everything from before `ts` has been sent.
     CaughtUp {
         ts: Nanos,
         losses: Losses,
-        /// Under `--light`, as they were just after `ts`.
+        /// Under `--light`, the folds as they were just after `ts`.
         folds: Vec<Fold>,
     },
     Ended(Result<Ending>),
@@ -95,7 +95,7 @@ impl Drain {
         }
     }
 
-    /// Returns the losses of earlier traces.
+    /// Starts the trace, and returns the losses of earlier ones.
     pub fn begin(&mut self, confinement: Option<Confinement>) -> Result<Losses> {
         let Self { probes, request, roots, .. } = self;
         probes.configure(&request.capture, confinement)?;
@@ -161,15 +161,18 @@ impl Drain {
     }
 
     fn watch(&mut self) -> Result<Ending> {
-        let (mut next_tick, mut nap) = (TICK, SHORTEST_NAP);
+        let (mut next_tick, mut nap) = (TICK, MIN_POLL_INTERVAL);
         let (mut next_listing, mut gone_since) = (0, None);
         // A light trace is passed on only at ticks, and each time that we wake costs the program too.
-        let longest_nap =
-            if self.request.capture.is_light { Duration::from_nanos(TICK) } else { LONGEST_NAP };
+        let longest_nap = if self.request.capture.is_light {
+            Duration::from_nanos(TICK)
+        } else {
+            MAX_POLL_INTERVAL
+        };
         while !self.request.stop.is_requested() {
             // Unless children live on, the end is a moment away.
             let is_ending = self.roots.is_empty() && next_listing == 0 && !self.request.awaits_more;
-            self.nap(if is_ending { SHORTEST_NAP } else { nap });
+            self.nap(if is_ending { MIN_POLL_INTERVAL } else { nap });
             self.take_orders()?;
             let now = self.request.clock.now();
             if self.roots.is_empty() && !self.request.awaits_more && now >= next_listing {
@@ -186,7 +189,7 @@ impl Drain {
             }
             let is_filling = self.probes.rings.backlog() > self.probes.rings.capacity() / 16;
             nap = if is_filling { nap / 4 } else { nap + longest_nap / 10 }
-                .clamp(SHORTEST_NAP, longest_nap);
+                .clamp(MIN_POLL_INTERVAL, longest_nap);
             if now >= next_tick {
                 next_tick = now + TICK;
                 self.tick()?;
@@ -198,7 +201,7 @@ impl Drain {
         Ok(Ending::Stopped)
     }
 
-    /// Ends early when a process that was asked for exits, or a CPU needs its timer.
+    /// Sleeps for `length`, or until a process that was asked for exits or a CPU needs its timer.
     fn nap(&mut self, length: Duration) {
         let watched = [self.roots.last().map(AsFd::as_fd), self.probes.doorbell()];
         let mut watched: Vec<_> =

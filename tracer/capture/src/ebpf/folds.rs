@@ -20,7 +20,7 @@ impl FoldTable {
         (0..FOLDS as usize).map(move |index| first.wrapping_add(index))
     }
 
-    /// A copy may be torn, but then its `since` is of a moment ago.
+    /// Copies the folds that are in use. A copy may be torn, but then its `since` is of a moment ago.
     pub fn in_use(&self) -> Vec<Fold> {
         let copy = |slot: *mut Fold| {
             // SAFETY: the slot is mapped and aligned, and any bytes are a `Fold`.
@@ -38,7 +38,7 @@ impl FoldTable {
         self.slots().filter_map(copy).filter(|fold| fold.owner != 0).collect()
     }
 
-    /// No probe may be using it.
+    /// Empties the table. No probe may be using it meanwhile.
     pub fn clear(&mut self) {
         for slot in self.slots() {
             // SAFETY: the slot is mapped for writing, and aligned.

@@ -2,7 +2,7 @@
 //!
 //! A [fold](tracer_ebpf::fold) is sent only once its thread's state has lasted, and is dated when that
 //! state began. So messages are held, and passed on in order of time up to a horizon: the oldest state
-//! of any thread that is still folding. A state that is older than [`PATIENCE`] is taken from the
+//! of any thread that is still folding. A state that is older than [`MAX_FOLD_DELAY`] is taken from the
 //! probes' table instead, and when the probes do send it, it is dropped.
 
 use anyhow::Result;
@@ -13,10 +13,10 @@ use tracer_record::{Fact, FoldedSwitches, Nanos, Raw, RawSink, RecordBuf, Regist
 
 use super::decode::{Decoder, header, raw_sample, split, sysno};
 
-const PATIENCE: Nanos = 50_000_000;
+const MAX_FOLD_DELAY: Nanos = 50_000_000;
 /// A sleep is drawn before its length is known. If one that happens to be long stood for as many as
 /// a short one does, it would outweigh all else. So none stands for more time than this.
-const HEAVIEST: Nanos = 250_000_000;
+const MAX_WEIGHTED_SLEEP: Nanos = 250_000_000;
 
 #[derive(Default)]
 pub struct Unfolder {
@@ -25,7 +25,7 @@ pub struct Unfolder {
     folds: Vec<Fold>,
     /// The states that have been taken from it: by thread, when each began.
     taken: FxHashMap<Tid, u64>,
-    absences: FxHashMap<Tid, Absence>,
+    off_cpu: FxHashMap<Tid, OffCpuSpan>,
 }
 
 /// Times here are the probes' own.
@@ -36,7 +36,8 @@ struct Held {
 }
 
 enum Item {
-    /// A fold is two items, so that the stack and the call which the probes may have added lie between.
+    /// A fold's totals. They are apart from its state, so that the stack and the call which the probes
+    /// may have added lie between.
     Totals(Box<Fold>),
     Message(Vec<u8>),
     Survey(RecordBuf),
@@ -44,7 +45,7 @@ enum Item {
         fold: Box<Fold>,
         still_holds: bool,
     },
-    /// It has ended a short sleep, after which the wait for a CPU was long.
+    /// A wake-up has ended a short sleep, after which the wait for a CPU was long.
     Wake {
         cpu: u16,
     },
@@ -61,16 +62,16 @@ impl Item {
 }
 
 /// A thread's time away from the CPU, or its glimpsed call.
-struct Absence {
+struct OffCpuSpan {
     since: u64,
     is_in_call: bool,
-    /// If it was sent as it began: what it was drawn with, or zero.
+    /// If the absence was sent as it began: the weight that it was drawn with, or zero.
     weight: Option<u32>,
-    /// Its sample waits for its length.
+    /// The absence's sample, which waits for its length to be known.
     sample: Option<Vec<u8>>,
 }
 
-impl Absence {
+impl OffCpuSpan {
     fn new(since: u64, is_in_call: bool) -> Self {
         Self { since, is_in_call, weight: None, sample: None }
     }
@@ -107,7 +108,7 @@ impl Unfolder {
     /// `folds` were read after `now`, and every message from before that has been held. Returns the horizon.
     pub fn look(&mut self, now: u64, folds: Vec<Fold>) -> u64 {
         self.folds = folds;
-        self.take_states_before(now.saturating_sub(PATIENCE));
+        self.take_states_before(now.saturating_sub(MAX_FOLD_DELAY));
         let folding = self.folds.iter().filter(|fold| !self.taken.contains_key(&fold.ids.tid));
         folding.map(|fold| fold.since).fold(now, u64::min)
     }
@@ -162,16 +163,16 @@ impl Unfolder {
         out: &mut Output<'_>,
     ) -> Result<()> {
         let (Header { kind, .. }, body) = header(&message)?;
-        match (kind, self.absences.get_mut(&ids.tid)) {
-            (Kind::Enter, _) => drop(self.absences.insert(ids.tid, Absence::new(ts, true))),
-            (Kind::Drawn, Some(absence)) => {
-                absence.weight = Some(split::<wire::Drawn>(body)?.0.weight as u32);
+        match (kind, self.off_cpu.get_mut(&ids.tid)) {
+            (Kind::Enter, _) => drop(self.off_cpu.insert(ids.tid, OffCpuSpan::new(ts, true))),
+            (Kind::Drawn, Some(span)) => {
+                span.weight = Some(split::<wire::Drawn>(body)?.0.weight as u32);
             }
-            (Kind::Sample, Some(absence)) if absence.weight.is_some() && absence.since == ts => {
-                absence.sample = Some(message);
+            (Kind::Sample, Some(span)) if span.weight.is_some() && span.since == ts => {
+                span.sample = Some(message);
                 return Ok(());
             }
-            (Kind::CallOver | Kind::End, _) => drop(self.absences.remove(&ids.tid)),
+            (Kind::CallOver | Kind::End, _) => drop(self.off_cpu.remove(&ids.tid)),
             (Kind::Switch, _) => return self.pass_switch(ts, ids, &split(body)?.0, out),
             _ => {}
         }
@@ -190,7 +191,7 @@ impl Unfolder {
             return self.pass_switch(since, Ids::default(), &arrival, out);
         }
 
-        let has_call = self.absences.get(&ids.tid).is_some_and(|absence| absence.since == since);
+        let has_call = self.off_cpu.get(&ids.tid).is_some_and(|span| span.since == since);
         if fold.is_asleep()
             && !has_call
             && number.nr != u32::MAX
@@ -202,7 +203,7 @@ impl Unfolder {
             } else {
                 out.emit(since, ids, Fact::Enter { nr, args, sp, memory: Default::default() })?;
             }
-            self.absences.insert(ids.tid, Absence::new(since, true));
+            self.off_cpu.insert(ids.tid, OffCpuSpan::new(since, true));
         }
         self.pass_switch(since, ids, &departure(fold), out)
     }
@@ -216,24 +217,24 @@ impl Unfolder {
     ) -> Result<()> {
         out.decoder.switch(ts, ids, switch, out.sink)?;
         if switch.prev_part == wire::Switch::SENT && switch.prev_state != wire::TASK_DEAD {
-            self.absences.entry(ids.tid).or_insert(Absence::new(ts, false));
+            self.off_cpu.entry(ids.tid).or_insert(OffCpuSpan::new(ts, false));
         }
         if switch.next_part != wire::Switch::SENT {
             return Ok(());
         }
-        // One that we have not seen leave may have been found in a call.
-        let absence = self.absences.remove(&switch.next.tid).unwrap_or(Absence::new(0, true));
-        if !absence.is_in_call {
+        // A thread that we have not seen leave may have been found in a call.
+        let span = self.off_cpu.remove(&switch.next.tid).unwrap_or(OffCpuSpan::new(0, true));
+        if !span.is_in_call {
             return Ok(());
         }
-        let length = ts.saturating_sub(absence.since);
-        let most = (HEAVIEST / length.max(1)).clamp(1, u32::MAX.into()) as u32;
-        let weight = absence.weight.unwrap_or(1).min(most);
-        if let Some(message) = &absence.sample {
+        let length = ts.saturating_sub(span.since);
+        let most = (MAX_WEIGHTED_SLEEP / length.max(1)).clamp(1, u32::MAX.into()) as u32;
+        let weight = span.weight.unwrap_or(1).min(most);
+        if let Some(message) = &span.sample {
             let (sample, stack) = split(header(message)?.1)?;
             out.emit_raw(ts, switch.next, raw_sample(wire::Sample { weight, ..sample }, stack))?;
         }
-        // Every long one is sent, so it stands for itself alone.
+        // Every long sleep is sent, so it stands for itself alone.
         let weight = if length >= LONG { 1 } else { weight };
         out.emit(ts, switch.next, Fact::CallOver { has_slept: true, weight })
     }
@@ -294,7 +295,7 @@ mod tests {
 
     use super::*;
 
-    const NOW: u64 = 10 * PATIENCE;
+    const NOW: u64 = 10 * MAX_FOLD_DELAY;
 
     fn asleep(tid: Tid, since: u64) -> Fold {
         Fold { since, owner: tid, state: 1, ids: Ids { tid, ..Ids::default() }, ..Fold::default() }
@@ -315,12 +316,15 @@ mod tests {
         let mut unfolder = Unfolder::default();
         assert_eq!(unfolder.look(NOW, Vec::new()), NOW);
         assert_eq!(unfolder.look(NOW, vec![asleep(1, NOW - 5), asleep(2, NOW - 9)]), NOW - 9);
-        assert_eq!(unfolder.look(NOW, vec![asleep(1, NOW - 5), asleep(2, PATIENCE)]), NOW - 5);
+        assert_eq!(
+            unfolder.look(NOW, vec![asleep(1, NOW - 5), asleep(2, MAX_FOLD_DELAY)]),
+            NOW - 5
+        );
     }
 
     #[test]
     fn a_long_sleep_is_held_once_whether_it_is_first_taken_or_first_sent() {
-        let fold = asleep(1, PATIENCE);
+        let fold = asleep(1, MAX_FOLD_DELAY);
         for is_sent_first in [false, true] {
             let mut unfolder = Unfolder::default();
             if is_sent_first {

@@ -93,7 +93,7 @@ pub struct Ebpf {
     spent: SyncSender<Vec<u8>>,
     drain: Option<JoinHandle<Probes>>,
     decoder: Decoder,
-    /// Under `--light`.
+    /// Only a light trace has folds to put in order.
     unfolder: Option<Unfolder>,
     clock: Clock,
     stop: Stop,
@@ -115,8 +115,8 @@ impl Ebpf {
         Self::begin(probes, request, None, Surveys::Here).map_err(|failure| failure.error)
     }
 
-    /// Reads neither the memory nor the maps of a process. It yields `Listed` Records instead, so
-    /// that the client can, with no rights but its own.
+    /// Starts a trace that reads neither the memory nor the maps of a process. It yields `Listed`
+    /// Records instead, so that the client can, with no rights but its own.
     pub fn start_for_client(
         probes: Probes,
         request: Request,
@@ -183,7 +183,7 @@ impl Collector for Ebpf {
                     None => messages.try_for_each(|message| decoder.decode(message, sink))?,
                 }
                 drop(messages);
-                // With enough in reserve, this one is freed.
+                // With enough buffers in reserve, this one is freed.
                 let _ = self.spent.try_send(bytes);
             }
             Batch::Survey(ts, records) => match unfolder {

@@ -39,7 +39,7 @@ impl Pieces {
         Some(joined)
     }
 
-    /// After a loss they may belong to a message that is gone.
+    /// Drops all pieces, since after a loss they may belong to a message that is gone.
     pub fn clear(&mut self) {
         self.0.clear();
     }

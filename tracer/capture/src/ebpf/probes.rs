@@ -56,7 +56,7 @@ pub struct Probes {
     io_uring: Vec<Link>,
     uprobes: Option<Uprobes>,
     pub(super) rings: Rings,
-    /// During a light trace.
+    /// The table of folds, during a light trace.
     folds: Option<FoldTable>,
     ebpf: aya::Ebpf,
     programs: Programs,
@@ -166,7 +166,8 @@ impl Probes {
         Ok(())
     }
 
-    /// Returns the process that is to be adopted, which takes a survey too.
+    /// Carries out an order. Returns the process that is to be adopted, if any, since that takes a
+    /// survey too.
     pub(super) fn obey(&mut self, order: Order) -> Result<Option<Pid>> {
         match order {
             Order::Layout(key, layout) => {
@@ -224,7 +225,7 @@ impl Probes {
         self.samplers.is_some()
     }
 
-    /// It becomes readable when [`Self::adjust_timers`] has something to do at once.
+    /// A descriptor that becomes readable when [`Self::adjust_timers`] has something to do at once.
     pub(super) fn doorbell(&self) -> Option<BorrowedFd<'_>> {
         self.has_timer().then(|| self.timer_slots.doorbell())
     }
@@ -310,8 +311,9 @@ impl Probes {
     }
 }
 
-/// Each takes 29 KiB for every CPU. Two serve a probe and another that interrupts it. The others are
-/// for probes that the kernel has preempted, which is rare, and without them is counted as a loss.
+/// The number of scratch slots, each of which takes 29 KiB for every CPU. Two serve a probe and another
+/// that interrupts it. The others are for probes that the kernel has preempted, which is rare, and
+/// without them is counted as a loss.
 fn scratch_slots(cpus: u32) -> u32 {
     if cpus <= 64 { SCRATCH_SLOTS } else { 2 }
 }

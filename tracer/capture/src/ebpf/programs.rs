@@ -56,7 +56,8 @@ pub struct Extras {
     pub samples: bool,
 }
 
-/// In the order that the probes' `misses` expects. The first few have a twin for perf.
+/// The probes that a kernel may preempt, in the order that the probes' `misses` expects. The first few
+/// have a twin for perf.
 const PREEMPTIBLE: [&str; PREEMPTIBLE_PROBES] =
     ["sys_enter", "sys_exit", "sched_process_exec", "sched_process_exit", "task_rename"];
 
@@ -146,7 +147,8 @@ impl Programs {
         Ok(Link::Btf(program.take_link(link)?))
     }
 
-    /// Those that this kernel has. The report says so if it finds a ring in use, and no operation.
+    /// Attaches those of io_uring's probes that this kernel has. The report says so if it finds a ring
+    /// in use, and no operation.
     pub fn attach_to_io_uring(&self, ebpf: &mut aya::Ebpf) -> Vec<Link> {
         IO_URING.iter().filter_map(|tracepoint| self.attach(ebpf, tracepoint).ok()).collect()
     }
@@ -240,7 +242,7 @@ fn program<'a>(ebpf: &'a mut aya::Ebpf, name: &str) -> Result<&'a mut Program> {
     ebpf.program_mut(name).with_context(|| format!("there is no probe {name}"))
 }
 
-/// aya's `ProgramInfo` leaves this counter out.
+/// How often the kernel has skipped a program. aya's `ProgramInfo` leaves this counter out.
 fn recursion_misses(program: i32) -> u64 {
     // SAFETY: zeros are valid for both structs, and the kernel writes at most `info_len` bytes to `info`.
     unsafe {

@@ -10,7 +10,8 @@ use tracer_procfs as procfs;
 
 use super::ring::{Head, Ring};
 
-/// A smaller buffer is for a program that is quiet enough not to contend for it.
+/// The least size of one ring. A smaller buffer is for a program that is quiet enough not to contend
+/// for it.
 const SMALLEST_RING: u32 = 32 << 10;
 
 /// How many rings a buffer is to be divided into: one for each CPU, if it can be.
@@ -32,7 +33,7 @@ struct Cursor {
 }
 
 impl Cursor {
-    /// No message has a time of zero, so this takes none.
+    /// Looks at the first message. None has a time of zero, so this takes none.
     fn peek(&mut self, out: &mut Vec<u8>) -> Head {
         self.ring.take(self.visible_end, 0, out)
     }

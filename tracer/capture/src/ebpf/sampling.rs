@@ -66,7 +66,7 @@ impl TimerSlots {
         })
     }
 
-    /// It becomes readable when a CPU needs its timer.
+    /// A descriptor that becomes readable when a CPU needs its timer.
     pub fn doorbell(&self) -> BorrowedFd<'_> {
         self.doorbell_fd.as_fd()
     }
@@ -89,7 +89,8 @@ pub struct Samplers {
     rate: u32,
     timer_program: OwnedFd,
     fault_program: OwnedFd,
-    /// By the CPU's number. One that was offline gets its events when a traced thread first runs there.
+    /// The events of each CPU, by its number. One that was offline gets its events when a traced thread
+    /// first runs there.
     cpus: Vec<Option<CpuEvents>>,
     next_review: Nanos,
 }
@@ -102,7 +103,7 @@ struct CpuEvents {
 }
 
 impl Samplers {
-    /// Call before any process is traced.
+    /// Opens the events. Call this before any process is traced.
     pub fn start(programs: [BorrowedFd<'_>; 2], rate: u32, slots: &TimerSlots) -> Result<Self> {
         let [timer_program, fault_program] = programs.map(|program| program.try_clone_to_owned());
         let mut samplers = Self {

@@ -22,7 +22,8 @@ use tracer_record::Pid;
 use super::support;
 
 const PROGRAM: &str = "task_step";
-/// Each process has two. The oldest make way, since their processes have most likely ended.
+/// The most links that are kept, of which each process has two. The oldest make way, since their
+/// processes have most likely ended.
 const MAX_LINKS: usize = 128;
 
 pub struct Uprobes {

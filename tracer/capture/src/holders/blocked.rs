@@ -10,7 +10,8 @@ use tracer_syscall::futex::{self, Command, Operation, Wait};
 use super::pipes::Awaited;
 use crate::remote;
 
-/// Most waits are over before this, and cost nothing.
+/// How long a thread must be blocked before it is inspected. Most waits are over by then, and cost
+/// nothing.
 pub const FIRST_LOOK: Nanos = 100_000_000;
 
 /// The state of parking_lot's `Once` while it runs and others are parked.
@@ -23,12 +24,13 @@ pub struct Blocked {
     pub serial: u64,
     pub call: Call,
     pub registers: Option<Registers>,
-    /// The others that a landing pad may rely on. In a debug build no frame has put them on the stack.
+    /// The other registers that a landing pad may rely on. In a debug build no frame has put them on
+    /// the stack.
     pub saved: Option<OtherRegisters>,
     pub since: Nanos,
-    /// When it is next to be looked at.
+    /// When the thread is next to be looked at.
     pub due: Nanos,
-    /// From its first look on.
+    /// What is known of the wait, from the first look at it on.
     pub notes: Option<Box<Notes>>,
 }
 
@@ -41,18 +43,18 @@ pub enum Call {
 
 #[derive(Default)]
 pub struct Notes {
-    /// Where it waits, if that may be for a lock.
+    /// The address at which the thread waits, if that may be for a lock.
     pub lock: Option<u64>,
     pub is_rwlock_writer: bool,
     pub pipe: Option<FullPipe>,
-    /// The latest that has been passed on.
+    /// The latest inspection that has been passed on.
     pub told: Option<Inspection>,
 }
 
 #[derive(Default)]
 pub struct BlockedThreads {
     pub by_tid: FxHashMap<Tid, Blocked>,
-    /// Those of the latest copy of a stack, whose call is a few Records away.
+    /// The registers of the latest copy of a stack, whose call is a few Records away.
     registers: Option<(Tid, Registers, Option<OtherRegisters>)>,
     serials: u64,
 }

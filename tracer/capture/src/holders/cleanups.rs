@@ -11,12 +11,14 @@ use tracer_symbols::LiveFrame;
 use super::landing_pads;
 use super::releases::{self, Releases};
 
-/// In instructions. Dropping a large collection uses it up, and hides what that frame drops afterwards.
+/// The most instructions that are run for one frame. Dropping a large collection uses it up, and hides
+/// what that frame drops afterwards.
 const FRAME_BUDGET: u64 = 20_000;
 const THREAD_BUDGET: u64 = 100_000;
 const MAX_RELEASES: usize = 64;
 
-/// Each comes with the index of its frame. `word` is the futex that the thread waits on.
+/// What the thread's frames would release, each with the index of its frame. `word` is the futex that
+/// the thread waits on.
 pub fn releases(
     code: &mut Loaded,
     memory: &dyn Memory,

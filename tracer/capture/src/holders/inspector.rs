@@ -20,7 +20,7 @@ use crate::tasks::Watched;
 pub struct Job {
     pub memory: File,
     pub threads: Vec<Question>,
-    /// If it has async tasks.
+    /// What it takes to read the process's async tasks, if it has any.
     pub tasks: Option<Arc<Watched>>,
 }
 
@@ -33,18 +33,19 @@ pub struct Question {
     /// are in the order of those, so an executable comes before its libraries.
     pub code: Vec<(Arc<Executable>, u64)>,
     pub word: Option<u64>,
-    /// Where it waits, if that may be for a lock.
+    /// The address at which the thread waits, if that may be for a lock.
     pub lock: Option<u64>,
 }
 
 pub struct Answer {
     pub question: Question,
-    /// Each with the index of its frame.
+    /// What the thread would release, each with the index of its frame.
     pub releases: Vec<(Release, usize)>,
     pub task_holds: Vec<TaskHold>,
 }
 
-/// They are true of each thread that was still in the same call at `ts`, in the backend's time.
+/// The answers to one job. They are true of each thread that was still in the same call at `ts`, in the
+/// backend's time.
 pub struct Answers {
     pub ts: Nanos,
     pub answers: Vec<Answer>,

@@ -13,11 +13,12 @@ type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LandingPad {
     pub addr: u64,
-    /// It may also stop the panic.
+    /// Whether the pad may also stop the panic.
     pub catches: bool,
 }
 
-/// `None` if nothing is to be cleaned up at `pc`, or the table makes no sense.
+/// The landing pad for `pc`, or `None` if nothing is to be cleaned up there or the table makes no
+/// sense.
 pub fn find(memory: &dyn Memory, table: u64, function: u64, pc: u64) -> Option<LandingPad> {
     // The header may be the last thing in its mapping.
     let header = read(memory, table, LONGEST_HEADER)

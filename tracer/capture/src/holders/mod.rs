@@ -50,7 +50,7 @@ use super::{Clock, remote};
 /// A thread is looked at again when its wait has grown by this factor, since what its cleanup would do
 /// depends on other threads too.
 const BACKOFF: Nanos = 3;
-/// A child may fill its pipe at any moment.
+/// How often a waiting parent is looked at, since its child may fill the pipe at any moment.
 const PIPE_POLL: Nanos = 2 * FIRST_LOOK;
 const STACK_BYTES: usize = 128 << 10;
 /// The most binaries whose code is run for one thread, and the most that are kept in memory.
@@ -60,12 +60,12 @@ const MAX_EXECUTABLES: usize = 6;
 pub struct HolderSource {
     clock: Clock,
     blocked: BlockedThreads,
-    /// Started for the first process that needs it.
+    /// The inspector is started for the first process that needs it.
     inspector: Option<Inspector>,
     unanswered: usize,
     /// These wait for the stream to catch up with them.
     answered: VecDeque<Answers>,
-    /// `None` for one that could not be read.
+    /// The code of each binary, or `None` for one that could not be read.
     executables: FxHashMap<ModuleId, Option<Arc<Executable>>>,
 }
 
@@ -184,7 +184,7 @@ impl HolderSource {
                     self.tell(Answer { question, releases, task_holds }, out)
                 });
             }
-            // It has ended, and the stream has yet to say so.
+            // The process has ended, and the stream has yet to say so.
             Err(_) => return Ok(()),
         };
         let inspector = match &mut self.inspector {

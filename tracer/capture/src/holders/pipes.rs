@@ -9,13 +9,13 @@ use tracer_procfs as procfs;
 use tracer_record::{FullPipe, Pid, Sysno, Tid};
 use tracer_syscall::nr;
 
-/// As when a shell stands between the parent and the writer.
+/// The most generations between the parent and the writer, such as a shell.
 const MAX_GENERATIONS: usize = 4;
 
 /// Whom a call of the wait family waits for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Awaited {
-    /// By its id in the parent's pid namespace.
+    /// One child, by its id in the parent's pid namespace.
     Child(Pid),
     AnyChild,
 }
@@ -45,7 +45,7 @@ impl Awaited {
     }
 }
 
-/// Thread `tid` of process `pid` is waiting for `awaited`.
+/// The pipe that blocks `awaited`, for which the thread `tid` of the process `pid` is waiting.
 pub fn full_pipe(pid: Pid, tid: Tid, awaited: Awaited) -> Option<FullPipe> {
     let mut line = vec![awaited.resolve(pid, tid)?];
     let (writer, write_end) = loop {
@@ -70,7 +70,7 @@ pub fn full_pipe(pid: Pid, tid: Tid, awaited: Awaited) -> Option<FullPipe> {
     (!others.any(may_help)).then_some(FullPipe { writer, writer_name, write_end, read_ends })
 }
 
-/// Its inode. A pipe that has a name can be opened by anybody.
+/// The inode of the pipe at `fd`, unless it has a name, by which anybody could open it.
 fn anonymous_pipe(pid: Pid, fd: i32) -> Option<u64> {
     let link = format!("/proc/{pid}/fd/{fd}");
     let is_anonymous = fs::read_link(&link).ok()?.is_relative();

@@ -11,7 +11,7 @@ use tracer_syscall::futex::{Operation, RWLOCK_HOLDERS};
 use tracer_syscall::nr;
 
 /// These end a landing pad, and never return to it.
-const ENDS: [&str; 5] =
+const NORETURN_FUNCTIONS: [&str; 5] =
     ["_Unwind_Resume", "__cxa_begin_catch", "abort", "_exit", "__stack_chk_fail"];
 
 /// The state of parking_lot's `RwLock` has these bits, and above them a count of readers.
@@ -39,7 +39,7 @@ impl Releases {
             match step {
                 Step::Instruction => {}
                 Step::Atomic => found.extend(self.after_atomic(run)),
-                Step::Entering(name) if ENDS.contains(&&*name) => break,
+                Step::Entering(name) if NORETURN_FUNCTIONS.contains(&&*name) => break,
                 Step::Entering(_) => {}
                 Step::Skipped(name, args) => match (name.as_deref(), args) {
                     (Some("close"), [Some(fd), ..]) => found
@@ -47,7 +47,7 @@ impl Releases {
                     // An unlock goes on by whether it has woken anybody.
                     (Some("syscall"), args) if is_futex_wake(args) => run.cpu.set_result(1),
                     (Some("syscall") | None, _) => break,
-                    (Some(name), _) if ENDS.contains(&name) => break,
+                    (Some(name), _) if NORETURN_FUNCTIONS.contains(&name) => break,
                     (Some(_), _) => {}
                 },
             }

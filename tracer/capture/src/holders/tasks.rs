@@ -18,7 +18,8 @@ const MAX_HOLDS: usize = 64;
 /// A lock's words, and its keys in parking_lot's table, lie at most this far past its address.
 const LOCK_BYTES: u64 = 4;
 
-/// `waiters` has the address at which each thread waits for a lock. The answer is by worker.
+/// What each worker's suspended tasks hold. `waiters` has the address at which each thread waits for a
+/// lock.
 pub fn holds(process: &Watched, waiters: &FxHashMap<Tid, u64>) -> FxHashMap<Tid, Vec<TaskHold>> {
     let Watched { memory, program, .. } = process;
     let mut runtimes: FxHashMap<u64, Vec<(Tid, RuntimeThread)>> = FxHashMap::default();

@@ -7,12 +7,12 @@ use tracer_procfs as procfs;
 
 use crate::process::PidFd;
 
-/// From SIGTERM to SIGKILL.
-const PATIENCE: Duration = Duration::from_millis(500);
+/// The time from SIGTERM to SIGKILL.
+const KILL_AFTER: Duration = Duration::from_millis(500);
 
 pub struct Family {
     pub root: PidFd,
-    /// It has a seccomp filter, and so the ptrace backend ends it with the trace.
+    /// Whether the command has a seccomp filter, and so the ptrace backend ends it with the trace.
     pub is_ended_by_backend: bool,
     /// Set by `terminate`, to whether the command was still running then.
     terminated: OnceLock<bool>,
@@ -44,14 +44,14 @@ impl Family {
         for process in all() {
             process.signal(libc::SIGTERM);
         }
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + KILL_AFTER;
         for process in all() {
             if !process.wait_for_exit(deadline.saturating_duration_since(Instant::now())) {
                 process.signal(libc::SIGKILL);
             }
         }
-        // One that is stuck in the kernel must not keep us.
-        let deadline = Instant::now() + 10 * PATIENCE;
+        // A process that is stuck in the kernel must not keep us.
+        let deadline = Instant::now() + 10 * KILL_AFTER;
         for process in all() {
             process.wait_for_exit(deadline.saturating_duration_since(Instant::now()));
         }

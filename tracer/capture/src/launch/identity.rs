@@ -20,7 +20,7 @@ impl Identity {
         (Uid::effective().is_root() && !uid.is_root()).then(|| Self::with_groups(uid, gid))
     }
 
-    /// From a user's name, or `UID:GID`.
+    /// The identity for a user's name, or for `UID:GID`.
     pub fn named(name: &str) -> Result<Self> {
         ensure!(
             Uid::effective().is_root(),

@@ -50,7 +50,7 @@ impl Inherited {
         self.closed[fd]
     }
 
-    /// For a child between `fork` and `execve`.
+    /// Puts all of it back, in a child between `fork` and `execve`.
     pub(super) fn restore(&self) {
         for signo in SIGNALS {
             swap_handler(

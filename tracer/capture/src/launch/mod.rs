@@ -37,7 +37,8 @@ pub struct Command {
     pub seccomp: Option<Filter>,
 }
 
-/// Dropped before it is released, the child exits without having run anything.
+/// A command that is held before its `execve`. If this is dropped before it is released, the child
+/// exits without having run anything.
 pub struct Child {
     pub family: Arc<Family>,
     /// The file that it is to run.
@@ -48,7 +49,7 @@ pub struct Child {
 }
 
 impl Command {
-    /// It is to run as `user`, or else as the one who ran sudo.
+    /// A command that is to run as `user`, or else as the one who ran sudo.
     pub fn new(argv: Vec<OsString>, user: Option<&str>) -> Result<Self> {
         let identity = user.map(Identity::named).transpose()?.or_else(Identity::behind_sudo);
         Ok(Self { argv, env_changes: Vec::new(), identity, stdio: None, seccomp: None })
@@ -87,7 +88,8 @@ impl Command {
         }
     }
 
-    /// Returns only on failure. Everything is done before the wait, so that none of it is traced.
+    /// Runs in the child, and returns only on failure. Everything is done before the wait, so that none
+    /// of it is traced.
     fn become_command(
         &self,
         path: &CString,

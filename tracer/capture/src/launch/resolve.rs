@@ -17,7 +17,7 @@ pub struct CannotRun {
 }
 
 impl CannotRun {
-    /// For a file that is there, and yet cannot be executed.
+    /// The error for a file that is there, and yet cannot be executed.
     pub(super) fn new(name: &OsStr, errno: Errno) -> Self {
         Self { name: Escaped(name.as_bytes()).to_string(), errno, exists: true }
     }

@@ -16,17 +16,17 @@ use super::{Next, Stage};
 use crate::Clock;
 
 /// While a loss goes on, asking may take one part in this many of the time.
-const REST_FACTOR: u64 = 100;
+const PAUSE_PER_SCAN_COST: u64 = 100;
 /// A thread's `End` may be lost a while before the thread has gone, as it frees its memory.
-const LONGEST_EXIT: Nanos = 3_000_000_000;
+const MAX_EXIT_DURATION: Nanos = 3_000_000_000;
 /// The field of `/proc/PID/stat`.
 const STATE: usize = 3;
 
 pub struct LostEnds {
     clock: Clock,
-    /// With the process of each.
+    /// The threads that have not been seen to end, with the process of each.
     live: FxHashMap<Tid, Pid>,
-    /// There is reason to ask until then.
+    /// Until this time there is reason to ask the kernel.
     suspect_until: Nanos,
     next_look: Nanos,
     /// The threads that had gone by `looked`.
@@ -65,7 +65,9 @@ impl LostEnds {
             }
             Fact::End { .. } => drop(self.live.remove(&tid)),
             Fact::Released => self.live.retain(|_, of| *of != pid),
-            Fact::Lost { vital: true, .. } => self.suspect_until = ts.saturating_add(LONGEST_EXIT),
+            Fact::Lost { vital: true, .. } => {
+                self.suspect_until = ts.saturating_add(MAX_EXIT_DURATION)
+            }
             Fact::Survey { .. } => return self.before_survey(ts, pid),
             Fact::Tick => return self.tick(ts),
             _ => {}
@@ -104,7 +106,7 @@ impl LostEnds {
             self.gone.extend(gone.map(|(&tid, _)| tid));
             self.gone.sort_unstable();
             self.looked = self.clock.now();
-            self.next_look = self.looked + (self.looked - began) * REST_FACTOR;
+            self.next_look = self.looked + (self.looked - began) * PAUSE_PER_SCAN_COST;
         }
         ends
     }

@@ -39,7 +39,7 @@ use crate::{Clock, Order, Orders};
 pub struct Pipeline {
     before_exec: bool,
     is_light: bool,
-    /// It waits here for the first Record.
+    /// The session waits here for the first Record.
     session: Option<Box<Session>>,
     /// The backend's time of the latest Record.
     latest: Nanos,

@@ -14,7 +14,7 @@ use tracer_syscall::Call;
 use super::{Next, Stage};
 
 pub struct Namer {
-    /// It shares our ids, which cannot be looked up once it has ended.
+    /// The launched command, which shares our ids. That cannot be looked up once it has ended.
     launched: Option<Pid>,
     /// The arguments and memory of the call that each thread is in.
     entries: FxHashMap<Tid, ([u64; 6], SnippetBuf)>,
@@ -34,7 +34,7 @@ impl Namer {
         Self { launched, entries: FxHashMap::default() }
     }
 
-    /// For an exit whose call mentions any: its memory, with their names added.
+    /// For the exit of a call that mentions threads or processes: its memory, with their names added.
     fn follow(&mut self, record: &Record<'_>) -> Option<SnippetBuf> {
         if let Fact::Enter { args, memory, .. } = record.fact {
             self.entries.insert(record.tid, (args, memory.into()));

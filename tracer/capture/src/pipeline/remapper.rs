@@ -14,23 +14,23 @@ use super::{Next, Resolver, Stage};
 use crate::survey::memory_map;
 use crate::{Clock, TICK};
 
-/// It may take one part in this many of the time.
-const REST_FACTOR: u64 = 500;
-const LONGEST_PAUSE: Nanos = 2_000_000_000;
+/// Reading maps may take one part in this many of the time.
+const PAUSE_PER_READ_COST: u64 = 500;
+const MAX_PAUSE: Nanos = 2_000_000_000;
 
 pub struct Remapper {
     clock: Clock,
-    processes: FxHashMap<Pid, Watched>,
+    processes: FxHashMap<Pid, MappedProcess>,
     next_round: Nanos,
 }
 
 #[derive(Clone, Default)]
-struct Watched {
-    /// By the stream. We run behind the program, which may be another by now.
+struct MappedProcess {
+    /// The process's executable, by the stream. We run behind the program, which may be another by now.
     executable: Vec<u8>,
-    /// Of all its areas and of its data, when they were last read.
+    /// The sizes of all the process's areas and of its data, when its maps were last read.
     sizes: Option<(u64, u64)>,
-    /// It has been looked at since the last tick.
+    /// Whether the process has been looked at since the last tick.
     is_fresh: bool,
     pause: Nanos,
     due: Nanos,
@@ -80,7 +80,7 @@ impl Remapper {
     }
 
     fn watch(&mut self, pid: Pid, executable: Vec<u8>) {
-        self.processes.insert(pid, Watched { executable, ..Watched::default() });
+        self.processes.insert(pid, MappedProcess { executable, ..MappedProcess::default() });
     }
 
     fn look_at_all(&mut self, ts: Nanos, resolver: &mut Resolver<'_>) -> Result<()> {
@@ -93,7 +93,8 @@ impl Remapper {
             for pid in due {
                 self.look(ts, pid, pid, resolver)?;
             }
-            self.next_round = began + ((self.clock.now() - began) * REST_FACTOR).min(LONGEST_PAUSE);
+            self.next_round =
+                began + ((self.clock.now() - began) * PAUSE_PER_READ_COST).min(MAX_PAUSE);
         }
         for watched in self.processes.values_mut() {
             watched.is_fresh = false;
@@ -112,7 +113,7 @@ impl Remapper {
         if watched.sizes.replace(sizes) == Some(sizes) {
             return Ok(());
         }
-        watched.pause = (2 * watched.pause).clamp(TICK, LONGEST_PAUSE);
+        watched.pause = (2 * watched.pause).clamp(TICK, MAX_PAUSE);
         watched.due = self.clock.now() + watched.pause;
 
         let maps = Maps::read(tid);

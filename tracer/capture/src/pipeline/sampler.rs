@@ -16,18 +16,18 @@ use super::{Next, Stage};
 use crate::{Clock, open_files, resident};
 
 /// Each kind of sample may take one part in this many of the time.
-const REST_FACTOR: u64 = 100;
-const SHORTEST_REST: Nanos = 100_000_000;
+const PAUSE_PER_SAMPLE_COST: u64 = 100;
+const MIN_PAUSE: Nanos = 100_000_000;
 const MAX_HELD: usize = 256;
-/// Of a command line. A linker's can take megabytes.
+/// The most bytes of a command line that are kept. A linker's can take megabytes.
 const MAX_ARGUMENT_BYTES: usize = 16 * 1024;
 
 pub struct Sampler {
     clock: Clock,
     samples_memory: bool,
-    /// No call tells of descriptors, so they are counted.
+    /// In a light trace no call tells of descriptors, so they are counted.
     is_light: bool,
-    processes: FxHashMap<Pid, Watched>,
+    processes: FxHashMap<Pid, SampledProcess>,
     held: VecDeque<Record<'static>>,
     next_sample: Nanos,
     next_footprint: Nanos,
@@ -36,22 +36,23 @@ pub struct Sampler {
 }
 
 #[derive(Default)]
-struct Watched {
+struct SampledProcess {
     is_described: bool,
-    /// It has descriptors that we have not seen it get.
+    /// Whether the process has descriptors that we have not seen it get.
     has_unknown_files: bool,
     /// Its threads that have not ended, by the Records. The leader need not be the last.
     live_threads: u32,
     /// Its threads at the last look in `/proc`, and the most that it has been sampled with.
     threads: u32,
     most_sampled: u32,
-    /// It has spawned none since two looks agreed. A look walks every thread, so then it is skipped.
+    /// Whether the process has spawned no thread since two looks agreed. A look walks every thread, so
+    /// then it is skipped.
     is_settled: bool,
     descriptors: usize,
     cpu_groups: cgroup::CpuGroups,
 }
 
-impl Watched {
+impl SampledProcess {
     /// Looks at its number of threads. A new height at which that has settled is worth a sample out of turn.
     fn check_for_peak(&mut self, pid: Pid) -> bool {
         if self.is_settled {
@@ -121,8 +122,10 @@ impl Sampler {
     }
 
     fn watch(&mut self, pid: Pid, live_threads: u32, has_unknown_files: bool) {
-        self.processes
-            .insert(pid, Watched { live_threads, has_unknown_files, ..Watched::default() });
+        self.processes.insert(
+            pid,
+            SampledProcess { live_threads, has_unknown_files, ..SampledProcess::default() },
+        );
     }
 
     fn thread_ended(&mut self, pid: Pid, ts: Nanos, sink: &mut dyn Sink) -> Result<()> {
@@ -139,7 +142,7 @@ impl Sampler {
         }
     }
 
-    /// These are cheap, so they go at a pace of their own.
+    /// Samples each process's footprint. That is cheap, so it goes at a pace of its own.
     fn sample_footprints(&mut self) {
         let began = self.clock.now();
         if began < self.next_footprint {
@@ -150,10 +153,11 @@ impl Sampler {
                 self.held.push_back(about(pid, self.clock.now(), Fact::Footprint(footprint)));
             }
         }
-        self.next_footprint = began + (self.clock.now() - began) * REST_FACTOR;
+        self.next_footprint = began + (self.clock.now() - began) * PAUSE_PER_SAMPLE_COST;
     }
 
-    /// Telling what they are is dear, so that is done only when their number has changed.
+    /// Counts each process's descriptors. Telling what they are is dear, so that is done only when
+    /// their number has changed.
     fn count_descriptors(&mut self) {
         let began = self.clock.now();
         if !self.is_light || began < self.next_count {
@@ -167,7 +171,7 @@ impl Sampler {
                 self.held.push_back(about(pid, self.clock.now(), Fact::OpenFiles(files.into())));
             }
         }
-        self.next_count = began + (self.clock.now() - began) * REST_FACTOR;
+        self.next_count = began + (self.clock.now() - began) * PAUSE_PER_SAMPLE_COST;
     }
 
     fn sample(&mut self) {
@@ -203,7 +207,7 @@ impl Sampler {
         }
         if is_due {
             let ended = self.clock.now();
-            self.next_sample = ended + ((ended - began) * REST_FACTOR).max(SHORTEST_REST);
+            self.next_sample = ended + ((ended - began) * PAUSE_PER_SAMPLE_COST).max(MIN_PAUSE);
         }
     }
 }

@@ -16,10 +16,10 @@ use tracer_record::Nanos;
 
 use crate::launch::Inherited;
 
-/// Often enough to empty perf's rings in time.
+/// The alarm's period, which is short enough to empty perf's rings in time.
 const PERIOD: Duration = Duration::from_millis(10);
-/// Nothing else of ours uses it, and by default it does nothing.
-const RING: Signal = Signal::SIGURG;
+/// The alarm's signal. Nothing else of ours uses it, and by default it does nothing.
+const ALARM_SIGNAL: Signal = Signal::SIGURG;
 /// A stop this long after Ctrl-Z has some other cause.
 const SUSPEND_WITHIN: Nanos = 2_000_000_000;
 
@@ -50,16 +50,19 @@ pub struct Alarm {
 }
 
 impl Alarm {
-    /// It rings on the calling thread.
+    /// Starts an alarm that rings on the calling thread.
     pub fn start(shares_terminal: bool) -> Result<Self> {
-        handle(RING, SigHandler::Handler(note), SaFlags::empty())?;
-        SigSet::from(RING).thread_unblock()?;
+        handle(ALARM_SIGNAL, SigHandler::Handler(note), SaFlags::empty())?;
+        SigSet::from(ALARM_SIGNAL).thread_unblock()?;
         if shares_terminal && !Inherited::get().ignores(libc::SIGTSTP) {
             handle(Signal::SIGTSTP, SigHandler::Handler(note), SaFlags::SA_RESTART)?;
         }
         let thread_id = nix::unistd::gettid().as_raw();
-        let event =
-            SigEvent::new(SigevNotify::SigevThreadId { signal: RING, thread_id, si_value: 0 });
+        let event = SigEvent::new(SigevNotify::SigevThreadId {
+            signal: ALARM_SIGNAL,
+            thread_id,
+            si_value: 0,
+        });
         let mut timer =
             Timer::new(ClockId::CLOCK_MONOTONIC, event).context("cannot make a timer")?;
         timer.set(Expiration::Interval(PERIOD.into()), TimerSetTimeFlags::empty())?;
@@ -74,7 +77,8 @@ impl Alarm {
         }
     }
 
-    /// Call at each ring. The one ring of delay lets the job's other processes take their signals.
+    /// Stops the tracer once the program has stopped for Ctrl-Z. Call this at each ring. The one ring
+    /// of delay lets the job's other processes take their signals.
     pub fn follow_job_control(&mut self, now: Nanos) {
         if self.is_suspending {
             self.suspend_by = 0;

@@ -14,8 +14,9 @@ use super::stop::{Report, Stop, Waited, interrupt, wait};
 use crate::survey::{ListedThread, survey};
 use crate::{Subject, remote};
 
-/// A thread in a vfork or in a disk wait cannot stop yet, and is described without its registers.
-const PATIENCE: Nanos = 500_000_000;
+/// How long to wait for threads to stop. One in a vfork or in a disk wait cannot stop yet, and is
+/// described without its registers.
+const MAX_WAIT_FOR_STOPS: Nanos = 500_000_000;
 
 impl EventLoop {
     /// `others` were not named by the user, so one that refuses is only left out.
@@ -69,7 +70,7 @@ impl EventLoop {
         Ok(self.threads.len() > known)
     }
 
-    /// Returns false for a thread that has already exited.
+    /// Seizes a thread. Returns false if it has already exited.
     fn seize(&self, tid: Tid) -> nix::Result<bool> {
         let mut options = Options::PTRACE_O_TRACESYSGOOD
             | Options::PTRACE_O_TRACEEXEC
@@ -93,7 +94,7 @@ impl EventLoop {
     }
 
     fn await_stops(&mut self) {
-        let deadline = self.request.clock.now() + PATIENCE;
+        let deadline = self.request.clock.now() + MAX_WAIT_FOR_STOPS;
         while !self.yet_to_stop.is_empty() && self.request.clock.now() < deadline {
             match wait(true) {
                 Waited::Report(tid, report) => self.enqueue(tid, report),

@@ -25,7 +25,7 @@ pub struct CallInProgress {
     pub recorded: bool,
     /// We took `CLONE_UNTRACED` out of its `clone_args`.
     pub was_untraced: bool,
-    /// Tracing has interrupted it, and the kernel has made it again.
+    /// Whether tracing has interrupted the call, and the kernel has made it again.
     pub was_restarted: bool,
     pub began: Nanos,
 }

@@ -15,9 +15,9 @@ use super::stop::{self, Boundary, Report, Stop, Until, Waited, wait};
 
 /// A thread that makes calls comes to one within this time. Interrupting it might cut a long write short.
 const GRACE: Nanos = 2_000_000;
-/// A thread that has been interrupted stops as soon as it has a CPU.
-const PATIENCE: Nanos = 500_000_000;
-const NAP: Duration = Duration::from_micros(100);
+/// How long to wait for interrupted threads, each of which stops as soon as it has a CPU.
+const MAX_WAIT_FOR_STOPS: Nanos = 500_000_000;
+const POLL_INTERVAL: Duration = Duration::from_micros(100);
 
 impl EventLoop {
     pub fn let_go(&mut self) {
@@ -33,7 +33,7 @@ impl EventLoop {
         for (tid, report) in std::mem::take(&mut self.ready) {
             self.resume_for_good(tid, report, false, &mut may_enter);
         }
-        for (is_interrupted, patience) in [(false, GRACE), (true, PATIENCE)] {
+        for (is_interrupted, patience) in [(false, GRACE), (true, MAX_WAIT_FOR_STOPS)] {
             if is_interrupted {
                 may_enter.iter().copied().for_each(stop::interrupt);
             }
@@ -44,7 +44,7 @@ impl EventLoop {
                         let is_interrupted = is_interrupted && may_enter.contains(&tid);
                         self.resume_for_good(tid, report, is_interrupted, &mut may_enter);
                     }
-                    Waited::Nothing => std::thread::sleep(NAP),
+                    Waited::Nothing => std::thread::sleep(POLL_INTERVAL),
                     Waited::NoTracees => return,
                 }
             }

@@ -23,7 +23,7 @@ use crate::injection::Injections;
 use crate::{Order, Request, Subject, Visibility};
 
 /// How long a program that cannot run without us has to end of its own accord.
-const PATIENCE: Nanos = 300_000_000;
+const KILL_AFTER: Nanos = 300_000_000;
 
 /// One round in this many takes every stop that is ready, so that no thread starves.
 const FAIR_EVERY: u64 = 8;
@@ -57,7 +57,7 @@ impl TracedThread {
 pub struct EventLoop {
     pub request: Request,
     pub stops: Stops,
-    /// To be recorded once its thread has been resumed.
+    /// An entry that is to be recorded once its thread has been resumed.
     pub postponed: Option<Entry>,
     pub plans: Plans,
     pub budgets: Budgets,
@@ -158,10 +158,10 @@ impl EventLoop {
             // The filter outlives us, and would fail its calls with ENOSYS. The kernel kills
             // whatever is left when this thread ends.
             self.signal_all(Signal::SIGTERM);
-            let (deadline, reaped) = (self.now + PATIENCE, self.reaped);
+            let (deadline, reaped) = (self.now + KILL_AFTER, self.reaped);
             while self.now < deadline && self.round()? {}
             self.signal_all(Signal::SIGKILL);
-            while self.now < deadline + PATIENCE && self.round()? {}
+            while self.now < deadline + KILL_AFTER && self.round()? {}
             self.reaped = reaped;
         }
         Ok(Ending::Stopped)
@@ -216,7 +216,7 @@ impl EventLoop {
         Ok(any_left)
     }
 
-    /// Returns the processes that are to be adopted.
+    /// Carries out the pending orders, and returns the processes that are to be adopted.
     fn take_orders(&mut self) -> Vec<Pid> {
         let mut others = Vec::new();
         for order in self.request.orders.take() {
@@ -309,7 +309,7 @@ impl EventLoop {
         self.merger.own.push(&Record { ts: self.now, pid, tid, fact });
     }
 
-    /// For what is raw, or a control message.
+    /// Emits a raw entry or a control message.
     pub fn emit_other(&mut self, pid: Pid, tid: Tid, fact: impl Payload) {
         self.merger.own.push(&Stamped { ts: self.now, pid, tid, fact });
     }

@@ -86,7 +86,8 @@ impl Merger {
         }
     }
 
-    /// Call after a ptrace request about the thread, and before it is resumed.
+    /// Notes that we hold the thread. Call this after a ptrace request about it, and before it is
+    /// resumed.
     pub fn held(&mut self, tid: Tid, clock: &Clock) {
         if self.sees_switches() {
             self.holds.push((clock.now(), tid));

@@ -50,9 +50,9 @@ const QUEUE_LENGTH: usize = 16;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stops {
     Every,
-    /// Those that the [`seccomp::Filter`] of the launched command picks.
+    /// The calls that the [`seccomp::Filter`] of the launched command picks.
     Filtered,
-    /// The same, where the calls that were not selected are neither kept nor counted.
+    /// The same calls, where those that were not selected are neither kept nor counted.
     Fewest,
 }
 

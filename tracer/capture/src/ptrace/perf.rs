@@ -25,7 +25,7 @@ use tracer_syscall::abi::host_page;
 use super::arch as tracee;
 use crate::perf_event;
 
-/// A flood of faults or stacks wants this much for each CPU, and switches alone the other.
+/// The size of each CPU's ring for a flood of faults or stacks, and for switches alone.
 const FLOOD_RING_BYTES: usize = 4 * 1024 * 1024;
 const SWITCH_RING_BYTES: usize = 512 * 1024;
 /// A sample takes this much of its ring, however little the stack holds.

@@ -11,14 +11,14 @@ use crate::remote;
 
 /// The calls that open a file, and which argument holds the flags. The path comes just before.
 pub const OPENS: [(Sysno, usize); 2] = [(nr::OPEN, 1), (nr::OPENAT, 2)];
-/// Longer than any path to a `comm` file.
+/// A length that no path to a `comm` file reaches.
 const LONGEST_PATH: usize = 48;
 
 /// A thread has opened this thread's `comm` for writing.
 pub struct Renaming {
     target: Tid,
     name: Option<Name>,
-    /// It may never write, so it is watched for only so many calls.
+    /// The thread may never write, so it is watched for only so many calls.
     calls_left: u8,
 }
 

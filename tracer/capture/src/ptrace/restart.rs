@@ -26,7 +26,8 @@ pub const INTERRUPTED: i64 = -(libc::EINTR as i64);
 /// A thread's present call has returned `EINTR`, and we have had it made again.
 #[derive(Clone, Copy)]
 pub struct Restart {
-    /// By the monotonic clock, since the call may have begun before the trace.
+    /// When the call times out. This is by the monotonic clock, since it may have begun before the
+    /// trace.
     deadline: Option<Deadline>,
     /// How many signals we had passed on by then. `None` if it was we who interrupted the call.
     signals_seen: Option<u64>,
@@ -54,7 +55,7 @@ impl TracedThread {
 }
 
 impl EventLoop {
-    /// Call at a thread's first stop after it was seized.
+    /// Has a call made again that seizing has interrupted. Call this at the thread's first stop.
     pub fn restart_after_attach(&mut self, stopped: &StoppedThread, before: BeforeAttach) {
         let (tid, clock) = (stopped.tid(), self.request.clock);
         let Some(call) = restart_outside_call(stopped, before.call) else { return };
@@ -175,7 +176,7 @@ pub fn uninterrupted_result(nr: Sysno, ret: i64) -> i64 {
     ret
 }
 
-/// In the 64-bit table or the 32-bit one.
+/// Whether the call has this name, in the 64-bit table or the 32-bit one.
 fn is_named(nr: Sysno, name: &str) -> bool {
     syscall::name(nr).trim_end_matches("@32") == name
 }

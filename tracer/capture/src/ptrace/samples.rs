@@ -18,7 +18,7 @@ pub struct SampledEntry {
     ts: Nanos,
     registers: Registers,
     second_argument: u64,
-    /// An `Asleep` has told of it.
+    /// Whether an `Asleep` has told of the call.
     is_long: bool,
 }
 
@@ -38,7 +38,7 @@ impl EventLoop {
         }
     }
 
-    /// Call while the thread is stopped at the exit.
+    /// Samples the call, if its budget allows. The thread must be stopped at the exit.
     pub fn sample_call(&mut self, pid: Pid, tid: Tid, nr: Sysno) {
         let Some(entry) = self.threads.get_mut(&tid).and_then(|thread| thread.sampled.take())
         else {

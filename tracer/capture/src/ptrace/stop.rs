@@ -143,7 +143,8 @@ impl StoppedThread {
         }
     }
 
-    /// At an entry. The result is in place at once, so it stands even if we let go before the exit.
+    /// Skips the call that the thread is entering. The result is in place at once, so it stands even if
+    /// we let go before the exit.
     pub fn skip_call(&self, result: i64) {
         if let Some(cpu) = self.cpu() {
             cpu.skip_call(result);

@@ -13,7 +13,7 @@ use super::stop::StoppedThread;
 use crate::injection::Action;
 
 /// While a thread is held we poll, at these intervals, since a wait could not be ended on time.
-const NAP: Duration = Duration::from_micros(100);
+const POLL_INTERVAL: Duration = Duration::from_micros(100);
 
 #[derive(Default)]
 pub struct Tamperer {
@@ -26,13 +26,13 @@ pub struct Tamperer {
 #[derive(Default)]
 struct Progress {
     counts: FxHashMap<Sysno, u64>,
-    /// Of the call that it is in.
+    /// The delay at the exit of the call that the thread is in.
     exit_delay: Nanos,
 }
 
 struct Held {
     thread: StoppedThread,
-    /// `None` until its verdict.
+    /// When the thread is to be resumed, or `None` until its verdict.
     until: Option<Nanos>,
     signal: u8,
 }
@@ -47,7 +47,7 @@ impl Tamperer {
     }
 
     pub fn nap(&self) {
-        std::thread::sleep(NAP);
+        std::thread::sleep(POLL_INTERVAL);
     }
 
     /// The threads that are being held, which the caller is to resume.
@@ -55,7 +55,7 @@ impl Tamperer {
         self.held.drain(..).map(|held| held.thread).collect()
     }
 
-    /// It has ended. A signal can kill a thread even while it is held.
+    /// Forgets a thread that has ended. A signal can kill one even while it is held.
     pub fn forget(&mut self, tid: Tid) {
         self.threads.remove(&tid);
         self.held.retain(|held| held.thread.tid() != tid);

@@ -31,7 +31,7 @@ struct TaskReader {
     thread_pointer: u64,
     tracker: Tracker,
     is_entered: bool,
-    /// The last Record has put it in a task.
+    /// Whether the last Record has put the thread in a task.
     is_in_task: bool,
 }
 
@@ -43,7 +43,7 @@ impl TaskReaders {
         }
     }
 
-    /// At its end, or an exec.
+    /// Forgets a thread, at its end or an exec.
     pub fn forget(&mut self, tid: Tid) {
         self.threads.remove(&tid);
     }

@@ -31,7 +31,8 @@ pub struct Deadline {
 }
 
 impl Deadline {
-    /// For a call that began at `began`. `None` if it has no relative timeout that we know of.
+    /// The deadline of a call that began at `began`, or `None` if it has no relative timeout that we
+    /// know of.
     pub fn of(pid: Pid, tid: Tid, (nr, args): (Sysno, [u64; 6]), began: Nanos) -> Option<Self> {
         const EXTENDED_ARGUMENT: u64 = 1 << 3;
         const ABSOLUTE_OR_REGISTERED: u64 = 1 << 5 | 1 << 6;
@@ -121,7 +122,8 @@ impl LastRun {
     }
 }
 
-/// Each CPU's leaves out the time that was stolen from it, so it can be read only by running there.
+/// The scheduler's clock of one CPU. Each leaves out the time that was stolen from its CPU, so it can
+/// be read only by running there.
 fn scheduler_clock(cpu: usize) -> Option<Nanos> {
     let this = nix::unistd::Pid::from_raw(0);
     let (allowed, mut only) = (sched_getaffinity(this).ok()?, CpuSet::new());

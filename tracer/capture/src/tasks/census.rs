@@ -16,12 +16,13 @@ use super::timeouts::Timeout;
 use super::watched::{Post, Seen, Watched};
 use crate::runtimes::tokio::{Cell, Examiner, Lists, Wait};
 
-const FIRST_REST: Duration = Duration::from_millis(30);
-const SHORTEST_REST: Duration = Duration::from_millis(150);
-/// The first few fill the emulator's caches, and are all that a short trace has.
+const FIRST_PAUSE: Duration = Duration::from_millis(30);
+const MIN_PAUSE: Duration = Duration::from_millis(150);
+/// The number of censuses that come sooner than the rest. They fill the emulator's caches, and are all
+/// that a short trace has.
 const EARLY_CENSUSES: u64 = 4;
-const EARLY_REST_FACTOR: u32 = 4;
-const LONGEST_REST: Duration = Duration::from_secs(30);
+const EARLY_PAUSE_PER_CENSUS_COST: u32 = 4;
+const MAX_PAUSE: Duration = Duration::from_secs(30);
 /// CPU time for examining tasks: in any census, and in the last.
 const BUDGET: Duration = Duration::from_millis(20);
 const LAST_BUDGET: Duration = Duration::from_millis(400);
@@ -47,10 +48,10 @@ pub struct Status {
     pub deadline: Option<Duration>,
 }
 
-struct Known {
+struct KnownTask {
     addr: u64,
     status: Status,
-    /// Of its future's memory.
+    /// A hash of the future's memory.
     hash: u64,
     /// The numbers of the censuses that last listed it, and last examined it.
     listed: u64,
@@ -59,17 +60,17 @@ struct Known {
     timeout: Timeout,
 }
 
-/// Of one process.
-struct Register {
+/// The tasks of one process, from one census to the next.
+struct TaskTable {
     process: Arc<Watched>,
     lists: Lists,
     examiner: Examiner,
-    tasks: FxHashMap<TaskId, Known>,
+    tasks: FxHashMap<TaskId, KnownTask>,
     number: u64,
 }
 
 pub fn run(post: &Post) {
-    let (mut registers, mut rest) = (Vec::<Register>::new(), FIRST_REST);
+    let (mut registers, mut rest) = (Vec::<TaskTable>::new(), FIRST_PAUSE);
     for number in 1.. {
         let is_last = !post.rest(rest);
         let (began, processes) = (cpu_time(), post.processes());
@@ -77,7 +78,7 @@ pub fn run(post: &Post) {
             .retain(|register| processes.iter().any(|it| it.serial == register.process.serial));
         for process in processes {
             if registers.iter().all(|register| register.process.serial != process.serial) {
-                registers.push(Register::new(process));
+                registers.push(TaskTable::new(process));
             }
         }
         let budget = if is_last { LAST_BUDGET } else { BUDGET } / registers.len().max(1) as u32;
@@ -89,9 +90,12 @@ pub fn run(post: &Post) {
         if is_last {
             return;
         }
-        let factor =
-            if number < EARLY_CENSUSES { EARLY_REST_FACTOR } else { post.pace.rest_factor };
-        rest = (cpu_time().saturating_sub(began) * factor).clamp(SHORTEST_REST, LONGEST_REST);
+        let factor = if number < EARLY_CENSUSES {
+            EARLY_PAUSE_PER_CENSUS_COST
+        } else {
+            post.pace.rest_factor
+        };
+        rest = (cpu_time().saturating_sub(began) * factor).clamp(MIN_PAUSE, MAX_PAUSE);
     }
 }
 
@@ -108,7 +112,7 @@ impl Status {
         self.all_waits().any(|wait| matches!(wait.kind, WaitKind::Mutex | WaitKind::RwLock))
     }
 
-    /// Only another task can wake it.
+    /// Whether only another task can wake this one.
     fn may_be_stuck(&self) -> bool {
         use WaitKind::*;
         self.all_waits().next().is_some()
@@ -120,7 +124,7 @@ impl Status {
     }
 }
 
-impl Known {
+impl KnownTask {
     fn see(&mut self, status: Status) {
         self.has_changed |= status != self.status;
         self.status = status;
@@ -141,14 +145,15 @@ impl Known {
     }
 }
 
-impl Register {
+impl TaskTable {
     fn new(process: Arc<Watched>) -> Self {
         let code = Loaded::new(process.program.executable.clone(), process.bias, &process.memory);
         let (lists, tasks) = Default::default();
         Self { process, lists, examiner: Examiner::new(code), tasks, number: 0 }
     }
 
-    /// `None` if the process has gone meanwhile. Its tasks are then to stay as they were last seen.
+    /// Takes a census, or returns `None` if the process has gone meanwhile. Its tasks are then to stay
+    /// as they were last seen.
     fn take(&mut self, budget: Duration) -> Option<Vec<Change>> {
         let began = Instant::now();
         self.number += 1;
@@ -187,7 +192,7 @@ impl Register {
             let Some(state) = cell.state() else { return visits < MAX_TASKS };
             let (future, hash) = (cell.vtable.future, FxBuildHasher.hash_one(cell.core()));
             let status = Status::unexamined(future, state);
-            let new = || Known {
+            let new = || KnownTask {
                 addr: cell.addr,
                 status: status.clone(),
                 hash,
@@ -214,11 +219,13 @@ impl Register {
 
     fn examine(&mut self, budget: Duration) {
         let (began, stuck_budget) = (cpu_time(), budget.max(BUDGET * STUCK_BUDGET_FACTOR));
-        let is_due =
-            |known: &Known| known.status.state == TaskState::Idle && known.examined != self.number;
+        let is_due = |known: &KnownTask| {
+            known.status.state == TaskState::Idle && known.examined != self.number
+        };
         let due = self.tasks.iter().filter(|(_, known)| is_due(known));
-        let rank =
-            |(&id, known): (&TaskId, &Known)| (!known.status.may_be_stuck(), known.examined, id);
+        let rank = |(&id, known): (&TaskId, &KnownTask)| {
+            (!known.status.may_be_stuck(), known.examined, id)
+        };
         let mut queue: Vec<_> = due.map(rank).collect();
         queue.sort_unstable();
 

@@ -9,7 +9,7 @@ use super::watched::{Post, Seen};
 use crate::runtimes::tokio::Progress;
 
 /// With many workers the looks are rarer than the pace's period.
-const LONGEST_REST: Duration = Duration::from_millis(50);
+const MAX_PAUSE: Duration = Duration::from_millis(50);
 
 pub fn run(post: &Post) {
     // With when each thread's present poll was first seen.
@@ -34,6 +34,6 @@ pub fn run(post: &Post) {
                 known.insert(key, (progress, since));
             }
         }
-        rest = (began.elapsed() * post.pace.rest_factor).clamp(post.pace.period, LONGEST_REST);
+        rest = (began.elapsed() * post.pace.rest_factor).clamp(post.pace.period, MAX_PAUSE);
     }
 }

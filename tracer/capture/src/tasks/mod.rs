@@ -40,7 +40,7 @@ use crate::runtimes::tokio::RuntimeThread;
 
 pub struct TaskSource {
     clock: Clock,
-    /// If there is to be a census, and a watch on long polls.
+    /// The pace of the census and of the watch on long polls, if those are wanted.
     pace: Option<Pace>,
     programs: Programs,
     /// The path of each process's executable, from its exec or survey until that file's code is
@@ -48,7 +48,7 @@ pub struct TaskSource {
     expected: FxHashMap<Pid, (Vec<u8>, u32)>,
     processes: FxHashMap<Pid, AsyncProcess>,
     naming: Naming,
-    /// Started for the first process that needs them.
+    /// The watchers are started for the first process that needs them.
     watchers: Option<Watchers>,
     /// These wait for the stream, which may lag, to catch up with them.
     held: VecDeque<Sighting>,
@@ -72,7 +72,7 @@ impl TaskSource {
         }
     }
 
-    /// Before the backend starts, so that even the first event has its task.
+    /// Studies the program before the backend starts, so that even the first event has its task.
     pub fn prepare_to_launch(
         &mut self,
         pid: Pid,
@@ -256,7 +256,7 @@ impl TaskSource {
         self.processes.get(&pid)?.watched.as_ref()
     }
 
-    /// Call between batches of the backend's Records.
+    /// Takes in what the watchers have seen. Call this between batches of the backend's Records.
     pub fn collect(&mut self) {
         self.held.extend(self.watchers.iter().flat_map(|watchers| watchers.sightings.try_iter()));
     }

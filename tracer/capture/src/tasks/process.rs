@@ -27,7 +27,7 @@ pub struct AsyncProcess {
     is_announced: bool,
     pub watched: Option<Arc<Watched>>,
     no_census_because: Option<String>,
-    /// Those that a Record has defined.
+    /// The futures that a Record has defined.
     futures: FxHashSet<FutureId>,
     /// The task that each thread is in, until a stack has named it.
     pub unnamed: FxHashMap<Tid, TaskId>,
@@ -60,7 +60,7 @@ impl AsyncProcess {
         (!self.has_runtime).then(|| Self::new(self.program.clone(), self.bias, 1))
     }
 
-    /// Says whether that was its last.
+    /// Notes a thread's end, and says whether that was the process's last.
     pub fn thread_ended(&mut self, tid: Tid) -> bool {
         self.unnamed.remove(&tid);
         if let Some(watched) = &self.watched {
@@ -124,7 +124,7 @@ impl AsyncProcess {
         self.announce(record, sink)
     }
 
-    /// Call before any Record about its tasks.
+    /// Tells of the process's runtime, once. Call this before any Record about its tasks.
     #[inline]
     pub fn announce(&mut self, record: &Record<'_>, sink: &mut dyn Sink) -> Result<()> {
         if self.is_announced || matches!(record.fact, Fact::InTask { id: 0, .. }) {

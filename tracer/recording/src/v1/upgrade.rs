@@ -15,7 +15,8 @@ pub struct Upgrade {
 }
 
 impl Upgrade {
-    /// Returns how many Records it has read. After one that does not decode, no other can be found.
+    /// Converts a chunk, and returns how many Records it has read. After one that does not decode, no
+    /// other can be found.
     pub fn convert(&mut self, mut chunk: &[u8], out: &mut RecordBuf) -> u64 {
         let (mut ts, mut count): (Nanos, u64) = (0, 0);
         while let Ok(((step, pid, tid, fact), rest)) = postcard::take_from_bytes(chunk) {

@@ -20,7 +20,7 @@ use super::dump_dir::{DumpDir, STALL};
 use super::dumps::{Dumps, Incident};
 use super::metrics::Metrics;
 use super::new_findings::NewFindings;
-use super::stalls::{NewStalls, Sighting};
+use super::stalls::{NewStalls, ObservedStall};
 
 /// How often the metrics are brought up to date, and findings and stalls are looked for.
 const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
@@ -122,7 +122,7 @@ impl Monitor {
     fn review(&mut self, occasion: Occasion) {
         let (began, now) = (Instant::now(), self.model.now());
         let diagnosis = Diagnosis::allowing(self.model.snapshot(), &self.watch.allowed);
-        let sightings = Sighting::all(&diagnosis.snapshot);
+        let sightings = ObservedStall::all(&diagnosis.snapshot);
         self.dumps.follow(now, sightings.iter().map(|sighting| sighting.stall));
 
         let age = now.saturating_sub(self.window_start);
@@ -154,12 +154,12 @@ impl Monitor {
         self.next_review = now.saturating_add(rest.as_nanos() as Nanos);
     }
 
-    fn subject_of(&self, finding: &Finding, sightings: &[Sighting<'_>]) -> Incident {
+    fn subject_of(&self, finding: &Finding, sightings: &[ObservedStall<'_>]) -> Incident {
         if finding.kind.is_deadlock() {
             Incident::Halt
         } else if finding.kind.rule().impact == Impact::Stops {
             Incident::Moment(finding.ts.unwrap_or(self.model.now()))
-        } else if let Some(stall) = Sighting::of_finding(sightings, finding) {
+        } else if let Some(stall) = ObservedStall::of_finding(sightings, finding) {
             Incident::Stall(stall)
         } else {
             Incident::Since(self.window_start)

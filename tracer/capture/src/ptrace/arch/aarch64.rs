@@ -30,7 +30,7 @@ pub struct Cpu {
 }
 
 impl Cpu {
-    /// `None` for a 32-bit program too, whose registers are another set.
+    /// The thread's registers. A 32-bit program's are another set, and give `None`.
     pub fn of(thread: Pid) -> Option<Self> {
         let regs = libc::user_regs_struct { regs: [0; 31], sp: 0, pc: 0, pstate: 0 };
         let mut cpu = Self { thread, regs };
@@ -71,7 +71,7 @@ impl Cpu {
         self.set_first_argument(ret as u64);
     }
 
-    /// At an entry. The kernel then makes no call, and leaves the result as it finds it.
+    /// Skips the call that the thread is entering. The kernel then leaves the result as it finds it.
     pub fn skip_call(self, ret: i64) {
         self.exchange(libc::PTRACE_SETREGSET, NT_ARM_SYSTEM_CALL, -1i32);
         self.set_result(ret);

@@ -59,7 +59,7 @@ impl Cpu {
         self.store(libc::user_regs_struct { rax: ret as u64, ..self.regs });
     }
 
-    /// At an entry. The kernel then makes no call, and leaves the result as it finds it.
+    /// Skips the call that the thread is entering. The kernel then leaves the result as it finds it.
     pub fn skip_call(self, ret: i64) {
         self.store(libc::user_regs_struct { orig_rax: u64::MAX, rax: ret as u64, ..self.regs });
     }

@@ -9,10 +9,12 @@ use super::program::{Program, Vtable};
 const HEADER_BYTES: usize = 32;
 /// The trailer begins with the task's neighbours in its list.
 const LINK_BYTES: u64 = 16;
-/// tokio moves a future of over 16 KiB into an allocation of its own, and once did so only in debug builds.
-const LARGEST: u64 = 1 << 20;
-/// An allocator leaves a pointer in the first word of what is freed.
-const MOST_REFERENCES: u64 = 1 << 24;
+/// The largest cell that is read. tokio moves a future of over 16 KiB into an allocation of its own,
+/// and once did so only in debug builds.
+const MAX_CELL_BYTES: u64 = 1 << 20;
+/// A count of references above this is a pointer, which an allocator leaves in the first word of what
+/// is freed.
+const MAX_REFERENCES: u64 = 1 << 24;
 
 pub struct Cell {
     pub addr: u64,
@@ -21,7 +23,8 @@ pub struct Cell {
 }
 
 impl Cell {
-    /// `None` unless a task that belongs to some runtime is there. `likely_size` saves a second read.
+    /// Reads the cell at `addr`, if a task that belongs to some runtime is there. `likely_size` saves a
+    /// second read.
     pub fn read(
         memory: &impl Memory,
         (program, bias): (&Program, u64),
@@ -38,13 +41,14 @@ impl Cell {
         let mut bytes = copy(likely_size.max(HEADER_BYTES)).or_else(|| copy(HEADER_BYTES))?;
         let pointer = word(&bytes, 16);
         let vtable = *program.vtables.get(&pointer.wrapping_sub(bias))?;
-        let size = vtable.trailer_offset.checked_add(LINK_BYTES).filter(|&size| size <= LARGEST)?;
+        let size =
+            vtable.trailer_offset.checked_add(LINK_BYTES).filter(|&size| size <= MAX_CELL_BYTES)?;
         if bytes.len() < size as usize {
             bytes = copy(size as usize)?;
         }
         bytes.truncate(size as usize);
         let (references, owner) = (word(&bytes, 0) / ONE_REFERENCE, word(&bytes, 24));
-        let is_task = (1..MOST_REFERENCES).contains(&references) && word(&bytes, 16) == pointer;
+        let is_task = (1..MAX_REFERENCES).contains(&references) && word(&bytes, 16) == pointer;
         (is_task && owner != 0).then_some(Self { addr, vtable, bytes })
     }
 
@@ -56,7 +60,7 @@ impl Cell {
         word(&self.bytes, 0)
     }
 
-    /// `None` once it has finished.
+    /// The task's state, or `None` once it has finished.
     pub fn state(&self) -> Option<TaskState> {
         match self.state_word() {
             state if state & COMPLETE != 0 => None,
@@ -66,7 +70,7 @@ impl Cell {
         }
     }
 
-    /// Zero past its end.
+    /// The word at `offset` in the cell, or zero past its end.
     pub(super) fn word(&self, offset: u64) -> u64 {
         word(&self.bytes, offset)
     }

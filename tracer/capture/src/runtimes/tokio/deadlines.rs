@@ -14,7 +14,7 @@ use super::lists::is_pointer;
 /// How far on either side of the waker the rest of the `Sleep` lies, and how far its milliseconds.
 const SLEEP_WORDS: usize = 16;
 const TIMER_WORDS: usize = 4;
-/// The drivers may come last in a handle.
+/// How much of a runtime's handle is searched. The drivers may come last in it.
 const HANDLE_WORDS: u64 = 512;
 
 /// Where an `Instant` is.
@@ -53,7 +53,7 @@ impl Deadline {
         })
     }
 
-    /// On the monotonic clock.
+    /// The deadline, on the monotonic clock.
     pub fn read(self, memory: &impl Memory, cell: &Cell) -> Option<Duration> {
         instant(match self {
             Self::InCell(offset) => [cell.word(offset), cell.word(offset + 8)],
@@ -62,8 +62,9 @@ impl Deadline {
     }
 }
 
-/// Its nanoseconds have 32 bits, and are followed by padding. Small numbers are common in any struct,
-/// and next to no instant falls on the first microsecond of a second, so those are not taken for one.
+/// Decodes an `Instant`, whose nanoseconds have 32 bits and are followed by padding. Small numbers are
+/// common in any struct, and next to no instant falls on the first microsecond of a second, so those
+/// are not taken for one.
 fn instant([seconds, nanos]: [u64; 2]) -> Option<Duration> {
     let nanos = nanos as u32;
     let fits = (1..1 << 32).contains(&seconds) && (1000..1_000_000_000).contains(&nanos);

@@ -30,7 +30,7 @@ const TRIES: usize = 4;
 
 #[derive(Default)]
 pub struct Lists {
-    /// Each is the address of its first head, and its number of shards.
+    /// The known lists, each as the address of its first head and its number of shards.
     known: BTreeSet<(u64, u64)>,
     walks: u64,
 }
@@ -81,7 +81,7 @@ impl Lists {
         is_whole
     }
 
-    /// Also says whether every runtime that a thread is in has shown its list.
+    /// Looks for new lists, and says whether every runtime that a thread is in has shown its own.
     fn discover(
         &mut self,
         reader: &Reader<'_, impl Memory>,
@@ -155,7 +155,7 @@ impl<M: Memory> Reader<'_, M> {
         })
     }
 
-    /// `None` if the list has changed under us, or `visit` has had enough.
+    /// Walks one list. Returns `None` if it has changed under us, or `visit` has had enough.
     fn follow(&self, head: u64, visit: &mut impl FnMut(&Cell) -> bool) -> Option<()> {
         let (mut next, mut previous, mut size) = (self.memory.word(head)?, None, 0);
         while next != 0 {

@@ -27,7 +27,7 @@ use zerocopy::FromBytes;
 #[derive(Clone, Copy)]
 pub struct RuntimeThread {
     pub thread_pointer: u64,
-    /// Somewhere below the frame in which it entered.
+    /// A stack pointer somewhere below the frame in which the thread entered.
     pub sp: u64,
 }
 

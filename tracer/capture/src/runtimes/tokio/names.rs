@@ -17,7 +17,7 @@ use super::program::Vtable;
 use super::spawners;
 
 /// How many calls lie between `dealloc` and the drop glue, in a debug build.
-const DEEPEST_GLUE: usize = 4;
+const MAX_GLUE_DEPTH: usize = 4;
 
 /// What is known of the future of one vtable.
 struct Clues<'a> {
@@ -139,13 +139,15 @@ fn is_blocking(vtable: &Vtable, spellings: &[(u64, String)]) -> bool {
 /// `svc::get or svc::post`, for a closure that one of them has written. `None` unless all are in the
 /// crate of `home`, since a library's may only be passing it on.
 fn either_of(spawners: &BTreeSet<String>, home: &str) -> Option<String> {
-    const NAMED: usize = 3;
+    const MAX_NAMED: usize = 3;
     let is_at_home = |spawner: &String| crates_of(spawner).eq(crates_of(home));
     if spawners.is_empty() || !spawners.iter().all(is_at_home) {
         return None;
     }
-    let mut names: Vec<_> = spawners.iter().take(NAMED).cloned().collect();
-    names.extend((spawners.len() > NAMED).then(|| format!("{} more", spawners.len() - NAMED)));
+    let mut names: Vec<_> = spawners.iter().take(MAX_NAMED).cloned().collect();
+    names.extend(
+        (spawners.len() > MAX_NAMED).then(|| format!("{} more", spawners.len() - MAX_NAMED)),
+    );
     Some(names.join(" or "))
 }
 
@@ -155,7 +157,7 @@ fn spellings(executable: &Executable, image: &Image, vtable: &Vtable) -> Vec<(u6
     const MARKERS: [&str; 3] = ["task::raw::poll::<", "task::core::Cell<", "task::core::Stage<"];
     const ON_THE_WAY: [&str; 3] =
         ["tokio::runtime::task::", "core::ptr::drop_in", "core::mem::drop"];
-    const WIDEST: usize = 32;
+    const MAX_CALLEES: usize = 32;
     let spelt = |function: u64| {
         let name = executable.symbols.function(function)?;
         let (_, arguments) = MARKERS.iter().find_map(|marker| name.split_once(marker))?;
@@ -168,9 +170,9 @@ fn spellings(executable: &Executable, image: &Image, vtable: &Vtable) -> Vec<(u6
     };
     let (mut found, mut level) = (Vec::from_iter(spelt(vtable.poll)), vec![vtable.dealloc]);
     // The glue of a `Cell` calls that of its `Stage`. Anything deeper belongs to what the future owns.
-    for _ in 0..DEEPEST_GLUE {
+    for _ in 0..MAX_GLUE_DEPTH {
         let callees = level.iter().flat_map(|&function| executable.callees(function, image));
-        level = callees.filter(is_on_the_way).take(WIDEST).collect();
+        level = callees.filter(is_on_the_way).take(MAX_CALLEES).collect();
         let Some(glue) = level.iter().find_map(|&function| spelt(function)) else { continue };
         level = vec![glue.0];
         found.push(glue);

@@ -20,11 +20,11 @@ use super::names;
 
 const MAX_VTABLES: usize = 1 << 14;
 /// Earlier releases differ in their vtables, their thread-local or their lists of tasks.
-const OLDEST: [u32; 2] = [1, 38];
+const OLDEST_SUPPORTED_RELEASE: [u32; 2] = [1, 38];
 
-/// Its addresses are the file's own.
+/// What one executable says of its tokio, at the file's own addresses.
 pub struct Program {
-    /// `tokio 1.47.1`.
+    /// The runtime's name, such as `tokio 1.47.1`.
     pub name: String,
     pub executable: Arc<Executable>,
     pub layout: ContextLayout,
@@ -34,7 +34,7 @@ pub struct Program {
     pub has_local_sets: bool,
     /// The functions that poll only one kind of future, by where they begin.
     pollers: FxHashMap<u64, Option<FutureId>>,
-    /// Those that a new task passes through, with whether it is an argument or the result.
+    /// The functions that a new task passes through, with whether it is an argument or the result.
     binders: Vec<(u64, u64)>,
 }
 
@@ -58,7 +58,7 @@ pub struct Hidden {
 }
 
 impl Program {
-    /// `None` for a program that spawns no tokio task.
+    /// Studies an executable. Returns `None` if it spawns no tokio task.
     pub fn of(file: &ProgramFile) -> Option<Result<Self, Hidden>> {
         let symbols = &file.binary.symbols;
         let functions = symbols.functions_with("5tokio7runtime4task");
@@ -87,7 +87,7 @@ impl Program {
             tracer_emulator::load(file).context("the binary cannot be read")?;
         let version = version(&image);
         if is_too_old(version.as_deref(), &image) {
-            let [major, minor] = OLDEST;
+            let [major, minor] = OLDEST_SUPPORTED_RELEASE;
             let which = version.map_or("this tokio".into(), |version| format!("tokio {version}"));
             bail!(
                 "{which} is too old: it takes {major}.{minor} or later, which `cargo update tokio` gets"
@@ -208,7 +208,8 @@ fn binders(functions: &[(u64, String)]) -> Vec<(u64, u64)> {
     methods.iter().filter_map(site).collect()
 }
 
-/// From the paths of its source files, which its panics have. Of several, this is the newest.
+/// tokio's version, from the paths of its source files, which its panics have. Of several, this is the
+/// newest.
 fn version(image: &Image) -> Option<String> {
     const PREFIX: &str = "/tokio-";
     let found = image.segments.iter().flat_map(|(_, bytes)| {
@@ -235,7 +236,7 @@ fn is_too_old(version: Option<&str>, image: &Image) -> bool {
         image.segments.iter().any(|(_, it)| memmem::find(it, path.as_bytes()).is_some())
     };
     match version.and_then(release) {
-        Some(release) => release < OLDEST,
+        Some(release) => release < OLDEST_SUPPORTED_RELEASE,
         None => has("/src/runtime/task/") && !has("/src/util/sharded_list.rs"),
     }
 }

@@ -12,7 +12,7 @@ use super::{Peeker, Program, RuntimeThread};
 
 const CORE_WORDS: usize = 40;
 
-/// Of one thread.
+/// Follows one thread's polls.
 pub struct Progress {
     tracker: Tracker,
     /// A bit for each word of the core that has always looked like the count. Other allocations follow

@@ -20,7 +20,7 @@ const MAX_READS: usize = 64;
 #[derive(Default)]
 pub struct Footprint {
     reads: Vec<Read>,
-    /// Some of it lay outside the cell.
+    /// Whether some of what was read lay outside the cell.
     is_open: bool,
 }
 

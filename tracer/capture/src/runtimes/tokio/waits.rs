@@ -20,11 +20,12 @@ use super::futures::{FIRST_AWAIT, RETURNED, run_to_panic};
 use super::shortcuts::{Footprint, Shortcuts};
 use super::{Cell, Peeker};
 
-/// hyper's connection takes a fifth of this in a debug build.
+/// The most instructions that are run for one task. hyper's connection takes a fifth of this in a debug
+/// build.
 const BUDGET: u64 = 300_000;
 const MAX_WAITS: usize = 16;
 
-/// By how the path of a function that is under way begins.
+/// The kind of a wait, by how the path of a function that is under way begins.
 const FUNCTIONS: [(&str, WaitKind); 17] = [
     ("tokio::runtime::time::", WaitKind::Timer),
     ("tokio::time::sleep::", WaitKind::Timer),
@@ -69,7 +70,7 @@ pub struct Wait {
     pub deadline: Option<Deadline>,
 }
 
-/// For one process.
+/// Examines the idle tasks of one process.
 pub struct Examiner {
     code: Loaded,
     shortcuts: Shortcuts,
@@ -79,7 +80,7 @@ pub struct Examiner {
 }
 
 /// A wait, with the states of the async functions that led to it: which instruction read each, and where.
-struct Touch {
+struct WakerAccess {
     wait: Wait,
     waker: u64,
     states: Vec<(u64, u64)>,
@@ -91,7 +92,8 @@ impl Examiner {
         Self { code, shortcuts, async_functions, kinds }
     }
 
-    /// Takes no emulation, and so is far quicker than [`Self::waits`].
+    /// The waits of an earlier task that was just like this one. That takes no emulation, and so is far
+    /// quicker than [`Self::waits`].
     pub fn waits_like_another(&self, cell: &Cell) -> Option<Arc<[Wait]>> {
         self.shortcuts.find(cell)
     }
@@ -100,7 +102,8 @@ impl Examiner {
         self.shortcuts.has_any_for(future)
     }
 
-    /// `None` if the poll would do more than wait. The caller must check that the task has not run meanwhile.
+    /// What the task waits for, or `None` if its poll would do more than wait. The caller must check
+    /// that the task has not run meanwhile.
     pub fn waits(&mut self, memory: &impl Memory, cell: &Cell) -> Option<Arc<[Wait]>> {
         let (touches, footprint) = self.poll(memory, cell).ok()?;
         let waits: Arc<[_]> = touches.into_iter().map(|it| self.refine(memory, cell, it)).collect();
@@ -108,9 +111,13 @@ impl Examiner {
         Some(waits)
     }
 
-    fn poll(&mut self, memory: &impl Memory, cell: &Cell) -> Result<(Vec<Touch>, Footprint), Stop> {
+    fn poll(
+        &mut self,
+        memory: &impl Memory,
+        cell: &Cell,
+    ) -> Result<(Vec<WakerAccess>, Footprint), Stop> {
         let mut run = begin_poll(&mut self.code, memory, cell)?;
-        let (mut touches, mut footprint) = (Vec::<Touch>::new(), Footprint::default());
+        let (mut touches, mut footprint) = (Vec::<WakerAccess>::new(), Footprint::default());
         // The awaited future whose own code is running, and how deep that was called.
         let mut leaf: Option<(WaitKind, usize)> = None;
         let (mut last_entered, mut target, mut states) = (None, None, Vec::new());
@@ -154,7 +161,7 @@ impl Examiner {
                         chain,
                         deadline: None,
                     };
-                    touches.push(Touch {
+                    touches.push(WakerAccess {
                         wait,
                         waker: access.addr,
                         states: std::mem::take(&mut states),
@@ -167,19 +174,20 @@ impl Examiner {
         }
     }
 
-    fn refine(&mut self, memory: &impl Memory, cell: &Cell, touch: Touch) -> Wait {
+    fn refine(&mut self, memory: &impl Memory, cell: &Cell, touch: WakerAccess) -> Wait {
         use WaitKind::*;
         /// tokio's own async functions are nested at most this deep.
-        const INNERMOST: usize = 3;
-        let Touch { mut wait, states, waker } = touch;
+        const MAX_TOKIO_DEPTH: usize = 3;
+        let WakerAccess { mut wait, states, waker } = touch;
         if wait.kind == Timer {
             wait.deadline = Deadline::find(memory, cell, waker);
         }
         if matches!(wait.kind, Semaphore | Notify | Other) {
-            let kind = states.iter().rev().take(INNERMOST).find_map(|&(instruction, addr)| {
-                let ask = || kind_of_async_function(&mut self.code, memory, cell, addr);
-                *self.async_functions.entry(instruction).or_insert_with(ask)
-            });
+            let kind =
+                states.iter().rev().take(MAX_TOKIO_DEPTH).find_map(|&(instruction, addr)| {
+                    let ask = || kind_of_async_function(&mut self.code, memory, cell, addr);
+                    *self.async_functions.entry(instruction).or_insert_with(ask)
+                });
             wait.kind = kind.unwrap_or(wait.kind);
         }
         if !matches!(wait.kind, Mutex | RwLock | Semaphore | Task) {
@@ -188,7 +196,8 @@ impl Examiner {
         wait
     }
 
-    /// A run that cannot go on to the end gives those that it has found so far.
+    /// The locks that the task holds. A run that cannot go on to the end gives those that it has found
+    /// so far.
     pub fn holds(&mut self, memory: &impl Memory, cell: &Cell) -> Vec<u64> {
         let mut held = Vec::new();
         let _ = self.drop(memory, cell, &mut held);

@@ -95,7 +95,7 @@ impl Feed {
         let now = self.now();
         let Diagnosis { mut snapshot, findings } =
             Diagnosis::allowing(self.model.snapshot(), &self.allowed);
-        // No screen lists them, and there are several for each thread.
+        // No screen lists the regions, and there are several for each thread.
         snapshot.regions = Vec::new();
         let (recent, events_per_second) = self.meter.read(now, &snapshot, self.is_final);
         Frame {
