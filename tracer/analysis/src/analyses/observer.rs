@@ -51,9 +51,12 @@ pub trait Observer {
     /// The thread may have made calls unseen. With `switches_too`, it may also have left its CPU.
     fn thread_in_doubt(&mut self, cx: &mut Context<'_>, thread: &Rc<Thread>, switches_too: bool) {}
 
-    /// The core opens the call after this hook.
+    /// The core opens the call after this hook. A plain stream of events, for which nothing is added up,
+    /// skips this hook and the next two.
+    #[inline]
     fn call_entered(&mut self, cx: &mut Context<'_>, thread: &Rc<Thread>, entry: &Entry<'_>) {}
     /// A call was really made and has returned. `exit` is the memory that was copied as it did.
+    #[inline]
     fn call_returned(
         &mut self,
         cx: &mut Context<'_>,
@@ -63,11 +66,22 @@ pub trait Observer {
         exit: Snippets<'_>,
     ) {
     }
-    /// The thread's call is over in any way, or the trace is. The core closes the call after this hook.
-    fn call_ended(&mut self, cx: &mut Context<'_>, thread: &Rc<Thread>, end: CallEnd<'_>) {}
+    /// The thread's call is over in any way, or the trace is. There is no `call` if it is not
+    /// sure to be in one. The core closes the call after this hook.
+    #[inline]
+    fn call_ended(
+        &mut self,
+        cx: &mut Context<'_>,
+        thread: &Rc<Thread>,
+        call: Option<&OpenCall>,
+        end: CallEnd<'_>,
+    ) {
+    }
 
     /// A traced thread has left this CPU. `taker` is the untraced task that has preempted it.
+    #[inline]
     fn cpu_vacated(&mut self, cx: &mut Context<'_>, cpu: u16, taker: Option<Name>) {}
+    #[inline]
     fn switched_out(
         &mut self,
         cx: &mut Context<'_>,
@@ -76,6 +90,7 @@ pub trait Observer {
         clocks: Option<Clocks>,
     ) {
     }
+    #[inline]
     fn switched_in(&mut self, cx: &mut Context<'_>, thread: &Rc<Thread>, cpu: u16) {}
     /// The kernel has added up some of the thread's switches, which the core takes in after this hook.
     fn switches_folded(

@@ -93,7 +93,7 @@ impl Observer for Growth {
         _: Snippets<'_>,
     ) {
         let About::Memory(operation, place) = &call.about else { return };
-        if result < 0 || !cx.core.wants.totals() {
+        if result < 0 {
             return;
         }
         let ledger = &mut self.0[thread.process.key];

@@ -147,7 +147,7 @@ impl Observer for Io {
 
     #[inline]
     fn call_entered(&mut self, cx: &mut Context<'_>, thread: &Rc<Thread>, entry: &Entry<'_>) {
-        if cx.core.wants.totals() && cx.core.visibility.call_boundaries {
+        if cx.core.visibility.call_boundaries {
             self.entered(cx.ts, &thread.process, entry);
         }
     }
@@ -161,9 +161,7 @@ impl Observer for Io {
         result: i64,
         exit: Snippets<'_>,
     ) {
-        if cx.core.wants.totals() {
-            self.returned(cx, thread, call, result, exit);
-        }
+        self.returned(cx, thread, call, result, exit);
     }
 
     fn recorded(&mut self, cx: &mut Context<'_>, record: &Record<'_>) {

@@ -233,7 +233,7 @@ impl Observer for Panics {
     #[inline]
     fn call_entered(&mut self, cx: &mut Context<'_>, thread: &Rc<Thread>, entry: &Entry<'_>) {
         let is_to_stderr = entry.nr == nr::WRITE && entry.args[0] as i32 == libc::STDERR_FILENO;
-        if is_to_stderr && cx.core.wants.totals() && cx.core.visibility.call_boundaries {
+        if is_to_stderr && cx.core.visibility.call_boundaries {
             self.wrote_to_stderr(cx, thread, entry);
         }
     }

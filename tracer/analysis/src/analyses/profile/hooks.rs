@@ -93,12 +93,18 @@ impl Observer for Profile {
     }
 
     #[inline]
-    fn call_ended(&mut self, cx: &mut Context<'_>, thread: &Rc<Thread>, end: CallEnd<'_>) {
+    fn call_ended(
+        &mut self,
+        cx: &mut Context<'_>,
+        thread: &Rc<Thread>,
+        call: Option<&OpenCall>,
+        end: CallEnd<'_>,
+    ) {
         if !self.is_on() {
             return;
         }
         let (at, core, outcome) = (Moment::of(cx, thread), cx.core, end.outcome());
-        let Some(call) = core.calls.current(thread) else { return self.end_stretch(at, cx.events) };
+        let Some(call) = call else { return self.end_stretch(at, cx.events) };
         let ended = EndedCall {
             nr: call.nr,
             cause: Cause::of(Some(call.nr), &call.about),

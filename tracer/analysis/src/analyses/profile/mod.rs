@@ -169,7 +169,14 @@ impl Profile {
         self.end_stretch(at, events);
     }
 
+    #[inline]
     fn end_stretch(&mut self, at: Moment<'_>, events: &mut Events) {
+        let track = &mut self.threads[at.thread.key];
+        // Most calls have no sample.
+        if track.stretch.is_none() {
+            track.counted = at.away;
+            return;
+        }
         self.count_stretch(at, events);
         self.threads[at.thread.key].stretch = None;
     }

@@ -156,7 +156,7 @@ impl Observer for Spawns {
         result: i64,
         _: Snippets<'_>,
     ) {
-        if result < 0 || !cx.core.wants.totals() {
+        if result < 0 {
             return;
         }
         if !matches!(call.about, About::Wake(_)) || result < 2 {
@@ -170,10 +170,15 @@ impl Observer for Spawns {
 
     /// A call is inferred only if it has done something to a thread, so it has not failed.
     #[inline]
-    fn call_ended(&mut self, cx: &mut Context<'_>, thread: &Rc<Thread>, end: CallEnd<'_>) {
+    fn call_ended(
+        &mut self,
+        cx: &mut Context<'_>,
+        thread: &Rc<Thread>,
+        call: Option<&OpenCall>,
+        end: CallEnd<'_>,
+    ) {
         if matches!(end, CallEnd::Inferred { .. })
-            && cx.core.wants.totals()
-            && let Some(call) = cx.core.calls.current(thread)
+            && let Some(call) = call
         {
             let operation = futex::Operation::of(call.nr, call.args, call.entry.view());
             let wakes_all = matches!(operation, Some(futex::Operation::Wake { all: true, .. }));

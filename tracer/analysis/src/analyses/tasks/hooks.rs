@@ -99,7 +99,13 @@ impl Observer for Tasks {
     }
 
     #[inline]
-    fn call_ended(&mut self, cx: &mut Context<'_>, thread: &Rc<Thread>, _: CallEnd<'_>) {
+    fn call_ended(
+        &mut self,
+        cx: &mut Context<'_>,
+        thread: &Rc<Thread>,
+        _: Option<&OpenCall>,
+        _: CallEnd<'_>,
+    ) {
         if thread.task_id().is_some() {
             self.count_call(cx, thread, true);
         }

@@ -20,7 +20,9 @@ use crate::model::thread::{Thread, Who};
 #[inline]
 pub fn enter(router: &mut Router, ts: Nanos, thread: &Rc<Thread>, entry: &Entry<'_>) {
     abandon(router, ts, thread);
-    announce!(router, ts, call_entered(thread, entry));
+    if router.core.wants.totals() {
+        announce!(router, ts, call_entered(thread, entry));
+    }
     thread.set_calls(thread.calls() + 1, entry.nr == nr::EXIT);
     router.core.memory.call_entered(ts, thread, entry.nr, entry.sp);
     samples::enter_fiber(router, ts, thread, entry.sp, FiberSighting::Call);
@@ -119,7 +121,9 @@ pub fn exit(
     if router.core.wants.thread_names {
         name_threads(router, thread, Some((ret, memory)));
     }
-    if let Some(call) = router.core.calls.current(thread) {
+    if router.core.wants.totals()
+        && let Some(call) = router.core.calls.current(thread)
+    {
         announce!(router, ts, call_returned(thread, call, ret, memory));
     }
     close(router, ts, thread, CallEnd::Returned(ret, memory));
@@ -167,8 +171,11 @@ pub fn abandon(router: &mut Router, ts: Nanos, thread: &Rc<Thread>) {
 #[inline]
 pub fn close(router: &mut Router, ts: Nanos, thread: &Rc<Thread>, end: CallEnd<'_>) {
     let outcome = end.outcome();
-    let is_wait =
-        router.core.calls.open(thread).is_some_and(|call| matches!(call.about, About::Wait(_)));
+    let open = router.core.calls.open(thread);
+    let is_wait = open.is_some_and(|call| matches!(call.about, About::Wait(_)));
+    if router.core.wants.totals() {
+        announce!(router, ts, call_ended(thread, open.filter(|call| !call.is_in_doubt()), end));
+    }
     if router.core.wants.statistics {
         let was_broken_off =
             matches!(outcome, None | Some(Outcome::Restart(_) | Outcome::Error(libc::EINTR)));
@@ -179,7 +186,6 @@ pub fn close(router: &mut Router, ts: Nanos, thread: &Rc<Thread>, end: CallEnd<'
             remember_wait(router, ts, thread, may_go_on);
         }
     }
-    announce!(router, ts, call_ended(thread, end));
     router.core.end_cause(ts, thread, outcome);
     if is_wait {
         router.core.locks.end_wait(ts, thread, outcome, end.weight());

@@ -298,7 +298,11 @@ fn begin(router: &mut Router, ts: Nanos, session: &Session) {
 
 fn finish(router: &mut Router, ts: Nanos, ending: Ending) {
     for thread in router.core.threads.matching(|_| true) {
-        announce!(router, ts, call_ended(&thread, CallEnd::Unseen));
+        announce!(
+            router,
+            ts,
+            call_ended(&thread, router.core.calls.current(&thread), CallEnd::Unseen)
+        );
         router.core.calls.show_unreturned(ts, &thread, &mut router.events);
         router.core.faults.give_up_waiting(&thread, &mut router.events);
     }
