@@ -1,4 +1,15 @@
 //! What a range of memory or a futex is for.
+//!
+//! A role comes from a relation between events, or from who made the call. A size can bear that out
+//! but decides nothing alone: 1,052,672 bytes can be a thread's stack, a fiber's, or a malloc block. A
+//! cached stack passes to the next thread that is cloned onto it, and arenas pass between threads,
+//! with no call. In totals, a spawned thread's TLS counts as part of its stack.
+//!
+//! A lock is known by its own address and the library that it lies in, so a rwlock's readers and
+//! writers share one, as do all who wait for one of parking_lot's. Joins, parks and channels have no
+//! such address, and go by their call site. A wait's label carries to the switch that it causes, to
+//! the wake-up, and by address to the waker's call. A wake that finds no recent waiter gets no role
+//! unless the word is a static, since a freed lock's address may have been reused.
 
 use std::fmt;
 
