@@ -173,8 +173,11 @@ fn group(text: &str) -> Result<u32, &'static str> {
 
 fn stall_time(text: &str) -> Result<Duration, String> {
     let time = duration(text)?;
-    if nanos(time) < RecentStall::SHORTEST {
-        return Err(format!("the shortest stall that is seen is {}", Span(RecentStall::SHORTEST)));
+    if nanos(time) < RecentStall::MIN_LENGTH {
+        return Err(format!(
+            "the shortest stall that is seen is {}",
+            Span(RecentStall::MIN_LENGTH)
+        ));
     }
     Ok(time)
 }

@@ -6,7 +6,7 @@ use std::io::Write;
 use anyhow::{Result, bail};
 use clap::ValueEnum;
 use tracer_analysis::model::snapshot::SyscallRow;
-use tracer_analysis::model::{CallTotals, Event, Summary, View, What};
+use tracer_analysis::model::{CallTotals, Event, Summary, View, Visibility, What};
 use tracer_record::Nanos;
 use tracer_record::units::Count;
 
@@ -142,7 +142,7 @@ impl<W: Write> CallSummary<W> {
 impl<W: Write> View for CallSummary<W> {
     fn event(&mut self, event: &Event) -> Result<()> {
         match &event.what {
-            What::Begin(session) if session.is_light => {
+            What::Begin(session) if !Visibility::of(session).call_boundaries => {
                 bail!("a light trace has no counts of calls; record without --light")
             }
             // As in strace, a call counts when it returns.

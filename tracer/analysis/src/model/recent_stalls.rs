@@ -30,7 +30,7 @@ impl RecentStalls {
     /// A stall that goes on may be added again and again, and replaces itself.
     #[inline]
     pub fn add(&mut self, began: Nanos, length: Nanos, stack: Option<&Rc<Backtrace>>) {
-        if length < RecentStall::SHORTEST {
+        if length < RecentStall::MIN_LENGTH {
             return;
         }
         let longer = self.0.partition_point(|kept| kept.length > length);

@@ -9,19 +9,19 @@ use super::*;
 use crate::daemon::seats::Seats;
 
 const MILLISECOND: Nanos = 1_000_000;
+const WINDOW: Nanos = 30_000 * MILLISECOND;
 const LOCK: u64 = 0x1000;
 const WAITER: Tid = 101;
 
 /// Each dump's reason, and its report.
 fn dumps_of(story: &Story, kinds: &[&'static str], stall: Option<u64>) -> Vec<(String, Diagnosis)> {
-    let dir = tempfile::tempdir().unwrap();
+    let kinds = kinds.iter().map(|name| Kinds::One(Kind::named(name).unwrap())).collect();
     let stall = stall.map(|time| time * MILLISECOND);
-    let watch = Watch {
-        kinds: kinds.iter().map(|name| Kinds::One(Kind::named(name).unwrap())).collect(),
-        allowed: Vec::new(),
-        stall,
-        window: 30_000 * MILLISECOND,
-    };
+    dumps_with(story, Watch { kinds, allowed: Vec::new(), stall, window: WINDOW })
+}
+
+fn dumps_with(story: &Story, watch: Watch) -> Vec<(String, Diagnosis)> {
+    let dir = tempfile::tempdir().unwrap();
     let dump_dir = DumpDir::open(dir.path().into()).unwrap();
     let mut monitor = Monitor::new(watch, 16 << 20, dump_dir, Metrics::new(Seats::new(1, 1)));
     story.records.replay(&mut monitor).unwrap();
@@ -234,4 +234,17 @@ fn so_is_one_that_no_hold_explains() {
     let (_, dump) = dumps_of(&story, &[], Some(500)).remove(0);
     let first = &dump.findings[0];
     assert!(first.is_trigger && first.message.ends_with("mostly in app::serve"), "{first:?}");
+}
+
+#[test]
+fn what_is_allowed_dumps_neither_as_a_fault_nor_as_a_stall() {
+    let mut story = Story::new();
+    passes(&mut story, 6000);
+    holds(&mut story, nr::NANOSLEEP, 600);
+    passes(&mut story, 11_000);
+    for (allowance, expected) in [("long-hold:refresh", 0), ("long-hold:save", 1)] {
+        let (kinds, allowed) = (vec![Kinds::AnyFault], vec![allowance.parse().unwrap()]);
+        let watch = Watch { kinds, allowed, stall: Some(500 * MILLISECOND), window: WINDOW };
+        assert_eq!(dumps_with(&story, watch).len(), expected, "{allowance}");
+    }
 }

@@ -158,7 +158,7 @@ fn a_report_is_brief_and_has_symptoms_under_their_cause() {
 
     let blind = run(&folder, "tracer report -e trace=mmap --sample-rate 0 true").stdout;
     assert!(
-        ["could not have shown", "-e left calls out", "no stacks were sampled"]
+        ["could not have shown", "-e has left calls out", "no stacks were sampled"]
             .iter()
             .all(|gap| blind.contains(gap)),
         "{blind}"

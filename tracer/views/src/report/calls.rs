@@ -9,7 +9,7 @@ pub(super) const NOT_COUNTED: &str = "They were not counted; trace or record wit
 impl Page<'_> {
     pub(super) fn syscalls(&mut self) {
         self.heading("System calls, by time from entry to exit");
-        if self.snapshot().light {
+        if !self.snapshot().visibility.call_boundaries {
             return self.item(NOT_COUNTED);
         }
         let rows = self.snapshot().syscalls.iter();

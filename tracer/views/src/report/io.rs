@@ -8,7 +8,7 @@ use super::Page;
 impl Page<'_> {
     pub(super) fn io(&mut self) {
         self.heading("Files and sockets, by time from entry to exit");
-        if self.snapshot().light {
+        if !self.snapshot().visibility.call_boundaries {
             return self.item(super::calls::NOT_COUNTED);
         }
         let rows = &self.snapshot().analyses.io.rows;

@@ -287,7 +287,7 @@ fn cause_of(cause: Cause, stack: Option<&Rc<Backtrace>>, task: &Task) -> Option<
 impl Executor {
     fn note_stall(&mut self, tid: Tid, began: Nanos, length: Nanos, stack: Option<&Rc<Backtrace>>) {
         let has_room = self.recent_stalls.len() < MAX_IDS || self.recent_stalls.contains_key(&tid);
-        if length >= RecentStall::SHORTEST && has_room {
+        if length >= RecentStall::MIN_LENGTH && has_room {
             self.recent_stalls.entry(tid).or_default().add(began, length, stack);
         }
     }

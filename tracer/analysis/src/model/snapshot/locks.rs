@@ -120,5 +120,5 @@ pub struct RecentStall {
 
 impl RecentStall {
     /// A poll is looked at every 5 ms, so a shorter one cannot be measured.
-    pub const SHORTEST: Nanos = 10_000_000;
+    pub const MIN_LENGTH: Nanos = 10_000_000;
 }
