@@ -130,7 +130,7 @@ pub struct Events {
 impl Events {
     pub(super) fn new(recording: Recording) -> Self {
         let lines = Jsonl::new(VecDeque::new(), CallStyle::default(), true).without_header();
-        let model = Model::new(ModelOptions::default(), lines);
+        let model = Model::new(ModelOptions { events: true, ..ModelOptions::default() }, lines);
         Self { recording: Some(recording), model, last_error: None }
     }
 
