@@ -15,9 +15,10 @@ const MILLISECOND: Nanos = 1_000_000;
 /// How old the model's knowledge of a stall may be, since it hears of one that goes on only at each
 /// tick.
 const STALENESS: Nanos = 200 * MILLISECOND;
-/// A thread that has been blocked for this long has been inspected, so it is known whether it holds
-/// a lock while it is idle.
-const UNTIL_INSPECTED: Nanos = 1000 * MILLISECOND;
+/// A wait that goes on is judged once its process has been inspected, which shows whether the lock's
+/// holder is idle. That takes at least the first time, and on a busy machine is awaited for the second.
+const MIN_INSPECTION_TIME: Nanos = 1000 * MILLISECOND;
+const MAX_INSPECTION_TIME: Nanos = 10_000 * MILLISECOND;
 /// How long a stall is remembered. A new window has none of those that go on until it next hears of
 /// them.
 const REMEMBER_FOR: Nanos = 5000 * MILLISECOND;
@@ -131,6 +132,19 @@ impl<'a> ObservedStall<'a> {
         format!("{what} for {}{so_far}{site}", Span(self.row.length_ns))
     }
 
+    fn awaits_inspection(&self, snapshot: &Snapshot) -> bool {
+        let Some(lock) = self.lock else { return false };
+        let threads = snapshot.threads.iter().filter(|it| it.pid == lock.pid && it.is_present());
+        let mut waits = threads.filter_map(|thread| thread.wait.as_ref()).filter(|wait| {
+            wait.addr == Some(lock.addr)
+                && wait.is_untimed_futex()
+                && wait.age_ns >= MIN_INSPECTION_TIME
+        });
+        let length = self.row.length_ns;
+        length < MIN_INSPECTION_TIME
+            || (length < MAX_INSPECTION_TIME && waits.any(|wait| wait.inspected.is_none()))
+    }
+
     /// Whether this is only a pool's wait for work. In a common kind of pool, one worker waits for a
     /// job with the queue's lock held, and the rest wait for that lock. Where the holder is not known,
     /// it shows in that they wait in one function.
@@ -178,9 +192,8 @@ impl NewStalls {
             all.iter().filter(|it| it.row.length_ns >= self.shortest && !it.is_allowed(diagnosis))
         {
             let stall = sighting.stall;
-            let is_undecided = sighting.lock.is_some()
-                && stall.until >= now
-                && sighting.row.length_ns < UNTIL_INSPECTED;
+            let is_undecided =
+                stall.until >= now && sighting.awaits_inspection(&diagnosis.snapshot);
             // A deadlock has a dump of its own, which does for all who get stuck behind it.
             let is_stuck = stall.may_go_on_at(now) && deadlocked.contains(&stall.pid);
             if is_undecided || is_stuck || sighting.is_idle(&diagnosis.snapshot) {

@@ -122,7 +122,12 @@ fn a_mutex_that_has_changed_hands_closes_no_cycle() {
                 until("both waits", || asleep_on_futexes(only_child(running.pid())) == 2);
                 Vec::new()
             });
-        assert_eq!(report.kinds_of_finding(), [""; 0]);
+        // The mutex is kept until we interrupt, and on a busy machine that is truly a long hold.
+        assert!(
+            matches!(report.kinds_of_finding()[..], [] | ["long-hold"]),
+            "{}",
+            report.json["findings"]
+        );
     }
 }
 
@@ -244,9 +249,12 @@ fn faults_have_their_kind_and_add_up() {
 #[test]
 fn healthy_programs_have_no_findings() {
     require!(ebpf);
-    for (program, args) in
-        [("four_threads", &["200"][..]), ("tokio_echo", &[]), ("hello_thread", &[]), ("locks", &[])]
-    {
+    for (program, args) in [
+        ("four_threads", &["200"][..]),
+        ("tokio_echo", &[]),
+        ("hello_thread", &[]),
+        ("locks", &["5"]),
+    ] {
         let report = Tracer::ebpf("--buffer-size 128M").report(target(program), args);
         assert_eq!(
             (report.kinds_of_finding(), &report.json["complete"]),

@@ -25,7 +25,10 @@ impl Daemon {
     /// Once the window has moved past the birth of every thread, and past the end of the input.
     fn late_dump(&self) -> Vec<u8> {
         let is_late = |trace: Trace| {
-            ["execve", "clone3", "mprotect", "read"].iter().all(|name| trace.calls(name).is_empty())
+            // A daemon that has yet to catch up has none of these either.
+            let early = ["execve", "clone3", "mprotect", "read"];
+            early.iter().all(|name| trace.calls(name).is_empty())
+                && !trace.calls("write").is_empty()
         };
         eventually("the window to move", || {
             Some(self.dump()).filter(|dump| is_late(events_of(dump)))

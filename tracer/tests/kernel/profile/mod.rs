@@ -85,7 +85,7 @@ fn shares_are_right_in_release_debug_musl_and_stripped_builds() {
         c_program("timed_functions", "musl-gcc -static"),
         folder.path().join("app"),
     ] {
-        let report = Tracer::ebpf("").report(&program, &[]);
+        let report = Tracer::ebpf("").report(&program, &["180"]);
         println!("{}: {}", program.display(), report.json["sampling"]);
         check_shares(&report.json, &report.run);
     }

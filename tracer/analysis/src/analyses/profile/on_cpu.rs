@@ -40,10 +40,11 @@ fn hot_function(case: &Case<'_>) -> Option<Finding> {
     let profile = &case.process.analyses.profile;
     let hottest = profile.hottest.first().filter(|hottest| hottest.is_named)?;
     let share = percent(hottest.amount, profile.cpu_ns);
-    // On a busy machine a function gets less of a CPU than it asks for, by the same ratio as its process.
+    // On a busy machine, and under ptrace, a function gets less of a CPU than it asks for, by the same
+    // ratio as its process.
     let running = case.sum(|thread| thread.running_ns);
-    let wanted =
-        percent(running.saturating_add(case.sum(|thread| thread.runnable_ns)), running).max(100);
+    let held_up = total([case.sum(|it| it.runnable_ns), case.sum(|it| it.stopped_ns)]);
+    let wanted = percent(running.saturating_add(held_up), running).max(100);
     let of_run = percent(hottest.amount, case.process.duration_ns).saturating_mul(wanted) / 100;
     if hottest.amount < MIN_FUNCTION_TIME
         || share < MIN_PERCENT_OF_CPU_TIME

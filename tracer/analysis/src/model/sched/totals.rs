@@ -37,6 +37,8 @@ pub struct ThreadTotals {
 
 #[derive(Clone, Default)]
 struct Times {
+    /// The time for which ptrace has held the thread.
+    stopped: Nanos,
     running: Nanos,
     runnable: Nanos,
     uninterruptible: Nanos,
@@ -89,7 +91,8 @@ impl Times {
                 self.uninterruptible = self.uninterruptible.saturating_add(time);
                 self.add_sleeps(Cause::of(blocker), 1, time);
             }
-            State::Stopped | State::Unknown | State::Ended => {}
+            State::Stopped => self.stopped = self.stopped.saturating_add(time),
+            State::Unknown | State::Ended => {}
         }
     }
 
@@ -193,6 +196,7 @@ impl ThreadTotals {
         out.on_cpu_ns = Some(times.running);
         out.blocked_ns =
             Some(times.blocked.iter().fold(0, |sum, sleeps| sleeps.time.saturating_add(sum)));
+        out.stopped_ns = Some(times.stopped);
         out.uninterruptible_ns = Some(times.uninterruptible);
         for Sleeps { cause, count, time } in times.blocked {
             let call = if let Cause::Call(nr) = cause { Some(nr) } else { None };

@@ -46,6 +46,9 @@ pub struct ThreadSnapshot {
     pub blocked_ns: Option<Nanos>,
     /// The part of `blocked_ns` in which no signal could have woken it.
     pub uninterruptible_ns: Option<Nanos>,
+    /// The time for which ptrace has held it.
+    #[serde(skip)]
+    pub stopped_ns: Option<Nanos>,
     /// Most time first.
     pub blocked_on: Vec<Blocked>,
     pub migrations: Option<u64>,
