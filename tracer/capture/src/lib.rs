@@ -71,7 +71,7 @@ pub struct Visibility {
 /// What a backend is asked to do.
 #[derive(Clone, Debug)]
 pub struct Request {
-    pub subject: Subject,
+    pub tracees: Tracees,
     pub capture: CaptureSpec,
     pub clock: Clock,
     pub stop: Stop,
@@ -81,13 +81,13 @@ pub struct Request {
 }
 
 #[derive(Clone, Debug)]
-pub enum Subject {
+pub enum Tracees {
     /// Our child, held before its `execve`.
     Launched(Pid),
     Attached(Vec<Pid>),
 }
 
-impl Subject {
+impl Tracees {
     pub fn pids(&self) -> &[Pid] {
         match self {
             Self::Launched(pid) => std::slice::from_ref(pid),

@@ -18,7 +18,7 @@ use super::members::{Members, Scope};
 use super::pipeline::Pipeline;
 use super::process::PidFd;
 use super::tasks::{Pace, TaskSource};
-use super::{Clock, Collector, Orders, Request, Subject};
+use super::{Clock, Collector, Orders, Request, Tracees};
 
 /// After a stop, Records that are still queued this much later are counted as lost.
 const DRAIN_TIME: Duration = Duration::from_millis(450);
@@ -92,14 +92,14 @@ impl Live {
                 (vec![first_process_of(&folder)?], Some(Scope::Cgroup(folder)))
             }
         };
-        let (subject, command) = match &child {
+        let (tracees, command) = match &child {
             Some(child) => {
                 let command = argv.iter().map(|arg| arg.as_bytes().to_vec()).collect();
-                (Subject::Launched(child.pid()), command)
+                (Tracees::Launched(child.pid()), command)
             }
             None => {
                 let command = attached.first().map(|&pid| procfs::command_line(pid));
-                (Subject::Attached(attached.clone()), command.unwrap_or_default())
+                (Tracees::Attached(attached.clone()), command.unwrap_or_default())
             }
         };
         let interrupt = Interrupt::default();
@@ -122,7 +122,7 @@ impl Live {
                 tasks.prepare_to_launch(child.pid(), &child.program, &argv, &mut symbolizer)
             }
             None => {
-                for &pid in subject.pids() {
+                for &pid in tracees.pids() {
                     tasks.prepare_to_attach(pid, &mut symbolizer);
                 }
             }
@@ -134,7 +134,7 @@ impl Live {
                 .list();
         let members = scope.map(|scope| Members::new(scope, &attached, orders.clone()));
         let collector = collector(Request {
-            subject,
+            tracees,
             capture: capture.clone(),
             clock,
             stop: interrupt.stop.clone(),

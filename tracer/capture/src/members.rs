@@ -1,4 +1,4 @@
-//! The processes of a subject beyond those that were named: existing children, or all of a cgroup.
+//! The processes of a trace beyond those that were named: existing children, or all of a cgroup.
 //!
 //! A backend follows every fork by itself. So it has to be told only of the processes that were there
 //! before, and of those that enter a cgroup from outside, as a service does when it is restarted.

@@ -22,7 +22,7 @@ use tracer_syscall::CaptureSpec;
 use zerocopy::IntoBytes;
 
 use super::survey::{ListedThread, survey};
-use super::{Collector, Order, Orders, Request, Stop, Subject, TICK, Visibility};
+use super::{Collector, Order, Orders, Request, Stop, TICK, Tracees, Visibility};
 use crate::protocol::{self, Answer, Ask, TaskLayout};
 
 /// A daemon ticks twenty times a second, so one that is silent this long after a stop is stuck.
@@ -62,14 +62,14 @@ impl Connection {
 
     /// `buffer_bytes` is the least that will do, if the user has said.
     pub fn trace(self, request: &Request, buffer_bytes: Option<u32>) -> Result<Client> {
-        let Request { subject, capture, clock, stop, orders, awaits_more } = request;
+        let Request { tracees, capture, clock, stop, orders, awaits_more } = request;
         // A request has little room, so adoptions follow it.
         let (adoptions, first_orders): (Vec<_>, Vec<_>) =
             orders.take().into_iter().partition(|order| matches!(order, Order::Adopt(_)));
         adoptions.into_iter().for_each(|order| orders.give(order));
         let trace = protocol::Trace {
-            pids: subject.pids().to_vec(),
-            launched: matches!(subject, Subject::Launched(_)),
+            pids: tracees.pids().to_vec(),
+            launched: matches!(tracees, Tracees::Launched(_)),
             capture: capture.clone(),
             buffer_bytes,
             clock_zero: clock.zero(),

@@ -1,6 +1,7 @@
 //! The command line: one file a verb, and the options that they share.
 
 mod arbiter;
+mod backend_choice;
 mod coverage;
 mod daemon;
 mod decoding;
@@ -11,7 +12,6 @@ mod dump;
 mod export;
 mod gate;
 mod generate;
-mod how;
 mod kind;
 mod logger;
 mod opened;

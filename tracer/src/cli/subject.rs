@@ -21,8 +21,8 @@ use tracer_symbols::{DebugFiles, Renamer};
 use tracer_views::Filter;
 
 use super::arbiter::ByFilter;
+use super::backend_choice::BackendChoice;
 use super::coverage::{Asked, Coverage};
-use super::how::How;
 use super::opened::Opened;
 use super::output::Output;
 use super::running::Running;
@@ -63,7 +63,7 @@ pub struct Subject {
     debug_dirs: DebugDirs,
 
     #[command(flatten)]
-    how: How,
+    backend: BackendChoice,
     /// Print the probes' and the tracer's diagnostics. For what strace's -v does, see --no-abbrev
     #[arg(short, long, help_heading = "How to trace")]
     verbose: bool,
@@ -120,7 +120,7 @@ impl Subject {
         if self.command.is_empty() && self.running.target().is_none() && self.from.is_none() {
             bail!(Usage("there is nothing to trace; give a command, -p PID or --from FILE".into()));
         }
-        self.how.check(self.is_replay())?;
+        self.backend.check(self.is_replay())?;
         if !self.is_launch() && (self.user.is_some() || !self.env.is_empty()) {
             log::warn!("-E and -u have no effect, since no command is launched");
         }
@@ -148,7 +148,7 @@ impl Subject {
             self.user.get_or_insert("root".into());
         }
         if !self.is_replay() {
-            self.how.prefer_ptrace();
+            self.backend.prefer_ptrace();
         }
     }
 
@@ -288,7 +288,7 @@ impl Subject {
                 ..Command::new(self.command.clone(), self.user.as_deref())?
             })
         };
-        let mut live = self.how.start(target, options, injections, needs.sums_up)?;
+        let mut live = self.backend.start(target, options, injections, needs.sums_up)?;
         if let Some(arbiter) = arbiter {
             live.set_arbiter(Box::new(arbiter));
         }

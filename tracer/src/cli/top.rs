@@ -106,7 +106,7 @@ impl Top {
     fn on_screen<T>(
         &self,
         keyboard: Keyboard,
-        subject: top::Subject,
+        origin: top::Origin,
         link: &Arc<Link>,
         work: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
@@ -116,7 +116,7 @@ impl Top {
             pane.notify(Escaped(line.trim_end().as_bytes()).to_string());
         });
         let app =
-            App::new(link.clone(), subject, self.arrangement(), self.color.palette(true).enabled);
+            App::new(link.clone(), origin, self.arrangement(), self.color.palette(true).enabled);
         let display = Display::start(keyboard, app)?;
         let outcome = work();
         display.close().and(outcome)

@@ -11,7 +11,7 @@ use nix::sys::socket::{MsgFlags, recv};
 use tracer_capture::ebpf::{Ebpf, Probes};
 use tracer_capture::process::PidFd;
 use tracer_capture::protocol::{self, Answer, TaskLayout, Trace};
-use tracer_capture::{Clock, Collector, Order, Orders, Request, Stop, Subject};
+use tracer_capture::{Clock, Collector, Order, Orders, Request, Stop, Tracees};
 use tracer_record::units::{Bytes, Count};
 use tracer_record::{Ending, Fact, Flow, RawRecord, RawSink, Record, Sink};
 use tracer_recording::Writer;
@@ -82,7 +82,7 @@ impl<'a> Session<'a> {
             }
             (Ok(collector), allowed) => (collector, allowed.err()),
         };
-        let (uid, pids) = (self.peer.uid, self.request.subject.pids().to_vec());
+        let (uid, pids) = (self.peer.uid, self.request.tracees.pids().to_vec());
         if let Some(why) = why {
             refuse(&socket, &why);
         } else {
@@ -168,9 +168,9 @@ pub fn request(trace: &Trace, ring_bytes: u32) -> Result<Request> {
     }
     let clock = Clock::started_at(trace.clock_zero);
     Ok(Request {
-        subject: match pids[..] {
-            [pid] if trace.launched => Subject::Launched(pid),
-            _ => Subject::Attached(pids.clone()),
+        tracees: match pids[..] {
+            [pid] if trace.launched => Tracees::Launched(pid),
+            _ => Tracees::Attached(pids.clone()),
         },
         capture: trace.capture.clone(),
         clock: clock.ok_or_else(|| anyhow!("the trace's time zero is in the future"))?,

@@ -17,7 +17,7 @@ use super::decode::sysno;
 use super::probes::{Confinement, Losses, Probes};
 use crate::process::PidFd;
 use crate::survey::{ListedThread, survey};
-use crate::{Request, Subject, TICK};
+use crate::{Request, TICK, Tracees};
 
 /// The size of a batch, which is small enough to stay in the cache between the copy and the decoding.
 const BATCH_BYTES: usize = 256 * 1024;
@@ -111,7 +111,7 @@ impl Drain {
         {
             log::warn!("there are no CPU samples, since {why:#}; allow the tracer perf events");
         }
-        for &pid in request.subject.pids() {
+        for &pid in request.tracees.pids() {
             roots.push(PidFd::open(pid).with_context(|| format!("cannot watch process {pid}"))?);
             ensure!(
                 probes.list_threads(Some(pid))?.iter().any(|found| found.ids.pid == pid),
@@ -123,7 +123,7 @@ impl Drain {
         }
         self.ticked = losses;
         self.surveyed = losses;
-        if let Subject::Attached(_) = self.request.subject {
+        if let Tracees::Attached(_) = self.request.tracees {
             // Every thread that is born from now on is seen, so this second look misses none. It
             // supersedes what has happened so far.
             self.probes.rings.discard();

@@ -12,7 +12,7 @@ use super::event_loop::{EventLoop, TracedThread};
 use super::restart::{self, BeforeAttach};
 use super::stop::{Report, Stop, Waited, interrupt, wait};
 use crate::survey::{ListedThread, survey};
-use crate::{Subject, remote};
+use crate::{Tracees, remote};
 
 /// How long to wait for threads to stop. One in a vfork or in a disk wait cannot stop yet, and is
 /// described without its registers.
@@ -21,7 +21,7 @@ const MAX_WAIT_FOR_STOPS: Nanos = 500_000_000;
 impl EventLoop {
     /// `others` were not named by the user, so one that refuses is only left out.
     pub fn attach(&mut self, others: Vec<Pid>) -> Result<()> {
-        let mut pids = self.request.subject.pids().to_vec();
+        let mut pids = self.request.tracees.pids().to_vec();
         for pid in others {
             match self.seize_new(&[pid]) {
                 Ok(_) => pids.push(pid),
@@ -45,7 +45,7 @@ impl EventLoop {
         }
         self.now = self.request.clock.now();
         self.merger.watch(&self.request, self.threads.keys().copied());
-        if let Subject::Attached(_) = self.request.subject {
+        if let Tracees::Attached(_) = self.request.tracees {
             for pid in pids {
                 self.survey(pid);
             }

@@ -20,7 +20,7 @@ use super::stop::{Report, Stop, StoppedThread, Until, Waited, wait};
 use super::tampering::Tamperer;
 use super::waiter::Waiter;
 use crate::injection::Injections;
-use crate::{Order, Request, Subject, Visibility};
+use crate::{Order, Request, Tracees, Visibility};
 
 /// How long a program that cannot run without us has to end of its own accord.
 const KILL_AFTER: Nanos = 300_000_000;
@@ -100,7 +100,7 @@ impl EventLoop {
     ) -> Result<Self> {
         let mut event_loop = Self {
             plans: Plans::new(&request.capture),
-            alarm: Alarm::start(matches!(request.subject, Subject::Launched(_)))?,
+            alarm: Alarm::start(matches!(request.tracees, Tracees::Launched(_)))?,
             request,
             stops,
             injections,
@@ -121,7 +121,7 @@ impl EventLoop {
             batches,
             unsent: Vec::new(),
         };
-        event_loop.tamperer.has_begun = matches!(event_loop.request.subject, Subject::Attached(_));
+        event_loop.tamperer.has_begun = matches!(event_loop.request.tracees, Tracees::Attached(_));
         let others = event_loop.take_orders();
         event_loop.attach(others)?;
         Ok(event_loop)
@@ -299,7 +299,7 @@ impl EventLoop {
     }
 
     pub fn is_launched(&self, tid: Tid) -> bool {
-        matches!(self.request.subject, Subject::Launched(pid) if pid == tid)
+        matches!(self.request.tracees, Tracees::Launched(pid) if pid == tid)
     }
 
     pub fn emit(&mut self, pid: Pid, tid: Tid, fact: Fact<'_>) {

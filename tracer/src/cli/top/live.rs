@@ -16,7 +16,7 @@ use tracer_capture::live::{Live, TracerExit};
 use tracer_record::{Ending, Flow, Record, Sink, Source};
 use tracer_recording::FlightRecorder;
 use tracer_syscall::signal_name;
-use tracer_views::top::{Keyboard, Link, Publisher, SECOND, Stage, Subject};
+use tracer_views::top::{Keyboard, Link, Origin, Publisher, SECOND, Stage};
 
 use super::{IDLE_POLL_INTERVAL, Top};
 use crate::cli::opened::Opened;
@@ -47,7 +47,7 @@ pub fn run(top: &Top, keyboard: Keyboard) -> Result<TracerExit> {
     unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -10) };
 
     let link = Link::new();
-    let subject = if top.subject.is_launch() { Subject::Launched } else { Subject::Attached };
+    let origin = if top.subject.is_launch() { Origin::Launched } else { Origin::Attached };
     let mut watch = Watch {
         link: link.clone(),
         publisher: top.publisher(&link),
@@ -55,12 +55,12 @@ pub fn run(top: &Top, keyboard: Keyboard) -> Result<TracerExit> {
         interrupt: live.interrupt(),
     };
     let (mut live, mut exit) = (Some(live), TracerExit::Status(0));
-    let outcome = top.on_screen(keyboard, subject, &link, || {
+    let outcome = top.on_screen(keyboard, origin, &link, || {
         copy_output(pty.master, link.clone())?;
         let ending = live.as_deref_mut().map(|live| watch.follow(live)).transpose()?.flatten();
         if let Some((ending, live)) = ending.and_then(|ending| Some((ending, live.take()?))) {
             exit = live.conclude();
-            watch.linger(end_message(subject, ending, exit));
+            watch.linger(end_message(origin, ending, exit));
         }
         Ok(())
     });
@@ -130,10 +130,10 @@ impl Sink for Watch {
     }
 }
 
-fn end_message(subject: Subject, ending: Ending, exit: TracerExit) -> String {
+fn end_message(origin: Origin, ending: Ending, exit: TracerExit) -> String {
     match (ending, exit) {
         (Ending::Stopped | Ending::Cut, _) => "trace stopped".into(),
-        _ if subject == Subject::Attached => "exited".into(),
+        _ if origin == Origin::Attached => "exited".into(),
         (_, TracerExit::Status(status)) => format!("exited with {status}"),
         (_, TracerExit::Signal(signo)) => format!("killed by {}", signal_name(signo)),
     }

@@ -11,7 +11,7 @@ use tracer_capture::live::TracerExit;
 use tracer_record::{Flow, Nanos, RecordBuf, Sink, Source};
 use tracer_recording::Reader;
 use tracer_symbols::Renamer;
-use tracer_views::top::{Keyboard, Link, Publisher, SECOND, Stage, Subject};
+use tracer_views::top::{Keyboard, Link, Origin, Publisher, SECOND, Stage};
 
 use super::{IDLE_POLL_INTERVAL, Top};
 use crate::cli::opened::Opened;
@@ -35,7 +35,7 @@ pub fn run(top: Top, keyboard: Keyboard) -> Result<TracerExit> {
     let (recording, interrupt) = (Recording::open(&top)?, Interrupt::default());
     interrupt.watch(Signals::block()?, None)?;
     let (top, link) = (Arc::new(top), Link::new());
-    top.on_screen(keyboard, Subject::Recording, &link, || {
+    top.on_screen(keyboard, Origin::Recording, &link, || {
         // The player has a thread of its own, which nobody waits for, since a pipe may block it for
         // ever.
         let (top, to_player) = (top.clone(), link.clone());

@@ -97,6 +97,7 @@ fn each_stall_dumps_once_though_a_longer_one_came_before() {
 fn a_stall_that_goes_on_is_dumped_meanwhile_and_made_whole_when_it_ends() {
     let mut story = Story::new();
     waits_for_the_lock(&mut story, WAITER);
+    story.tell(Fact::Inspected(Box::default()));
     passes(&mut story, 40_000);
     waits_for_the_lock(&mut story, WAITER + 1);
     passes(&mut story, 40_000);
@@ -108,6 +109,18 @@ fn a_stall_that_goes_on_is_dumped_meanwhile_and_made_whole_when_it_ends() {
     passes(&mut story, 40_000);
     let dumps = dumps_of(&story, &["long-hold"], Some(500));
     assert_eq!((dumps.len(), longest_wait(&dumps[0].1)), (1, 80_000));
+}
+
+/// Until then the holder may turn out to be a pool's worker that waits for a job.
+#[test]
+fn a_wait_that_goes_on_is_judged_only_once_it_has_been_inspected() {
+    let mut story = Story::new();
+    waits_for_the_lock(&mut story, WAITER);
+    passes(&mut story, 6000);
+    assert!(dumps_of(&story, &[], Some(500)).is_empty());
+    story.by(WAITER).tell(Fact::Inspected(Box::default()));
+    passes(&mut story, 1000);
+    assert_eq!(reasons(&dumps_of(&story, &[], Some(500))), ["stall"]);
 }
 
 #[test]

@@ -16,7 +16,7 @@ pub struct Link {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Subject {
+pub enum Origin {
     Launched,
     Attached,
     Recording,

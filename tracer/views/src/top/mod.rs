@@ -22,7 +22,7 @@ mod tests;
 
 pub use batch::Batch;
 pub use feed::{Feed, Publisher};
-pub use link::{Link, Stage, Subject};
+pub use link::{Link, Origin, Stage};
 pub use state::{App, Arrangement, Grouping, Order};
 pub use terminal::{Display, Keyboard};
 use tracer_record::Nanos;

@@ -10,7 +10,7 @@ use super::Room;
 use super::text::*;
 use crate::top::feed::Frame;
 use crate::top::state::{Overlay, Tab};
-use crate::top::{App, Grouping, SECOND, Stage, Subject};
+use crate::top::{App, Grouping, Origin, SECOND, Stage};
 
 const TENTH: u64 = SECOND / 10;
 /// On a narrow screen, a tab that is not shown has this many letters.
@@ -151,14 +151,14 @@ pub fn footer(app: &App, room: usize) -> Line {
         offer("Esc", "clear");
     } else {
         let is_program_ours =
-            app.subject == Subject::Launched && !matches!(app.stage, Stage::Over(_));
+            app.origin == Origin::Launched && !matches!(app.stage, Stage::Over(_));
         offer("?", "keys");
         offer("q", if is_program_ours { "end program" } else { "quit" });
         let is_paused = app.link.controls().paused;
         if !app.frame.is_final {
             offer("Space", if is_paused { "resume" } else { "pause" });
         }
-        if app.subject == Subject::Recording {
+        if app.origin == Origin::Recording {
             offer("[ ]", "seek");
         }
         match (app.overlay, app.tab) {

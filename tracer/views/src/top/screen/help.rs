@@ -1,7 +1,7 @@
 //! The keys, and what the columns and lanes mean.
 
 use super::text::*;
-use crate::top::Subject;
+use crate::top::Origin;
 
 type Section = (&'static str, &'static [(&'static str, &'static str)]);
 
@@ -58,8 +58,8 @@ const MEANINGS: Section = (
     ],
 );
 
-pub fn page(subject: Subject, room: usize) -> Vec<Line> {
-    let own = if subject == Subject::Recording { RECORDING } else { LIVE };
+pub fn page(origin: Origin, room: usize) -> Vec<Line> {
+    let own = if origin == Origin::Recording { RECORDING } else { LIVE };
     let section = |(title, entries): Section| {
         let entries = entries
             .iter()

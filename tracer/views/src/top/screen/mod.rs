@@ -56,7 +56,7 @@ pub fn draw(app: &mut App, buffer: &mut Buffer) {
 
 fn body(app: &mut App, room: Room) -> Vec<Line> {
     let page = match (app.overlay, app.tab) {
-        (Some(Overlay::Help), _) => help::page(app.subject, room.width),
+        (Some(Overlay::Help), _) => help::page(app.origin, room.width),
         (Some(Overlay::Detail(serial)), _) => detail::page(app, serial, room.width),
         (None, Tab::Memory) => memory::page(&app.frame.snapshot, room.width),
         (None, Tab::Profile) => profile::page(&app.frame.snapshot, room.width),

@@ -2,12 +2,12 @@
 
 use super::Room;
 use super::text::*;
-use crate::top::{App, Subject};
+use crate::top::{App, Origin};
 
 pub fn lines(app: &mut App, room: Room) -> Vec<Line> {
     let pane = app.link.pane();
-    let title = match (pane.len(), app.subject) {
-        (0, Subject::Launched) => return vec!["The program has written nothing.".into()],
+    let title = match (pane.len(), app.origin) {
+        (0, Origin::Launched) => return vec!["The program has written nothing.".into()],
         (0, _) => return vec!["Only a launched program's output comes here.".into()],
         _ if pane.dropped > 0 => format!("output, without its first {} lines", pane.dropped),
         _ => "output".into(),

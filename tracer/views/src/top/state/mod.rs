@@ -15,7 +15,7 @@ pub use timeline::{Viewport, Window};
 use super::feed::Frame;
 use super::keys::Key;
 use super::link::RecentEvents;
-use super::{Link, SECOND, Stage, Subject};
+use super::{Link, Origin, SECOND, Stage};
 
 /// A recording plays at 1/1024 to 64 times its own speed. These are the powers of two.
 const SPEEDS: (i32, i32) = (-10, 6);
@@ -55,7 +55,7 @@ pub enum Overlay {
 
 pub struct App {
     pub(super) link: Arc<Link>,
-    pub(super) subject: Subject,
+    pub(super) origin: Origin,
     pub(super) has_color: bool,
     pub(super) frame: Frame,
     pub(super) events: Option<RecentEvents>,
@@ -72,15 +72,10 @@ pub struct App {
 }
 
 impl App {
-    pub fn new(
-        link: Arc<Link>,
-        subject: Subject,
-        arrangement: Arrangement,
-        has_color: bool,
-    ) -> Self {
+    pub fn new(link: Arc<Link>, origin: Origin, arrangement: Arrangement, has_color: bool) -> Self {
         Self {
             link,
-            subject,
+            origin,
             has_color,
             frame: Frame::default(),
             events: None,
@@ -142,7 +137,7 @@ impl App {
                 let is_paused = self.link.controls().paused;
                 self.pause(!is_paused);
             }
-            Key::Char('w') if self.subject == Subject::Recording => {
+            Key::Char('w') if self.origin == Origin::Recording => {
                 self.notice = Some("this is a recording already".into())
             }
             Key::Char('w') => self.link.controls().save = true,
@@ -178,7 +173,7 @@ impl App {
     }
 
     fn seek_or_change_speed(&mut self, key: char) {
-        if self.subject != Subject::Recording {
+        if self.origin != Origin::Recording {
             self.notice = Some("only a recording can seek or change speed; w saves one".into());
             return;
         }

@@ -45,7 +45,7 @@ impl Session {
         replay(script, &mut records);
         let publisher =
             Publisher::new(Feed::new(0, CallStyle::default()), link.clone(), Duration::MAX);
-        let app = App::new(link, Subject::Launched, Arrangement::default(), true);
+        let app = App::new(link, Origin::Launched, Arrangement::default(), true);
         let mut session = Self { app, publisher, records, played: 0 };
         session.play_to(1000 * MILLI).play_to(2200 * MILLI);
         session

@@ -19,7 +19,7 @@ const DEFAULT_BUFFER: u32 = 16 << 20;
 
 #[derive(Args)]
 #[command(next_help_heading = "How to trace")]
-pub struct How {
+pub struct BackendChoice {
     /// How to trace
     #[arg(long, default_value = "auto")]
     backend: Backend,
@@ -47,7 +47,7 @@ enum Route {
     Daemon(Connection),
 }
 
-impl How {
+impl BackendChoice {
     pub fn check(&self, is_replay: bool) -> Result<()> {
         if is_replay && (self.backend != Backend::Auto || self.seccomp_bpf) {
             log::warn!("--backend and --seccomp-bpf have no effect on a recording");
