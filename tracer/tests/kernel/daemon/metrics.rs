@@ -19,9 +19,9 @@ fn watched() -> (Daemon, String) {
     ));
     let addr = daemon.logged("metrics are at http://").replace("/metrics", "");
     assert!(addr.starts_with("127.0.0.1:"));
-    eventually("every thread", || {
-        (get(&addr, "/metrics", "*/*").matches("\ntracer_threads{").count() == 9).then_some(())
-    });
+    // A group that threads were in before they named themselves stays, with none.
+    let has_one = |line: &&str| line.starts_with("tracer_threads{") && line.ends_with("} 1");
+    until("every thread", || get(&addr, "/metrics", "*/*").lines().filter(has_one).count() == 9);
     (daemon, addr)
 }
 
