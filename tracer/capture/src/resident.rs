@@ -10,15 +10,20 @@
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant};
 
 use tracer_procfs::{self as procfs, Maps};
 use tracer_record::{Pid, Resident, Tid};
 use tracer_syscall::abi::host_page;
 use zerocopy::IntoBytes;
 
-/// Reading this many entries takes about 50 ms. The largest areas past that are not read.
+/// Reading this many entries takes about 70 ms. The largest areas past that are not read.
 const MAX_PAGES: u64 = 16 << 20;
 const PAGES_PER_READ: usize = 8192;
+/// A reader that takes the lock again at once gets ahead of a writer that is still waking up, until the
+/// kernel steps in after 4 ms. So after each burst of reads there is a pause, in which a writer gets its turn.
+const BURST: Duration = Duration::from_micros(400);
+const PAUSE: Duration = Duration::from_micros(100);
 
 const PRESENT: u64 = 1 << 63;
 const OF_A_FILE_OR_SHARED: u64 = 1 << 61;
@@ -47,12 +52,14 @@ fn of_thread(tid: Tid) -> Option<Resident> {
     areas.sort_by_key(len);
 
     let (mut pages, mut entries, mut read) = (Vec::new(), vec![0; PAGES_PER_READ], 0);
+    let mut burst_began = Instant::now();
     for range in &areas {
         read += len(range) / page;
         if read > MAX_PAGES {
             break;
         }
-        pages.push(count(&pagemap, range.start / page..range.end / page, &mut entries)?);
+        let numbers = range.start / page..range.end / page;
+        pages.push(count(&pagemap, numbers, &mut entries, &mut burst_began)?);
     }
     let unread: Vec<_> = areas[pages.len()..].iter().map(|range| len(range) / page).collect();
     let shares = share_out(procfs::footprint(tid)?.resident_bytes / page, &pages, &unread);
@@ -64,9 +71,18 @@ fn of_thread(tid: Tid) -> Option<Resident> {
 }
 
 /// Counts the pages with these numbers. Returns `None` if the process has gone.
-fn count(pagemap: &File, numbers: Range<u64>, entries: &mut [u64]) -> Option<Pages> {
+fn count(
+    pagemap: &File,
+    numbers: Range<u64>,
+    entries: &mut [u64],
+    burst_began: &mut Instant,
+) -> Option<Pages> {
     let mut pages = Pages::default();
     for first in numbers.clone().step_by(entries.len()) {
+        if burst_began.elapsed() > BURST {
+            std::thread::sleep(PAUSE);
+            *burst_began = Instant::now();
+        }
         let len = entries.len().min((numbers.end - first) as usize);
         pagemap.read_exact_at(entries[..len].as_mut_bytes(), first * 8).ok()?;
         for entry in entries[..len].iter().filter(|&entry| entry & PRESENT != 0) {
