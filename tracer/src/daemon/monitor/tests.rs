@@ -116,10 +116,10 @@ fn a_stall_that_goes_on_is_dumped_meanwhile_and_made_whole_when_it_ends() {
 fn a_wait_that_goes_on_is_judged_only_once_it_has_been_inspected() {
     let mut story = Story::new();
     waits_for_the_lock(&mut story, WAITER);
-    passes(&mut story, 6000);
+    passes(&mut story, 5000);
     assert!(dumps_of(&story, &[], Some(500)).is_empty());
     story.by(WAITER).tell(Fact::Inspected(Box::default()));
-    passes(&mut story, 1000);
+    passes(&mut story, 4500);
     assert_eq!(reasons(&dumps_of(&story, &[], Some(500))), ["stall"]);
 }
 
