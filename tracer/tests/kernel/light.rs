@@ -1,5 +1,6 @@
 //! `--light`: what it leaves out, what it adds up, and what it must still find.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
@@ -56,8 +57,10 @@ fn frequent_switches_are_not_sent_and_still_add_up_to_the_kernels_counts() {
 fn a_long_sleep_has_its_call_and_its_role() {
     require!(ebpf);
     let trace = light("").trace(target("four_threads"), &["300"]);
+    // A wake-up that was meant for an earlier futex can split a sleep in two, so threads are counted.
     let sleeps = trace.calls("clock_nanosleep");
-    assert_eq!(sleeps.len(), 4, "{sleeps:#?}");
+    let sleepers: BTreeSet<_> = sleeps.iter().map(|sleep| sleep["tid"].int()).collect();
+    assert_eq!(sleepers.len(), 4, "{sleeps:#?}");
     assert!(sleeps.iter().all(|sleep| sleep["ret"].is_null()), "{sleeps:#?}");
     assert!(trace.calls("futex").iter().any(|call| call["role"] == "join"));
     assert_eq!(trace.of_type("spawn").len(), 4);

@@ -79,6 +79,6 @@ fn time_in_page_faults_is_not_put_down_to_the_programs_own_code() {
     let run = Tracer::ebpf("").record(c_program("mappings", "cc"), &["fresh"]);
     let report = Report::of(Tracer::new("").replay(&["report", "--json"], &run.output));
     assert_eq!(report.kinds_of_finding(), ["page-faults"]);
-    let pages = 4 * (128 << 20) / 4096;
+    let pages = 128 * (4 << 20) / 4096;
     assert!((pages..pages + 1000).contains(&report.json["processes"][0]["minor_faults"].int()));
 }

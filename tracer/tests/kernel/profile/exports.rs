@@ -27,7 +27,8 @@ fn every_format_has_the_programs_own_times() {
     );
     export("blocked.folded --weight blocked");
     let blocked = weight_of(&folder.read("blocked.folded"), ";[blocked: clock_nanosleep] ");
-    assert!((60.0 * 4e6..truth(&program, "wait_for_disk")).contains(&blocked), "{blocked}");
+    let rounds = truth(&program, "read_config");
+    assert!((rounds * 4e6..truth(&program, "wait_for_disk")).contains(&blocked), "{blocked}");
 
     export("cpu.pprof");
     let top = run(&folder, "go tool pprof -top -unit=ns -symbolize=none cpu.pprof").stdout;

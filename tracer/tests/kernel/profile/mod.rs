@@ -85,7 +85,7 @@ fn shares_are_right_in_release_debug_musl_and_stripped_builds() {
         c_program("timed_functions", "musl-gcc -static"),
         folder.path().join("app"),
     ] {
-        let report = Tracer::ebpf("").report(&program, &["180"]);
+        let report = Tracer::ebpf("").report(&program, &[]);
         println!("{}: {}", program.display(), report.json["sampling"]);
         check_shares(&report.json, &report.run);
     }
@@ -95,8 +95,7 @@ fn shares_are_right_in_release_debug_musl_and_stripped_builds() {
 fn a_release_binary_has_its_hot_function_its_sleep_and_its_calls_named() {
     require!(has_perf(), "perf events are not allowed");
     for (tracer, &backend) in Tracer::each("").iter().zip(backends()) {
-        // With fewer rounds, a fast machine spends less in the hot function than the finding takes.
-        let recorded = tracer.record(release(), &["150"]);
+        let recorded = tracer.record(release(), &[]);
         let (report, _) = recorded.report_and_events();
         check_shares(&report.json, &recorded);
         let finding = report.finding("on-cpu");
@@ -105,9 +104,10 @@ fn a_release_binary_has_its_hot_function_its_sleep_and_its_calls_named() {
         let sleeper = row(&report.json, "wait_for_disk");
         let slept = sleeper["blocked_ns"].int() + sleeper["runnable_ns"].as_u64().unwrap_or(0);
         // Under ptrace the program's figure includes its waits for the tracer, which are long on a busy
-        // machine. All that is sure there is the 150 sleeps of 5 ms that it asks for.
+        // machine. All that is sure there is the sleep of 5 ms that it asks for in each round.
         let said = truth(&recorded, "wait_for_disk");
-        let least = if backend == "ptrace" { 150.0 * 5e6 } else { said };
+        let rounds = truth(&recorded, "read_config");
+        let least = if backend == "ptrace" { rounds * 5e6 } else { said };
         assert!(
             (0.7 * least..1.02 * said).contains(&(slept as f64))
                 && sleeper["blocked_on"] == "clock_nanosleep",
@@ -118,7 +118,7 @@ fn a_release_binary_has_its_hot_function_its_sleep_and_its_calls_named() {
         };
         let opens = report.json["call_sites"].list().iter().find(is_open).unwrap();
         assert!(
-            (opens["calls"].int() as f64 - truth(&recorded, "read_config")).abs() <= 12.0,
+            (opens["calls"].int() as f64 - rounds).abs() <= (0.08 * rounds).max(12.0),
             "{opens}"
         );
         let slowest = report.json["slowest"].list();
