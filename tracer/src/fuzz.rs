@@ -134,6 +134,8 @@ pub fn cleanups(bytes: &[u8]) {
     let mut code = Loaded::new(executable.into(), 0, &image);
     let frame = LiveFrame {
         pc: START + 1,
+        resumes_at: START + 2,
+        pushed_argument_bytes: 0,
         function: START,
         exception_table: Some(START),
         sp: START,
@@ -141,6 +143,7 @@ pub fn cleanups(bytes: &[u8]) {
         is_in_system_library: false,
     };
     holders::releases(&mut code, &image, &[frame; 2], Some(START));
+    holders::releases_ahead(&mut code, &image, &[frame; 2], None);
 }
 
 pub fn protocol(bytes: &[u8]) {

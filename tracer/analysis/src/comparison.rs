@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use tracer_record::code_names::short_name;
+use tracer_record::code_names::{file_name, short_name};
 
 use crate::analyses::profile::FunctionRow;
 use crate::model::Snapshot;
@@ -111,7 +111,7 @@ impl Comparison {
         // A function's figure must be made of the same kinds of time, and under the same name.
         let [was, is] = [before, after].map(|run| {
             let sampling = run.analyses.profile.sampling.as_ref()?;
-            Some([sampling.cpu_ns.is_some(), sampling.blocked_ns.is_some(), run.is_stripped])
+            Some((sampling.cpu_ns.is_some(), sampling.blocked_ns.is_some(), run.names))
         });
         if was.zip(is).is_some_and(|(was, is)| was != is) {
             let lack = "one of the two lacks symbols, CPU samples or context switches";
@@ -205,11 +205,10 @@ fn lock_name(lock: &LockSnapshot) -> String {
     match (&lock.variable, &lock.site) {
         (Some(variable), _) => format!("{} {variable}", lock.role),
         (None, Some(site)) => {
-            format!(
-                "{} in {}",
-                lock.role,
-                site.function.as_deref().map_or_else(|| site.short.clone(), short_name)
-            )
+            let file = site.source.as_ref().filter(|_| site.short.starts_with('~'));
+            let place =
+                file.map(|file| format!("~{file}")).or(site.function.as_deref().map(short_name));
+            format!("{} in {}", lock.role, place.as_ref().unwrap_or(&site.short))
         }
         (None, None) => lock.role.to_string(),
     }
@@ -220,7 +219,13 @@ fn functions(run: &Snapshot) -> Option<Side> {
     let time =
         |row: &FunctionRow| row.own_ns.unwrap_or(0).saturating_add(row.blocked_ns.unwrap_or(0));
     let rows = run.analyses.profile.functions.as_ref()?.iter().filter(|row| time(row) > 0);
-    let entries = rows.map(|row| Entry::new(&row.name, Some(time(row)), row));
+    // Lines and offsets shift from build to build, so code without symbols is compared by its file.
+    let name = |row: &FunctionRow| match (row.offset, &row.source, &row.module) {
+        (Some(_), Some(file), _) => format!("~{file}"),
+        (Some(_), None, Some(module)) if !row.inferred => format!("[{}]", file_name(module)),
+        _ => row.name.clone(),
+    };
+    let entries = rows.map(|row| Entry::new(name(row), Some(time(row)), row));
     Some(Side { entries: entries.collect(), is_whole: run.complete })
 }
 

@@ -15,6 +15,7 @@ pub enum Builtin {
     Compare,
     Allocate,
     AllocateArray,
+    Reallocate,
     Free,
     Time,
     Random,
@@ -32,8 +33,12 @@ impl Builtin {
             (_, "memset") => Self::Fill,
             (_, "memcmp" | "bcmp") => Self::Compare,
             ("malloc" | "__rust_alloc" | "__rust_alloc_zeroed", _) => Self::Allocate,
+            ("_rjem_malloc" | "_rjem_mallocx" | "mi_malloc_aligned", _) => Self::Allocate,
             ("calloc", _) => Self::AllocateArray,
-            ("free" | "__rust_dealloc", _) => Self::Free,
+            ("realloc" | "_rjem_realloc" | "_rjem_rallocx" | "mi_realloc_aligned", _) => {
+                Self::Reallocate
+            }
+            ("free" | "__rust_dealloc" | "_rjem_sdallocx" | "mi_free", _) => Self::Free,
             ("clock_gettime" | "__clock_gettime", _) => Self::Time,
             ("getrandom", _) => Self::Random,
             ("__cxa_thread_atexit_impl" | "__rust_no_alloc_shim_is_unstable_v2", _) => {
@@ -74,6 +79,15 @@ impl Builtin {
             }
             Self::Allocate => memory.allocate(arg(0)?)?,
             Self::AllocateArray => memory.allocate(arg(0)?.saturating_mul(arg(1)?))?,
+            Self::Reallocate => {
+                // The old size is not given, so what follows the old block is copied too.
+                let len =
+                    Some(arg(1)?).filter(|&len| len <= MAX_COPY_BYTES).ok_or(Stop::OutOfBudget)?;
+                let (bytes, block) =
+                    (memory.load_bytes(arg(0)?, len as usize)?, memory.allocate(len)?);
+                memory.store_bytes(block, &bytes)?;
+                return Ok((Some(block), len / 8));
+            }
             Self::Time if is_clock_stopped => {
                 memory.store(arg(1)?, 16, Some(0))?;
                 0

@@ -1,11 +1,12 @@
 //! The code that is run. It is taken from the file, since a process's own may have breakpoints in it.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
-use tracer_symbols::SymbolTable;
+use rustc_hash::FxHashMap;
+use tracer_symbols::{Instructions, Landmarks, Outlines, Study, SymbolTable};
 
 use super::builtins::Builtin;
 use super::cpu::{self, Instruction};
@@ -24,6 +25,7 @@ pub struct Executable {
     /// The address just past its last static.
     pub end: u64,
     pub symbols: Arc<SymbolTable>,
+    pub landmarks: Option<Arc<Landmarks>>,
     /// The slots that the dynamic linker fills, with the name of what each is for.
     pub imports: Vec<(u64, String)>,
     /// Where the initial values of thread-local variables are, and where each thread has them, from
@@ -39,20 +41,14 @@ pub struct Image {
 }
 
 impl Image {
-    /// The place and the value of each word outside the code that points into the file, and `is_wanted`.
-    pub fn pointers(
-        &self,
-        executable: &Executable,
-        is_wanted: impl Fn(u64) -> bool + Copy,
-    ) -> impl Iterator<Item = (u64, u64)> {
-        let data = self.segments.iter().filter(|(start, _)| *start != executable.code_start);
-        data.flat_map(move |(start, bytes)| {
+    /// The place and the value of each aligned word.
+    pub fn placed_words(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.segments.iter().flat_map(|(start, bytes)| {
             let skipped = start.wrapping_neg() % 8;
             let (words, _) = bytes.get(skipped as usize..).unwrap_or_default().as_chunks();
-            let placed = words.iter().enumerate().map(move |(index, word)| {
+            words.iter().enumerate().map(move |(index, word)| {
                 (start.wrapping_add(skipped + 8 * index as u64), u64::from_le_bytes(*word))
-            });
-            placed.filter(move |&(_, word)| word < executable.end && is_wanted(word))
+            })
         })
     }
 
@@ -93,30 +89,29 @@ impl Executable {
         imports("_Unwind_Backtrace") && !imports("_Unwind_RaiseException")
     }
 
-    /// The functions that the one at `address` calls or jumps to by name, in the order of its code.
-    pub fn callees(&self, address: u64, data: &impl Memory) -> Vec<u64> {
-        let Some(extent) = self.symbols.function_extent(address) else { return Vec::new() };
-        let code = self.code_at(extent.start).unwrap_or_default();
-        let code = &code[..code.len().min((extent.end - extent.start) as usize)];
-        let is_another = |target: &u64| !extent.contains(target) && self.code_at(*target).is_some();
-        cpu::branch_targets(code, extent.start, data).filter(is_another).collect()
+    /// What can be learnt by reading its code. `None` unless it has Rust in it.
+    pub fn study<'a>(&'a self, outlines: &'a Outlines) -> Option<Study<'a>> {
+        Some(Study {
+            landmarks: self.landmarks.as_ref()?,
+            symbols: &self.symbols,
+            outlines,
+            code: self,
+        })
     }
 
-    /// The functions that call each of `targets`, or take its address. This reads all the code once.
-    pub fn referrers(&self, targets: &FxHashSet<u64>, data: &Image) -> FxHashMap<u64, Vec<u64>> {
-        // A call may also go through a slot of the global offset table.
-        let slots = data.pointers(self, |word| targets.contains(&word));
-        let leads_to: FxHashMap<_, _> = slots.chain(targets.iter().map(|&it| (it, it))).collect();
-        let mut referrers = FxHashMap::<_, Vec<_>>::default();
-        cpu::relative_references(&self.code, self.code_start, |at, addr| {
-            if addr < self.end
-                && let Some(&target) = leads_to.get(&addr)
-                && let Some(function) = self.symbols.function_extent(at)
-            {
-                referrers.entry(target).or_default().push(function.start);
-            }
-        });
-        referrers
+    /// The name of the function that begins at `address`, if one does. Without a symbol it is what can
+    /// be [inferred](Study::path), and may be empty.
+    fn function_at(&self, address: u64, outlines: &Outlines) -> Option<String> {
+        self.symbols.function_extent(address).filter(|extent| extent.start == address)?;
+        let inferred = || Some(self.study(outlines)?.path(address).unwrap_or_default());
+        self.symbols.function(address).or_else(inferred)
+    }
+}
+
+impl Instructions for Executable {
+    fn read(&self, range: Range<u64>) -> Option<Cow<'_, [u8]>> {
+        let len = usize::try_from(range.end - range.start).ok()?;
+        self.code_at(range.start)?.get(..len).map(Cow::Borrowed)
     }
 }
 
@@ -127,6 +122,8 @@ pub struct Loaded {
     pub bias: u64,
     /// The linked libraries, each with its own bias.
     libraries: Vec<(Arc<Executable>, u64)>,
+    /// By the bias of the binary that they are of.
+    outlines: FxHashMap<u64, Outlines>,
     /// Where the imports lead in this process.
     imports: FxHashMap<u64, Function>,
     cache: FxHashMap<u64, (Instruction, Option<Function>)>,
@@ -169,7 +166,8 @@ fn locate<'a>(
 impl Loaded {
     pub fn new(executable: Arc<Executable>, bias: u64, memory: &impl Memory) -> Self {
         let imports = resolve_imports(&executable, bias, memory).collect();
-        Self { executable, bias, libraries: Vec::new(), imports, cache: FxHashMap::default() }
+        let (libraries, outlines, cache) = Default::default();
+        Self { executable, bias, libraries, outlines, imports, cache }
     }
 
     /// Lets runs go on into a library, such as std under `prefer-dynamic`. Its thread-locals are not set up.
@@ -185,6 +183,19 @@ impl Loaded {
 
     pub fn has_code_at(&self, addr: u64) -> bool {
         locate((&self.executable, self.bias), &self.libraries, addr).is_some()
+    }
+
+    /// The name of the function that begins at `addr`, as a run would give it.
+    pub fn function_at(&mut self, addr: u64) -> Option<Rc<str>> {
+        Some(self.fetch(addr).ok()?.1.as_ref()?.name.clone())
+    }
+
+    /// As [`Study::past_check`].
+    pub(super) fn past_check(&mut self, addr: u64) -> Option<u64> {
+        let (executable, address) = locate((&self.executable, self.bias), &self.libraries, addr)?;
+        let bias = addr.wrapping_sub(address);
+        let study = executable.study(self.outlines.entry(bias).or_default())?;
+        Some(study.past_check(address)?.wrapping_add(bias))
     }
 
     pub(super) fn import(&self, addr: u64) -> Option<&Function> {
@@ -203,9 +214,8 @@ impl Loaded {
                 let found = locate((&self.executable, self.bias), &self.libraries, addr);
                 let (executable, address) = found.ok_or(Stop::Fault)?;
                 let code = executable.code_at(address).ok_or(Stop::Fault)?;
-                let symbols = &executable.symbols;
-                let begins = symbols.function_extent(address).is_some_and(|at| at.start == address);
-                let name = if begins { symbols.function(address) } else { None };
+                let outlines = self.outlines.entry(addr.wrapping_sub(address)).or_default();
+                let name = executable.function_at(address, outlines);
                 place.insert((cpu::decode(code, addr), name.as_deref().map(Function::named)))
             }
         })

@@ -1,13 +1,11 @@
 //! Does as much of the loader's work as it takes to run an executable's code in the emulator.
 
-use std::sync::Arc;
-
 use anyhow::{Context, Result};
 use object::LittleEndian as LE;
 use object::elf::{PF_X, PT_LOAD, PT_TLS, Rela64, Sym64};
 use object::pod::slice_from_all_bytes;
 use object::read::elf::{ProgramHeader, Sym};
-use tracer_symbols::{Elf, ProgramFile, SymbolTable, demangle};
+use tracer_symbols::{Binary, Elf, ProgramFile, demangle};
 
 use crate::{Executable, IMPORT_RELOCATIONS, Image, RELATIVE_RELOCATION, tls_start};
 
@@ -16,24 +14,30 @@ const LARGEST_TLS: u64 = 1 << 30;
 const LONGEST_IMPORT: usize = 256;
 
 pub fn load(file: &ProgramFile) -> Result<(Executable, Image)> {
-    file.read(|elf| read(elf, file.binary.symbols.clone()))
+    file.read(|elf| read(elf, &file.binary))
 }
 
-fn read(elf: &Elf<'_>, symbols: Arc<SymbolTable>) -> Result<(Executable, Image)> {
+fn read(elf: &Elf<'_>, binary: &Binary) -> Result<(Executable, Image)> {
     let of_type = |wanted| elf.segments.iter().filter(move |segment| segment.p_type(LE) == wanted);
     let code = of_type(PT_LOAD).filter(|segment| segment.p_flags(LE) & PF_X != 0);
     let code = code.max_by_key(|segment| segment.p_filesz(LE)).context("it has no code")?;
     let mut executable = Executable {
         code_start: code.p_vaddr(LE),
-        code: elf.read_range(code.file_range(LE))?.to_vec(),
-        symbols,
+        code: elf.bytes(code.file_range(LE))?,
+        symbols: binary.symbols.clone(),
+        landmarks: binary.landmarks.clone(),
         ..Executable::default()
     };
     let mut image = Image::default();
-    // Some linkers put constants in with the code, so that is among the data too.
+    let text = elf.extent_of(".text");
     for segment in of_type(PT_LOAD) {
-        let start = segment.p_vaddr(LE);
-        image.segments.push((start, elf.read_range(segment.file_range(LE))?.to_vec()));
+        let (start, (offset, len)) = (segment.p_vaddr(LE), segment.file_range(LE));
+        // Some linkers put constants in with the code, so all but the instructions themselves is data.
+        let [before, after] = [text.start, text.end].map(|at| at.saturating_sub(start).min(len));
+        for part in [0..before, after..len].into_iter().filter(|part| !part.is_empty()) {
+            let bytes = elf.bytes((offset.saturating_add(part.start), part.end - part.start))?;
+            image.segments.push((start.wrapping_add(part.start), bytes));
+        }
         executable.end = executable.end.max(start.saturating_add(segment.p_memsz(LE)));
     }
     if let Some(tls) = of_type(PT_TLS).next() {

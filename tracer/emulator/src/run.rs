@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use tracer_symbols::LiveFrame;
 use tracer_symbols::arch::Saved;
 
 use super::cpu::Cpu;
@@ -11,6 +12,8 @@ use super::memory::{Memory, Sandbox};
 const STACK_BYTES: u64 = 8 << 20;
 /// Room for the thread's descriptor, on whichever side of the thread pointer it lies.
 const DESCRIPTOR_BYTES: u64 = 4096;
+/// An instruction that leads no further than this has done nothing to get to a panic.
+const LONGEST_BRANCH: u64 = 6;
 const LARGEST_TLS_IMAGE: u64 = 64 << 10;
 
 pub struct Run<'a> {
@@ -114,11 +117,42 @@ impl<'a> Run<'a> {
         self.cpu.call(function, argument, &mut self.memory)
     }
 
-    /// Makes the next step the first of a landing pad, with a new budget. Memory stays as it is.
+    /// Makes the next step the first of a landing pad, with a new budget. Memory stays as it is. The
+    /// exception is left unknown, so a pad that goes on to catch it stops there.
     pub fn land(&mut self, pad: u64, sp: u64, saved: Saved, budget: u64) {
-        self.cpu.land(pad, sp, &saved);
+        self.cpu.enter_frame(pad, sp, &saved);
+        self.cpu.clear_selector();
         self.calls.clear();
         self.budget = budget;
+    }
+
+    /// Goes on in the first of `frames` as if its call had returned zero, or with `again`, as if it were
+    /// calling that function with that argument.
+    pub fn resume(&mut self, frames: &[LiveFrame], again: Option<(u64, u64)>) -> Result<(), Stop> {
+        let frame = frames.first().ok_or(Stop::Returned)?;
+        self.cpu.enter_frame(frame.resumes_at, frame.sp, &frame.saved);
+        let waiting = &frames[usize::from(again.is_none())..];
+        self.calls = waiting.iter().rev().map(|frame| frame.resumes_at).collect();
+        match again {
+            Some((function, argument)) => self.call(function, argument),
+            None => {
+                self.cpu.set_result(0);
+                Ok(())
+            }
+        }
+    }
+
+    /// Like [`Self::step`], but takes it that the program does not panic, whatever its memory says.
+    pub fn step_past_checks(&mut self) -> Result<Step, Stop> {
+        let step = self.step();
+        let may_have_branched = self.cpu.ip.wrapping_sub(self.last) > LONGEST_BRANCH;
+        if (matches!(step, Err(Stop::Unknown)) || (step.is_ok() && may_have_branched))
+            && let Some(next) = self.code.past_check(self.last)
+        {
+            self.cpu.ip = next;
+            return Ok(Step::Instruction);
+        }
+        step
     }
 
     /// From now on every clock reads zero, so no time ever seems to have passed.

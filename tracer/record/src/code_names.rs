@@ -20,20 +20,6 @@ pub fn is_system_library(path: &str) -> bool {
     is_library || is_libc(path) || path.starts_with('[')
 }
 
-/// Whether a source file is one that Cargo has fetched.
-pub fn is_in_a_dependency(file: &str) -> bool {
-    ["/registry/src/", "/git/checkouts/", "/rust/deps/"].iter().any(|part| file.contains(part))
-}
-
-/// A source file's path within its package: `src/auth.rs` of `/home/me/svc/src/auth.rs`.
-pub fn path_in_package(path: &str) -> &str {
-    match path.rfind("/src/") {
-        Some(at) if path.ends_with(".rs") => &path[at + 1..],
-        _ if path.starts_with("src/") => path,
-        _ => file_name(path),
-    }
-}
-
 /// A symbol calls the body of an async function a closure. Only its name in DWARF says what it is.
 pub fn mark_async(symbol: String, dwarf_name: &str) -> String {
     let dwarf_name = without_generics(dwarf_name).unwrap_or_default();
@@ -108,6 +94,13 @@ pub fn crates_of(function: &str) -> impl Iterator<Item = &str> {
         let (name, _) = bare_type(path).split_once("::")?;
         name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_').then_some(name)
     })
+}
+
+/// The closures among a function's generic arguments, as v0 mangling spells them: `svc::run::{closure#0}`.
+pub fn closures_in(function: &str) -> impl Iterator<Item = &str> {
+    let arguments = function.split_once('<').map_or("", |(_, arguments)| arguments);
+    let paths = arguments.split(['<', '>', ',', ' ', '&', '(', ')']);
+    paths.filter(|path| path.contains("::{closure#") && !path.starts_with(':'))
 }
 
 fn bare_type(name: &str) -> &str {

@@ -97,7 +97,7 @@ schema! {
     24 => Fault { addr, access, present, major },
     25 => FaultTotals { minor, major },
     27 => Module { id, path, build_id, dependencies },
-    28 => Symbol { address, frames },
+    28 => Symbol { address, frames, inferred },
     29 => Stack { id, addresses, is_cut },
     30 => AtStack { id },
     31 => ForgetStacks,

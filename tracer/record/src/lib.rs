@@ -2,7 +2,7 @@
 //!
 //! A source makes them, a recording stores them, and the analysis explains them. [`codec`] says how each
 //! is written, and what may be changed here without breaking old recordings. The crate also has the
-//! few ways of writing things that all layers share: [`units`], [`escape`] and [`code_names`].
+//! few ways of writing things that all layers share: [`units`], [`escape`], [`code_names`] and [`source_path`].
 //!
 //! It may not know what a call means, how a Record was captured, or what is made of it.
 
@@ -22,6 +22,7 @@ mod signal;
 mod sink;
 mod snippets;
 mod source;
+pub mod source_path;
 mod stack;
 mod summary;
 mod tampering;
@@ -48,7 +49,8 @@ pub use sink::Sink;
 pub use snippets::{SnippetBuf, Snippets};
 pub use source::{Flow, Source};
 pub use stack::{
-    CodeAddress, ModuleId, OtherRegisters, Registers, SourceFrame, StackCopy, StackId,
+    CodeAddress, Inferred, InferredFrame, ModuleId, OtherRegisters, Registers, SourceFrame,
+    StackCopy, StackId,
 };
 pub use summary::{
     ActivitySummary, CallSummary, MemorySummary, MmapSummary, RegionSummary, SpanSummary,
@@ -242,6 +244,7 @@ pub enum Fact<'a> {
     Symbol {
         address: CodeAddress,
         frames: Vec<SourceFrame>,
+        inferred: Option<Box<Inferred>>,
     },
     /// Defines a stack, innermost address first. One that `is_cut` lacks its outermost callers.
     Stack {

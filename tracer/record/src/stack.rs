@@ -52,3 +52,25 @@ pub struct SourceFrame {
     pub file: Option<String>,
     pub line: Option<u32>,
 }
+
+/// What was worked out of an address from the code there, where symbols or lines are missing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Inferred {
+    /// Where the function that holds the address begins.
+    pub function_start: u64,
+    /// Code that was inlined at the address, innermost first.
+    pub inlined: Vec<InferredFrame>,
+    /// The function itself, if it has no symbol and anything is known of it.
+    pub holder: Option<InferredFrame>,
+    /// For a library's function that was made for one closure, the function that has written that.
+    pub closure_of: Option<String>,
+}
+
+/// Either a well-known function, by its name, or any other by the panics that its code can raise.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InferredFrame {
+    /// Its line is that of the panic that lies nearest to the address.
+    pub name: SourceFrame,
+    /// The first and the last line of that file at which the function can panic.
+    pub lines: Option<(u32, u32)>,
+}

@@ -97,4 +97,7 @@ pub struct Frame {
     pub line: Option<u32>,
     /// The binary or library that has the code.
     pub module: Option<String>,
+    /// Whether the function, file and line were worked out from the code, for lack of symbols or lines.
+    #[serde(default)]
+    pub inferred: bool,
 }

@@ -1,33 +1,37 @@
 //! One executable or library: its symbols, its unwind tables and, once they are needed, its lines.
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::fs::File;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use tracer_record::code_names::{is_libc, is_system_library, mark_async};
 use tracer_record::escape::Escaped;
-use tracer_record::{ModuleId, SourceFrame, Tid};
+use tracer_record::{Inferred, ModuleId, SourceFrame, Tid};
 use tracer_syscall::abi::Platform;
 
 use super::cfi::Cfi;
 use super::debug_file::{DebugFile, DebugFileQuery, DebugFiles};
-use super::dependencies;
 use super::elf::{Elf, Section};
+use super::inference::{Instructions, Landmarks, Outlines, Study};
 use super::lines::Lines;
 use super::locate::{self, FileRef, Opened, Version};
 use super::symbol_table::SymbolTable;
-use crate::arch::CALL_BYTES;
+use crate::arch::{CALL_BYTES, KEEPS_FRAME_POINTERS};
 
 #[derive(Default)]
 pub struct Binary {
     pub id: ModuleId,
     pub path: Vec<u8>,
     pub build_id: Vec<u8>,
-    pub dependencies: Vec<String>,
-    /// Go keeps frame pointers, and has no `.eh_frame`.
-    pub is_go: bool,
+    /// It has Rust in it, and is no library that came with the machine.
+    pub landmarks: Option<Arc<Landmarks>>,
+    outlines: Outlines,
+    /// Whether its functions that have no unwind rules keep a frame pointer, as Go's do.
+    pub keeps_frame_pointers: bool,
     /// The address of its first instruction, if it is a program or the dynamic linker.
     pub entry: u64,
     code_segments: Vec<(Range<u64>, u64)>,
@@ -60,9 +64,6 @@ impl Binary {
         let mut binary = Self::of_elf(id, path, &elf)?;
         binary.version = Some(opened.version);
         let is_system = is_system_library(&String::from_utf8_lossy(path));
-        if !is_system && let Some(strings) = elf.section_in_passing(".rodata") {
-            binary.dependencies = dependencies::in_strings(&strings);
-        }
         if elf.has(".debug_line") {
             binary.line_source = Some(LineSource::Itself);
         } else {
@@ -83,6 +84,11 @@ impl Binary {
             }
         }
         binary.symbols_mut().sort();
+        if !is_system && let Ok(Some(landmarks)) = Landmarks::read(&elf) {
+            binary.find_functions(&elf, &landmarks);
+            binary.bytes += landmarks.bytes();
+            binary.landmarks = Some(Arc::new(landmarks));
+        }
         ensure_unchanged(&opened.file, opened.version)?;
         Ok(binary)
     }
@@ -117,7 +123,7 @@ impl Binary {
         let mut binary = Self {
             build_id: elf.build_id().unwrap_or_default(),
             entry: elf.entry,
-            is_go: elf.has(".gopclntab"),
+            keeps_frame_pointers: KEEPS_FRAME_POINTERS || elf.has(".gopclntab"),
             code_segments: elf.code_segments.clone(),
             cfi: Cfi::read(elf)?,
             ..Self::unreadable(id, path)
@@ -125,6 +131,42 @@ impl Binary {
         binary.symbols_mut().add_from(elf)?;
         binary.bytes = elf.bytes_read();
         Ok(binary)
+    }
+
+    /// Tells apart the functions that have no symbols: by their unwind entries, or where most have none,
+    /// by the calls and the pointers that lead to them.
+    fn find_functions(&mut self, elf: &Elf<'_>, landmarks: &Landmarks) {
+        let symbols = Arc::make_mut(&mut self.symbols);
+        let code_bytes = landmarks.text.end - landmarks.text.start;
+        // What is left over in a binary with all its symbols is the padding between functions.
+        if symbols.code_bytes() < code_bytes / 10 * 9 {
+            symbols.add_unnamed(self.cfi.functions());
+        }
+        if symbols.code_bytes() >= code_bytes / 10 * 9 {
+            return;
+        }
+        let Some(text) = elf.section_in_passing(".text") else { return };
+        let pointers: Vec<_> = landmarks.indirect_references().map(|(_, to)| to).collect();
+        let mut starts = landmarks.machine.function_starts(&text.bytes, text.address, &pointers);
+        starts.retain(|&start| text.bytes_at(start, 1).is_some());
+        starts.push(text.address.saturating_add(text.bytes.len() as u64));
+        starts.sort_unstable();
+        starts.dedup();
+        let functions = starts.array_windows().map(|&[start, end]| start..end);
+        let functions: Vec<_> =
+            functions.filter(|it| symbols.function_extent(it.start).is_none()).collect();
+        let keeps_one = |function: &&Range<u64>| {
+            let code = text.bytes_at(function.start, function.end - function.start);
+            landmarks.machine.keeps_frame_pointer(code.unwrap_or_default())
+        };
+        self.keeps_frame_pointers |=
+            2 * functions.iter().filter(keeps_one).count() > functions.len();
+        symbols.add_unnamed(functions.into_iter());
+    }
+
+    /// The crates in it that are someone else's.
+    pub fn dependencies(&self) -> Vec<String> {
+        self.landmarks.as_ref().map(|landmarks| landmarks.dependencies()).unwrap_or_default()
     }
 
     /// The table is shared only once it is complete, so this never copies it.
@@ -241,9 +283,7 @@ impl Binary {
     }
 
     pub fn code(&self, range: &Range<u64>) -> Option<&[u8]> {
-        let text = self.text()?;
-        let offset = |address: u64| usize::try_from(address.checked_sub(text.address)?).ok();
-        text.bytes.get(offset(range.start)?..offset(range.end)?)
+        self.text()?.bytes_at(range.start, range.end.checked_sub(range.start)?)
     }
 
     pub fn code_before(&self, address: u64) -> Option<[u8; CALL_BYTES]> {
@@ -262,6 +302,51 @@ impl Binary {
         }
         frames.push(holder);
         frames
+    }
+
+    /// What the code at `address` adds to its `frames`. `tid` is a thread that has `file` mapped.
+    pub fn infer(
+        &self,
+        address: u64,
+        frames: &[SourceFrame],
+        tid: Tid,
+        file: &FileRef,
+    ) -> Option<Box<Inferred>> {
+        let holder = frames.last()?;
+        let code = &CodeInFile { binary: self, tid, file, opened: OnceCell::new() };
+        let landmarks = self.landmarks.as_deref().filter(|_| holder.line.is_none());
+        let (symbols, outlines) = (&*self.symbols, &self.outlines);
+        let inferred = landmarks
+            .and_then(|landmarks| Study { landmarks, symbols, outlines, code }.infer(address));
+        if holder.function.is_some() {
+            let adds = |it: &Inferred| !it.inlined.is_empty() || it.closure_of.is_some();
+            return inferred.filter(adds).map(Box::new);
+        }
+        let by_unwind_entry = || {
+            Some(Inferred {
+                function_start: self.cfi.rule(address)?.function,
+                ..Inferred::default()
+            })
+        };
+        inferred.or_else(by_unwind_entry).map(Box::new)
+    }
+}
+
+/// A binary's code, whose file is opened only if some of it has to be read.
+struct CodeInFile<'a> {
+    binary: &'a Binary,
+    tid: Tid,
+    file: &'a FileRef,
+    opened: OnceCell<Option<Opened>>,
+}
+
+impl Instructions for CodeInFile<'_> {
+    fn read(&self, range: Range<u64>) -> Option<Cow<'_, [u8]>> {
+        let is_same = |opened: &Opened| Some(opened.version) == self.binary.version;
+        let opened = self.opened.get_or_init(|| locate::open(self.tid, self.file).filter(is_same));
+        let mut code = vec![0; usize::try_from(range.end - range.start).ok()?];
+        opened.as_ref()?.file.read_exact_at(&mut code, self.binary.offset_of(range.start)?).ok()?;
+        Some(Cow::Owned(code))
     }
 }
 

@@ -62,7 +62,7 @@ impl Catalog {
                     id: binary.id,
                     path: &binary.path,
                     build_id: &binary.build_id,
-                    dependencies: binary.dependencies.clone(),
+                    dependencies: binary.dependencies(),
                 })?;
             }
             let is_named =
@@ -72,7 +72,9 @@ impl Catalog {
                 if with_lines {
                     binary.load_lines(tid, mapping.file());
                 }
-                emit(Fact::Symbol { address, frames: binary.frames(address.offset, with_lines) })?;
+                let frames = binary.frames(address.offset, with_lines);
+                let inferred = binary.infer(address.offset, &frames, tid, mapping.file());
+                emit(Fact::Symbol { address, frames, inferred })?;
             }
         }
         let id = self.next_id;
@@ -102,7 +104,7 @@ impl Catalog {
                 function: map.function(address.offset).map(String::from),
                 ..SourceFrame::default()
             };
-            emit(Fact::Symbol { address, frames: vec![frame] })?;
+            emit(Fact::Symbol { address, frames: vec![frame], inferred: None })?;
         }
         Ok(())
     }

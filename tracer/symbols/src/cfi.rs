@@ -4,6 +4,7 @@
 //! is built with almost none.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::rc::Rc;
 
 use anyhow::Result;
@@ -90,6 +91,11 @@ impl Cfi {
         Ok(Self { table: Some(Table { section, bases, index }), cache: RefCell::default() })
     }
 
+    /// The code of each function that has rules.
+    pub fn functions(&self) -> impl Iterator<Item = Range<u64>> {
+        self.table.iter().flat_map(|it| entries(&it.section, &it.bases)).map(|(code, _)| code)
+    }
+
     #[inline]
     pub fn rule(&self, address: u64) -> Option<Rc<Rule>> {
         let mut cache = self.cache.borrow_mut();
@@ -151,15 +157,27 @@ impl Cfi {
     }
 }
 
+/// Each function's code, and its entry.
+fn entries<'a>(
+    section: &'a EhFrame<Reader>,
+    bases: &'a BaseAddresses,
+) -> impl Iterator<Item = (Range<u64>, EhFrameOffset)> {
+    let mut entries = section.entries(bases);
+    // Nearly all functions share a few headers, which would otherwise be parsed for each.
+    let mut headers = FxHashMap::default();
+    std::iter::from_fn(move || entries.next().ok()?).filter_map(move |entry| {
+        let CieOrFde::Fde(partial) = entry else { return None };
+        let function = partial.parse(|section, bases, offset: EhFrameOffset| {
+            let parse = || section.cie_from_offset(bases, offset);
+            headers.entry(offset.0).or_insert_with(parse).clone()
+        });
+        function.ok().map(|it| (it.initial_address()..it.end_address(), EhFrameOffset(it.offset())))
+    })
+}
+
 fn own_index(section: &EhFrame<Reader>, bases: &BaseAddresses) -> Index {
-    let (mut entries, mut index) = (section.entries(bases), Vec::new());
-    while let Ok(Some(entry)) = entries.next() {
-        if let CieOrFde::Fde(partial) = entry
-            && let Ok(function) = partial.parse(EhFrame::cie_from_offset)
-        {
-            index.push((function.initial_address(), EhFrameOffset(function.offset())));
-        }
-    }
+    let mut index: Vec<_> =
+        entries(section, bases).map(|(code, entry)| (code.start, entry)).collect();
     index.sort_unstable_by_key(|&(address, _)| address);
     Index::Own(index)
 }

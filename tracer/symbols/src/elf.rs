@@ -9,11 +9,14 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use lzma_rust2::XzReader;
-use object::elf::{self, CompressionHeader64, FileHeader64, ProgramHeader64, SectionHeader64};
+use object::elf::{
+    self, CompressionHeader64, FileHeader64, ProgramHeader64, Rela64, SectionHeader64,
+};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader};
 use object::{CompressedData, CompressionFormat, LittleEndian as LE, ReadCache};
 use tracer_record::units::Bytes;
 
+use super::inference::Machine;
 use super::locate;
 
 /// The most that is read of one file, once it is expanded.
@@ -31,12 +34,21 @@ pub struct Elf<'a> {
     pub code_segments: Vec<(Range<u64>, u64)>,
     pub segments: Vec<ProgramHeader64<LE>>,
     pub entry: u64,
+    pub is_position_independent: bool,
+    machine: u16,
     budget: Cell<u64>,
 }
 
 pub struct Section {
     pub address: u64,
     pub bytes: Rc<[u8]>,
+}
+
+impl Section {
+    pub fn bytes_at(&self, address: u64, len: u64) -> Option<&[u8]> {
+        let start = usize::try_from(address.checked_sub(self.address)?).ok()?;
+        self.bytes.get(start..)?.get(..usize::try_from(len).ok()?)
+    }
 }
 
 impl<'a> Elf<'a> {
@@ -58,12 +70,42 @@ impl<'a> Elf<'a> {
             code_segments: code_segments.collect(),
             segments: segments.to_vec(),
             entry: header.e_entry(LE),
+            is_position_independent: header.e_type(LE) == elf::ET_DYN,
+            machine: header.e_machine(LE),
             budget: MAX_BYTES.into(),
         };
         if let Ok(index) = header.shstrndx(LE, &cache) {
             elf.section_names = elf.read_at_index(index)?;
         }
         Ok(elf)
+    }
+
+    pub fn machine(&self) -> Option<Machine> {
+        match self.machine {
+            elf::EM_X86_64 => Some(Machine::X86_64),
+            elf::EM_AARCH64 => Some(Machine::Aarch64),
+            _ => None,
+        }
+    }
+
+    /// Gives `set` the place and the value of each pointer that the loader writes, for a file that is
+    /// loaded at its own addresses. Those of the packed kind, RELR, are in place already.
+    pub fn relative_relocations(&self, mut set: impl FnMut(u64, u64)) -> Result<()> {
+        let Some(section) = self.section_in_passing(".rela.dyn") else { return Ok(()) };
+        let entries = object::pod::slice_from_all_bytes::<Rela64<LE>>(&section.bytes);
+        for entry in entries.ok().context("its relocations are cut short")? {
+            if [elf::R_X86_64_RELATIVE, elf::R_AARCH64_RELATIVE].contains(&entry.r_type(LE, false))
+            {
+                set(entry.r_offset.get(LE), entry.r_addend.get(LE) as u64);
+            }
+        }
+        Ok(())
+    }
+
+    /// The addresses of the section `name`.
+    pub fn extent_of(&self, name: &str) -> Range<u64> {
+        self.header(name)
+            .map_or(0..0, |it| it.sh_addr(LE)..it.sh_addr(LE).saturating_add(it.sh_size(LE)))
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -113,11 +155,11 @@ impl<'a> Elf<'a> {
     }
 
     /// A section that is looked at and not kept, and so does not count as memory in use.
-    pub fn section_in_passing(&self, name: &str) -> Option<Rc<[u8]>> {
+    pub fn section_in_passing(&self, name: &str) -> Option<Section> {
         let budget = self.budget.get();
         let section = self.section(name);
         self.budget.set(budget);
-        Some(section.ok()??.bytes)
+        section.ok()?
     }
 
     fn header(&self, name: &str) -> Option<&SectionHeader64<LE>> {
@@ -133,17 +175,27 @@ impl<'a> Elf<'a> {
         self.read(self.sections.get(index as usize).context("a section is missing")?)
     }
 
-    pub fn read_range(&self, (offset, len): (u64, u64)) -> Result<Rc<[u8]>> {
+    /// Reads straight into a buffer of either kind, since a copy would double the peak of memory.
+    fn read_range<B>(&self, (offset, len): (u64, u64), as_mut: fn(&mut B) -> &mut [u8]) -> Result<B>
+    where
+        B: FromIterator<u8>,
+    {
         let file_len = self.file.metadata()?.len();
         ensure!(offset.saturating_add(len) <= file_len, "it is cut short");
         self.spend(len)?;
-        let mut bytes: Rc<[u8]> = std::iter::repeat_n(0, len as usize).collect();
-        self.file.read_exact_at(Rc::make_mut(&mut bytes), offset)?;
+        let mut bytes: B = std::iter::repeat_n(0, len as usize).collect();
+        self.file.read_exact_at(as_mut(&mut bytes), offset)?;
         Ok(bytes)
     }
 
+    /// `range` is an offset in the file, and a length.
+    pub fn bytes(&self, range: (u64, u64)) -> Result<Vec<u8>> {
+        self.read_range(range, Vec::as_mut_slice)
+    }
+
     fn read(&self, header: &SectionHeader64<LE>) -> Result<Rc<[u8]>> {
-        let bytes = self.read_range(header.file_range(LE).unwrap_or_default())?;
+        let bytes =
+            self.read_range::<Rc<[u8]>>(header.file_range(LE).unwrap_or_default(), Rc::make_mut)?;
         if header.sh_flags(LE) & u64::from(elf::SHF_COMPRESSED) == 0 {
             return Ok(bytes);
         }

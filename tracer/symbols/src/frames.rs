@@ -14,12 +14,16 @@ const MAX_FRAMES: usize = 256;
 pub struct LiveFrame {
     /// The address of the call's last byte, or in the innermost frame that of the instruction itself.
     pub pc: u64,
+    /// The instruction that it will run next.
+    pub resumes_at: u64,
     pub function: u64,
     /// Its table of landing pads, if it has one.
     pub exception_table: Option<u64>,
-    /// The stack pointer and the registers with which a landing pad would begin.
+    /// The stack pointer and the registers with which it will go on.
     pub sp: u64,
     pub saved: Saved,
+    /// A landing pad would begin with this much taken off the stack.
+    pub pushed_argument_bytes: u64,
     /// Rust's std does not count as a system library, wherever it is installed, since its frames hold
     /// lock guards.
     pub is_in_system_library: bool,
@@ -52,9 +56,11 @@ pub fn live_frames<'a>(
         let bias = pc.wrapping_sub(address.offset);
         frames.push(LiveFrame {
             pc,
+            resumes_at: registers.ip,
             function: rule.function.wrapping_add(bias),
             exception_table: rule.exception_table.map(|table| table.wrapping_add(bias)),
-            sp: registers.sp.wrapping_add(rule.pushed_argument_bytes),
+            sp: registers.sp,
+            pushed_argument_bytes: rule.pushed_argument_bytes,
             saved,
             is_in_system_library: is_system_library_but_std(&String::from_utf8_lossy(&binary.path)),
         });

@@ -1,5 +1,6 @@
 //! Turns copies of stacks into named stacks, and the addresses of locks into variables.
 //!
+//! Names come from symbols and line tables. Where those are missing, [`inference`] works out what it can.
 //! The answers travel on as Records, so a recording needs none of the binaries. A traced program's
 //! files are hostile, and may be rewritten or deleted at any moment. So nothing here maps a file or
 //! keeps one open: what is needed of each is read into memory.
@@ -12,9 +13,9 @@ mod catalog;
 mod cfi;
 mod code_map;
 mod debug_file;
-mod dependencies;
 mod elf;
 mod frames;
+mod inference;
 mod library;
 mod lines;
 mod locate;
@@ -27,11 +28,13 @@ mod unwind;
 use std::path::Path;
 
 use anyhow::Result;
+pub use binary::Binary;
 use catalog::Catalog;
 use code_map::CodeMaps;
 pub use debug_file::DebugFiles;
 pub use elf::Elf;
 pub use frames::LiveFrame;
+pub use inference::{Instructions, Landmarks, Outlines, Study};
 use library::BinaryCache;
 pub use library::ProgramFile;
 use perf_map::PerfMap;

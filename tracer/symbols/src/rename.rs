@@ -44,7 +44,9 @@ impl<S: Sink> Sink for Renaming<'_, S> {
                 let binary = renamer.read(id, path, build_id);
                 renamer.modules.extend(binary.map(|binary| (id, binary)));
             }
-            Fact::Symbol { address, frames } if frames.iter().all(|frame| frame.line.is_none()) => {
+            Fact::Symbol { address, frames, inferred }
+                if frames.iter().all(|frame| frame.line.is_none()) =>
+            {
                 let better = renamer
                     .modules
                     .get(&address.module)
@@ -52,8 +54,11 @@ impl<S: Sink> Sink for Renaming<'_, S> {
                 if let Some(frames) =
                     better.filter(|frames| frames.iter().any(|frame| frame.function.is_some()))
                 {
+                    // Symbols alone do not say what was inlined.
+                    let has_lines = frames.iter().any(|frame| frame.line.is_some());
+                    let inferred = inferred.clone().filter(|_| !has_lines);
                     return self.sink.record(&Record {
-                        fact: Fact::Symbol { address: *address, frames },
+                        fact: Fact::Symbol { address: *address, frames, inferred },
                         ..*record
                     });
                 }

@@ -20,6 +20,8 @@ pub struct SymbolTable {
     variables: Vec<Symbol>,
     /// The string table of each symbol table that has been added.
     strings: Vec<Box<[u8]>>,
+    /// The functions that no symbol names, sorted too.
+    unnamed: Vec<Range<u64>>,
 }
 
 #[derive(Clone)]
@@ -54,6 +56,20 @@ impl SymbolTable {
             });
             symbols.dedup_by_key(|symbol| symbol.range.start);
         }
+    }
+
+    /// Adds those of `functions` that begin outside all that are known. The table must be sorted.
+    pub(super) fn add_unnamed(&mut self, functions: impl Iterator<Item = Range<u64>>) {
+        let is_new = |it: &Range<u64>| !it.is_empty() && self.function_extent(it.start).is_none();
+        let mut new: Vec<_> = functions.filter(is_new).collect();
+        self.unnamed.append(&mut new);
+        self.unnamed.sort_unstable_by_key(|function| function.start);
+    }
+
+    /// How many bytes of code are in known functions.
+    pub(super) fn code_bytes(&self) -> u64 {
+        let all = self.functions.iter().map(|symbol| &symbol.range).chain(&self.unnamed);
+        all.map(|range| range.end - range.start).fold(0, u64::saturating_add)
     }
 
     fn add(&mut self, symbol: &Sym64<LE>) {
@@ -92,7 +108,11 @@ impl SymbolTable {
     }
 
     pub fn function_extent(&self, address: u64) -> Option<Range<u64>> {
-        containing(&self.functions, address).map(|symbol| symbol.range.clone())
+        let unnamed = || {
+            let before = &self.unnamed[..self.unnamed.partition_point(|it| it.start <= address)];
+            before.last().filter(|function| function.contains(&address))
+        };
+        containing(&self.functions, address).map(|symbol| &symbol.range).or_else(unnamed).cloned()
     }
 
     /// The extent of the function at `address`. Where no symbol has that address, it is the gap between

@@ -10,9 +10,7 @@ use tracer_record::{CodeAddress, Registers, StackCopy, Tid};
 use super::cfi::{Step, is_further_out};
 use super::code_map::Code;
 use super::scan;
-use crate::arch::{
-    KEEPS_FRAME_POINTERS, SYSCALL_BYTES, interrupted_by_signal, plain_address, return_from_leaf,
-};
+use crate::arch::{SYSCALL_BYTES, interrupted_by_signal, plain_address, return_from_leaf};
 
 const MAX_FRAMES: usize = 256;
 /// Where threads begin, in runtimes whose code has no rule to say so.
@@ -32,8 +30,8 @@ const MAX_NESTED_HANDLERS: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Effort {
-    /// The walk stops where there is no rule. A guess could silently skip the one frame that tells what
-    /// a thread is waiting for.
+    /// The walk stops where there is no rule, unless that is at a call in Rust code. A guess could
+    /// silently skip the one frame that tells what a thread is waiting for.
     Sure,
     /// The walk goes on by the frame pointer or by a [scan]. In a profile, a rare slip costs less than
     /// many cut stacks.
@@ -161,6 +159,10 @@ pub fn unwind<'a>(
             (None, Effort::Best) => {
                 step_without_rule(registers, (code, address.offset), tid, &mut locate, &read)
             }
+            // At a call any frame pointer is set up, and a scan knows the function that it seeks.
+            (None, Effort::Sure) if !is_leaf && binary.landmarks.is_some() => {
+                step_without_rule(registers, (code, address.offset), tid, &mut locate, &read)
+            }
             _ => None,
         };
         is_guess = rule.is_none() && by_other_means.is_none();
@@ -211,8 +213,11 @@ fn step_without_rule<'a>(
     {
         return Some(Step::Outermost);
     }
-    if binary.is_go || KEEPS_FRAME_POINTERS {
+    if binary.keeps_frame_pointers {
         let function = binary.function_extent(address);
+        if function.as_ref().is_some_and(|function| function.start == address) {
+            return return_from_leaf(registers, read).map(Step::Caller);
+        }
         // A function that has called none has its return address nowhere but in the link register.
         let is_elsewhere = |link: u64| {
             let returns_to = address.wrapping_add(link.wrapping_sub(registers.ip));

@@ -28,8 +28,9 @@ impl FromStr for Allowance {
         if function == Some("") {
             return Err("name a function after the colon, or leave the colon out".into());
         }
-        // A report writes an async function as `name (async)`.
+        // A report writes an async function as `name (async)`. A file's path is matched as a function's is.
         let pattern = |name: &str| {
+            let name = name.trim_start_matches('~').replace('/', "::");
             WildMatch::new(&format!("*::{}", plain_path(name.trim_end_matches(" (async)"))))
         };
         Ok(Self { kind, function: function.map(pattern) })
@@ -42,12 +43,15 @@ impl Allowance {
     }
 
     fn covers(&self, finding: &Finding) -> bool {
-        let on_stack = finding.stack.iter().map(|frame| &frame.function);
-        let mut functions =
-            on_stack.chain(finding.site.iter().map(|site| &site.function)).flatten();
+        let on_stack = finding.stack.iter().map(|frame| (&frame.function, &frame.source));
+        let mut places = on_stack.chain(finding.site.iter().map(|it| (&it.function, &it.source)));
         self.kind == finding.kind
             && self.function.as_ref().is_none_or(|pattern| {
-                functions.any(|function| pattern.matches(&format!("::{}", plain_path(function))))
+                let is_it = |path: &str| pattern.matches(&format!("::{path}"));
+                places.any(|(function, source)| {
+                    function.as_ref().is_some_and(|function| is_it(&plain_path(function)))
+                        || source.as_ref().is_some_and(|file| is_it(&file.replace('/', "::")))
+                })
             })
     }
 }

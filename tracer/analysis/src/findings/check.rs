@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Allowance, Finding, Kind, STRIPPED, Severity};
-use crate::model::Snapshot;
+use crate::model::snapshot::{Names, Snapshot};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kinds {
@@ -31,7 +31,7 @@ impl Kinds {
             };
             let why =
                 Kind::ALL.iter().filter(is_asked).find_map(|it| it.rule().hidden_because(run));
-            return why.or(run.is_stripped.then_some(STRIPPED));
+            return why.or((run.names == Names::Missing).then_some(STRIPPED));
         };
         kind.rule().hidden_because(run)
     }

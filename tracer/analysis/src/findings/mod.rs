@@ -93,7 +93,7 @@ impl Finding {
 
     /// The innermost function of the code to blame.
     pub fn function(&self) -> Option<&String> {
-        self.stack.first()?.function.as_ref()
+        self.stack.first()?.identity.as_ref()
     }
 
     /// Adds the function to the message, and gives the finding its stack.

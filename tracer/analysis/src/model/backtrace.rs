@@ -3,7 +3,8 @@
 use std::hash::BuildHasher;
 use std::rc::Rc;
 
-use super::frame::{Author, Frame, Site};
+use super::author::Author;
+use super::frame::{Frame, Site};
 use super::snapshot::{Culprit, FrameSnapshot};
 
 #[derive(Debug)]
@@ -18,14 +19,26 @@ pub struct Backtrace {
 }
 
 impl Backtrace {
-    pub fn new(frames: Vec<Rc<Frame>>, is_cut: bool) -> Self {
+    pub fn new(mut frames: Vec<Rc<Frame>>, is_cut: bool) -> Self {
+        // With no frame of its own, the program's code has been inlined into a library's.
+        if frames.iter().all(|frame| frame.author != Author::OwnCrate)
+            && let Some(index) = frames.iter().position(|frame| frame.closure.is_some())
+        {
+            frames.splice(index..index, frames[index].closure.clone());
+        }
         let innermost_by = |author| frames.iter().position(|frame| frame.author == author);
         let caller = frames.iter().position(|frame| frame.author != Author::Plumbing);
         // Among Rust frames, one in C is a library's or the start-up code's.
         let in_another_language = || {
             innermost_by(Author::Unknown).filter(|_| !frames.iter().any(|frame| frame.is_rust()))
         };
-        let site = innermost_by(Author::OwnCrate).or_else(in_another_language).or(caller);
+        // A stripped function that cannot panic may be anyone's, and says less than a dependency's label.
+        let in_dependency =
+            || innermost_by(Author::Dependency).filter(|&at| frames[at].is_inferred);
+        let site = innermost_by(Author::OwnCrate)
+            .or_else(in_another_language)
+            .or_else(in_dependency)
+            .or(caller);
         Self { frames, is_cut, caller, site }
     }
 
@@ -51,20 +64,30 @@ impl Backtrace {
 
     /// Whether its site is a named function of the program's own, and no stand-in.
     pub(crate) fn has_own_code(&self) -> bool {
-        self.site().is_some_and(|Site(frame)| frame.function.is_some() && frame.is_own())
+        self.site().is_some_and(|Site(frame)| frame.is_named() && frame.is_own())
     }
 
-    /// Whether its site is in code that has no symbols.
+    /// Whether its site is in code that has no symbols, and of which nothing was inferred.
     pub(crate) fn lacks_names(&self) -> bool {
-        self.site().is_some_and(|Site(frame)| frame.function.is_none())
+        let is_inferred = || self.frames.iter().any(|frame| frame.is_inferred);
+        self.site().is_some_and(|Site(frame)| frame.function.is_none() && !is_inferred())
     }
 
     /// That function, as the cause of `amount` out of `total`.
     pub(crate) fn culprit(&self, amount: u64, total: u64) -> Option<Culprit> {
         let site = self.site_or_innermost()?;
+        let outwards = &self.frames[self.site.unwrap_or(0)..];
+        let holder = outwards.iter().find(|frame| !frame.inlined);
+        let name =
+            match holder.filter(|it| site.is_inferred && it.function.is_some() && !it.is_own()) {
+                Some(holder) if site.inlined => {
+                    format!("{} (inlined into {})", site.title(), holder.name())
+                }
+                _ => site.title(),
+            };
         Some(Culprit {
-            name: site.title(),
-            is_named: site.function.is_some(),
+            name,
+            is_named: site.is_identified(),
             is_own: self.has_own_code(),
             amount,
             total,
@@ -76,8 +99,9 @@ impl Backtrace {
     /// inlines functions, so one site may have many addresses.
     pub(crate) fn site_hash(&self) -> Option<u64> {
         let frame = &self.frames[self.site?];
-        let is_only_named = frame.function.is_some() && frame.line.is_none();
-        Some(if is_only_named { frame.function_key } else { place_hash(frame) })
+        let place = frame.line.map(|line| (&frame.file, line));
+        let by_text = || rustc_hash::FxBuildHasher.hash_one((frame.function_key, place));
+        Some(if frame.is_named() { by_text() } else { place_hash(frame) })
     }
 
     /// Like [`Self::site_hash`], but without line tables each address in a function is a place of its own.
@@ -97,7 +121,7 @@ impl Backtrace {
 
     /// The function that calls the plumbing, once all inlining is undone.
     pub(crate) fn calling_function(&self) -> Option<String> {
-        self.frames[self.caller?..].iter().find(|frame| !frame.inlined)?.function.clone()
+        self.frames[self.caller?..].iter().find(|frame| !frame.inlined)?.identity()
     }
 
     /// The index of the frame from which std runs a panic's hook, if the stack is in one.
@@ -138,7 +162,8 @@ impl Backtrace {
 
 /// Hashes the frame's line, or without one its address.
 fn place_hash(frame: &Frame) -> u64 {
-    let place = frame.line.map(|line| (&frame.file, line)).ok_or(frame.offset);
+    let line = frame.line.filter(|_| frame.has_exact_line());
+    let place = line.map(|line| (&frame.file, line)).ok_or(frame.offset);
     rustc_hash::FxBuildHasher.hash_one((frame.function_key, place))
 }
 
@@ -159,7 +184,7 @@ mod tests {
                 line: file.as_ref().map(|_| 7),
                 file,
             };
-            Rc::new(Frame::new(Some("/srv/svc".into()), 0, name, false, &["serde_json".into()]))
+            Rc::new(Frame::named(name).completed(&["serde_json".into()]))
         };
         Backtrace::new(frames.iter().map(frame).collect(), false).site().unwrap().to_string()
     }

@@ -1,50 +1,22 @@
-//! One function on a stack: whose code it is, and how it is written.
+//! One function on a stack, and how it is written.
 
 use std::cell::OnceCell;
 use std::fmt;
 use std::hash::BuildHasher;
 use std::rc::Rc;
 
-use tracer_record::SourceFrame;
-use tracer_record::code_names::{self, file_name, path_in_package};
+use tracer_record::code_names::{self, file_name};
 use tracer_record::escape::Escaped;
+use tracer_record::source_path::{Origin, SourcePath};
+use tracer_record::{InferredFrame, SourceFrame};
 
-use super::snapshot::{FrameSnapshot, SiteName};
-
-/// Crates that only implement waiting, so that the place of interest is their caller.
-const PLUMBING: [&str; 9] = [
-    "std::",
-    "core::",
-    "alloc::",
-    "parking_lot::",
-    "parking_lot_core::",
-    "lock_api::",
-    "dashmap::",
-    "crossbeam_channel::",
-    "crossbeam_utils::",
-];
-
-/// These are never the user's own, even in a binary that does not say where its crates came from.
-const KNOWN_CRATES: [&str; 16] = [
-    "std",
-    "core",
-    "alloc",
-    "test",
-    "hashbrown",
-    "compiler_builtins",
-    "__rustc",
-    "tokio",
-    "mio",
-    "futures_util",
-    "futures_core",
-    "futures_executor",
-    "async_task",
-    "rayon",
-    "rayon_core",
-    "libc",
-];
+use super::author::{self, Author};
+use super::snapshot::{Addr, FrameSnapshot, SiteName};
 
 /// An inlined function has a frame of its own, with its caller's `offset`.
+///
+/// Where a binary has no symbols, a frame may have a *label* in place of a function: a file, and the
+/// lines of it at which the function can panic.
 #[derive(Clone, Debug, Default)]
 pub struct Frame {
     /// The path of the binary or library.
@@ -55,118 +27,129 @@ pub struct Frame {
     pub file: Option<String>,
     pub line: Option<u32>,
     pub inlined: bool,
+    /// Its function, file and line were worked out, and not read.
+    pub is_inferred: bool,
+    /// Where the function begins in its module, if no symbol names it.
+    pub(super) function_start: Option<u64>,
+    /// The first and the last line of its label.
+    pub(super) lines: Option<(u32, u32)>,
+    /// For an inlined closure with no name, the function of the program's own that it is inlined into.
+    pub(super) within: Option<String>,
+    /// For a library's function, the closure of the program's own that was inlined into it.
+    pub(super) closure: Option<Rc<Frame>>,
     pub(crate) author: Author,
-    /// Equal for all frames of one function. The nameless code of a module counts as one function.
+    /// Equal for all frames that have one title.
     pub function_key: u64,
-    name: OnceCell<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Author {
-    /// libc, std, and the crates that implement locks.
-    Plumbing,
-    /// Any other library that came with the machine.
-    System,
-    /// A crate from a registry or a git repository.
-    Dependency,
-    OwnCrate,
-    /// Code in another language, or with no name.
-    #[default]
-    Unknown,
+    /// What stands for the path of a labelled function.
+    pub(super) path_by_file: Option<String>,
+    pub(super) name: OnceCell<String>,
 }
 
 impl Frame {
+    /// A frame that is not yet [complete](Self::completed).
+    pub(crate) fn named(SourceFrame { function, file, line }: SourceFrame) -> Self {
+        Self { function, file, line, ..Self::default() }
+    }
+
+    pub(super) fn inferred(InferredFrame { name, lines }: InferredFrame) -> Self {
+        let path_by_file = name.file.as_deref().map(|file| SourcePath::of(file).any_function());
+        Self { is_inferred: true, lines, path_by_file, ..Self::named(name) }
+    }
+
+    /// Works out what follows from its other fields. `dependencies` are those of its module.
+    pub(crate) fn completed(mut self, dependencies: &[String]) -> Self {
+        self.author = author::of(&self, dependencies);
+        let file = self.file.as_ref().filter(|_| self.function.is_none() || self.is_anonymous());
+        let start = self.function_start.filter(|_| !self.is_named());
+        let key = (&self.module, &self.function, file, self.lines, start);
+        self.function_key = rustc_hash::FxBuildHasher.hash_one(key);
+        self
+    }
+
     /// Whether it is the program's own code, as far as can be told.
     pub fn is_own(&self) -> bool {
         matches!(self.author, Author::OwnCrate | Author::Unknown)
-    }
-
-    /// `dependencies` are those of the module.
-    pub(crate) fn new(
-        module: Option<Rc<str>>,
-        offset: u64,
-        name: SourceFrame,
-        inlined: bool,
-        dependencies: &[String],
-    ) -> Self {
-        let SourceFrame { function, file, line } = name;
-        let file_if_anonymous = file.as_ref().filter(|_| is_anonymous(function.as_deref()));
-        let function_key =
-            rustc_hash::FxBuildHasher.hash_one((&module, &function, file_if_anonymous));
-        let frame =
-            Self { module, offset, function, file, line, inlined, function_key, ..Self::default() };
-        Self { author: frame.find_author(dependencies), ..frame }
-    }
-
-    fn find_author(&self, dependencies: &[String]) -> Author {
-        if self.is_plumbing() {
-            return Author::Plumbing;
-        }
-        if self.module.as_deref().is_some_and(code_names::is_system_library) {
-            return Author::System;
-        }
-        let crates: Vec<_> =
-            code_names::crates_of(self.function.as_deref().unwrap_or_default()).collect();
-        let is_foreign = |name: &&str| {
-            KNOWN_CRATES.contains(name) || dependencies.iter().any(|dependency| dependency == name)
-        };
-        match self.file.as_deref() {
-            Some(file) if code_names::is_in_a_dependency(file) => Author::Dependency,
-            Some(file) if !file.ends_with(".rs") => Author::Unknown,
-            None if crates.is_empty() => Author::Unknown,
-            _ if !crates.is_empty() && crates.iter().all(is_foreign) => Author::Dependency,
-            _ => Author::OwnCrate,
-        }
     }
 
     pub fn is_libc(&self) -> bool {
         self.module.as_deref().is_some_and(code_names::is_libc)
     }
 
-    fn is_plumbing(&self) -> bool {
-        let function = self.function.as_deref().unwrap_or_default().trim_start_matches(['<', '&']);
-        // These are libc's, where it is linked statically.
-        let is_c_runtime =
-            ["syscall", "sccp", "malloc", "calloc", "realloc", "free", "raise", "abort"]
-                .contains(&function)
-                || ["__", "_int_", "pthread_", "futex_"]
-                    .iter()
-                    .any(|prefix| function.starts_with(prefix));
-        // An inlined function may come without its path, but not without its file.
-        let file = self.file.as_deref().unwrap_or_default();
-        let is_library_file = file.starts_with("/rustc/")
-            || ["/parking_lot", "/lock_api-", "/rustlib/src/"]
-                .iter()
-                .any(|part| file.contains(part));
-        self.is_libc()
-            || is_c_runtime
-            || is_library_file
-            || PLUMBING.iter().any(|prefix| function.starts_with(prefix))
-    }
-
     pub(crate) fn is_rust(&self) -> bool {
-        self.function
-            .as_deref()
-            .is_some_and(|function| code_names::crates_of(function).next().is_some())
+        self.is_inferred || code_names::crates_of(self.path()).next().is_some()
     }
 
-    /// The function's short name, escaped. Without one it is the module's, as `[libfoo.so]`.
+    /// Whether it has a function or a label.
+    pub(crate) fn is_named(&self) -> bool {
+        self.function.is_some() || self.is_inferred
+    }
+
+    /// Whether it is told from the other functions of its module, if only by its offset.
+    pub(crate) fn is_identified(&self) -> bool {
+        self.is_named() || self.function_start.is_some()
+    }
+
+    /// Line tables alone call an inlined closure `{closure#0}`, and nothing more.
+    pub(super) fn is_anonymous(&self) -> bool {
+        self.function.as_ref().is_some_and(|function| function.starts_with('{'))
+    }
+
+    /// Whether its line is the very one that it is at.
+    pub(crate) fn has_exact_line(&self) -> bool {
+        self.line.is_some() && !self.is_inferred
+    }
+
+    /// What rules go by: its function, or a path in the module of its label, such as
+    /// `tokio::sync::notify::_`. It is empty if there is neither.
+    pub(crate) fn path(&self) -> &str {
+        self.function.as_deref().or(self.path_by_file.as_deref()).unwrap_or_default()
+    }
+
+    /// The function's short name, escaped. Without one it is the label, as `~svc/src/auth.rs:12-40`, the
+    /// offset, as `svc+0x1f40`, or the module, as `[libfoo.so]`. A tilde marks what is inferred.
     pub fn name(&self) -> &str {
-        self.name.get_or_init(|| match (&self.function, &self.module) {
-            (Some(function), _) => escaped(&code_names::short_name(function)),
-            (None, Some(module)) => {
-                format!("[{}]", escaped(file_name(module).trim_matches(['[', ']'])))
+        self.name.get_or_init(|| {
+            let mark = if self.is_inferred { "~" } else { "" };
+            let module = self.module.as_deref().map(|module| escaped(file_name(module)));
+            match (&self.function, self.lines.zip(self.source()), self.function_start, module) {
+                (Some(function), ..) => {
+                    format!("{mark}{}", escaped(&code_names::short_name(function)))
+                }
+                (_, Some(((first, last), file)), ..) if first == last => format!("~{file}:{first}"),
+                (_, Some(((first, last), file)), ..) => format!("~{file}:{first}-{last}"),
+                (.., Some(start), Some(module)) => format!("{module}+{start:#x}"),
+                (.., Some(module)) => format!("[{}]", module.trim_matches(['[', ']'])),
+                (.., None) => "[unknown]".into(),
             }
-            (None, None) => "[unknown]".into(),
         })
     }
 
     /// The function's name, for a place where it stands without its line.
     pub fn title(&self) -> String {
-        match self.file.as_deref().filter(|_| is_anonymous(self.function.as_deref())) {
-            Some(file) => format!("{} in {}", self.name(), escaped(path_in_package(file))),
+        match self.source().filter(|_| self.is_anonymous()) {
+            Some(file) => format!("{} in {}", self.name(), self.within.as_ref().unwrap_or(&file)),
             None => self.name().into(),
         }
+    }
+
+    /// Its file with its package, escaped: `svc/src/auth.rs`. A workspace's top package has no folder of
+    /// its own in a path, and so goes by the name of the binary.
+    pub(crate) fn source(&self) -> Option<String> {
+        let source = SourcePath::of(self.file.as_deref()?);
+        let is_loose =
+            !self.is_inferred && source.origin == Origin::Own && !source.in_package.contains('/');
+        let top_package = self.module.as_deref().map(file_name);
+        Some(escaped(&if is_loose {
+            source.in_package.into()
+        } else {
+            source.with_package(top_package)
+        }))
+    }
+
+    /// What tells it from other functions: its function in full, its label or its offset.
+    pub(crate) fn identity(&self) -> Option<String> {
+        let by_name = || self.is_identified().then(|| self.name().into());
+        self.function.as_deref().map(escaped).or_else(by_name)
     }
 
     pub(crate) fn describe(&self) -> FrameSnapshot {
@@ -175,14 +158,13 @@ impl Frame {
             file: self.file.as_deref().map(escaped),
             line: self.line,
             module: self.module.as_deref().map(escaped),
+            offset: self.function_start.map(Addr),
+            inferred: self.is_inferred,
+            identity: self.identity(),
+            source: self.source(),
             text: Site(self).to_string(),
         }
     }
-}
-
-/// Line tables alone call an inlined closure `{closure#0}`, and nothing more.
-fn is_anonymous(function: Option<&str>) -> bool {
-    function.is_some_and(|function| function.starts_with('{'))
 }
 
 fn escaped(text: &str) -> String {
@@ -198,6 +180,7 @@ impl Site<'_> {
     /// For JSON: `svc::login<T>::{async_fn#0} at auth.rs:63`.
     pub fn in_full(self) -> String {
         match (&self.0.function, self.0.file.as_deref().zip(self.0.line)) {
+            _ if self.0.is_inferred => self.to_string(),
             (Some(function), Some(_)) => format!("{} at {self:#}", escaped(function)),
             (Some(function), None) => escaped(function),
             (None, _) => format!("{self:#}"),
@@ -208,21 +191,33 @@ impl Site<'_> {
         SiteName {
             full: self.in_full(),
             short: self.to_string(),
-            function: self.0.function.as_deref().map(escaped),
+            function: self.0.identity(),
+            path: escaped(self.0.path()),
+            source: self.0.source(),
         }
     }
 }
 
 impl fmt::Display for Site<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Frame { module, offset, function, file, line, .. } = self.0;
+        let frame @ Frame { module, offset, function, file, line, .. } = self.0;
         let text = |text| Escaped(str::as_bytes(text));
+        let mark = if frame.is_inferred { "~" } else { "" };
         match (function, file.as_deref().zip(*line)) {
-            (Some(_), Some((file, line))) if !f.alternate() => {
-                write!(f, "{} at {}:{line}", self.0.name(), text(path_in_package(file)))
+            (_, Some((file, line))) if f.alternate() => {
+                write!(f, "{mark}{}:{line}", text(file_name(file)))
             }
-            (_, Some((file, line))) => write!(f, "{}:{line}", text(file_name(file))),
-            (Some(_), None) => f.write_str(self.0.name()),
+            (Some(function), Some((file, line))) if function.contains("::") => {
+                write!(f, "{} at {}:{line}", frame.name(), text(SourcePath::of(file).in_package))
+            }
+            (Some(_), Some((_, line))) => {
+                let name = if frame.within.is_some() { &frame.title() } else { frame.name() };
+                write!(f, "{name} at {}:{line}", frame.source().unwrap_or_default())
+            }
+            (None, Some((_, line))) => {
+                write!(f, "{mark}{}:{line}", frame.source().unwrap_or_default())
+            }
+            (Some(_), None) => f.write_str(frame.name()),
             (None, None) => match module {
                 Some(module) => write!(f, "{}+{offset:#x}", text(file_name(module))),
                 None => write!(f, "{offset:#x}"),

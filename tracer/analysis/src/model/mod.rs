@@ -26,6 +26,7 @@
 pub(crate) mod about;
 pub(crate) mod activity;
 mod annotation;
+mod author;
 pub(crate) mod backtrace;
 pub(crate) mod blame;
 mod blockers;
@@ -60,6 +61,7 @@ mod stacks;
 mod state;
 #[cfg(any(test, feature = "story"))]
 pub mod story;
+mod symbol;
 pub(crate) mod task;
 pub(crate) mod thread;
 mod thread_filter;

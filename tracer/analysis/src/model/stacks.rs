@@ -4,16 +4,17 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
-use tracer_record::{CodeAddress, Fact, ModuleId, SourceFrame, StackId, Tid};
+use tracer_record::{CodeAddress, Fact, Inferred, ModuleId, SourceFrame, StackId, Tid};
 
 use super::backtrace::Backtrace;
 use super::frame::Frame;
+use super::snapshot::Names;
+use super::symbol::Place;
 
 #[derive(Default)]
 pub struct Stacks {
     modules: FxHashMap<ModuleId, Module>,
-    /// Many stacks share each of these frames.
-    symbols: FxHashMap<CodeAddress, Vec<Rc<Frame>>>,
+    symbols: FxHashMap<CodeAddress, Symbol>,
     stacks: FxHashMap<StackId, Stack>,
     /// The stack of this thread's next event, which is the next of any thread.
     next: Option<(Tid, StackId)>,
@@ -25,7 +26,16 @@ struct Module {
     dependencies: Vec<String>,
     /// It was first seen in a process that was launched or attached to.
     is_commands: bool,
-    has_rust_names: bool,
+    /// The best that any of its addresses has had.
+    names: Names,
+}
+
+struct Symbol {
+    /// Many stacks share each of these.
+    frames: Vec<Rc<Frame>>,
+    /// How many of them, from the outermost on, are as a symbol or a line table has them.
+    read: usize,
+    inferred: Option<Box<Inferred>>,
 }
 
 struct Stack {
@@ -50,23 +60,28 @@ impl Stacks {
                 build_id: build_id.into(),
                 dependencies: dependencies.into(),
                 is_commands,
-                has_rust_names: false,
+                names: Names::Missing,
             },
         );
     }
 
-    pub fn define_symbol(&mut self, address: CodeAddress, names: &[SourceFrame]) {
-        let frame = |(index, name): (usize, &SourceFrame)| {
-            Rc::new(self.frame(address, name.clone(), index + 1 < names.len()))
-        };
-        let frames: Vec<_> = names.iter().enumerate().map(frame).collect();
-        if frames.iter().any(|frame| frame.is_rust())
-            && let Some(module) = self.modules.get_mut(&address.module)
-        {
-            module.has_rust_names = true;
+    pub fn define_symbol(
+        &mut self,
+        address: CodeAddress,
+        names: &[SourceFrame],
+        inferred: Option<&Inferred>,
+    ) {
+        let frames = self.place(address).frames(names, inferred);
+        if let Some(module) = self.modules.get_mut(&address.module) {
+            if frames.iter().any(|frame| frame.is_rust() && !frame.is_inferred) {
+                module.names = Names::Symbols;
+            } else if inferred.is_some() {
+                module.names = module.names.min(Names::Inferred);
+            }
         }
         if !frames.is_empty() {
-            self.symbols.insert(address, frames);
+            let inferred = inferred.cloned().map(Box::new);
+            self.symbols.insert(address, Symbol { frames, read: names.len(), inferred });
         }
     }
 
@@ -74,31 +89,25 @@ impl Stacks {
         let mut frames = Vec::new();
         for &address in addresses {
             match self.symbols.get(&address) {
-                Some(named) => frames.extend_from_slice(named),
-                None => frames.push(Rc::new(self.frame(address, SourceFrame::default(), false))),
+                Some(symbol) => frames.extend_from_slice(&symbol.frames),
+                None => frames.push(self.place(address).nameless()),
             }
         }
         let backtrace = Rc::new(Backtrace::new(frames, is_cut));
         self.stacks.insert(id, Stack { addresses: addresses.into(), backtrace });
     }
 
-    fn frame(&self, address: CodeAddress, name: SourceFrame, inlined: bool) -> Frame {
-        let module = self.modules.get(&address.module);
+    fn place(&self, CodeAddress { module, offset }: CodeAddress) -> Place<'_> {
+        let module = self.modules.get(&module);
         let dependencies = module.map_or(&[][..], |module| &module.dependencies);
-        Frame::new(
-            module.map(|module| module.path.clone()),
-            address.offset,
-            name,
-            inlined,
-            dependencies,
-        )
+        Place { module: module.map(|module| &module.path), dependencies, offset }
     }
 
-    /// Whether stacks have passed through Rust code of the command's that has no symbols. A binary is
-    /// known for Rust by the paths of crates in it, which std alone brings some of.
-    pub fn has_stripped_command(&self) -> bool {
-        let is_stripped = |it: &Module| !it.dependencies.is_empty() && !it.has_rust_names;
-        self.modules.values().any(|module| module.is_commands && is_stripped(module))
+    /// Of the command's Rust binaries that stacks have passed through, this goes by the worst. A binary
+    /// is known for Rust by the paths of crates in it, which std alone brings some of.
+    pub fn names_of_command(&self) -> Names {
+        let is_rust = |module: &&Module| module.is_commands && !module.dependencies.is_empty();
+        self.modules.values().filter(is_rust).map(|module| module.names).max().unwrap_or_default()
     }
 
     pub fn forget_all(&mut self) {
@@ -142,12 +151,13 @@ impl Stacks {
                 dependencies: dependencies.clone(),
             })?;
         }
-        for (&address, frames) in &self.symbols {
-            let name = |frame: &Rc<Frame>| {
-                let Frame { function, file, line, .. } = Frame::clone(frame);
-                SourceFrame { function, file, line }
+        for (&address, Symbol { frames, read, inferred }) in &self.symbols {
+            let name = |frame: &Rc<Frame>| match Frame::clone(frame) {
+                Frame { is_inferred: true, .. } => SourceFrame::default(),
+                Frame { function, file, line, .. } => SourceFrame { function, file, line },
             };
-            emit(Fact::Symbol { address, frames: frames.iter().map(name).collect() })?;
+            let frames = frames[frames.len() - read..].iter().map(name).collect();
+            emit(Fact::Symbol { address, frames, inferred: inferred.clone() })?;
         }
         let mut ids = FxHashMap::default();
         for (&id, Stack { addresses, backtrace }) in &self.stacks {

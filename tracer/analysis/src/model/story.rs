@@ -163,7 +163,7 @@ impl Story {
                 build_id: &[],
                 dependencies: Vec::new(),
             });
-            self.tell(Fact::Symbol { address, frames });
+            self.tell(Fact::Symbol { address, frames, inferred: None });
             addresses.push(address);
         }
         self.tell(Fact::Stack { id: 0, addresses, is_cut: false })

@@ -4,8 +4,8 @@ use std::cell::OnceCell;
 use std::fmt;
 use std::rc::Rc;
 
-use tracer_record::code_names::path_in_package;
 use tracer_record::escape::Escaped;
+use tracer_record::source_path::SourcePath;
 use tracer_record::{FutureId, FutureKind, TaskId};
 
 #[derive(Debug)]
@@ -46,7 +46,7 @@ impl fmt::Display for Task {
 impl Future {
     pub(crate) fn of(kind: &FutureKind) -> Self {
         let place = |(file, line): &(String, u32)| {
-            format!("{}:{line}", Escaped(path_in_package(file).as_bytes()))
+            format!("{}:{line}", Escaped(SourcePath::of(file).in_package.as_bytes()))
         };
         Self {
             id: kind.id,
@@ -60,9 +60,14 @@ impl Future {
 /// A function may have many async blocks, so the place is part of the title.
 impl fmt::Display for Future {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.place {
-            Some(place) => write!(f, "{} at {place}", self.name),
-            None => f.write_str(&self.name),
-        }
+        f.write_str(&future_title(&self.name, self.place.as_deref()))
+    }
+}
+
+/// In a stripped binary a future is named for its place, which is then not given twice.
+pub(crate) fn future_title(name: &str, place: Option<&str>) -> String {
+    match place.filter(|place| !name.ends_with(place)) {
+        Some(place) => format!("{name} at {place}"),
+        None => name.into(),
     }
 }

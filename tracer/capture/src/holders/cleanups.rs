@@ -15,7 +15,7 @@ use super::releases::{self, Releases};
 /// what that frame drops afterwards.
 const FRAME_BUDGET: u64 = 20_000;
 const THREAD_BUDGET: u64 = 100_000;
-const MAX_RELEASES: usize = 64;
+pub const MAX_RELEASES: usize = 64;
 
 /// What the thread's frames would release, each with the index of its frame. `word` is the futex that
 /// the thread waits on.
@@ -56,7 +56,12 @@ fn run_pads(
             table.and_then(|table| landing_pads::find(memory, table, frame.function, frame.pc));
         let Some(pad) = pad else { continue };
         let allowed = budget.min(FRAME_BUDGET);
-        run.land(pad.addr, frame.sp, frame.saved, allowed);
+        run.land(
+            pad.addr,
+            frame.sp.wrapping_add(frame.pushed_argument_bytes),
+            frame.saved,
+            allowed,
+        );
         // `thread::scope` catches. What is owned outside of it may be lent to a thread that reads it.
         let counts =
             |release: &Release| !(is_past_a_catch && release.kind == ReleaseKind::Descriptor);

@@ -1,7 +1,7 @@
 //! Adds to a live trace what blocked threads hold, whichever backend takes it.
 //!
 //! Once some thread has long waited for a lock, every blocked thread of its process is unwound here,
-//! and the [inspector](inspector) runs its [cleanup code](cleanups). The program runs on meanwhile. So an
+//! and the [inspector](inspector) runs its [cleanup code](cleanups), or [looks ahead](lookahead). The program runs on meanwhile. So an
 //! answer is passed on only when the stream has shown that its thread stayed in the same call throughout.
 //!
 //! This works for Rust's locks and `Once`, in stripped binaries and under `prefer-dynamic` too. A
@@ -10,11 +10,11 @@
 //!
 //! # Limits
 //!
-//! - `panic = "abort"` leaves no cleanup code, and fat LTO drops some of it.
+//! - `panic = "abort"` leaves no cleanup code, and fat LTO drops some of it. A hold is then seen only if
+//!   the thread would release it soon after its present wait, and before any other.
 //! - Of a thread that was blocked before the trace, or is not in a futex wait, only the instruction,
 //!   stack and frame pointers are known. So a few holds are missed, above all of `Once` in a debug
 //!   build.
-//! - In a stripped binary, locking a parking_lot mutex twice is only suspected.
 //! - What a thread holds while it waits on a condvar is left out, since the guard that it has passed
 //!   in looks held.
 //! - Of a child's writes to a full pipe, only its first thread's are looked at.
@@ -23,6 +23,7 @@ mod blocked;
 mod cleanups;
 mod inspector;
 mod landing_pads;
+mod lookahead;
 mod pipes;
 mod releases;
 mod tasks;
@@ -35,6 +36,7 @@ use anyhow::Result;
 use blocked::{Blocked, BlockedThreads, Call, FIRST_LOOK, Notes};
 pub use cleanups::releases;
 use inspector::{Answer, Answers, Inspector, Job, Question};
+pub use lookahead::releases_ahead;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_emulator::Executable;
 use tracer_procfs as procfs;
@@ -191,8 +193,13 @@ impl HolderSource {
             Some(inspector) => inspector,
             none => none.insert(Inspector::start(self.clock)?),
         };
+        let of_process = self.blocked.by_tid.values().filter(|blocked| blocked.pid == pid);
+        let awaited = of_process.filter_map(Blocked::awaited_lock).collect();
         // If the thread could not give up its capabilities, it has said so and ended.
-        if inspector.jobs.send(Job { memory, threads, tasks: tasks.watched(pid).cloned() }).is_ok()
+        if inspector
+            .jobs
+            .send(Job { memory, threads, awaited, tasks: tasks.watched(pid).cloned() })
+            .is_ok()
         {
             self.unanswered += 1;
         }
@@ -212,9 +219,9 @@ impl HolderSource {
         });
         let (frames, serial, lock) =
             (frames.unwrap_or_default(), blocked.serial, blocked.awaited_lock());
-        let word = if let Call::Futex(wait) = blocked.call { Some(wait.addr) } else { None };
+        let wait = if let Call::Futex(wait) = blocked.call { Some(wait) } else { None };
         let code = self.code_of(&at, &frames, out.symbolizer);
-        Some(Question { tid, serial, frames, code, word, lock })
+        Some(Question { tid, serial, frames, code, wait, lock })
     }
 
     /// Guards may be in the frames of several binaries: the executable, a plugin, and a shared std.

@@ -55,7 +55,7 @@ impl Releases {
         found
     }
 
-    fn after_atomic(&mut self, run: &mut Run<'_>) -> Option<Release> {
+    pub fn after_atomic(&mut self, run: &mut Run<'_>) -> Option<Release> {
         let atomic @ Atomic { addr, old, .. } = run.last_atomic()?;
         // A thread that waits in `upgrade` still has the guard that it has given up. Dropping that
         // would garble the state, and hide a read guard in an outer frame.
@@ -78,7 +78,7 @@ fn drops_upgradable_guard(Atomic { width, old, new, .. }: Atomic) -> bool {
     width == 8 && change == Some(PARKING_READER + PARKING_UPGRADABLE)
 }
 
-fn is_futex_wake([number, addr, op]: [Option<u64>; 3]) -> bool {
+pub fn is_futex_wake([number, addr, op]: [Option<u64>; 3]) -> bool {
     let args = [addr.unwrap_or(0), op.unwrap_or(0), 0, 0, 0, 0];
     number.is_some_and(|number| number as i64 == libc::SYS_futex)
         && matches!(
@@ -96,9 +96,11 @@ pub fn kind_of(atomic @ Atomic { kind, width, old, new, .. }: Atomic) -> Option<
         (AtomicKind::Swap, 4, 1 | 2, 0) => ReleaseKind::Mutex,
         // From running to poisoned. Releases of std have numbered the states differently.
         (AtomicKind::Swap, 4, 1 | 5, 2) | (AtomicKind::Swap, 4, 2 | 3 | 6, 1) => ReleaseKind::Once,
+        // From running with waiters to complete.
+        (AtomicKind::Swap, 4, 5, 0) | (AtomicKind::Swap, 4, 6, 3) => ReleaseKind::Once,
         (AtomicKind::Swap, 4, PARKED, 1) => ReleaseKind::Unpark,
-        // From running, with or without waiters, to poisoned.
-        (AtomicKind::Swap, 1, 4 | 12, 2) => ReleaseKind::ParkingOnce,
+        // From running, with or without waiters, to poisoned or to complete.
+        (AtomicKind::Swap, 1, 4 | 12, 1 | 2) => ReleaseKind::ParkingOnce,
         _ if drops_upgradable_guard(atomic) && old & PARKING_UPGRADABLE != 0 => {
             ReleaseKind::ParkingUpgradable
         }

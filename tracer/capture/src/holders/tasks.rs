@@ -16,7 +16,7 @@ use crate::tasks::Watched;
 const BUDGET: Duration = Duration::from_millis(200);
 const MAX_HOLDS: usize = 64;
 /// A lock's words, and its keys in parking_lot's table, lie at most this far past its address.
-const LOCK_BYTES: u64 = 4;
+pub const LOCK_BYTES: u64 = 4;
 
 /// What each worker's suspended tasks hold. `waiters` has the address at which each thread waits for a
 /// lock.

@@ -12,7 +12,7 @@ mod vectors;
 
 use std::ops::Range;
 
-use super::memory::{Memory, Sandbox};
+use super::memory::Sandbox;
 use super::run::{AtomicKind, Flow, Stop};
 
 pub const RELATIVE_RELOCATION: u32 = object::elf::R_AARCH64_RELATIVE;
@@ -138,15 +138,17 @@ impl Cpu {
         self.general[0] = Some(value);
     }
 
-    /// Enters a landing pad. The exception is left unknown, so a pad that goes on to catch it stops
-    /// there.
-    pub(super) fn land(&mut self, pad: u64, sp: u64, saved: &[Option<u64>]) {
-        *self = Self { ip: pad, thread_pointer: self.thread_pointer, ..Self::default() };
+    /// Goes on at `ip` in a frame of which only these registers are known.
+    pub(super) fn enter_frame(&mut self, ip: u64, sp: u64, saved: &[Option<u64>]) {
+        *self = Self { ip, thread_pointer: self.thread_pointer, ..Self::default() };
         self.set_stack_pointer(sp);
         for (register, &value) in self.general[CALLER_SAVED.end..LINK].iter_mut().zip(saved) {
             *register = value;
         }
-        // The selector, which in C++ says that no handler matches.
+    }
+
+    /// Sets the selector of a landing pad, which in C++ then says that no handler matches.
+    pub(super) fn clear_selector(&mut self) {
         self.general[1] = Some(0);
     }
 
@@ -162,7 +164,7 @@ impl Cpu {
         argument: u64,
         _: &mut Sandbox<'_>,
     ) -> Result<(), Stop> {
-        (self.ip, self.general[0], self.general[LINK]) = (function, Some(argument), Some(0));
+        (self.ip, self.general[0], self.general[LINK]) = (function, Some(argument), Some(self.ip));
         Ok(())
     }
 
@@ -201,34 +203,6 @@ impl Cpu {
 
 pub fn decode(code: &[u8], _addr: u64) -> Instruction {
     Instruction(code.first_chunk().copied().map_or(0, u32::from_le_bytes))
-}
-
-/// Where the calls and jumps in `code` lead.
-pub fn branch_targets(code: &[u8], addr: u64, _: &impl Memory) -> impl Iterator<Item = u64> {
-    let instructions = code.chunks_exact(4).map(move |code| decode(code, addr)).zip(0..);
-    instructions
-        .filter(|(op, _)| op.bits(30, 26) == 0b00101)
-        .map(move |(op, index)| addr.wrapping_add_signed(4 * (index + op.signed(25, 0))))
-}
-
-/// Gives `visit` the place and the target of each call and jump, and of each address that `adr` makes,
-/// or `adrp` with an `add`.
-pub fn relative_references(code: &[u8], addr: u64, mut visit: impl FnMut(u64, u64)) {
-    let mut pages = [0u64; 32];
-    for (index, bytes) in code.chunks_exact(4).enumerate() {
-        let at = addr.wrapping_add(4 * index as u64);
-        let op = decode(bytes, at);
-        let offset = || op.signed(23, 5) << 2 | op.bits(30, 29) as i64;
-        if op.bits(30, 26) == 0b00101 {
-            visit(at, at.wrapping_add_signed(4 * op.signed(25, 0)));
-        } else if op.bits(28, 24) == 0b10000 && op.bits(31, 31) == 0 {
-            visit(at, at.wrapping_add_signed(offset()));
-        } else if op.bits(28, 24) == 0b10000 {
-            pages[op.bits(4, 0) as usize] = (at & !0xfff).wrapping_add_signed(offset() << 12);
-        } else if op.bits(31, 22) == 0b10_0100_0100 {
-            visit(at, pages[op.bits(9, 5) as usize] | op.bits(21, 10) as u64);
-        }
-    }
 }
 
 /// Always the function's start, since on arm64 the kernel imitates no instruction that a function is

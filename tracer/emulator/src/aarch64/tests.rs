@@ -136,12 +136,3 @@ proptest! {
         }
     }
 }
-
-#[test]
-fn calls_and_addresses_are_found_as_references() {
-    // `adrp x0` of the next page, `add x0, x0, #0x10`, `bl .+8` and `adr x1, .+4`.
-    let code = [0xb000_0000u32, 0x9100_4000, 0x9400_0002, 0x1000_0021].map(u32::to_le_bytes);
-    let mut found = Vec::new();
-    super::relative_references(code.as_flattened(), 0x5100, |at, to| found.push((at, to)));
-    assert_eq!(found, [(0x5104, 0x6010), (0x5108, 0x5110), (0x510c, 0x5110)]);
-}

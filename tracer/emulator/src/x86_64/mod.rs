@@ -15,7 +15,7 @@ pub use iced_x86::Instruction;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
 use registers::{CALLEE_SAVED, CALLER_SAVED, R8, RAX, RCX, RDI, RDX, RSI, RSP};
 
-use super::memory::{Memory, Sandbox};
+use super::memory::Sandbox;
 use super::run::{AtomicKind, Flow, Stop};
 
 pub const RELATIVE_RELOCATION: u32 = object::elf::R_X86_64_RELATIVE;
@@ -92,15 +92,17 @@ impl Cpu {
         self.set_register(RAX, Some(value));
     }
 
-    /// Enters a landing pad. The exception is left unknown, so a pad that goes on to catch it stops
-    /// there.
-    pub(super) fn land(&mut self, pad: u64, sp: u64, saved: &[Option<u64>]) {
-        *self = Self { ip: pad, thread_pointer: self.thread_pointer, ..Self::default() };
+    /// Goes on at `ip` in a frame of which only these registers are known.
+    pub(super) fn enter_frame(&mut self, ip: u64, sp: u64, saved: &[Option<u64>]) {
+        *self = Self { ip, thread_pointer: self.thread_pointer, ..Self::default() };
         self.set_stack_pointer(sp);
         for (index, &value) in CALLEE_SAVED.into_iter().zip(saved) {
             self.set_register(index, value);
         }
-        // The selector, which in C++ says that no handler matches.
+    }
+
+    /// Sets the selector of a landing pad, which in C++ then says that no handler matches.
+    pub(super) fn clear_selector(&mut self) {
         self.set_register(RDX, Some(0));
     }
 
@@ -121,8 +123,8 @@ impl Cpu {
         memory: &mut Sandbox<'_>,
     ) -> Result<(), Stop> {
         self.set_register(RDI, Some(argument));
-        self.ip = function;
-        self.push(Some(0), memory)
+        let returns_to = std::mem::replace(&mut self.ip, function);
+        self.push(Some(returns_to), memory)
     }
 
     /// Returns from the function that is about to begin, as if it had run.
@@ -156,36 +158,6 @@ impl Cpu {
 
 pub fn decode(code: &[u8], addr: u64) -> Instruction {
     Decoder::with_ip(64, code, addr, DecoderOptions::NONE).decode()
-}
-
-/// Where the calls and jumps in `code` lead, directly or through a slot in `data`. Code may load such
-/// a slot into a register first, so what any instruction loads from a fixed address is among them.
-pub fn branch_targets(code: &[u8], addr: u64, data: &impl Memory) -> impl Iterator<Item = u64> {
-    let instructions = Decoder::with_ip(64, code, addr, DecoderOptions::NONE).into_iter();
-    instructions.filter_map(|instruction| match instruction.mnemonic() {
-        _ if instruction.op0_kind() == OpKind::NearBranch64 => Some(instruction.near_branch64()),
-        Mnemonic::Call | Mnemonic::Jmp | Mnemonic::Mov
-            if instruction.is_ip_rel_memory_operand() =>
-        {
-            data.word(instruction.ip_rel_memory_address())
-        }
-        _ => None,
-    })
-}
-
-/// Gives `visit` the place and the target of each call, jump and operand that is relative to the
-/// instruction pointer. Decoding a whole binary would be slow, so this goes by the byte before the
-/// displacement. Most of what it finds is chance, and leads to no address that the caller knows.
-pub fn relative_references(code: &[u8], addr: u64, mut visit: impl FnMut(u64, u64)) {
-    const CALL: u8 = 0xe8;
-    const JUMP: u8 = 0xe9;
-    for (offset, &[before, a, b, c, d]) in code.array_windows().enumerate() {
-        // The second test is for a ModRM byte that stands for `[rip + displacement]`.
-        if matches!(before, CALL | JUMP) || before & 0xc7 == 0x05 {
-            let (at, step) = (addr.wrapping_add(offset as u64), i32::from_le_bytes([a, b, c, d]));
-            visit(at, at.wrapping_add(5).wrapping_add_signed(step.into()));
-        }
-    }
 }
 
 /// The first instruction of a function at which a uprobe is cheap, and the first argument is still

@@ -46,6 +46,8 @@ field_by_field! {
     FoundTask { id, future, state, waits, holds, timeout }
     FutureKind { id, name, place, is_blocking }
     Hold { release, stack }
+    Inferred { function_start, inlined, holder, closure_of }
+    InferredFrame { name, lines }
     Limits {
         stack_bytes, address_space_bytes, user_tasks, cgroup_tasks, threads_max, pid_max,
         max_map_count, commit_bytes, system_tasks, cpus, open_files

@@ -160,9 +160,11 @@ impl Redactor {
             Module { id, path, build_id, ref dependencies } => {
                 Module { id, path, build_id, dependencies: dependencies.rebuilt() }
             }
-            Symbol { address, ref frames } => {
-                Symbol { address: address.rebuilt(), frames: frames.rebuilt() }
-            }
+            Symbol { address, ref frames, ref inferred } => Symbol {
+                address: address.rebuilt(),
+                frames: frames.rebuilt(),
+                inferred: inferred.rebuilt(),
+            },
             Stack { id, ref addresses, is_cut } => {
                 Stack { id, addresses: addresses.rebuilt(), is_cut }
             }

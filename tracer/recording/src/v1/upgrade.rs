@@ -89,7 +89,11 @@ impl Upgrade {
             if !inlined {
                 let module = module.map_or(0, |path| self.module(path, define));
                 let address = CodeAddress { module, offset };
-                define(Fact::Symbol { address, frames: std::mem::take(&mut names) });
+                define(Fact::Symbol {
+                    address,
+                    frames: std::mem::take(&mut names),
+                    inferred: None,
+                });
                 addresses.push(address);
             }
         }

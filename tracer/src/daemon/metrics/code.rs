@@ -163,5 +163,5 @@ fn stall_labels(stall: &Stall) -> [&str; 2] {
 }
 
 fn function(stack: &[FrameSnapshot]) -> &str {
-    stack.first().and_then(|frame| frame.function.as_deref()).unwrap_or(UNKNOWN)
+    stack.first().and_then(|frame| frame.identity.as_deref()).unwrap_or(UNKNOWN)
 }

@@ -137,7 +137,7 @@ fn score(build: Build) -> Score {
     for first in (0..count).step_by(BATCH as usize) {
         let range = [first, count.min(first + BATCH)].map(|seed| seed.to_string());
         let report = Tracer::new("--duration 2s").report(&program, &[&range[0], &range[1]]);
-        score.add(&report, build == Build::Abort);
+        score.add(&report, matches!(build, Build::Abort | Build::Shipped));
     }
     println!("{build:?}, {count} programs: {score:?}");
     score
@@ -155,8 +155,9 @@ fn no_holder_is_false_and_nearly_every_cycle_is_proven() {
 }
 
 #[test]
-fn with_less_cleanup_code_less_is_proven_and_still_nothing_is_false() {
-    for build in [Build::FatLto, Build::Abort] {
-        assert!(score(build).holders_named > 0, "{build:?}");
+fn with_less_cleanup_code_most_cycles_are_proven_and_still_nothing_is_false() {
+    for (build, percent) in [(Build::FatLto, 95), (Build::Abort, 80), (Build::Shipped, 80)] {
+        let score = score(build);
+        assert!(100 * score.proven >= percent * score.cycles, "{build:?}: {score:?}");
     }
 }

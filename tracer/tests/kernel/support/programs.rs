@@ -20,6 +20,8 @@ pub enum Build {
     Stripped,
     /// With `panic = "abort"`.
     Abort,
+    /// Stripped, with fat LTO and `panic = "abort"`.
+    Shipped,
 }
 
 const DEV_TRACER: &str = env!("CARGO_BIN_EXE_tracer");
@@ -170,6 +172,7 @@ fn built_as(package: &str, name: &str, build: Build) -> PathBuf {
         Build::Plain => ("release", Some("--strip-debug")),
         Build::Stripped => ("release", Some("--strip-all")),
         Build::Abort => ("abort", None),
+        Build::Shipped => ("shipped", Some("--strip-all")),
         Build::FatLto => ("fat-lto", None),
         Build::FatLtoPlain => ("fat-lto", Some("--strip-debug")),
     };

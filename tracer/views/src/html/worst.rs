@@ -41,7 +41,7 @@ enum Evidence {
 
 impl Worst {
     pub fn of(finding: &Finding, snapshot: &Snapshot) -> Self {
-        let function = finding.stack.first().and_then(|frame| frame.function.as_deref());
+        let function = finding.stack.first().and_then(|frame| frame.identity.as_deref());
         let any = |what| Self {
             what,
             tid: None,

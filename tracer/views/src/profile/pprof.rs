@@ -122,7 +122,7 @@ impl Builder {
 
     fn frame(&mut self, frame: &Frame) -> u64 {
         let file = Escaped(frame.file.as_deref().unwrap_or_default().as_bytes()).to_string();
-        self.location(frame.name(), &file, frame.line.unwrap_or(0))
+        self.location(&frame.title(), &file, frame.line.unwrap_or(0))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Where the time goes: functions by CPU and by blocked time, calls by site, and the slowest calls.
 
-use tracer_analysis::analyses::profile::{FunctionRow, Sampling};
+use tracer_analysis::analyses::profile::{FileRow, FunctionRow, Sampling};
 use tracer_analysis::model::Role;
 use tracer_record::units::{Count, Share, Span};
 
@@ -22,6 +22,7 @@ impl Page<'_> {
             return;
         };
         self.cpu_time(sampling, rows);
+        self.cpu_time_by_file(sampling);
         self.time_off_cpu(sampling, rows);
         self.call_sites();
         self.slowest_calls();
@@ -47,6 +48,20 @@ impl Page<'_> {
         ));
         if let Some(hint) = sampling.hint() {
             self.item(hint);
+        }
+    }
+
+    /// Without symbols, a file says more than the functions of it do.
+    fn cpu_time_by_file(&mut self, sampling: &Sampling) {
+        let files = self.snapshot().analyses.profile.source_files.as_deref().unwrap_or_default();
+        let is_wanted = sampling.is_mostly_inferred() || self.report.all_rows;
+        if let Some(whole) = sampling.cpu_ns.filter(|_| is_wanted && !files.is_empty()) {
+            self.heading("CPU time by source file");
+            let cells = |row: &FileRow| {
+                let mark = if row.inferred { "~" } else { "" };
+                [Share(row.own_ns, whole).to_string(), format!("{mark}{}", row.file)]
+            };
+            self.table(["own", "<file"], files.iter().map(cells));
         }
     }
 

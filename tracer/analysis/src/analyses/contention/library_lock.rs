@@ -8,7 +8,7 @@ use crate::model::snapshot::LockSnapshot;
 /// `None` for a lock of the program's own.
 pub fn remedy(lock: &LockSnapshot) -> Option<String> {
     let owner = lock.owner.as_ref()?;
-    let path = owner.site.as_ref().and_then(|site| site.function.as_deref()).map(plain_path);
+    let path = owner.site.as_ref().map(|site| plain_path(&site.path));
     let is_in = |module: &str| path.iter().flat_map(|path| path.split("::")).any(|it| it == module);
     let is_of_stream =
         lock.variable.as_ref().is_some_and(|name| name.starts_with("std::io::stdio::"));

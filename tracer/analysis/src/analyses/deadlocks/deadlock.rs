@@ -6,6 +6,7 @@
 use super::{Present, cycles, stranded, suspected};
 use crate::findings::prelude::*;
 use crate::model::Role;
+use crate::model::snapshot::Names;
 use crate::model::snapshot::ThreadSnapshot;
 
 pub const RULE: Rule = Rule {
@@ -30,7 +31,8 @@ pub const RULE: Rule = Rule {
 const KNOWN_HOLDERS: Need = Need {
     if_unmet: Unmet::Hides,
     why_unmet: |run| {
-        (run.is_stripped && run.threads.iter().any(may_be_deadlocked)).then_some(STRIPPED)
+        (run.names == Names::Missing && run.threads.iter().any(may_be_deadlocked))
+            .then_some(STRIPPED)
     },
 };
 

@@ -98,8 +98,7 @@ impl<'a> Announcement<'a> {
 
 /// Whether a panic with this stack will reach libtest's harness, as far as nothing is seen to catch it first.
 fn ends_a_test(stack: &Backtrace) -> bool {
-    let mut paths =
-        stack.frames.iter().filter_map(|frame| Some(plain_path(frame.function.as_deref()?)));
+    let mut paths = stack.frames.iter().map(|frame| plain_path(frame.path()));
     let is_harness = |path: &str| {
         path == "test::__rust_begin_short_backtrace" || path.starts_with("test::run_test")
     };

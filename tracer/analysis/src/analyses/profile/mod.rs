@@ -57,6 +57,7 @@ struct Totals {
     lost: u64,
     without_lines: u64,
     without_names: u64,
+    inferred: u64,
     cpu: Nanos,
     blocked: Nanos,
     idle: Nanos,
@@ -230,7 +231,10 @@ impl Totals {
         self.cut += u64::from(stack.is_cut);
         self.without_lines +=
             u64::from(site.is_some_and(|site| site.line.is_none() && site.is_rust()));
-        self.without_names += u64::from(site.is_some_and(|site| site.function.is_none()));
+        let is_nameless = site.is_some_and(|site| site.function.is_none());
+        let has_labels = stack.frames.iter().any(|frame| frame.is_inferred && !frame.inlined);
+        self.without_names += u64::from(is_nameless && !has_labels);
+        self.inferred += u64::from(has_labels);
     }
 
     fn spend(&mut self, at: Moment<'_>, stack: &Rc<Backtrace>, spent: Spent, events: &mut Events) {
@@ -281,6 +285,7 @@ impl Analysis for Profile {
             unlisted_functions: 0,
             without_lines: totals.without_lines,
             without_names: totals.without_names,
+            inferred: totals.inferred,
             cpu_ns: self.sees_cpu_time.then_some(totals.cpu),
             blocked_ns: self.sees_sleeps.then_some(totals.blocked),
             idle_ns: self.sees_sleeps.then_some(totals.idle),
@@ -291,6 +296,7 @@ impl Analysis for Profile {
         warnings.extend(sampling.warning());
         ProfileReport {
             sampling: Some(sampling),
+            source_files: functions.as_deref().map(FileRow::all_of),
             functions,
             call_sites: core.visibility.call_boundaries.then(|| totals.calls.rows()),
             slowest: Some(totals.calls.slowest()),

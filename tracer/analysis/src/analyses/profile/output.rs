@@ -1,11 +1,14 @@
 //! The profile in a snapshot. Its times and counts are estimates from samples.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use tracer_record::units::with_share;
 use tracer_record::{Nanos, Pid, Tid};
 
+use super::functions::add;
 use crate::model::role::Role;
-use crate::model::snapshot::{Culprit, SiteName};
+use crate::model::snapshot::{Addr, Culprit, SiteName};
 
 /// Each field is `None` unless stacks were sampled.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -13,6 +16,7 @@ pub struct ProfileReport {
     pub sampling: Option<Sampling>,
     #[serde(rename = "profile")]
     pub functions: Option<Vec<FunctionRow>>,
+    pub source_files: Option<Vec<FileRow>>,
     pub call_sites: Option<Vec<CallSiteRow>>,
     pub slowest: Option<Vec<SlowCall>>,
 }
@@ -32,6 +36,8 @@ pub struct Sampling {
     pub without_lines: u64,
     #[serde(skip)]
     pub without_names: u64,
+    #[serde(skip)]
+    pub inferred: u64,
     pub cpu_ns: Option<Nanos>,
     pub blocked_ns: Option<Nanos>,
     pub idle_ns: Option<Nanos>,
@@ -52,11 +58,19 @@ impl Sampling {
         self.without_names > self.samples / 2
     }
 
+    pub fn is_mostly_inferred(&self) -> bool {
+        self.inferred > self.samples / 2
+    }
+
     /// How to get better names, where most samples lack them.
     pub fn hint(&self) -> Option<&'static str> {
         if self.lacks_names() {
             Some(
                 "The code has no symbols. Give --debug-dir the unstripped binary's folder, now or with a recording.",
+            )
+        } else if self.is_mostly_inferred() {
+            Some(
+                "~ marks what is inferred from the places at which code can panic. For exact names, give --debug-dir the unstripped binary's folder, now or with a recording.",
             )
         } else if self.without_lines > self.samples / 2 {
             Some("For file names, lines and inlined functions, build and run with `cargo tracer`.")
@@ -74,6 +88,13 @@ pub struct FunctionRow {
     pub name: String,
     pub file: Option<String>,
     pub module: Option<String>,
+    /// These three are as in a [`FrameSnapshot`](crate::model::snapshot::FrameSnapshot).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offset: Option<Addr>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub inferred: bool,
+    #[serde(skip)]
+    pub source: Option<String>,
     /// CPU time in its own instructions.
     pub self_ns: Option<Nanos>,
     /// CPU time of the stacks whose site it is: its own, and that of the libraries and calls that it uses.
@@ -108,6 +129,35 @@ impl FunctionRow {
         let mut ranked: Vec<_> = rows.iter().filter(|row| time(row) > Some(0)).collect();
         ranked.sort_by_key(|row| std::cmp::Reverse(time(row)));
         ranked
+    }
+}
+
+/// A source file, with the CPU time of the stacks whose sites are in it.
+#[derive(Clone, Debug, Serialize)]
+pub struct FileRow {
+    /// With its package: `svc/src/auth.rs`.
+    pub file: String,
+    pub inferred: bool,
+    pub own_ns: Nanos,
+}
+
+impl FileRow {
+    /// Most time first.
+    pub(super) fn all_of(functions: &[FunctionRow]) -> Vec<Self> {
+        let mut files = BTreeMap::<_, Nanos>::new();
+        for row in functions {
+            if let (Some(file), Some(time @ 1..)) = (&row.source, row.own_ns) {
+                add(files.entry((file, row.inferred)).or_default(), time);
+            }
+        }
+        let row = |((file, inferred), own_ns): ((&String, _), _)| Self {
+            file: file.clone(),
+            inferred,
+            own_ns,
+        };
+        let mut rows: Vec<_> = files.into_iter().map(row).collect();
+        rows.sort_by_key(|row| std::cmp::Reverse(row.own_ns));
+        rows
     }
 }
 

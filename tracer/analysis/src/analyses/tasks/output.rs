@@ -110,10 +110,9 @@ pub struct FutureRow {
 impl FutureRow {
     pub fn title(&self) -> String {
         let name = self.name.as_deref().unwrap_or("(not named)");
-        match &self.place {
-            Some(place) => format!("{name} at {place}"),
+        match self.place.as_deref() {
             None if self.blocking => format!("{name} (blocking)"),
-            None => name.into(),
+            place => crate::model::task::future_title(name, place),
         }
     }
 }

@@ -261,9 +261,8 @@ impl Tasks {
 /// `None` for a sleep that is no fault of the task's, or that holds no other task up.
 fn cause_of(cause: Cause, stack: Option<&Rc<Backtrace>>, task: &Task) -> Option<StallCause> {
     let frames = stack.iter().flat_map(|stack| &stack.frames);
-    let mut functions = frames.filter_map(|frame| frame.function.as_deref());
-    let caller =
-        stack.and_then(|stack| stack.frames.get(stack.library_frames().len())?.function.as_deref());
+    let mut functions = frames.map(|frame| frame.path());
+    let caller = stack.and_then(|stack| Some(stack.caller()?.path()));
     if task.future().is_some_and(|future| future.is_blocking)
         || caller.is_some_and(is_runtimes_own)
         || !is_on_a_worker(functions.clone())

@@ -89,7 +89,7 @@ const MALLOC: [&str; 8] =
     ["malloc", "calloc", "realloc", "free", "cfree", "int_free", "libc_malloc", "libc_free"];
 
 fn name(frame: &Frame) -> &str {
-    frame.function.as_deref().unwrap_or_default()
+    frame.path()
 }
 
 /// `sp` is the waiter's stack pointer.
@@ -195,7 +195,7 @@ fn std_role(function: &str) -> Option<Role> {
 fn parking_lot(frames: &[Rc<Frame>], wait: &Wait) -> Option<Primitive> {
     let names = frames
         .iter()
-        .filter(|frame| !frame.inlined)
+        .filter(|frame| !frame.inlined || (frame.is_inferred && frame.function.is_some()))
         .map(|frame| name(frame).trim_start_matches('<'));
     let mut outside_core = names
         .skip_while(|name| name.starts_with("parking_lot_core::") && !name.contains("word_lock"));
@@ -262,7 +262,7 @@ mod tests {
     fn role(value: u32, functions: &[&str]) -> Option<Role> {
         let frame = |name: &&str| {
             let name = SourceFrame { function: Some((*name).into()), ..SourceFrame::default() };
-            Rc::new(Frame::new(None, 0, name, false, &[]))
+            Rc::new(Frame::named(name).completed(&[]))
         };
         let wait = Wait {
             addr: 1 << 20,

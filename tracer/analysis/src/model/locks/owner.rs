@@ -2,9 +2,11 @@
 
 use tracer_record::code_names::{crates_of, file_name, plain_path};
 use tracer_record::escape::Escaped;
+use tracer_record::source_path::{Origin, SourcePath};
 
+use crate::model::author::Author;
 use crate::model::backtrace::Backtrace;
-use crate::model::frame::{Author, Frame, Site};
+use crate::model::frame::{Frame, Site};
 use crate::model::snapshot::LockOwner;
 
 /// Libraries' code that runs the program's closures and futures, by how its paths begin. Without line
@@ -59,18 +61,18 @@ pub fn describe(variable: Option<&str>, taker: Option<&Frame>) -> Option<LockOwn
 }
 
 fn is_in_channel(frame: &Frame) -> bool {
-    let function = frame.function.as_deref().unwrap_or_default().trim_start_matches('<');
+    let function = frame.path().trim_start_matches('<');
     CHANNELS.iter().any(|path| function.starts_with(path))
 }
 
 fn may_hide_callback(frame: &Frame) -> bool {
-    let function = frame.function.as_deref().unwrap_or_default();
+    let function = frame.path();
     let path = plain_path(function);
     let method = path.rsplit("::").next().unwrap_or_default();
     // Depending on the mangling, a symbol has its closure's type or only the usual name of such a parameter.
     let is_given_a_closure =
         ["{closure", "<F", ",F", ", F"].iter().any(|part| function.contains(part));
-    frame.line.is_none()
+    !frame.has_exact_line()
         && (is_given_a_closure
             || RUNS_CALLBACKS.iter().any(|prefix| path.starts_with(prefix))
             || CALLBACK_METHODS.contains(&method))
@@ -80,10 +82,10 @@ fn may_hide_callback(frame: &Frame) -> bool {
 /// then known by the folder that Cargo has put its source in.
 fn library_of(frame: &Frame) -> Option<&str> {
     let by_folder = || {
-        let (_, rest) = frame.file.as_deref()?.split_once("/registry/src/")?;
-        Some(rest.split('/').nth(1)?.split('.').next()?.rsplit_once('-')?.0)
+        let source = SourcePath::of(frame.file.as_deref()?);
+        source.package.filter(|_| source.origin == Origin::Dependency)
     };
-    let by_path = crates_of(frame.function.as_deref().unwrap_or_default()).next();
+    let by_path = crates_of(frame.path()).next();
     by_path.or_else(by_folder).or_else(|| {
         frame.module.as_deref().filter(|_| frame.author == Author::System).map(file_name)
     })

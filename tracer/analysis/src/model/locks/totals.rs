@@ -208,7 +208,7 @@ impl Lock {
         let sites = self.describe_sites();
         let (waiters, waiters_omitted) = self.waiters.top();
         let (wakers, wakers_omitted) = self.wakers.top();
-        let unnamed_site = label.site().is_some_and(|site| site.0.function.is_none());
+        let unnamed_site = label.backtrace.as_ref().is_some_and(|stack| stack.lacks_names());
         LockSnapshot {
             pid,
             addr: Addr(label.lock.addr),

@@ -113,7 +113,7 @@ fn is_idle_holder(call: &OpenCall, wanted: &FutexLabel) -> bool {
     });
     let site = |label: &FutexLabel| {
         let stack = label.backtrace.as_ref()?;
-        stack.site()?.0.function.as_ref().and(stack.site_hash())
+        stack.site_hash().filter(|_| stack.site().is_some_and(|site| site.0.is_named()))
     };
     let is_beside = wait.is_some_and(|wait| {
         wait.role == Role::Channel && site(wait).is_some() && site(wait) == site(wanted)

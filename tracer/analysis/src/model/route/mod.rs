@@ -201,7 +201,9 @@ pub fn apply(router: &mut Router, record: &Record<'_>) {
                 router.core.processes.get(pid).is_none_or(|it| router.core.processes.is_root(it));
             router.core.stacks.define_module(*id, path, build_id, dependencies, is_commands)
         }
-        Fact::Symbol { address, frames } => router.core.stacks.define_symbol(*address, frames),
+        Fact::Symbol { address, frames, inferred } => {
+            router.core.stacks.define_symbol(*address, frames, inferred.as_deref())
+        }
         Fact::Stack { id, addresses, is_cut } => {
             router.core.stacks.define_stack(*id, addresses, *is_cut)
         }

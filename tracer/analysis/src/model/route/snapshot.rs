@@ -25,7 +25,7 @@ pub fn snapshot(router: &Router) -> Snapshot {
         warnings: warnings(router),
         chosen_tasks: router.core.wants.threads.tasks().to_vec(),
         triggers: trace.triggers.clone(),
-        is_stripped: router.core.stacks.has_stripped_command(),
+        names: router.core.stacks.names_of_command(),
         ..Snapshot::default()
     };
     if let Some(session) = &trace.session {

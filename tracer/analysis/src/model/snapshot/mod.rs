@@ -51,9 +51,9 @@ pub struct Snapshot {
     pub light: bool,
     #[serde(skip)]
     pub visibility: Visibility,
-    /// The command has Rust code with no symbols.
+    /// Where the names of the command's Rust code come from, at worst.
     #[serde(skip)]
-    pub is_stripped: bool,
+    pub names: Names,
     /// Why a daemon has saved this dump.
     #[serde(skip)]
     pub triggers: Vec<Trigger>,
@@ -231,6 +231,16 @@ pub struct SyscallRow {
     pub longest_ns: Nanos,
 }
 
+/// Where the names of Rust code come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Names {
+    #[default]
+    Symbols,
+    Inferred,
+    /// It is stripped, and the release that made the recording inferred nothing.
+    Missing,
+}
+
 /// One function of a stack.
 #[derive(Clone, Debug, Serialize)]
 pub struct FrameSnapshot {
@@ -242,6 +252,18 @@ pub struct FrameSnapshot {
     pub line: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub module: Option<String>,
+    /// Where a function that has no symbol begins in its module.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offset: Option<Addr>,
+    /// Its function, file and line were worked out, and not read.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub inferred: bool,
+    /// Its function, or else its label or its offset as a report prints them.
+    #[serde(skip)]
+    pub identity: Option<String>,
+    /// Its file, with its package.
+    #[serde(skip)]
+    pub source: Option<String>,
     /// As a report prints it.
     #[serde(skip)]
     pub text: String,
@@ -252,10 +274,15 @@ pub struct FrameSnapshot {
 pub struct SiteName {
     pub full: String,
     pub short: String,
+    /// As [`FrameSnapshot::identity`].
     pub function: Option<String>,
+    /// The function, or a path in the module that its label is of.
+    pub path: String,
+    /// Its file, with its package.
+    pub source: Option<String>,
 }
 
-/// The function is part of `full`, and so would add nothing.
+/// The other fields follow from these.
 impl Hash for SiteName {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (&self.full, &self.short).hash(state);

@@ -29,6 +29,8 @@ pub struct Trial {
     pub pollers: Vec<u64>,
     /// The first function after that which is not tokio's or std's.
     pub first_function: Option<String>,
+    /// The functions that were entered after that.
+    pub entered: Vec<u64>,
     pub place: Option<(String, u32)>,
 }
 
@@ -78,8 +80,12 @@ impl Trial {
         let frames = std::iter::once(run.last).chain(run.callers());
         let extents = frames.filter_map(|address| executable.symbols.function_extent(address));
         self.pollers = extents.map(|extent| extent.start).collect();
-        self.place = run_to_panic(&mut run, image, |name| {
-            let path = plain_path(name);
+        self.place = run_to_panic(&mut run, image, |function| {
+            self.entered.push(function);
+            let Some(path) = executable.symbols.function(function).map(|name| plain_path(&name))
+            else {
+                return;
+            };
             if !["tokio::", "core::", "std::", "alloc::"].iter().any(|own| path.starts_with(own)) {
                 self.first_function.get_or_insert(path);
             }
@@ -90,22 +96,18 @@ impl Trial {
     }
 }
 
-/// The file and line of the async function that panics next for having returned already.
+/// The file and line of the async function that panics next for having returned already. `entering` is
+/// given each function on the way.
 pub fn run_to_panic(
     run: &mut Run<'_>,
     memory: &dyn Memory,
-    mut entering: impl FnMut(&str),
+    mut entering: impl FnMut(u64),
 ) -> Option<(String, u32)> {
     loop {
-        let is_panic = |name: &str| name.starts_with("core::panicking::");
         let (name, [first, _, third]) = match run.step().ok()? {
-            Step::Entering(name) if is_panic(&name) => (name, run.cpu.arguments()),
+            Step::Entering(name) => (name, run.cpu.arguments()),
             // Under `prefer-dynamic` that function is outside the executable.
-            Step::Skipped(Some(name), arguments) if is_panic(&name) => (name, arguments),
-            Step::Entering(name) => {
-                entering(&name);
-                continue;
-            }
+            Step::Skipped(Some(name), arguments) => (name, arguments),
             _ => continue,
         };
         if name.ends_with("panic_const_async_fn_resumed") {
@@ -113,8 +115,14 @@ pub fn run_to_panic(
         }
         // Before Rust 1.79 the message was an argument.
         let mut message = [0; 18];
-        let is_it = memory.read(first?, &mut message) && &message == b"`async fn` resumed";
-        return if is_it { location(memory, third?) } else { None };
+        let has_message = first.is_some_and(|text| memory.read(text, &mut message));
+        if has_message && &message == b"`async fn` resumed" {
+            return location(memory, third?);
+        }
+        if name.starts_with("core::panicking::") || name.starts_with("std::panicking::") {
+            return None;
+        }
+        entering(run.cpu.ip);
     }
 }
 

@@ -11,7 +11,6 @@ mod names;
 mod program;
 mod progress;
 mod shortcuts;
-mod spawners;
 mod waits;
 
 pub use cell::Cell;

@@ -8,13 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tracer_emulator::{Executable, Image};
 use tracer_record::code_names::{crates_of, first_argument, plain_path};
+use tracer_record::source_path::{Origin, SourcePath};
 use tracer_record::{FutureId, FutureKind};
+use tracer_symbols::Study;
 
 use super::futures::Trial;
 use super::program::Vtable;
-use super::spawners;
 
 /// How many calls lie between `dealloc` and the drop glue, in a debug build.
 const MAX_GLUE_DEPTH: usize = 4;
@@ -40,6 +40,35 @@ impl Clues<'_> {
         name.filter(|name| self.is_blocking && !name.starts_with("tokio::"))
     }
 
+    /// In a stripped binary, the place of its async code, or the first panic in the code that it runs.
+    fn label(&self, study: &Study<'_>) -> Option<String> {
+        /// These are on the way to every future.
+        const PLUMBING: [&str; 4] =
+            ["/src/runtime/task/", "/blocking/task.rs", "/coop", "/context"];
+        if study.symbols.function(self.vtable.poll).is_some() {
+            return None;
+        }
+        let functions = self.trial.pollers.iter().chain(&self.trial.entered);
+        let panics = functions.flat_map(|&function| study.panics(function));
+        let place = self.trial.place.as_ref().filter(|_| !self.is_blocking);
+        let candidates = place.map(|(file, line)| (&**file, *line)).into_iter().chain(panics);
+        let candidates = candidates.map(|(file, line)| (SourcePath::of(file), file, line));
+        let is_telling = |(source, file, _): &(SourcePath<'_>, &str, u32)| match source.origin {
+            Origin::Std => false,
+            Origin::Dependency => !PLUMBING.iter().any(|part| file.contains(part)),
+            Origin::Own => true,
+        };
+        let rank = |(source, file, _): &(SourcePath<'_>, &str, u32)| {
+            let is_worker = self.is_blocking && file.ends_with("/multi_thread/worker.rs");
+            (place.is_none_or(|(path, _)| path != file), source.origin != Origin::Own, !is_worker)
+        };
+        let (source, _, line) = candidates.filter(is_telling).min_by_key(rank)?;
+        Some(match source.package {
+            Some("tokio") if self.is_blocking => source.any_function().replace("::_", ""),
+            _ => format!("~{}:{line}", source.with_package(None)),
+        })
+    }
+
     /// What it calls first. A closure's own function is no help, as that may have been merged too.
     fn callee(&self) -> Option<String> {
         let first = self.trial.first_function.clone();
@@ -49,17 +78,16 @@ impl Clues<'_> {
 
 /// Gives each vtable its future, and returns the distinct ones. `trials` are in the order of `vtables`.
 pub fn name(
-    executable: &Executable,
-    image: &Image,
+    study: &Study<'_>,
     vtables: &mut BTreeMap<u64, Vtable>,
     trials: &[Trial],
 ) -> Vec<FutureKind> {
     let clues = |((&addr, &vtable), trial)| {
-        let spellings = spellings(executable, image, &vtable);
+        let spellings = spellings(study, &vtable);
         Clues { addr, vtable, trial, is_blocking: is_blocking(&vtable, &spellings), spellings }
     };
     let all: Vec<_> = vtables.iter().zip(trials).map(clues).collect();
-    let (merged, spawners) = (merged_functions(&all), spawners_by_poll(executable, image, &all));
+    let (merged, spawners) = (merged_functions(&all), spawners_by_poll(study, &all));
 
     let (mut futures, mut ids) = (Vec::new(), FxHashMap::default());
     for (vtable, clues) in vtables.values_mut().zip(&all) {
@@ -76,6 +104,7 @@ pub fn name(
         let is_blocking = clues.is_blocking;
         let (name, place) =
             (name.or_else(|| clues.callee()), clues.trial.place.clone().filter(|_| !is_blocking));
+        let name = name.or_else(|| clues.label(study));
         // With neither, only its code tells it from other futures.
         let code = (name.is_none() && place.is_none()).then_some(vtable.poll);
         let name =
@@ -113,14 +142,18 @@ fn shared<U: Eq + Hash>(uses: impl Iterator<Item = (u64, U)>) -> impl Iterator<I
 }
 
 /// A stack shows only which `poll` is running, so closures that share theirs cannot be told apart.
-fn spawners_by_poll(
-    executable: &Executable,
-    image: &Image,
-    all: &[Clues<'_>],
-) -> FxHashMap<u64, BTreeSet<String>> {
+fn spawners_by_poll(study: &Study<'_>, all: &[Clues<'_>]) -> FxHashMap<u64, BTreeSet<String>> {
     let closures: Vec<_> = all.iter().filter(|clues| clues.closure_home().is_some()).collect();
     let addresses: Vec<_> = closures.iter().map(|clues| clues.addr).collect();
-    let mut by_vtable = spawners::find(executable, image, &addresses);
+    if addresses.is_empty() {
+        return FxHashMap::default();
+    }
+    // Two closures that do the same can come out of the compiler as one, vtable and all, under the name of
+    // either. All that is left of the other is that its function spawns that vtable too.
+    let functions = study.symbols.functions_with("5tokio").into_iter();
+    let in_tokio =
+        functions.filter(|(_, name)| name.trim_start_matches('<').starts_with("tokio::"));
+    let mut by_vtable = study.callers(&addresses, &in_tokio.map(|(start, _)| start).collect());
     let mut by_poll = FxHashMap::<_, BTreeSet<_>>::default();
     for clues in closures {
         by_poll
@@ -153,25 +186,25 @@ fn either_of(spawners: &BTreeSet<String>, home: &str) -> Option<String> {
 
 /// The functions whose names spell the future's type, each with that type, and the nearest first.
 /// Under v0 mangling `poll` itself does.
-fn spellings(executable: &Executable, image: &Image, vtable: &Vtable) -> Vec<(u64, String)> {
+fn spellings(study: &Study<'_>, vtable: &Vtable) -> Vec<(u64, String)> {
     const MARKERS: [&str; 3] = ["task::raw::poll::<", "task::core::Cell<", "task::core::Stage<"];
     const ON_THE_WAY: [&str; 3] =
         ["tokio::runtime::task::", "core::ptr::drop_in", "core::mem::drop"];
     const MAX_CALLEES: usize = 32;
     let spelt = |function: u64| {
-        let name = executable.symbols.function(function)?;
+        let name = study.symbols.function(function)?;
         let (_, arguments) = MARKERS.iter().find_map(|marker| name.split_once(marker))?;
         let future = first_argument(arguments);
         future.contains("::").then(|| (function, future.to_owned()))
     };
     let is_on_the_way = |function: &u64| {
-        let name = executable.symbols.function(*function).unwrap_or_default();
+        let name = study.symbols.function(*function).unwrap_or_default();
         ON_THE_WAY.iter().any(|start| name.starts_with(start))
     };
     let (mut found, mut level) = (Vec::from_iter(spelt(vtable.poll)), vec![vtable.dealloc]);
     // The glue of a `Cell` calls that of its `Stage`. Anything deeper belongs to what the future owns.
     for _ in 0..MAX_GLUE_DEPTH {
-        let callees = level.iter().flat_map(|&function| executable.callees(function, image));
+        let callees = level.iter().flat_map(|&function| study.callees(function));
         level = callees.filter(is_on_the_way).take(MAX_CALLEES).collect();
         let Some(glue) = level.iter().find_map(|&function| spelt(function)) else { continue };
         level = vec![glue.0];

@@ -6,14 +6,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use memchr::memmem;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use tracer_ebpf::tokio::{BYTES_AFTER_ID, ContextLayout, NOT_ENTERED, are_task_offsets};
 use tracer_ebpf::wire::TaskStep;
 use tracer_emulator::{Executable, Image, Loaded, Memory, first_cheap_probe_site};
 use tracer_record::code_names::plain_path;
 use tracer_record::{FutureId, FutureKind};
-use tracer_symbols::ProgramFile;
+use tracer_symbols::{Outlines, ProgramFile, SymbolTable};
 
 use super::futures::Trial;
 use super::names;
@@ -60,45 +59,40 @@ pub struct Hidden {
 impl Program {
     /// Studies an executable. Returns `None` if it spawns no tokio task.
     pub fn of(file: &ProgramFile) -> Option<Result<Self, Hidden>> {
-        let symbols = &file.binary.symbols;
-        let functions = symbols.functions_with("5tokio7runtime4task");
-        let functions: Vec<_> =
-            functions.iter().map(|(at, name)| (*at, plain_path(name))).collect();
-        let is_poll = |(_, name): &&(u64, String)| name == "tokio::runtime::task::raw::poll";
-        let polls: FxHashSet<_> = functions.iter().filter(is_poll).map(|&(at, _)| at).collect();
-        if polls.is_empty() {
-            let is_stripped = file.binary.dependencies.iter().any(|name| name == "tokio")
-                && symbols.functions_with("tokio").is_empty();
-            let why = "the binary is stripped; give --debug-dir the folder of one that is not, or of its debug file";
-            return is_stripped.then(|| Err(Hidden { why: why.into() }));
+        let landmarks = file.binary.landmarks.as_ref()?;
+        let has_symbols = || !file.binary.symbols.functions_with("5tokio7runtime4task").is_empty();
+        if !landmarks.has_foreign_file("/src/runtime/task/") && !has_symbols() {
+            return None;
         }
-        let program = Self::read(file, &polls, &functions);
-        Some(program.map_err(|why| Hidden { why: format!("{why:#}") }))
+        Self::read(file).map_err(|why| Hidden { why: format!("{why:#}") }).transpose()
     }
 
-    fn read(
-        file: &ProgramFile,
-        polls: &FxHashSet<u64>,
-        functions: &[(u64, String)],
-    ) -> Result<Self> {
+    fn read(file: &ProgramFile) -> Result<Option<Self>> {
         const UNKNOWN: &str =
             "this build of tokio is not laid out as any that we know; please report it";
         let (executable, image) =
             tracer_emulator::load(file).context("the binary cannot be read")?;
-        let version = version(&image);
-        if is_too_old(version.as_deref(), &image) {
+        let (executable, outlines) = (Arc::new(executable), Outlines::default());
+        let study = executable.study(&outlines).context("it has no Rust in it")?;
+        let paths = || study.landmarks.files.iter().map(|file| &*file.path);
+        let version = version(paths());
+        if is_too_old(version.as_deref(), paths()) {
             let [major, minor] = OLDEST_SUPPORTED_RELEASE;
             let which = version.map_or("this tokio".into(), |version| format!("tokio {version}"));
             bail!(
                 "{which} is too old: it takes {major}.{minor} or later, which `cargo update tokio` gets"
             );
         }
-        let executable = Arc::new(executable);
+        let mut vtables = find_vtables(&executable, &image);
+        if vtables.is_empty() {
+            let polls = study.symbols.functions_with("5tokio7runtime4task3raw4poll");
+            ensure!(polls.is_empty(), UNKNOWN);
+            return Ok(None);
+        }
         let mut code = Loaded::new(executable.clone(), 0, &image);
-        let mut vtables = find_vtables(&executable, &image, polls);
         let trials: Vec<_> = vtables.values().map(|it| Trial::run(&mut code, &image, it)).collect();
         let layout = layout(&executable, &image, &trials).context(UNKNOWN)?;
-        let futures = names::name(&executable, &image, &mut vtables, &trials);
+        let futures = names::name(&study, &mut vtables, &trials);
 
         let mut pollers = FxHashMap::default();
         for (vtable, trial) in vtables.values().zip(&trials) {
@@ -107,16 +101,16 @@ impl Program {
                 *known = known.filter(|&future| future == vtable.future);
             }
         }
-        Ok(Self {
+        Ok(Some(Self {
             name: version.map_or("tokio".into(), |version| format!("tokio {version}")),
-            has_local_sets: !executable.symbols.functions_with("5tokio4task5local").is_empty(),
-            executable,
+            has_local_sets: study.landmarks.has_foreign_file("/src/task/local.rs"),
+            binders: binders(study.symbols),
+            executable: executable.clone(),
             layout,
             vtables: vtables.into_iter().collect(),
             futures,
             pollers,
-            binders: binders(functions),
-        })
+        }))
     }
 
     /// The future that a thread is polling, if one of these instructions of its stack tells.
@@ -144,16 +138,14 @@ impl Program {
     }
 }
 
-fn find_vtables(
-    executable: &Executable,
-    image: &Image,
-    polls: &FxHashSet<u64>,
-) -> BTreeMap<u64, Vtable> {
+/// A vtable is known by its shape: seven functions, and then three offsets within a task.
+fn find_vtables(executable: &Executable, image: &Image) -> BTreeMap<u64, Vtable> {
     let vtable_at = |addr: u64| {
         let [functions @ .., trailer_offset, scheduler_offset, id_offset, next] =
             image.words::<11>(addr)?;
-        let is_vtable = functions.iter().all(|&function| executable.code_at(function).is_some())
-            && are_task_offsets(trailer_offset, scheduler_offset, id_offset);
+        let is_vtable = are_task_offsets(trailer_offset, scheduler_offset, id_offset)
+            && [trailer_offset, scheduler_offset, id_offset].iter().all(|it| it.is_multiple_of(8))
+            && functions.iter().all(|&function| executable.code_at(function).is_some());
         // Under `tokio_unstable` the place of the spawn follows the id, and the vtable says so.
         let stage_offset =
             id_offset.wrapping_add(if next == id_offset.wrapping_add(8) { 16 } else { 8 });
@@ -169,7 +161,7 @@ fn find_vtables(
             future: 0,
         })
     };
-    let candidates = image.pointers(executable, |word| polls.contains(&word));
+    let candidates = image.placed_words().filter(|&(_, word)| executable.code_at(word).is_some());
     candidates.filter_map(|(addr, _)| Some((addr, vtable_at(addr)?))).take(MAX_VTABLES).collect()
 }
 
@@ -194,8 +186,11 @@ fn layout(executable: &Executable, image: &Image, trials: &[Trial]) -> Result<Co
 
 /// A spawn puts its task on a list. The function that does just that may have been inlined into the
 /// one that makes the task.
-fn binders(functions: &[(u64, String)]) -> Vec<(u64, u64)> {
-    let method = |name: &str| name.strip_prefix("tokio::runtime::task::list::").map(String::from);
+fn binders(symbols: &SymbolTable) -> Vec<(u64, u64)> {
+    let functions = symbols.functions_with("5tokio7runtime4task4list");
+    let method = |name: &str| {
+        plain_path(name).strip_prefix("tokio::runtime::task::list::").map(String::from)
+    };
     let methods: Vec<_> =
         functions.iter().filter_map(|(at, name)| Some((*at, method(name)?))).collect();
     let has_inner = methods.iter().any(|(_, name)| name == "OwnedTasks::bind_inner");
@@ -210,15 +205,10 @@ fn binders(functions: &[(u64, String)]) -> Vec<(u64, u64)> {
 
 /// tokio's version, from the paths of its source files, which its panics have. Of several, this is the
 /// newest.
-fn version(image: &Image) -> Option<String> {
-    const PREFIX: &str = "/tokio-";
-    let found = image.segments.iter().flat_map(|(_, bytes)| {
-        memmem::find_iter(bytes, PREFIX).filter_map(|at| {
-            let rest = &bytes[at + PREFIX.len()..];
-            let len = rest.iter().take(16).position(|byte| !b"0123456789.".contains(byte))?;
-            let version = str::from_utf8(&rest[..len]).ok()?;
-            Some((release(version)?, version)).filter(|_| rest[len..].starts_with(b"/src/"))
-        })
+fn version<'a>(paths: impl Iterator<Item = &'a str>) -> Option<String> {
+    let found = paths.filter_map(|path| {
+        let version = path.split('/').find_map(|folder| folder.strip_prefix("tokio-"))?;
+        Some((release(version)?, version))
     });
     found.max().map(|(_, version)| version.into())
 }
@@ -231,10 +221,8 @@ fn release(version: &str) -> Option<[u32; 2]> {
 
 /// The paths of vendored sources have no version. But they show whether tokio has its sharded lists,
 /// which came shortly before the oldest release that is supported.
-fn is_too_old(version: Option<&str>, image: &Image) -> bool {
-    let has = |path: &str| {
-        image.segments.iter().any(|(_, it)| memmem::find(it, path.as_bytes()).is_some())
-    };
+fn is_too_old<'a>(version: Option<&str>, paths: impl Iterator<Item = &'a str> + Clone) -> bool {
+    let has = |part: &str| paths.clone().any(|path| path.contains(part));
     match version.and_then(release) {
         Some(release) => release < OLDEST_SUPPORTED_RELEASE,
         None => has("/src/runtime/task/") && !has("/src/util/sharded_list.rs"),
@@ -256,8 +244,8 @@ mod tests {
             ("/vendor/tokio/src/runtime/task/core.rs", true),
             ("/vendor/tokio/src/runtime/task/core.rs/vendor/tokio/src/util/sharded_list.rs", false),
         ] {
-            let image = Image { segments: vec![(0, paths.into())] };
-            assert_eq!(is_too_old(version(&image).as_deref(), &image), verdict, "{paths}");
+            let files = paths.split_inclusive(".rs");
+            assert_eq!(is_too_old(version(files.clone()).as_deref(), files), verdict, "{paths}");
         }
     }
 }

@@ -26,7 +26,7 @@ const BUDGET: u64 = 300_000;
 const MAX_WAITS: usize = 16;
 
 /// The kind of a wait, by how the path of a function that is under way begins.
-const FUNCTIONS: [(&str, WaitKind); 17] = [
+const FUNCTIONS: [(&str, WaitKind); 16] = [
     ("tokio::runtime::time::", WaitKind::Timer),
     ("tokio::time::sleep::", WaitKind::Timer),
     ("tokio::runtime::io::", WaitKind::Socket),
@@ -39,13 +39,11 @@ const FUNCTIONS: [(&str, WaitKind); 17] = [
     ("futures_channel::", WaitKind::Channel),
     ("async_channel::", WaitKind::Channel),
     ("flume::", WaitKind::Channel),
-    (JOIN, WaitKind::Task),
     ("tokio::runtime::task::harness::can_read_output", WaitKind::Task),
     ("tokio::util::idle_notified_set::", WaitKind::Task),
     ("tokio::sync::batch_semaphore::", WaitKind::Semaphore),
     ("tokio::sync::notify::", WaitKind::Notify),
 ];
-const JOIN: &str = "tokio::runtime::task::raw::try_read_output";
 
 /// Locks and channels are built on semaphores and notifications, by async functions that are often
 /// inlined. These are the files of those.
@@ -125,14 +123,12 @@ impl Examiner {
             match run.step()? {
                 Step::Skipped(..) => return Err(Stop::Unknown),
                 Step::Entering(name) => {
+                    let joined = joined_task(&run, memory);
                     let kind = *self.kinds.entry(name.clone()).or_insert_with(|| kind_of(&name));
+                    let kind = joined.map(|_| WaitKind::Task).or(kind);
                     leaf = leaf.or(kind.map(|kind| (kind, run.depth())));
                     last_entered = kind;
-                    if kind == Some(WaitKind::Task) && plain_path(&name) == JOIN {
-                        let [other, ..] = run.cpu.arguments();
-                        target =
-                            other.and_then(|it| task_at(&Peeker(memory), it)).map(|(id, _)| id);
-                    }
+                    target = joined.or(target);
                 }
                 Step::Atomic => target = mutex_taken(&run.memory.accesses).or(target),
                 Step::Instruction => leaf = leaf.filter(|&(_, depth)| run.depth() >= depth),
@@ -260,6 +256,15 @@ fn begin_poll<'a>(
     run.memory.store_word(cell.addr, (cell.state_word() | NOTIFIED) + ONE_REFERENCE)?;
     run.call(function, cell.addr)?;
     Ok(run)
+}
+
+/// The id of the task whose output the function that is about to begin tries to read, if it does.
+fn joined_task(run: &Run<'_>, memory: &dyn Memory) -> Option<u64> {
+    /// That function is the fourth of a task's vtable.
+    const TRY_READ_OUTPUT: u64 = 24;
+    let [task, ..] = run.cpu.arguments();
+    let (id, vtable) = task_at(&Peeker(memory), task?)?;
+    (memory.word(vtable.wrapping_add(TRY_READ_OUTPUT))? == run.cpu.ip).then_some(id)
 }
 
 fn kind_of(function: &str) -> Option<WaitKind> {

@@ -164,7 +164,10 @@ impl Script {
                 line: Some(41),
             };
             let address = CodeAddress { module: 0, offset };
-            self.add(Record::global(0, Fact::Symbol { address, frames: vec![frame] }));
+            self.add(Record::global(
+                0,
+                Fact::Symbol { address, frames: vec![frame], inferred: None },
+            ));
             addresses.push(address);
         }
         self.tell(MAIN, Fact::Stack { id: 1, addresses, is_cut: false });
