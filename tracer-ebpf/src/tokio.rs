@@ -20,6 +20,11 @@ pub const NOT_ENTERED: u8 = 2;
 /// How far past the id that byte may be.
 pub const BYTES_AFTER_ID: usize = 32;
 
+/// The most copies of tokio that are followed in one process. Each library may have its own.
+pub const MAX_TOKIOS: usize = 2;
+/// Each copy counts its tasks from one, so this is added to the ids of the second.
+const IDS_OF_EACH_TOKIO: u64 = 1_000_000_000_000;
+
 /// A debug build's frames take a third of this, from the scheduler up.
 const WORDS_ABOVE_SCHEDULER: u32 = 2048;
 const LARGEST_STACK: u64 = 1 << 30;
@@ -30,16 +35,43 @@ pub trait Peek {
     fn repeat(&self, times: u32, body: impl FnMut(u32) -> bool);
 }
 
-/// Where one executable has these things. The tracer works that out from its code.
+/// Where one binary has these things. The tracer works that out from its code.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, Immutable, IntoBytes)]
 pub struct ContextLayout {
     /// How far below the thread pointer the id is; on arm64 it is above. Zero for a program without tokio.
     pub id_below: i32,
     /// How far past the end of the id the byte of [`NOT_ENTERED`] is.
-    pub entered_after: u16,
+    pub entered_after: u8,
     /// One where an id may be zero, as up to tokio 1.38, and so a tag before it says whether there is one.
-    pub has_tag: u16,
+    pub has_tag: u8,
+    /// Unless this is zero, `id_below` counts from the thread-locals of the library of this number.
+    pub tls_module: u16,
+}
+
+/// For the tokio of this `index` in a process, if it is in a library.
+#[inline(always)]
+pub fn library_key(pid: u32, index: usize) -> u64 {
+    1 << 63 | (index as u64) << 32 | u64::from(pid)
+}
+
+/// The id by which a task of the process's tokio of this `index` is known. Zero is still no task.
+#[inline(always)]
+pub fn distinct_id(id: u64, index: usize) -> u64 {
+    if id == 0 { 0 } else { id.wrapping_add(index as u64 * IDS_OF_EACH_TOKIO) }
+}
+
+/// Where a thread has the thread-locals of a library, by glibc's table of them, the DTV. `None` until the
+/// thread has used one.
+#[inline(always)]
+pub fn library_thread_locals(memory: &impl Peek, thread_pointer: u64, module: u16) -> Option<u64> {
+    const ENTRY_BYTES: u64 = 16;
+    const UNALLOCATED: u64 = u64::MAX;
+    let is_arm64 = cfg!(any(target_arch = "aarch64", bpf_target_arch = "aarch64"));
+    let table: u64 = memory.peek(thread_pointer.wrapping_add(if is_arm64 { 0 } else { 8 }))?;
+    let length: u64 = memory.peek(table.wrapping_sub(ENTRY_BYTES))?;
+    let block: u64 = memory.peek(table.wrapping_add(ENTRY_BYTES * u64::from(module)))?;
+    (u64::from(module) <= length && block != 0 && block != UNALLOCATED).then_some(block)
 }
 
 /// Tells executables apart. Device numbers are left out, since `stat` may give another than the kernel has.
@@ -59,14 +91,18 @@ pub struct Context {
 
 impl ContextLayout {
     #[inline(always)]
-    pub fn id_address(self, thread_pointer: u64) -> u64 {
-        thread_pointer.wrapping_sub(i64::from(self.id_below) as u64)
+    pub fn id_address(self, memory: &impl Peek, thread_pointer: u64) -> Option<u64> {
+        let base = match self.tls_module {
+            0 => thread_pointer,
+            module => library_thread_locals(memory, thread_pointer, module)?,
+        };
+        Some(base.wrapping_sub(i64::from(self.id_below) as u64))
     }
 
     #[inline(always)]
     pub fn read(self, memory: &impl Peek, thread_pointer: u64) -> Option<Context> {
         let [before, id, a, b, c, d] =
-            memory.peek::<[u64; 6]>(self.id_address(thread_pointer).wrapping_sub(8))?;
+            memory.peek::<[u64; 6]>(self.id_address(memory, thread_pointer)?.wrapping_sub(8))?;
         let word = match self.entered_after / 8 {
             0 => a,
             1 => b,
@@ -79,6 +115,20 @@ impl ContextLayout {
             _ => Context { scheduler: b, id: if before == 0 { 0 } else { id }, is_entered },
         })
     }
+}
+
+/// Of the tokios of a process, the one that the thread is in: its index and its context.
+#[inline(always)]
+pub fn current_context(
+    [first, second]: &[ContextLayout; MAX_TOKIOS],
+    memory: &impl Peek,
+    thread_pointer: u64,
+) -> Option<(usize, Context)> {
+    let of_first = first.read(memory, thread_pointer);
+    if second.id_below == 0 || of_first.is_some_and(|it| it.is_entered || it.id != 0) {
+        return Some((0, of_first?));
+    }
+    Some((1, second.read(memory, thread_pointer)?))
 }
 
 /// The id and the vtable of the task at `addr`, if one seems to be there.

@@ -7,7 +7,10 @@ use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap};
 use tracer_ebpf::fold::Fold;
-use tracer_ebpf::tokio::{ContextLayout, Peek, Tracker, executable_key};
+use tracer_ebpf::tokio::{
+    ContextLayout, MAX_TOKIOS, Peek, Tracker, current_context, distinct_id, executable_key,
+    library_key,
+};
 use tracer_ebpf::wire::InTask;
 use zerocopy::FromBytes;
 
@@ -20,7 +23,7 @@ const SLOTS: u32 = 4096;
 /// No task has this id, so whatever is found next is sent.
 const UNSENT: u64 = u64::MAX;
 
-/// By [`executable_key`].
+/// By [`executable_key`] or [`library_key`].
 #[map]
 static TASK_LAYOUTS: HashMap<u64, ContextLayout> = HashMap::with_max_entries(1024, 0);
 
@@ -34,14 +37,14 @@ struct Slot {
     /// What `layout` was looked up for.
     exec_mark: u32,
     layouts: u32,
-    layout: ContextLayout,
+    layout: [ContextLayout; MAX_TOKIOS],
     /// What was last sent, and the count of drops then. The tracer forgets it at a loss.
     was_async: u32,
     sent: u64,
     dropped: u64,
     tracker: Tracker,
     /// To a whole number of cache lines.
-    _padding: [u64; 2],
+    _padding: u64,
 }
 
 pub struct UserMemory;
@@ -138,28 +141,35 @@ fn look(task: Task, layouts: u32) -> Option<(&'static mut Slot, InTask)> {
         slot.tid = tid;
         slot.exec_mark = exec_mark;
         slot.layouts = layouts;
-        slot.layout = layout_of(task);
+        find_layouts(slot);
         slot.was_async = 0;
         slot.sent = UNSENT;
         slot.tracker = Tracker::default();
     }
     // The threads of io_uring have no stack, and their creator's thread pointer.
     let sp = Regs::of(task).sp();
-    if slot.layout.id_below == 0 || sp == 0 {
+    if slot.layout[0].id_below == 0 || sp == 0 {
         return None;
     }
     let thread_pointer = load(task.0, offset!(task_tls));
-    let context = slot.layout.read(&UserMemory, thread_pointer).unwrap_or_default();
-    let (id, is_async) = (slot.tracker.task(&UserMemory, context, sp), context.is_entered.into());
+    let (index, context) =
+        current_context(&slot.layout, &UserMemory, thread_pointer).unwrap_or_default();
+    let id = distinct_id(slot.tracker.task(&UserMemory, context, sp), index);
+    let is_async = context.is_entered.into();
     Some((slot, InTask { id, thread_pointer, sp, is_async, has_just_entered: 0 }))
 }
 
-#[inline(always)]
-fn layout_of(task: Task) -> ContextLayout {
+#[inline(never)]
+fn find_layouts(slot: &mut Slot) -> u32 {
+    let task = Task::current();
     let file: u64 = read(read::<u64>(task.0 + offset!(task_mm)) + offset!(mm_exe_file));
     let inode: u64 = read(file + offset!(file_inode));
     let key =
         executable_key(read(inode + offset!(inode_number)), read(inode + offset!(inode_size)));
     // SAFETY: the value is copied at once, and any bytes are a `ContextLayout`.
-    unsafe { TASK_LAYOUTS.get(key) }.copied().unwrap_or_default()
+    let get = |key: u64| unsafe { TASK_LAYOUTS.get(key) }.copied();
+    let pid = task.ids().pid;
+    slot.layout[0] = get(key).or_else(|| get(library_key(pid, 0))).unwrap_or_default();
+    slot.layout[1] = get(library_key(pid, 1)).unwrap_or_default();
+    0
 }

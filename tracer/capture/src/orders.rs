@@ -10,7 +10,8 @@ use tracer_record::{Pid, Tid};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Order {
-    /// For the executable with this [key](tracer_ebpf::tokio::executable_key).
+    /// For the executable with this [key](tracer_ebpf::tokio::executable_key), or for a process's
+    /// [library](tracer_ebpf::tokio::library_key). The default layout takes one away.
     Layout(u64, ContextLayout),
     /// Put uprobes in this process: each is an offset in the file, and the step that it stands for.
     Polls { pid: Pid, path: PathBuf, sites: Vec<(u64, u64)> },

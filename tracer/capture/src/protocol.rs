@@ -68,26 +68,31 @@ pub struct Trace {
 pub struct TaskLayout {
     executable: u64,
     id_below: i32,
-    entered_after: u16,
-    has_tag: u16,
+    entered_after: u8,
+    has_tag: u8,
+    tls_module: u16,
 }
 
 impl TaskLayout {
     pub fn of(order: Order) -> Option<Self> {
         match order {
-            Order::Layout(executable, ContextLayout { id_below, entered_after, has_tag }) => {
-                Some(Self { executable, id_below, entered_after, has_tag })
-            }
+            Order::Layout(
+                executable,
+                ContextLayout { id_below, entered_after, has_tag, tls_module },
+            ) => Some(Self { executable, id_below, entered_after, has_tag, tls_module }),
             Order::Adopt(pid) => Some(Self { id_below: pid as i32, ..Self::default() }),
             Order::Polls { .. } | Order::Verdict { .. } => None,
         }
     }
 
     pub fn into_order(self) -> Order {
-        let Self { executable, id_below, entered_after, has_tag } = self;
+        let Self { executable, id_below, entered_after, has_tag, tls_module } = self;
         match executable {
             0 => Order::Adopt(id_below as Pid),
-            _ => Order::Layout(executable, ContextLayout { id_below, entered_after, has_tag }),
+            _ => Order::Layout(
+                executable,
+                ContextLayout { id_below, entered_after, has_tag, tls_module },
+            ),
         }
     }
 }

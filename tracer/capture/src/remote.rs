@@ -159,7 +159,7 @@ pub fn is_asleep_at(tid: Tid, sp: u64) -> bool {
 }
 
 /// The stack pointer and the instruction pointer of a thread that is not running.
-fn sleeping_at(tid: Tid) -> Option<[u64; 2]> {
+pub fn sleeping_at(tid: Tid) -> Option<[u64; 2]> {
     // The file ends with those two, or says "running".
     let state = std::fs::read_to_string(format!("/proc/{tid}/syscall")).ok()?;
     let mut words = state.split_whitespace().rev();

@@ -8,6 +8,9 @@ use super::run::Stop;
 /// The most bytes that a builtin copies, fills or compares. No copy that matters is longer.
 const MAX_COPY_BYTES: u64 = 256 << 10;
 
+/// The name that we give to the function of a TLS descriptor, which has none.
+pub const TLS_DESCRIPTOR: &str = "[tls descriptor]";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Builtin {
     Copy,

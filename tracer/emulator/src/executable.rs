@@ -32,6 +32,18 @@ pub struct Executable {
     /// its thread pointer.
     pub tls_image: Range<u64>,
     pub tls: Range<i64>,
+    /// A library's code finds them through these slots, each of which is for some offset among them. In
+    /// the emulator they lie where an executable's would.
+    pub tls_slots: FxHashMap<u64, i64>,
+    pub needs_glibc: bool,
+}
+
+/// Where a process has put a library's thread-locals.
+pub enum ThreadLocals {
+    /// Each thread allocates them, and lists them under this number.
+    OfModule(u16),
+    /// They are this far from the thread pointer.
+    At(i64),
 }
 
 /// A file's data, as it would be if it were loaded at its own addresses and not yet run.
@@ -87,6 +99,22 @@ impl Executable {
         let imports = |wanted| self.imports.iter().any(|(_, name)| name == wanted);
         // std walks stacks for backtraces in any case.
         imports("_Unwind_Backtrace") && !imports("_Unwind_RaiseException")
+    }
+
+    /// For a library that a process has loaded at `bias`. `None` until the loader has said where they are.
+    pub fn thread_locals(&self, bias: u64, memory: &impl Memory) -> Option<ThreadLocals> {
+        /// A descriptor's argument is either an offset or a pointer, and no pointer is this small.
+        const MAX_OFFSET: u64 = 1 << 22;
+        let (slot, &offset) = self.tls_slots.iter().min()?;
+        let [first, second] = memory.words(slot.wrapping_add(bias))?;
+        let module = match (cpu::HAS_TLS_DESCRIPTORS, second) {
+            (false, _) => first,
+            (true, 1..MAX_OFFSET) => {
+                return Some(ThreadLocals::At((second as i64).wrapping_sub(offset)));
+            }
+            (true, _) => memory.word(second)?,
+        };
+        module.try_into().ok().filter(|&module| module != 0).map(ThreadLocals::OfModule)
     }
 
     /// What can be learnt by reading its code. `None` unless it has Rust in it.

@@ -26,8 +26,8 @@ mod x86_64;
 
 #[cfg(target_arch = "aarch64")]
 use aarch64 as cpu;
-pub use cpu::{IMPORT_RELOCATIONS, RELATIVE_RELOCATION, first_cheap_probe_site, tls_start};
-pub use executable::{Executable, Image, Loaded};
+pub use cpu::first_cheap_probe_site;
+pub use executable::{Executable, Image, Loaded, ThreadLocals};
 pub use loader::load;
 pub use memory::{Access, Memory, is_scratch, readable_words};
 pub use run::{Atomic, AtomicKind, Run, Step, Stop};

@@ -7,7 +7,11 @@ use object::pod::slice_from_all_bytes;
 use object::read::elf::{ProgramHeader, Sym};
 use tracer_symbols::{Binary, Elf, ProgramFile, demangle};
 
-use crate::{Executable, IMPORT_RELOCATIONS, Image, RELATIVE_RELOCATION, tls_start};
+use crate::builtins::TLS_DESCRIPTOR;
+use crate::cpu::{
+    HAS_TLS_DESCRIPTORS, IMPORT_RELOCATIONS, RELATIVE_RELOCATION, TLS_RELOCATION, tls_start,
+};
+use crate::{Executable, Image};
 
 const MAX_IMPORTS: usize = 1 << 14;
 const LARGEST_TLS: u64 = 1 << 30;
@@ -50,6 +54,8 @@ fn read(elf: &Elf<'_>, binary: &Binary) -> Result<(Executable, Image)> {
         let start = tls_start(bytes, alignment as i64);
         executable.tls = start..start + bytes;
     }
+    executable.needs_glibc =
+        elf.section(".dynstr")?.is_some_and(|it| it.bytes.windows(6).any(|it| it == b"GLIBC_"));
     relocate(elf, &mut executable, &mut image)?;
     Ok((executable, image))
 }
@@ -69,6 +75,16 @@ fn relocate(elf: &Elf<'_>, executable: &mut Executable, image: &mut Image) -> Re
             let slot = entry.r_offset.get(LE);
             match entry.r_type(LE, false) {
                 RELATIVE_RELOCATION => image.set_word(slot, entry.r_addend.get(LE) as u64),
+                // One with a symbol may be for another library's variable.
+                TLS_RELOCATION
+                    if entry.r_sym(LE, false) == 0 && executable.tls_slots.len() < MAX_IMPORTS =>
+                {
+                    executable.tls_slots.insert(slot, entry.r_addend.get(LE));
+                    if HAS_TLS_DESCRIPTORS {
+                        executable.imports.push((slot, TLS_DESCRIPTOR.into()));
+                        image.set_word(slot, !slot);
+                    }
+                }
                 kind if IMPORT_RELOCATIONS.contains(&kind)
                     && executable.imports.len() < MAX_IMPORTS =>
                 {

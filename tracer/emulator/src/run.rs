@@ -5,6 +5,7 @@ use std::rc::Rc;
 use tracer_symbols::LiveFrame;
 use tracer_symbols::arch::Saved;
 
+use super::builtins::TLS_DESCRIPTOR;
 use super::cpu::Cpu;
 use super::executable::{Function, Loaded};
 use super::memory::{Memory, Sandbox};
@@ -127,14 +128,17 @@ impl<'a> Run<'a> {
     }
 
     /// Goes on in the first of `frames` as if its call had returned zero, or with `again`, as if it were
-    /// calling that function with that argument.
+    /// calling that function with that argument, and zero for any others.
     pub fn resume(&mut self, frames: &[LiveFrame], again: Option<(u64, u64)>) -> Result<(), Stop> {
         let frame = frames.first().ok_or(Stop::Returned)?;
         self.cpu.enter_frame(frame.resumes_at, frame.sp, &frame.saved);
         let waiting = &frames[usize::from(again.is_none())..];
         self.calls = waiting.iter().rev().map(|frame| frame.resumes_at).collect();
         match again {
-            Some((function, argument)) => self.call(function, argument),
+            Some((function, argument)) => {
+                self.cpu.set_all_arguments(0);
+                self.call(function, argument)
+            }
             None => {
                 self.cpu.set_result(0);
                 Ok(())
@@ -216,10 +220,34 @@ impl<'a> Run<'a> {
             }
             Some(Function { name, .. }) if is_inside => Ok(Step::Entering(name)),
             None if is_inside => Ok(Step::Instruction),
+            Some(Function { name, .. }) if self.find_thread_local(&name, args[0]).is_some() => {
+                Ok(Step::Instruction)
+            }
             outside => {
                 self.return_with(None)?;
                 Ok(Step::Skipped(outside.map(|function| function.name), args))
             }
+        }
+    }
+
+    /// Stands in for the function `name`, if it is one by which a library finds its thread-locals.
+    fn find_thread_local(&mut self, name: &str, slot: Option<u64>) -> Option<()> {
+        let (executable, slot) = (&self.code.executable, slot?);
+        let offset = *executable.tls_slots.get(&slot.wrapping_sub(self.code.bias))?;
+        let start = executable.tls.start;
+        match name {
+            "__tls_get_addr" => {
+                let offset = self.memory.load_word(slot.wrapping_add(8)).ok()??;
+                let addr = self.cpu.thread_pointer?.wrapping_add_signed(start).wrapping_add(offset);
+                self.return_with(Some(addr)).ok()
+            }
+            // It keeps every register.
+            TLS_DESCRIPTOR => {
+                self.cpu.ip = self.calls.pop()?;
+                self.cpu.set_result(start.wrapping_add(offset) as u64);
+                Some(())
+            }
+            _ => None,
         }
     }
 

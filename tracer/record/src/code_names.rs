@@ -3,6 +3,41 @@
 /// The most bytes of a name. A longer one is cut, after it has been shortened.
 const MAX_NAME_BYTES: usize = 120;
 
+/// These are never the user's own, even in a binary that has none of their paths in it.
+const KNOWN_CRATES: [&str; 26] = [
+    "std",
+    "core",
+    "alloc",
+    "test",
+    "hashbrown",
+    "compiler_builtins",
+    "__rustc",
+    "libc",
+    "tokio",
+    "mio",
+    "futures_util",
+    "futures_core",
+    "futures_executor",
+    "futures_task",
+    "async_task",
+    "rayon",
+    "rayon_core",
+    "tracing",
+    "tracing_futures",
+    "tower",
+    "tower_http",
+    "tower_service",
+    "hyper",
+    "hyper_util",
+    "axum",
+    "axum_core",
+];
+
+/// Whether a crate is someone else's. `dependencies` are those whose paths its binary has.
+pub fn is_foreign_crate(name: &str, dependencies: &[String]) -> bool {
+    KNOWN_CRATES.contains(&name) || dependencies.iter().any(|dependency| dependency == name)
+}
+
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }

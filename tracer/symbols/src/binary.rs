@@ -30,6 +30,7 @@ pub struct Binary {
     /// It has Rust in it, and is no library that came with the machine.
     pub landmarks: Option<Arc<Landmarks>>,
     outlines: Outlines,
+    debug_files: DebugFiles,
     /// Whether its functions that have no unwind rules keep a frame pointer, as Go's do.
     pub keeps_frame_pointers: bool,
     /// The address of its first instruction, if it is a program or the dynamic linker.
@@ -63,6 +64,7 @@ impl Binary {
         let elf = Elf::parse(&opened.file)?;
         let mut binary = Self::of_elf(id, path, &elf)?;
         binary.version = Some(opened.version);
+        binary.debug_files = files.clone();
         let is_system = is_system_library(&String::from_utf8_lossy(path));
         if elf.has(".debug_line") {
             binary.line_source = Some(LineSource::Itself);
@@ -101,14 +103,19 @@ impl Binary {
     }
 
     /// Reads a debug file alone, to name the addresses of a recording whose binary is not at hand.
-    pub fn of_debug_file(id: ModuleId, path: &[u8], found: &DebugFile) -> Result<Self> {
+    pub fn of_debug_file(
+        id: ModuleId,
+        path: &[u8],
+        found: &DebugFile,
+        files: &DebugFiles,
+    ) -> Result<Self> {
         let elf = Elf::parse(&found.file)?;
         let mut binary = Self::unreadable(id, path);
         binary.symbols_mut().add_from(&elf)?;
         binary.symbols_mut().sort();
         binary.lines = binary
             .wants_lines()
-            .then(|| Lines::read(&elf, None, &found.path).ok())
+            .then(|| Lines::read(&elf, None, [&found.path; 2], files).ok())
             .flatten()
             .into();
         Ok(binary)
@@ -234,13 +241,15 @@ impl Binary {
     pub fn load_lines(&self, tid: Tid, file: &FileRef) {
         let Some(place) = &self.line_source else { return };
         let read = || -> Result<Lines> {
-            let read = |elf: &Elf<'_>| Lines::read(elf, Some(tid), &self.path);
+            let read = |elf: &Elf<'_>, source| {
+                Lines::read(elf, Some(tid), [&self.path, source], &self.debug_files)
+            };
             match place {
-                LineSource::Itself => self.read_again(tid, file, read),
+                LineSource::Itself => self.read_again(tid, file, |elf| read(elf, &self.path)),
                 LineSource::DebugFile(path, version) => {
                     let file = locate::open_by_path(Some(tid), path)
                         .find(|file| ensure_unchanged(file, *version).is_ok());
-                    read(&Elf::parse(&file.context("its debug file is gone")?)?)
+                    read(&Elf::parse(&file.context("its debug file is gone")?)?, path)
                 }
             }
         };

@@ -6,7 +6,9 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use tracer_record::{Area, Backing, Fact, Nanos, Pid, Prot, Record, SnippetBuf, Stamped, Tid};
+use tracer_record::{
+    Area, Backing, Fact, ModuleId, Nanos, Pid, Prot, Record, SnippetBuf, Stamped, Tid,
+};
 use tracer_syscall::abi::Platform;
 use tracer_syscall::mapping::{Change, MappedFile};
 use tracer_syscall::{Outcome, nr, outcome};
@@ -157,6 +159,16 @@ pub struct CodeMaps {
 impl CodeMaps {
     pub fn of(&self, pid: Pid) -> Option<&CodeMap> {
         self.by_pid.get(&pid).map(|process| &*process.code)
+    }
+
+    /// Each mapping of Rust code that a stack has passed through: its process, its binary and its start.
+    pub fn rust_code(&self) -> impl Iterator<Item = (Pid, ModuleId, u64)> {
+        self.by_pid.iter().flat_map(|(&pid, process)| {
+            process.code.0.iter().filter_map(move |(&start, code)| {
+                let (binary, _) = code.binary.get()?;
+                binary.landmarks.as_ref().map(|_| (pid, binary.id, start))
+            })
+        })
     }
 
     pub fn touch(&mut self, &Stamped { ts, pid, fact: area, .. }: &Stamped<&Area<'_>>) {

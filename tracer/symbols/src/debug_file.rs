@@ -21,7 +21,7 @@ use std::process::{Command, Stdio};
 
 use tracer_record::Tid;
 
-use super::elf::Elf;
+use super::elf::{AlternateLink, Elf};
 use super::locate;
 
 const SYSTEM_FOLDER: &str = "/usr/lib/debug";
@@ -92,6 +92,28 @@ impl DebugFiles {
         }
     }
 
+    /// The file that `link` names. `source` is the path of the debug file that has that link.
+    pub fn find_alternate(
+        &self,
+        tid: Option<Tid>,
+        source: &[u8],
+        link: &AlternateLink,
+    ) -> Option<File> {
+        let [source, path] = [source, &link.path].map(|path| Path::new(OsStr::from_bytes(path)));
+        let name = Some((link.path.clone(), 0));
+        let wanted = DebugFileQuery {
+            path: source.as_os_str().as_bytes(),
+            build_id: &link.build_id,
+            link: name,
+            tid,
+        };
+        // A path that is relative is so to the debug file itself, and not to a link that leads to it.
+        let homes = [source.into()].into_iter().chain(source.canonicalize());
+        let named = homes.filter_map(|home: PathBuf| Some(home.parent()?.join(path)));
+        let found = named.chain(self.candidates(&wanted)).find_map(|path| wanted.open(&path));
+        Some(found.or_else(|| self.download(&wanted))?.file)
+    }
+
     fn candidates(&self, wanted: &DebugFileQuery<'_>) -> Vec<PathBuf> {
         let binary = Path::new(OsStr::from_bytes(
             wanted.path.strip_suffix(b" (deleted)").unwrap_or(wanted.path),
@@ -137,7 +159,7 @@ impl DebugFileQuery<'_> {
             ([], None) => false,
             (build_id, _) => elf.build_id().is_some_and(|found| found == build_id),
         };
-        belongs && (elf.has(".symtab") || elf.has(".debug_line"))
+        belongs && [".symtab", ".debug_line", ".debug_str"].iter().any(|name| elf.has(name))
     }
 }
 

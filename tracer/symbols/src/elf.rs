@@ -44,6 +44,12 @@ pub struct Section {
     pub bytes: Rc<[u8]>,
 }
 
+/// What a `.gnu_debugaltlink` says of the file that has the rest of the debug information.
+pub struct AlternateLink {
+    pub path: Vec<u8>,
+    pub build_id: Vec<u8>,
+}
+
 impl Section {
     pub fn bytes_at(&self, address: u64, len: u64) -> Option<&[u8]> {
         let start = usize::try_from(address.checked_sub(self.address)?).ok()?;
@@ -78,6 +84,13 @@ impl<'a> Elf<'a> {
             elf.section_names = elf.read_at_index(index)?;
         }
         Ok(elf)
+    }
+
+    pub fn alternate_link(&self) -> Option<AlternateLink> {
+        let section = self.section_in_passing(".gnu_debugaltlink")?;
+        let (path, rest) = section.bytes.split_at(memchr::memchr(0, &section.bytes)?);
+        Some(AlternateLink { path: path.into(), build_id: rest[1..].into() })
+            .filter(|it| !it.build_id.is_empty())
     }
 
     pub fn machine(&self) -> Option<Machine> {

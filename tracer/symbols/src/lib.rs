@@ -126,6 +126,11 @@ impl Symbolizer {
         self.library.has(id)
     }
 
+    /// Each mapping of Rust code that a stack has passed through: its process, its binary and its start.
+    pub fn rust_code(&self) -> impl Iterator<Item = (Pid, ModuleId, u64)> {
+        self.code_maps.rust_code()
+    }
+
     pub fn knows_code_at(&self, pid: Pid, addr: u64) -> bool {
         self.code_maps.of(pid).is_some_and(|code| code.at(addr).is_some())
     }

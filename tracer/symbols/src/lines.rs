@@ -3,16 +3,21 @@
 //! Under `split-debuginfo` a binary keeps its line tables, and the rest is in a package beside it
 //! (`.dwp`) or in one file for each unit (`.dwo`). Without that rest nobody can tell which inlined
 //! function a line belongs to, so then no line is given.
+//!
+//! Distributions move what several debug files have in common into one more, with `dwz`.
 
 use std::cell::Cell;
 use std::sync::Arc;
 
 use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use gimli::{AttributeValue, Dwarf, DwarfPackage, Reader as _, SectionId, UnitOffset};
 use tracer_record::code_names::mark_async;
+use tracer_record::escape::Escaped;
+use tracer_record::source_path::{Origin, SourcePath};
 use tracer_record::{SourceFrame, Tid};
 
+use super::debug_file::DebugFiles;
 use super::elf::{Elf, Reader};
 use super::locate;
 use super::symbol_table::demangle;
@@ -26,10 +31,26 @@ pub struct Lines {
 }
 
 impl Lines {
-    pub fn read(elf: &Elf<'_>, tid: Option<Tid>, path: &[u8]) -> Result<Self> {
-        let dwarf = Dwarf::load(|id| elf.reader(is_needed(id).then(|| id.name())))?;
+    /// `elf` is the file at `source`, which has the lines of the binary at `path`.
+    pub fn read(
+        elf: &Elf<'_>,
+        tid: Option<Tid>,
+        [path, source]: [&[u8]; 2],
+        files: &DebugFiles,
+    ) -> Result<Self> {
+        let load = |elf: &Elf<'_>| Dwarf::load(|id| elf.reader(is_needed(id).then(|| id.name())));
+        let (mut dwarf, mut bytes) = (load(elf)?, elf.bytes_read());
+        if let Some(link) = elf.alternate_link() {
+            let file = files.find_alternate(tid, source, &link);
+            let file = file.with_context(|| {
+                format!("{}, which has a part of them, is missing", Escaped(&link.path))
+            })?;
+            let alternate = Elf::parse(&file)?;
+            dwarf.set_sup(load(&alternate)?);
+            bytes += alternate.bytes_read();
+        }
         let context = Context::from_dwarf(dwarf)?;
-        let mut lines = Self { context, package: None, tid, bytes: elf.bytes_read().into() };
+        let mut lines = Self { context, package: None, tid, bytes: bytes.into() };
         let package_path = [path.strip_suffix(b" (deleted)").unwrap_or(path), b".dwp"].concat();
         lines.package = locate::open_by_path(tid, &package_path).find_map(|file| {
             let elf = Elf::parse(&file).ok()?;
@@ -67,7 +88,11 @@ impl Lines {
                 name.map(|name| self.readable(address, frame.dw_die_offset, demangle(&name)));
             frames.push(SourceFrame {
                 function: name,
-                file: frame.location.as_ref().and_then(|place| place.file).map(String::from),
+                file: frame
+                    .location
+                    .as_ref()
+                    .and_then(|place| place.file)
+                    .map(|file| self.path_of(address, file)),
                 line: frame.location.and_then(|place| place.line),
             });
         }
@@ -75,6 +100,21 @@ impl Lines {
             frames.clear();
         }
         frames
+    }
+
+    /// A workspace may be built in a folder that has a version in its name, as `cargo install` and
+    /// distributions do. Its files are then given from that folder on, as they are in its panics, so that
+    /// they are not taken for a dependency's.
+    fn path_of(&self, address: u64, file: &str) -> String {
+        let in_workspace = || {
+            let unit = self.context.find_dwarf_and_unit(address).skip_all_loads()?;
+            let (folder, root) = (unit.comp_dir.as_ref()?.to_string().ok()?, unit.name.as_ref()?);
+            // Cargo names a crate's root by a relative path only in the workspace.
+            let is_workspace = !root.to_slice().ok()?.starts_with(b"/");
+            file.strip_prefix(&*folder)?.strip_prefix('/').filter(|_| is_workspace)
+        };
+        let seems_foreign = SourcePath::of(file).origin == Origin::Dependency;
+        seems_foreign.then(in_workspace).flatten().unwrap_or(file).into()
     }
 
     /// A closure's symbol may be that of an async function, which only its entry's own name tells.

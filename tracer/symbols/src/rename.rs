@@ -25,7 +25,7 @@ impl Renamer {
     fn read(&self, id: ModuleId, path: &[u8], build_id: &[u8]) -> Option<Binary> {
         let wanted = DebugFileQuery { path, build_id, link: None, tid: None };
         let found = self.files.find(&wanted).or_else(|| self.files.download(&wanted))?;
-        Binary::of_debug_file(id, path, &found).ok()
+        Binary::of_debug_file(id, path, &found, &self.files).ok()
     }
 }
 

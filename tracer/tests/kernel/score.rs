@@ -5,10 +5,12 @@
 //! test` scores the rules on stored recordings, and `cargo xtask verify` on live runs.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use crate::support::{
-    Folder, Json, Recording, Report, Run, Running, Tracer, Value, planted, workspace,
+    Build, Folder, Json, Recording, Report, Run, Running, Tracer, Value, planted, planted_built,
+    workspace,
 };
 
 const NEIGHBOURS_FOR_EACH_CPU: usize = 4;
@@ -51,7 +53,17 @@ impl Case<'_> {
         (0..count).map(|_| Running::start(Command::new(planted()).arg("neighbour"))).collect()
     }
 
+    fn live_report(&self, program: &Path) -> Report {
+        let _neighbours = self.neighbours();
+        let subject = [program.to_str().unwrap()].into_iter().chain(self.args());
+        Report::unfiltered(tracer().run(&["report", "--json"], subject))
+    }
+
     fn judge(&self, report: &Report) -> Result<(), String> {
+        self.judge_by(report, blames)
+    }
+
+    fn judge_by(&self, report: &Report, blames: fn(&Value, &str) -> bool) -> Result<(), String> {
         let first = report.json["findings"].list().first();
         let is_right = match (self.fault, first) {
             (Some((kind, function)), Some(first)) => {
@@ -104,11 +116,16 @@ fn each_stored_fault_is_named_first_and_its_twin_is_clean() {
 #[ignore = "cargo xtask verify runs it"]
 fn live() {
     require!(ebpf);
-    score(|case| {
-        let (_neighbours, program) = (case.neighbours(), planted());
-        let subject = [program.to_str().unwrap()].into_iter().chain(case.args());
-        case.judge(&Report::unfiltered(tracer().run(&["report", "--json"], subject)))
-    });
+    score(|case| case.judge(&case.live_report(&planted())));
+}
+
+/// With no symbols there is no function to name, so this asks only for the kind.
+#[test]
+#[ignore = "cargo xtask verify runs it"]
+fn live_as_shipped() {
+    require!(ebpf);
+    let program = planted_built(Build::Shipped);
+    score(|case| case.judge_by(&case.live_report(&program), |_, _| true));
 }
 
 /// A recording replaces the stored one only if the rules get it right.

@@ -1,6 +1,6 @@
 //! Whose code a frame is.
 
-use tracer_record::code_names::{crates_of, is_system_library};
+use tracer_record::code_names::{crates_of, is_foreign_crate, is_system_library};
 use tracer_record::source_path::{Origin, SourcePath};
 
 use super::frame::Frame;
@@ -16,26 +16,6 @@ const PLUMBING: [&str; 9] = [
     "dashmap::",
     "crossbeam_channel::",
     "crossbeam_utils::",
-];
-
-/// These are never the user's own, even in a binary that does not say where its crates came from.
-const KNOWN_CRATES: [&str; 16] = [
-    "std",
-    "core",
-    "alloc",
-    "test",
-    "hashbrown",
-    "compiler_builtins",
-    "__rustc",
-    "tokio",
-    "mio",
-    "futures_util",
-    "futures_core",
-    "futures_executor",
-    "async_task",
-    "rayon",
-    "rayon_core",
-    "libc",
 ];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -62,14 +42,15 @@ pub fn of(frame: &Frame, dependencies: &[String]) -> Author {
         return Author::System;
     }
     let crates: Vec<_> = crates_of(frame.function.as_deref().unwrap_or_default()).collect();
-    let is_foreign = |name: &&str| {
-        KNOWN_CRATES.contains(name) || dependencies.iter().any(|dependency| dependency == name)
-    };
     match source {
         Some(source) if source.origin == Origin::Dependency => Author::Dependency,
         Some(source) if !source.in_package.ends_with(".rs") => Author::Unknown,
         None if crates.is_empty() => Author::Unknown,
-        _ if !crates.is_empty() && crates.iter().all(is_foreign) => Author::Dependency,
+        _ if !crates.is_empty()
+            && crates.iter().all(|name| is_foreign_crate(name, dependencies)) =>
+        {
+            Author::Dependency
+        }
         _ => Author::OwnCrate,
     }
 }

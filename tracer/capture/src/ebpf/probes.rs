@@ -171,7 +171,16 @@ impl Probes {
     pub(super) fn obey(&mut self, order: Order) -> Result<Option<Pid>> {
         match order {
             Order::Layout(key, layout) => {
-                maps::task_layouts(&mut self.ebpf)?.insert(key, Value(layout), 0)?;
+                let mut layouts = maps::task_layouts(&mut self.ebpf)?;
+                let outcome = match layout.id_below {
+                    0 => layouts.remove(&key),
+                    _ => layouts.insert(key, Value(layout), 0),
+                };
+                if outcome.is_err() && layout.id_below != 0 {
+                    log::warn!(
+                        "too many processes have tokio in them; the tasks of one are not seen"
+                    );
+                }
                 self.control.task_layouts += 1;
                 maps::array(&mut self.ebpf, "CONTROL")?.set(0, Value(self.control), 0)?;
             }

@@ -24,7 +24,7 @@ pub struct Job {
     /// The locks that any of the process's threads wait for.
     pub awaited: Vec<u64>,
     /// What it takes to read the process's async tasks, if it has any.
-    pub tasks: Option<Arc<Watched>>,
+    pub tasks: Vec<Arc<Watched>>,
 }
 
 pub struct Question {
@@ -77,7 +77,8 @@ impl Inspector {
 
 fn answer(Job { memory, threads, awaited, tasks }: Job) -> Vec<Answer> {
     let waiters = threads.iter().filter_map(|thread| Some((thread.tid, thread.lock?))).collect();
-    let mut task_holds = tasks.map(|it| tasks::holds(&it, &waiters)).unwrap_or_default();
+    let mut task_holds: FxHashMap<_, _> =
+        tasks.iter().flat_map(|it| tasks::holds(it, &waiters)).collect();
     let mut binaries = LoadedBinaries::default();
     let by_cleanups = |question: Question| {
         let word = question.wait.map(|wait| wait.addr);

@@ -43,7 +43,13 @@ fn run_on(
     found: &mut Vec<(Release, usize)>,
 ) -> Result<(), Stop> {
     let mut awaited = wait.and_then(|wait| AwaitedLock::find(code, frames, wait));
-    let first_own = frames.iter().position(|frame| code.has_code_at(frame.pc));
+    // std's `sleep` takes no lock, and counts its time in registers that may be unknown.
+    let is_sleep =
+        |name: &str| wait.is_none() && name.starts_with("std::") && name.contains("thread::");
+    let first_own = frames.iter().position(|frame| code.has_code_at(frame.pc)).map(|first| {
+        first
+            + usize::from(code.function_at(frames[first].function).is_some_and(|it| is_sleep(&it)))
+    });
     let mut run = Run::on_new_thread(code, memory, BUDGET)?;
     run.stop_clock();
     let mut frame = match &mut awaited {
@@ -94,9 +100,8 @@ fn result_of(function: &str, [_, _, length]: [Option<u64>; 3]) -> Option<u64> {
     match function {
         "write" | "send" | "pwrite64" => length,
         "getpid" | "gettid" => Some(1),
-        "nanosleep" | "clock_nanosleep" | "sched_yield" | "close" | "fsync" | "fdatasync" => {
-            Some(0)
-        }
+        "nanosleep" | "clock_nanosleep" | "sched_yield" | "close" | "fsync" | "fdatasync"
+        | "munmap" => Some(0),
         _ => None,
     }
 }

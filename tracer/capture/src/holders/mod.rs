@@ -157,7 +157,7 @@ impl HolderSource {
             let is_at_lock = |tid: &Tid| {
                 self.blocked.by_tid.get(tid).is_some_and(|it| it.awaited_lock().is_some())
             };
-            let in_runtime = tasks.watched(pid).map(|process| process.threads().clone());
+            let in_runtime = tasks.watched(pid).next().map(|process| process.threads().clone());
             let waiters: Vec<_> =
                 in_runtime.into_iter().flat_map(|it| it.into_keys()).filter(is_at_lock).collect();
             if waiters.iter().any(|tid| tids.contains(tid)) {
@@ -198,7 +198,7 @@ impl HolderSource {
         // If the thread could not give up its capabilities, it has said so and ended.
         if inspector
             .jobs
-            .send(Job { memory, threads, awaited, tasks: tasks.watched(pid).cloned() })
+            .send(Job { memory, threads, awaited, tasks: tasks.watched(pid).cloned().collect() })
             .is_ok()
         {
             self.unanswered += 1;

@@ -6,6 +6,7 @@
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
+use tracer_ebpf::tokio::distinct_id;
 use tracer_emulator::Loaded;
 use tracer_record::{Release, TaskHold, TaskState, Tid};
 
@@ -56,7 +57,11 @@ fn of_runtime(process: &Watched, threads: &[RuntimeThread], awaited: &[u64]) -> 
             && let Ok(mut run) = begin_drop(&mut code, memory, cell)
         {
             for release in Releases::default().of(&mut run).into_iter().filter(is_awaited) {
-                let hold = TaskHold { release, task: cell.id(), workers: threads.len() as u32 };
+                let hold = TaskHold {
+                    release,
+                    task: distinct_id(cell.id(), process.index),
+                    workers: threads.len() as u32,
+                };
                 if !holds.contains(&hold) {
                     holds.push(hold);
                 }

@@ -2,12 +2,15 @@
 //!
 //! A thread can change its task whenever it runs, and we cannot look then. So a task is given for the
 //! length of a call, and for a signal. It is also given for a CPU sample whose copy of the stack
-//! reaches the thread-locals, which lie above the stack of every thread but the main one.
+//! reaches the thread-locals, which lie above the stack of every thread but the main one. Those of
+//! a library that was loaded late never do.
 
 use std::os::unix::fs::MetadataExt;
 
 use rustc_hash::FxHashMap;
-use tracer_ebpf::tokio::{ContextLayout, Tracker, executable_key};
+use tracer_ebpf::tokio::{
+    ContextLayout, MAX_TOKIOS, Tracker, current_context, distinct_id, executable_key, library_key,
+};
 use tracer_emulator::Memory;
 use tracer_record::{Fact, Pid, Raw, Tid};
 
@@ -27,7 +30,8 @@ pub struct TaskReaders {
 
 #[derive(Default)]
 struct TaskReader {
-    layout: Option<ContextLayout>,
+    /// `None` until they are looked up, and again once any has changed.
+    layouts: Option<[ContextLayout; MAX_TOKIOS]>,
     thread_pointer: u64,
     tracker: Tracker,
     is_entered: bool,
@@ -38,8 +42,11 @@ struct TaskReader {
 impl TaskReaders {
     pub fn obey(&mut self, order: Order) {
         if let Order::Layout(key, layout) = order {
-            self.layouts.insert(key, layout);
-            self.threads.retain(|_, reader| reader.layout.is_some());
+            match layout.id_below {
+                0 => self.layouts.remove(&key),
+                _ => self.layouts.insert(key, layout),
+            };
+            self.threads.values_mut().for_each(|reader| reader.layouts = None);
         }
     }
 
@@ -48,29 +55,29 @@ impl TaskReaders {
         self.threads.remove(&tid);
     }
 
-    fn of(&mut self, tid: Tid) -> Option<(&mut TaskReader, ContextLayout)> {
+    fn of(&mut self, pid: Pid, tid: Tid) -> Option<(&mut TaskReader, [ContextLayout; MAX_TOKIOS])> {
         if self.layouts.is_empty() {
             return None;
         }
-        let reader = self.threads.entry(tid).or_insert_with(|| {
+        let reader = self.threads.entry(tid).or_default();
+        let layouts = *reader.layouts.get_or_insert_with(|| {
             let file = std::fs::metadata(format!("/proc/{tid}/exe")).ok();
             let key = file.map(|file| executable_key(file.ino(), file.len()));
-            TaskReader {
-                layout: key.and_then(|key| self.layouts.get(&key).copied()),
-                ..TaskReader::default()
-            }
+            let [first, second] = [0, 1].map(|index| self.layouts.get(&library_key(pid, index)));
+            let first = key.and_then(|key| self.layouts.get(&key)).or(first);
+            [first, second].map(|layout| layout.copied().unwrap_or_default())
         });
-        let layout = reader.layout?;
-        Some((reader, layout))
+        (layouts[0].id_below != 0).then_some((reader, layouts))
     }
 
     /// `stack` was copied from `sp` up.
     pub fn task_of_sample(&mut self, tid: Tid, sp: u64, stack: &[u8]) -> Option<Fact<'static>> {
         let reader = self.threads.get(&tid)?;
-        let context =
-            reader.layout?.read(&Peeker(&StackCopy { sp, stack }), reader.thread_pointer)?;
+        let layouts = reader.layouts.filter(|layouts| layouts[0].id_below != 0)?;
+        let copy = Peeker(&StackCopy { sp, stack });
+        let (index, context) = current_context(&layouts, &copy, reader.thread_pointer)?;
         let mut tracker = reader.tracker;
-        let id = tracker.task(&Peeker(&ThreadMemory(tid)), context, sp);
+        let id = distinct_id(tracker.task(&Peeker(&ThreadMemory(tid)), context, sp), index);
         (id != 0).then_some(Fact::InTask { id, is_async: context.is_entered })
     }
 }
@@ -91,12 +98,13 @@ impl Memory for StackCopy<'_> {
 impl EventLoop {
     pub fn enter_task(&mut self, stopped: &StoppedThread, pid: Pid) {
         let tid = stopped.tid();
-        let Some((reader, layout)) = self.merger.tasks.of(tid) else { return };
+        let Some((reader, layouts)) = self.merger.tasks.of(pid, tid) else { return };
         let Some(cpu) = stopped.cpu() else { return };
         let (memory, thread_pointer, sp) =
             (Peeker(&ThreadMemory(tid)), cpu.thread_pointer(), cpu.registers().sp);
-        let context = layout.read(&memory, thread_pointer).unwrap_or_default();
-        let id = reader.tracker.task(&memory, context, sp);
+        let (index, context) =
+            current_context(&layouts, &memory, thread_pointer).unwrap_or_default();
+        let id = distinct_id(reader.tracker.task(&memory, context, sp), index);
         let (has_just_entered, was_in_task) =
             (context.is_entered && !reader.is_entered, reader.is_in_task);
         reader.thread_pointer = thread_pointer;

@@ -1,7 +1,7 @@
 //! Adds async tasks to a live trace, whichever backend takes it.
 //!
 //! At each exec or attach it looks for a runtime in the executable, and tells the backend where to
-//! read the running task. From then on it names those tasks, and merges in what the [census](census)
+//! read the running task. It does the same for each [library](libraries). From then on it names those tasks, and merges in what the [census](census)
 //! and the watch on [long polls](long_polls) find.
 //!
 //! The running task is one word of tokio's thread-local context, whose layout is checked against the
@@ -11,6 +11,7 @@
 //! process.
 
 mod census;
+mod libraries;
 mod long_polls;
 mod naming;
 mod process;
@@ -25,10 +26,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
+use libraries::Libraries;
 use naming::Naming;
-use process::AsyncProcess;
+use process::{AsyncProcess, Tokio};
 use programs::Programs;
 use rustc_hash::FxHashMap;
+use tracer_ebpf::tokio::MAX_TOKIOS;
 use tracer_record::escape::Escaped;
 use tracer_record::{Area, Backing, Fact, Nanos, Pid, Record, Sink};
 use tracer_symbols::Symbolizer;
@@ -36,7 +39,8 @@ pub use watched::{Pace, Watched};
 use watched::{Sighting, Watchers};
 
 use super::{Clock, Orders};
-use crate::runtimes::tokio::RuntimeThread;
+use crate::remote::ThreadMemory;
+use crate::runtimes::tokio::{Hidden, RuntimeThread};
 
 pub struct TaskSource {
     clock: Clock,
@@ -44,9 +48,10 @@ pub struct TaskSource {
     pace: Option<Pace>,
     programs: Programs,
     /// The path of each process's executable, from its exec or survey until that file's code is
-    /// listed. With it is how many threads are known so far.
-    expected: FxHashMap<Pid, (Vec<u8>, u32)>,
+    /// listed.
+    expected: FxHashMap<Pid, Vec<u8>>,
     processes: FxHashMap<Pid, AsyncProcess>,
+    libraries: Libraries,
     naming: Naming,
     /// The watchers are started for the first process that needs them.
     watchers: Option<Watchers>,
@@ -57,7 +62,7 @@ pub struct TaskSource {
 
 impl TaskSource {
     pub fn new(clock: Clock, orders: Orders, pace: Option<Pace>, wants_polls: bool) -> Self {
-        let (expected, processes, naming, held) = Default::default();
+        let (expected, processes, libraries, naming, held) = Default::default();
         let programs = Programs::new(orders, wants_polls);
         Self {
             clock,
@@ -65,6 +70,7 @@ impl TaskSource {
             programs,
             expected,
             processes,
+            libraries,
             naming,
             watchers: None,
             held,
@@ -82,14 +88,14 @@ impl TaskSource {
     ) {
         for path in std::iter::once(program.into()).chain(programs::named_in(argv)) {
             if let Some(file) = symbolizer.program_at_path(std::process::id(), &path) {
-                self.programs.prepare(pid, &file, &path);
+                self.programs.prepare(pid, &file, Some(&path));
             }
         }
     }
 
     pub fn prepare_to_attach(&mut self, pid: Pid, symbolizer: &mut Symbolizer) {
         if let Some(file) = symbolizer.program_at_path(pid, &executable_of(pid)) {
-            self.programs.prepare(pid, &file, &executable_of(pid));
+            self.programs.prepare(pid, &file, Some(&executable_of(pid)));
         }
     }
 
@@ -104,15 +110,12 @@ impl TaskSource {
         match &record.fact {
             Fact::Exec { path, .. } => {
                 self.forget(record.pid);
-                self.expected.insert(record.pid, (path.to_vec(), 1));
+                self.expected.insert(record.pid, path.to_vec());
             }
-            Fact::Survey { .. } => match self.processes.get_mut(&record.pid) {
-                Some(process) => process.live_threads = 0,
-                None => {
-                    let path = executable_of(record.pid).read_link().unwrap_or_default();
-                    self.expected.insert(record.pid, (path.into_os_string().into_vec(), 0));
-                }
-            },
+            Fact::Survey { .. } if !self.processes.contains_key(&record.pid) => {
+                let path = executable_of(record.pid).read_link().unwrap_or_default();
+                self.expected.insert(record.pid, path.into_os_string().into_vec());
+            }
             Fact::Mapped(area) => {
                 symbolizer.pass(record, sink)?;
                 return self.mapped(record, area, symbolizer, sink);
@@ -123,7 +126,17 @@ impl TaskSource {
             {
                 return Ok(());
             }
-            Fact::Tick => self.programs.expire(symbolizer),
+            Fact::Tick => {
+                self.programs.expire(symbolizer);
+                for (pid, _, addr) in self.libraries.unseen(symbolizer) {
+                    self.look_at_library(
+                        &Record { pid, tid: pid, fact: Fact::Tick, ..*record },
+                        addr,
+                        symbolizer,
+                        sink,
+                    )?;
+                }
+            }
             Fact::End { .. } if record.tid == record.pid => drop(self.expected.remove(&record.pid)),
             _ => {}
         }
@@ -156,11 +169,17 @@ impl TaskSource {
                     }
                 }
             }
-            Fact::Fork { child_pid, .. } => self.forked(pid, child_pid),
-            Fact::End { .. }
-                if self.processes.get_mut(&pid).is_some_and(|it| it.thread_ended(tid)) =>
-            {
-                self.forget(pid);
+            Fact::Fork { child_pid, .. } if child_pid != pid => {
+                let child = self.processes.get(&pid).and_then(AsyncProcess::forked);
+                self.processes.extend(child.map(|child| (child_pid, child)));
+            }
+            Fact::End { .. } => {
+                self.processes.get_mut(&pid).into_iter().for_each(|it| it.thread_ended(tid));
+                symbolizer.pass(record, sink)?;
+                if !symbolizer.follows(pid) {
+                    self.forget(pid);
+                }
+                return Ok(());
             }
             Fact::Released => self.forget(pid),
             Fact::InTask { .. } | Fact::TaskStep { .. } => {
@@ -187,27 +206,94 @@ impl TaskSource {
     ) -> Result<()> {
         let (pid, Backing::File { path, .. }) = (record.pid, area.backing) else { return Ok(()) };
         if !area.prot.executable()
-            || self.expected.get(&pid).is_none_or(|(expected, _)| expected != path)
+            || self.expected.get(&pid).is_none_or(|expected| expected != path)
         {
             return Ok(());
         }
-        let live_threads = self.expected.remove(&pid).map_or(0, |(_, threads)| threads);
+        self.expected.remove(&pid);
         let Some((file, bias)) = symbolizer.program_at(record, area.range.start) else {
             return Ok(());
         };
-        match self.programs.prepare(pid, &file, &executable_of(pid)) {
+        let module = file.binary.id;
+        self.libraries.mark_seen(pid, module);
+        match self.programs.prepare(pid, &file, Some(&executable_of(pid))) {
             Some(Ok(program)) => {
-                self.processes.insert(pid, AsyncProcess::new(program, bias, live_threads));
+                let tokio = Tokio { module, program, bias, watched: None };
+                self.processes.insert(pid, AsyncProcess::new(tokio));
                 Ok(())
             }
-            Some(Err(hidden)) => {
-                if self.pace.is_none() {
-                    log::info!("tasks are not visible in {}: {}", Escaped(path), hidden.why);
-                }
-                sink.record(&Record { fact: process::hidden(hidden), ..*record })
-            }
+            Some(Err(hidden)) => self.tell_hidden(record, path, hidden, sink),
             None => Ok(()),
         }
+    }
+
+    fn tell_hidden(
+        &self,
+        record: &Record<'_>,
+        path: &[u8],
+        hidden: Hidden,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        // A Record of this would hide the tasks that are seen.
+        let has_others = self.processes.contains_key(&record.pid);
+        if self.pace.is_none() || has_others {
+            log::info!("tasks are not visible in {}: {}", Escaped(path), hidden.why);
+        }
+        if has_others {
+            Ok(())
+        } else {
+            sink.record(&Record { fact: process::hidden(hidden), ..*record })
+        }
+    }
+
+    /// The process of `at` has Rust code at `addr` that has not been looked at.
+    fn look_at_library(
+        &mut self,
+        at: &Record<'_>,
+        addr: u64,
+        symbolizer: &mut Symbolizer,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        let Some((file, bias)) = symbolizer.program_at(at, addr) else { return Ok(()) };
+        let (pid, module, path) = (at.pid, file.binary.id, &file.binary.path);
+        let index = self.processes.get(&pid).map_or(0, |process| process.tokios.len());
+        // Probes of polls do not tell one tokio from another.
+        let to_probe = (index == 0).then(|| {
+            PathBuf::from(OsString::from_vec(
+                [format!("/proc/{pid}/root").as_bytes(), path].concat(),
+            ))
+        });
+        let program = match self.programs.prepare(pid, &file, to_probe.as_deref()) {
+            Some(Ok(program)) if program.is_library() && index < MAX_TOKIOS => program,
+            other => {
+                self.libraries.mark_seen(pid, module);
+                let too_many = || Hidden {
+                    why: format!("the process has more than {MAX_TOKIOS} copies of tokio"),
+                };
+                let hidden =
+                    other.and_then(|it| it.map_or_else(Some, |it| it.is_library().then(too_many)));
+                return hidden.map_or(Ok(()), |hidden| self.tell_hidden(at, path, hidden, sink));
+            }
+        };
+        // Until the loader has linked it, it is looked at again at each tick.
+        let Some(program) = program.in_process(bias, &ThreadMemory(pid)) else { return Ok(()) };
+        self.libraries.mark_seen(pid, module);
+        self.programs.set_library(pid, index, Some(program.layout));
+
+        let (tokio, threads) = (
+            Tokio { module, program: program.into(), bias, watched: None },
+            libraries::sleeping_threads(pid),
+        );
+        match self.processes.get_mut(&pid) {
+            Some(process) => process.tokios.push(tokio),
+            None => drop(self.processes.insert(pid, AsyncProcess::new(tokio))),
+        }
+        for (tid, thread) in threads {
+            if let Some((_, true)) = self.processes[&pid].task_of(tid, thread) {
+                self.entered(&Record { tid, fact: Fact::Tick, ..*at }, thread, sink)?;
+            }
+        }
+        Ok(())
     }
 
     /// The thread of `record` has entered a runtime.
@@ -218,32 +304,27 @@ impl TaskSource {
         sink: &mut dyn Sink,
     ) -> Result<()> {
         let Some(process) = self.processes.get_mut(&record.pid) else { return Ok(()) };
-        if let Some(pace) = self.pace
-            && !process.has_runtime
+        while let Some(pace) = self.pace
+            && let Some(watched) = process.watch(self.serials, record)
         {
             self.serials += 1;
-            if let Some(watched) = process.watch(self.serials, record) {
-                let watchers = match &mut self.watchers {
-                    Some(watchers) => watchers,
-                    none => none.insert(Watchers::start(self.clock, pace)?),
-                };
-                watchers.change(|all| all.push(watched));
-            }
+            let watchers = match &mut self.watchers {
+                Some(watchers) => watchers,
+                none => none.insert(Watchers::start(self.clock, pace)?),
+            };
+            watchers.change(|all| all.push(watched));
         }
         process.entered(record, thread, sink)
     }
 
-    fn forked(&mut self, pid: Pid, child_pid: Pid) {
-        let Some(parent) = self.processes.get_mut(&pid) else { return };
-        if child_pid == pid {
-            parent.live_threads += 1;
-        } else if let Some(child) = parent.forked() {
-            self.processes.insert(child_pid, child);
-        }
-    }
-
     fn forget(&mut self, pid: Pid) {
-        if self.processes.remove(&pid).is_some() {
+        self.libraries.forget(pid);
+        if let Some(process) = self.processes.remove(&pid) {
+            for (index, _) in
+                process.tokios.iter().enumerate().filter(|(_, it)| it.program.is_library())
+            {
+                self.programs.set_library(pid, index, None);
+            }
             self.programs.process_gone(pid);
             if let Some(watchers) = &self.watchers {
                 watchers.change(|all| all.retain(|watched| watched.pid != pid));
@@ -252,8 +333,8 @@ impl TaskSource {
     }
 
     /// What it takes to read the tasks of a process, if a census is taken of them.
-    pub fn watched(&self, pid: Pid) -> Option<&Arc<Watched>> {
-        self.processes.get(&pid)?.watched.as_ref()
+    pub fn watched(&self, pid: Pid) -> impl Iterator<Item = &Arc<Watched>> {
+        self.processes.get(&pid).into_iter().flat_map(AsyncProcess::watched)
     }
 
     /// Takes in what the watchers have seen. Call this between batches of the backend's Records.

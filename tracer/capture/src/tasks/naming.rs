@@ -5,14 +5,16 @@
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
-use tracer_record::{CodeAddress, Fact, FutureId, Pid, Record, Sink, StackId, TaskId, TaskStep};
+use tracer_record::{
+    CodeAddress, Fact, FutureId, ModuleId, Pid, Record, Sink, StackId, TaskId, TaskStep,
+};
 
 use super::process::AsyncProcess;
 use super::programs::Programs;
 
-/// The future that each stack is in a poll of.
+/// The future that each stack is in a poll of, with the binary that it is of.
 #[derive(Default)]
-pub struct Naming(FxHashMap<StackId, FutureId>);
+pub struct Naming(FxHashMap<StackId, (ModuleId, FutureId)>);
 
 impl Naming {
     /// Takes what comes out of the symbolizer.
@@ -27,22 +29,31 @@ impl Naming {
 }
 
 struct Namer<'a> {
-    futures: &'a mut FxHashMap<StackId, FutureId>,
+    futures: &'a mut FxHashMap<StackId, (ModuleId, FutureId)>,
     programs: &'a Programs,
     processes: &'a mut FxHashMap<Pid, AsyncProcess>,
     sink: &'a mut dyn Sink,
 }
 
 impl Namer<'_> {
-    fn future_in(&self, addresses: &[CodeAddress]) -> Option<FutureId> {
+    fn future_in(&self, addresses: &[CodeAddress]) -> Option<(ModuleId, FutureId)> {
         let of_module = |it: &CodeAddress| Some((it.module, self.programs.of_module(it.module)?));
         let (module, program) = addresses.iter().find_map(of_module)?;
-        program.future_in(addresses.iter().filter(|it| it.module == module).map(|it| it.offset))
+        let offsets = addresses.iter().filter(|it| it.module == module).map(|it| it.offset);
+        Some((module, program.future_in(offsets)?))
     }
 
-    fn name(&mut self, record: &Record<'_>, id: TaskId, future: FutureId) -> Result<()> {
+    fn name(
+        &mut self,
+        record: &Record<'_>,
+        id: TaskId,
+        (module, future): (ModuleId, FutureId),
+    ) -> Result<()> {
         let Some(process) = self.processes.get_mut(&record.pid) else { return Ok(()) };
-        process.define(future, record, self.sink)?;
+        let Some(index) = process.tokios.iter().position(|it| it.module == module) else {
+            return Ok(());
+        };
+        let future = process.define((index, future), record, self.sink)?;
         self.sink.record(&Record { fact: Fact::TaskOf { id, future }, ..*record })
     }
 }
@@ -74,9 +85,12 @@ impl Sink for Namer<'_> {
             }
             Fact::TaskStep { step, id, vtable } => {
                 let process = self.processes.get(&record.pid).filter(|_| step != TaskStep::Wake);
-                let found =
-                    process.and_then(|it| it.program.vtables.get(&vtable.wrapping_sub(it.bias)));
-                if let Some(future) = found.map(|vtable| vtable.future) {
+                if let Some(tokio) = process.and_then(|it| it.tokios.first())
+                    && let Some(vtable) =
+                        tokio.program.vtables.get(&vtable.wrapping_sub(tokio.bias))
+                    && !vtable.may_be_boxed
+                {
+                    let future = (tokio.module, vtable.future);
                     self.name(record, id, future)?;
                 }
                 return self

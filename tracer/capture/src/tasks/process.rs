@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tracer_ebpf::tokio::Tracker;
+use tracer_ebpf::tokio::{Tracker, current_context, distinct_id};
 use tracer_procfs as procfs;
 use tracer_record::{
-    Fact, FoundTask, FoundThread, FutureId, Nanos, Record, Runtime, Sink, TaskId, TaskWait, Tid,
+    Fact, FoundTask, FoundThread, FutureId, FutureKind, ModuleId, Nanos, Record, Runtime, Sink,
+    TaskId, TaskWait, Tid, WaitKind,
 };
 use tracer_symbols::Symbolizer;
 
@@ -17,20 +18,30 @@ use super::watched::{Seen, Sighting, Watched};
 use crate::remote::{self, ThreadMemory};
 use crate::runtimes::tokio::{Hidden, Peeker, Program, RuntimeThread};
 
+/// The futures of each tokio of a process are numbered from a multiple of this.
+const FUTURES_OF_EACH_TOKIO: FutureId = 1 << 20;
+
 pub struct AsyncProcess {
-    pub program: Arc<Program>,
-    /// What is added to the executable's addresses.
-    pub bias: u64,
-    pub live_threads: u32,
+    /// That of the executable comes first.
+    pub tokios: Vec<Tokio>,
     /// Some thread has entered a runtime. Many programs have tokio in them and never do.
     pub has_runtime: bool,
     is_announced: bool,
-    pub watched: Option<Arc<Watched>>,
     no_census_because: Option<String>,
     /// The futures that a Record has defined.
     futures: FxHashSet<FutureId>,
     /// The task that each thread is in, until a stack has named it.
     pub unnamed: FxHashMap<Tid, TaskId>,
+}
+
+/// One binary of a process, with a tokio of its own.
+#[derive(Clone)]
+pub struct Tokio {
+    pub module: ModuleId,
+    pub program: Arc<Program>,
+    /// What is added to the binary's addresses.
+    pub bias: u64,
+    pub watched: Option<Arc<Watched>>,
 }
 
 pub fn hidden(Hidden { why }: Hidden) -> Fact<'static> {
@@ -40,14 +51,11 @@ pub fn hidden(Hidden { why }: Hidden) -> Fact<'static> {
 }
 
 impl AsyncProcess {
-    pub fn new(program: Arc<Program>, bias: u64, live_threads: u32) -> Self {
+    pub fn new(tokio: Tokio) -> Self {
         Self {
-            program,
-            bias,
-            live_threads,
+            tokios: vec![tokio],
             has_runtime: false,
             is_announced: false,
-            watched: None,
             no_census_because: None,
             futures: FxHashSet::default(),
             unnamed: FxHashMap::default(),
@@ -55,19 +63,22 @@ impl AsyncProcess {
     }
 
     /// A program may fork to become a daemon before it starts a runtime. After that, a child has only
-    /// a dead copy of one.
+    /// a dead copy of one. A child's libraries are found anew.
     pub fn forked(&self) -> Option<Self> {
-        (!self.has_runtime).then(|| Self::new(self.program.clone(), self.bias, 1))
+        let first =
+            self.tokios.first().filter(|it| !self.has_runtime && !it.program.is_library())?;
+        Some(Self::new(first.clone()))
     }
 
-    /// Notes a thread's end, and says whether that was the process's last.
-    pub fn thread_ended(&mut self, tid: Tid) -> bool {
+    pub fn watched(&self) -> impl Iterator<Item = &Arc<Watched>> {
+        self.tokios.iter().filter_map(|tokio| tokio.watched.as_ref())
+    }
+
+    pub fn thread_ended(&mut self, tid: Tid) {
         self.unnamed.remove(&tid);
-        if let Some(watched) = &self.watched {
+        for watched in self.watched() {
             watched.threads().remove(&tid);
         }
-        self.live_threads = self.live_threads.saturating_sub(1);
-        self.live_threads == 0
     }
 
     /// A thread that a survey has found in a runtime. If it sleeps it has no event for the backend to
@@ -77,28 +88,40 @@ impl AsyncProcess {
         tid: Tid,
         found: &FoundThread,
     ) -> Option<(RuntimeThread, Option<Fact<'static>>)> {
-        self.live_threads += 1;
         let (thread_pointer, sp) = found.tls.zip(found.sp)?;
-        let memory = Peeker(&ThreadMemory(tid));
-        let context = self.program.layout.read(&memory, thread_pointer)?;
-        let id = Tracker::default().task(&memory, context, sp);
+        let thread = RuntimeThread { thread_pointer, sp };
+        let (id, is_async) = self.task_of(tid, thread)?;
         let is_still_there = id != 0 && found.call.is_some() && remote::is_asleep_at(tid, sp);
-        let task = is_still_there.then_some(Fact::InTask { id, is_async: context.is_entered });
-        (context.is_entered || task.is_some())
-            .then_some((RuntimeThread { thread_pointer, sp }, task))
+        let task = is_still_there.then_some(Fact::InTask { id, is_async });
+        (is_async || task.is_some()).then_some((thread, task))
     }
 
+    /// The task that a thread is in now, or zero, and whether it is in a runtime.
+    pub fn task_of(&self, tid: Tid, thread: RuntimeThread) -> Option<(TaskId, bool)> {
+        let memory = Peeker(&ThreadMemory(tid));
+        let layout =
+            |index| self.tokios.get(index).map(|it: &Tokio| it.program.layout).unwrap_or_default();
+        let (index, context) =
+            current_context(&std::array::from_fn(layout), &memory, thread.thread_pointer)?;
+        let id = Tracker::default().task(&memory, context, thread.sp);
+        Some((distinct_id(id, index), context.is_entered))
+    }
+
+    /// Prepares the next of its tokios that is not yet watched.
     pub fn watch(
         &mut self,
         serial: u64,
         &Record { pid, tid, .. }: &Record<'_>,
     ) -> Option<Arc<Watched>> {
+        let index = self.tokios.iter().position(|tokio| tokio.watched.is_none())?;
         match procfs::memory(pid, tid) {
             Ok(memory) => {
-                let (program, bias, threads) =
-                    (self.program.clone(), self.bias, Default::default());
-                self.watched =
-                    Some(Arc::new(Watched { serial, pid, program, bias, memory, threads }));
+                let threads =
+                    self.watched().next().map(|it| it.threads().clone()).unwrap_or_default().into();
+                let Tokio { program, bias, watched, .. } = &mut self.tokios[index];
+                let (program, bias) = (program.clone(), *bias);
+                *watched =
+                    Some(Arc::new(Watched { serial, pid, index, program, bias, memory, threads }));
             }
             Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
                 let why =
@@ -108,7 +131,7 @@ impl AsyncProcess {
             // It has ended already.
             Err(_) => {}
         }
-        self.watched.clone()
+        self.tokios[index].watched.clone()
     }
 
     pub fn entered(
@@ -118,7 +141,7 @@ impl AsyncProcess {
         sink: &mut dyn Sink,
     ) -> Result<()> {
         self.has_runtime = true;
-        if let Some(watched) = &self.watched {
+        for watched in self.watched() {
             watched.threads().insert(record.tid, thread);
         }
         self.announce(record, sink)
@@ -131,23 +154,27 @@ impl AsyncProcess {
             return Ok(());
         }
         self.is_announced = true;
-        let (name, no_census_because) = (self.program.name.clone(), self.no_census_because.clone());
+        let (name, no_census_because) =
+            (self.tokios[0].program.name.clone(), self.no_census_because.clone());
         let runtime = Runtime { name, hidden_because: None, no_census_because };
         sink.record(&Record { fact: Fact::Runtime(Box::new(runtime)), ..*record })
     }
 
+    /// Returns the id by which Records know this `future` of the tokio of this `index`.
     pub fn define(
         &mut self,
-        future: FutureId,
+        (index, future): (usize, FutureId),
         record: &Record<'_>,
         sink: &mut dyn Sink,
-    ) -> Result<()> {
-        match self.program.futures.get(future as usize) {
-            Some(kind) if self.futures.insert(future) => {
-                sink.record(&Record { fact: Fact::Future(Box::new(kind.clone())), ..*record })
-            }
-            _ => Ok(()),
+    ) -> Result<FutureId> {
+        let id = future + index as FutureId * FUTURES_OF_EACH_TOKIO;
+        if self.futures.insert(id)
+            && let Some(kind) = self.tokios[index].program.future(future)
+        {
+            let fact = Fact::Future(Box::new(FutureKind { id, ..kind }));
+            sink.record(&Record { fact, ..*record })?;
         }
+        Ok(id)
     }
 
     pub fn tell(
@@ -159,23 +186,30 @@ impl AsyncProcess {
     ) -> Result<()> {
         let Sighting { process, what, .. } = sighting;
         // It may be of what the process was before an exec.
-        if self.watched.as_ref().is_none_or(|own| own.serial != process.serial) {
+        if self.watched().all(|own| own.serial != process.serial) {
             return Ok(());
         }
         let at = Record { ts, pid: process.pid, tid: process.pid, fact: Fact::Tick };
         let changes = match what {
             Seen::Census(changes) => changes,
             Seen::StillPolling { tid, id, length } => {
+                let id = distinct_id(id, process.index);
                 return sink.record(&Record { tid, fact: Fact::StillPolling { id, length }, ..at });
             }
         };
         for change in changes {
             let fact = match change {
                 Change::Found(id, status) => {
-                    self.define(status.future, &at, sink)?;
-                    found_task(id, status, &at, symbolizer, sink)?
+                    let future = self.define((process.index, status.future), &at, sink)?;
+                    found_task(
+                        (id, process.index),
+                        Status { future, ..status },
+                        &at,
+                        symbolizer,
+                        sink,
+                    )?
                 }
-                Change::Gone(id) => Fact::TaskGone { id },
+                Change::Gone(id) => Fact::TaskGone { id: distinct_id(id, process.index) },
                 Change::End(census) => Fact::Census(census),
             };
             sink.record(&Record { fact, ..at })?;
@@ -185,7 +219,7 @@ impl AsyncProcess {
 }
 
 fn found_task(
-    id: TaskId,
+    (id, index): (TaskId, usize),
     status: Status,
     at: &Record<'_>,
     symbolizer: &mut Symbolizer,
@@ -195,9 +229,18 @@ fn found_task(
     let mut defined = Vec::new();
     for wait in waits.iter().flat_map(|waits| waits.iter()) {
         let stack = Some(symbolizer.define_stack(at, &wait.chain, sink)?);
-        defined.push(TaskWait { kind: wait.kind, target: wait.target, stack });
+        let index = if wait.kind == WaitKind::Task { index } else { 0 };
+        let target = wait.target.map(|target| distinct_id(target, index));
+        defined.push(TaskWait { kind: wait.kind, target, stack });
     }
     let (waits, holds) = (waits.and(Some(defined)), holds.into());
     let timeout = deadline.and_then(timeouts::time_left);
-    Ok(Fact::TaskFound(Box::new(FoundTask { id, future, state, waits, holds, timeout })))
+    Ok(Fact::TaskFound(Box::new(FoundTask {
+        id: distinct_id(id, index),
+        future,
+        state,
+        waits,
+        holds,
+        timeout,
+    })))
 }

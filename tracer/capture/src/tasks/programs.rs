@@ -1,4 +1,4 @@
-//! Which executables have async tasks. Each is read once, and the backend is told of it.
+//! Which binaries have async tasks. Each is read once, and the backend is told of it.
 
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tracer_ebpf::tokio::{ContextLayout, executable_key};
+use tracer_ebpf::tokio::{ContextLayout, executable_key, library_key};
 use tracer_record::{ModuleId, Pid};
 use tracer_symbols::{ProgramFile, Symbolizer};
 
@@ -32,12 +32,13 @@ impl Programs {
         Self { orders, wants_polls, known, layouts, probed }
     }
 
-    /// Process `pid` is running `file`, or may be about to. `path` leads to it. `None` if it has no tasks.
+    /// Process `pid` is running `file`, or may be about to. `path` leads to it, if its polls may be probed.
+    /// `None` if it has no tasks.
     pub fn prepare(
         &mut self,
         pid: Pid,
         file: &ProgramFile,
-        path: &Path,
+        path: Option<&Path>,
     ) -> Option<Result<Arc<Program>, Hidden>> {
         let program = match self.known.get(&file.binary.id) {
             Some(known) => known.clone(),
@@ -49,10 +50,13 @@ impl Programs {
         };
         if let (Ok(program), Some(metadata)) = (&program, file.metadata()) {
             let key = executable_key(metadata.ino(), metadata.len());
-            if self.layouts.insert(key, program.layout) != Some(program.layout) {
+            let layout = Some(program.layout).filter(|_| !program.is_library());
+            if layout.is_some_and(|layout| self.layouts.insert(key, layout) != Some(layout)) {
                 self.orders.give(Order::Layout(key, program.layout));
             }
-            if self.wants_polls && self.probed.insert((pid, key)) {
+            if let Some(path) = path.filter(|_| self.wants_polls)
+                && self.probed.insert((pid, key))
+            {
                 let in_file = |(address, step)| Some((file.binary.offset_of(address)?, step));
                 let sites = program
                     .probe_sites()
@@ -63,6 +67,11 @@ impl Programs {
             }
         }
         Some(program)
+    }
+
+    /// Tells the backend of the library that has the process's tokio of this `index`, or that it is gone.
+    pub fn set_library(&self, pid: Pid, index: usize, layout: Option<ContextLayout>) {
+        self.orders.give(Order::Layout(library_key(pid, index), layout.unwrap_or_default()));
     }
 
     pub fn expire(&mut self, symbolizer: &Symbolizer) {

@@ -16,11 +16,13 @@ use crate::Clock;
 use crate::privileges::spawn_without_capabilities;
 use crate::runtimes::tokio::{Program, RuntimeThread};
 
-/// One process, until its next exec.
+/// One tokio of one process, until its next exec.
 pub struct Watched {
     /// Unlike a pid, never reused.
     pub serial: u64,
     pub pid: Pid,
+    /// Which of the process's tokios it is.
+    pub index: usize,
     pub program: Arc<Program>,
     pub bias: u64,
     pub memory: File,

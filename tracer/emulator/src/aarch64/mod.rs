@@ -19,6 +19,11 @@ pub const RELATIVE_RELOCATION: u32 = object::elf::R_AARCH64_RELATIVE;
 pub const IMPORT_RELOCATIONS: [u32; 2] =
     [object::elf::R_AARCH64_GLOB_DAT, object::elf::R_AARCH64_JUMP_SLOT];
 
+/// This fills a slot by which a library's code finds its thread-locals.
+pub const TLS_RELOCATION: u32 = object::elf::R_AARCH64_TLSDESC;
+/// That slot is a function and its argument, which gives an offset from the thread pointer.
+pub const HAS_TLS_DESCRIPTORS: bool = true;
+
 /// An executable's thread-locals follow two words at the thread pointer.
 pub fn tls_start(_bytes: i64, alignment: i64) -> i64 {
     alignment.max(16)

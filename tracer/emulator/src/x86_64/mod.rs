@@ -22,6 +22,11 @@ pub const RELATIVE_RELOCATION: u32 = object::elf::R_X86_64_RELATIVE;
 pub const IMPORT_RELOCATIONS: [u32; 2] =
     [object::elf::R_X86_64_GLOB_DAT, object::elf::R_X86_64_JUMP_SLOT];
 
+/// This fills a slot by which a library's code finds its thread-locals: here with the library's number.
+pub const TLS_RELOCATION: u32 = object::elf::R_X86_64_DTPMOD64;
+/// Whether that slot is a function and its argument instead, which gives an offset from the thread pointer.
+pub const HAS_TLS_DESCRIPTORS: bool = false;
+
 /// An executable's thread-locals end at the thread pointer.
 pub fn tls_start(bytes: i64, _alignment: i64) -> i64 {
     -bytes

@@ -52,7 +52,7 @@ cases! {
     "movd eax, xmm1", "movq [rdi], xmm1", "movsd xmm0, [rdi+8]", "movss [rdi], xmm1",
     "xorps xmm0, xmm0", "pxor xmm0, xmm1", "por xmm0, xmm1", "pand xmm0, xmm1",
     "pcmpeqb xmm0, xmm1; pmovmskb eax, xmm0", "pcmpeqd xmm0, xmm1", "punpcklqdq xmm0, xmm1",
-    "pshufd xmm0, xmm1, 0x4e",
+    "pshufd xmm0, xmm1, 0x4e", "punpcklbw xmm0, xmm1", "pshuflw xmm0, xmm1, 0x1c",
 }
 
 const CASE_BYTES: usize = 128;

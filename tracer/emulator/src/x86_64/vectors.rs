@@ -37,10 +37,18 @@ impl Operands<'_, '_> {
             Punpcklqdq | Movlhps | Vpunpcklqdq => {
                 self.combine(first, second, None, |a, b| a & LOW | b << 64)?
             }
+            Punpcklbw | Vpunpcklbw => self.combine(first, second, None, interleave_bytes)?,
+            Pshuflw | Vpshuflw => {
+                let order = self.instruction.immediate8();
+                self.read_vector(1)?.map(|value| value & !LOW | shuffle(value, order, 16))
+            }
+            Vpbroadcastb => {
+                self.read_vector(1)?.map(|value| u128::from_le_bytes([value as u8; 16]))
+            }
             Pmovmskb | Vpmovmskb => self.read_vector(1)?.map(top_bits_of_bytes),
             Pshufd | Vpshufd => {
                 let order = self.instruction.immediate8();
-                self.read_vector(1)?.map(|value| shuffle(value, order))
+                self.read_vector(1)?.map(|value| shuffle(value, order, 32))
             }
             _ => return Ok(false),
         };
@@ -95,7 +103,14 @@ fn top_bits_of_bytes(value: u128) -> u128 {
     (0..16).map(|byte| (value >> (8 * byte + 7) & 1) << byte).sum()
 }
 
-fn shuffle(value: u128, order: u8) -> u128 {
-    let lane = |index: u8| value >> (32 * (index & 3)) & u128::from(u32::MAX);
-    (0..4).map(|index| lane(order >> (2 * index)) << (32 * index)).sum()
+/// The low halves of the two, byte by byte.
+fn interleave_bytes(a: u128, b: u128) -> u128 {
+    let (a, b) = (a.to_le_bytes(), b.to_le_bytes());
+    u128::from_le_bytes(std::array::from_fn(|index| [a, b][index % 2][index / 2]))
+}
+
+/// Reorders the four lowest lanes of `bits` bits.
+fn shuffle(value: u128, order: u8, bits: u8) -> u128 {
+    let lane = |index: u8| value >> (bits * (index & 3)) & ((1 << bits) - 1);
+    (0..4).map(|index| lane(order >> (2 * index)) << (bits * index)).sum()
 }

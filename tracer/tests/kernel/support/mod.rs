@@ -17,7 +17,7 @@ pub use browser::Browser;
 pub use folder::Folder;
 pub use programs::{
     Build, Releases, built, c_program, fixture, fixture_built, fixture_on, go_program, java_class,
-    listed, lock_programs, planted, rust_program, target, target_built, workspace,
+    listed, lock_programs, planted, planted_built, rust_program, target, target_built, workspace,
 };
 pub use recording::{HOSTILE_NAMES, Recording};
 pub use running::Running;

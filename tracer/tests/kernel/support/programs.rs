@@ -196,7 +196,11 @@ pub fn fixture_built(name: &str, build: Build) -> PathBuf {
 
 /// `targets/fixtures/planted`, whose programs `score` tries.
 pub fn planted() -> PathBuf {
-    built_as("planted", "planted", Build::Release)
+    planted_built(Build::Release)
+}
+
+pub fn planted_built(build: Build) -> PathBuf {
+    built_as("planted", "planted", build)
 }
 
 pub fn lock_programs(build: Build) -> PathBuf {

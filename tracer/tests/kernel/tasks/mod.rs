@@ -19,7 +19,7 @@ fn program() -> PathBuf {
 }
 
 fn every_build() -> Vec<PathBuf> {
-    let builds = [Build::Plain, Build::Debug, Build::FatLtoPlain];
+    let builds = [Build::Plain, Build::Debug, Build::FatLtoPlain, Build::Shipped];
     builds
         .map(|build| fixture_built("tokio_tasks", build))
         .into_iter()

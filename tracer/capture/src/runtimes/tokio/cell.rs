@@ -40,7 +40,7 @@ impl Cell {
         };
         let mut bytes = copy(likely_size.max(HEADER_BYTES)).or_else(|| copy(HEADER_BYTES))?;
         let pointer = word(&bytes, 16);
-        let vtable = *program.vtables.get(&pointer.wrapping_sub(bias))?;
+        let mut vtable = *program.vtables.get(&pointer.wrapping_sub(bias))?;
         let size =
             vtable.trailer_offset.checked_add(LINK_BYTES).filter(|&size| size <= MAX_CELL_BYTES)?;
         if bytes.len() < size as usize {
@@ -49,7 +49,15 @@ impl Cell {
         bytes.truncate(size as usize);
         let (references, owner) = (word(&bytes, 0) / ONE_REFERENCE, word(&bytes, 24));
         let is_task = (1..MAX_REFERENCES).contains(&references) && word(&bytes, 16) == pointer;
-        (is_task && owner != 0).then_some(Self { addr, vtable, bytes })
+        if !is_task || owner == 0 {
+            return None;
+        }
+        if vtable.may_be_boxed && word(&bytes, 0) & COMPLETE == 0 {
+            let words =
+                (vtable.stage_offset..vtable.trailer_offset).step_by(8).map(|at| word(&bytes, at));
+            vtable.future = program.future_in_box(memory, bias, words).unwrap_or(vtable.future);
+        }
+        Some(Self { addr, vtable, bytes })
     }
 
     pub fn id(&self) -> TaskId {

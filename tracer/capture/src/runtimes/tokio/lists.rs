@@ -44,7 +44,7 @@ struct Reader<'a, M> {
 impl RuntimeThread {
     /// The address of the handle of the runtime that it has entered.
     pub fn runtime(self, memory: &impl Memory, program: &Program) -> Option<u64> {
-        let id = program.layout.id_address(self.thread_pointer);
+        let id = program.layout.id_address(&Peeker(memory), self.thread_pointer)?;
         let first = id.wrapping_sub(8 * WORDS_BEFORE_ID);
         let words = memory.words::<{ WORDS_BEFORE_ID as usize - 1 }>(first)?;
         words.into_iter().rfind(|&word| is_pointer(word))

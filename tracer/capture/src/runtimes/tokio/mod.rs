@@ -3,11 +3,13 @@
 //! A task is one allocation, its *cell*: a header, the scheduler, the id, the future, and a trailer.
 //! The header points at a vtable, of which there is one for each kind of future and of scheduler.
 
+mod boxed;
 mod cell;
 mod deadlines;
 mod futures;
 mod lists;
 mod names;
+mod own_code;
 mod program;
 mod progress;
 mod shortcuts;

@@ -1,4 +1,4 @@
-//! Names each kind of future, with no debug information.
+//! Names each kind of future, with no debug information, and if need be with no symbols.
 //!
 //! The symbols of a task's drop glue spell out its type. But the compiler keeps only one of several
 //! functions that come out alike, under one of their names. So a name is believed only if all who use
@@ -8,12 +8,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tracer_record::code_names::{crates_of, first_argument, plain_path};
-use tracer_record::source_path::{Origin, SourcePath};
+use tracer_record::code_names::{crates_of, first_argument};
+use tracer_record::source_path::Origin;
 use tracer_record::{FutureId, FutureKind};
 use tracer_symbols::Study;
 
+use super::boxed::MAX_BOXED_BYTES;
 use super::futures::Trial;
+use super::own_code::OwnCode;
 use super::program::Vtable;
 
 /// How many calls lie between `dealloc` and the drop glue, in a debug build.
@@ -24,6 +26,7 @@ struct Clues<'a> {
     addr: u64,
     vtable: Vtable,
     trial: &'a Trial,
+    own_code: &'a OwnCode,
     /// As [`spellings`] has them.
     spellings: Vec<(u64, String)>,
     is_blocking: bool,
@@ -31,7 +34,7 @@ struct Clues<'a> {
 
 impl Clues<'_> {
     fn spelt(&self) -> Option<String> {
-        self.spellings.first().map(|(_, name)| inner_name(name))
+        self.spellings.first().map(|(_, name)| self.own_code.name_in_type(name))
     }
 
     /// For a closure of the program's, some function of the crate that it is from.
@@ -40,33 +43,14 @@ impl Clues<'_> {
         name.filter(|name| self.is_blocking && !name.starts_with("tokio::"))
     }
 
-    /// In a stripped binary, the place of its async code, or the first panic in the code that it runs.
-    fn label(&self, study: &Study<'_>) -> Option<String> {
-        /// These are on the way to every future.
-        const PLUMBING: [&str; 4] =
-            ["/src/runtime/task/", "/blocking/task.rs", "/coop", "/context"];
-        if study.symbols.function(self.vtable.poll).is_some() {
-            return None;
-        }
-        let functions = self.trial.pollers.iter().chain(&self.trial.entered);
-        let panics = functions.flat_map(|&function| study.panics(function));
-        let place = self.trial.place.as_ref().filter(|_| !self.is_blocking);
-        let candidates = place.map(|(file, line)| (&**file, *line)).into_iter().chain(panics);
-        let candidates = candidates.map(|(file, line)| (SourcePath::of(file), file, line));
-        let is_telling = |(source, file, _): &(SourcePath<'_>, &str, u32)| match source.origin {
-            Origin::Std => false,
-            Origin::Dependency => !PLUMBING.iter().any(|part| file.contains(part)),
-            Origin::Own => true,
-        };
-        let rank = |(source, file, _): &(SourcePath<'_>, &str, u32)| {
-            let is_worker = self.is_blocking && file.ends_with("/multi_thread/worker.rs");
-            (place.is_none_or(|(path, _)| path != file), source.origin != Origin::Own, !is_worker)
-        };
-        let (source, _, line) = candidates.filter(is_telling).min_by_key(rank)?;
-        Some(match source.package {
-            Some("tokio") if self.is_blocking => source.any_function().replace("::_", ""),
-            _ => format!("~{}:{line}", source.with_package(None)),
-        })
+    /// What its code says of it, for where symbols say nothing, or nothing of the program's own.
+    fn label(&self, study: &Study<'_>) -> Option<(String, Origin)> {
+        let functions = [&self.trial.pollers[..], &self.trial.entered].concat();
+        self.own_code.label(
+            study,
+            self.trial.place.as_ref().filter(|_| !self.is_blocking),
+            &functions,
+        )
     }
 
     /// What it calls first. A closure's own function is no help, as that may have been merged too.
@@ -79,12 +63,20 @@ impl Clues<'_> {
 /// Gives each vtable its future, and returns the distinct ones. `trials` are in the order of `vtables`.
 pub fn name(
     study: &Study<'_>,
+    own_code: &OwnCode,
     vtables: &mut BTreeMap<u64, Vtable>,
     trials: &[Trial],
 ) -> Vec<FutureKind> {
     let clues = |((&addr, &vtable), trial)| {
         let spellings = spellings(study, &vtable);
-        Clues { addr, vtable, trial, is_blocking: is_blocking(&vtable, &spellings), spellings }
+        Clues {
+            addr,
+            vtable,
+            trial,
+            own_code,
+            is_blocking: is_blocking(&vtable, &spellings),
+            spellings,
+        }
     };
     let all: Vec<_> = vtables.iter().zip(trials).map(clues).collect();
     let (merged, spawners) = (merged_functions(&all), spawners_by_poll(study, &all));
@@ -104,7 +96,15 @@ pub fn name(
         let is_blocking = clues.is_blocking;
         let (name, place) =
             (name.or_else(|| clues.callee()), clues.trial.place.clone().filter(|_| !is_blocking));
-        let name = name.or_else(|| clues.label(study));
+        let is_stripped = study.symbols.function(vtable.poll).is_none();
+        let is_better = |(_, origin): &(String, Origin)| {
+            is_stripped || (*origin == Origin::Own && !is_blocking)
+        };
+        let is_own = name.as_ref().is_some_and(|name| own_code.has(name));
+        let label = (!is_own).then(|| clues.label(study)).flatten().filter(is_better);
+        let has_room = vtable.trailer_offset.saturating_sub(vtable.stage_offset) <= MAX_BOXED_BYTES;
+        vtable.may_be_boxed = !is_own && !is_blocking && place.is_none() && has_room;
+        let name = label.map(|(label, _)| label).or(name);
         // With neither, only its code tells it from other futures.
         let code = (name.is_none() && place.is_none()).then_some(vtable.poll);
         let name =
@@ -187,7 +187,8 @@ fn either_of(spawners: &BTreeSet<String>, home: &str) -> Option<String> {
 /// The functions whose names spell the future's type, each with that type, and the nearest first.
 /// Under v0 mangling `poll` itself does.
 fn spellings(study: &Study<'_>, vtable: &Vtable) -> Vec<(u64, String)> {
-    const MARKERS: [&str; 3] = ["task::raw::poll::<", "task::core::Cell<", "task::core::Stage<"];
+    const MARKERS: [&str; 4] =
+        ["task::raw::poll::<", "task::core::Cell<", "task::core::CoreStage<", "task::core::Stage<"];
     const ON_THE_WAY: [&str; 3] =
         ["tokio::runtime::task::", "core::ptr::drop_in", "core::mem::drop"];
     const MAX_CALLEES: usize = 32;
@@ -211,33 +212,4 @@ fn spellings(study: &Study<'_>, vtable: &Vtable) -> Vec<(u64, String)> {
         found.push(glue);
     }
     found
-}
-
-/// `svc::serve` for `Timeout<Pin<Box<svc::serve::{{closure}}>>>`.
-fn inner_name(mut future: &str) -> String {
-    while future.ends_with('>')
-        && let Some((wrapper, arguments)) = future.split_once('<')
-        && let inner = first_argument(arguments)
-        && (inner.contains("closure") || ["::Pin", "::Box"].iter().any(|it| wrapper.ends_with(it)))
-    {
-        future = inner;
-    }
-    plain_path(future)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::inner_name;
-
-    #[test]
-    fn a_future_is_named_for_the_async_code_inside_its_wrappers() {
-        for (future, name) in [
-            ("svc::serve::{{closure}}::{{closure}}", "svc::serve"),
-            ("a::Timeout<core::pin::Pin<alloc::boxed::Box<svc::run<T>::{{closure}}>>>", "svc::run"),
-            ("svc::run<a::B, fn() -> u8>::{closure#0}", "svc::run"),
-            ("hyper::Connection<a::Io, b::Service>", "hyper::Connection"),
-        ] {
-            assert_eq!(inner_name(future), name);
-        }
-    }
 }

@@ -9,19 +9,22 @@ use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashMap;
 use tracer_ebpf::tokio::{BYTES_AFTER_ID, ContextLayout, NOT_ENTERED, are_task_offsets};
 use tracer_ebpf::wire::TaskStep;
-use tracer_emulator::{Executable, Image, Loaded, Memory, first_cheap_probe_site};
-use tracer_record::code_names::plain_path;
+use tracer_emulator::{Executable, Image, Loaded, Memory, ThreadLocals, first_cheap_probe_site};
+use tracer_record::code_names::{file_name, plain_path};
 use tracer_record::{FutureId, FutureKind};
 use tracer_symbols::{Outlines, ProgramFile, SymbolTable};
 
+use super::boxed::BoxedFutures;
 use super::futures::Trial;
 use super::names;
+use super::own_code::OwnCode;
 
 const MAX_VTABLES: usize = 1 << 14;
 /// Earlier releases differ in their vtables, their thread-local or their lists of tasks.
 const OLDEST_SUPPORTED_RELEASE: [u32; 2] = [1, 38];
 
-/// What one executable says of its tokio, at the file's own addresses.
+/// What one binary says of its tokio, at the file's own addresses.
+#[derive(Clone)]
 pub struct Program {
     /// The runtime's name, such as `tokio 1.47.1`.
     pub name: String,
@@ -29,10 +32,12 @@ pub struct Program {
     pub layout: ContextLayout,
     pub vtables: FxHashMap<u64, Vtable>,
     /// By [`FutureId`].
-    pub futures: Vec<FutureKind>,
+    pub(super) futures: Vec<FutureKind>,
+    pub(super) boxed: Arc<BoxedFutures>,
+    pub(super) own_code: OwnCode,
     pub has_local_sets: bool,
     /// The functions that poll only one kind of future, by where they begin.
-    pollers: FxHashMap<u64, Option<FutureId>>,
+    pollers: FxHashMap<u64, Option<Vtable>>,
     /// The functions that a new task passes through, with whether it is an argument or the result.
     binders: Vec<(u64, u64)>,
 }
@@ -48,6 +53,8 @@ pub struct Vtable {
     /// Where the future begins, with the tag that says that it has not finished.
     pub stage_offset: u64,
     pub future: FutureId,
+    /// Each of its tasks may have a future of its own, in a box.
+    pub may_be_boxed: bool,
 }
 
 /// A program has tokio, and we cannot see its tasks.
@@ -89,16 +96,22 @@ impl Program {
             ensure!(polls.is_empty(), UNKNOWN);
             return Ok(None);
         }
+        ensure!(
+            executable.tls_slots.is_empty() || executable.needs_glibc,
+            "tokio is in a library, whose thread-locals can be found only with glibc"
+        );
         let mut code = Loaded::new(executable.clone(), 0, &image);
         let trials: Vec<_> = vtables.values().map(|it| Trial::run(&mut code, &image, it)).collect();
         let layout = layout(&executable, &image, &trials).context(UNKNOWN)?;
-        let futures = names::name(&study, &mut vtables, &trials);
+        let binary_name = file_name(&String::from_utf8_lossy(&file.binary.path)).into();
+        let own_code = OwnCode { dependencies: file.binary.dependencies(), binary_name };
+        let futures = names::name(&study, &own_code, &mut vtables, &trials);
 
         let mut pollers = FxHashMap::default();
         for (vtable, trial) in vtables.values().zip(&trials) {
             for &function in &trial.pollers {
-                let known = pollers.entry(function).or_insert(Some(vtable.future));
-                *known = known.filter(|&future| future == vtable.future);
+                let known = pollers.entry(function).or_insert(Some(*vtable));
+                *known = known.filter(|known| known.future == vtable.future);
             }
         }
         Ok(Some(Self {
@@ -109,15 +122,37 @@ impl Program {
             layout,
             vtables: vtables.into_iter().collect(),
             futures,
+            boxed: Arc::default(),
+            own_code,
             pollers,
         }))
     }
 
+    pub fn is_library(&self) -> bool {
+        !self.executable.tls_slots.is_empty()
+    }
+
+    /// A library's, as it is in a process that has loaded it at `bias`. `None` until it has been linked.
+    pub fn in_process(&self, bias: u64, memory: &impl Memory) -> Option<Self> {
+        let offset = -i64::from(self.layout.id_below) - self.executable.tls.start;
+        let (start, tls_module) = match self.executable.thread_locals(bias, memory)? {
+            ThreadLocals::OfModule(module) => (0, module),
+            ThreadLocals::At(start) => (start, 0),
+        };
+        let id_below = start.checked_add(offset)?.checked_neg()?.try_into().ok()?;
+        Some(Self { layout: ContextLayout { id_below, tls_module, ..self.layout }, ..self.clone() })
+    }
+
     /// The future that a thread is polling, if one of these instructions of its stack tells.
-    pub fn future_in(&self, mut stack: impl Iterator<Item = u64>) -> Option<FutureId> {
-        let future = stack.find_map(|address| {
-            *self.pollers.get(&self.executable.symbols.function_extent(address)?.start)?
-        })?;
+    pub fn future_in(&self, stack: impl Iterator<Item = u64>) -> Option<FutureId> {
+        let extents = stack.filter_map(|address| self.executable.symbols.function_extent(address));
+        let functions: Vec<_> = extents.map(|extent| extent.start).collect();
+        let poller = |(depth, function)| Some((depth, (*self.pollers.get(function)?)?));
+        let (depth, Vtable { future, may_be_boxed, .. }) =
+            functions.iter().enumerate().find_map(poller)?;
+        if may_be_boxed {
+            return functions[..depth].iter().rev().find_map(|&it| self.future_polled_by(it));
+        }
         // Every poll on a worker lies within that of the worker's own task.
         let is_worker = self.futures[future as usize].name.starts_with("tokio::runtime::scheduler");
         (!is_worker).then_some(future)
@@ -159,6 +194,7 @@ fn find_vtables(executable: &Executable, image: &Image) -> BTreeMap<u64, Vtable>
             id_offset,
             stage_offset,
             future: 0,
+            may_be_boxed: false,
         })
     };
     let candidates = image.placed_words().filter(|&(_, word)| executable.code_at(word).is_some());
@@ -179,7 +215,8 @@ fn layout(executable: &Executable, image: &Image, trials: &[Trial]) -> Result<Co
     ensure!(starts_empty && after[entered_after] == NOT_ENTERED, "its thread-local differs");
     Ok(ContextLayout {
         id_below: (-offset).try_into()?,
-        entered_after: entered_after as u16,
+        entered_after: entered_after as u8,
+        tls_module: 0,
         has_tag: trials.iter().any(|trial| trial.has_tag).into(),
     })
 }

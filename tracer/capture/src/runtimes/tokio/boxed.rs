@@ -1,0 +1,78 @@
+//! Names the futures that are spawned as `Box<dyn Future>`.
+//!
+//! All of those share one vtable of tokio's. What tells them apart is the vtable of the box, which leads
+//! to the future's own `poll`. A binary has too many vtables to study, so each is named when it is met.
+
+use std::sync::{Mutex, PoisonError};
+
+use rustc_hash::FxHashMap;
+use tracer_emulator::Memory;
+use tracer_record::code_names::plain_path;
+use tracer_record::source_path::Origin;
+use tracer_record::{FutureId, FutureKind};
+use tracer_symbols::Outlines;
+
+use super::Program;
+
+/// A box with a few wrappers around it, such as a span, takes no more of a task than this.
+pub const MAX_BOXED_BYTES: u64 = 256;
+const MAX_FUNCTIONS: usize = 1 << 14;
+
+#[derive(Default)]
+pub struct BoxedFutures(Mutex<Known>);
+
+#[derive(Default)]
+struct Known {
+    /// `None` for a function that is not the program's own.
+    by_poll: FxHashMap<u64, Option<FutureId>>,
+    /// Their ids follow those of [`Program::futures`].
+    kinds: Vec<FutureKind>,
+}
+
+impl Program {
+    pub fn future(&self, id: FutureId) -> Option<FutureKind> {
+        let Some(index) = (id as usize).checked_sub(self.futures.len()) else {
+            return self.futures.get(id as usize).cloned();
+        };
+        self.boxed.0.lock().unwrap_or_else(PoisonError::into_inner).kinds.get(index).cloned()
+    }
+
+    /// The future in a box whose vtable is among a task's `words`.
+    pub(super) fn future_in_box(
+        &self,
+        memory: &impl Memory,
+        bias: u64,
+        words: impl Iterator<Item = u64>,
+    ) -> Option<FutureId> {
+        words.filter(|word| word.wrapping_sub(bias) < self.executable.end).find_map(|vtable| {
+            let [_, _, alignment, poll] = memory.words(vtable)?;
+            alignment.is_power_of_two().then(|| self.future_polled_by(poll.wrapping_sub(bias)))?
+        })
+    }
+
+    /// The future of the program's own whose `poll` begins at `function`.
+    pub(super) fn future_polled_by(&self, function: u64) -> Option<FutureId> {
+        let Known { by_poll, kinds } =
+            &mut *self.boxed.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if by_poll.len() >= MAX_FUNCTIONS {
+            return *by_poll.get(&function)?;
+        }
+        *by_poll.entry(function).or_insert_with(|| {
+            let outlines = Outlines::default();
+            let study = self.executable.study(&outlines)?;
+            let symbol = study.symbols.function(function).filter(|name| self.own_code.has(name));
+            let label =
+                || self.own_code.label(&study, None, &[function]).filter(|it| it.1 == Origin::Own);
+            let name = symbol.map(|name| plain_path(&name)).or_else(|| Some(label()?.0))?;
+            let index = kinds.iter().position(|kind| kind.name == name).unwrap_or(kinds.len());
+            let id = (self.futures.len() + index) as FutureId;
+            kinds.extend((index == kinds.len()).then_some(FutureKind {
+                id,
+                name,
+                place: None,
+                is_blocking: false,
+            }));
+            Some(id)
+        })
+    }
+}
