@@ -117,18 +117,19 @@ impl ContextLayout {
     }
 }
 
-/// Of the tokios of a process, the one that the thread is in: its index and its context.
+/// Of the tokios of a process, the one that the thread is in: its index and its context. A context that
+/// cannot be read is empty.
 #[inline(always)]
 pub fn current_context(
     [first, second]: &[ContextLayout; MAX_TOKIOS],
     memory: &impl Peek,
     thread_pointer: u64,
-) -> Option<(usize, Context)> {
-    let of_first = first.read(memory, thread_pointer);
-    if second.id_below == 0 || of_first.is_some_and(|it| it.is_entered || it.id != 0) {
-        return Some((0, of_first?));
+) -> (usize, Context) {
+    let of_first = first.read(memory, thread_pointer).unwrap_or_default();
+    if second.id_below == 0 || of_first.is_entered || of_first.id != 0 {
+        return (0, of_first);
     }
-    Some((1, second.read(memory, thread_pointer)?))
+    (1, second.read(memory, thread_pointer).unwrap_or_default())
 }
 
 /// The id and the vtable of the task at `addr`, if one seems to be there.

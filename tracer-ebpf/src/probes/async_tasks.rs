@@ -152,8 +152,7 @@ fn look(task: Task, layouts: u32) -> Option<(&'static mut Slot, InTask)> {
         return None;
     }
     let thread_pointer = load(task.0, offset!(task_tls));
-    let (index, context) =
-        current_context(&slot.layout, &UserMemory, thread_pointer).unwrap_or_default();
+    let (index, context) = current_context(&slot.layout, &UserMemory, thread_pointer);
     let id = distinct_id(slot.tracker.task(&UserMemory, context, sp), index);
     let is_async = context.is_entered.into();
     Some((slot, InTask { id, thread_pointer, sp, is_async, has_just_entered: 0 }))

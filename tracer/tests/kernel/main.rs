@@ -42,6 +42,7 @@ mod roles;
 mod runtimes;
 mod scheduler;
 mod score;
+mod shipped;
 mod signals;
 mod soak;
 mod stop_the_world;

@@ -75,7 +75,7 @@ impl TaskReaders {
         let reader = self.threads.get(&tid)?;
         let layouts = reader.layouts.filter(|layouts| layouts[0].id_below != 0)?;
         let copy = Peeker(&StackCopy { sp, stack });
-        let (index, context) = current_context(&layouts, &copy, reader.thread_pointer)?;
+        let (index, context) = current_context(&layouts, &copy, reader.thread_pointer);
         let mut tracker = reader.tracker;
         let id = distinct_id(tracker.task(&Peeker(&ThreadMemory(tid)), context, sp), index);
         (id != 0).then_some(Fact::InTask { id, is_async: context.is_entered })
@@ -102,8 +102,7 @@ impl EventLoop {
         let Some(cpu) = stopped.cpu() else { return };
         let (memory, thread_pointer, sp) =
             (Peeker(&ThreadMemory(tid)), cpu.thread_pointer(), cpu.registers().sp);
-        let (index, context) =
-            current_context(&layouts, &memory, thread_pointer).unwrap_or_default();
+        let (index, context) = current_context(&layouts, &memory, thread_pointer);
         let id = distinct_id(reader.tracker.task(&memory, context, sp), index);
         let (has_just_entered, was_in_task) =
             (context.is_entered && !reader.is_entered, reader.is_in_task);

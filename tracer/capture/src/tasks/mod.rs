@@ -289,7 +289,7 @@ impl TaskSource {
             None => drop(self.processes.insert(pid, AsyncProcess::new(tokio))),
         }
         for (tid, thread) in threads {
-            if let Some((_, true)) = self.processes[&pid].task_of(tid, thread) {
+            if let (_, true) = self.processes[&pid].task_of(tid, thread) {
                 self.entered(&Record { tid, fact: Fact::Tick, ..*at }, thread, sink)?;
             }
         }

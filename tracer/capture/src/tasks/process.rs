@@ -90,21 +90,21 @@ impl AsyncProcess {
     ) -> Option<(RuntimeThread, Option<Fact<'static>>)> {
         let (thread_pointer, sp) = found.tls.zip(found.sp)?;
         let thread = RuntimeThread { thread_pointer, sp };
-        let (id, is_async) = self.task_of(tid, thread)?;
+        let (id, is_async) = self.task_of(tid, thread);
         let is_still_there = id != 0 && found.call.is_some() && remote::is_asleep_at(tid, sp);
         let task = is_still_there.then_some(Fact::InTask { id, is_async });
         (is_async || task.is_some()).then_some((thread, task))
     }
 
     /// The task that a thread is in now, or zero, and whether it is in a runtime.
-    pub fn task_of(&self, tid: Tid, thread: RuntimeThread) -> Option<(TaskId, bool)> {
+    pub fn task_of(&self, tid: Tid, thread: RuntimeThread) -> (TaskId, bool) {
         let memory = Peeker(&ThreadMemory(tid));
         let layout =
             |index| self.tokios.get(index).map(|it: &Tokio| it.program.layout).unwrap_or_default();
         let (index, context) =
-            current_context(&std::array::from_fn(layout), &memory, thread.thread_pointer)?;
+            current_context(&std::array::from_fn(layout), &memory, thread.thread_pointer);
         let id = Tracker::default().task(&memory, context, thread.sp);
-        Some((distinct_id(id, index), context.is_entered))
+        (distinct_id(id, index), context.is_entered)
     }
 
     /// Prepares the next of its tokios that is not yet watched.

@@ -152,8 +152,11 @@ fn cargo_build(machine: Machine, profile: &str, package: &str, name: &str) -> Pa
         cargo.args(["--no-default-features", "--features", feature.unwrap_or_default()]);
     }
     cargo.args((machine == Machine::Arm64Guest).then(|| format!("--target={ARM64}")));
-    once(cargo.args(["--bin", name, "--target-dir"]).arg(built()));
-    machine.built().join(if profile == "dev" { "debug" } else { profile }).join(name)
+    let library = name.strip_prefix("lib").and_then(|rest| rest.strip_suffix(".so"));
+    let (target, folder) =
+        library.map_or((["--bin", name], ""), |it| (["--example", it], "examples"));
+    once(cargo.args(target).arg("--target-dir").arg(built()));
+    machine.built().join(if profile == "dev" { "debug" } else { profile }).join(folder).join(name)
 }
 
 /// A binary of `targets`, in release.
@@ -185,7 +188,7 @@ fn built_as(package: &str, name: &str, build: Build) -> PathBuf {
     })
 }
 
-/// A binary of `targets/fixtures`.
+/// A binary of `targets/fixtures`, or as `libNAME.so` one of its examples.
 pub fn fixture(name: &str) -> PathBuf {
     fixture_built(name, Build::Release)
 }
