@@ -93,7 +93,7 @@ impl Gap {
     pub fn explain(self) -> &'static str {
         match self {
             Self::NoCleanupCode => {
-                "the program was built with panic = \"abort\", and so lacks the cleanup code that shows what a thread holds"
+                "the program was built with panic = \"abort\", which shows what a thread holds only if it is about to release that"
             }
             Self::Unreadable => {
                 "the program's memory or file is closed to this user; run as root, or launch it under the tracer"

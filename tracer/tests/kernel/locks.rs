@@ -51,20 +51,19 @@ fn every_lock_gets_its_true_role() {
 #[test]
 fn no_lock_gets_a_false_role_with_less_to_go_on() {
     require!(ebpf);
-    for build in [Build::FatLto, Build::FatLtoPlain, Build::Stripped] {
+    for build in [Build::FatLto, Build::FatLtoPlain, Build::Shipped] {
         let trace = Tracer::ebpf("").trace(target_built("locks", build), &["20"]);
         for (truth, wait) in waits(&trace) {
+            // Without symbols, nothing tells a barrier from the condvar that it is made of.
+            let is_barrier = build == Build::Shipped && truth["role"] == "barrier";
+            let fallback = if is_barrier { "condvar" } else { "futex" };
             assert!(
-                wait["role"] == truth["role"] || wait["role"] == "futex",
+                wait["role"] == truth["role"] || wait["role"] == fallback,
                 "{build:?}: {truth} {wait}"
             );
             if truth["waiter"] == "mutex-heap" {
-                let expected = if build == Build::Stripped {
-                    "futex (mutex or condvar) at locks-Stripped+0x"
-                } else {
-                    "mutex at "
-                };
-                assert!(wait["note"].text().starts_with(expected), "{build:?}: {wait}");
+                let expected = if build == Build::FatLtoPlain { "mutex at " } else { "locks.rs:" };
+                assert!(wait["note"].text().contains(expected), "{build:?}: {wait}");
             }
         }
     }

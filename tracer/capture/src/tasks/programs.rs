@@ -57,6 +57,9 @@ impl Programs {
             if let Some(path) = path.filter(|_| self.wants_polls)
                 && self.probed.insert((pid, key))
             {
+                if !program.shows_spawns() {
+                    log::info!("--polls shows no spawns in a binary without symbols");
+                }
                 let in_file = |(address, step)| Some((file.binary.offset_of(address)?, step));
                 let sites = program
                     .probe_sites()

@@ -30,7 +30,7 @@ const RUNNERS: [Runner; 2] = [
             "std::sys::backtrace::__rust_begin_short",
             "core::ops::function::FnOnce::call_once",
         ],
-        between: &["3std6thread", "__rust_begin_short_backtrace", "6FnOnce9call_once"],
+        between: &["3std6thread", "__rust_begin_short_backtrace", "6FnOnce"],
     },
     Runner {
         paths: &["rayon::iter::plumbing::bridge", "rayon::slice::sort::", "rayon_core::job::"],

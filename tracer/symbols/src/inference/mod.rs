@@ -77,13 +77,11 @@ impl Study<'_> {
         let known_as = symbol.as_deref().or(name).unwrap_or_default();
         let mut inlined = self.inlined_waits(&function, address, known_as);
 
-        let main_file = function.main_file().filter(|_| symbol.is_none() && name.is_none());
-        // Of code that is inlined, only the program's own is worth a guess.
-        let own = function.nearest(address, |panic| panic.origin == Origin::Own);
         // What runs the program's closure, as a `Once` does, has no part of it in its own wait.
         let waiter = self.waiter_at(&function, function.index_from(address));
         let is_in_own_wait = waiter.is_some_and(|waiter| !waiter.may_be_inlined());
-        let own = own.filter(|panic| Some(panic.location.file) != main_file && !is_in_own_wait);
+        let main_file = function.main_file().filter(|_| symbol.is_none() && name.is_none());
+        let own = function.own_code_at(address, main_file).filter(|_| !is_in_own_wait);
         inlined.extend(own.map(|panic| self.label(&function, panic)));
         let holder = name.map(named).or_else(|| {
             let panic = function.nearest(address, |it| Some(it.location.file) == main_file)?;
@@ -98,13 +96,21 @@ impl Study<'_> {
     /// module that it seems to be from.
     pub fn path(&self, address: u64) -> Option<String> {
         let function = self.outline(address)?;
-        let by_file = || Some(SourcePath::of(self.main_file(address)?).any_function());
+        let file = || Some(&self.landmarks.files[function.main_file()? as usize].path);
+        let by_file = || Some(SourcePath::of(file()?).any_function());
         self.recognise(&function).map(String::from).or_else(by_file)
     }
 
-    /// The file that the function at `address` seems to be from.
-    pub fn main_file(&self, address: u64) -> Option<&str> {
-        Some(&self.landmarks.files[self.outline(address)?.main_file()? as usize].path)
+    /// If the function at `address` has async code of the program's own, the place where that is written.
+    /// Such code panics with its own place if it is resumed once it is done.
+    pub fn async_place(&self, address: u64) -> Option<(&str, u32)> {
+        self.outline(address)?.instructions.array_windows().find_map(|[load, call]| {
+            let Effect::Address(address) = load.effect else { return None };
+            let location = self.landmarks.location_at(address)?;
+            let file = Some(self.landmarks.file(location)).filter(|it| it.origin == Origin::Own)?;
+            let is_it = self.slow_path_called(call.effect)?.mentions(Message::AsyncFnResumed);
+            is_it.then_some((&*file.path, location.line))
+        })
     }
 
     /// The file and the line of each panic in the function at `address`, in the order of its code.

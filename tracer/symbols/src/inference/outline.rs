@@ -105,6 +105,22 @@ impl Outline {
         wanted.min_by_key(|panic| panic.at.abs_diff(address))
     }
 
+    /// A panic of the program's own code that seems to be inlined at `address`, from another file than
+    /// `main_file`. Only such code is worth a guess.
+    pub fn own_code_at(&self, address: u64, main_file: Option<u32>) -> Option<Panic> {
+        let is_own = |panic: &Panic| panic.origin == Origin::Own;
+        let nearest =
+            self.nearest(address, is_own).filter(|it| Some(it.location.file) != main_file)?;
+        // The function's own file is the better guess, except between two panics of the other.
+        let (before, after) =
+            self.panics.split_at(self.panics.partition_point(|it| it.at < address));
+        let neighbours = [before.iter().rfind(|it| is_own(it)), after.iter().find(|it| is_own(it))];
+        let is_within = neighbours
+            .iter()
+            .all(|it| it.is_some_and(|it| it.location.file == nearest.location.file));
+        (main_file.is_none() || is_within).then_some(nearest)
+    }
+
     /// The first and the last line of `file` at which it can panic.
     pub fn lines_in(&self, file: u32) -> Option<(u32, u32)> {
         let in_file = self.panics.iter().filter(|panic| panic.location.file == file);

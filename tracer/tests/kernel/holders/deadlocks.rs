@@ -165,14 +165,19 @@ fn a_trace_that_is_too_short_to_decide_says_so() {
 }
 
 #[test]
-fn without_cleanup_code_it_is_suspected_and_the_reason_is_given() {
-    let program = fixture_built("lock_scenes", Build::Abort);
-    let report = Tracer::new("--duration 1s").report(&program, &["ring"]);
-    let finding = only_deadlock(&report, "ring");
-    assert!(finding["proven"] == false && blamed(finding).is_superset(&culprits(&report.run)));
-    let evidence = finding["evidence"].to_string();
-    assert!(evidence.contains("abort") && evidence.contains("at deadlocks.rs:"), "{evidence}");
+fn without_cleanup_code_or_symbols_it_is_still_proven_launched_and_attached() {
+    require!(ebpf);
+    let program = fixture_built("lock_scenes", Build::Shipped);
+    for scene in ["ring", "twice", "join"] {
+        let report = Tracer::new("").report_when(&program, &[scene], has_proven(1));
+        assert_eq!(blamed(only_deadlock(&report, scene)), culprits(&report.run));
+    }
+    let running = Running::start(Command::new(&program).arg("ring"));
+    until("the deadlock", || asleep_on_futexes(running.pid()) >= 3);
+    let attached = Tracer::ebpf("--duration 1500ms")
+        .run(&["report", "--json"], ["-p", &running.pid().to_string()]);
+    assert!(has_proven(1)(&Report::of(attached)));
 
     let report = Tracer::new("--duration 1s").report(&program, &["slow"]);
-    assert!(deadlocks(&report).is_empty() && report.json["warnings"].to_string().contains("abort"));
+    assert!(deadlocks(&report).is_empty(), "{:#}", report.json["findings"]);
 }

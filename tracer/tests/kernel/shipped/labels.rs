@@ -40,27 +40,29 @@ fn score(folder: &Folder, original: &Path, args: &str) -> Score {
     let labels: Vec<_> = report["profile"].list().iter().filter(is_label).collect();
 
     let sizes = function_sizes(folder, original);
-    let is_true = |row: &&Value| {
+    // `None` for a function that has no line table to hold it against.
+    let verdict = |row: &Value| {
         let start = row["offset"].int();
         let addresses =
             (start..start + sizes[&start]).step_by(2).map(|address| format!("{address:#x}\n"));
         fs::write(folder.path().join("addresses"), addresses.collect::<String>()).unwrap();
         let lines =
             run(folder, &format!("addr2line --inlines -e {} @addresses", original.display()));
-        // A panic of std's has a shorter path than its line table has.
-        lines.stdout.contains(&format!("{}:", row["file"].text()))
+        lines
+            .stdout
+            .contains(".rs:")
+            .then(|| lines.stdout.contains(&format!("{}:", row["file"].text())))
     };
-    let sum =
-        |rows: &mut dyn Iterator<Item = &Value>, key| rows.map(|row| row[key].int()).sum::<u64>();
+    let verdicts: Vec<_> =
+        labels.iter().filter_map(|row| Some((verdict(row)?, row["total_ns"].int()))).collect();
+    let true_ns: u64 = verdicts.iter().filter(|(is_true, _)| *is_true).map(|(_, time)| time).sum();
     // Cargo gives the compiler a relative path for the project's own files alone.
     let is_own =
         |row: &&Value| !["/", "library/"].iter().any(|it| row["file"].text().starts_with(it));
-    let rows = || labels.iter().copied();
+    let own_ns: u64 = labels.iter().filter(|row| is_own(row)).map(|row| row["own_ns"].int()).sum();
     Score {
-        in_own_source: 100 * sum(&mut rows().filter(is_own), "own_ns")
-            / report["sampling"]["cpu_ns"].int(),
-        truly_labelled: 100 * sum(&mut rows().filter(is_true), "total_ns")
-            / sum(&mut rows(), "total_ns"),
+        in_own_source: 100 * own_ns / report["sampling"]["cpu_ns"].int(),
+        truly_labelled: 100 * true_ns / verdicts.iter().map(|(_, time)| time).sum::<u64>(),
     }
 }
 

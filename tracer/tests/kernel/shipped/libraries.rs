@@ -54,6 +54,6 @@ fn a_stripped_library_that_is_already_stuck_has_its_deadlocks() {
     let mut running = Running::start(Command::new(host()).arg(plugin(Build::Stripped)));
     running.line_with("transfer");
     let pid = running.pid().to_string();
-    let report = Tracer::ebpf("").report_when("-p", &[&pid], has_deadlocks(1));
+    let report = Report::of(Tracer::ebpf("--duration 3s").run(&["report", "--json"], ["-p", &pid]));
     assert!(has_deadlocks(1)(&report), "{:#}", report.json["findings"]);
 }

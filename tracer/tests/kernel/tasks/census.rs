@@ -24,15 +24,21 @@ fn check_waits(report: &Report) {
             let task = task(&report.json, id);
             // Fat LTO inlines all of a oneshot's poll, and without line tables nothing is left to name it.
             let [wait] = task["waits"].list() else { panic!("{on}: {task}") };
-            let is_nameless = wait["awaits"][0]["module"].to_string().contains("FatLtoPlain");
-            let may_be_other = on == "channel" && is_nameless;
+            let is_nameless = ["FatLtoPlain", "Shipped"]
+                .iter()
+                .any(|build| wait["awaits"].to_string().contains(build));
+            let may_be_other = ["channel", "socket"].contains(&on) && is_nameless;
             assert!(wait["on"] == on || (may_be_other && wait["on"] == "other"), "{on}: {task}");
         }
     }
     let [sleeper, joiner] =
         ["timer", "task"].map(|truth| task(&report.json, ids(&report.run, truth)[0]));
     assert_eq!(joiner["waits"][0]["task"], sleeper["id"]);
-    assert!(sleeper["future"].text().ends_with("waits::sleeper"), "{sleeper}");
+    let (future, place) = (sleeper["future"].text(), sleeper["place"].text());
+    assert!(
+        future.ends_with("waits::sleeper") || future == format!("~fixtures/{place}"),
+        "{sleeper}"
+    );
     assert_eq!(report.json["tasks"].list().len(), 9);
     assert_eq!(report.kinds_of_finding(), [""; 0]);
 }
@@ -44,7 +50,7 @@ fn at_its_end(tracer: Tracer, program: &PathBuf, scene: &[&str]) -> Report {
 
 #[test]
 fn each_task_has_its_name_and_what_it_waits_for_in_every_build() {
-    for program in every_build() {
+    for program in every_build_and_one_as_shipped() {
         println!("{program:?}");
         check_waits(&at_its_end(Tracer::new("--duration 1s"), &program, &["waits"]));
     }

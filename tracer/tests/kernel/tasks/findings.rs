@@ -24,15 +24,20 @@ fn check(report: &Report, kind: &str, truth: &str, function: &str) {
         .into_iter()
         .find(is_it)
         .unwrap_or_else(|| panic!("no {truth} in {:#}", report.json["findings"]));
-    assert!(finding["stack"][0]["function"].text().contains(function), "{finding:#}");
+    let site = &finding["stack"][0];
+    let is_labelled = site["inferred"] == true && site["file"].text().contains("/tokio_tasks/");
+    assert!(
+        site["function"].as_str().map_or(is_labelled, |name| name.contains(function)),
+        "{finding:#}"
+    );
 }
 
 #[test]
 fn a_sleep_and_a_std_lock_on_a_worker_are_found() {
     let tracers = Tracer::each("").into_iter().map(|tracer| (tracer, program()));
-    for (tracer, program) in
-        tracers.chain(every_build().into_iter().map(|program| (Tracer::new(""), program)))
-    {
+    for (tracer, program) in tracers.chain(
+        every_build_and_one_as_shipped().into_iter().map(|program| (Tracer::new(""), program)),
+    ) {
         let report = tracer.report(program, &["blocks"]);
         check(&report, "blocking-in-async", "sleep", "nap");
         check(&report, "blocking-in-async", "lock", "take");
@@ -42,7 +47,7 @@ fn a_sleep_and_a_std_lock_on_a_worker_are_found() {
 
 #[test]
 fn a_long_poll_is_found_with_its_time_computing() {
-    let scenes = every_build().into_iter().map(|program| (program, "computes"));
+    let scenes = every_build_and_one_as_shipped().into_iter().map(|program| (program, "computes"));
     for (program, scene) in scenes.chain([(program(), "computes-alone")]) {
         let report = Tracer::new("").report(program, &[scene]);
         check(&report, "long-poll", "compute", "crunch");
@@ -76,7 +81,7 @@ fn a_long_poll_is_found_at_any_global_queue_interval_and_a_short_one_at_none() {
 
 #[test]
 fn each_cycle_of_tasks_is_found_in_a_busy_program_without_its_bystander() {
-    for program in every_build() {
+    for program in every_build_and_one_as_shipped() {
         let report = Tracer::new("").report(&program, &["cycles"]);
         let mut found: Vec<_> = of_tasks(&report).into_iter().map(blamed).collect();
         let mut expected =
@@ -113,7 +118,7 @@ fn tasks_that_pile_up_are_found_and_those_that_end_are_not() {
 
 #[test]
 fn tasks_that_sleep_past_the_end_are_no_leak_but_those_that_never_stop_are() {
-    for program in every_build() {
+    for program in every_build_and_one_as_shipped() {
         let report = Tracer::new("").report(&program, &["timers"]);
         let mut found: Vec<_> = of_tasks(&report).into_iter().map(blamed).collect();
         found.sort();
@@ -127,7 +132,7 @@ fn healthy_look_alikes_raise_nothing() {
     let scenes = [&["behaves"][..], &["behaves-alone"], &["no-cycles"]];
     let runs = scenes.map(|scene| (program(), scene)).into_iter();
     for (program, scene) in
-        runs.chain(every_build().into_iter().map(|program| (program, scenes[0])))
+        runs.chain(every_build_and_one_as_shipped().into_iter().map(|program| (program, scenes[0])))
     {
         let report = Tracer::new("").report(&program, scene);
         assert!(

@@ -19,12 +19,17 @@ fn program() -> PathBuf {
 }
 
 fn every_build() -> Vec<PathBuf> {
-    let builds = [Build::Plain, Build::Debug, Build::FatLtoPlain, Build::Shipped];
+    let builds = [Build::Plain, Build::Debug, Build::FatLtoPlain];
     builds
         .map(|build| fixture_built("tokio_tasks", build))
         .into_iter()
         .chain([Releases::Oldest, Releases::Newest].map(|it| fixture_on("tokio_tasks", it)))
         .collect()
+}
+
+/// For what takes no names of functions.
+fn every_build_and_one_as_shipped() -> Vec<PathBuf> {
+    [every_build(), vec![fixture_built("tokio_tasks", Build::Shipped)]].concat()
 }
 
 /// The tasks that have called themselves `what`, in order.
@@ -66,7 +71,7 @@ fn a_hundred_thousand_calls_have_the_id_that_their_task_has() {
 
 #[test]
 fn ids_are_right_in_every_build_and_on_both_backends() {
-    for program in every_build() {
+    for program in every_build_and_one_as_shipped() {
         for tracer in Tracer::each("") {
             check_marks(&tracer.trace(&program, &["ids", "1000"]), 1000);
         }
@@ -76,7 +81,8 @@ fn ids_are_right_in_every_build_and_on_both_backends() {
 #[test]
 fn ids_are_read_on_this_kernel() {
     require!(ebpf);
-    check_marks(&Tracer::ebpf("").trace(program(), &["ids", "120"]), 120);
+    let stripped = fixture_built("tokio_tasks", Build::Stripped);
+    check_marks(&Tracer::ebpf("").trace(stripped, &["ids", "120"]), 120);
 }
 
 #[test]
@@ -102,23 +108,6 @@ fn a_program_that_a_shell_starts_has_its_ids() {
             1000,
         );
     }
-}
-
-#[test]
-fn a_stripped_binary_has_no_ids_and_says_why_until_its_symbols_are_given() {
-    let stripped = fixture_built("tokio_tasks", Build::Stripped);
-    let trace = Tracer::new("").trace(&stripped, &["ids", "120"]);
-    assert!(trace.events.iter().all(|event| event["task"].is_null()));
-    assert!(
-        trace.run.stderr.contains("tasks are not visible") && trace.run.stderr.contains("stripped")
-    );
-    let report = Tracer::new("").report(&stripped, &["ids", "120"]);
-    assert!(report.json["warnings"].to_string().contains("tasks are not visible"));
-
-    let folder = Folder::new();
-    std::fs::copy(program(), folder.path().join(stripped.file_name().unwrap())).unwrap();
-    let tracer = Tracer::new(&format!("--debug-dir {}", folder.path().display()));
-    check_marks(&tracer.trace(&stripped, &["ids", "120"]), 120);
 }
 
 #[test]

@@ -61,15 +61,22 @@ impl Program {
             let outlines = Outlines::default();
             let study = self.executable.study(&outlines)?;
             let symbol = study.symbols.function(function).filter(|name| self.own_code.has(name));
-            let label =
-                || self.own_code.label(&study, None, &[function]).filter(|it| it.1 == Origin::Own);
+            let place = study.async_place(function).map(|(file, line)| (file.into(), line));
+            let label = || {
+                self.own_code
+                    .label(&study, place.as_ref(), &[function])
+                    .filter(|it| it.1 == Origin::Own)
+            };
             let name = symbol.map(|name| plain_path(&name)).or_else(|| Some(label()?.0))?;
-            let index = kinds.iter().position(|kind| kind.name == name).unwrap_or(kinds.len());
+            let index = kinds
+                .iter()
+                .position(|kind| (&kind.name, &kind.place) == (&name, &place))
+                .unwrap_or(kinds.len());
             let id = (self.futures.len() + index) as FutureId;
             kinds.extend((index == kinds.len()).then_some(FutureKind {
                 id,
                 name,
-                place: None,
+                place,
                 is_blocking: false,
             }));
             Some(id)

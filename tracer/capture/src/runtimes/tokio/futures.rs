@@ -119,7 +119,7 @@ pub fn run_to_panic(
         if has_message && &message == b"`async fn` resumed" {
             return location(memory, third?);
         }
-        if name.starts_with("core::panicking::") || name.starts_with("std::panicking::") {
+        if name.starts_with("core::panicking::") || name.ends_with("panic_with_hook") {
             return None;
         }
         entering(run.cpu.ip);

@@ -128,6 +128,10 @@ impl Program {
         }))
     }
 
+    pub fn shows_spawns(&self) -> bool {
+        !self.binders.is_empty()
+    }
+
     pub fn is_library(&self) -> bool {
         !self.executable.tls_slots.is_empty()
     }

@@ -123,7 +123,7 @@ impl Examiner {
             match run.step()? {
                 Step::Skipped(..) => return Err(Stop::Unknown),
                 Step::Entering(name) => {
-                    let joined = joined_task(&run, memory);
+                    let joined = joined_task(&run, memory, cell);
                     let kind = *self.kinds.entry(name.clone()).or_insert_with(|| kind_of(&name));
                     let kind = joined.map(|_| WaitKind::Task).or(kind);
                     leaf = leaf.or(kind.map(|kind| (kind, run.depth())));
@@ -259,11 +259,12 @@ fn begin_poll<'a>(
 }
 
 /// The id of the task whose output the function that is about to begin tries to read, if it does.
-fn joined_task(run: &Run<'_>, memory: &dyn Memory) -> Option<u64> {
+fn joined_task(run: &Run<'_>, memory: &dyn Memory, own: &Cell) -> Option<u64> {
     /// That function is the fourth of a task's vtable.
     const TRY_READ_OUTPUT: u64 = 24;
     let [task, ..] = run.cpu.arguments();
-    let (id, vtable) = task_at(&Peeker(memory), task?)?;
+    let (id, vtable) =
+        task_at(&Peeker(memory), task.filter(|&it| it != own.addr && !is_scratch(it))?)?;
     (memory.word(vtable.wrapping_add(TRY_READ_OUTPUT))? == run.cpu.ip).then_some(id)
 }
 
