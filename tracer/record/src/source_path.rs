@@ -91,6 +91,37 @@ impl<'a> SourcePath<'a> {
     }
 }
 
+/// `cargo install` builds a program in the registry's folder, like a dependency. This is that folder.
+#[derive(Clone, Debug)]
+pub struct InstalledPackage {
+    /// With a slash at its end.
+    folder: String,
+    name: String,
+}
+
+impl InstalledPackage {
+    /// Of a binary with these files and this name, unless it was built in a workspace. Its package has
+    /// its `main`, or else its name.
+    pub fn find<'a>(paths: impl Iterator<Item = &'a str> + Clone, binary: &str) -> Option<Self> {
+        let sources = paths.map(|path| (path, SourcePath::of(path)));
+        if sources.clone().any(|(path, it)| it.origin == Origin::Own && !path.starts_with('/')) {
+            return None;
+        }
+        let mut fetched = sources.filter(|(_, source)| source.origin == Origin::Dependency);
+        let has_main = |(path, source): &(&str, SourcePath<'_>)| {
+            path.ends_with("/main.rs") || source.in_package.starts_with("src/bin/")
+        };
+        let with_main = fetched.clone().filter(has_main).min_by_key(|(_, it)| it.in_package.len());
+        let (path, source) = with_main.or_else(|| fetched.find(|(_, it)| it.package == Some(binary)))?;
+        Some(Self { folder: path.strip_suffix(source.in_package)?.into(), name: source.package?.into() })
+    }
+
+    /// `path` as a workspace would have it, if it is in this package.
+    pub fn shorten(&self, path: &str) -> Option<String> {
+        Some(format!("{}/{}", self.name, path.strip_prefix(&self.folder)?))
+    }
+}
+
 /// The innermost folder that is a package of someone else's. `src` is the index of the last such folder.
 fn foreign_package(folders: &[&str], src: Option<usize>) -> Option<(Origin, usize)> {
     (0..folders.len()).rev().find_map(|index| {
@@ -159,6 +190,15 @@ mod tests {
         let function = |path| SourcePath::of(path).any_function();
         assert_eq!(function("/r/rayon-core-1.12.1/src/sleep/mod.rs"), "rayon_core::sleep::_");
         assert_eq!(function("src/main.rs"), "crate::_");
+    }
+
+    #[test]
+    fn an_installed_program_is_its_own_and_a_workspace_has_no_other() {
+        let [main, other] = ["/r/fd-find-1.0.0/src/main.rs", "/r/ignore-0.4.1/src/walk.rs"];
+        let package = InstalledPackage::find([other, main].into_iter(), "fd").unwrap();
+        assert_eq!([main, other].map(|it| package.shorten(it)), [Some("fd-find/src/main.rs".into()), None]);
+        assert!(InstalledPackage::find([other].into_iter(), "ignore").is_some());
+        assert!(InstalledPackage::find([other, main, "src/lib.rs"].into_iter(), "ignore").is_none());
     }
 
     proptest! {

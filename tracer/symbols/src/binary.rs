@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use tracer_record::code_names::{is_libc, is_system_library, mark_async};
+use tracer_record::code_names::{file_name, is_libc, is_system_library, mark_async};
 use tracer_record::escape::Escaped;
 use tracer_record::{Inferred, ModuleId, SourceFrame, Tid};
 use tracer_syscall::abi::Platform;
@@ -86,7 +86,7 @@ impl Binary {
             }
         }
         binary.symbols_mut().sort();
-        if !is_system && let Ok(Some(landmarks)) = Landmarks::read(&elf) {
+        if !is_system && let Ok(Some(landmarks)) = Landmarks::read(&elf, file_name(&String::from_utf8_lossy(path))) {
             binary.find_functions(&elf, &landmarks);
             binary.bytes += landmarks.bytes();
             binary.landmarks = Some(Arc::new(landmarks));
@@ -310,6 +310,9 @@ impl Binary {
                 Some(mark_async(function, holder.function.as_deref().unwrap_or_default()));
         }
         frames.push(holder);
+        if let Some(landmarks) = &self.landmarks {
+            frames.iter_mut().flat_map(|it| &mut it.file).for_each(|it| landmarks.normalise(it));
+        }
         frames
     }
 

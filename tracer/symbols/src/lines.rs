@@ -102,8 +102,8 @@ impl Lines {
         frames
     }
 
-    /// A workspace may be built in a folder that has a version in its name, as `cargo install` and
-    /// distributions do. Its files are then given from that folder on, as they are in its panics, so that
+    /// A workspace may be built in a folder that has a version in its name, as distributions
+    /// do. Its files are then given from that folder on, as they are in its panics, so that
     /// they are not taken for a dependency's.
     fn path_of(&self, address: u64, file: &str) -> String {
         let in_workspace = || {

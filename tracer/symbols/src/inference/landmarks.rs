@@ -9,7 +9,7 @@ use std::ops::Range;
 use anyhow::Result;
 use memchr::memmem;
 use rustc_hash::FxHashMap;
-use tracer_record::source_path::{Origin, SourcePath};
+use tracer_record::source_path::{InstalledPackage, Origin, SourcePath};
 
 use super::instructions::Machine;
 use crate::elf::{Elf, Section};
@@ -56,6 +56,7 @@ pub struct Landmarks {
     pub machine: Machine,
     pub text: Range<u64>,
     pub files: Vec<SourceFile>,
+    installed: Option<InstalledPackage>,
     /// Each of these lists is sorted by its addresses.
     locations: Vec<(u64, Location)>,
     /// The slots of the global offset table that lead to the binary's own code.
@@ -66,8 +67,8 @@ pub struct Landmarks {
 }
 
 impl Landmarks {
-    /// Returns `None` for a binary that has no Rust in it.
-    pub fn read(elf: &Elf<'_>) -> Result<Option<Self>> {
+    /// Returns `None` for a binary that has no Rust in it. `name` is that of its file.
+    pub fn read(elf: &Elf<'_>, name: &str) -> Result<Option<Self>> {
         let has =
             |section: &Section, text: &str| memmem::find(&section.bytes, text.as_bytes()).is_some();
         let is_by_rustc = || elf.section_in_passing(".comment").is_some_and(|it| has(&it, "rustc"));
@@ -88,6 +89,7 @@ impl Landmarks {
         let mut landmarks = Self {
             machine,
             files: Vec::new(),
+            installed: None,
             locations: Vec::new(),
             slots: table.placed().filter(is_code).collect(),
             methods: fixed.placed().chain(constants.placed()).filter(is_code).collect(),
@@ -96,7 +98,20 @@ impl Landmarks {
         };
         landmarks.find_locations(&[&fixed, &constants], &strings);
         landmarks.find_messages(&[&fixed, &constants], &strings);
+        landmarks.installed = InstalledPackage::find(landmarks.files.iter().map(|it| &*it.path), name);
+        for file in &mut landmarks.files {
+            if let Some(path) = landmarks.installed.as_ref().and_then(|it| it.shorten(&file.path)) {
+                *file = SourceFile { path, origin: Origin::Own };
+            }
+        }
         Ok(Some(landmarks))
+    }
+
+    /// Rewrites a path of this binary's from elsewhere as [`Self::files`] has it.
+    pub fn normalise(&self, path: &mut String) {
+        if let Some(short) = self.installed.as_ref().and_then(|package| package.shorten(path)) {
+            *path = short;
+        }
     }
 
     fn find_locations(&mut self, data: &[&Words], strings: &Section) {

@@ -48,10 +48,10 @@ fn score(folder: &Folder, original: &Path, args: &str) -> Score {
         fs::write(folder.path().join("addresses"), addresses.collect::<String>()).unwrap();
         let lines =
             run(folder, &format!("addr2line --inlines -e {} @addresses", original.display()));
-        lines
-            .stdout
-            .contains(".rs:")
-            .then(|| lines.stdout.contains(&format!("{}:", row["file"].text())))
+        // The file of an installed program is given from its package on, without that one's version.
+        let file = row["file"].text();
+        let file = file.split_once('/').filter(|(top, _)| *top != "src").map_or(file, |it| it.1);
+        lines.stdout.contains(".rs:").then(|| lines.stdout.contains(&format!("{file}:")))
     };
     let verdicts: Vec<_> =
         labels.iter().filter_map(|row| Some((verdict(row)?, row["total_ns"].int()))).collect();

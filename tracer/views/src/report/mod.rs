@@ -52,7 +52,7 @@ impl Section {
     fn json_keys(self) -> &'static [&'static str] {
         match self {
             Self::Findings => &["findings"],
-            Self::Profile => &["sampling", "profile", "call_sites", "slowest"],
+            Self::Profile => &["sampling", "profile", "source_files", "call_sites", "slowest"],
             Self::Tasks => &["runtimes", "futures", "tasks", "stalls", "fibers"],
             Self::Threads => &["threads", "groups"],
             Self::Scheduler => &["scheduler", "processes"],

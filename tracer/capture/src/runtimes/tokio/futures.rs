@@ -90,6 +90,9 @@ impl Trial {
                 self.first_function.get_or_insert(path);
             }
         });
+        if let (Some((file, _)), Some(landmarks)) = (&mut self.place, &executable.landmarks) {
+            landmarks.normalise(file);
+        }
         let tag = pointer.wrapping_add_signed(self.id_offset.unwrap_or(0) - 8);
         self.has_tag = run.memory.load_word(tag)? == Some(1);
         Ok(())
