@@ -6,15 +6,14 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 
-use nix::sys::socket::{
-    self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, SockaddrStorage, UnixAddr,
-};
+use nix::sys::socket::{self, SockaddrStorage, UnixAddr};
 use tracer_ebpf::capture::Details;
 use tracer_procfs as procfs;
 use tracer_record::Tid;
-use zerocopy::{FromBytes, FromZeros, IntoBytes};
+use zerocopy::FromZeros;
 
 use super::process::PidFd;
+use super::socket_diag;
 
 pub fn describe(tid: Tid, fd: i32) -> Option<Details> {
     let metadata = fs::metadata(format!("/proc/{tid}/fd/{fd}")).ok()?;
@@ -55,7 +54,7 @@ fn describe_socket(socket: &OwnedFd, inode: u64, details: &mut Details) -> Optio
         };
         details.name.get_mut(..name.len())?.copy_from_slice(&name);
         details.name_len = name.len() as u16;
-        details.peer_inode = unix_peer(inode as u32).unwrap_or(0).into();
+        details.peer_inode = socket_diag::unix_peer(inode as u32).unwrap_or(0).into();
         return Some(());
     }
     let local = socket::getsockname::<SockaddrStorage>(fd).ok();
@@ -91,23 +90,4 @@ fn ip_and_port(address: SockaddrStorage) -> Option<([u8; 16], u16)> {
         IpAddr::V6(ip) => octets = ip.octets(),
     }
     Some((octets, address.port()))
-}
-
-/// Only `sock_diag` tells the inode of the other end, and only within our own network namespace.
-fn unix_peer(inode: u32) -> Option<u32> {
-    const SOCK_DIAG_BY_FAMILY: u32 = 20;
-    const SHOW_PEER: u32 = 4;
-    const PEER_ATTRIBUTE: u32 = 8 | 2 << 16;
-    const ANY: u32 = u32::MAX;
-    let (family, protocol) = (AddressFamily::Netlink, SockProtocol::NetlinkSockDiag);
-    let diag = socket::socket(family, SockType::Datagram, SockFlag::SOCK_CLOEXEC, protocol).ok()?;
-    // A `nlmsghdr`, and then a `unix_diag_req`: its family, states, inode, wishes and cookie.
-    let kind = SOCK_DIAG_BY_FAMILY | (libc::NLM_F_REQUEST as u32) << 16;
-    let request = [40, kind, 0, 0, libc::AF_UNIX as u32, ANY, inode, SHOW_PEER, ANY, ANY];
-    socket::send(diag.as_raw_fd(), request.as_bytes(), MsgFlags::empty()).ok()?;
-    let mut answer = [0; 256];
-    socket::recv(diag.as_raw_fd(), &mut answer, MsgFlags::MSG_DONTWAIT).ok()?;
-    // The attributes follow a `nlmsghdr` and a `unix_diag_msg`.
-    let ([_, kind, .., attribute, peer], _) = <[u32; 10]>::read_from_prefix(&answer).ok()?;
-    (kind & 0xffff == SOCK_DIAG_BY_FAMILY && attribute == PEER_ATTRIBUTE).then_some(peer)
 }

@@ -28,6 +28,7 @@ mod remote;
 mod resident;
 mod runtimes;
 pub mod socket;
+mod socket_diag;
 mod survey;
 pub mod tasks;
 

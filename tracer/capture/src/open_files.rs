@@ -7,7 +7,9 @@ use std::os::unix::ffi::OsStringExt;
 
 use rustc_hash::FxHashMap;
 use tracer_procfs as procfs;
-use tracer_record::{FoundDescriptor, OpenFiles, Pid, Socket, Target};
+use tracer_record::{FoundDescriptor, FoundSocket, OpenFiles, Pid, Socket, Target};
+
+use crate::socket_diag;
 
 /// The most descriptors that are listed, since all of them travel in one Record.
 const MAX_DESCRIPTORS: usize = 1 << 16;
@@ -21,11 +23,52 @@ const CONNECTED: &str = "03";
 struct ListedSocket {
     socket: Socket,
     serves_client: bool,
+    backlog: u32,
 }
 
 /// The process's descriptors, or `None` where we may not look or they are too many.
 pub fn list(pid: Pid) -> Option<Vec<FoundDescriptor>> {
-    Some(look(pid)?.into_iter().map(|(found, _)| found).collect())
+    Some(look(pid)?.into_iter().map(|listed| listed.found).collect())
+}
+
+/// The process's sockets. Unless `wants_all`, only the listeners at which clients wait.
+pub fn list_sockets(pid: Pid, wants_all: bool) -> Vec<FoundSocket> {
+    let all = look(pid).unwrap_or_default();
+    let is_epoll =
+        |it: &&Listed| matches!(&it.found.target, Target::Other(kind) if kind == "eventpoll");
+    let tokens = LazyCell::new(|| {
+        all.iter()
+            .filter(is_epoll)
+            .flat_map(|it| epoll_set(pid, it.found.fd))
+            .collect::<FxHashMap<_, _>>()
+    });
+    let activity = LazyCell::new(socket_diag::tcp_activity);
+    let describe = |listed: &Listed| {
+        let Target::Socket(socket) = &listed.found.target else { return None };
+        let last =
+            (wants_all && socket.peer.is_some()).then(|| activity.get(&listed.inode)).flatten();
+        (wants_all || listed.backlog > 0).then(|| FoundSocket {
+            fd: listed.found.fd,
+            socket: socket.clone(),
+            token: wants_all.then(|| tokens.get(&listed.found.fd).copied()).flatten(),
+            has_sent_last: last.map(|it| it.has_sent_last),
+            quiet_for: last.map_or(0, |it| it.quiet_for),
+            backlog: listed.backlog,
+        })
+    };
+    all.iter().filter_map(describe).collect()
+}
+
+/// The descriptors in an epoll set, with their tokens.
+fn epoll_set(pid: Pid, fd: i32) -> Vec<(i32, u64)> {
+    let info = fs::read_to_string(format!("/proc/{pid}/fdinfo/{fd}")).unwrap_or_default();
+    let member = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        ["tfd:", fd, "events:", _, "data:", token, ..] => {
+            fd.parse().ok().zip(u64::from_str_radix(token, 16).ok())
+        }
+        _ => None,
+    };
+    info.lines().filter_map(member).collect()
 }
 
 pub fn count(pid: Pid) -> usize {
@@ -34,14 +77,21 @@ pub fn count(pid: Pid) -> usize {
 
 pub fn sum_up(pid: Pid) -> Option<OpenFiles> {
     let all = look(pid)?;
-    let held = all.iter().filter(|(_, serves_client)| !serves_client).map(|(found, _)| found);
+    let held = all.iter().filter(|listed| !listed.serves_client).map(|listed| &listed.found);
     let newest = held.clone().max_by_key(|found| found.fd).map(|found| found.target.clone());
     Some(OpenFiles { all: all.len() as u64, held: held.count() as u64, newest })
 }
 
-/// The process's descriptors, each with whether it is a connection that the process has accepted, and
-/// whose client is still there.
-fn look(pid: Pid) -> Option<Vec<(FoundDescriptor, bool)>> {
+struct Listed {
+    found: FoundDescriptor,
+    /// It is a connection that the process has accepted, and whose client is still there.
+    serves_client: bool,
+    /// These two are of a socket.
+    inode: u32,
+    backlog: u32,
+}
+
+fn look(pid: Pid) -> Option<Vec<Listed>> {
     let folder = format!("/proc/{pid}/fd");
     fs::read_dir(&folder).ok()?;
     let sockets = LazyCell::new(|| sockets(pid));
@@ -55,7 +105,7 @@ fn look(pid: Pid) -> Option<Vec<(FoundDescriptor, bool)>> {
             return None;
         }
         let text = String::from_utf8_lossy(&link);
-        let mut serves_client = false;
+        let (mut serves_client, mut socket_inode, mut backlog) = (false, 0, 0);
         let target = match text
             .split_once(':')
             .map(|(kind, rest)| (kind, rest.trim_matches(['[', ']'])))
@@ -66,12 +116,19 @@ fn look(pid: Pid) -> Option<Vec<(FoundDescriptor, bool)>> {
                     || Socket { protocol: "socket".into(), is_datagram: true, ..Socket::default() };
                 let listed = sockets.get(inode);
                 serves_client = listed.is_some_and(|listed| listed.serves_client);
+                (socket_inode, backlog) =
+                    (inode.parse().unwrap_or(0), listed.map_or(0, |it| it.backlog));
                 Target::Socket(listed.map_or_else(unknown, |listed| listed.socket.clone()))
             }
             Some(("anon_inode", kind)) => Target::Other(kind.into()),
             _ => Target::File(link),
         };
-        found.push((FoundDescriptor { fd: fd as i32, target }, serves_client));
+        found.push(Listed {
+            found: FoundDescriptor { fd: fd as i32, target },
+            serves_client,
+            inode: socket_inode,
+            backlog,
+        });
     }
     Some(found)
 }
@@ -95,29 +152,38 @@ fn sockets(pid: Pid) -> FxHashMap<String, ListedSocket> {
 
 fn internet_sockets(protocol: &str, table: &str) -> Vec<(String, ListedSocket)> {
     let rows = table.lines().filter_map(|line| {
-        let [_, local, peer, state, .., inode] =
+        let [_, local, peer, state, queues, .., inode] =
             line.split_whitespace().take(10).collect::<Vec<_>>()[..]
         else {
             return None;
         };
-        Some((address(local)?, address(peer)?, state, inode))
+        let unread = u32::from_str_radix(queues.split_once(':')?.1, 16).ok()?;
+        Some((address(local)?, address(peer)?, state, inode, unread))
     });
     let listeners: FxHashMap<_, _> = rows
         .clone()
         .filter(|row| row.2 == LISTENING)
         .map(|(local, ..)| (local.port(), local))
         .collect();
-    let describe = |(local, peer, state, inode): (SocketAddr, SocketAddr, &str, &str)| {
-        let serves_client = state == ESTABLISHED && listeners.contains_key(&local.port());
-        let (local, peer) = match listeners.get(&local.port()) {
-            _ if peer.port() == 0 => (Some(local.to_string()), None),
-            Some(listener) => (Some(listener.to_string()), Some(peer.ip().to_string())),
-            None => (None, Some(peer.to_string())),
+    let describe =
+        |(local, peer, state, inode, unread): (SocketAddr, SocketAddr, &str, &str, u32)| {
+            let serves_client = state == ESTABLISHED && listeners.contains_key(&local.port());
+            let (local, peer) = match listeners.get(&local.port()) {
+                _ if peer.port() == 0 => (Some(local.to_string()), None),
+                Some(listener) => (Some(listener.to_string()), Some(peer.ip().to_string())),
+                None => (None, Some(peer.to_string())),
+            };
+            let socket =
+                Socket { protocol: protocol.into(), is_datagram: protocol == "udp", local, peer };
+            (
+                inode.into(),
+                ListedSocket {
+                    socket,
+                    serves_client,
+                    backlog: if state == LISTENING { unread } else { 0 },
+                },
+            )
         };
-        let socket =
-            Socket { protocol: protocol.into(), is_datagram: protocol == "udp", local, peer };
-        (inode.into(), ListedSocket { socket, serves_client })
-    };
     rows.map(describe).collect()
 }
 
@@ -147,7 +213,7 @@ fn unix_socket(line: &str) -> Option<(String, ListedSocket)> {
     // An accepted connection has its listener's path.
     let serves_client = state == CONNECTED && local.is_some();
     let socket = Socket { protocol: "unix".into(), is_datagram, local, peer: None };
-    Some((inode.into(), ListedSocket { socket, serves_client }))
+    Some((inode.into(), ListedSocket { socket, serves_client, backlog: 0 }))
 }
 
 #[cfg(test)]

@@ -113,6 +113,18 @@ impl<'a> Run<'a> {
         Ok(run)
     }
 
+    /// Prepares a run with the thread-locals of a real thread.
+    pub fn on_thread(
+        code: &'a mut Loaded,
+        memory: &'a dyn Memory,
+        thread_pointer: u64,
+        budget: u64,
+    ) -> Self {
+        let mut run = Self::new(code, memory, budget);
+        run.cpu.thread_pointer = Some(thread_pointer);
+        run
+    }
+
     /// Makes the next step the first of `function`.
     pub fn call(&mut self, function: u64, argument: u64) -> Result<(), Stop> {
         self.cpu.call(function, argument, &mut self.memory)

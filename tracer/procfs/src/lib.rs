@@ -175,6 +175,17 @@ pub fn is_forked(pid: Pid) -> bool {
     stat::<u32>(pid, FLAGS).is_some_and(|flags| flags & libc::PF_FORKNOEXEC as u32 != 0)
 }
 
+/// How many times the thread has been given a CPU.
+pub fn runs(pid: Pid, tid: Tid) -> Option<u64> {
+    let text = fs::read_to_string(format!("/proc/{pid}/task/{tid}/schedstat")).ok()?;
+    text.split_whitespace().nth(2)?.parse().ok()
+}
+
+pub fn is_asleep(pid: Pid, tid: Tid) -> bool {
+    let text = fs::read(format!("/proc/{pid}/task/{tid}/stat")).unwrap_or_default();
+    text.rsplit(|&byte| byte == b')').next().is_some_and(|rest| rest.starts_with(b" S"))
+}
+
 /// The call that the thread is asleep in, with its arguments.
 pub fn blocked_call(tid: Tid) -> Option<(Sysno, [u64; 6])> {
     let text = fs::read_to_string(format!("/proc/{tid}/syscall")).ok()?;

@@ -134,6 +134,7 @@ schema! {
     67 => Tampered(tampering),
     69 => Trigger(trigger),
     70 => PeakResident { bytes },
+    72 => Sockets(sockets),
 }
 
 // No recording has these, so their fields may change freely. Tag 60 is retired.

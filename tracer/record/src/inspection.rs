@@ -19,6 +19,16 @@ pub struct Inspection {
     /// Whether the process was made by `fork`, and has not called `exec`.
     pub is_forked: bool,
     pub pipe: Option<FullPipe>,
+    pub file_lock: Option<FileLock>,
+}
+
+/// The lock on a file that the thread waits for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileLock {
+    pub path: Vec<u8>,
+    /// The process that has taken it, unless that is out of sight, or the kernel does not record it.
+    pub holder: Option<Pid>,
+    pub holder_name: Option<Name>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -10,6 +10,20 @@ pub struct FoundDescriptor {
     pub target: Target,
 }
 
+/// A socket as it is at one moment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FoundSocket {
+    pub fd: i32,
+    pub socket: Socket,
+    /// The word that its events come with, if it is in an epoll set.
+    pub token: Option<u64>,
+    /// Whether its latest data went out rather than in, if it has had any, and how long ago that was.
+    pub has_sent_last: Option<bool>,
+    pub quiet_for: Nanos,
+    /// How many clients wait to be accepted.
+    pub backlog: u32,
+}
+
 /// How many descriptors a process has.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OpenFiles {

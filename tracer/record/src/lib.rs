@@ -32,8 +32,8 @@ pub mod units;
 
 pub use buffer::RecordBuf;
 pub use codec::{Decoder, Entry, Payload, Unreadable};
-pub use inspection::{FullPipe, Gap, Hold, Inspection, Release, ReleaseKind, TaskHold};
-pub use io::{FoundDescriptor, OpenFiles, RingOperation, Socket, Target};
+pub use inspection::{FileLock, FullPipe, Gap, Hold, Inspection, Release, ReleaseKind, TaskHold};
+pub use io::{FoundDescriptor, FoundSocket, OpenFiles, RingOperation, Socket, Target};
 pub use name::Name;
 pub use process::{
     Area, Backing, Description, Footprint, FoundStack, FoundState, FoundThread, Limits, MemoryMap,
@@ -58,8 +58,8 @@ pub use summary::{
 };
 pub use tampering::Tampering;
 pub use task::{
-    Census, FoundTask, FutureId, FutureKind, Runtime, TaskId, TaskState, TaskStep, TaskWait,
-    WaitKind,
+    Census, FoundTask, FutureId, FutureKind, Runtime, Shared, TaskId, TaskState, TaskStep,
+    TaskWait, WaitKind,
 };
 pub use trigger::{Trigger, TriggerCause};
 
@@ -323,6 +323,9 @@ pub enum Fact<'a> {
     Described(Box<Description>),
     /// The count of a process's descriptors in a light trace, which sees none being opened.
     OpenFiles(Box<OpenFiles>),
+    /// The process's sockets. Where calls tell of those, all lists but the first have only the listeners
+    /// at which clients wait.
+    Sockets(Vec<FoundSocket>),
     /// An operation of an io_uring, in the thread that submitted it.
     RingOperation(RingOperation),
 

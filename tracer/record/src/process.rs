@@ -180,4 +180,6 @@ pub struct Description {
     pub parent: Option<Pid>,
     /// The open descriptors, or `None` where the calls that we have seen say it all.
     pub descriptors: Option<Vec<FoundDescriptor>>,
+    /// Whether it was made by `fork`, and has not called `exec`.
+    pub is_forked: bool,
 }

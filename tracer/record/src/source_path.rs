@@ -112,8 +112,12 @@ impl InstalledPackage {
             path.ends_with("/main.rs") || source.in_package.starts_with("src/bin/")
         };
         let with_main = fetched.clone().filter(has_main).min_by_key(|(_, it)| it.in_package.len());
-        let (path, source) = with_main.or_else(|| fetched.find(|(_, it)| it.package == Some(binary)))?;
-        Some(Self { folder: path.strip_suffix(source.in_package)?.into(), name: source.package?.into() })
+        let (path, source) =
+            with_main.or_else(|| fetched.find(|(_, it)| it.package == Some(binary)))?;
+        Some(Self {
+            folder: path.strip_suffix(source.in_package)?.into(),
+            name: source.package?.into(),
+        })
     }
 
     /// `path` as a workspace would have it, if it is in this package.
@@ -196,9 +200,14 @@ mod tests {
     fn an_installed_program_is_its_own_and_a_workspace_has_no_other() {
         let [main, other] = ["/r/fd-find-1.0.0/src/main.rs", "/r/ignore-0.4.1/src/walk.rs"];
         let package = InstalledPackage::find([other, main].into_iter(), "fd").unwrap();
-        assert_eq!([main, other].map(|it| package.shorten(it)), [Some("fd-find/src/main.rs".into()), None]);
+        assert_eq!(
+            [main, other].map(|it| package.shorten(it)),
+            [Some("fd-find/src/main.rs".into()), None]
+        );
         assert!(InstalledPackage::find([other].into_iter(), "ignore").is_some());
-        assert!(InstalledPackage::find([other, main, "src/lib.rs"].into_iter(), "ignore").is_none());
+        assert!(
+            InstalledPackage::find([other, main, "src/lib.rs"].into_iter(), "ignore").is_none()
+        );
     }
 
     proptest! {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Nanos, StackId};
+use super::{Nanos, StackId, Tid};
 
 /// A task's id, as the runtime itself numbers its tasks in one process. It is never zero.
 pub type TaskId = u64;
@@ -30,7 +30,7 @@ pub struct FutureKind {
     pub is_blocking: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FoundTask {
     pub id: TaskId,
     pub future: FutureId,
@@ -42,10 +42,25 @@ pub struct FoundTask {
     pub holds: Vec<u64>,
     /// The time until its first timer fires. `None` too once it has been seen to set one again and again.
     pub timeout: Option<Nanos>,
+    /// The thread that blocks on it, if it is no spawned task but a future that was given to `block_on`.
+    pub thread: Option<Tid>,
+    /// The locks and semaphores that have been given to a future of its own which it has not polled since.
+    pub unpolled: Vec<u64>,
+    /// The channels that it has an end of, and the sets that it is in, as far as some task awaits those.
+    pub shares: Vec<Shared>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shared {
+    /// As in the waits for it.
+    pub target: u64,
+    /// Every reference to it is in some task that shares it.
+    pub is_all_known: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TaskState {
+    #[default]
     Idle,
     /// Woken, and in the runtime's queue.
     Scheduled,
@@ -55,7 +70,7 @@ pub enum TaskState {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TaskWait {
     pub kind: WaitKind,
-    /// The address of a lock or a semaphore, or the id of a task.
+    /// The address of a lock, a semaphore, a channel or a set; the id of a task; or a socket's epoll token.
     pub target: Option<u64>,
     /// The chain of awaits that leads to it.
     pub stack: Option<StackId>,
@@ -73,6 +88,10 @@ pub enum WaitKind {
     Task,
     Notify,
     Other,
+    /// Room in a bounded channel.
+    Send,
+    /// Whichever task of a set ends first.
+    AnyTask,
 }
 
 /// Ends the changes that one census has found.
@@ -107,15 +126,19 @@ impl TaskState {
 }
 
 impl WaitKind {
+    pub fn is_for_permits(self) -> bool {
+        matches!(self, Self::Mutex | Self::RwLock | Self::Semaphore | Self::Send)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Timer => "timer",
             Self::Socket => "socket",
-            Self::Channel => "channel",
+            Self::Channel | Self::Send => "channel",
             Self::Mutex => "mutex",
             Self::RwLock => "rwlock",
             Self::Semaphore => "semaphore",
-            Self::Task => "task",
+            Self::Task | Self::AnyTask => "task",
             Self::Notify => "notify",
             Self::Other => "other",
         }

@@ -60,6 +60,15 @@ pub enum Change<'a> {
     Connect {
         fd: i32,
         address: Address,
+        is_under_way: bool,
+    },
+    /// The program has asked how a connect has ended, and so that is no longer under way.
+    Connected {
+        fd: i32,
+    },
+    /// Reads or writes of the socket now have a timeout.
+    Timeout {
+        fd: i32,
     },
     /// The descriptor is in an epoll set, whose events for it come with `token`. With no token it has
     /// left the set.
@@ -96,10 +105,68 @@ pub fn transfers(nr: Sysno, args: [u64; 6]) -> [Option<Transfer>; 2] {
     }
 }
 
-/// The other end of one datagram.
+pub fn is_poll(nr: Sysno) -> bool {
+    use nr::*;
+    matches!(nr, EPOLL_WAIT | EPOLL_PWAIT | EPOLL_PWAIT2 | POLL | PPOLL | SELECT | PSELECT6)
+}
+
+/// Whether the call waits until it has a lock on a file.
+pub fn is_file_lock(nr: Sysno, [_, command, ..]: [u64; 6]) -> bool {
+    match nr {
+        nr::FLOCK => command as i32 & (libc::LOCK_NB | libc::LOCK_UN) == 0,
+        nr::FCNTL => [libc::F_SETLKW, libc::F_OFD_SETLKW].contains(&(command as i32)),
+        _ => false,
+    }
+}
+
+/// The descriptor that a call waits for, should it sleep. Of a few that are polled, this is the first.
+pub fn awaited(nr: Sysno, args: [u64; 6], entry: Snippets<'_>) -> Option<i32> {
+    use nr::*;
+    match nr {
+        POLL | PPOLL if matches!(args[1], 1 | 2) => entry.read(args[0]),
+        ACCEPT | ACCEPT4 | CONNECT | FLOCK | FCNTL | GETDENTS64 => Some(args[0] as i32),
+        _ => transfers(nr, args)[0].map(|transfer| transfer.fd),
+    }
+}
+
+/// What a call asks about, if it only asks, and so would mostly get the same answer again.
+pub enum Question<'a> {
+    Process,
+    Descriptor(i32),
+    /// Relative to that folder, unless it is absolute.
+    Path(i32, &'a [u8]),
+}
+
+impl<'a> Question<'a> {
+    #[inline]
+    pub fn of(nr: Sysno, args: [u64; 6], entry: Snippets<'a>) -> Option<Self> {
+        let only_reads =
+            |flags: u64| flags as i32 & (libc::O_ACCMODE | libc::O_CREAT) == libc::O_RDONLY;
+        let path = || match entry.string(args[0]) {
+            Some(path) => Some(Self::Path(libc::AT_FDCWD, path)),
+            None => Some(Self::Path(args[0] as i32, entry.string(args[1]).unwrap_or_default())),
+        };
+        match nr {
+            nr::OPEN if only_reads(args[1]) => path(),
+            nr::OPENAT if only_reads(args[2]) => path(),
+            nr::ACCESS | nr::FACCESSAT | nr::FACCESSAT2 | nr::READLINK | nr::READLINKAT => path(),
+            nr::GETDENTS64 => Some(Self::Descriptor(args[0] as i32)),
+            nr::GETCWD | nr::SCHED_GETAFFINITY | nr::UNAME => Some(Self::Process),
+            _ if table::find(nr)?.classes & (class::ANY_STAT | class::ANY_STATFS) != 0 => path(),
+            _ => None,
+        }
+    }
+}
+
+pub fn takes_path(nr: Sysno) -> bool {
+    table::find(nr).is_some_and(|row| row.classes & class::FILE != 0)
+}
+
+/// The other end of one datagram, or of a connect.
 pub fn peer(nr: Sysno, args: [u64; 6], entry: Snippets<'_>, exit: Snippets<'_>) -> Option<Address> {
     match nr {
         nr::SENDTO => Address::at(entry, args[4]),
+        nr::CONNECT => Address::at(entry, args[1]),
         nr::RECVFROM => Address::at(exit, args[4]),
         _ => None,
     }
@@ -169,7 +236,20 @@ impl<'a> Change<'a> {
             }
             BIND => Self::Bind { fd: first, address: Address::at(entry, args[1])? },
             GETSOCKNAME => Self::Bind { fd: first, address: Address::at(exit, args[1])? },
-            CONNECT => Self::Connect { fd: first, address: Address::at(entry, args[1])? },
+            CONNECT => Self::Connect {
+                fd: first,
+                address: Address::at(entry, args[1])?,
+                is_under_way: ret < 0,
+            },
+            GETSOCKOPT if (second, third) == (libc::SOL_SOCKET, libc::SO_ERROR) => {
+                Self::Connected { fd: first }
+            }
+            SETSOCKOPT
+                if second == libc::SOL_SOCKET
+                    && [libc::SO_RCVTIMEO, libc::SO_SNDTIMEO].contains(&third) =>
+            {
+                Self::Timeout { fd: first }
+            }
             EPOLL_CTL if second == libc::EPOLL_CTL_DEL => Self::Watch { fd: third, token: None },
             EPOLL_CTL => {
                 Self::Watch { fd: third, token: Some(epoll_event(abi, entry.from(args[3])?)?.1) }

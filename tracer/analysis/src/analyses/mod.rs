@@ -49,14 +49,14 @@ macro_rules! analyses {
         pub struct Reports { $($(#[serde(flatten)] pub $name: <$name::$state as Analysis>::Report,)?)* }
 
         impl Analyses {
-            pub fn describe_process(&self, process: &Process, now: Nanos) -> ProcessOutputs {
-                ProcessOutputs { $($($name: $name::$state::describe_process(&self.$name, process, now),)?)* }
+            pub fn describe_process(&self, core: &Core, process: &Process, now: Nanos) -> ProcessOutputs {
+                ProcessOutputs { $($($name: $name::$state::describe_process(&self.$name, core, process, now),)?)* }
             }
 
-            pub fn report(&self, core: &Core, processes: &mut [ProcessSnapshot], warnings: &mut Vec<String>) -> Reports {
+            pub fn report(&self, core: &Core, now: Nanos, processes: &mut [ProcessSnapshot], warnings: &mut Vec<String>) -> Reports {
                 Reports { $($($name: {
                     let outputs = processes.iter_mut().map(|it| &mut it.analyses.$name).collect();
-                    $name::$state::report(&self.$name, core, outputs, warnings)
+                    $name::$state::report(&self.$name, core, now, outputs, warnings)
                 },)?)* }
             }
         }
@@ -89,10 +89,12 @@ analyses! {
     deadlocks { deadlock: Deadlock, hang: Hang }
     limits { thread_limit: ThreadLimit }
     tasks: Tasks { task_deadlock: TaskDeadlock, task_leak: TaskLeak, blocking_in_async: BlockingInAsync, long_poll: LongPoll }
+    time: Time { forked_runtime: ForkedRuntime, pool_exhausted: PoolExhausted, stuck: Stuck }
     panics: Panics { panic: Panic }
     signals { crash: Crash, periodic_signals: PeriodicSignals }
     spawns: Spawns { thread_leak: ThreadLeak, thread_churn: ThreadChurn, unnamed_threads: UnnamedThreads }
     io: Io { descriptor_leak: DescriptorLeak, small_io: SmallIo, spinning: Spinning }
+    repeats: Repeats { call_flood: CallFlood }
     growth: Growth { memory_growth: MemoryGrowth }
     scheduling: ForeignLoad { cpu_throttled: CpuThrottled, cpu_starved: CpuStarved, oversubscription: Oversubscription }
     contention { long_hold: LongHold, hot_lock: Contention, stop_the_world: StopTheWorld }

@@ -4,10 +4,11 @@ use std::fmt::Debug;
 
 use serde::Serialize;
 use tracer_record::{Clocks, FoldedSwitches, Name};
+use tracer_syscall::descriptors::Change;
 
 use super::prelude::*;
-use crate::model::FiberSighting;
 use crate::model::events::Events;
+use crate::model::{FiberSighting, State};
 
 /// What a hook is given besides its subject.
 pub struct Context<'a> {
@@ -43,6 +44,8 @@ pub trait Observer {
     fn thread_began(&mut self, cx: &mut Context<'_>, thread: &Rc<Thread>) {}
     /// The thread has been seen to start another in its own process.
     fn thread_spawned(&mut self, cx: &mut Context<'_>, parent: &Rc<Thread>) {}
+    /// The thread has been seen to start another, in its own process or in a new one.
+    fn child_started(&mut self, cx: &mut Context<'_>, parent: &Rc<Thread>, child: &Rc<Thread>) {}
     /// A survey has found the thread, so it is older than it seems.
     fn thread_found(&mut self, cx: &mut Context<'_>, thread: &Rc<Thread>) {}
     fn thread_ended(&mut self, cx: &mut Context<'_>, thread: &Rc<Thread>) {}
@@ -52,9 +55,21 @@ pub trait Observer {
     fn thread_in_doubt(&mut self, cx: &mut Context<'_>, thread: &Rc<Thread>, switches_too: bool) {}
 
     /// The core opens the call after this hook. A plain stream of events, for which nothing is added up,
-    /// skips this hook and the next two.
+    /// skips this hook and the next four.
     #[inline]
     fn call_entered(&mut self, cx: &mut Context<'_>, thread: &Rc<Thread>, entry: &Entry<'_>) {}
+    /// The core has opened the call, and knows what it is about.
+    #[inline]
+    fn call_opened(&mut self, cx: &mut Context<'_>, thread: &Rc<Thread>, call: &OpenCall) {}
+    /// The call that has just returned has changed the process's descriptors. The core takes that in after this hook.
+    fn descriptors_change(
+        &mut self,
+        cx: &mut Context<'_>,
+        thread: &Rc<Thread>,
+        call: &OpenCall,
+        change: &Change<'_>,
+    ) {
+    }
     /// A call was really made and has returned. `exit` is the memory that was copied as it did.
     #[inline]
     fn call_returned(
@@ -78,6 +93,9 @@ pub trait Observer {
     ) {
     }
 
+    /// Since `cx.ts`, which may be some time ago, the thread has been in this state. Only for statistics.
+    #[inline]
+    fn state_changed(&mut self, cx: &mut Context<'_>, thread: &Rc<Thread>, state: &State) {}
     /// A traced thread has left this CPU. `taker` is the untraced task that has preempted it.
     #[inline]
     fn cpu_vacated(&mut self, cx: &mut Context<'_>, cpu: u16, taker: Option<Name>) {}
@@ -133,7 +151,7 @@ pub trait Analysis: Observer + Default {
     /// What it adds to the report: a struct whose fields become keys of the JSON, or `()`.
     type Report: Clone + Debug + Default + Serialize;
 
-    fn describe_process(&self, process: &Process, now: Nanos) -> Self::Process;
+    fn describe_process(&self, core: &Core, process: &Process, now: Nanos) -> Self::Process;
 
     /// `processes` has what it has said of each, in the report's order. Totals over threads are to be of
     /// those that `--thread` selects. A warning says what makes the figures less than they seem.
@@ -141,6 +159,7 @@ pub trait Analysis: Observer + Default {
     fn report(
         &self,
         core: &Core,
+        now: Nanos,
         processes: Vec<&mut Self::Process>,
         warnings: &mut Vec<String>,
     ) -> Self::Report {

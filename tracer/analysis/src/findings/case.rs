@@ -4,8 +4,7 @@ use std::collections::HashMap;
 
 use tracer_record::{Nanos, Pid, Tid};
 
-use super::prelude::MILLISECOND;
-use super::{Finding, Kind, percent, total};
+use super::{Finding, Kind, total};
 use crate::model::snapshot::{LockSnapshot, ProcessSnapshot, Snapshot, ThreadSnapshot};
 
 pub struct Case<'a> {
@@ -52,7 +51,6 @@ impl<'a> Case<'a> {
             is_trigger: false,
             lock: None,
             site: None,
-            is_fallback: false,
         }
     }
 
@@ -80,14 +78,5 @@ impl<'a> Case<'a> {
     pub fn cpu_time(&self) -> Nanos {
         let ticks = || total(self.process.user_ns.into_iter().chain(self.process.system_ns));
         self.process.running_ns.unwrap_or_else(ticks)
-    }
-
-    /// The percentage of its CPU time that went to the kernel, in calls or not.
-    pub fn kernel_percent(&self) -> Option<u64> {
-        /// The kernel samples the split at each timer tick, so a shorter time says little.
-        const MIN_CPU_TIME: Nanos = 50 * MILLISECOND;
-        let (user, system) = self.process.user_ns.zip(self.process.system_ns)?;
-        let both = user.saturating_add(system);
-        (both >= MIN_CPU_TIME).then(|| percent(system, both))
     }
 }

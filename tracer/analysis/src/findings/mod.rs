@@ -4,6 +4,7 @@
 //! A finding on a healthy program costs trust in all the others, so the thresholds are high.
 
 mod allow;
+mod answers;
 mod case;
 mod check;
 mod needs;
@@ -17,6 +18,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 
 pub use allow::Allowance;
+pub use answers::{Answer, Topic};
 use case::Case;
 pub use check::Kinds;
 pub use needs::{Need, STRIPPED, Unmet};
@@ -81,9 +83,6 @@ pub struct Finding {
     /// The place that its message names, which it may know though it has no stack.
     #[serde(skip)]
     pub site: Option<SiteName>,
-    /// It is listed only if nothing else has been found.
-    #[serde(skip)]
-    pub is_fallback: bool,
 }
 
 impl Finding {
@@ -117,6 +116,7 @@ pub struct Diagnosis {
     #[serde(flatten)]
     pub snapshot: Snapshot,
     pub findings: Vec<Finding>,
+    pub answers: Vec<Answer>,
 }
 
 impl Diagnosis {
@@ -146,7 +146,7 @@ impl Diagnosis {
             });
         }
         snapshot.warnings.extend(keep_costliest(&mut findings));
-        Self { snapshot, findings: order::arrange(findings) }
+        Self { answers: answers::all(&snapshot), snapshot, findings: order::arrange(findings) }
     }
 }
 
@@ -154,11 +154,7 @@ fn find(snapshot: &Snapshot) -> Vec<Finding> {
     let cases = Case::all(snapshot);
     let rules =
         Kind::ALL.iter().map(|kind| kind.rule()).filter(|rule| !rule.would_mislead(snapshot));
-    let mut findings: Vec<_> = rules.flat_map(|rule| cases.iter().flat_map(rule.find)).collect();
-    if findings.iter().any(|finding| !finding.is_fallback) {
-        findings.retain(|finding| !finding.is_fallback);
-    }
-    findings
+    rules.flat_map(|rule| cases.iter().flat_map(rule.find)).collect()
 }
 
 /// Returns a warning for each kind of which some are left out.

@@ -1,11 +1,13 @@
 //! What a stack's time went to.
 
 use std::fmt;
+use std::rc::Rc;
 
 use tracer_record::Sysno;
 use tracer_syscall::{self as syscall, nr};
 
 use crate::model::about::About;
+use crate::model::backtrace::Backtrace;
 use crate::model::role::Role;
 
 /// A part of the profile: nanoseconds, or for [`Activity::Growth`] bytes.
@@ -102,4 +104,13 @@ impl fmt::Display for Cause {
             Self::Fault => f.write_str("page fault"),
         }
     }
+}
+
+/// A stack of a profile that is made from totals, and not from samples as they come.
+pub struct WeighedStack {
+    /// What stands below its outermost frame, and above its innermost.
+    pub root: String,
+    pub leaf: String,
+    pub stack: Rc<Backtrace>,
+    pub amount: u64,
 }

@@ -1,5 +1,6 @@
 //! A user stack with names, and the frame in it that a programmer would look for.
 
+use std::cell::OnceCell;
 use std::hash::BuildHasher;
 use std::rc::Rc;
 
@@ -16,6 +17,7 @@ pub struct Backtrace {
     /// The index of the innermost frame that is not libc's, std's or a lock's.
     caller: Option<usize>,
     site: Option<usize>,
+    own_hash: OnceCell<u64>,
 }
 
 impl Backtrace {
@@ -39,7 +41,7 @@ impl Backtrace {
             .or_else(in_another_language)
             .or_else(in_dependency)
             .or(caller);
-        Self { frames, is_cut, caller, site }
+        Self { frames, is_cut, caller, site, own_hash: OnceCell::new() }
     }
 
     /// The innermost frame of the program's own. Where there is none, a dependency's stands in.
@@ -102,6 +104,17 @@ impl Backtrace {
         let place = frame.line.map(|line| (&frame.file, line));
         let by_text = || rustc_hash::FxBuildHasher.hash_one((frame.function_key, place));
         Some(if frame.is_named() { by_text() } else { place_hash(frame) })
+    }
+
+    /// Equal for all stacks with one site, which the same few functions of the program's own have led to.
+    pub(crate) fn own_hash(&self) -> u64 {
+        const CALLERS: usize = 3;
+        *self.own_hash.get_or_init(|| {
+            let outwards = self.frames.iter().skip(self.site.unwrap_or(0) + 1);
+            let callers = outwards.filter(|frame| frame.author == Author::OwnCrate).take(CALLERS);
+            let callers: Vec<_> = callers.map(|frame| frame.function_key).collect();
+            rustc_hash::FxBuildHasher.hash_one((self.site_hash(), callers))
+        })
     }
 
     /// Like [`Self::site_hash`], but without line tables each address in a function is a place of its own.

@@ -39,6 +39,7 @@ impl KeptInspection {
             is_rwlock_writer: record.is_rwlock_writer,
             is_forked: record.is_forked,
             pipe: record.pipe.clone(),
+            file_lock: record.file_lock.clone(),
         };
         Self { record: record.clone(), stack, hold_stacks, described: Arc::new(described) }
     }

@@ -33,6 +33,8 @@ mod blockers;
 mod call_totals;
 pub(crate) mod calls;
 mod causes;
+pub(crate) mod descriptors;
+mod endpoint;
 pub(crate) mod event;
 pub(crate) mod events;
 mod faults;
@@ -73,7 +75,7 @@ mod visibility;
 pub(crate) mod wait_graph;
 
 pub use about::About;
-pub use activity::{Activity, Spent};
+pub use activity::{Activity, Spent, WeighedStack};
 use anyhow::Result;
 pub use backtrace::Backtrace;
 pub use call_totals::CallTotals;
@@ -111,6 +113,11 @@ impl<V: View> Model<V> {
     /// Complete only for a model that [wants statistics](ModelOptions::statistics).
     pub fn snapshot(&self) -> Snapshot {
         route::snapshot(&self.router)
+    }
+
+    /// The time that tasks have been suspended, by their chains of awaits. It takes statistics.
+    pub fn awaited_stacks(&self) -> Vec<WeighedStack> {
+        self.router.awaited_stacks()
     }
 
     /// The call that a thread has just entered, and the role that it is expected to have.

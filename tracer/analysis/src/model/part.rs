@@ -7,6 +7,7 @@ use tracer_syscall::abi::Platform;
 
 use super::calls::Calls;
 use super::causes::Causes;
+use super::descriptors::Descriptors;
 use super::faults::Faults;
 use super::locks::Locks;
 use super::memory::Memory;
@@ -58,6 +59,7 @@ parts! { |wants|
     process_tree: ProcessTree = ProcessTree::default(),
     signals: Signals = Signals::default(),
     calls: Calls = Calls::new(wants.statistics, wants.since),
+    descriptors: Descriptors = Descriptors::default(),
     // A thread leaves about four regions: its stack, its alt-stack and some blocks.
     memory: Memory = Memory::new(if wants.statistics { MAX_PAST_REGIONS.min(4 * wants.ended_threads) } else { 0 }),
     resident: Resident = Resident::default(),

@@ -81,8 +81,20 @@ impl ProcessTree {
         Description {
             argv: argv.as_deref().unwrap_or_default().to_vec(),
             parent: *parent,
-            descriptors: None,
+            ..Description::default()
         }
+    }
+
+    /// The program that the process runs, with its first arguments: `rustc[71] --crate-name syn`.
+    pub fn title(&self, process: &Process) -> Option<Rc<str>> {
+        const MAX_ARGUMENT_BYTES: usize = 32;
+        let Member { leader, argv, .. } = &self.0[process.key];
+        let mut title = format!("{}[{}]", leader.as_ref()?.name()?, process.pid);
+        let arguments = argv.iter().flat_map(|argv| argv.iter().skip(1).take(2));
+        for argument in arguments.take_while(|argument| argument.len() <= MAX_ARGUMENT_BYTES) {
+            title += &format!(" {}", Escaped(argument));
+        }
+        Some(title.into())
     }
 }
 

@@ -2,9 +2,10 @@
 
 use rustc_hash::FxHashMap;
 use tracer_record::{
-    Fact, FullPipe, Inspection, Nanos, OtherRegisters, Pid, Raw, RawRecord, Record, Registers,
-    Snippets, Stamped, Sysno, Tid,
+    Fact, FileLock, FullPipe, Inspection, Nanos, OtherRegisters, Pid, Raw, RawRecord, Record,
+    Registers, Snippets, Stamped, Sysno, Tid,
 };
+use tracer_syscall::descriptors;
 use tracer_syscall::futex::{self, Command, Operation, Wait};
 
 use super::pipes::Awaited;
@@ -38,6 +39,8 @@ pub struct Blocked {
 pub enum Call {
     Futex(Wait),
     Wait(Awaited),
+    /// With the descriptor.
+    FileLock(i32),
     Other,
 }
 
@@ -47,6 +50,7 @@ pub struct Notes {
     pub lock: Option<u64>,
     pub is_rwlock_writer: bool,
     pub pipe: Option<FullPipe>,
+    pub file_lock: Option<FileLock>,
     /// The latest inspection that has been passed on.
     pub told: Option<Inspection>,
 }
@@ -137,6 +141,9 @@ impl Call {
     /// Any other call is of interest only once it has slept long.
     #[inline]
     fn of(nr: Sysno, args: [u64; 6], memory: Snippets<'_>) -> Option<Self> {
+        if descriptors::is_file_lock(nr, args) {
+            return Some(Self::FileLock(args[0] as i32));
+        }
         if !futex::is_futex_call(nr) {
             return Awaited::of(nr, args).map(Self::Wait);
         }

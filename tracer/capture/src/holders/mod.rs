@@ -21,8 +21,9 @@
 
 mod blocked;
 mod cleanups;
+mod file_locks;
 mod inspector;
-mod landing_pads;
+pub(crate) mod landing_pads;
 mod lookahead;
 mod pipes;
 mod releases;
@@ -141,6 +142,11 @@ impl HolderSource {
                 let before =
                     std::mem::replace(&mut notes.pipe, pipes::full_pipe(pid, tid, awaited));
                 before != notes.pipe || (has_stuck_lock && notes.told.is_none())
+            } else if let Call::FileLock(fd) = blocked.call {
+                blocked.due =
+                    now + now.saturating_sub(blocked.since).clamp(FIRST_LOOK, 10 * FIRST_LOOK);
+                std::mem::replace(&mut notes.file_lock, file_locks::awaited(tid, fd))
+                    != notes.file_lock
             } else {
                 if has_stuck_lock {
                     blocked.due = now + BACKOFF * now.saturating_sub(blocked.since).max(FIRST_LOOK);
@@ -293,6 +299,7 @@ impl HolderSource {
             is_rwlock_writer: notes.is_rwlock_writer,
             is_forked: tid == *pid && procfs::is_forked(tid),
             pipe: notes.pipe.clone(),
+            file_lock: notes.file_lock.clone(),
         };
         if notes.told.as_ref() == Some(&inspection) {
             return Ok(());

@@ -32,6 +32,7 @@ pub struct Sampler {
     next_sample: Nanos,
     next_footprint: Nanos,
     next_count: Nanos,
+    next_sockets: Nanos,
     launched: Option<Pid>,
 }
 
@@ -49,6 +50,8 @@ struct SampledProcess {
     /// then it is skipped.
     is_settled: bool,
     descriptors: usize,
+    /// Whether the latest list of its sockets was empty, once there has been one.
+    had_no_sockets: Option<bool>,
     cpu_groups: cgroup::CpuGroups,
 }
 
@@ -93,6 +96,7 @@ impl Stage for Sampler {
                 self.sample();
                 self.sample_footprints();
                 self.count_descriptors();
+                self.list_sockets();
             }
             _ => {}
         }
@@ -117,6 +121,7 @@ impl Sampler {
             next_sample: 0,
             next_footprint: 0,
             next_count: 0,
+            next_sockets: 0,
             launched,
         }
     }
@@ -174,6 +179,32 @@ impl Sampler {
         self.next_count = began + (self.clock.now() - began) * PAUSE_PER_SAMPLE_COST;
     }
 
+    /// No call tells of a client that is not accepted, or of a socket that is older than the trace.
+    fn list_sockets(&mut self) {
+        let began = self.clock.now();
+        let is_due = began >= self.next_sockets;
+        for (&pid, watched) in
+            self.processes.iter_mut().filter(|_| self.samples_memory || self.is_light)
+        {
+            let is_first = watched.had_no_sockets.is_none()
+                && watched.has_unknown_files
+                && watched.is_described;
+            if is_first || (is_due && watched.is_described) {
+                let sockets = open_files::list_sockets(pid, is_first || self.is_light);
+                if !(watched.had_no_sockets.replace(sockets.is_empty()).unwrap_or(true)
+                    && sockets.is_empty())
+                {
+                    self.held.push_back(about(pid, self.clock.now(), Fact::Sockets(sockets)));
+                }
+            }
+        }
+        if is_due {
+            let factor =
+                if self.is_light { 4 * PAUSE_PER_SAMPLE_COST } else { PAUSE_PER_SAMPLE_COST };
+            self.next_sockets = began + ((self.clock.now() - began) * factor).max(2 * MIN_PAUSE);
+        }
+    }
+
     fn sample(&mut self) {
         let began = self.clock.now();
         let is_due = began >= self.next_sample;
@@ -229,7 +260,12 @@ fn describe(pid: Pid, with_files: bool) -> Option<Description> {
         argv.push(b"...".into());
     }
     let descriptors = if with_files { open_files::list(pid) } else { None };
-    Some(Description { argv, parent: procfs::parent(pid), descriptors })
+    Some(Description {
+        argv,
+        parent: procfs::parent(pid),
+        descriptors,
+        is_forked: procfs::is_forked(pid),
+    })
 }
 
 fn about(pid: Pid, ts: Nanos, fact: Fact<'static>) -> Record<'static> {

@@ -7,19 +7,19 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nix::time::{ClockId, clock_gettime};
+use nix::time::{ClockId, clock_getcpuclockid, clock_gettime};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use tracer_emulator::{Loaded, Memory};
-use tracer_record::{Census, FutureId, TaskId, TaskState, WaitKind};
+use tracer_record::{Census, FutureId, Shared, TaskId, TaskState, Tid, WaitKind};
 
+use super::block_on::BlockOn;
 use super::timeouts::Timeout;
 use super::watched::{Post, Seen, Watched};
-use crate::runtimes::tokio::{Cell, Examiner, Lists, Wait};
+use crate::runtimes::tokio::{Cell, Examiner, Holds, Lists, Suspended, Wait};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(30);
-const MIN_PAUSE: Duration = Duration::from_millis(150);
-/// The number of censuses that come sooner than the rest. They fill the emulator's caches, and are all
-/// that a short trace has.
+/// The first censuses fill the emulator's caches, and are all that a short trace has. Until they have had
+/// this much CPU time, they come sooner than the rest.
+const EARLY_COST: Duration = Duration::from_millis(60);
 const EARLY_CENSUSES: u64 = 4;
 const EARLY_PAUSE_PER_CENSUS_COST: u32 = 4;
 const MAX_PAUSE: Duration = Duration::from_secs(30);
@@ -29,7 +29,7 @@ const LAST_BUDGET: Duration = Duration::from_millis(400);
 /// A cycle is found only if one census gets to all its tasks, so those that might be in one may overrun it.
 const STUCK_BUDGET_FACTOR: u32 = 5;
 const MAX_TASKS: usize = 1 << 20;
-const LIKELY_SIZE: usize = 512;
+pub(super) const LIKELY_SIZE: usize = 512;
 
 pub enum Change {
     Found(TaskId, Status),
@@ -38,74 +38,90 @@ pub enum Change {
 }
 
 /// What is reported of a task.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Status {
     pub future: FutureId,
     pub state: TaskState,
     pub waits: Option<Arc<[Wait]>>,
-    pub holds: Box<[u64]>,
+    /// `None` until that has been asked.
+    pub holds: Option<Box<Holds>>,
+    pub shares: Box<[Shared]>,
     /// As [`Timeout::see`] has it.
     pub deadline: Option<Duration>,
+    /// The thread that blocks on it, if it was not spawned.
+    pub thread: Option<Tid>,
 }
 
-struct KnownTask {
-    addr: u64,
-    status: Status,
+pub(super) struct KnownTask {
+    /// Zero for a future in `block_on`.
+    pub addr: u64,
+    pub status: Status,
     /// A hash of the future's memory.
     hash: u64,
     /// The numbers of the censuses that last listed it, and last examined it.
-    listed: u64,
+    pub listed: u64,
     examined: u64,
-    has_changed: bool,
+    pub has_changed: bool,
     timeout: Timeout,
 }
 
 /// The tasks of one process, from one census to the next.
-struct TaskTable {
-    process: Arc<Watched>,
+pub(super) struct TaskTable {
+    pub process: Arc<Watched>,
     lists: Lists,
-    examiner: Examiner,
-    tasks: FxHashMap<TaskId, KnownTask>,
-    number: u64,
+    pub examiner: Examiner,
+    pub tasks: FxHashMap<TaskId, KnownTask>,
+    pub block_on: FxHashMap<Tid, BlockOn>,
+    /// The locks and semaphores that the census before has found awaited.
+    pub awaited: Vec<u64>,
+    pub number: u64,
+    /// The process's CPU time as the last census began, and its result, if that has left nothing to do.
+    settled: Option<(Duration, Census)>,
 }
 
 pub fn run(post: &Post) {
-    let (mut registers, mut rest) = (Vec::<TaskTable>::new(), FIRST_PAUSE);
+    let (mut tables, mut rest) = (Vec::<TaskTable>::new(), post.pace.census_period);
+    // A pause that followed the cost of one census would favour the waits that are dear to examine.
+    let mut usual_cost = Duration::ZERO;
     for number in 1.. {
         let is_last = !post.rest(rest);
         let (began, processes) = (cpu_time(), post.processes());
-        registers
-            .retain(|register| processes.iter().any(|it| it.serial == register.process.serial));
+        tables.retain(|table| processes.iter().any(|it| it.serial == table.process.serial));
         for process in processes {
-            if registers.iter().all(|register| register.process.serial != process.serial) {
-                registers.push(TaskTable::new(process));
+            if tables.iter().all(|table| table.process.serial != process.serial) {
+                tables.push(TaskTable::new(process));
             }
         }
-        let budget = if is_last { LAST_BUDGET } else { BUDGET } / registers.len().max(1) as u32;
-        for register in &mut registers {
-            if let Some(changes) = register.take(budget) {
-                post.report(&register.process, Seen::Census(changes));
+        let budget = if is_last { LAST_BUDGET } else { BUDGET } / tables.len().max(1) as u32;
+        for table in &mut tables {
+            if let Some(changes) = table.take(budget) {
+                post.report(&table.process, Seen::Census(changes));
             }
         }
         if is_last {
             return;
         }
-        let factor = if number < EARLY_CENSUSES {
-            EARLY_PAUSE_PER_CENSUS_COST
+        let cost = cpu_time().saturating_sub(began);
+        usual_cost =
+            if cost > BUDGET / 4 { cost } else { (usual_cost.min(BUDGET / 4) * 7 + cost) / 8 };
+        let is_early =
+            number < EARLY_CENSUSES || (cpu_time() < EARLY_COST && !post.pace.is_frugal());
+        rest = if is_early {
+            cost * EARLY_PAUSE_PER_CENSUS_COST
         } else {
-            post.pace.rest_factor
+            usual_cost * post.pace.rest_factor
         };
-        rest = (cpu_time().saturating_sub(began) * factor).clamp(MIN_PAUSE, MAX_PAUSE);
+        rest = rest.clamp(post.pace.census_period, MAX_PAUSE);
     }
 }
 
-fn cpu_time() -> Duration {
+pub(super) fn cpu_time() -> Duration {
     clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Duration::from)
 }
 
 impl Status {
-    fn unexamined(future: FutureId, state: TaskState) -> Self {
-        Self { future, state, waits: None, holds: Box::default(), deadline: None }
+    pub fn unexamined(future: FutureId, state: TaskState) -> Self {
+        Self { future, state, ..Self::default() }
     }
 
     fn waits_for_a_lock(&self) -> bool {
@@ -119,23 +135,39 @@ impl Status {
             && self.all_waits().all(|wait| matches!(wait.kind, Mutex | RwLock | Task))
     }
 
-    fn all_waits(&self) -> impl Iterator<Item = &Wait> {
+    pub fn all_waits(&self) -> impl Iterator<Item = &Wait> {
         self.waits.as_deref().unwrap_or_default().iter()
     }
 }
 
 impl KnownTask {
-    fn see(&mut self, status: Status) {
+    pub fn new(addr: u64, status: Status) -> Self {
+        let (hash, listed, examined, timeout) = Default::default();
+        Self { addr, status, hash, listed, examined, has_changed: true, timeout }
+    }
+
+    /// What it holds and shares stays for as long as it waits for the same.
+    pub fn see(&mut self, mut status: Status) {
+        if status.waits.is_some() && status.waits == self.status.waits {
+            status.holds = status.holds.or(self.status.holds.clone());
+            status.shares = self.status.shares.clone();
+        }
         self.has_changed |= status != self.status;
         self.status = status;
     }
 
-    /// The task is idle in `cell`, and nothing is known to be held.
-    fn waiting(&mut self, memory: &impl Memory, cell: &Cell, waits: Arc<[Wait]>) -> Status {
+    /// The task is idle, in `cell` if it has one.
+    pub fn waiting(
+        &mut self,
+        memory: &impl Memory,
+        cell: Option<&Cell>,
+        waits: Arc<[Wait]>,
+    ) -> Status {
         let deadline = self.timeout.see(memory, cell, &waits);
         Status {
             waits: Some(waits),
             deadline,
+            thread: self.status.thread,
             ..Status::unexamined(self.status.future, TaskState::Idle)
         }
     }
@@ -148,17 +180,35 @@ impl KnownTask {
 impl TaskTable {
     fn new(process: Arc<Watched>) -> Self {
         let code = Loaded::new(process.program.executable.clone(), process.bias, &process.memory);
-        let (lists, tasks) = Default::default();
-        Self { process, lists, examiner: Examiner::new(code), tasks, number: 0 }
+        let (lists, tasks, block_on, awaited, number, settled) = Default::default();
+        Self {
+            process,
+            lists,
+            examiner: Examiner::new(code),
+            tasks,
+            block_on,
+            awaited,
+            number,
+            settled,
+        }
     }
 
     /// Takes a census, or returns `None` if the process has gone meanwhile. Its tasks are then to stay
     /// as they were last seen.
     fn take(&mut self, budget: Duration) -> Option<Vec<Change>> {
         let began = Instant::now();
+        let clock = clock_getcpuclockid(nix::unistd::Pid::from_raw(self.process.pid as i32));
+        let ran = clock.and_then(clock_gettime).ok().map(Duration::from);
+        if let Some((_, census)) =
+            self.settled.filter(|&(then, _)| ran == Some(then) && !self.process.has_news())
+        {
+            return Some(vec![Change::End(Census { took: 0, ..census })]);
+        }
         self.number += 1;
         let is_whole = self.list();
-        self.examine(budget);
+        self.look_at_block_on();
+        let is_done = self.examine(budget) & self.find_holders(budget);
+        self.find_sharers();
         let Watched { memory, program, bias, .. } = &*self.process;
         memory.word(program.executable.code_start.wrapping_add(*bias))?;
 
@@ -175,16 +225,15 @@ impl TaskTable {
         let threads = self.process.threads().clone();
         let workers =
             threads.values().filter(|thread| thread.is_worker(memory, program)).count() as u32;
-        changes.push(Change::End(Census {
-            took: began.elapsed().as_nanos() as u64,
-            is_whole,
-            workers,
-        }));
+        let census = Census { took: began.elapsed().as_nanos() as u64, is_whole, workers };
+        self.settled =
+            ran.filter(|_| is_whole && is_done && changes.is_empty()).map(|ran| (ran, census));
+        changes.push(Change::End(census));
         Some(changes)
     }
 
     fn list(&mut self) -> bool {
-        let Self { process, lists, examiner, tasks, number } = self;
+        let Self { process, lists, examiner, tasks, number, .. } = self;
         let threads: Vec<_> = process.threads().values().copied().collect();
         let mut visits = 0;
         lists.walk(&process.memory, (&process.program, process.bias), &threads, |cell| {
@@ -192,22 +241,17 @@ impl TaskTable {
             let Some(state) = cell.state() else { return visits < MAX_TASKS };
             let (future, hash) = (cell.vtable.future, FxBuildHasher.hash_one(cell.core()));
             let status = Status::unexamined(future, state);
-            let new = || KnownTask {
-                addr: cell.addr,
-                status: status.clone(),
-                hash,
-                listed: 0,
-                examined: 0,
-                has_changed: true,
-                timeout: Timeout::default(),
-            };
-            let known = tasks.entry(cell.id()).or_insert_with(new);
+            let known =
+                tasks.entry(cell.id()).or_insert_with(|| KnownTask::new(cell.addr, status.clone()));
             known.listed = *number;
+            if hash != known.hash {
+                known.status.holds = None;
+            }
             let alike =
                 if state == TaskState::Idle { examiner.waits_like_another(cell) } else { None };
             if let Some(waits) = alike {
                 known.examined = *number;
-                let status = known.waiting(&process.memory, cell, waits);
+                let status = known.waiting(&process.memory, Some(cell), waits);
                 known.see(status);
             } else if hash != known.hash || state != known.status.state {
                 known.see(status);
@@ -217,10 +261,13 @@ impl TaskTable {
         }) && visits < MAX_TASKS
     }
 
-    fn examine(&mut self, budget: Duration) {
+    /// Says whether there was time for all.
+    fn examine(&mut self, budget: Duration) -> bool {
         let (began, stuck_budget) = (cpu_time(), budget.max(BUDGET * STUCK_BUDGET_FACTOR));
         let is_due = |known: &KnownTask| {
-            known.status.state == TaskState::Idle && known.examined != self.number
+            known.status.state == TaskState::Idle
+                && known.examined != self.number
+                && known.addr != 0
         };
         let due = self.tasks.iter().filter(|(_, known)| is_due(known));
         let rank = |(&id, known): (&TaskId, &KnownTask)| {
@@ -244,7 +291,7 @@ impl TaskTable {
                     && let Some(cell) = read()
                     && let Some(waits) = self.examiner.waits_like_another(&cell)
                 {
-                    let status = known.waiting(memory, &cell, waits);
+                    let status = known.waiting(memory, Some(&cell), waits);
                     known.see(status);
                 } else if known.status.may_be_stuck() {
                     known.forget_waits();
@@ -254,14 +301,14 @@ impl TaskTable {
             let mut look = || {
                 let cell = read()?;
                 if let Some(waits) = self.examiner.waits_like_another(&cell) {
-                    return Some(known.waiting(memory, &cell, waits));
+                    return Some(known.waiting(memory, Some(&cell), waits));
                 }
                 let allowed = if known.status.may_be_stuck() { stuck_budget } else { budget };
                 has_time = cpu_time() < began + allowed;
-                let waits = self.examiner.waits(memory, &cell)?;
-                let mut status = known.waiting(memory, &cell, waits);
+                let waits = self.examiner.waits(memory, Suspended::Task(&cell))?;
+                let mut status = known.waiting(memory, Some(&cell), waits);
                 if status.may_be_stuck() && (asks_holds || status.waits_for_a_lock()) {
-                    status.holds = self.examiner.holds(memory, &cell).into();
+                    status.holds = Some(self.examiner.holds(memory, Suspended::Task(&cell)).into());
                 }
                 // If it has run meanwhile, the emulator has seen a mixture of two moments.
                 (read()?.core() == cell.core()).then_some(status)
@@ -272,5 +319,6 @@ impl TaskTable {
             }
             known.examined = self.number;
         }
+        has_time
     }
 }

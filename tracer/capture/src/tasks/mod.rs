@@ -10,12 +10,14 @@
 //! and fat LTO builds, with both runtimes, `spawn_blocking`, `LocalSet` and several runtimes in one
 //! process.
 
+mod block_on;
 mod census;
 mod libraries;
 mod long_polls;
 mod naming;
 mod process;
 mod programs;
+mod relations;
 mod timeouts;
 mod watched;
 
@@ -352,6 +354,13 @@ impl TaskSource {
         sink: &mut dyn Sink,
     ) -> Result<()> {
         while let Some(sighting) = self.held.pop_front_if(|sighting| sighting.ts <= until) {
+            if sighting.is_census() {
+                block_on::unwind_sleepers(
+                    &sighting.process,
+                    &Record::global(ts, Fact::Tick),
+                    symbolizer,
+                );
+            }
             if let Some(process) = self.processes.get_mut(&sighting.process.pid) {
                 process.tell(sighting, ts, symbolizer, sink)?;
             }

@@ -16,7 +16,7 @@ use super::census::{Change, Status};
 use super::timeouts;
 use super::watched::{Seen, Sighting, Watched};
 use crate::remote::{self, ThreadMemory};
-use crate::runtimes::tokio::{Hidden, Peeker, Program, RuntimeThread};
+use crate::runtimes::tokio::{Hidden, Holds, Peeker, Program, RuntimeThread};
 
 /// The futures of each tokio of a process are numbered from a multiple of this.
 const FUTURES_OF_EACH_TOKIO: FutureId = 1 << 20;
@@ -120,8 +120,16 @@ impl AsyncProcess {
                     self.watched().next().map(|it| it.threads().clone()).unwrap_or_default().into();
                 let Tokio { program, bias, watched, .. } = &mut self.tokios[index];
                 let (program, bias) = (program.clone(), *bias);
-                *watched =
-                    Some(Arc::new(Watched { serial, pid, index, program, bias, memory, threads }));
+                *watched = Some(Arc::new(Watched {
+                    serial,
+                    pid,
+                    index,
+                    program,
+                    bias,
+                    memory,
+                    threads,
+                    sleepers: Default::default(),
+                }));
             }
             Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
                 let why =
@@ -225,7 +233,7 @@ fn found_task(
     symbolizer: &mut Symbolizer,
     sink: &mut dyn Sink,
 ) -> Result<Fact<'static>> {
-    let Status { future, state, waits, holds, deadline } = status;
+    let Status { future, state, waits, holds, shares, deadline, thread } = status;
     let mut defined = Vec::new();
     for wait in waits.iter().flat_map(|waits| waits.iter()) {
         let stack = Some(symbolizer.define_stack(at, &wait.chain, sink)?);
@@ -233,14 +241,17 @@ fn found_task(
         let target = wait.target.map(|target| distinct_id(target, index));
         defined.push(TaskWait { kind: wait.kind, target, stack });
     }
-    let (waits, holds) = (waits.and(Some(defined)), holds.into());
+    let (waits, Holds { held, unpolled }) = (waits.and(Some(defined)), *holds.unwrap_or_default());
     let timeout = deadline.and_then(timeouts::time_left);
     Ok(Fact::TaskFound(Box::new(FoundTask {
         id: distinct_id(id, index),
         future,
         state,
         waits,
-        holds,
+        holds: held,
         timeout,
+        thread,
+        unpolled,
+        shares: shares.into(),
     })))
 }

@@ -24,7 +24,12 @@ pub struct Timeout {
 
 impl Timeout {
     /// The earliest deadline among `waits`, on the monotonic clock, unless the task repeats its timers.
-    pub fn see(&mut self, memory: &impl Memory, cell: &Cell, waits: &[Wait]) -> Option<Duration> {
+    pub fn see(
+        &mut self,
+        memory: &impl Memory,
+        cell: Option<&Cell>,
+        waits: &[Wait],
+    ) -> Option<Duration> {
         let timers =
             waits.iter().filter_map(|wait| Some((wait.deadline?.read(memory, cell)?, wait)));
         let (deadline, wait) = timers.min_by_key(|&(deadline, _)| deadline)?;

@@ -7,8 +7,9 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::Result;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_record::{Nanos, Pid, TaskId, Tid};
+use tracer_symbols::LiveFrame;
 
 use super::census::{self, Change};
 use super::long_polls;
@@ -27,9 +28,26 @@ pub struct Watched {
     pub bias: u64,
     pub memory: File,
     pub threads: Mutex<FxHashMap<Tid, RuntimeThread>>,
+    pub sleepers: Mutex<Sleepers>,
+}
+
+/// The threads in `block_on` whose frames the census asks for, and the answers.
+#[derive(Default)]
+pub struct Sleepers {
+    pub wanted: FxHashSet<Tid>,
+    pub unwound: FxHashMap<Tid, Vec<LiveFrame>>,
 }
 
 impl Watched {
+    pub fn sleepers(&self) -> MutexGuard<'_, Sleepers> {
+        self.sleepers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether a census would find more than the last, even if the process has not run.
+    pub fn has_news(&self) -> bool {
+        !self.sleepers().unwound.is_empty()
+    }
+
     pub fn threads(&self) -> MutexGuard<'_, FxHashMap<Tid, RuntimeThread>> {
         self.threads.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -59,13 +77,27 @@ pub enum Seen {
 pub struct Pace {
     /// Between looks for long polls.
     pub period: Duration,
+    /// Between censuses, where those are cheap.
+    pub census_period: Duration,
     /// Each takes one part in this many of a CPU, at most.
     pub rest_factor: u32,
 }
 
 impl Pace {
-    pub const USUAL: Self = Self { period: Duration::from_millis(5), rest_factor: 50 };
-    pub const LIGHT: Self = Self { period: Duration::from_millis(10), rest_factor: 300 };
+    pub const USUAL: Self = Self {
+        period: Duration::from_millis(5),
+        census_period: Duration::from_millis(10),
+        rest_factor: 50,
+    };
+    pub const LIGHT: Self = Self {
+        period: Duration::from_millis(10),
+        census_period: Duration::from_millis(100),
+        rest_factor: 300,
+    };
+
+    pub(super) fn is_frugal(self) -> bool {
+        self.rest_factor > Self::USUAL.rest_factor
+    }
 }
 
 /// What each of the threads has.

@@ -42,8 +42,9 @@ field_by_field! {
     FoldedSwitches { running, queued, blocked, sleeps, preemptions, migrations }
     Footprint { anonymous_bytes, peak_resident_bytes, resident_bytes }
     FoundDescriptor { fd, target }
+    FoundSocket { fd, socket, token, has_sent_last, quiet_for, backlog }
     FoundStack { block, guard_bytes }
-    FoundTask { id, future, state, waits, holds, timeout }
+    FoundTask { id, future, state, waits, holds, timeout, thread, unpolled, shares }
     FutureKind { id, name, place, is_blocking }
     Hold { release, stack }
     Inferred { function_start, inlined, holder, closure_of }
@@ -63,6 +64,7 @@ field_by_field! {
     Resident { areas }
     Runtime { name, hidden_because, no_census_because }
     Sample { kind, call, weight }
+    Shared { target, is_all_known }
     Socket { protocol, is_datagram, local, peer }
     SourceFrame { function, file, line }
     SpanSummary { range, prot, flags }

@@ -9,9 +9,9 @@ mod titles;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use tracer_record::{
-    ActivitySummary, CallSummary, Description, Fact, FoundThread, FullPipe, Inspection, NextThread,
-    Pid, Record, RecordBuf, RingOperation, Session, Sink, SnippetBuf, Snippets, Sysno,
-    ThreadSummary, Tid, Trigger, TriggerCause,
+    ActivitySummary, CallSummary, Description, Fact, FileLock, FoundSocket, FoundThread, FullPipe,
+    Inspection, NextThread, Pid, Record, RecordBuf, RingOperation, Session, Sink, SnippetBuf,
+    Snippets, Sysno, ThreadSummary, Tid, Trigger, TriggerCause,
 };
 use tracer_syscall::abi::Platform;
 use tracer_syscall::{CallEnd, RegisterFilter, public_result, public_token};
@@ -92,9 +92,12 @@ impl Redactor {
         let fact = match *fact {
             Begin(ref session) => Begin(self.session(session).into()),
             Described(ref description) => {
-                let Description { argv: _, parent, descriptors } = &**description;
+                let Description { argv: _, parent, descriptors, is_forked } = &**description;
                 let (argv, descriptors) = (self.titles.command(pid), descriptors.rebuilt());
-                Described(Description { argv, parent: *parent, descriptors }.into())
+                Described(
+                    Description { argv, parent: *parent, descriptors, is_forked: *is_forked }
+                        .into(),
+                )
             }
             Enter { nr, args, sp, memory } => {
                 let (args, memory) = self.enter(tid, nr, args, memory);
@@ -189,6 +192,11 @@ impl Redactor {
             PeakResident { bytes } => PeakResident { bytes },
             Throttling(ref throttling) => Throttling(throttling.rebuilt()),
             OpenFiles(ref files) => OpenFiles(files.rebuilt()),
+            Sockets(ref sockets) => {
+                let public =
+                    |it: FoundSocket| FoundSocket { token: it.token.map(public_token), ..it };
+                Sockets(sockets.rebuilt().into_iter().map(public).collect())
+            }
             Window { start } => Window { start },
             Trigger(ref saved_for) => Trigger(trigger(saved_for).into()),
             MemorySummary(ref memory) => MemorySummary(memory.rebuilt()),
@@ -282,6 +290,11 @@ impl Redactor {
             is_rwlock_writer: inspection.is_rwlock_writer,
             is_forked: inspection.is_forked,
             pipe,
+            file_lock: inspection.file_lock.as_ref().map(|lock| FileLock {
+                path: lock.path.rebuilt(),
+                holder: lock.holder,
+                holder_name: lock.holder.and_then(|pid| self.titles.process_name(pid)),
+            }),
         }
     }
 }

@@ -108,6 +108,9 @@ impl Export {
                 format.name
             )));
         }
+        if self.weight.is_some_and(Weight::is_of_totals) && format.name == firefox::FORMAT.name {
+            bail!(Usage("that --weight has no times, which the Firefox Profiler needs; export to .svg, .folded or .pb.gz".into()));
+        }
         if self.baseline.is_some() && !matches!(format.name, "svg" | "folded" | "html") {
             bail!(Usage(format!(
                 "{} cannot show a --baseline; export to .html, .svg or .folded, or use `tracer report`",

@@ -18,8 +18,17 @@ pub const FORMAT: Format = Format {
 fn write(job: &Job<'_>) -> Result<TracerExit> {
     job.output.refuse_terminal()?;
     let painter = Perfetto::new(job.output.writer(), job.select.style(), job.select.stacks);
-    let wants =
-        ModelOptions { gauges: true, profile: true, samples: true, ..job.events() }.with_timeline();
-    let (exit, _) = job.run(wants, Timeline::new(painter, job.filter.clone(), job.since))?;
+    let wants = ModelOptions {
+        gauges: true,
+        statistics: true,
+        profile: true,
+        samples: true,
+        ..job.events()
+    }
+    .with_timeline();
+    let (exit, mut model) =
+        job.run(wants, Timeline::new(painter, job.filter.clone(), job.since))?;
+    let snapshot = model.snapshot();
+    model.view.0.painter_mut().add_critical_path(&snapshot)?;
     Ok(exit)
 }

@@ -1,11 +1,11 @@
 //! What the formats for a profile share.
 
 use anyhow::{Result, ensure};
-use tracer_analysis::model::{Model, ModelOptions, View};
+use tracer_analysis::model::{Model, ModelOptions, View, WeighedStack};
 use tracer_capture::live::TracerExit;
 use tracer_record::Nanos;
 use tracer_views::Filtered;
-use tracer_views::profile::Stacks;
+use tracer_views::profile::{Stacks, Weight};
 
 use super::Job;
 
@@ -18,6 +18,7 @@ pub struct Profiled<V> {
     pub duration: Nanos,
     /// The warnings that the file is to carry.
     pub warnings: Vec<String>,
+    totals: Vec<WeighedStack>,
 }
 
 impl Job<'_> {
@@ -32,8 +33,10 @@ impl Job<'_> {
         for warning in &snapshot.warnings {
             log::warn!("{warning}");
         }
+        let totals = self.totals(&model);
         let (filtered, _) = model.view;
         Ok(Profiled {
+            totals,
             exit,
             view: filtered.view,
             command: snapshot.command.join(" "),
@@ -43,7 +46,20 @@ impl Job<'_> {
     }
 
     fn samples(&self) -> ModelOptions {
-        ModelOptions { profile: true, samples: true, ..self.events() }
+        let samples = ModelOptions { profile: true, samples: true, ..self.events() };
+        match self.weight.is_of_totals() {
+            true => {
+                ModelOptions { statistics: true, threads: self.filter.threads.clone(), ..samples }
+            }
+            false => samples,
+        }
+    }
+
+    fn totals(&self, model: &Model<impl View>) -> Vec<WeighedStack> {
+        match self.weight {
+            Weight::Await => model.awaited_stacks(),
+            Weight::Cpu | Weight::Blocked | Weight::Wall | Weight::Memory => Vec::new(),
+        }
     }
 
     /// Reads the baseline's stacks. Call this before the subject is traced, so that a bad baseline
@@ -62,11 +78,14 @@ impl Job<'_> {
         for warning in &snapshot.warnings {
             log::warn!("in the baseline, {warning}");
         }
+        let totals = self.totals(&model);
+        model.view.view.add_totals(totals);
         Ok(Some(model.view.view))
     }
 
     pub(super) fn stacks(&self) -> Result<Profiled<Stacks>> {
         let mut run = self.profile(Stacks::new(self.weight, self.grouping))?;
+        run.view.add_totals(std::mem::take(&mut run.totals));
         run.check(run.view.is_empty(), run.view.dropped > 0);
         Ok(run)
     }

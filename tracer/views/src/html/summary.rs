@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use tracer_analysis::analyses::profile::{FunctionRow, SlowCall};
 use tracer_analysis::analyses::tasks::{FutureRow, TaskCycle, TaskRow};
+use tracer_analysis::analyses::time::{Leg, Party, StepRow, TimeReport};
 use tracer_analysis::comparison::Comparison;
 use tracer_analysis::findings::{Diagnosis, Finding};
 use tracer_analysis::model::snapshot::{LockSnapshot, MemorySnapshot, ProcessSnapshot};
@@ -16,6 +17,7 @@ use crate::changes::sections;
 
 const MAX_FUNCTIONS: usize = 15;
 const MAX_FUTURES: usize = 40;
+const MAX_STEPS: usize = 40;
 const MAX_LOCKS: usize = 100;
 const MAX_SPACES: usize = 12;
 const MAX_PROCESSES: usize = 2000;
@@ -35,7 +37,7 @@ pub struct Outline {
 impl Html {
     pub(super) fn summary(&self, outline: &Outline) -> Value {
         let Outline { diagnosis, comparison, filters, is_redacted } = outline;
-        let Diagnosis { snapshot, findings } = diagnosis;
+        let Diagnosis { snapshot, findings, answers } = diagnosis;
         let Snapshot { locks, memory, processes, .. } = snapshot;
         let futures = &snapshot.analyses.tasks.futures;
         json!({
@@ -54,6 +56,8 @@ impl Html {
             "warnings": snapshot.warnings,
             "unchecked": snapshot.unchecked,
             "findings": findings.iter().map(|it| finding(snapshot, it)).collect::<Value>(),
+            "answers": answers.iter().map(|answer| answer.message.as_str()).collect::<Value>(),
+            "time": account_of_time(&snapshot.analyses.time),
             "stuckTasks": stuck_tasks(snapshot, findings),
             "changes": comparison.as_ref().map(changes),
             "profile": snapshot.analyses.profile.functions.as_deref().map(costliest),
@@ -99,6 +103,25 @@ impl Html {
             "regions": some(&regions, MAX_REGIONS, |region| json!(region)),
         })
     }
+}
+
+fn account_of_time(time: &TimeReport) -> Value {
+    let step = |step: &StepRow| json!({ "text": step.to_string(), "doing": step.doing, "time": step.time_ns });
+    let leg = |leg: &Leg| {
+        let (pid, id) = match leg.by {
+            Party::Thread(tid) => (None, tid.into()),
+            Party::Task(pid, id) => (Some(pid), id),
+        };
+        json!({ "start": leg.from_ns, "end": leg.to_ns, "taskOf": pid, "id": id, "step": step(&leg.step) })
+    };
+    json!({
+        "path": some(&time.critical_path, MAX_STEPS, step),
+        "legs": time.legs.iter().map(leg).collect::<Value>(),
+        "awaits": some(&time.awaits, MAX_STEPS, |it| json!({ "step": step(&it.step), "tasks": it.tasks, "future": it.future })),
+        "phases": time.phases.iter().map(|it| {
+            json!({ "start": it.from_ns, "end": it.to_ns, "cpus": it.parallelism, "step": step(&it.step) })
+        }).collect::<Value>(),
+    })
 }
 
 /// The first `most` rows of a list, and how many that leaves out.

@@ -93,7 +93,11 @@ impl Worst {
                 })
             }
             // The wait that began last is the one that left nobody to go on.
-            Kind::Deadlock | Kind::Hang => {
+            Kind::Deadlock
+            | Kind::Hang
+            | Kind::Stuck
+            | Kind::ForkedRuntime
+            | Kind::PoolExhausted => {
                 let threads = snapshot.threads.iter().filter(|it| finding.tids.contains(&it.tid));
                 let waits = threads.filter_map(|thread| Some((thread.tid, thread.wait.as_ref()?)));
                 let last = waits.max_by_key(|(_, wait)| wait.began_ns);
@@ -105,7 +109,7 @@ impl Worst {
                 Some(any(Evidence::Signal))
             }
             Kind::OnCpu | Kind::PageFaults => Some(any(Evidence::Computing)),
-            Kind::SmallIo | Kind::Spinning => Some(any(Evidence::Calling)),
+            Kind::SmallIo | Kind::Spinning | Kind::CallFlood => Some(any(Evidence::Calling)),
             Kind::ThreadChurn | Kind::ThreadLimit => Some(any(Evidence::Spawn)),
             Kind::Oversubscription | Kind::CpuStarved | Kind::CpuThrottled => {
                 Some(any(Evidence::Queued))

@@ -5,7 +5,7 @@
 //! So the exporter's memory follows the number of live threads alone. Beside threads' states and
 //! calls, the file has a track for each task and fiber, flows from a spawn, a wake-up or an exit to
 //! its effect, instants for signals, faults, execs and renames, and counters of each process's threads
-//! and address space.
+//! and address space. One more track has the critical path.
 //!
 //! - Every priority is 0. A thread that is asleep when the window opens has no state until it wakes,
 //!   and one that was not running at a loss keeps its state until it is next seen.
@@ -28,7 +28,9 @@ use proto::{FtraceEventBundle, TrackDescriptor, TrackEvent};
 use rustc_hash::FxHashMap;
 use samples::Samples;
 use sched::Scheduler;
-use tracer_analysis::model::{About, Call, Event, FutexLabel, Site, Summary, Thread, What, Who};
+use tracer_analysis::model::{
+    About, Call, Event, FutexLabel, Site, Snapshot, Summary, Thread, What, Who,
+};
 use tracer_record::units::Count;
 use tracer_record::{Nanos, Pid, Session};
 use tracer_syscall::{self as syscall, Decoded, Outcome, nr};
@@ -65,6 +67,23 @@ impl<W: Write> Perfetto<W> {
             warnings: None,
             links: 0,
         }
+    }
+
+    /// Adds a track with the critical path, which is known only once the trace has ended.
+    pub fn add_critical_path(&mut self, snapshot: &Snapshot) -> io::Result<()> {
+        let legs = &snapshot.analyses.time.legs;
+        let Some(first) = legs.first() else { return Ok(()) };
+        let (track, name) = (self.packets.new_track(), "critical path".into());
+        self.packets.describe(
+            track,
+            first.from_ns,
+            TrackDescriptor { name, ..TrackDescriptor::default() },
+        )?;
+        legs.iter().try_for_each(|leg| {
+            let slice = TrackEvent::new("critical-path", leg.step.to_string())
+                .with("on", leg.by.to_string());
+            self.packets.slice(track, leg.from_ns..leg.to_ns, slice)
+        })
     }
 
     fn thread(&mut self, who: &Who, ts: Nanos) -> io::Result<()> {

@@ -39,7 +39,7 @@ impl Samples {
             ..InternedData::default()
         };
         let frame_ids: Vec<_> =
-            frame_names(stack, activity).map(|name| self.frame(name, &mut new)).collect();
+            frame_names(stack, activity.leaf()).map(|name| self.frame(name, &mut new)).collect();
         let next = self.stacks.len() as u64 + 1;
         let callstack_iid = *self.stacks.entry(frame_ids).or_insert_with_key(|frame_ids| {
             new.callstacks = Some(Callstack { iid: next, frame_ids: frame_ids.clone() });

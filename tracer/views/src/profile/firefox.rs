@@ -123,7 +123,8 @@ impl View for Firefox {
             category_pair: category.into(),
             flags: FrameFlags::empty(),
         };
-        let names = self.grouping.root(who).into_iter().chain(frame_names(stack, spent.activity));
+        let names =
+            self.grouping.root(who).into_iter().chain(frame_names(stack, spent.activity.leaf()));
         let frames: Vec<_> = names.map(frame).collect();
         let stack = self.profile.intern_stack_frames(thread, frames.into_iter());
         let cpu = CpuDelta::from_nanos(if spent.activity.is_on_cpu() { spent.amount } else { 0 });

@@ -27,7 +27,7 @@ fn weights(stacks: &Stacks) -> BTreeMap<String, u64> {
     let mut weights = BTreeMap::<String, u64>::new();
     for row in &stacks.rows {
         let names =
-            std::iter::once(row.thread.clone()).chain(frame_names(&row.stack, row.activity));
+            std::iter::once(row.thread.clone()).chain(frame_names(&row.stack, row.leaf.clone()));
         let names: Vec<_> = names.map(|name| name.replace(';', "\\x3b")).collect();
         let mut line = names.join(";");
         // Readers drop a line that begins as a comment does, and trim white space from the others.

@@ -30,6 +30,8 @@ pub enum Weight {
     Wall,
     /// Bytes of anonymous memory got from the kernel
     Memory,
+    /// Nanoseconds for which async tasks were suspended, by their chains of awaits
+    Await,
 }
 
 impl Weight {
@@ -39,7 +41,13 @@ impl Weight {
             Self::Blocked => "blocked",
             Self::Wall => "wall",
             Self::Memory => "memory",
+            Self::Await => "await",
         }
+    }
+
+    /// Whether it is read from the model's totals at the end, and so has no times.
+    pub fn is_of_totals(self) -> bool {
+        self == Self::Await
     }
 
     fn unit(self) -> &'static str {
@@ -54,6 +62,7 @@ impl Weight {
             Self::Blocked => matches!(spent.activity, Activity::Blocked(_)),
             Self::Wall => spent.activity != Activity::Growth,
             Self::Memory => spent.activity == Activity::Growth,
+            Self::Await => false,
         };
         counts.then_some((event.who.as_ref()?, event.backtrace.as_ref()?, spent))
     }
@@ -91,9 +100,9 @@ impl Grouping {
 pub(super) const CUT: &str = "[cut]";
 
 /// The name of each frame, outermost first.
-pub(super) fn frame_names(stack: &Backtrace, activity: Activity) -> impl Iterator<Item = String> {
+pub(super) fn frame_names(stack: &Backtrace, leaf: Option<String>) -> impl Iterator<Item = String> {
     let functions = stack.frames.iter().rev().map(|frame| frame.title());
-    stack.is_cut.then(|| CUT.to_owned()).into_iter().chain(functions).chain(activity.leaf())
+    stack.is_cut.then(|| CUT.to_owned()).into_iter().chain(functions).chain(leaf)
 }
 
 fn thread_name(who: &Who) -> String {

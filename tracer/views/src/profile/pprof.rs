@@ -137,7 +137,7 @@ pub fn write_pprof(
     builder.string("");
     for row in &stacks.rows {
         let mut location_id: Vec<_> =
-            row.activity.leaf().iter().map(|leaf| builder.label_frame(leaf)).collect();
+            row.leaf.iter().map(|leaf| builder.label_frame(leaf)).collect();
         location_id.extend(row.stack.frames.iter().map(|frame| builder.frame(frame)));
         location_id.extend(row.stack.is_cut.then(|| builder.label_frame(CUT)));
         let label = Some(Label { key: builder.string("thread"), str: builder.string(&row.thread) });

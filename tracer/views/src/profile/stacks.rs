@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
-use tracer_analysis::model::{Activity, Backtrace, Event, View};
+use tracer_analysis::model::{Activity, Backtrace, Event, View, WeighedStack};
 
 use super::{Grouping, Weight, thread_name};
 
@@ -27,13 +27,25 @@ pub(super) struct Row {
     /// The thread's name, or the task or future that stands in its place.
     pub thread: String,
     pub stack: Rc<Backtrace>,
-    pub activity: Activity,
+    /// What stands on top of the stack.
+    pub leaf: Option<String>,
     pub amount: u64,
 }
 
 impl Stacks {
     pub fn new(weight: Weight, grouping: Grouping) -> Self {
         Self { weight, grouping, ..Self::default() }
+    }
+
+    /// Adds the stacks of a weight that no event has.
+    pub fn add_totals(&mut self, stacks: Vec<WeighedStack>) {
+        let row = |WeighedStack { root, leaf, stack, amount }| Row {
+            thread: root,
+            stack,
+            leaf: Some(leaf),
+            amount,
+        };
+        self.rows.extend(stacks.into_iter().map(row));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -52,7 +64,7 @@ impl View for Stacks {
             self.rows.push(Row {
                 thread: key.0.clone(),
                 stack: stack.clone(),
-                activity: spent.activity,
+                leaf: spent.activity.leaf(),
                 amount: spent.amount,
             });
             self.index.insert(key, self.rows.len() - 1);

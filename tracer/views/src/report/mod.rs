@@ -1,4 +1,4 @@
-//! `tracer report`: a snapshot for people, findings first, or as JSON.
+//! `tracer report`: a snapshot for people, faults first, or as JSON.
 
 mod calls;
 mod comparison;
@@ -13,6 +13,7 @@ mod profile;
 mod scheduler;
 mod table;
 mod tasks;
+mod time;
 
 use std::io::Write;
 
@@ -21,7 +22,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 use table::Table;
 use tracer_analysis::comparison::Comparison;
-use tracer_analysis::findings::Diagnosis;
+use tracer_analysis::findings::{Diagnosis, Finding};
 use tracer_analysis::model::Snapshot;
 use tracer_record::units::{Count, Span};
 
@@ -35,6 +36,7 @@ const INDENT: &str = "  ";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Section {
     Findings,
+    Time,
     Profile,
     Tasks,
     Threads,
@@ -52,6 +54,7 @@ impl Section {
     fn json_keys(self) -> &'static [&'static str] {
         match self {
             Self::Findings => &["findings"],
+            Self::Time => &["answers", "critical_path", "awaits", "phases"],
             Self::Profile => &["sampling", "profile", "source_files", "call_sites", "slowest"],
             Self::Tasks => &["runtimes", "futures", "tasks", "stalls", "fibers"],
             Self::Threads => &["threads", "groups"],
@@ -125,8 +128,14 @@ impl Report<'_> {
         }
         match &self.brief_with {
             Some(sections) => {
-                page.findings();
+                let has_fault = self.diagnosis.findings.iter().any(Finding::is_fault);
+                if has_fault {
+                    page.findings();
+                }
                 page.overview();
+                if !has_fault {
+                    page.findings();
+                }
                 for &section in sections {
                     page.section(section);
                 }
@@ -207,6 +216,7 @@ impl<'a> Page<'a> {
     fn section(&mut self, section: Section) {
         match section {
             Section::Findings => self.findings(),
+            Section::Time => self.time(),
             Section::Profile => self.profile(),
             Section::Tasks => self.tasks(),
             Section::Threads => self.threads(),

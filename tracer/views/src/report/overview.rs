@@ -21,6 +21,8 @@ impl Page<'_> {
     pub(super) fn overview(&mut self) {
         let snapshot = self.snapshot();
         self.heading("Where the time went");
+        self.answers();
+        self.heading("In all threads");
         let lines = [on_cpu, blocked, undecided, queued, calls, io, memory]
             .into_iter()
             .filter_map(|line| line(snapshot));

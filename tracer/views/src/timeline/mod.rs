@@ -165,6 +165,10 @@ impl<P: Painter> Timeline<P> {
         }
     }
 
+    pub fn painter_mut(&mut self) -> &mut P {
+        &mut self.canvas.painter
+    }
+
     pub fn painter(&self) -> &P {
         &self.canvas.painter
     }

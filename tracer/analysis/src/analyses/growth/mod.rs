@@ -154,7 +154,7 @@ impl Analysis for Growth {
     type Process = Leak;
     type Report = ();
 
-    fn describe_process(&self, process: &Process, now: Nanos) -> Leak {
+    fn describe_process(&self, _: &Core, process: &Process, now: Nanos) -> Leak {
         self.0[process.key].usage.describe(now)
     }
 }

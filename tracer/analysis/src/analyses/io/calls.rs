@@ -1,7 +1,7 @@
 //! What each call does to the table of descriptors, and to the runs of wasted calls.
 
 use tracer_record::RingOperation;
-use tracer_syscall::descriptors::{self, Change, Direction, RingEffect};
+use tracer_syscall::descriptors::{self, Direction, RingEffect};
 use tracer_syscall::nr;
 
 use super::wasted_calls::Returned;
@@ -15,16 +15,16 @@ impl Io {
     #[inline]
     pub(super) fn entered(
         &mut self,
-        ts: Nanos,
+        cx: &Context<'_>,
         process: &Process,
         &Entry { nr, args, .. }: &Entry<'_>,
     ) {
         if let [Some(transfer), _] = descriptors::transfers(nr, args) {
             if transfer.direction == Direction::Read {
-                self.tables[process.key].read_began(ts, transfer.fd);
+                self.tables[process.key].read_began(cx.ts, transfer.fd);
             }
         } else if let Some(range) = descriptors::closed_at_entry(nr, args) {
-            self.close(ts, process, range);
+            self.close(cx, process, range);
         } else if matches!(nr, nr::POLL | nr::PPOLL | nr::SELECT | nr::PSELECT6) {
             let count = if matches!(nr, nr::POLL | nr::PPOLL) { args[1] } else { args[0] };
             self.tables[process.key].polls_many |= count as u32 >= LARGE_POLL_SET;
@@ -52,7 +52,7 @@ impl Io {
                 let moved =
                     Moved { direction: transfer.direction, result, time, is_from_ring: false };
                 self.count(
-                    ts,
+                    (ts, core),
                     process,
                     transfer.fd,
                     descriptors::peer(nr, args, entry, exit),
@@ -63,12 +63,14 @@ impl Io {
             if transfer.direction == Direction::Read {
                 table.read_ended(ts, transfer.fd, result);
             }
-            self.waste.transferred(thread, &returned, transfer, || table.endpoint(transfer.fd));
+            self.waste.transferred(thread, &returned, transfer, || {
+                core.descriptors.endpoint(process, transfer.fd)
+            });
         }
 
         if self.waste.is_fruitless(thread, &returned) {
             let endpoint =
-                transfers[0].map(|transfer| self.tables[process.key].endpoint(transfer.fd));
+                transfers[0].map(|transfer| core.descriptors.endpoint(process, transfer.fd));
             return self.waste.found_nothing(
                 thread,
                 &returned,
@@ -91,19 +93,13 @@ impl Io {
                 }
             }
             nr::IO_URING_ENTER => self.ring_submissions += u64::from(result > 0),
-            _ => {
-                if !self.is_blind
-                    && let Some(change) = Change::of(abi, nr, args, result, entry, exit)
-                {
-                    self.tables[process.key].apply(ts, change, sample, &mut self.past);
-                }
-            }
+            _ => {}
         }
     }
 
     pub(super) fn ring_completed(
         &mut self,
-        ts: Nanos,
+        cx: &Context<'_>,
         process: &Process,
         operation: &RingOperation,
         is_counted: bool,
@@ -120,12 +116,12 @@ impl Io {
                 if operation.is_registered {
                     self.past.of(Endpoint::Registered(operation.fd)).add(moved);
                 } else {
-                    self.count(ts, process, operation.fd, None, moved);
+                    self.count((cx.ts, cx.core), process, operation.fd, None, moved);
                 }
             }
             // We do not see a ring close a descriptor, so one that it makes is not counted. But any old name has to go.
             Some(RingEffect::Create) if operation.result > 2 => {
-                self.close(ts, process, operation.result..=operation.result)
+                self.close(cx, process, operation.result..=operation.result)
             }
             _ => {}
         }

@@ -1,7 +1,6 @@
 //! Each process's open descriptors, and the bytes, calls and time of each file and peer.
 //!
-//! Names come from the calls that make descriptors. Those that were open already are named a moment
-//! later, from `/proc`, so totals stay with a descriptor until it is closed.
+//! A descriptor that was open already is named only a moment later, so totals stay with it until it is closed.
 
 mod calls;
 pub mod descriptor_leak;
@@ -18,13 +17,13 @@ use std::ops::RangeInclusive;
 
 pub use output::*;
 use table::Table;
-use tracer_record::{Backend, Clocks, Description, Socket, Target};
-use tracer_syscall::descriptors::{Address, Direction};
-use traffic::Endpoint;
+use tracer_record::{Backend, Clocks, Socket, Target};
+use tracer_syscall::descriptors::{Address, Change, Direction};
 use traffic::Traffic;
 use wasted_calls::CallRuns;
 
 use crate::analyses::prelude::*;
+use crate::model::descriptors::{CLOSED_BY_EXEC, Endpoint};
 
 #[derive(Default)]
 pub struct Io {
@@ -53,7 +52,7 @@ impl Io {
     #[inline]
     fn count(
         &mut self,
-        ts: Nanos,
+        (ts, core): (Nanos, &Core),
         process: &Process,
         fd: i32,
         peer: Option<Address>,
@@ -61,7 +60,8 @@ impl Io {
     ) {
         let table = &mut self.tables[process.key];
         if let Some(peer) = peer
-            && let Some(Target::Socket(socket)) = table.target(fd).map(|target| &**target)
+            && let Some(Target::Socket(socket)) =
+                core.descriptors.get(process, fd).and_then(|it| it.target.as_deref())
             && socket.is_datagram
         {
             let is_reply = socket.local.is_some();
@@ -75,8 +75,9 @@ impl Io {
         }
     }
 
-    fn close(&mut self, ts: Nanos, process: &Process, range: RangeInclusive<i32>) {
-        self.tables[process.key].close(ts, range, &mut self.past);
+    fn close(&mut self, cx: &Context<'_>, process: &Process, range: RangeInclusive<i32>) {
+        let name = |fd| cx.core.descriptors.endpoint(process, fd);
+        self.tables[process.key].close(cx.ts, range, (&name, &mut self.past));
     }
 }
 
@@ -92,22 +93,21 @@ impl Observer for Io {
         self.waste.processes.insert(process.key, Default::default());
     }
 
-    fn process_gone(&mut self, _: &mut Context<'_>, process: &Process) {
+    fn process_gone(&mut self, cx: &mut Context<'_>, process: &Process) {
         self.waste.processes.remove(process.key);
         if let Some(table) = self.tables.remove(process.key) {
-            table.add_totals_to(&mut self.past);
+            table.add_totals_to(&|fd| cx.core.descriptors.endpoint(process, fd), &mut self.past);
         }
     }
 
     /// After a loss, any number may have been given to another file.
     fn process_in_doubt(&mut self, cx: &mut Context<'_>, process: &Process) {
-        self.close(cx.ts, process, 0..=i32::MAX);
+        self.close(cx, process, 0..=i32::MAX);
         self.tables[process.key] = Table::default();
     }
 
-    /// Nearly all but the standard three are closed by an exec. Any that are not lose their names.
     fn exec_done(&mut self, cx: &mut Context<'_>, thread: &Rc<Thread>) {
-        self.close(cx.ts, &thread.process, 3..=i32::MAX);
+        self.close(cx, &thread.process, CLOSED_BY_EXEC);
         self.tables[thread.process.key].restart(cx.ts);
     }
 
@@ -148,7 +148,7 @@ impl Observer for Io {
     #[inline]
     fn call_entered(&mut self, cx: &mut Context<'_>, thread: &Rc<Thread>, entry: &Entry<'_>) {
         if cx.core.visibility.call_boundaries {
-            self.entered(cx.ts, &thread.process, entry);
+            self.entered(cx, &thread.process, entry);
         }
     }
 
@@ -177,16 +177,22 @@ impl Observer for Io {
             // An operation may complete after its thread has ended.
             Fact::RingOperation(operation) if !operation.is_submission => {
                 let is_counted = cx.core.threads.get(record.tid).is_none_or(|it| it.is_selected());
-                self.ring_completed(cx.ts, process, operation, is_counted);
+                self.ring_completed(cx, process, operation, is_counted);
             }
             _ => {}
         }
     }
 
-    fn summarize_process(&self, threads: &[Rc<Thread>], out: &mut SummaryWriter<'_>) {
-        let descriptors = Some(self.tables[threads[0].process.key].summarize());
-        let description = Description { descriptors, ..Description::default() };
-        out.write(&threads[0], Fact::Described(Box::new(description)));
+    fn descriptors_change(
+        &mut self,
+        cx: &mut Context<'_>,
+        thread: &Rc<Thread>,
+        call: &OpenCall,
+        change: &Change<'_>,
+    ) {
+        let sample = call.sample.as_ref().map(|(stack, weight)| (stack, *weight));
+        let name = |fd| cx.core.descriptors.endpoint(&thread.process, fd);
+        self.tables[thread.process.key].apply(cx.ts, change, sample, (&name, &mut self.past));
     }
 }
 
@@ -194,15 +200,27 @@ impl Analysis for Io {
     type Process = ProcessIo;
     type Report = IoReport;
 
-    fn describe_process(&self, process: &Process, now: Nanos) -> ProcessIo {
+    fn describe_process(&self, core: &Core, process: &Process, now: Nanos) -> ProcessIo {
         let (small_io, spins) = self.waste.processes[process.key].describe();
-        ProcessIo { descriptors: self.tables[process.key].describe(now), small_io, spins }
+        ProcessIo {
+            descriptors: self.tables[process.key]
+                .describe(&|fd| core.descriptors.endpoint(process, fd), now),
+            small_io,
+            spins,
+        }
     }
 
-    fn report(&self, _: &Core, _: Vec<&mut ProcessIo>, _: &mut Vec<String>) -> IoReport {
+    fn report(
+        &self,
+        core: &Core,
+        _: Nanos,
+        _: Vec<&mut ProcessIo>,
+        _: &mut Vec<String>,
+    ) -> IoReport {
         let mut all = self.past.clone();
-        for table in self.tables.values() {
-            table.add_totals_to(&mut all);
+        for process in core.processes.iter() {
+            self.tables[process.key]
+                .add_totals_to(&|fd| core.descriptors.endpoint(process, fd), &mut all);
         }
         let has_unseen_ring_io = self.ring_submissions > 0 && self.ring_operations == 0;
         IoReport { rows: all.rows(), has_unseen_ring_io }

@@ -33,8 +33,7 @@ pub struct IoRow {
 }
 
 impl IoRow {
-    /// The name of the sum of all that there was no room for.
-    pub const OTHER: &str = "(other)";
+    pub const OTHER: &str = super::Endpoint::OTHER;
 }
 
 /// Times are from entry to exit, so they include any wait for data.

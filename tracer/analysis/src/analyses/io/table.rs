@@ -7,20 +7,17 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use tracer_record::{FoundDescriptor, Nanos, OpenFiles, Socket, Target};
+use tracer_record::{FoundDescriptor, Nanos, OpenFiles, Target};
 use tracer_syscall::descriptors::Change;
 
-use super::traffic::{Endpoint, Traffic};
+use super::traffic::Traffic;
 use super::{DescriptorUse, IoTotals};
 use crate::model::backtrace::Backtrace;
+use crate::model::descriptors::{Endpoint, INHERITED, MAX_DESCRIPTORS};
 use crate::model::resource_usage::{Charge, ResourceUsage};
 
-const MAX_DESCRIPTORS: usize = 1 << 20;
-/// A child keeps few of its parent's descriptors for long, so only those below this are copied.
-const INHERITED: i32 = 1024;
 /// What is used this long after it was opened has been kept on purpose.
 const MUCH_LATER: Nanos = 100_000_000;
-const LONGEST_PATH: usize = 4096;
 
 #[derive(Default)]
 pub struct Table {
@@ -42,7 +39,6 @@ pub struct Table {
 
 #[derive(Default)]
 struct Descriptor {
-    target: Option<Rc<Target>>,
     totals: IoTotals,
     charge: Option<Charge>,
     client: Option<Client>,
@@ -66,26 +62,17 @@ impl Descriptor {
         })
     }
 
-    fn endpoint(&self, fd: i32) -> Endpoint {
-        self.target.clone().map_or(Endpoint::Unknown(fd), Endpoint::Known)
-    }
-
-    fn add_totals_to(&self, fd: i32, traffic: &mut Traffic) {
+    fn add_totals_to(&self, endpoint: impl FnOnce() -> Endpoint, traffic: &mut Traffic) {
         if self.totals != IoTotals::default() {
-            traffic.of(self.endpoint(fd)).merge(&self.totals);
+            traffic.of(endpoint()).merge(&self.totals);
         }
     }
 }
 
+/// Names a descriptor of the table's process.
+pub type Namer<'a> = &'a dyn Fn(i32) -> Endpoint;
+
 impl Table {
-    pub fn target(&self, fd: i32) -> Option<&Rc<Target>> {
-        self.open.get(&fd)?.target.as_ref()
-    }
-
-    pub fn endpoint(&self, fd: i32) -> Endpoint {
-        self.open.get(&fd).map_or(Endpoint::Unknown(fd), |descriptor| descriptor.endpoint(fd))
-    }
-
     /// One that we have not seen being opened is open all the same.
     #[inline]
     pub(super) fn used(&mut self, ts: Nanos, fd: i32) -> Option<&mut IoTotals> {
@@ -106,74 +93,31 @@ impl Table {
     pub(super) fn apply(
         &mut self,
         ts: Nanos,
-        change: Change<'_>,
+        change: &Change<'_>,
         sample: Option<(&Rc<Backtrace>, u64)>,
-        past: &mut Traffic,
+        (name, past): (Namer<'_>, &mut Traffic),
     ) {
-        let mut add = |table: &mut Self, fd, target: Option<Rc<Target>>, client| {
-            table.close(ts, fd..=fd, past);
+        let mut add = |table: &mut Self, fd, client| {
+            table.close(ts, fd..=fd, (name, past));
             let charge = sample.and_then(|(stack, weight)| table.held.bill(stack, weight));
             table.insert(
                 ts,
                 fd,
-                Descriptor { target, charge, client, opened: Some(ts), ..Descriptor::default() },
+                Descriptor { charge, client, opened: Some(ts), ..Descriptor::default() },
             );
         };
-        match change {
-            Change::Open { fd, folder, path } => {
-                let path = self.resolve(folder, path);
-                add(self, fd, Some(Target::File(path).into()), None);
-            }
-            Change::Create { fd, target } => add(self, fd, target.map(Rc::new), None),
-            Change::Pair { fds, target } => {
-                for fd in fds {
-                    add(self, fd, Some(target.clone().into()), None);
-                }
-            }
-            Change::Accept { fd, listener, peer } => {
-                let peer = peer.map(|peer| peer.without_port());
-                let target = self.with_socket(listener, |socket| socket.peer = peer);
-                add(self, fd, target, Some(Client::default()));
-            }
+        match *change {
             Change::Copy { fd, from } if fd == from => {}
-            Change::Copy { fd, from } => {
-                let target = self.target(from).cloned();
-                add(self, fd, target, None);
+            Change::Open { fd, .. } | Change::Create { fd, .. } | Change::Copy { fd, .. } => {
+                add(self, fd, None)
             }
-            Change::Bind { fd, address } => self.rename(fd, |socket| {
-                if socket.peer.is_none() {
-                    socket.local = Some(address.in_full());
-                }
-            }),
-            Change::Connect { fd, address } => self.rename(fd, |socket| {
-                socket.local = None;
-                socket.peer = Some(address.in_full());
-            }),
+            Change::Pair { fds, .. } => fds.into_iter().for_each(|fd| add(self, fd, None)),
+            Change::Accept { fd, .. } => add(self, fd, Some(Client::default())),
             Change::Watch { fd, token } => self.watch(ts, fd, token),
-        }
-    }
-
-    fn resolve(&self, folder: i32, path: &[u8]) -> Vec<u8> {
-        match self.target(folder).map(|target| &**target) {
-            Some(Target::File(folder))
-                if !path.starts_with(b"/") && folder.len() < LONGEST_PATH =>
-            {
-                [folder, &b"/"[..], path].concat()
-            }
-            _ => path.to_vec(),
-        }
-    }
-
-    fn with_socket(&self, fd: i32, change: impl FnOnce(&mut Socket)) -> Option<Rc<Target>> {
-        let Target::Socket(socket) = &**self.target(fd)? else { return None };
-        let mut socket = socket.clone();
-        change(&mut socket);
-        Some(Target::Socket(socket).into())
-    }
-
-    fn rename(&mut self, fd: i32, change: impl FnOnce(&mut Socket)) {
-        if let Some(target) = self.with_socket(fd, change) {
-            self.open.entry(fd).or_default().target = Some(target);
+            Change::Bind { .. }
+            | Change::Connect { .. }
+            | Change::Connected { .. }
+            | Change::Timeout { .. } => {}
         }
     }
 
@@ -239,10 +183,15 @@ impl Table {
         self.peak = self.peak.max(self.open.len() as u64);
     }
 
-    pub(super) fn close(&mut self, ts: Nanos, range: RangeInclusive<i32>, past: &mut Traffic) {
+    pub(super) fn close(
+        &mut self,
+        ts: Nanos,
+        range: RangeInclusive<i32>,
+        (name, past): (Namer<'_>, &mut Traffic),
+    ) {
         let Self { open, held, by_token, kept, .. } = self;
         let mut closed = |fd, descriptor: Descriptor| {
-            descriptor.add_totals_to(fd, past);
+            descriptor.add_totals_to(|| name(fd), past);
             *kept -= u64::from(descriptor.is_kept);
             if descriptor.is_merely_held() {
                 count(held, ts, descriptor.charge, false);
@@ -262,10 +211,9 @@ impl Table {
         }
     }
 
-    /// A name that came from a call stays, since `/proc` may have been read before that call.
     pub(super) fn found(&mut self, ts: Nanos, found: &[FoundDescriptor]) {
-        for FoundDescriptor { fd, target } in found.iter().take(MAX_DESCRIPTORS - self.open.len()) {
-            self.open.entry(*fd).or_default().target.get_or_insert_with(|| target.clone().into());
+        for found in found.iter().take(MAX_DESCRIPTORS - self.open.len()) {
+            self.open.entry(found.fd).or_default();
         }
         self.restart(ts);
     }
@@ -281,13 +229,9 @@ impl Table {
     }
 
     pub(super) fn inherited(&self, ts: Nanos) -> Self {
-        let copy = |(&fd, descriptor): (&i32, &Descriptor)| {
-            (fd, Descriptor { target: descriptor.target.clone(), ..Descriptor::default() })
-        };
-        let mut child = Self {
-            open: self.open.iter().filter(|(fd, _)| **fd < INHERITED).map(copy).collect(),
-            ..Self::default()
-        };
+        let few = self.open.keys().filter(|&&fd| fd < INHERITED);
+        let mut child =
+            Self { open: few.map(|&fd| (fd, Descriptor::default())).collect(), ..Self::default() };
         child.restart(ts);
         child
     }
@@ -309,20 +253,13 @@ impl Table {
         }
     }
 
-    pub(super) fn add_totals_to(&self, traffic: &mut Traffic) {
+    pub(super) fn add_totals_to(&self, name: Namer<'_>, traffic: &mut Traffic) {
         for (&fd, descriptor) in &self.open {
-            descriptor.add_totals_to(fd, traffic);
+            descriptor.add_totals_to(|| name(fd), traffic);
         }
     }
 
-    pub fn summarize(&self) -> Vec<FoundDescriptor> {
-        let found = |(&fd, descriptor): (&i32, &Descriptor)| {
-            Some(FoundDescriptor { fd, target: Target::clone(descriptor.target.as_ref()?) })
-        };
-        self.open.iter().filter_map(found).take(INHERITED as usize).collect()
-    }
-
-    pub(super) fn describe(&self, now: Nanos) -> DescriptorUse {
+    pub(super) fn describe(&self, name: Namer<'_>, now: Nanos) -> DescriptorUse {
         // The kernel gives out the lowest free number, so of those whose making was sampled, the highest has piled up last.
         let newest = self
             .open
@@ -336,7 +273,7 @@ impl Table {
             refusals: self.refusals,
             example: newest
                 .filter(|(fd, _)| **fd as u64 >= self.peak / 2)
-                .map(|(&fd, descriptor)| descriptor.endpoint(fd))
+                .map(|(&fd, _)| name(fd))
                 .or_else(|| Some(Endpoint::Known(self.newest.clone()?.into())))
                 .map(|endpoint| endpoint.to_string()),
         }

@@ -1,29 +1,13 @@
 //! Totals for each file and peer.
 
 use std::cmp::Reverse;
-use std::fmt;
-use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use tracer_record::escape::Escaped;
-use tracer_record::{Socket, Target};
 use tracer_syscall::descriptors::Direction;
 
-use super::{IoRow, IoTotals, Moved};
+use super::{Endpoint, IoRow, IoTotals, Moved};
 
 const MAX_ROWS: usize = 1 << 14;
-
-/// What a row is of.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Endpoint {
-    Known(Rc<Target>),
-    /// Only its number is known.
-    Unknown(i32),
-    /// A file that is known by its index among those of an io_uring.
-    Registered(i32),
-    /// All that there was no room for.
-    Other,
-}
 
 #[derive(Clone, Default)]
 pub struct Traffic(FxHashMap<Endpoint, IoTotals>);
@@ -79,65 +63,5 @@ impl IoTotals {
         ] {
             *sum = sum.saturating_add(more);
         }
-    }
-}
-
-impl Endpoint {
-    fn kind(&self) -> &'static str {
-        match self {
-            Self::Known(target) => match **target {
-                Target::File(_) => "file",
-                Target::Pipe => "pipe",
-                Target::Socket(_) => "socket",
-                Target::Other(_) => "other",
-            },
-            _ => "unknown",
-        }
-    }
-
-    pub fn is_file(&self) -> bool {
-        matches!(self, Self::Known(target) if matches!(**target, Target::File(_)))
-    }
-
-    /// Whether two reads or writes in a row come to the same as one that is larger.
-    pub fn is_stream(&self) -> bool {
-        match self {
-            Self::Known(target) => {
-                matches!(
-                    **target,
-                    Target::File(_)
-                        | Target::Pipe
-                        | Target::Socket(Socket { is_datagram: false, .. })
-                )
-            }
-            _ => matches!(self, Self::Unknown(0..=2)),
-        }
-    }
-}
-
-impl fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let target = match self {
-            Self::Known(target) => target,
-            Self::Unknown(0) => return f.write_str("standard input"),
-            Self::Unknown(1) => return f.write_str("standard output"),
-            Self::Unknown(2) => return f.write_str("standard error"),
-            Self::Unknown(fd) => return write!(f, "descriptor {fd}"),
-            Self::Registered(index) => return write!(f, "registered file {index}"),
-            Self::Other => return f.write_str(IoRow::OTHER),
-        };
-        let text = match &**target {
-            Target::File(path) => return Escaped(path).fmt(f),
-            Target::Pipe => "pipe".into(),
-            Target::Other(kind) => format!("[{kind}]"),
-            Target::Socket(Socket { protocol, local, peer, .. }) => match (local, peer) {
-                (Some(local), Some(peer)) => format!("{protocol} {local} with {peer}"),
-                (Some(local), None) => format!("{protocol} {local}"),
-                (None, Some(peer)) => format!("{protocol} to {peer}"),
-                (None, None) if protocol == "socket" => protocol.clone(),
-                (None, None) => format!("{protocol} socket"),
-            },
-        };
-        Escaped(text.as_bytes()).fmt(f)
     }
 }

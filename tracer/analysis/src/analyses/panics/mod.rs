@@ -254,7 +254,7 @@ impl Analysis for Panics {
     type Process = ProcessPanics;
     type Report = ();
 
-    fn describe_process(&self, process: &Process, _: Nanos) -> ProcessPanics {
+    fn describe_process(&self, _: &Core, process: &Process, _: Nanos) -> ProcessPanics {
         let escaped = |text: &str| Escaped(text.as_bytes()).to_string();
         let describe = |Place { text, first, .. }: &Place| {
             let text = String::from_utf8_lossy(text);

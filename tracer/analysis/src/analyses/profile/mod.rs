@@ -262,13 +262,14 @@ impl Analysis for Profile {
     type Process = CpuProfile;
     type Report = ProfileReport;
 
-    fn describe_process(&self, process: &Process, _: Nanos) -> CpuProfile {
+    fn describe_process(&self, _: &Core, process: &Process, _: Nanos) -> CpuProfile {
         self.hot[process.key].describe()
     }
 
     fn report(
         &self,
         core: &Core,
+        _: Nanos,
         _: Vec<&mut CpuProfile>,
         warnings: &mut Vec<String>,
     ) -> ProfileReport {

@@ -1,4 +1,4 @@
-//! The time goes to the program's own instructions. With a profile, this says to which.
+//! One function takes most of the CPU time.
 
 use super::CpuProfile;
 use crate::findings::prelude::*;
@@ -13,7 +13,7 @@ pub const RULE: Rule = Rule {
     explains: &[],
     describe: || {
         format!(
-            "One function takes {} and {MIN_PERCENT_OF_CPU_TIME}% of the CPU time; or nothing else is found, and the time is the program's own",
+            "One function takes {} and {MIN_PERCENT_OF_CPU_TIME}% of the CPU time",
             Span(MIN_FUNCTION_TIME)
         )
     },
@@ -29,11 +29,9 @@ const MIN_FUNCTION_TIME: u64 = 200 * MILLISECOND;
 const MIN_PERCENT_OF_CPU_TIME: u64 = 50;
 /// Every program has a hottest function. It matters only if it keeps a CPU busy for this much of the run.
 const MIN_PERCENT_OF_RUN: u64 = 25;
-const MIN_RUNNING_TIME: u64 = 100 * MILLISECOND;
-const MAX_KERNEL_PERCENT: u64 = 10;
 
 fn find(case: &Case<'_>) -> Vec<Finding> {
-    hot_function(case).or_else(|| all_in_user_space(case)).into_iter().collect()
+    hot_function(case).into_iter().collect()
 }
 
 fn hot_function(case: &Case<'_>) -> Option<Finding> {
@@ -64,58 +62,6 @@ fn hot_function(case: &Case<'_>) -> Option<Finding> {
         stack: hottest.stack.clone(),
         cost_ns: Some(hottest.amount),
         ..case.finding(Kind::OnCpu, message, REMEDY)
-    })
-}
-
-/// With no one function to name, it is still worth knowing that the kernel is not the cause.
-fn all_in_user_space(case: &Case<'_>) -> Option<Finding> {
-    let running = case.sum(|thread| thread.running_ns);
-    let runnable = case.sum(|thread| thread.runnable_ns);
-    let idle = case.process.time_at_demand.first().copied().unwrap_or(0);
-    let in_locks = total(case.locks.iter().filter(|lock| lock.contention).map(|lock| lock.wait_ns));
-    let in_calls = case.time_awake_in_calls();
-    // Time in the run queue says how busy the machine is, and nothing of what the program does.
-    let elsewhere = total([idle, in_locks, in_calls]);
-    let has_seen_all = case.snapshot.complete && case.knows_time_in_calls();
-    if running < MIN_RUNNING_TIME || elsewhere > running / 10 || !has_seen_all {
-        return None;
-    }
-    let share = percent(running.saturating_sub(in_calls), total([running, idle, in_locks]));
-    // A page fault is time on a CPU and in no call, so only the kernel's own count can rule it out.
-    let message = match case.kernel_percent() {
-        Some(kernel) if kernel > MAX_KERNEL_PERCENT => return None,
-        Some(kernel) => format!(
-            "the kernel is not the cause: {}% of the time is on-CPU, in the program's own code",
-            share.min(100 - kernel)
-        ),
-        None => format!(
-            "{share}% of the time is on-CPU, in the program's own code or in its page faults"
-        ),
-    };
-    let times = format!(
-        "{} running, {} of it in calls; {} in the run queue; {} waiting for locks",
-        Span(running),
-        Span(in_calls),
-        Span(runnable),
-        Span(in_locks)
-    );
-    let profile = &case.process.analyses.profile;
-    let finding = match profile.hottest.first() {
-        Some(hottest) => Finding {
-            evidence: std::iter::once(times).chain(shares(profile)).collect(),
-            stack: hottest.stack.clone(),
-            ..case.finding(Kind::OnCpu, format!("{message}, most of all in {}", hottest.name), REMEDY)
-        },
-        None => Finding {
-            evidence: vec![times],
-            ..case.finding(Kind::OnCpu, message, "trace with a --sample-rate above 0 to see the functions; cache misses and false sharing count as on-CPU time")
-        },
-    };
-    Some(Finding {
-        tids: case.busy_threads(),
-        cost_ns: Some(running),
-        is_fallback: true,
-        ..finding
     })
 }
 

@@ -96,7 +96,7 @@ impl Analysis for ForeignLoad {
     type Process = Vec<(Option<String>, Nanos)>;
     type Report = ();
 
-    fn describe_process(&self, process: &Process, _: Nanos) -> Self::Process {
+    fn describe_process(&self, _: &Core, process: &Process, _: Nanos) -> Self::Process {
         let taken = self.taken[process.key].iter();
         let mut rows: Vec<_> =
             taken.map(|(name, &time)| (name.map(|it| it.to_string()), time)).collect();

@@ -191,7 +191,7 @@ impl Analysis for Spawns {
     type Process = ProcessSpawns;
     type Report = ();
 
-    fn describe_process(&self, process: &Process, now: Nanos) -> ProcessSpawns {
+    fn describe_process(&self, _: &Core, process: &Process, now: Nanos) -> ProcessSpawns {
         let totals = &self.processes[process.key];
         ProcessSpawns {
             threads: totals.before_exit.clone().unwrap_or_else(|| totals.threads.describe(now)),

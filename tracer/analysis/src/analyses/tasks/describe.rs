@@ -46,13 +46,19 @@ impl Describer {
         TaskRow {
             pid: self.pid,
             id: entry.task.id,
+            block_on: status.and_then(|status| status.thread),
             future,
             place: place.flatten(),
             state: status.map_or(TaskState::Running, |status| status.state),
             age_ns: self.now.saturating_sub(entry.first_seen),
             at_least: entry.is_older_than_trace,
             waits: waits.map(|waits| waits.iter().map(|wait| self.wait(wait)).collect()),
-            holds: status.iter().flat_map(|status| &status.holds).copied().map(Addr).collect(),
+            holds: status
+                .iter()
+                .flat_map(|it| it.holds.iter().chain(&it.unpolled))
+                .copied()
+                .map(Addr)
+                .collect(),
             figures: self.figures(&entry.totals),
         }
     }
@@ -62,8 +68,9 @@ impl Describer {
             || stack.as_ref().map(|stack| stack.describe_own()).unwrap_or_default().into();
         let awaits =
             self.awaits.entry(stack.as_ref().map(Rc::as_ptr)).or_insert_with(describe).clone();
+        let is_lock = matches!(kind, WaitKind::Mutex | WaitKind::RwLock | WaitKind::Semaphore);
         let (addr, task) =
-            if *kind == WaitKind::Task { (None, *target) } else { (target.map(Addr), None) };
+            (target.filter(|_| is_lock).map(Addr), target.filter(|_| *kind == WaitKind::Task));
         TaskWaitRow { on: *kind, addr, task, awaits }
     }
 
@@ -171,7 +178,9 @@ impl Executor {
         futures.sort_by_key(|row| Reverse((row.live, row.seen)));
 
         let mut live: Vec<_> = self.tasks.values().filter(|entry| entry.status.is_some()).collect();
-        let runtime = self.describe_runtime(pid, live.len());
+        let is_spawned =
+            |entry: &&&Entry| entry.status.as_ref().is_some_and(|it| it.thread.is_none());
+        let runtime = self.describe_runtime(pid, live.iter().filter(is_spawned).count());
         live.retain(|entry| is_chosen(&entry.task.id));
         let unlisted_tasks = live.len().saturating_sub(self.settings.max_listed) as u64;
         if unlisted_tasks > 0 {

@@ -6,8 +6,8 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_record::{
-    Census, Fact, FoundTask, FutureId, FutureKind, Nanos, Pid, Runtime, StackId, TaskId, TaskState,
-    TaskWait, Tid, WaitKind,
+    Census, Fact, FoundTask, FutureId, FutureKind, Nanos, Pid, Runtime, Shared, StackId, TaskId,
+    TaskState, TaskWait, Tid, WaitKind,
 };
 
 use super::stalls::Stalls;
@@ -23,6 +23,7 @@ const MAX_TASKS: usize = 1 << 21;
 const MAX_FUTURES: usize = 1 << 14;
 /// Nothing says that a task has ended unless a census has listed it. Others are taken to have, after this long.
 const UNSEEN_FOR: Nanos = SECOND;
+const MIN_ROUND: Nanos = SECOND / 8;
 
 pub struct Executor {
     pub(super) runtime: Runtime,
@@ -40,6 +41,9 @@ pub struct Executor {
     /// The listed tasks that only another task can wake.
     pub(super) dependent: FxHashSet<TaskId>,
     pub(super) censuses: u64,
+    /// Cycles and growth are judged at one census in a round. How many have ended, and when the last did.
+    pub(super) rounds: u64,
+    last_round: Option<Nanos>,
     pub(super) longest_census: Nanos,
     /// How many tasks are in the runtime's queues, as the census of this time has it.
     pub(super) ready: u64,
@@ -63,11 +67,14 @@ pub(super) struct Status {
     pub state: TaskState,
     pub waits: Option<Box<[Wait]>>,
     pub holds: Box<[u64]>,
+    pub unpolled: Box<[u64]>,
+    pub shares: Box<[Shared]>,
+    pub thread: Option<Tid>,
     /// When its [timeout](FoundTask::timeout) runs out.
     pub deadline: Option<Nanos>,
     /// When this was first found to be so.
     pub since: Nanos,
-    /// How many censuses had ended then, and when the task was first listed.
+    /// How many rounds had ended then, and when the task was first listed.
     pub census: u64,
     first_census: u64,
 }
@@ -134,8 +141,13 @@ impl Status {
     }
 
     fn is_dependent(&self) -> bool {
-        let is_for_a_task =
-            |wait: &Wait| matches!(wait.kind, WaitKind::Mutex | WaitKind::RwLock | WaitKind::Task);
+        let is_for_a_task = |wait: &Wait| match wait.kind {
+            WaitKind::Mutex | WaitKind::RwLock | WaitKind::Task => true,
+            WaitKind::Channel | WaitKind::Send => {
+                self.shares.iter().any(|it| it.is_all_known && Some(it.target) == wait.target)
+            }
+            _ => false,
+        };
         !self.all_waits().is_empty() && self.all_waits().iter().all(is_for_a_task)
     }
 }
@@ -155,6 +167,8 @@ impl Executor {
             cycles,
             dependent,
             censuses: 0,
+            rounds: 0,
+            last_round: None,
             longest_census: 0,
             ready: 0,
             last_census: None,
@@ -217,10 +231,13 @@ impl Executor {
             state: found.state,
             waits: found.waits.as_ref().map(|waits| waits.iter().map(wait).collect()),
             holds: found.holds.as_slice().into(),
+            unpolled: found.unpolled.as_slice().into(),
+            shares: found.shares.as_slice().into(),
+            thread: found.thread,
             deadline: found.timeout.map(|timeout| ts.saturating_add(timeout)),
             since: ts,
-            census: self.censuses,
-            first_census: before.map_or(self.censuses, |before| before.first_census),
+            census: self.rounds,
+            first_census: before.map_or(self.rounds, |before| before.first_census),
         };
         // Whatever it was thought to be stuck in, it has moved.
         self.cycles.retain(|cycle| cycle.members.iter().all(|member| member.id != found.id));
@@ -252,14 +269,17 @@ impl Executor {
         future.ended += 1;
         future.totals.merge(&entry.totals);
         future.just_ended +=
-            u64::from(status.is_some_and(|status| self.censuses > status.first_census + 1));
+            u64::from(status.is_some_and(|status| self.rounds > status.first_census + 1));
     }
 
     pub fn census_ended(&mut self, ts: Nanos, pid: Pid, census: Census) {
-        for future in self.futures.values_mut() {
-            future.count_growth(ts, self.last_census.is_none());
+        if self.last_round.is_none_or(|last| ts.saturating_sub(last) >= MIN_ROUND) {
+            for future in self.futures.values_mut() {
+                future.count_growth(ts, self.last_round.is_none());
+            }
+            self.find_cycles(ts, pid);
+            (self.rounds, self.last_round) = (self.rounds + 1, Some(ts));
         }
-        self.find_cycles(ts, pid);
         self.censuses += 1;
         self.workers = self.workers.max(census.workers);
         self.longest_census = self.longest_census.max(census.took);
@@ -288,7 +308,7 @@ impl Executor {
     pub(super) fn restart_totals(&mut self) {
         self.stalls = Stalls::default();
         self.recent_stalls.clear();
-        self.last_census = None;
+        (self.last_census, self.last_round) = (None, None);
         self.tasks.retain(|_, entry| entry.status.is_some());
         for entry in self.tasks.values_mut() {
             entry.totals = Totals::default();
@@ -320,20 +340,18 @@ impl Executor {
             let waits = status.waits.as_ref().map(|waits| waits.iter().map(wait).collect());
             let timeout = status.deadline.map(|at| at.saturating_sub(entry.first_seen));
             let holds = status.holds.to_vec();
-            let found = FoundTask { id, future, state: status.state, waits, holds, timeout };
+            let (state, thread) = (status.state, status.thread);
+            let (unpolled, shares) = (status.unpolled.to_vec(), status.shares.to_vec());
+            let found =
+                FoundTask { id, future, state, waits, holds, timeout, thread, unpolled, shares };
             facts.push((entry.first_seen, Fact::TaskFound(Box::new(found))));
         }
         if let Some(ts) = self.last_census {
             // It takes two to know of a cycle. One that was not known yet must not come of this.
-            let census = (
-                ts,
-                Fact::Census(Census {
-                    took: self.longest_census,
-                    is_whole: true,
-                    workers: self.workers,
-                }),
-            );
-            facts.extend(std::iter::repeat_n(census, if self.cycles.is_empty() { 1 } else { 2 }));
+            let census =
+                Census { took: self.longest_census, is_whole: true, workers: self.workers };
+            let earlier = (!self.cycles.is_empty()).then(|| ts.saturating_sub(MIN_ROUND));
+            facts.extend(earlier.into_iter().chain([ts]).map(|ts| (ts, Fact::Census(census))));
         }
         facts
     }

@@ -129,7 +129,7 @@ impl Analysis for Tasks {
     type Process = AsyncSnapshot;
     type Report = AsyncSnapshot;
 
-    fn describe_process(&self, process: &Process, now: Nanos) -> AsyncSnapshot {
+    fn describe_process(&self, _: &Core, process: &Process, now: Nanos) -> AsyncSnapshot {
         let executor = self.executors.get(process.key);
         let tasks = executor.map(|executor| executor.describe(process.pid, now, &self.chosen));
         AsyncSnapshot { fibers: self.fibers.describe(process), ..tasks.unwrap_or_default() }
@@ -139,6 +139,7 @@ impl Analysis for Tasks {
     fn report(
         &self,
         core: &Core,
+        _: Nanos,
         processes: Vec<&mut AsyncSnapshot>,
         warnings: &mut Vec<String>,
     ) -> AsyncSnapshot {

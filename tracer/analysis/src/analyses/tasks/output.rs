@@ -151,6 +151,9 @@ pub struct Growth {
 pub struct TaskRow {
     pub pid: Pid,
     pub id: TaskId,
+    /// The thread that blocks on it, if it was not spawned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub block_on: Option<Tid>,
     pub future: Option<Arc<str>>,
     pub place: Option<Arc<str>>,
     #[serde(serialize_with = "state_name")]
@@ -183,7 +186,14 @@ impl TaskRow {
 
     /// `task 17 (svc::refresh)`.
     pub fn label(&self) -> String {
-        format!("task {} ({})", self.id, self.future.as_deref().unwrap_or("?"))
+        format!("{} ({})", self.short_label(), self.future.as_deref().unwrap_or("?"))
+    }
+
+    pub fn short_label(&self) -> String {
+        match self.block_on {
+            Some(tid) => format!("block_on in thread {tid}"),
+            None => format!("task {}", self.id),
+        }
     }
 }
 

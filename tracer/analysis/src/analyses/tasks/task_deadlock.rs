@@ -1,4 +1,4 @@
-//! Async tasks that wait for each other, through locks and join handles.
+//! Async tasks that wait for each other, through locks, channels and join handles.
 
 use tracer_record::WaitKind;
 
@@ -12,8 +12,10 @@ pub const RULE: Rule = Rule {
     impact: Impact::Stops,
     one_for_each: Culprits::Parties,
     needs: &[CENSUS],
-    explains: &[(Link::SameProcess, &[Kind::TaskLeak])],
-    describe: || "Tasks wait for each other, through tokio's locks and join handles".into(),
+    explains: &[(Link::SameProcess, &[Kind::TaskLeak, Kind::Hang, Kind::Stuck])],
+    describe: || {
+        "Tasks wait for each other, through tokio's locks, bounded channels and join handles".into()
+    },
     find,
 };
 
@@ -36,7 +38,16 @@ fn finding(case: &Case<'_>, TaskCycle { members, since, behind, .. }: &TaskCycle
             .iter()
             .flat_map(|member| member.waits.iter().flatten().map(move |wait| (member, wait)))
     };
-    let (verdict, remedy) = if members.len() == 1 {
+    let (verdict, remedy) = if waits().any(|(_, wait)| wait.on == WaitKind::Send) {
+        (
+            if members.len() == 1 {
+                "waits for room in a channel that only it could empty"
+            } else {
+                "wait for each other"
+            },
+            "in a ring of bounded channels, keep receiving while you send, or make one of them unbounded",
+        )
+    } else if members.len() == 1 {
         (
             "waits for what it holds itself",
             "drop the first guard before locking again, or pass the guard on",
@@ -52,9 +63,10 @@ fn finding(case: &Case<'_>, TaskCycle { members, since, behind, .. }: &TaskCycle
     let line = |(member, wait): (&TaskRow, &TaskWaitRow)| {
         let holder =
             members.iter().find(|other| wait.addr.is_some_and(|lock| other.holds.contains(&lock)));
-        let held =
-            holder.map_or(String::new(), |holder| format!(", which task {} holds", holder.id));
-        format!("task {} waits for {wait}{held}", member.id)
+        let held = holder
+            .map_or(String::new(), |holder| format!(", which {} holds", holder.short_label()));
+        let room = if wait.on == WaitKind::Send { "room in a " } else { "" };
+        format!("{} waits for {room}{wait}{held}", member.short_label())
     };
     let mut evidence: Vec<_> = waits().take(MAX_EVIDENCE).map(line).collect();
     if *behind > 0 {

@@ -43,7 +43,7 @@ impl Story {
             state: TaskState::Idle,
             waits,
             holds: holds.into(),
-            timeout: None,
+            ..FoundTask::default()
         })))
     }
 
@@ -226,7 +226,8 @@ fn tasks_whose_deadline_is_past_the_end_are_no_leak_unless_it_is_as_good_as_neve
         for id in 1..=200 {
             let waits = Some(vec![TaskWait { kind: WaitKind::Timer, target: None, stack: None }]);
             let (state, holds, timeout) = (TaskState::Idle, Vec::new(), timeout_of(id));
-            let task = FoundTask { id, future: 0, state, waits, holds, timeout };
+            let task =
+                FoundTask { id, future: 0, state, waits, holds, timeout, ..FoundTask::default() };
             story.tell(Fact::TaskFound(Box::new(task)));
             if id % 20 == 0 {
                 story.census();
@@ -244,7 +245,15 @@ fn tasks_whose_deadline_is_past_the_end_are_no_leak_unless_it_is_as_good_as_neve
 fn a_wait_that_is_not_known_is_not_called_idle() {
     let mut story = Story::with_tokio();
     let (state, holds) = (TaskState::Idle, Vec::new());
-    let task = FoundTask { id: 1, future: 0, state, waits: None, holds, timeout: None };
+    let task = FoundTask {
+        id: 1,
+        future: 0,
+        state,
+        waits: None,
+        holds,
+        timeout: None,
+        ..FoundTask::default()
+    };
     let all = story.tell(Fact::TaskFound(Box::new(task))).census().snapshot().analyses.tasks;
     assert_eq!([&all.tasks[0].doing(), &all.futures[0].waiting[0].on], ["unknown"; 2]);
 }

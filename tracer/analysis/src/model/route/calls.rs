@@ -7,7 +7,7 @@ use tracer_syscall::futex::{self, Operation};
 use tracer_syscall::mapping::Change;
 use tracer_syscall::{self as syscall, Outcome, nr};
 
-use super::{Router, samples};
+use super::{Router, descriptors, samples};
 use crate::model::about::About;
 use crate::model::calls::{CallEnd, Entry, LastWait, OpenCall};
 use crate::model::event::{Event, Phase};
@@ -22,6 +22,7 @@ pub fn enter(router: &mut Router, ts: Nanos, thread: &Rc<Thread>, entry: &Entry<
     abandon(router, ts, thread);
     if router.core.wants.totals() {
         announce!(router, ts, call_entered(thread, entry));
+        descriptors::call_entered(router, ts, thread, entry);
     }
     thread.set_calls(thread.calls() + 1, entry.nr == nr::EXIT);
     router.core.memory.call_entered(ts, thread, entry.nr, entry.sp);
@@ -41,6 +42,11 @@ pub fn enter(router: &mut Router, ts: Nanos, thread: &Rc<Thread>, entry: &Entry<
     };
     router.core.begin_cause(ts, thread, &about);
     router.core.calls.enter(ts, thread, entry, about, &mut router.events);
+    if router.core.wants.totals()
+        && let Some(call) = router.core.calls.open(thread)
+    {
+        announce!(router, ts, call_opened(thread, call));
+    }
     if router.core.wants.thread_names {
         name_threads(router, thread, None);
     }
@@ -125,6 +131,7 @@ pub fn exit(
         && let Some(call) = router.core.calls.current(thread)
     {
         announce!(router, ts, call_returned(thread, call, ret, memory));
+        descriptors::call_returned(router, ts, thread, ret, memory);
     }
     close(router, ts, thread, CallEnd::Returned(ret, memory));
 }

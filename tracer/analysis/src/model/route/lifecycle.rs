@@ -5,8 +5,9 @@ use std::rc::Rc;
 use tracer_record::{Name, Nanos, Pid, Record, Tid};
 use tracer_syscall::nr;
 
-use super::{Router, calls, snapshot};
+use super::{Router, calls, sched, snapshot};
 use crate::model::about::About;
+use crate::model::descriptors::CLOSED_BY_EXEC;
 use crate::model::event::What;
 use crate::model::locks::Futexes;
 use crate::model::memory::Image;
@@ -156,6 +157,7 @@ pub fn fork(router: &mut Router, record: &Record<'_>, child_pid: Pid, child_tid:
         router.core.processes.count_spawn(&parent.process, ts, spawn.reused() == Some(true));
         announce!(router, ts, thread_spawned(&parent));
     }
+    announce!(router, ts, child_started(&parent, &child));
     if clone.is_some()
         && let Some(call) = router.core.calls.open_mut(&parent)
     {
@@ -182,6 +184,7 @@ fn fork_process(
     };
     let child = add_process(router, ts, pid, image, Some(&parent.process));
     router.core.process_tree.forked(ts, &parent.process, &child);
+    router.core.descriptors.inherit(&parent.process, &child);
     child
 }
 
@@ -249,7 +252,6 @@ pub fn exec(router: &mut Router, record: &Record<'_>, old_tid: Tid, path: &[u8],
     release_image(router, old);
     router.core.memory.forget_thread_regions(&thread);
     router.core.resident.exec(&thread.process);
-    announce!(router, ts, exec_done(&thread));
     let call = router.core.calls.current(&thread).filter(|call| call.is_exec());
     let argv = call.and_then(|call| {
         process_tree::arguments(
@@ -258,6 +260,8 @@ pub fn exec(router: &mut Router, record: &Record<'_>, old_tid: Tid, path: &[u8],
         )
     });
     router.core.process_tree.exec(&thread, argv);
+    announce!(router, ts, exec_done(&thread));
+    router.core.descriptors.close(&thread.process, CLOSED_BY_EXEC);
     router.show(ts, &thread, What::Exec { path: path.into() }, About::Nothing);
 }
 
@@ -347,6 +351,7 @@ pub fn remove(router: &mut Router, ts: Nanos, thread: &Rc<Thread>) {
         thread,
         &mut router.events,
     );
+    sched::announce_changes(router);
     if router.core.wants.statistics {
         let described = snapshot::of_thread(router, thread);
         router.core.process_tree.count_running(&thread.process, described.running_ns);

@@ -31,6 +31,7 @@ pub fn lose(router: &mut Router, record: &Record<'_>, count: u64, is_vital: bool
     }
     for process in router.core.processes.iter().filter(|process| is_affected(process.pid)) {
         announce!(router, record.ts, process_in_doubt(process));
+        router.core.descriptors.close(process, 0..=i32::MAX);
         let futexes = router.core.locks.futexes_mut(process.image.get());
         futexes.forget_waits();
         if is_vital {

@@ -12,6 +12,7 @@ macro_rules! announce {
 
 mod calls;
 mod causes;
+mod descriptors;
 mod lifecycle;
 mod light;
 mod loss;
@@ -39,7 +40,7 @@ use super::events::Events;
 use super::history::History;
 use super::part::{Core, Part};
 use super::thread::{Process, Thread};
-use super::{ModelOptions, Visibility};
+use super::{ModelOptions, Visibility, WeighedStack};
 use crate::analyses::Analyses;
 
 pub struct Router {
@@ -83,6 +84,10 @@ impl Router {
         self.trace.now
     }
 
+    pub fn awaited_stacks(&self) -> Vec<WeighedStack> {
+        self.analyses.time.awaited_stacks(&self.core, self.trace.now)
+    }
+
     /// Gives the view the events that need be held no longer.
     #[inline]
     pub fn release_events(&mut self, view: &mut impl View) -> Result<()> {
@@ -119,6 +124,7 @@ pub fn apply(router: &mut Router, record: &Record<'_>) {
             let thread = thread_of(router, record);
             let backtrace = router.core.stacks.take(tid);
             router.core.sched.confirm_running(ts, &thread, &mut router.events);
+            sched::announce_changes(router);
             calls::enter(
                 router,
                 ts,
@@ -256,9 +262,18 @@ pub fn apply(router: &mut Router, record: &Record<'_>) {
         Fact::Throttling(now) => {
             of_process(router, record, |core, it| core.processes.set_throttling(it, now))
         }
-        Fact::Described(what) => {
-            of_process(router, record, |core, it| core.process_tree.described(it, what))
-        }
+        Fact::Described(what) => of_process(router, record, |core, it| {
+            core.process_tree.described(it, what);
+            if core.visibility.every_call {
+                core.descriptors.found(it, what.descriptors.as_deref().unwrap_or_default());
+            }
+        }),
+        Fact::Sockets(list) => of_process(router, record, |core, it| {
+            let Visibility { every_call, call_boundaries, .. } = core.visibility;
+            if every_call || !call_boundaries {
+                core.descriptors.sockets_listed(ts, it, list, every_call);
+            }
+        }),
         Fact::RingOperation(operation) => {
             match router.core.processes.get(pid).and(router.core.threads.get(tid)) {
                 Some(thread) if operation.is_submission => {
@@ -269,6 +284,7 @@ pub fn apply(router: &mut Router, record: &Record<'_>) {
                 None => {}
             }
             announce!(router, ts, recorded(record));
+            descriptors::ring_operation(router, pid, operation);
         }
 
         &Fact::Window { start } => summary::open_window(router, ts, start),
@@ -281,6 +297,7 @@ pub fn apply(router: &mut Router, record: &Record<'_>) {
         Fact::RegionSummary(region) => summary::restore_region(router, record, region),
         Fact::ActivitySummary(activity) => summary::restore_activity(router, record, activity),
     }
+    sched::announce_changes(router);
     // While its areas are being listed, a process's totals would start again from nothing.
     if router.core.wants.gauges && !matches!(fact, Fact::Mapped(_) | Fact::Survey { .. }) {
         update_gauges(router, record);

@@ -8,6 +8,19 @@ use crate::model::about::About;
 use crate::model::sched::SwitchOut;
 use crate::model::state::Rival;
 
+/// One Record may make several changes, such as an arrival that was not reported and then a departure.
+#[inline]
+pub fn announce_changes(router: &mut Router) {
+    if router.core.sched.changes.is_empty() {
+        return;
+    }
+    let mut changes = std::mem::take(&mut router.core.sched.changes);
+    for (ts, thread, state) in changes.drain(..) {
+        announce!(router, ts, state_changed(&thread, &state));
+    }
+    router.core.sched.changes = changes;
+}
+
 pub fn switch_out(
     router: &mut Router,
     record: &Record<'_>,

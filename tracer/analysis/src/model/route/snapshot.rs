@@ -42,7 +42,8 @@ pub fn snapshot(router: &Router) -> Snapshot {
         part.describe_trace(trace.now, &mut out);
     }
     router.events.describe_trace(trace.now, &mut out);
-    out.analyses = router.analyses.report(&router.core, &mut out.processes, &mut out.warnings);
+    out.analyses =
+        router.analyses.report(&router.core, trace.now, &mut out.processes, &mut out.warnings);
     if out.injected > 0 {
         let calls = out.injected;
         out.warnings.push(format!("-e inject tampered with {calls} of the program's calls"));
@@ -107,7 +108,7 @@ pub fn of_process(router: &Router, process: &Process, now: Nanos) -> ProcessSnap
     for part in router.core.parts() {
         part.describe_process(process, now, &mut out);
     }
-    out.analyses = router.analyses.describe_process(process, now);
+    out.analyses = router.analyses.describe_process(&router.core, process, now);
     // The rest is derived from several descriptions, and so comes once they are all there.
     out.cpu_count = out.cpu_count.or(router.trace.session.as_ref().map(|session| session.cpus));
     if let Some((limits, threads_then)) = router.core.processes.limits(process) {

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use tracer_record::{
-    ActivitySummary, CallSummary, Fact, Nanos, Record, RegionSummary, Sink, Snippets, StackId,
-    ThreadSummary, Trigger,
+    ActivitySummary, CallSummary, Description, Fact, Nanos, Record, RegionSummary, Sink, Snippets,
+    StackId, ThreadSummary, Trigger,
 };
 
 use super::lifecycle::{self, process_of, thread_of};
@@ -70,7 +70,13 @@ fn write_process(router: &Router, any: &Thread, out: &mut SummaryWriter<'_>) {
     if let Some((limits, _)) = router.core.processes.limits(&any.process) {
         out.write(any, Fact::Limits(Box::new(limits.clone())));
     }
-    out.write(any, Fact::Described(Box::new(router.core.process_tree.summarize(&any.process))));
+    let (descriptors, sockets) = router.core.descriptors.summarize(&any.process, out.latest);
+    let description = router.core.process_tree.summarize(&any.process);
+    out.write(
+        any,
+        Fact::Described(Description { descriptors: Some(descriptors), ..description }.into()),
+    );
+    out.write(any, Fact::Sockets(sockets));
     out.write(
         any,
         Fact::MemorySummary(Box::new(router.core.memory.image(any.image()).summarize())),

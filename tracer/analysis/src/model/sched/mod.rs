@@ -32,6 +32,8 @@ pub struct Scheduler {
     sees_switches: bool,
     counts: bool,
     since: Nanos,
+    /// The changes of state that are yet to be announced, in order.
+    pub changes: Vec<(Nanos, Rc<Thread>, State)>,
 }
 
 struct Track {
@@ -97,6 +99,7 @@ impl Scheduler {
             sees_switches: true,
             counts,
             since,
+            changes: Vec::new(),
         }
     }
 
@@ -353,6 +356,7 @@ impl Scheduler {
         if self.counts {
             let time = ts.saturating_sub(track.since.max(self.since));
             track.totals.count_time(&track.state, time, is_whole);
+            self.changes.push((ts, track.thread.clone(), state.clone()));
             if track.state.wants_cpu() != state.wants_cpu() {
                 self.demand[track.thread.process.key].change(ts, state.wants_cpu());
             }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 use tracer_record::units::{Count, Span};
-use tracer_record::{FullPipe, Gap, Nanos, Pid, Release, TaskHold, TaskId, Tid};
+use tracer_record::{FileLock, FullPipe, Gap, Nanos, Pid, Release, TaskHold, TaskId, Tid};
 
 use super::{FrameSnapshot, RecentStall, SiteName};
 
@@ -22,6 +22,7 @@ pub struct Inspected {
     pub is_rwlock_writer: bool,
     pub is_forked: bool,
     pub pipe: Option<FullPipe>,
+    pub file_lock: Option<FileLock>,
 }
 
 /// A thread or a task that has to act before some wait can end.

@@ -50,6 +50,26 @@ impl Program {
         })
     }
 
+    /// What a thread blocks on goes by the innermost of these `functions` of its stack that is the program's own.
+    pub fn future_in_block_on(&self, mut functions: impl Iterator<Item = u64>) -> FutureId {
+        functions.find_map(|function| self.future_polled_by(function)).unwrap_or_else(|| {
+            let kinds = &mut self.boxed.0.lock().unwrap_or_else(PoisonError::into_inner).kinds;
+            self.id_among(kinds, "block_on".into(), None)
+        })
+    }
+
+    fn id_among(
+        &self,
+        kinds: &mut Vec<FutureKind>,
+        name: String,
+        place: Option<(String, u32)>,
+    ) -> FutureId {
+        let known = kinds.iter().position(|kind| (&kind.name, &kind.place) == (&name, &place));
+        let id = (self.futures.len() + known.unwrap_or(kinds.len())) as FutureId;
+        kinds.extend(known.is_none().then_some(FutureKind { id, name, place, is_blocking: false }));
+        id
+    }
+
     /// The future of the program's own whose `poll` begins at `function`.
     pub(super) fn future_polled_by(&self, function: u64) -> Option<FutureId> {
         let Known { by_poll, kinds } =
@@ -68,18 +88,7 @@ impl Program {
                     .filter(|it| it.1 == Origin::Own)
             };
             let name = symbol.map(|name| plain_path(&name)).or_else(|| Some(label()?.0))?;
-            let index = kinds
-                .iter()
-                .position(|kind| (&kind.name, &kind.place) == (&name, &place))
-                .unwrap_or(kinds.len());
-            let id = (self.futures.len() + index) as FutureId;
-            kinds.extend((index == kinds.len()).then_some(FutureKind {
-                id,
-                name,
-                place,
-                is_blocking: false,
-            }));
-            Some(id)
+            Some(self.id_among(kinds, name, place))
         })
     }
 }

@@ -4,6 +4,7 @@ use tracer_ebpf::tokio::{COMPLETE, NOTIFIED, ONE_REFERENCE, RUNNING, TASK_ALIGNM
 use tracer_emulator::Memory;
 use tracer_record::{TaskId, TaskState};
 
+use super::lists::is_pointer;
 use super::program::{Program, Vtable};
 
 const HEADER_BYTES: usize = 32;
@@ -81,6 +82,22 @@ impl Cell {
     /// The word at `offset` in the cell, or zero past its end.
     pub(super) fn word(&self, offset: u64) -> u64 {
         word(&self.bytes, offset)
+    }
+
+    /// The offset of `addr`, if that lies in the cell.
+    pub(super) fn offset_of(&self, addr: u64) -> Option<u64> {
+        addr.checked_sub(self.addr).filter(|&offset| offset < self.vtable.trailer_offset)
+    }
+
+    /// The words of its future that may be pointers.
+    pub fn pointers(&self) -> impl Iterator<Item = u64> {
+        let offsets = (self.vtable.stage_offset..self.vtable.trailer_offset).step_by(8);
+        offsets.map(|offset| self.word(offset)).filter(|&word| is_pointer(word))
+    }
+
+    /// The address of the waker of whoever joins it.
+    pub fn join_waker(&self) -> u64 {
+        self.addr + self.vtable.trailer_offset + LINK_BYTES
     }
 
     pub(super) fn scheduler(&self) -> u64 {

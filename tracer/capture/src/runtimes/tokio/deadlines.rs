@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use tracer_emulator::{Memory, readable_words};
 
-use super::Cell;
 use super::lists::is_pointer;
+use super::{Cell, Suspended};
 
 /// How far on either side of the waker the rest of the `Sleep` lies, and how far its milliseconds.
 const SLEEP_WORDS: usize = 16;
@@ -27,10 +27,11 @@ pub enum Deadline {
 
 impl Deadline {
     /// `waker` is the address at which the timer keeps the task's waker.
-    pub fn find(memory: &impl Memory, cell: &Cell, waker: u64) -> Option<Self> {
+    pub fn find(memory: &impl Memory, future: Suspended<'_>, waker: u64) -> Option<Self> {
         let first = (waker & !7).checked_sub(8 * SLEEP_WORDS as u64)?;
         let near = readable_words(memory, first, 2 * SLEEP_WORDS as u64 + 1);
         let ticks = near.get(SLEEP_WORDS - TIMER_WORDS..=SLEEP_WORDS + TIMER_WORDS)?;
+        near.array_windows().find_map(|&words| instant(words))?;
         let in_handle = |handle: u64| {
             let words = readable_words(memory, handle, HANDLE_WORDS);
             let starts: Vec<_> = words.array_windows().filter_map(|&it| instant(it)).collect();
@@ -45,18 +46,23 @@ impl Deadline {
         };
         // The scheduler of a task in a `LocalSet` is no handle, but the `Sleep` points at one too.
         let pointers = near.iter().copied().filter(|&word| is_pointer(word));
-        let addr = first
-            + 8 * std::iter::once(cell.scheduler()).chain(pointers).find_map(in_handle)? as u64;
-        Some(match addr.checked_sub(cell.addr) {
-            Some(offset) if offset < cell.vtable.trailer_offset => Self::InCell(offset),
+        let handle = match future {
+            Suspended::Task(cell) => cell.scheduler(),
+            Suspended::BlockOn(parked) => parked.handle,
+        };
+        let addr = first + 8 * std::iter::once(handle).chain(pointers).find_map(in_handle)? as u64;
+        Some(match future {
+            Suspended::Task(cell) if let Some(offset) = cell.offset_of(addr) => {
+                Self::InCell(offset)
+            }
             _ => Self::Elsewhere(addr),
         })
     }
 
     /// The deadline, on the monotonic clock.
-    pub fn read(self, memory: &impl Memory, cell: &Cell) -> Option<Duration> {
+    pub fn read(self, memory: &impl Memory, cell: Option<&Cell>) -> Option<Duration> {
         instant(match self {
-            Self::InCell(offset) => [cell.word(offset), cell.word(offset + 8)],
+            Self::InCell(offset) => [cell?.word(offset), cell?.word(offset + 8)],
             Self::Elsewhere(addr) => memory.words(addr)?,
         })
     }

@@ -7,21 +7,28 @@ mod boxed;
 mod cell;
 mod deadlines;
 mod futures;
+mod holds;
 mod lists;
 mod names;
 mod own_code;
+mod parked;
 mod program;
 mod progress;
 mod shortcuts;
+mod trail;
+mod unordered;
 mod waits;
 
 pub use cell::Cell;
+pub use holds::{Holds, begin_drop};
 pub use lists::Lists;
+pub use parked::Parked;
 pub use program::{Hidden, Program};
 pub use progress::Progress;
 use tracer_ebpf::tokio::Peek;
 use tracer_emulator::Memory;
-pub use waits::{Examiner, Wait, begin_drop};
+pub use trail::strong_count;
+pub use waits::{Examiner, Suspended, Wait};
 use zerocopy::FromBytes;
 
 /// A thread that has entered a runtime.
@@ -33,6 +40,16 @@ pub struct RuntimeThread {
 }
 
 impl RuntimeThread {
+    /// Whether it is in `block_on`, and not in a task.
+    pub fn is_in_block_on(self, memory: &dyn Memory, program: &Program) -> bool {
+        let context = program.layout.read(&Peeker(memory), self.thread_pointer);
+        context.is_some_and(|context| context.is_entered && context.id == 0)
+    }
+
+    pub fn is_in_runtime(self, memory: &dyn Memory, program: &Program) -> bool {
+        program.layout.read(&Peeker(memory), self.thread_pointer).is_some_and(|it| it.is_entered)
+    }
+
     /// Whether it polls spawned tasks, and is not merely in `block_on`.
     pub fn is_worker(self, memory: &dyn Memory, program: &Program) -> bool {
         let context = program.layout.read(&Peeker(memory), self.thread_pointer);

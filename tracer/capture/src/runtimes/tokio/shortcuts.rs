@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tracer_emulator::{Access, Loaded};
-use tracer_record::FutureId;
+use tracer_record::{FutureId, WaitKind};
 
 use super::Cell;
 use super::deadlines::Deadline;
+use super::trail::Pointer;
 use super::waits::Wait;
 
 const PER_FUTURE: usize = 8;
@@ -66,22 +67,34 @@ pub struct Shortcuts(FxHashMap<FutureId, Vec<Shortcut>>);
 struct Shortcut {
     /// The function that was run. Futures of two types may have one name and place.
     poll: u64,
+    /// The address of the task that was polled.
+    cell: u64,
     footprint: Footprint,
     waits: Arc<[Wait]>,
 }
 
 impl Shortcuts {
     pub fn add(&mut self, cell: &Cell, footprint: Footprint, waits: &Arc<[Wait]>) {
-        // Which lock or task it waits for is each task's own, as is the place of a boxed timer.
+        // Which lock or task it waits for is each task's own, as is the place of a boxed timer. Any other
+        // target can be found again if the cell points at it.
         let is_own = |wait: &Wait| {
-            wait.target.is_some() || matches!(wait.deadline, Some(Deadline::Elsewhere(_)))
+            let is_lock = matches!(wait.kind, WaitKind::Mutex | WaitKind::RwLock);
+            let is_in_cell = wait.shared.is_some_and(|arc| cell.offset_of(arc.from).is_some());
+            is_lock
+                || (wait.target.is_some() && !is_in_cell)
+                || matches!(wait.deadline, Some(Deadline::Elsewhere(_)))
         };
         if footprint.is_open || waits.iter().any(is_own) {
             return;
         }
         let known = self.0.entry(cell.vtable.future).or_default();
         if known.len() < PER_FUTURE {
-            known.push(Shortcut { poll: cell.vtable.poll, footprint, waits: waits.clone() });
+            known.push(Shortcut {
+                poll: cell.vtable.poll,
+                cell: cell.addr,
+                footprint,
+                waits: waits.clone(),
+            });
         }
     }
 
@@ -91,6 +104,20 @@ impl Shortcuts {
 
     pub fn find(&self, cell: &Cell) -> Option<Arc<[Wait]>> {
         let fits = |known: &&Shortcut| known.poll == cell.vtable.poll && known.footprint.fits(cell);
-        Some(self.0.get(&cell.vtable.future)?.iter().find(fits)?.waits.clone())
+        let known = self.0.get(&cell.vtable.future)?.iter().find(fits)?;
+        if known.waits.iter().all(|wait| wait.target.is_none()) {
+            return Some(known.waits.clone());
+        }
+        let own = |wait: &Wait| {
+            let Some((target, theirs)) = wait.target.zip(wait.shared) else { return wait.clone() };
+            let offset = theirs.from - known.cell;
+            let arc = Pointer { from: cell.addr + offset, to: cell.word(offset) };
+            Wait {
+                target: Some(arc.to.wrapping_add(target - theirs.to)),
+                shared: Some(arc),
+                ..wait.clone()
+            }
+        };
+        Some(known.waits.iter().map(own).collect())
     }
 }

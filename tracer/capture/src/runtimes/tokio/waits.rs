@@ -1,49 +1,31 @@
-//! What an idle task waits for, and which locks it holds.
+//! What an idle task waits for.
 //!
 //! A future may be polled when nothing has happened. It then goes straight to what it awaits, checks
 //! that its waker is still stored there, and returns. So we poll it in the emulator. Wherever it
-//! touches a stored copy of its own waker is a wait, and the calls under way are the chain of awaits.
-//!
-//! In the same way, the locks that it holds are those that it would release if it were dropped.
+//! [touches](super::trail) a stored copy of its own waker is a wait, and the calls under way are the chain
+//! of awaits.
 
-use std::rc::Rc;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tracer_ebpf::tokio::{COMPLETE, NOTIFIED, ONE_REFERENCE, RUNNING, task_at};
+use tracer_ebpf::tokio::{COMPLETE, NOTIFIED, ONE_REFERENCE, RUNNING};
 use tracer_emulator::{Access, Loaded, Memory, Run, Step, Stop, is_scratch};
-use tracer_record::code_names::plain_path;
 use tracer_record::{FutureId, WaitKind};
 
 use super::deadlines::Deadline;
-use super::futures::{FIRST_AWAIT, RETURNED, run_to_panic};
+use super::futures::{RETURNED, run_to_panic};
+use super::holds::{self, Holds};
 use super::shortcuts::{Footprint, Shortcuts};
-use super::{Cell, Peeker};
+use super::trail::{Kinds, Pointer, Touch, Trail};
+use super::unordered::Children;
+use super::{Cell, Parked};
 
 /// The most instructions that are run for one task. hyper's connection takes a fifth of this in a debug
 /// build.
-const BUDGET: u64 = 300_000;
+pub(super) const BUDGET: u64 = 300_000;
 const MAX_WAITS: usize = 16;
-
-/// The kind of a wait, by how the path of a function that is under way begins.
-const FUNCTIONS: [(&str, WaitKind); 16] = [
-    ("tokio::runtime::time::", WaitKind::Timer),
-    ("tokio::time::sleep::", WaitKind::Timer),
-    ("tokio::runtime::io::", WaitKind::Socket),
-    ("tokio::io::poll_evented::", WaitKind::Socket),
-    ("tokio::net::", WaitKind::Socket),
-    ("tokio::sync::mpsc::", WaitKind::Channel),
-    ("tokio::sync::oneshot::", WaitKind::Channel),
-    ("tokio::sync::broadcast::", WaitKind::Channel),
-    ("tokio::sync::watch::", WaitKind::Channel),
-    ("futures_channel::", WaitKind::Channel),
-    ("async_channel::", WaitKind::Channel),
-    ("flume::", WaitKind::Channel),
-    ("tokio::runtime::task::harness::can_read_output", WaitKind::Task),
-    ("tokio::util::idle_notified_set::", WaitKind::Task),
-    ("tokio::sync::batch_semaphore::", WaitKind::Semaphore),
-    ("tokio::sync::notify::", WaitKind::Notify),
-];
+/// What tokio keeps of a socket has this size and alignment. Its address is the socket's epoll token.
+const REGISTRATION_BYTES: u64 = 128;
 
 /// Locks and channels are built on semaphores and notifications, by async functions that are often
 /// inlined. These are the files of those.
@@ -60,12 +42,21 @@ const FILES: [(&str, WaitKind); 7] = [
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wait {
     pub kind: WaitKind,
-    /// The address of a lock or a semaphore, or the id of a task.
+    /// As in a [`TaskWait`](tracer_record::TaskWait).
     pub target: Option<u64>,
+    /// The `Arc` that the target lies in.
+    pub shared: Option<Pointer>,
     /// Instructions of the process, innermost first.
-    pub chain: Vec<u64>,
+    pub chain: Arc<[u64]>,
     /// Only a timer has one.
     pub deadline: Option<Deadline>,
+}
+
+/// A future that is not being polled.
+#[derive(Clone, Copy)]
+pub enum Suspended<'a> {
+    Task(&'a Cell),
+    BlockOn(&'a Parked),
 }
 
 /// Examines the idle tasks of one process.
@@ -74,14 +65,31 @@ pub struct Examiner {
     shortcuts: Shortcuts,
     /// By the instruction that reads an async function's state, what that function's file stands for.
     async_functions: FxHashMap<u64, Option<WaitKind>>,
-    kinds: FxHashMap<Rc<str>, Option<WaitKind>>,
+    kinds: Kinds,
 }
 
-/// A wait, with the states of the async functions that led to it: which instruction read each, and where.
-struct WakerAccess {
-    wait: Wait,
-    waker: u64,
-    states: Vec<(u64, u64)>,
+impl Suspended<'_> {
+    /// A run that is about to poll it, with these children of its own made ready.
+    fn begin_poll<'a>(
+        self,
+        code: &'a mut Loaded,
+        memory: &'a dyn Memory,
+        children: &Children,
+    ) -> Result<Run<'a>, Stop> {
+        let mut run = match self {
+            Self::Task(cell) => {
+                let function = cell.vtable.poll.wrapping_add(code.bias);
+                let mut run = Run::on_new_thread(code, memory, BUDGET)?;
+                // As a wake-up would leave it.
+                run.memory.store_word(cell.addr, (cell.state_word() | NOTIFIED) + ONE_REFERENCE)?;
+                run.call(function, cell.addr)?;
+                run
+            }
+            Self::BlockOn(parked) => parked.wake(code, memory)?,
+        };
+        children.wake(&mut run)?;
+        Ok(run)
+    }
 }
 
 impl Examiner {
@@ -96,204 +104,158 @@ impl Examiner {
         self.shortcuts.find(cell)
     }
 
+    pub fn code(&mut self) -> &mut Loaded {
+        &mut self.code
+    }
+
     pub fn has_shortcut(&self, future: FutureId) -> bool {
         self.shortcuts.has_any_for(future)
     }
 
-    /// What the task waits for, or `None` if its poll would do more than wait. The caller must check
-    /// that the task has not run meanwhile.
-    pub fn waits(&mut self, memory: &impl Memory, cell: &Cell) -> Option<Arc<[Wait]>> {
-        let (touches, footprint) = self.poll(memory, cell).ok()?;
-        let waits: Arc<[_]> = touches.into_iter().map(|it| self.refine(memory, cell, it)).collect();
-        self.shortcuts.add(cell, footprint, &waits);
+    /// What it waits for, or `None` if its poll would do more than wait. The caller must check that it
+    /// has not run meanwhile.
+    pub fn waits(&mut self, memory: &impl Memory, future: Suspended<'_>) -> Option<Arc<[Wait]>> {
+        let mut children = Children::default();
+        let (mut touches, mut footprint) = self.poll(memory, future, &children).ok()?;
+        // A set of futures polls only those that have been woken.
+        while children.find_more(memory, &touches)
+            && let Ok(deeper) = self.poll(memory, future, &children)
+        {
+            (touches, footprint) = deeper;
+        }
+        if touches.iter().any(|touch| !children.is_in_a_set(touch)) {
+            touches.retain(|touch| !children.is_in_a_set(touch));
+        }
+        touches.truncate(MAX_WAITS);
+        let refined =
+            touches.iter().filter_map(|touch| self.refine(memory, (future, &children), touch));
+        let mut waits: Vec<_> = refined.collect();
+        waits.dedup_by(|(_, one), (_, other)| one.is_some() && one == other);
+        let waits: Arc<[_]> = waits.into_iter().map(|(wait, _)| wait).collect();
+        if let Suspended::Task(cell) = future {
+            self.shortcuts.add(cell, footprint, &waits);
+        }
         Some(waits)
+    }
+
+    pub fn holds(&mut self, memory: &impl Memory, future: Suspended<'_>) -> Holds {
+        holds::of(&mut self.code, memory, future)
     }
 
     fn poll(
         &mut self,
         memory: &impl Memory,
-        cell: &Cell,
-    ) -> Result<(Vec<WakerAccess>, Footprint), Stop> {
-        let mut run = begin_poll(&mut self.code, memory, cell)?;
-        let (mut touches, mut footprint) = (Vec::<WakerAccess>::new(), Footprint::default());
-        // The awaited future whose own code is running, and how deep that was called.
-        let mut leaf: Option<(WaitKind, usize)> = None;
-        let (mut last_entered, mut target, mut states) = (None, None, Vec::new());
-        loop {
-            match run.step()? {
-                Step::Skipped(..) => return Err(Stop::Unknown),
-                Step::Entering(name) => {
-                    let joined = joined_task(&run, memory, cell);
-                    let kind = *self.kinds.entry(name.clone()).or_insert_with(|| kind_of(&name));
-                    let kind = joined.map(|_| WaitKind::Task).or(kind);
-                    leaf = leaf.or(kind.map(|kind| (kind, run.depth())));
-                    last_entered = kind;
-                    target = joined.or(target);
+        future: Suspended<'_>,
+        children: &Children,
+    ) -> Result<(Vec<Touch>, Footprint), Stop> {
+        let mut run = future.begin_poll(&mut self.code, memory, children)?;
+        let (mut trail, mut footprint) = (Trail::default(), Footprint::default());
+        while trail.touches.len() <= 4 * MAX_WAITS {
+            let step = run.step()?;
+            children.after_step(&mut run)?;
+            let is_waker = |access: &Access| {
+                let words =
+                    access.value.map_or([0; 2], |value| [value as u64, (value >> 64) as u64]);
+                children.is_waker(access, words)
+                    || match future {
+                        Suspended::Task(cell) => words.contains(&cell.addr),
+                        Suspended::BlockOn(parked) => parked.is_waker(access, words),
+                    }
+            };
+            trail.follow((&run, &step), (memory, &mut self.kinds), is_waker);
+            match future {
+                Suspended::BlockOn(parked) if parked.parks_again(&run, &step) => {
+                    return Ok((parked.without_own_copies(trail.touches), footprint));
                 }
-                Step::Atomic => target = mutex_taken(&run.memory.accesses).or(target),
-                Step::Instruction => leaf = leaf.filter(|&(_, depth)| run.depth() >= depth),
-            }
-            for access in run.memory.accesses.iter().filter(|access| !is_scratch(access.addr)) {
-                let value = access.value.unwrap_or(0);
-                if access.is_write && access.addr == cell.addr && value as u64 & RUNNING == 0 {
-                    let is_pending = value as u64 & (COMPLETE | NOTIFIED) == 0;
-                    return if is_pending { Ok((touches, footprint)) } else { Err(Stop::Unknown) };
+                _ if matches!(step, Step::Skipped(..)) => return Err(Stop::Unknown),
+                Suspended::BlockOn(_) => {}
+                Suspended::Task(cell) => {
+                    for access in run.memory.accesses.iter().filter(|it| !is_scratch(it.addr)) {
+                        let state = access.value.unwrap_or(0) as u64;
+                        if access.is_write && access.addr == cell.addr && state & RUNNING == 0 {
+                            let is_pending = state & (COMPLETE | NOTIFIED) == 0;
+                            return is_pending
+                                .then_some((trail.touches, footprint))
+                                .ok_or(Stop::Unknown);
+                        }
+                        if !trail.is_in_leaf() && !access.is_write {
+                            footprint.add(run.code, cell, access);
+                        }
+                    }
                 }
-                if leaf.is_none() && !access.is_write {
-                    footprint.add(run.code, cell, access);
-                }
-                let may_be_state = access.width == 1 && value >= FIRST_AWAIT.into();
-                if may_be_state && !access.is_write && !run.code.contains(access.addr) {
-                    states.push((run.last, access.addr));
-                }
-                let is_own_waker = [value as u64, (value >> 64) as u64].contains(&cell.addr);
-                let is_new = touches.iter().all(|touch| touch.waker.abs_diff(access.addr) > 8);
-                if is_own_waker && is_new {
-                    let kind = leaf.map(|(kind, _)| kind).or(last_entered.take());
-                    let chain = std::iter::once(run.last).chain(run.callers()).collect();
-                    let wait = Wait {
-                        kind: kind.unwrap_or(WaitKind::Other),
-                        target: target.take(),
-                        chain,
-                        deadline: None,
-                    };
-                    touches.push(WakerAccess {
-                        wait,
-                        waker: access.addr,
-                        states: std::mem::take(&mut states),
-                    });
-                }
-            }
-            if touches.len() > MAX_WAITS {
-                return Err(Stop::OutOfBudget);
             }
         }
+        Err(Stop::OutOfBudget)
     }
 
-    fn refine(&mut self, memory: &impl Memory, cell: &Cell, touch: WakerAccess) -> Wait {
+    /// Returns the wait with the number of the awaited future that it is of.
+    fn refine(
+        &mut self,
+        memory: &impl Memory,
+        (future, children): (Suspended<'_>, &Children),
+        touch: &Touch,
+    ) -> Option<(Wait, Option<u32>)> {
         use WaitKind::*;
         /// tokio's own async functions are nested at most this deep.
         const MAX_TOKIO_DEPTH: usize = 3;
-        let WakerAccess { mut wait, states, waker } = touch;
-        if wait.kind == Timer {
-            wait.deadline = Deadline::find(memory, cell, waker);
-        }
-        if matches!(wait.kind, Semaphore | Notify | Other) {
-            let kind =
-                states.iter().rev().take(MAX_TOKIO_DEPTH).find_map(|&(instruction, addr)| {
-                    let ask = || kind_of_async_function(&mut self.code, memory, cell, addr);
+        let mut kind = touch.kind;
+        let deadline = matches!(kind, Timer | Other)
+            .then(|| Deadline::find(memory, future, touch.waker))
+            .flatten();
+        if deadline.is_some() {
+            kind = Timer;
+        } else if matches!(kind, Semaphore | Notify | Other) {
+            let by_file =
+                touch.states.iter().rev().take(MAX_TOKIO_DEPTH).find_map(|&(instruction, addr)| {
+                    let ask = || {
+                        kind_of_async_function(
+                            future.begin_poll(&mut self.code, memory, children).ok()?,
+                            memory,
+                            addr,
+                        )
+                    };
                     *self.async_functions.entry(instruction).or_insert_with(ask)
                 });
-            wait.kind = kind.unwrap_or(wait.kind);
+            kind = by_file.unwrap_or(kind);
         }
-        if !matches!(wait.kind, Mutex | RwLock | Semaphore | Task) {
-            wait.target = None;
-        }
-        wait
-    }
-
-    /// The locks that the task holds. A run that cannot go on to the end gives those that it has found
-    /// so far.
-    pub fn holds(&mut self, memory: &impl Memory, cell: &Cell) -> Vec<u64> {
-        let mut held = Vec::new();
-        let _ = self.drop(memory, cell, &mut held);
-        held.sort_unstable();
-        held.dedup();
-        held
-    }
-
-    fn drop(&mut self, memory: &impl Memory, cell: &Cell, held: &mut Vec<u64>) -> Result<(), Stop> {
-        /// A writer takes all the permits of a `RwLock`. While it waits it has those that readers have left.
-        const SOME_OF_A_WRITERS: std::ops::Range<u64> = 1 << 28..(1 << 29) - 1;
-        let mut run = begin_drop(&mut self.code, memory, cell)?;
-        let (mut lock, mut giving_up) = (None, None);
-        loop {
-            match run.step()? {
-                Step::Atomic => lock = mutex_taken(&run.memory.accesses).or(lock),
-                Step::Entering(name) if name.contains("batch_semaphore::Acquire as ") => {
-                    giving_up = Some(run.depth());
-                }
-                Step::Entering(name)
-                    if name.ends_with("Semaphore>::add_permits_locked")
-                        || name.ends_with("Semaphore::add_permits_locked") =>
-                {
-                    let [_, permits, _] = run.cpu.arguments();
-                    if giving_up.is_none()
-                        && permits.is_some_and(|it| !SOME_OF_A_WRITERS.contains(&it))
-                    {
-                        held.extend(lock);
-                    }
-                    // It would wake the next task. All that matters of it is that it unlocks.
-                    run.memory.store(lock.ok_or(Stop::Unknown)?, 1, Some(0))?;
-                    run.return_with(None)?;
-                }
-                _ => giving_up = giving_up.filter(|&depth| run.depth() >= depth),
+        // A waiter in a queue keeps its waker itself, and the queue is known by its mutex.
+        let queue = touch.target.filter(|_| kind != Task);
+        let in_arc = |addr: Option<u64>| Some((addr?, touch.arc_around(memory, addr?)?));
+        let (addr, shared) = in_arc(Some(touch.waker))
+            .filter(|_| !kind.is_for_permits())
+            .or_else(|| in_arc(queue))
+            .unzip();
+        let offset = addr
+            .zip(shared)
+            .map(|(addr, arc)| (arc.to % REGISTRATION_BYTES, (addr - arc.to) / REGISTRATION_BYTES));
+        let (kind, target) = match kind {
+            Task => (kind, touch.target),
+            Channel if touch.kind == Semaphore => (Send, queue),
+            Mutex | RwLock | Semaphore | Send => (kind, queue),
+            Socket | Other if offset == Some((0, 1)) => {
+                (Socket, shared.map(|arc| arc.to + REGISTRATION_BYTES))
             }
-        }
+            Socket => (kind, queue.map(|mutex| mutex & !(REGISTRATION_BYTES - 1))),
+            Other
+                if shared.is_none()
+                    && matches!(future, Suspended::BlockOn(it) if it.has_on_stack(touch.waker)) =>
+            {
+                return None;
+            }
+            Channel | AnyTask | Other => (kind, shared.map(|arc| arc.to)),
+            Timer | Notify => (kind, None),
+        };
+        let shared = shared.filter(|_| target.is_some() && kind != Task);
+        let leaf = touch.leaf.filter(|_| matches!(future, Suspended::BlockOn(_)));
+        Some((Wait { kind, target, shared, chain: touch.chain.as_slice().into(), deadline }, leaf))
     }
 }
 
-/// A run that drops the task, with all that its future owns.
-pub fn begin_drop<'a>(
-    code: &'a mut Loaded,
-    memory: &'a dyn Memory,
-    cell: &Cell,
-) -> Result<Run<'a>, Stop> {
-    let function = cell.vtable.dealloc.wrapping_add(code.bias);
-    let mut run = Run::on_new_thread(code, memory, BUDGET)?;
-    run.call(function, cell.addr)?;
-    Ok(run)
-}
-
-fn begin_poll<'a>(
-    code: &'a mut Loaded,
-    memory: &'a dyn Memory,
-    cell: &Cell,
-) -> Result<Run<'a>, Stop> {
-    let function = cell.vtable.poll.wrapping_add(code.bias);
-    let mut run = Run::on_new_thread(code, memory, BUDGET)?;
-    // As a wake-up would leave it.
-    run.memory.store_word(cell.addr, (cell.state_word() | NOTIFIED) + ONE_REFERENCE)?;
-    run.call(function, cell.addr)?;
-    Ok(run)
-}
-
-/// The id of the task whose output the function that is about to begin tries to read, if it does.
-fn joined_task(run: &Run<'_>, memory: &dyn Memory, own: &Cell) -> Option<u64> {
-    /// That function is the fourth of a task's vtable.
-    const TRY_READ_OUTPUT: u64 = 24;
-    let [task, ..] = run.cpu.arguments();
-    let (id, vtable) =
-        task_at(&Peeker(memory), task.filter(|&it| it != own.addr && !is_scratch(it))?)?;
-    (memory.word(vtable.wrapping_add(TRY_READ_OUTPUT))? == run.cpu.ip).then_some(id)
-}
-
-fn kind_of(function: &str) -> Option<WaitKind> {
-    let path = plain_path(function);
-    FUNCTIONS.iter().find(|(start, _)| path.starts_with(start)).map(|&(_, kind)| kind)
-}
-
-/// `state` is the address of what may be an async function's state.
-fn kind_of_async_function(
-    code: &mut Loaded,
-    memory: &dyn Memory,
-    cell: &Cell,
-    state: u64,
-) -> Option<WaitKind> {
-    let mut run = begin_poll(code, memory, cell).ok()?;
+/// `state` is the address of what may be an async function's state, which `run` is about to read.
+fn kind_of_async_function(mut run: Run<'_>, memory: &dyn Memory, state: u64) -> Option<WaitKind> {
     run.memory.store(state, 1, Some(RETURNED.into())).ok()?;
     let (file, _) = run_to_panic(&mut run, memory, |_| ())?;
     let (package, _) = file.rsplit_once("/src/")?;
     let is_tokios = tracer_record::code_names::file_name(package).starts_with("tokio");
     FILES.iter().find(|(part, _)| is_tokios && file.contains(part)).map(|&(_, kind)| kind)
-}
-
-/// A semaphore is known by the mutex of its queue, which waiting and releasing both take.
-fn mutex_taken(accesses: &[Access]) -> Option<u64> {
-    match accesses {
-        [Access { value: Some(0), .. }, Access { addr, width: ..=4, value: Some(1), .. }] => {
-            Some(*addr)
-        }
-        _ => None,
-    }
 }

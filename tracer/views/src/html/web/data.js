@@ -30,6 +30,10 @@
  *   blocked_ns: ?number, waiting: {on: string, tasks: number}[], worst: ?{ts: number, task: number, length_ns: number}}} FutureRow
  * @typedef {{pid: number, parent: ?number, command: ?string, start: number, length: number, running: ?number,
  *   resident: ?number, threads: number, exit: string}} Process
+ * @typedef {{text: string, doing: string, time: number}} Step
+ * @typedef {Span & {taskOf: ?number, id: number, step: Step}} Leg It is on a task of that process, or else on a thread.
+ * @typedef {{path: Some<Step>, legs: Leg[], awaits: Some<{step: Step, tasks: number, future: ?string}>,
+ *   phases: (Span & {cpus: number, step: Step})[]}} Account
  *
  * @typedef {object} Limits What did not fit the page.
  * @property {?number} resolution Neighbours that fit within this were merged.
@@ -55,6 +59,8 @@
  * @property {string[]} warnings
  * @property {string[]} unchecked
  * @property {Finding[]} findings
+ * @property {string[]} answers
+ * @property {Account} time
  * @property {StuckTask[]} stuckTasks
  * @property {?(Some<string[]> & {noisy: number, warnings: string[]})} changes Since the baseline.
  * @property {?FunctionRow[]} profile

@@ -5,10 +5,11 @@ import { Flame } from "./flame.js";
 import { showSpaces } from "./memory.js";
 import { showChanges, showFindings, showHeading, showHistograms } from "./summary.js";
 import { showFutures, showLocks, showProcesses, showProfile, showSlowest } from "./tables.js";
+import { showTime } from "./time.js";
 import { Timeline } from "./timeline.js";
 import { Viewer } from "./viewer.js";
 
 const viewer = new Viewer(parseTrace(byId("data").textContent ?? ""));
 for (const show of [showHeading, showChanges, showSpaces, showHistograms]) show(viewer.trace.summary);
-for (const show of [showFindings, showProfile, showSlowest, showFutures, showLocks, showProcesses]) show(viewer);
+for (const show of [showFindings, showTime, showProfile, showSlowest, showFutures, showLocks, showProcesses]) show(viewer);
 for (const Part of [Controls, Timeline, Flame]) new Part(viewer);

@@ -12,7 +12,7 @@ const FIRST_ROWS = 10;
 const DEEPEST = 12;
 
 /** @param {string[]} heads @param {Child[][]} rows */
-function tableCard(heads, rows, first = FIRST_ROWS) {
+export function tableCard(heads, rows, first = FIRST_ROWS) {
   const rest = rows.slice(first);
   return rows.length > 0 && el("div.card", table(heads, rows.slice(0, first)), rest.length > 0 && el("details", el("summary", `${rest.length} more`), table(heads, rest)));
 }

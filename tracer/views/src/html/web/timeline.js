@@ -6,6 +6,7 @@ import { lengthOf, middleOf } from "./data.js";
 import { byId, counted, duration, el, fill, hideTip, moment, showTip } from "./dom.js";
 import { AXIS, Drawing } from "./draw.js";
 import { explainLane, explainMoment, markNear, nearest } from "./explain.js";
+import { PATH_HEIGHT, drawPath, drawPathOnLanes } from "./time.js";
 /** @import { Lane, Span } from "./data.js" */
 /** @import { Pin } from "./state.js" */
 /** @import { Viewer } from "./viewer.js" */
@@ -93,7 +94,8 @@ export class Timeline {
     canvas.onpointerleave = curvesCanvas.onpointerleave = () => this.leave();
     curvesCanvas.onpointermove = curvesCanvas.onpointerdown = (event) => {
       const time = Math.max(viewer.state.start, this.timeAt(event));
-      showTip(event, el("h3", moment(time)), ...valuesAt(this.curves, viewer.trace.counters, time).map((line) => el("div", line)));
+      const steps = viewer.trace.summary.time.legs.filter(({ start, end }) => start <= time && time < end).map(({ step }) => `critical path: ${step.text}`);
+      showTip(event, el("h3", moment(time)), ...[...valuesAt(this.curves, viewer.trace.counters, time), ...steps].map((line) => el("div", line)));
     };
   }
 
@@ -165,6 +167,7 @@ export class Timeline {
     this.view = { start, end, left, width: Math.max(1, clientWidth - left), height, scroll, pitch };
     const drawing = new Drawing(this.canvas, this.view, trace.details);
     drawing.lanes(this.lanes, found?.byLane);
+    drawPathOnLanes(drawing, trace.summary.time.legs, this.lanes);
     drawing.arrows(trace.flows, trace.waits, this.lanes);
     if (pin && pinned >= 0) drawing.pin(pinned, pin.time);
     drawing.axis();
@@ -172,8 +175,10 @@ export class Timeline {
     const selection = this.selection();
     if (selection) drawing.selection(selection);
 
-    this.curvesCanvas.hidden = !this.curves.length;
-    drawCurves(new Drawing(this.curvesCanvas, { ...this.view, height: this.curves.length * CURVE_HEIGHT }, []), this.curves, trace.counters);
+    const pathTop = this.curves.length * CURVE_HEIGHT;
+    const above = new Drawing(this.curvesCanvas, { ...this.view, height: pathTop + PATH_HEIGHT }, []);
+    drawCurves(above, this.curves, trace.counters);
+    drawPath(above, trace.summary.time.legs, pathTop);
     const jobs = this.lanes.filter(({ isJob }) => isJob).length;
     const lanes = counted(this.lanes.length - jobs, "thread") + (jobs ? `, ${counted(jobs, "task")}` : "");
     fill(byId("window"), `In view: ${duration(this.viewer.length)}, ${lanes}`);

@@ -17,7 +17,7 @@ pub use lane::{Lane, Mode, Shares};
 pub use meter::Activity;
 use meter::Meter;
 pub use publisher::Publisher;
-use tracer_analysis::findings::{Allowance, Diagnosis, Finding};
+use tracer_analysis::findings::{Allowance, Answer, Diagnosis, Finding};
 use tracer_analysis::model::{Model, ModelOptions, Snapshot};
 use tracer_record::{Fact, Nanos, Record, Sink};
 
@@ -36,6 +36,7 @@ pub struct Frame {
     pub events_per_second: Option<u64>,
     pub timeline: Lanes,
     pub findings: Vec<SeenFinding>,
+    pub answers: Vec<Answer>,
     /// The trace has ended.
     pub is_final: bool,
 }
@@ -93,7 +94,7 @@ impl Feed {
 
     pub(super) fn frame(&mut self) -> Frame {
         let now = self.now();
-        let Diagnosis { mut snapshot, findings } =
+        let Diagnosis { mut snapshot, findings, answers } =
             Diagnosis::allowing(self.model.snapshot(), &self.allowed);
         // No screen lists the regions, and there are several for each thread.
         snapshot.regions = Vec::new();
@@ -104,6 +105,7 @@ impl Feed {
             events_per_second,
             timeline: self.model.view.timeline(&snapshot.threads),
             findings: self.finding_log.update(now, &findings),
+            answers,
             is_final: self.is_final,
             snapshot,
         }

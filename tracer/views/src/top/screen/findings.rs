@@ -35,6 +35,11 @@ pub fn page(frame: &Frame, room: usize) -> Vec<Line> {
         lines.extend(wrap("  try: ", &finding.remedy, room, style));
         lines.push(Line::default());
     }
+    if !frame.answers.is_empty() {
+        lines.push(rule("answers", room));
+        lines
+            .extend(frame.answers.iter().flat_map(|answer| wrap("", &answer.message, room, PLAIN)));
+    }
     lines.extend(
         frame.snapshot.warnings.iter().flat_map(|warning| wrap("warning: ", warning, room, PLAIN)),
     );

@@ -12,6 +12,7 @@ mod profile;
 mod tasks;
 mod text;
 mod threads;
+mod time;
 mod timeline;
 
 use ratatui::buffer::Buffer;
@@ -59,7 +60,9 @@ fn body(app: &mut App, room: Room) -> Vec<Line> {
         (Some(Overlay::Help), _) => help::page(app.origin, room.width),
         (Some(Overlay::Detail(serial)), _) => detail::page(app, serial, room.width),
         (None, Tab::Memory) => memory::page(&app.frame.snapshot, room.width),
-        (None, Tab::Profile) => profile::page(&app.frame.snapshot, room.width),
+        (None, Tab::Profile) => {
+            [time::page, profile::page].map(|page| page(&app.frame.snapshot, room.width)).concat()
+        }
         (None, Tab::Findings) => findings::page(&app.frame, room.width),
         (None, Tab::Threads) => return overview(app, room),
         (None, Tab::Timeline) => return timeline::lines(app, room, None),

@@ -67,12 +67,12 @@ impl Script {
             self.tell(
                 MAIN,
                 Fact::TaskFound(Box::new(FoundTask {
-                    timeout: None,
                     id,
                     future,
                     state: TaskState::Idle,
                     waits,
                     holds,
+                    ..FoundTask::default()
                 })),
             );
         }

@@ -1,0 +1,408 @@
+//! Gives each state of a thread to the actor that is on it, and passes paths from waker to sleeper.
+
+use tracer_record::{Sysno, TaskId};
+use tracer_syscall::{Outcome, descriptors, nr};
+
+use super::actor::{Actor, ActorKey};
+use super::path::{CpuSample, Party, Path, Spent};
+use super::step::{On, Step, Wait};
+use super::{Doing, Time};
+use crate::analyses::prelude::*;
+use crate::model::{Queued, State};
+
+/// A thread that has gone from sleep to sleep this often keeps a rhythm of its own.
+const TICKS_OF_A_TICKER: u32 = 3;
+const MAX_HANDOFFS: usize = 4096;
+
+pub struct Track {
+    pub thread: Rc<Thread>,
+    pub own: ActorKey,
+    /// Its own, or that of the task that it is in.
+    pub current: ActorKey,
+    /// The task that it has left, unless it has slept since.
+    last_task: Option<ActorKey>,
+    /// What its time goes on now.
+    spent: Spent,
+    /// The wait of its present call, which may sleep more than once.
+    pub sleep: Option<Sleep>,
+    /// A stack for the time away that is about to begin.
+    next_stack: Option<(Rc<Backtrace>, u64)>,
+    pub is_in_runtime: bool,
+    /// How many of its latest waits in a row only time has ended, and when the last began.
+    ticks: (u32, Nanos),
+    /// It has read from a connection that its process has accepted.
+    pub serves_clients: bool,
+    /// The fork that it is in, whose stack is yet to come.
+    pub fork: Option<Rc<Wait>>,
+}
+
+pub struct Sleep {
+    pub wait: Rc<Wait>,
+    pub began: Nanos,
+    pub was_found: bool,
+    pub call: Option<Sysno>,
+    pub args: [u64; 6],
+    pub fd: Option<i32>,
+    pub joined: Option<Rc<Thread>>,
+    /// The CPU time of its process as it began.
+    pub cpu_before: Nanos,
+    /// The thread is parked in a runtime, so the wait is that of the future which it blocks on.
+    is_parked: bool,
+    /// Once it has been woken, its path until then. A signal that tears it from the wait ends nothing.
+    before_wake: Option<Path>,
+    /// That has happened, and the thread has done nothing since.
+    is_broken_off: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Handoff {
+    Futex(ProcessKey, u64),
+    Thread(ThreadKey),
+    ChildOf(ProcessKey),
+}
+
+impl Track {
+    pub fn new(thread: &Rc<Thread>, own: ActorKey) -> Self {
+        Self {
+            thread: thread.clone(),
+            own,
+            current: own,
+            last_task: None,
+            spent: Spent::Unseen(None),
+            sleep: None,
+            next_stack: None,
+            is_in_runtime: false,
+            ticks: (0, 0),
+            serves_clients: false,
+            fork: None,
+        }
+    }
+
+    pub fn has_only_slept(&self) -> bool {
+        self.ticks.0 > 0 && self.thread.tid() != self.thread.pid
+    }
+
+    /// The wait that it is in, or has been woken from and has yet to return from.
+    pub fn open_sleep(&self) -> Option<&Sleep> {
+        let is_asleep = |sleep: &Sleep| matches!(&self.spent, Spent::Waiting(it) if Rc::ptr_eq(it, &sleep.wait));
+        self.sleep.as_ref().filter(|sleep| is_asleep(sleep) || sleep.before_wake.is_some())
+    }
+
+    /// What has gone on since the end of `path`, which is taken back to before a wake-up that may be a kill.
+    pub fn open_state(&self, path: &mut Path) -> Spent {
+        match self.sleep.as_ref().and_then(|sleep| Some((sleep, sleep.before_wake.as_ref()?))) {
+            Some((sleep, before)) => {
+                path.clone_from(before);
+                Spent::Waiting(sleep.wait.clone())
+            }
+            None => self.spent.clone(),
+        }
+    }
+
+    pub fn forget_wake(&mut self) {
+        self.sleep.iter_mut().for_each(|sleep| sleep.before_wake = None);
+    }
+}
+
+impl Time {
+    /// Gives the time until `ts` to the actor that is on the thread, unless that is suspended.
+    #[inline]
+    pub(super) fn advance(&mut self, key: ThreadKey, ts: Nanos) {
+        let track = &self.threads[key];
+        let actor = &mut self.actors[track.current];
+        if actor.thread == Some(key) {
+            actor.spend(ts, track.spent.clone());
+        }
+    }
+
+    pub(super) fn change_state(&mut self, cx: &Context<'_>, thread: &Rc<Thread>, state: &State) {
+        let (key, ts) = (thread.key, cx.ts);
+        let track = &self.threads[key];
+        if track.sleep.as_ref().is_some_and(|sleep| sleep.is_broken_off) {
+            return;
+        }
+        let was_asleep = track.open_sleep().is_some_and(|sleep| sleep.before_wake.is_none());
+        if was_asleep && state.blocked_on().is_none() {
+            let by = match state {
+                State::Runnable(Queued::Woken { by: Some(by), .. }) => Some(&*by.thread),
+                _ => None,
+            };
+            self.wake(cx, key, by);
+        }
+        self.advance(key, ts);
+        let spent = match state {
+            State::Running { .. } => Spent::Running(None),
+            State::Runnable(_) => Spent::Waiting(self.usual.queued.clone()),
+            State::Sleeping(_) | State::Uninterruptible(_) => {
+                Spent::Waiting(self.fall_asleep(cx, thread))
+            }
+            State::Stopped => Spent::Waiting(Wait::plain(Doing::Unknown, On::Words("ptrace"))),
+            State::Unknown | State::Ended => Spent::Unseen(None),
+        };
+        let track = &mut self.threads[key];
+        if state.blocked_on().is_none() {
+            track.sleep.take_if(|sleep| sleep.call.is_none());
+        }
+        track.spent = spent;
+    }
+
+    pub(super) fn fall_asleep(&mut self, cx: &Context<'_>, thread: &Rc<Thread>) -> Rc<Wait> {
+        let (track, call) = (&mut self.threads[thread.key], cx.core.calls.current(thread));
+        let (is_between_tasks, next_stack) = (track.current == track.own, track.next_stack.take());
+        let sleep = track.sleep.get_or_insert_with(|| {
+            let step = Step::asleep_in(cx.core, thread, call);
+            let label = call
+                .and_then(|call| if let About::Wait(it) = &call.about { Some(it) } else { None });
+            Sleep {
+                is_parked: track.is_in_runtime && is_between_tasks && step.may_be_parking(),
+                wait: Rc::new(Wait {
+                    step: step.into(),
+                    stack: Default::default(),
+                    is_countable: true,
+                }),
+                began: call.map_or(cx.ts, |call| call.entered),
+                was_found: call.is_some_and(|call| call.was_found),
+                call: call.map(|call| call.nr),
+                args: call.map_or([0; 6], |call| call.args),
+                fd: call
+                    .and_then(|call| descriptors::awaited(call.nr, call.args, call.entry.view())),
+                joined: label.and_then(|label| label.target.clone()),
+                cpu_before: self.processes[thread.process.key].cpu,
+                before_wake: None,
+                is_broken_off: false,
+            }
+        });
+        sleep.before_wake = None;
+        next_stack.into_iter().for_each(|stack| drop(sleep.wait.stack.set(stack)));
+        track.last_task = None;
+        if sleep.is_parked {
+            self.actors[track.own].thread = None;
+        }
+        sleep.wait.clone()
+    }
+
+    /// The thread has entered a runtime before it was found asleep, as a census now shows.
+    pub(super) fn found_parked(&mut self, key: ThreadKey) {
+        let track = &mut self.threads[key];
+        track.is_in_runtime = true;
+        if track.current == track.own
+            && track.open_sleep().is_some_and(|sleep| sleep.before_wake.is_none())
+            && let Some(sleep) =
+                track.sleep.as_mut().filter(|it| it.wait.step.borrow().may_be_parking())
+        {
+            (sleep.is_parked, self.actors[track.own].thread) = (true, None);
+        }
+    }
+
+    fn wake(&mut self, cx: &Context<'_>, key: ThreadKey, by: Option<&Thread>) {
+        let by = by.filter(|by| by.key != key && self.threads.contains_key(by.key));
+        let track = &mut self.threads[key];
+        let Some(sleep) = &mut track.sleep else { return };
+        // A parked thread goes on once its call returns, since a kill would wake it too.
+        if sleep.is_parked {
+            sleep.before_wake = Some(self.actors[track.own].path.clone());
+            let waker = by.map(|by| &self.threads[by.key]);
+            let task =
+                waker.and_then(|it| it.last_task.or((it.current != it.own).then_some(it.current)));
+            self.threads[key].last_task = task;
+            return;
+        }
+        let (began, is_lock) = (sleep.began, sleep.wait.doing() == Doing::Lock);
+        sleep.before_wake = Some(self.actors[track.current].path.clone());
+        if let Some(by) = by {
+            let (ticks, last_tick) = self.threads[by.key].ticks;
+            // Whoever holds a lock just then, or looks up from a periodic sleep, has not been needed before.
+            let is_by_chance = is_lock || (ticks >= TICKS_OF_A_TICKER && last_tick <= began);
+            let path = self.path_of_waker(by, cx.ts);
+            self.take_over(key, &path, if is_by_chance { began } else { 0 });
+        }
+    }
+
+    fn take_over(&mut self, key: ThreadKey, path: &Path, since: Nanos) {
+        let track = &mut self.threads[key];
+        track.ticks.0 = 0;
+        let actor = &mut self.actors[track.current];
+        actor.path.follow(path, since);
+        actor.bound();
+    }
+
+    pub(super) fn path_of_waker(&mut self, waker: &Thread, ts: Nanos) -> Path {
+        if let Some(mut path) = self.processes[waker.process.key].last_path.clone() {
+            path.extend(ts, Some(Party::Thread(waker.tid())), Spent::Waiting(Wait::exit()));
+            return path;
+        }
+        self.advance(waker.key, ts);
+        let track = &self.threads[waker.key];
+        // A task's joiner is woken just after the runtime has left that task.
+        let task = track.last_task.filter(|_| track.current == track.own);
+        let actor =
+            task.and_then(|task| self.actors.get(task)).unwrap_or(&self.actors[track.current]);
+        let mut path = actor.path.clone();
+        path.extend(ts, Some(actor.party), Spent::Running(None));
+        path
+    }
+
+    pub(super) fn hand_off(&mut self, to: Handoff, waker: &Thread, ts: Nanos) {
+        if self.handoffs.len() >= MAX_HANDOFFS {
+            self.handoffs.clear();
+        }
+        let path = self.path_of_waker(waker, ts);
+        self.handoffs.insert(to, path);
+    }
+
+    /// The thread is running its own code again, whatever was torn from it before.
+    #[inline]
+    pub(super) fn goes_on(&mut self, cx: &Context<'_>, thread: &Rc<Thread>) {
+        if self.threads[thread.key].sleep.take_if(|sleep| sleep.is_broken_off).is_some() {
+            self.resume(cx, thread.key);
+            self.threads[thread.key].spent =
+                if self.sees_switches { Spent::Running(None) } else { Spent::Unseen(None) };
+        }
+    }
+
+    fn resume(&mut self, cx: &Context<'_>, key: ThreadKey) {
+        let track = &mut self.threads[key];
+        let (current, waker) = (track.current, track.last_task.take());
+        if self.actors[current].thread.is_none() {
+            self.end_suspension(cx.core, current, cx.ts, waker);
+            self.actors[current].thread = Some(key);
+        }
+        self.advance(key, cx.ts);
+    }
+
+    pub(super) fn end_call(
+        &mut self,
+        cx: &Context<'_>,
+        thread: &Rc<Thread>,
+        call: Option<&OpenCall>,
+        end: CallEnd<'_>,
+    ) {
+        let (key, track) = (thread.key, &mut self.threads[thread.key]);
+        let Some(sleep) = track.sleep.as_mut().filter(|sleep| !sleep.is_broken_off) else { return };
+        let own_stack = call.and_then(|call| call.backtrace.clone());
+        own_stack.into_iter().for_each(|stack| drop(sleep.wait.stack.set((stack, 1))));
+        let outcome = end.outcome();
+        let is_torn =
+            matches!(outcome, None | Some(Outcome::Restart(_) | Outcome::Error(libc::EINTR)));
+        if call.is_some() && (is_torn || cx.core.signals.may_be_dying(&thread.process, cx.ts)) {
+            if let Some(before) = sleep.before_wake.take() {
+                self.actors[track.current].path = before;
+            }
+            (sleep.is_broken_off, track.spent) = (true, Spent::Waiting(sleep.wait.clone()));
+            return;
+        }
+        let Some(sleep) = track.sleep.take() else { return };
+        let has_timed_out = match (end, call.map(|call| call.nr)) {
+            (CallEnd::Returned(0, _), Some(call)) => descriptors::is_poll(call),
+            _ => outcome == Some(Outcome::Error(libc::ETIMEDOUT)),
+        };
+        if has_timed_out && sleep.wait.doing() != Doing::Socket {
+            sleep.wait.step.borrow_mut().doing = Doing::Timer;
+        }
+        let is_tick = matches!(sleep.wait.doing(), Doing::Sleep | Doing::Timer);
+        track.ticks = (if is_tick { track.ticks.0.saturating_add(1) } else { 0 }, sleep.began);
+        if !self.sees_wakes && !sleep.is_parked && !is_tick {
+            self.take_handoff(thread, &sleep);
+        }
+        self.resume(cx, key);
+        let track = &mut self.threads[key];
+        if matches!(&track.spent, Spent::Waiting(it) if Rc::ptr_eq(it, &sleep.wait)) {
+            track.spent = Spent::Unseen(None);
+        }
+    }
+
+    fn take_handoff(&mut self, thread: &Thread, sleep: &Sleep) {
+        let from = match (&sleep.joined, sleep.call) {
+            (Some(joined), _) => Handoff::Thread(joined.key),
+            (_, Some(nr::FUTEX)) => Handoff::Futex(thread.process.key, sleep.args[0]),
+            (_, Some(nr::WAIT4 | nr::WAITID)) => Handoff::ChildOf(thread.process.key),
+            _ => return,
+        };
+        if let Some(path) = self.handoffs.get(&from).filter(|path| path.end >= sleep.began).cloned()
+        {
+            self.take_over(
+                thread.key,
+                &path,
+                if sleep.wait.doing() == Doing::Lock { sleep.began } else { 0 },
+            );
+        }
+    }
+
+    /// With an `id` of zero, the thread is in no task.
+    pub(super) fn enter_task(&mut self, cx: &Context<'_>, thread: &Thread, id: TaskId) {
+        let key = thread.key;
+        let next = self.task(thread.process.key, id, cx.ts).unwrap_or(self.threads[key].own);
+        let left = self.threads[key].current;
+        if next == left {
+            return;
+        }
+        self.advance(key, cx.ts);
+        self.actors[left].thread.take_if(|thread| *thread == key);
+        // Its last thread has had no event since it left, and so has not said that it has.
+        if let Some(other) = self.actors[next].thread.take().filter(|&other| other != key) {
+            let other = &mut self.threads[other];
+            other.current = other.own;
+        }
+        self.end_suspension(cx.core, next, cx.ts, None);
+        let track = &mut self.threads[key];
+        track.last_task = (next == track.own).then_some(left);
+        (track.current, self.actors[next].thread) = (next, Some(key));
+    }
+
+    pub(super) fn sample(
+        &mut self,
+        cx: &Context<'_>,
+        thread: &Rc<Thread>,
+        stack: &Rc<Backtrace>,
+        sample: Sample,
+    ) {
+        let (key, weighed) = (thread.key, (stack.clone(), sample.weight.into()));
+        let step = match (sample.kind, sample.call) {
+            (SampleKind::User, _) => Step::new(Doing::Cpu, On::Nothing),
+            (SampleKind::Kernel, Some(call)) => Step::new(Doing::Kernel, On::Call(call)),
+            (SampleKind::Kernel, None) => Step::new(Doing::Kernel, On::Words("page faults")),
+            (SampleKind::Interrupt, _) => Step::new(Doing::Kernel, On::Words("interrupts")),
+            (SampleKind::OffCpu, _) => return self.threads[key].next_stack = Some(weighed),
+            (SampleKind::Call | SampleKind::Asleep, _) => {
+                let track = &mut self.threads[key];
+                // Every futex wait has a stack of its own, so a sample stands for no other.
+                let has_own =
+                    cx.core.calls.current(thread).is_some_and(|call| call.backtrace.is_some());
+                let wait = track.fork.take().or_else(|| Some(track.sleep.as_ref()?.wait.clone()));
+                let _ =
+                    wait.map(|it| it.stack.set(if has_own { (stack.clone(), 1) } else { weighed }));
+                return;
+            }
+            (SampleKind::Touch(_), _) => return,
+        };
+        if sample.kind == SampleKind::User {
+            self.goes_on(cx, thread);
+        }
+        let (member, time) =
+            (&mut self.processes[thread.process.key], self.period.saturating_mul(weighed.1));
+        (member.cpu, member.last_sampled) = (member.cpu.saturating_add(time), Some(key));
+        let step = member.title.clone().map_or(step, |it| Step::new(Doing::Cpu, On::Other(it)));
+        let sample = Rc::new(CpuSample { step, stack: stack.clone(), time });
+        if thread.is_counted() {
+            self.phases.add(cx.ts, &sample);
+        }
+        let track = &mut self.threads[key];
+        track.next_stack = None;
+        let actor: &mut Actor = &mut self.actors[track.current];
+        match track.spent {
+            _ if actor.thread != Some(key) => {}
+            Spent::Running(_) => actor.spend(cx.ts, Spent::Running(Some(sample))),
+            Spent::Unseen(_) => actor.spend(cx.ts, Spent::Unseen(Some(sample))),
+            Spent::Waiting(_) | Spent::Sum(_) => {}
+        }
+    }
+
+    /// Without switches, a call that can block is taken to do so from its entry.
+    pub(super) fn enter_call_blindly(&mut self, cx: &Context<'_>, thread: &Rc<Thread>) {
+        let step = Step::asleep_in(cx.core, thread, cx.core.calls.current(thread));
+        if step.doing != Doing::Unknown || step.may_be_parking() {
+            self.advance(thread.key, cx.ts);
+            self.threads[thread.key].spent = Spent::Waiting(self.fall_asleep(cx, thread));
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The account in a few sentences. Unlike a finding, an answer is always there, and accuses nobody.
+
+use serde::Serialize;
+use tracer_record::Pid;
+use tracer_record::units::{Count, Span};
+
+use super::{percent, total};
+use crate::analyses::time::{Doing, Phase, StepRow};
+use crate::model::snapshot::{FrameSnapshot, Snapshot};
+
+const MAX_OF_A_SORT: usize = 3;
+/// After the first, a step is told of if it has this much of the run.
+const MIN_PERCENT_OF_RUN: u64 = 10;
+/// Up to the first, a phase is serial. From the second, it is parallel.
+const SERIAL: f64 = 1.2;
+const PARALLEL: f64 = 1.5;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Answer {
+    pub about: Topic,
+    pub pid: Pid,
+    pub message: String,
+    /// Of the run, or for an await, of all the time that work in hand was suspended.
+    pub share: f64,
+    pub stack: Vec<FrameSnapshot>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub doing: Option<Doing>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Topic {
+    Time,
+}
+
+impl Answer {
+    fn of_step(pid: Pid, step: &StepRow, (part, whole): (u64, u64), message: String) -> Self {
+        Self {
+            about: Topic::Time,
+            pid,
+            message,
+            share: (part as f64 / whole.max(1) as f64).min(1.0),
+            stack: step.stack.clone(),
+            doing: Some(step.doing),
+            on: step.on.clone(),
+        }
+    }
+}
+
+pub fn all(run: &Snapshot) -> Vec<Answer> {
+    let mut answers = of_path(run);
+    // A server's main thread only waits for clients, so the awaits of its requests say more.
+    let is_server = run.analyses.time.critical_path.first().is_some_and(|step| step.is_for_clients);
+    let at = if is_server { 0 } else { answers.len() };
+    answers.splice(at..at, of_awaits(run));
+    answers.extend(of_serial_phase(run));
+    answers
+}
+
+fn rounded_percent(part: u64, whole: u64) -> u64 {
+    percent(part.saturating_add(whole / 200), whole)
+}
+
+fn of_path(run: &Snapshot) -> Vec<Answer> {
+    let (time, whole) = (&run.analyses.time, run.duration_ns);
+    let steps = time.critical_path.iter().take(MAX_OF_A_SORT).enumerate();
+    let large = steps
+        .filter(|(index, step)| *index == 0 || percent(step.time_ns, whole) >= MIN_PERCENT_OF_RUN);
+    let answer = |(_, step): (_, &StepRow)| {
+        let message = format!("{}% of the run is {step}", rounded_percent(step.time_ns, whole));
+        Answer::of_step(time.pid, step, (step.time_ns, whole), message)
+    };
+    large.map(answer).collect()
+}
+
+fn of_awaits(run: &Snapshot) -> Vec<Answer> {
+    let time = &run.analyses.time;
+    let delays = || time.awaits.iter().filter(|row| row.delays_work);
+    let whole = total(delays().map(|row| row.step.time_ns));
+    let is_told = |step: &StepRow| {
+        time.critical_path.iter().take(MAX_OF_A_SORT).any(|it| it.to_string() == step.to_string())
+    };
+    let large =
+        delays().filter(|row| percent(row.step.time_ns, run.duration_ns) >= MIN_PERCENT_OF_RUN);
+    let answers =
+        large.filter(|row| row.tasks > 1 || !is_told(&row.step)).take(MAX_OF_A_SORT).map(|row| {
+            let (tasks, verb) =
+                (Count(row.tasks, "task"), if row.tasks == 1 { "has" } else { "have" });
+            let message = format!("{tasks} {verb} spent {} {}", Span(row.step.time_ns), row.step);
+            Answer::of_step(row.pid, &row.step, (row.step.time_ns, whole), message)
+        });
+    answers.collect()
+}
+
+/// A program that is never parallel has no serial phase to speak of.
+fn of_serial_phase(run: &Snapshot) -> Option<Answer> {
+    let (phases, length) = (&run.analyses.time.phases, |phase: &Phase| phase.to_ns - phase.from_ns);
+    let most = phases
+        .iter()
+        .map(|phase| phase.parallelism)
+        .reduce(f64::max)
+        .filter(|&it| it >= PARALLEL)?;
+    let serial = || {
+        phases.iter().filter(|it| {
+            it.parallelism <= SERIAL && matches!(it.step.doing, Doing::Cpu | Doing::Kernel)
+        })
+    };
+    let (time, longest) =
+        (total(serial().map(length)), serial().max_by_key(|phase| length(phase))?);
+    let share = rounded_percent(time, run.duration_ns);
+    let message = format!(
+        "{share}% of the run is serial, where other phases use {most:.1} CPUs: above all {}",
+        longest.step
+    );
+    (share >= MIN_PERCENT_OF_RUN).then(|| {
+        Answer::of_step(run.analyses.time.pid, &longest.step, (time, run.duration_ns), message)
+    })
+}
