@@ -13,6 +13,10 @@ pub type Registers = [u64; 4];
 /// How many registers a function must preserve, beside the frame pointer.
 pub const OTHER_REGISTERS: usize =
     if cfg!(any(target_arch = "aarch64", bpf_target_arch = "aarch64")) { 10 } else { 5 };
+/// The registers from which an instruction makes an address, as x86-64's `struct pt_regs` begins with
+/// them. On arm64 no instruction is looked at.
+pub const GENERAL_REGISTERS: usize =
+    if cfg!(any(target_arch = "aarch64", bpf_target_arch = "aarch64")) { 0 } else { 15 };
 
 #[repr(u16)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Immutable, KnownLayout, TryFromBytes)]
@@ -165,7 +169,9 @@ bodies! {
     Sample { registers: Registers, start: u64, number: Number, kind: u32,
         weight: u32,
         /// What was touched.
-        addr: u64, }
+        addr: u64,
+        /// Only for [`Sample::USER`].
+        general: [u64; GENERAL_REGISTERS], }
     /// The thread's next messages are of this async task, or with zero of none.
     InTask { id: u64, thread_pointer: u64, sp: u64, is_async: u32, has_just_entered: u32, }
     /// The header names the thread that submitted it.

@@ -183,6 +183,9 @@ fn fill_and_send(space: &mut Space, ts: u64, kind: u32, weight: u32) -> u32 {
     }
     let body = &mut space.message.body;
     body.registers = regs.for_unwinding();
+    if kind == Sample::USER {
+        regs.copy_general(&mut body.general);
+    }
     body.start = volatile(&space.start);
     body.number = regs.number(task);
     body.kind = kind;

@@ -99,7 +99,8 @@ impl<'a> Run<'a> {
         let mut run = Self::new(code, memory, budget);
         let executable = run.code.executable.clone();
         let stack = run.memory.allocate(STACK_BYTES)?;
-        run.cpu.set_stack_pointer(stack + STACK_BYTES);
+        // A register with an unknown half would lose its known half whenever a function saves it.
+        run.cpu.enter_frame(0, stack + STACK_BYTES, &Saved::default().map(|_| Some(0)));
         let reach = executable.tls.start.unsigned_abs().max(executable.tls.end.unsigned_abs());
         let reach = reach.next_multiple_of(128) + DESCRIPTOR_BYTES;
         let pointer = run.memory.allocate(2 * reach)? + reach;

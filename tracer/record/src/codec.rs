@@ -135,6 +135,7 @@ schema! {
     69 => Trigger(trigger),
     70 => PeakResident { bytes },
     72 => Sockets(sockets),
+    74 => Accessed(access),
 }
 
 // No recording has these, so their fields may change freely. Tag 60 is retired.
@@ -147,6 +148,7 @@ schema! {
     48 => RuntimeThread { thread_pointer, sp },
     62 => AsleepIn { nr, args, registers, saved },
     71 => CodeTouched(area),
+    73 => Interrupted { registers, general },
 }
 
 schema! {

@@ -40,7 +40,7 @@ pub use process::{
     Prot, Resident, Throttling, Usage, file_id,
 };
 pub use raw::{Control, OnlyStored, Raw, RawRecord, RawSink};
-pub use sample::{Sample, SampleKind};
+pub use sample::{MemoryAccess, Sample, SampleKind};
 pub use sched::{Clocks, FoldedSwitches, NextThread, SwitchReason};
 use serde::{Deserialize, Serialize};
 pub use session::{Backend, Ending, Machine, Session};
@@ -271,6 +271,8 @@ pub enum Fact<'a> {
         /// The stack pointer, or zero if it is not known.
         sp: u64,
     },
+    /// The thread's latest sample was of an instruction that has reached this memory.
+    Accessed(MemoryAccess),
     /// A buffer that holds only samples has overflowed.
     SamplesLost {
         count: u64,

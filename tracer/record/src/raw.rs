@@ -18,6 +18,8 @@ pub enum Raw<'a> {
     Stack { copy: StackCopy<'a>, saved: Option<OtherRegisters> },
     /// A sample whose stack is yet to be unwound.
     Sample { copy: StackCopy<'a>, sample: Sample },
+    /// The registers at the timer's sample that has just been passed on.
+    Interrupted { registers: Registers, general: [u64; tracer_ebpf::wire::GENERAL_REGISTERS] },
     /// The thread has slept long, with these registers. Its stack is read from outside, for a sample.
     Asleep(Registers),
     /// In a light trace: the thread is still asleep in this call. Its stack and the call's memory are read

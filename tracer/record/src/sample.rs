@@ -31,3 +31,12 @@ pub enum SampleKind {
     /// The thread has touched the page at this address, and the kernel has to bring it in.
     Touch(u64),
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MemoryAccess {
+    pub addr: u64,
+    pub width: u8,
+    pub is_write: bool,
+    /// The loop around it moves the address only by fixed steps, or not at all.
+    pub is_regular: bool,
+}

@@ -86,7 +86,10 @@ impl Binary {
             }
         }
         binary.symbols_mut().sort();
-        if !is_system && let Ok(Some(landmarks)) = Landmarks::read(&elf, file_name(&String::from_utf8_lossy(path))) {
+        if !is_system
+            && let Ok(Some(landmarks)) =
+                Landmarks::read(&elf, file_name(&String::from_utf8_lossy(path)))
+        {
             binary.find_functions(&elf, &landmarks);
             binary.bytes += landmarks.bytes();
             binary.landmarks = Some(Arc::new(landmarks));

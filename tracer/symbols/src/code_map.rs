@@ -16,6 +16,9 @@ use tracer_syscall::{Outcome, nr, outcome};
 use super::binary::Binary;
 use super::locate::FileRef;
 
+/// The most addresses in statics that are named in one process.
+const MAX_VARIABLES: usize = 1 << 14;
+
 /// Stands for the path of the vDSO, which is no file.
 pub const VDSO: &[u8] = b"[vdso]";
 
@@ -270,7 +273,8 @@ impl CodeMaps {
     /// The name of the static that `addr` lies in. Each address is answered only once.
     pub fn new_variable(&mut self, pid: Pid, addr: u64) -> Option<String> {
         let process = self.by_pid.get_mut(&pid)?;
-        if process.named_variables.contains(&addr) {
+        if process.named_variables.contains(&addr) || process.named_variables.len() >= MAX_VARIABLES
+        {
             return None;
         }
         // A binary's data lies above its code.

@@ -8,6 +8,7 @@
 //! It may not know which backend copied a stack, or run any of the code that it reads.
 
 pub mod arch;
+mod async_names;
 mod binary;
 mod catalog;
 mod cfi;
@@ -219,6 +220,14 @@ impl Symbolizer {
         emit(Fact::Sample { stack: id, sample, sp: record.fact.registers.sp })
     }
 
+    /// Names the static that an address of the process lies in, if it does and has not been named yet.
+    pub fn name_variable(&mut self, at: &Stamped<u64>, sink: &mut dyn Sink) -> Result<()> {
+        match self.code_maps.new_variable(at.pid, at.fact) {
+            Some(name) => sink.record(&at.with(Fact::Variable { addr: at.fact, name: &name })),
+            None => Ok(()),
+        }
+    }
+
     /// Moves the addresses that lie in no file into the process's perf map, if that has them.
     fn name_compiled_code(
         &mut self,
@@ -247,16 +256,14 @@ impl Symbolizer {
             return Ok(());
         };
         let (_, stack) = self.unwound.swap_remove(index);
-        let mut emit = |fact: Fact<'_>| sink.record(&Record { fact, ..*record });
         if let Some((nr, args, memory)) = call
             && let Some(Operation::Wait(wait)) = Operation::of(nr, args, memory)
         {
             for addr in [Some(wait.addr), wait.parking_key()].into_iter().flatten() {
-                if let Some(name) = self.code_maps.new_variable(record.pid, addr) {
-                    emit(Fact::Variable { addr, name: &name })?;
-                }
+                self.name_variable(&record.with(addr), sink)?;
             }
         }
+        let mut emit = |fact: Fact<'_>| sink.record(&Record { fact, ..*record });
         if let Fact::Signal { disposition: Disposition::Handled | Disposition::Unknown, .. } =
             record.fact
         {

@@ -6,24 +6,29 @@
 //!
 //! Distributions move what several debug files have in common into one more, with `dwz`.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
-use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
+use addr2line::{Context, Location, LookupContinuation, LookupResult, SplitDwarfLoad};
 use anyhow::{Context as _, Result};
 use gimli::{AttributeValue, Dwarf, DwarfPackage, Reader as _, SectionId, UnitOffset};
+use rustc_hash::FxHashMap;
 use tracer_record::code_names::mark_async;
 use tracer_record::escape::Escaped;
 use tracer_record::source_path::{Origin, SourcePath};
 use tracer_record::{SourceFrame, Tid};
 
+use super::async_names::{AsyncNames, crate_of};
 use super::debug_file::DebugFiles;
 use super::elf::{Elf, Reader};
 use super::locate;
 use super::symbol_table::demangle;
 
 pub struct Lines {
+    dwarf: Arc<Dwarf<Reader>>,
     context: Context<Reader>,
+    /// By the root of each crate that has been asked about.
+    async_names: RefCell<FxHashMap<String, AsyncNames>>,
     package: Option<DwarfPackage<Reader>>,
     /// The thread through whose root split units are looked for.
     tid: Option<Tid>,
@@ -49,8 +54,11 @@ impl Lines {
             dwarf.set_sup(load(&alternate)?);
             bytes += alternate.bytes_read();
         }
-        let context = Context::from_dwarf(dwarf)?;
-        let mut lines = Self { context, package: None, tid, bytes: bytes.into() };
+        #[expect(clippy::arc_with_non_send_sync, reason = "addr2line shares it in no other way")]
+        let dwarf = Arc::new(dwarf);
+        let (context, async_names) = (Context::from_arc_dwarf(dwarf.clone())?, RefCell::default());
+        let mut lines =
+            Self { dwarf, context, async_names, package: None, tid, bytes: bytes.into() };
         let package_path = [path.strip_suffix(b" (deleted)").unwrap_or(path), b".dwp"].concat();
         lines.package = locate::open_by_path(tid, &package_path).find_map(|file| {
             let elf = Elf::parse(&file).ok()?;
@@ -86,8 +94,9 @@ impl Lines {
             let name = frame.function.as_ref().and_then(|function| function.raw_name().ok());
             let name =
                 name.map(|name| self.readable(address, frame.dw_die_offset, demangle(&name)));
+            let in_full = || self.async_name(address, name.as_ref()?, frame.location.as_ref()?);
             frames.push(SourceFrame {
-                function: name,
+                function: in_full().or(name),
                 file: frame
                     .location
                     .as_ref()
@@ -100,6 +109,19 @@ impl Lines {
             frames.clear();
         }
         frames
+    }
+
+    /// Only the program's own crates are searched, since all their units have to be read.
+    fn async_name(&self, address: u64, name: &str, place: &Location<'_>) -> Option<String> {
+        let file = place.file.filter(|&file| {
+            name.starts_with("{async_") && SourcePath::of(file).origin == Origin::Own
+        })?;
+        let root = crate_of(self.context.find_dwarf_and_unit(address).skip_all_loads()?.unit)?;
+        let mut crates = self.async_names.borrow_mut();
+        let names = crates
+            .entry(root)
+            .or_insert_with_key(|root| AsyncNames::read(&self.dwarf, &self.context, root));
+        names.at(name, file, place.line?).map(String::from)
     }
 
     /// A workspace may be built in a folder that has a version in its name, as distributions

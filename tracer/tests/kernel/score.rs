@@ -18,7 +18,8 @@ const NEIGHBOURS_FOR_EACH_CPU: usize = 4;
 const MAX_WHOLE_BYTES: usize = 240 << 10;
 
 /// Only a call shows these faults, or the function that makes them, so a light trace is not scored on them.
-const SHOWN_BY_CALLS: [&str; 4] = ["small-io", "spinning", "panic", "descriptor-leak"];
+const SHOWN_BY_CALLS: [&str; 5] =
+    ["call-flood", "small-io", "spinning", "panic", "descriptor-leak"];
 
 fn is_light() -> bool {
     std::env::var_os("TRACER_TEST_LIGHT").is_some()

@@ -5,6 +5,7 @@
 mod registers;
 
 use aya_ebpf::helpers::generated::bpf_task_pt_regs;
+use tracer_ebpf::wire::GENERAL_REGISTERS;
 
 use crate::kernel::{load, offset, read, untyped};
 use crate::task::Task;
@@ -19,6 +20,13 @@ impl Regs {
     pub fn of(task: Task) -> Self {
         // SAFETY: the verifier checks that this is a task.
         Self(unsafe { bpf_task_pt_regs(task.0 as *mut _) } as u64)
+    }
+
+    #[inline(always)]
+    pub fn copy_general(self, to: &mut [u64; GENERAL_REGISTERS]) {
+        for (register, value) in (0..).zip(to) {
+            *value = self.get(register);
+        }
     }
 
     #[inline(always)]

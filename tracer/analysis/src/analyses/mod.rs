@@ -98,6 +98,7 @@ analyses! {
     growth: Growth { memory_growth: MemoryGrowth }
     scheduling: ForeignLoad { cpu_throttled: CpuThrottled, cpu_starved: CpuStarved, oversubscription: Oversubscription }
     contention { long_hold: LongHold, hot_lock: Contention, stop_the_world: StopTheWorld }
+    hot_code: HotCode { false_sharing: FalseSharing }
     profile: Profile { on_cpu: OnCpu, page_faults: PageFaults }
 }
 

@@ -6,7 +6,7 @@ use tracer_record::units::{Count, Span};
 
 use super::{percent, total};
 use crate::analyses::time::{Doing, Phase, StepRow};
-use crate::model::snapshot::{FrameSnapshot, Snapshot};
+use crate::model::snapshot::{FrameSnapshot, ProcessSnapshot, Snapshot};
 
 const MAX_OF_A_SORT: usize = 3;
 /// After the first, a step is told of if it has this much of the run.
@@ -20,7 +20,7 @@ pub struct Answer {
     pub about: Topic,
     pub pid: Pid,
     pub message: String,
-    /// Of the run, or for an await, of all the time that work in hand was suspended.
+    /// Of the run; for an await, of the time that work in hand was suspended; for a hot function, of the CPU time.
     pub share: f64,
     pub stack: Vec<FrameSnapshot>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -56,6 +56,9 @@ pub fn all(run: &Snapshot) -> Vec<Answer> {
     let at = if is_server { 0 } else { answers.len() };
     answers.splice(at..at, of_awaits(run));
     answers.extend(of_serial_phase(run));
+    answers.extend(
+        run.processes.iter().flat_map(|process| of_hot_functions(run, process)).take(MAX_OF_A_SORT),
+    );
     answers
 }
 
@@ -116,5 +119,32 @@ fn of_serial_phase(run: &Snapshot) -> Option<Answer> {
     );
     (share >= MIN_PERCENT_OF_RUN).then(|| {
         Answer::of_step(run.analyses.time.pid, &longest.step, (time, run.duration_ns), message)
+    })
+}
+
+fn of_hot_functions<'a>(
+    run: &'a Snapshot,
+    process: &'a ProcessSnapshot,
+) -> impl Iterator<Item = Answer> + 'a {
+    const MIN_PERCENT_OF_FUNCTION: u64 = 30;
+    process.analyses.hot_code.functions.iter().filter_map(|(function, expense, time)| {
+        let share = rounded_percent(*time, function.amount);
+        let matters = share >= MIN_PERCENT_OF_FUNCTION
+            && percent(function.amount, run.duration_ns) >= MIN_PERCENT_OF_RUN;
+        matters.then(|| Answer {
+            about: Topic::Time,
+            pid: process.pid,
+            message: format!(
+                "{}% of the {} of {} goes on {}",
+                share.min(100),
+                Span(function.amount),
+                function.name,
+                expense.describe()
+            ),
+            share: (*time as f64 / function.total.max(1) as f64).min(1.0),
+            stack: function.stack.clone(),
+            doing: Some(Doing::Cpu),
+            on: None,
+        })
     })
 }

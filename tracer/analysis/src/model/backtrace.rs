@@ -54,6 +54,11 @@ impl Backtrace {
         self.frames.get(self.site.unwrap_or(0))
     }
 
+    /// The frames that the site has called, innermost first.
+    pub(crate) fn callees_of_site(&self) -> &[Rc<Frame>] {
+        &self.frames[..self.site.unwrap_or(0)]
+    }
+
     /// The function whose instructions are running. A library's that was inlined counts as its caller's.
     pub(crate) fn running(&self) -> Option<&Rc<Frame>> {
         self.frames.iter().find(|frame| !frame.inlined || frame.is_own())

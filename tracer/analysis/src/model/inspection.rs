@@ -29,7 +29,13 @@ impl KeptInspection {
             stack.as_ref().map(|stack| stack.describe_culprit()).unwrap_or_default()
         };
         let holds = record.holds.iter().zip(&hold_stacks);
+        let is_above_rayon = |held: &Rc<Backtrace>| {
+            let frames = stack.as_ref().map_or(&[][..], |stack| &stack.frames);
+            let inner = &frames[..frames.len().saturating_sub(held.frames.len())];
+            inner.iter().any(|frame| frame.path().contains("rayon_core::"))
+        };
         let described = Inspected {
+            is_in_stolen_work: hold_stacks.iter().flatten().any(is_above_rayon),
             stack: own_frames(&stack),
             site: stack.as_ref().and_then(|stack| Some(stack.site()?.describe())),
             doing,

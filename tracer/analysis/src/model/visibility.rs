@@ -23,6 +23,8 @@ pub struct Visibility {
     /// A timer samples the threads that are on a CPU.
     pub cpu_samples: bool,
     pub fault_samples: bool,
+    /// The timer's samples come with the addresses that their instructions have reached.
+    pub sampled_addresses: bool,
     /// The program's own data has not been taken out.
     pub buffers: bool,
 }
@@ -39,6 +41,7 @@ impl Visibility {
             stacks: true,
             cpu_samples: true,
             fault_samples: true,
+            sampled_addresses: true,
             buffers: true,
         }
     }
@@ -56,6 +59,10 @@ impl Visibility {
             cpu_samples: session.sample_rate > 0 && session.sees_cpu_samples,
             // The probes sample page faults whenever they sample the kernel.
             fault_samples: session.sees_kernel_samples && is_ebpf,
+            sampled_addresses: is_ebpf
+                && session.sample_rate > 0
+                && session.sees_cpu_samples
+                && session.machine.arch == "x86_64",
             buffers: !session.is_redacted,
             ..Self::at_best(session.sees_all_calls, session.is_light)
         }

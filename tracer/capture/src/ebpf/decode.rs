@@ -192,8 +192,13 @@ impl Decoder {
                 Fact::FaultTotals { minor, major }
             })?,
             Kind::Sample => {
-                let (sample, stack) = split(body)?;
-                return sink.raw(&at.with(raw_sample(sample, stack)));
+                let (sample @ wire::Sample { registers, general, kind, .. }, stack) = split(body)?;
+                sink.raw(&at.with(raw_sample(sample, stack)))?;
+                if kind != wire::Sample::USER || general.is_empty() {
+                    return Ok(());
+                }
+                return sink
+                    .raw(&at.with(Raw::Interrupted { registers: registers.into(), general }));
             }
             Kind::InTask => {
                 let (wire::InTask { id, thread_pointer, sp, is_async, has_just_entered }, _) =
@@ -306,7 +311,7 @@ fn switch_out(switch: &wire::Switch) -> Fact<'static> {
 }
 
 pub fn raw_sample(
-    wire::Sample { registers, start, number, kind, weight, addr }: wire::Sample,
+    wire::Sample { registers, start, number, kind, weight, addr, .. }: wire::Sample,
     stack: &[u8],
 ) -> Raw<'_> {
     let kind = match kind {

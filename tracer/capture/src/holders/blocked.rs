@@ -105,6 +105,7 @@ impl BlockedThreads {
             | Raw::AsleepIn { .. }
             | Raw::CodeTouched(_)
             | Raw::RuntimeThread { .. }
+            | Raw::Interrupted { .. }
             | Raw::Listed { .. } => {}
         }
     }

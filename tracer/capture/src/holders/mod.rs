@@ -45,6 +45,7 @@ use tracer_record::{
     Fact, Gap, Hold, Inspection, ModuleId, Nanos, Pid, RawRecord, Record, Sink, Tid,
 };
 use tracer_symbols::{LiveFrame, Symbolizer, arch};
+use tracer_syscall::futex::Wait;
 
 use super::pipeline::{Next, Resolver, Stage};
 use super::tasks::TaskSource;
@@ -78,7 +79,7 @@ impl Stage for HolderSource {
         self.blocked.follow(record);
         next.record(record)?;
         if matches!(record.fact, Fact::Tick) {
-            let Resolver { tasks, symbolizer, sink } = next.resolver();
+            let Resolver { tasks, symbolizer, sink, .. } = next.resolver();
             self.tick(record.ts, tasks, &mut Output { ts: record.ts, symbolizer, sink })?;
         }
         Ok(())
@@ -116,6 +117,7 @@ impl HolderSource {
             }
         }
         if self.unanswered == 0 {
+            self.take_first_looks(now, out);
             for (pid, tids) in self.take_due(now, tasks) {
                 self.ask(pid, &tids, tasks, out)?;
             }
@@ -123,13 +125,48 @@ impl HolderSource {
         Ok(())
     }
 
+    /// A full channel is like a lock that its receiver holds. An idle thread parks in the same way, and
+    /// only the names of its functions tell the two apart.
+    fn take_first_looks(&mut self, now: Nanos, out: &mut Output<'_>) {
+        const INNERMOST_FRAMES: usize = 10;
+        const BYTES_OF_THOSE: usize = 8 << 10;
+        for (&tid, blocked) in
+            self.blocked.by_tid.iter_mut().filter(|(_, it)| it.due <= now && it.notes.is_none())
+        {
+            let mut notes = Box::new(Notes::new(tid, blocked.call));
+            if let (
+                Call::Futex(wait @ Wait { value: u32::MAX, is_timed: false, .. }),
+                Some(registers),
+            ) = (blocked.call, blocked.registers)
+            {
+                let at = Record { ts: out.ts, pid: blocked.pid, tid, fact: Fact::Tick };
+                let stack = remote::read(tid, registers.sp, BYTES_OF_THOSE);
+                let frames = out.symbolizer.live_frames(
+                    &at,
+                    registers,
+                    arch::saved(registers, blocked.saved),
+                    &stack,
+                );
+                let mut names = frames.iter().take(INNERMOST_FRAMES).filter_map(|frame| {
+                    let (file, bias) = out.symbolizer.program_at(&at, frame.pc)?;
+                    file.binary.symbols.function(frame.pc.wrapping_sub(bias))
+                });
+                let is_send = |name: String| {
+                    name.contains("::send")
+                        && ["mpmc::", "mpsc::", "crossbeam_channel::"]
+                            .iter()
+                            .any(|it| name.contains(it))
+                };
+                notes.lock = notes.lock.or(names.any(is_send).then_some(wait.addr));
+            }
+            blocked.notes = Some(notes);
+        }
+    }
+
     /// The threads that are to be inspected now, by process.
     fn take_due(&mut self, now: Nanos, tasks: &TaskSource) -> BTreeMap<Pid, Vec<Tid>> {
         let (mut due, mut with_stuck_locks) = (BTreeMap::<_, Vec<_>>::new(), FxHashSet::default());
-        for (&tid, blocked) in &mut self.blocked.by_tid {
-            if blocked.due <= now {
-                blocked.notes.get_or_insert_with(|| Box::new(Notes::new(tid, blocked.call)));
-            }
+        for blocked in self.blocked.by_tid.values() {
             if blocked.awaited_lock().is_some() {
                 with_stuck_locks.insert(blocked.pid);
             }

@@ -8,6 +8,7 @@
 //! what takes `/proc` or the program's memory, in the order of [`Stages::join`]. The [`Resolver`] names
 //! code and tasks, and nothing raw gets past it. Last, times are made to count from the first Record.
 
+mod accesses;
 mod lost_ends;
 mod namer;
 mod remapper;
@@ -47,6 +48,7 @@ pub struct Pipeline {
     stages: Stages,
     tasks: TaskSource,
     symbolizer: Symbolizer,
+    accesses: accesses::Accesses,
     output: Output,
     orders: Orders,
 }
@@ -105,6 +107,7 @@ impl Pipeline {
             },
             tasks,
             symbolizer,
+            accesses: accesses::Accesses::default(),
             output: Output { zero: 0, end, arbiter: None },
             orders,
         }
@@ -195,9 +198,9 @@ impl Sink for Batch<'_> {
         if !pipeline.admits(record.ts, is_timeless, self.sink)? {
             return Ok(());
         }
-        let Pipeline { stages, tasks, symbolizer, output, .. } = pipeline;
+        let Pipeline { stages, tasks, symbolizer, accesses, output, .. } = pipeline;
         let sink = &mut Retiming { output, sink: self.sink };
-        stages.join(Resolver { tasks, symbolizer, sink }).record(record)
+        stages.join(Resolver { tasks, symbolizer, accesses, sink }).record(record)
     }
 }
 
@@ -206,9 +209,9 @@ impl RawSink for Batch<'_> {
         if !self.pipeline.admits(raw.ts, false, self.sink)? {
             return Ok(());
         }
-        let Pipeline { stages, tasks, symbolizer, output, .. } = &mut *self.pipeline;
+        let Pipeline { stages, tasks, symbolizer, accesses, output, .. } = &mut *self.pipeline;
         let sink = &mut Retiming { output, sink: self.sink };
-        stages.join(Resolver { tasks, symbolizer, sink }).raw(raw)
+        stages.join(Resolver { tasks, symbolizer, accesses, sink }).raw(raw)
     }
 
     fn control(&mut self, &Stamped { tid, ref fact, .. }: &Stamped<Control<'_>>) -> Result<()> {

@@ -68,6 +68,7 @@ impl Stage for Remapper {
             Raw::Asleep(_)
             | Raw::AsleepIn { .. }
             | Raw::RuntimeThread { .. }
+            | Raw::Interrupted { .. }
             | Raw::Listed { .. } => {}
         }
         next.raw(raw)

@@ -40,6 +40,7 @@ impl Stage for SleepingStacks {
             | Raw::Sample { .. }
             | Raw::CodeTouched(_)
             | Raw::RuntimeThread { .. }
+            | Raw::Interrupted { .. }
             | Raw::Listed { .. } => next.raw(raw),
         }
     }

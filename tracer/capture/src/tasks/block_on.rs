@@ -3,8 +3,9 @@
 //! Unwinding takes the symbolizer, which only the pipeline's thread has. So that thread passes on the
 //! frames of a sleeper, and the census keeps them for as long as the thread parks in the same place.
 
+use rustc_hash::FxHashMap;
 use tracer_procfs as procfs;
-use tracer_record::{Fact, Record, Registers, TaskId, TaskState, Tid};
+use tracer_record::{Fact, OtherRegisters, Record, Registers, TaskId, TaskState, Tid};
 use tracer_symbols::{Symbolizer, arch};
 
 use super::census::{KnownTask, Status, TaskTable};
@@ -14,25 +15,41 @@ use crate::runtimes::tokio::{Parked, Suspended};
 
 /// Such a future has no id of tokio's. Its own is this and its thread's.
 const FIRST_ID: TaskId = 900_000_000_000;
+const QUICK_TRIES: u32 = 4;
 const STACK_BYTES: usize = 128 << 10;
+
+pub type SeenRegisters = (Registers, Option<OtherRegisters>);
 
 #[derive(Default)]
 pub struct BlockOn {
     pub parked: Option<Parked>,
     /// How often the thread had been given a CPU when it was last examined.
     runs: Option<u64>,
+    failures: u32,
 }
 
 /// Unwinds the threads that the census has asked for, where they sleep.
-pub fn unwind_sleepers(process: &Watched, at: &Record<'_>, symbolizer: &mut Symbolizer) {
+/// `/proc` has only two registers, so `seen` has the rest as they were at each thread's latest stack.
+pub fn unwind_sleepers(
+    process: &Watched,
+    seen: &FxHashMap<Tid, SeenRegisters>,
+    at: &Record<'_>,
+    symbolizer: &mut Symbolizer,
+) {
     let wanted = std::mem::take(&mut process.sleepers().wanted);
     for tid in wanted {
         let Some([sp, ip]) = remote::sleeping_at(tid) else { continue };
-        let (registers, stack) =
-            (Registers { ip, sp, ..Registers::default() }, remote::read(tid, sp, STACK_BYTES));
+        let same = seen
+            .get(&tid)
+            .copied()
+            .filter(|(registers, _)| (registers.sp, registers.ip) == (sp, ip));
+        let (registers, others) =
+            same.unwrap_or((Registers { ip, sp, ..Registers::default() }, None));
+        let stack = remote::read(tid, sp, STACK_BYTES);
         let at = Record { pid: process.pid, tid, fact: Fact::Tick, ..*at };
         if remote::is_asleep_at(tid, sp) {
-            let frames = symbolizer.live_frames(&at, registers, arch::Saved::default(), &stack);
+            let frames =
+                symbolizer.live_frames(&at, registers, arch::saved(registers, others), &stack);
             process.sleepers().unwound.insert(tid, frames);
         }
     }
@@ -68,9 +85,10 @@ impl TaskTable {
                     .and_then(|mut it| it.refresh(examiner.code(), memory).then_some(it)),
             };
             let Some(parked) = &state.parked else {
-                // Where it sleeps in something else, it is asked for again once it has run.
-                state.runs = runs.filter(|_| is_unwound);
-                process.sleepers().wanted.extend((!is_unwound).then_some(tid));
+                // Its registers may be yet to come. After a few tries, it is asked for again once it has run.
+                state.failures += u32::from(is_unwound);
+                state.runs = runs.filter(|_| is_unwound && state.failures > QUICK_TRIES);
+                process.sleepers().wanted.extend(state.runs.is_none().then_some(tid));
                 if let Some(known) = tasks.get_mut(&id) {
                     known.see(Status {
                         thread: Some(tid),

@@ -28,6 +28,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
+use block_on::SeenRegisters;
 use libraries::Libraries;
 use naming::Naming;
 use process::{AsyncProcess, Tokio};
@@ -35,7 +36,9 @@ use programs::Programs;
 use rustc_hash::FxHashMap;
 use tracer_ebpf::tokio::MAX_TOKIOS;
 use tracer_record::escape::Escaped;
-use tracer_record::{Area, Backing, Fact, Nanos, Pid, Record, Sink};
+use tracer_record::{
+    Area, Backing, Fact, Nanos, Pid, Raw, RawRecord, Record, SampleKind, Sink, Tid,
+};
 use tracer_symbols::Symbolizer;
 pub use watched::{Pace, Watched};
 use watched::{Sighting, Watchers};
@@ -60,6 +63,8 @@ pub struct TaskSource {
     /// These wait for the stream, which may lag, to catch up with them.
     held: VecDeque<Sighting>,
     serials: u64,
+    /// Those of each thread of a process that has a census.
+    registers: FxHashMap<Tid, SeenRegisters>,
 }
 
 impl TaskSource {
@@ -77,6 +82,7 @@ impl TaskSource {
             watchers: None,
             held,
             serials: 0,
+            registers: FxHashMap::default(),
         }
     }
 
@@ -176,6 +182,7 @@ impl TaskSource {
                 self.processes.extend(child.map(|child| (child_pid, child)));
             }
             Fact::End { .. } => {
+                self.registers.remove(&tid);
                 self.processes.get_mut(&pid).into_iter().for_each(|it| it.thread_ended(tid));
                 symbolizer.pass(record, sink)?;
                 if !symbolizer.follows(pid) {
@@ -192,6 +199,24 @@ impl TaskSource {
             _ => {}
         }
         symbolizer.pass(record, &mut self.naming(sink))
+    }
+
+    #[inline]
+    pub fn note_registers(&mut self, raw: &RawRecord<'_>) {
+        let seen = match raw.fact {
+            Raw::Stack { copy, saved } => (copy.registers, saved),
+            Raw::Sample { copy, sample } if sample.kind == SampleKind::Call => {
+                (copy.registers, None)
+            }
+            Raw::Asleep(registers) => (registers, None),
+            _ => return,
+        };
+        if self.pace.is_some() && self.processes.contains_key(&raw.pid) {
+            let known = self.registers.entry(raw.tid).or_insert(seen);
+            if seen.1.is_some() || known.0 != seen.0 {
+                *known = seen;
+            }
+        }
     }
 
     /// Returns what takes the symbolizer's Records, and learns from their stacks which future a task is.
@@ -357,6 +382,7 @@ impl TaskSource {
             if sighting.is_census() {
                 block_on::unwind_sleepers(
                     &sighting.process,
+                    &self.registers,
                     &Record::global(ts, Fact::Tick),
                     symbolizer,
                 );

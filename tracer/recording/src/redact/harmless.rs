@@ -54,6 +54,7 @@ field_by_field! {
         max_map_count, commit_bytes, system_tasks, cpus, open_files
     }
     Machine { arch, page_size, clock }
+    MemoryAccess { addr, width, is_write, is_regular }
     MemorySummary { brk, arenas, arena_heaps, stack_limit, main_stack, is_complete, is_from_exec }
     MmapSummary { tid, at_call, bytes, map_stack, inaccessible, foreign }
     OpenFiles { all, held, newest }

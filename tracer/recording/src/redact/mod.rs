@@ -175,6 +175,11 @@ impl Redactor {
             ForgetStacks => ForgetStacks,
             Variable { addr, name } => Variable { addr, name },
             Sample { stack, sample, sp } => Sample { stack, sample: sample.rebuilt(), sp },
+            // A load's address may be made of what it has just loaded.
+            Accessed(access) if !access.is_write && self.redaction == Redaction::Stored => {
+                return Ok(());
+            }
+            Accessed(access) => Accessed(access.rebuilt()),
             SamplesLost { count } => SamplesLost { count },
             Runtime(ref runtime) => Runtime(runtime.rebuilt()),
             Future(ref future) => Future(future.rebuilt()),

@@ -98,7 +98,8 @@ impl Landmarks {
         };
         landmarks.find_locations(&[&fixed, &constants], &strings);
         landmarks.find_messages(&[&fixed, &constants], &strings);
-        landmarks.installed = InstalledPackage::find(landmarks.files.iter().map(|it| &*it.path), name);
+        landmarks.installed =
+            InstalledPackage::find(landmarks.files.iter().map(|it| &*it.path), name);
         for file in &mut landmarks.files {
             if let Some(path) = landmarks.installed.as_ref().and_then(|it| it.shorten(&file.path)) {
                 *file = SourceFile { path, origin: Origin::Own };

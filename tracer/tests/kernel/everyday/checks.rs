@@ -1,7 +1,7 @@
 //! `--baseline`, `--fail-on` and `--budget`.
 
 use super::*;
-use crate::support::{Build, fixture_built, rust_program};
+use crate::support::rust_program;
 
 /// `before.trec` writes through a buffer, and `after.trec` does not.
 fn regression() -> Folder {
@@ -103,30 +103,16 @@ fn a_check_fails_with_status_3_and_says_why() {
 }
 
 #[test]
-fn a_stripped_binary_fails_the_checks_that_take_symbols_and_no_others() {
-    let check = |program: &std::path::Path, args: &[&str], kinds: &[(&str, bool)]| {
-        let recording = Tracer::new("").record(program, args).output;
-        for &(kind, is_unchecked) in kinds {
-            let run = Tracer::new("").replay(&["report", "--fail-on", kind], &recording);
-            let says_so = run.stderr.contains("cannot be checked, since the binary is stripped");
-            let expected = (Some(if is_unchecked { 3 } else { 0 }), is_unchecked);
-            assert_eq!((run.status.code(), says_so), expected, "{kind}: {}", run.stderr);
-        }
-    };
-    let kinds = [
-        ("any", true),
-        ("long-hold", true),
-        ("contention", true),
-        ("crash", false),
-        ("deadlock", false),
-        ("panic", false),
-        ("long-poll", false),
-    ];
-    check(&rust_program("one_wait", "-O -Cstrip=symbols"), &[], &kinds);
-    check(&rust_program("one_wait", "-O"), &[], &[("contention", false)]);
-    check("true".as_ref(), &[], &[("any", false)]);
-    let kinds = [("blocking-in-async", true), ("task-leak", true), ("crash", false)];
-    check(&fixture_built("blocking_flood", Build::Stripped), &["1"], &kinds);
+fn a_stripped_binary_is_checked_like_any_other() {
+    let recording =
+        Tracer::new("").record(rust_program("one_wait", "-O -Cstrip=symbols"), &[]).output;
+    for (kind, status) in
+        [("any", 3), ("long-hold", 3), ("contention", 0), ("deadlock", 0), ("panic", 0)]
+    {
+        let run = Tracer::new("").replay(&["report", "--fail-on", kind], &recording);
+        assert_eq!(run.status.code(), Some(status), "{kind}: {}", run.stderr);
+        assert!(!run.stderr.contains("cannot be checked"), "{kind}: {}", run.stderr);
+    }
 }
 
 #[test]

@@ -108,7 +108,7 @@ impl Worst {
             Kind::Crash | Kind::StackOverflow | Kind::PeriodicSignals => {
                 Some(any(Evidence::Signal))
             }
-            Kind::OnCpu | Kind::PageFaults => Some(any(Evidence::Computing)),
+            Kind::OnCpu | Kind::PageFaults | Kind::FalseSharing => Some(any(Evidence::Computing)),
             Kind::SmallIo | Kind::Spinning | Kind::CallFlood => Some(any(Evidence::Calling)),
             Kind::ThreadChurn | Kind::ThreadLimit => Some(any(Evidence::Spawn)),
             Kind::Oversubscription | Kind::CpuStarved | Kind::CpuThrottled => {

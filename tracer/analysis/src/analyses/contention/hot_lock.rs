@@ -14,7 +14,10 @@ pub const RULE: Rule = Rule {
     needs: &[LOCK_ROLES],
     explains: &[(Link::SameFunction, &[Kind::OnCpu])],
     describe: || {
-        format!("{MIN_WAITS} waits for one lock add up to {} and half the run", Span(MIN_WAIT_TIME))
+        format!(
+            "{MIN_WAITS} waits for one lock add up to {} and half the run; or busy threads take turns at a condvar",
+            Span(MIN_WAIT_TIME)
+        )
     },
     find,
 };
@@ -31,7 +34,61 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
         (lock.keeps_from_work() && lock.waits >= MIN_WAITS && lock.wait_ns >= enough)
             || case.trigger_at_lock(lock, None).is_some()
     };
-    case.locks.iter().filter(is_hot).map(|lock| finding(case, lock)).collect()
+    let hot = case.locks.iter().filter(is_hot).map(|lock| finding(case, lock));
+    hot.chain(
+        case.locks
+            .iter()
+            .filter(|lock| lock.wait_ns >= enough)
+            .filter_map(|it| built_from_condvar(case, it)),
+    )
+    .collect()
+}
+
+/// A lock may be built from a condvar, as Python's GIL is. Its threads then all wait at one place, wake
+/// each other there, and all have work, of which they do only as much as one CPU could.
+fn built_from_condvar(case: &Case<'_>, lock: &LockSnapshot) -> Option<Finding> {
+    const MIN_HANDOVERS: u64 = 20;
+    let site = lock
+        .sites
+        .first()
+        .filter(|it| lock.role == Role::Condvar && percent(it.wait_ns, lock.wait_ns) >= 90)?;
+    let threads: Vec<_> = lock.waiters.iter().filter_map(|peer| case.thread(peer.tid?)).collect();
+    let wakes = |is_counted: &dyn Fn(u32) -> bool| {
+        total(lock.wakers.iter().filter(|it| it.tid.is_some_and(is_counted)).map(|it| it.count))
+    };
+    let handovers = wakes(&|tid| threads.iter().any(|thread| thread.tid == tid));
+    let running = total(threads.iter().filter_map(|thread| thread.running_ns));
+    let wanted =
+        running.saturating_add(total(threads.iter().filter_map(|thread| thread.runnable_ns)));
+    let busy = threads
+        .iter()
+        .filter(|it| percent(it.running_ns.unwrap_or(0), running) >= 50 / threads.len() as u64)
+        .count();
+    let is_a_lock = busy >= 2
+        && handovers >= MIN_HANDOVERS
+        && percent(handovers, wakes(&|_| true)) >= 90
+        && usual_waker(lock).is_none_or(|it| percent(it.count, handovers) < 80)
+        && percent(running, case.process.duration_ns) <= 110
+        && percent(wanted, case.process.duration_ns) >= 60;
+    let message = format!(
+        "{} take turns at {}, which works as a lock: they waited {} in {}",
+        Count(busy as u64, "thread"),
+        lock.title(),
+        Span(lock.wait_ns),
+        site.site
+    );
+    let remedy = "do the long work without it, or in separate processes. In a Python extension, release the GIL around Rust code";
+    is_a_lock.then(|| Finding {
+        tids: threads.iter().map(|thread| thread.tid).collect(),
+        evidence: vec![
+            format!("only one runs at a time, for {} in all", Span(running)),
+            worst_affected(lock),
+        ],
+        cost_ns: Some(lock.wait_ns),
+        lock: Some(lock.addr),
+        site: lock.site.clone(),
+        ..case.finding(Kind::Contention, message, remedy)
+    })
 }
 
 fn finding(case: &Case<'_>, lock: &LockSnapshot) -> Finding {

@@ -58,9 +58,23 @@ impl Scene<'_> {
                 ),
                 "drop the guard before the await, or use a lock that is made for async code, such as tokio::sync::Mutex",
             ),
+            _ if steps.iter().all(|(_, blocker)| blocker.relation == Relation::Sender) => (
+                if threads.len() == 1 {
+                    format!("{who} waits on a channel whose other end it has itself")
+                } else {
+                    each_other
+                },
+                "in a ring of bounded channels, keep receiving while you send, or make one of them unbounded",
+            ),
             [only] if only.wait.role == Some(Role::Once) => (
                 format!("{who} waits for an initialiser that it is running itself"),
                 "an initialiser must not use the value that it makes, however indirectly",
+            ),
+            [only] if only.wait.inspected.as_ref().is_some_and(|it| it.is_in_stolen_work) => (
+                format!(
+                    "{who} waits for a lock that it holds itself, in a job that rayon has given it meanwhile"
+                ),
+                "hold no lock across a parallel iterator or a join: compute first, and lock only to store the result",
             ),
             [_] => (
                 format!("{who} waits for a lock that it holds itself"),
@@ -105,7 +119,7 @@ impl Scene<'_> {
             Relation::Holder => format!(", which {who} holds{place}"),
             Relation::Reader => format!(", which {who} holds for reading{place}"),
             Relation::Writer => format!(", behind the writer {who}"),
-            Relation::Sender => format!(", whose last sender {who} has{place}"),
+            Relation::Sender => format!(", whose other end {who} has{place}"),
             Relation::Joined => String::new(),
         };
         sleeper.waiting() + &how

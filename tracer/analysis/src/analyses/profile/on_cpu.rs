@@ -65,7 +65,7 @@ fn hot_function(case: &Case<'_>) -> Option<Finding> {
     })
 }
 
-const REMEDY: &str = "this is where the time goes, and need be no fault; `tracer export -o cpu.svg` draws who calls it. Cache misses and false sharing count as on-CPU time";
+const REMEDY: &str = "this is where the time goes, and need be no fault; `tracer export -o cpu.svg` draws who calls it";
 
 /// A line for each of the hottest functions.
 fn shares(profile: &CpuProfile) -> impl Iterator<Item = String> {

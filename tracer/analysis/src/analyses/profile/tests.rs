@@ -1,23 +1,16 @@
 use crate::findings::testing::*;
 
 #[test]
-fn only_time_in_the_programs_own_code_clears_the_kernel() {
-    let message = |system, minor_faults| {
+fn time_in_the_kernel_is_put_down_to_page_faults_only_if_those_are_many() {
+    let message = |minor_faults| {
         let mut story = Story::new();
-        let usage = Usage { user: SECOND - system, system, minor_faults, major_faults: 0 };
+        let usage =
+            Usage { user: SECOND / 5, system: SECOND / 5 * 4, minor_faults, major_faults: 0 };
         story.tell(Fact::SwitchIn { cpu: 0 }).after(SECOND).tell(Fact::Usage(usage));
         findings(&story).pop().map(|finding| finding.message).unwrap_or_default()
     };
-    assert!(message(SECOND / 100, 100).starts_with("the kernel is not the cause"));
-    assert!(message(SECOND / 10 * 8, 400_000).starts_with("400000 page faults took"));
-    assert_eq!(message(SECOND / 10 * 8, 100), "");
-
-    let mut unmeasured = Story::new();
-    unmeasured.tell(Fact::SwitchIn { cpu: 0 }).after(SECOND);
-    assert!(findings(&unmeasured)[0].message.ends_with("or in its page faults"));
-    let mut in_a_call = Story::new();
-    in_a_call.tell(Fact::SwitchIn { cpu: 0 }).enter(nr::MADVISE, &[], &[]).after(SECOND);
-    assert!(kinds(&in_a_call).is_empty());
+    assert!(message(400_000).starts_with("400000 page faults took"));
+    assert_eq!(message(100), "");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use tracer_record::WaitKind;
 
 use super::path::{Party, Path, Spent};
-use super::step::{On, Wait};
+use super::step::{On, Step, Wait};
 use super::tasks::Status;
 use super::threads::Sleep;
 use super::{Doing, Time};
@@ -24,6 +24,8 @@ pub struct Actor {
     pub thread: Option<ThreadKey>,
     /// What the census has last found it awaiting.
     pub status: Option<Box<Status>>,
+    /// For a thread that is parked in a runtime, what stands for that until a census has looked.
+    pub parked: Option<Rc<Wait>>,
     /// The connection from which it has last read a request.
     pub client: Option<i32>,
     /// The rows of the awaits that count it among their tasks.
@@ -50,8 +52,29 @@ impl Blocker {
 
 impl Actor {
     pub fn new(party: Party, process: ProcessKey, began: Nanos) -> Self {
-        let (thread, status, client, counted_in) = Default::default();
-        Self { party, process, path: Path::beginning_at(began), thread, status, client, counted_in }
+        let (thread, status, parked, client, counted_in) = Default::default();
+        Self {
+            party,
+            process,
+            path: Path::beginning_at(began),
+            thread,
+            status,
+            parked,
+            client,
+            counted_in,
+        }
+    }
+
+    pub fn park(&mut self, wait: &Rc<Wait>) {
+        wait.step.replace(Step::new(Doing::Unknown, On::Words("async code")));
+        (self.thread, self.parked) = (None, Some(wait.clone()));
+    }
+
+    /// What it waits for while it is suspended.
+    pub fn awaited(&self) -> Option<&Rc<Wait>> {
+        let status =
+            self.status.as_ref().filter(|status| status.kind.is_some() || self.parked.is_none());
+        status.map(|status| &status.wait).or(self.parked.as_ref())
     }
 
     #[inline]
@@ -100,7 +123,7 @@ impl Time {
             let mut path = actor.path.clone();
             let open = match actor.thread {
                 Some(thread) => Some(self.threads[thread].open_state(&mut path)),
-                None => actor.status.as_ref().map(|status| Spent::Waiting(status.wait.clone())),
+                None => actor.awaited().cloned().map(Spent::Waiting),
             };
             if let Some((blocker, other)) = behind.filter(|(_, other)| other.end > path.end) {
                 path.follow(

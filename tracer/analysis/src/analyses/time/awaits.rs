@@ -150,7 +150,21 @@ impl Time {
                 );
             }
         }
-        awaits.rows
+        // A socket that was named late has had a row under no name too.
+        let mut merged = FxHashMap::<_, Row>::default();
+        for row in awaits.rows {
+            let add = |sum: &mut Row| {
+                (sum.time, sum.tasks) =
+                    (sum.time.saturating_add(row.time), sum.tasks.max(row.tasks));
+                sum.for_clients = sum.for_clients.saturating_add(row.for_clients);
+                sum.delays_work |= row.delays_work;
+            };
+            merged
+                .entry((row.pid, row.future.clone(), row.wait.place()))
+                .and_modify(add)
+                .or_insert(row);
+        }
+        merged.into_values().collect()
     }
 
     pub(crate) fn awaited_stacks(&self, core: &Core, now: Nanos) -> Vec<WeighedStack> {

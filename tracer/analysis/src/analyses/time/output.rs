@@ -143,11 +143,12 @@ pub enum Owed {
     FileLock,
     /// The lock has no holder that could be found.
     Unlock,
-    /// A task has been given the lock or the permit, in a future that it does not poll.
-    Poll {
+    /// A task has the lock or the permit: in a future that it does not poll, or else as it waits for another.
+    Permit {
         task: TaskId,
         future: Option<String>,
         stack: Vec<FrameSnapshot>,
+        is_unpolled: bool,
     },
 }
 

@@ -70,7 +70,11 @@ impl Time {
     /// The descriptors of an attached process are named only after its threads have been found.
     pub(super) fn name_found_sleeps(&mut self, core: &Core, process: &Process) {
         for track in self.threads.values().filter(|track| track.thread.pid == process.pid) {
-            if let Some((sleep, call)) = track.sleep.as_ref().zip(core.calls.current(&track.thread))
+            if let Some((sleep, call)) = track
+                .sleep
+                .as_ref()
+                .filter(|it| !it.is_parked)
+                .zip(core.calls.current(&track.thread))
             {
                 sleep.wait.step.replace(Step::asleep_in(core, &track.thread, Some(call)));
             }
@@ -123,7 +127,7 @@ impl<'a> Scene<'a> {
                 .map_or(key, Blocker::actor);
             match self
                 .holder(key)
-                .filter(|_| self.long_wait(key).is_some() && self.unpolled(key).is_none())
+                .filter(|_| self.long_wait(key).is_some() && self.withheld(key).is_none())
             {
                 Some(holder) if holder != key => key = holder,
                 _ => break,
@@ -148,19 +152,26 @@ impl<'a> Scene<'a> {
         self.holders(actor).next().or_else(of_thread)
     }
 
-    /// The task that has been given what the actor waits for, and does not take it.
-    fn unpolled(&self, key: ActorKey) -> Option<Owed> {
+    /// The task that has what the actor waits for, if it does not take it, or all holders wait for more.
+    fn withheld(&self, key: ActorKey) -> Option<Owed> {
         let actor = &self.time.actors[key];
         let target = actor.status.as_ref()?.target?;
-        self.holders(actor).find_map(|holder| {
-            let status = self.time.actors.get(holder)?.status.as_ref()?;
-            (status.found.unpolled.contains(&target) && self.long_wait(holder).is_some()).then(
-                || Owed::Poll {
-                    task: status.found.id,
-                    future: status.future.as_deref().map(String::from),
-                    stack: row(&status.wait, 0).stack,
-                },
-            )
+        let statuses = || {
+            self.holders(actor).filter_map(|it| {
+                Some((self.time.actors.get(it)?.status.as_ref()?, self.long_wait(it)))
+            })
+        };
+        let unpolled = statuses()
+            .find(|(status, wait)| wait.is_some() && status.found.unpolled.contains(&target));
+        let all_want_more =
+            statuses().all(|(status, wait)| wait.is_some() && status.target == Some(target));
+        let is_unpolled = unpolled.is_some();
+        let (status, _) = unpolled.or_else(|| statuses().next().filter(|_| all_want_more))?;
+        Some(Owed::Permit {
+            task: status.found.id,
+            future: status.future.as_deref().map(String::from),
+            stack: row(&status.wait, 0).stack,
+            is_unpolled,
         })
     }
 
@@ -183,9 +194,9 @@ impl<'a> Scene<'a> {
                     status.socket(self.core, actor.process).and_then(|(fd, it)| reply(fd, it))
                 }
                 WaitKind::Mutex | WaitKind::RwLock => {
-                    self.unpolled(key).or(self.holder(key).is_none().then_some(Owed::Unlock))
+                    self.withheld(key).or(self.holder(key).is_none().then_some(Owed::Unlock))
                 }
-                _ => self.unpolled(key),
+                _ => self.withheld(key),
             };
             return Some((owed?, status.timeout(self.now)));
         };
@@ -233,14 +244,14 @@ impl<'a> Scene<'a> {
             // A lock that is never passed on stops all who come, whoever waits for them.
             let key = if has_client { self.end_of_chain(waiter) } else { waiter };
             let actor = &self.time.actors[key];
-            let is_wanted = stops_main || has_client || self.unpolled(key).is_some();
+            let is_wanted = stops_main || has_client || self.withheld(key).is_some();
             let Some(open) =
                 self.long_wait(key).filter(|_| is_wanted && actor.process == self.process.key)
             else {
                 continue;
             };
             let Some((owed, timeout)) = self.owed(key, &open) else { continue };
-            let place = if let Owed::Poll { task, .. } = owed { task } else { open.wait.place() };
+            let place = if let Owed::Permit { task, .. } = owed { task } else { open.wait.place() };
             let stuck = places.entry(place).or_insert_with(|| StuckWait {
                 pid: self.process.pid,
                 parties: Vec::new(),

@@ -87,13 +87,17 @@ fn finding(case: &Case<'_>, stuck: &StuckWait) -> Finding {
             "no suspended task holds it, so its guard is kept in some value, or by a thread".into(),
             "look for a guard that was stored or leaked",
         ),
-        Owed::Poll { task, future, stack: awaits } => {
+        Owed::Permit { task, future, stack: awaits, is_unpolled } => {
             let holder = future.clone().unwrap_or_else(|| format!("task {task}"));
             stack.clone_from(awaits);
+            let how = match is_unpolled {
+                true => "was given in a future that it no longer polls",
+                false => "holds while it waits for more",
+            };
             (
-                format!("{waited} for {on}, which {holder} was given in a future that it no longer polls"),
-                format!("only task {task} could pass it on, and that awaits something else; the others wait{place}"),
-                "in the arm of a select!, await nothing while another arm's future is kept: spawn that future, or drop it",
+                format!("{waited} for {on}, which {holder} {how}"),
+                format!("only task {task} could pass it on; the others wait{place}"),
+                "take one permit at a time. In the arm of a select!, await nothing while another arm's future is kept: spawn that future, or drop it",
             )
         }
     };

@@ -193,8 +193,8 @@ impl Time {
             self.actors[key].path = self.path_through(chain, ts);
         }
         let actor = &mut self.actors[key];
-        let wait = actor.status.as_ref().map_or(&self.usual.unexamined, |status| &status.wait);
-        actor.spend(ts, Spent::Waiting(wait.clone()));
+        let wait = actor.awaited().unwrap_or(&self.usual.unexamined).clone();
+        actor.spend(ts, Spent::Waiting(wait));
     }
 
     /// When a change that this census has found is taken to have happened.

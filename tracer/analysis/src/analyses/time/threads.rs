@@ -47,7 +47,7 @@ pub struct Sleep {
     /// The CPU time of its process as it began.
     pub cpu_before: Nanos,
     /// The thread is parked in a runtime, so the wait is that of the future which it blocks on.
-    is_parked: bool,
+    pub is_parked: bool,
     /// Once it has been woken, its path until then. A signal that tears it from the wait ends nothing.
     before_wake: Option<Path>,
     /// That has happened, and the thread has done nothing since.
@@ -176,7 +176,7 @@ impl Time {
         next_stack.into_iter().for_each(|stack| drop(sleep.wait.stack.set(stack)));
         track.last_task = None;
         if sleep.is_parked {
-            self.actors[track.own].thread = None;
+            self.actors[track.own].park(&sleep.wait);
         }
         sleep.wait.clone()
     }
@@ -190,7 +190,8 @@ impl Time {
             && let Some(sleep) =
                 track.sleep.as_mut().filter(|it| it.wait.step.borrow().may_be_parking())
         {
-            (sleep.is_parked, self.actors[track.own].thread) = (true, None);
+            sleep.is_parked = true;
+            self.actors[track.own].park(&sleep.wait);
         }
     }
 
@@ -296,7 +297,7 @@ impl Time {
             (CallEnd::Returned(0, _), Some(call)) => descriptors::is_poll(call),
             _ => outcome == Some(Outcome::Error(libc::ETIMEDOUT)),
         };
-        if has_timed_out && sleep.wait.doing() != Doing::Socket {
+        if has_timed_out && !sleep.is_parked && sleep.wait.doing() != Doing::Socket {
             sleep.wait.step.borrow_mut().doing = Doing::Timer;
         }
         let is_tick = matches!(sleep.wait.doing(), Doing::Sleep | Doing::Timer);

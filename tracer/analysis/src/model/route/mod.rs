@@ -233,6 +233,7 @@ pub fn apply(router: &mut Router, record: &Record<'_>) {
         | Fact::TaskGone { .. }
         | Fact::Census(_)
         | Fact::StillPolling { .. }
+        | Fact::Accessed(_)
         | Fact::SamplesLost { .. }
         | Fact::OpenFiles(_) => announce!(router, ts, recorded(record)),
         Fact::Inspected(inspection) => router.core.inspected(tid, inspection),

@@ -21,6 +21,8 @@ pub struct Inspected {
     pub gap: Option<Gap>,
     pub is_rwlock_writer: bool,
     pub is_forked: bool,
+    /// It runs a job of rayon's, further in than some frame that holds a lock.
+    pub is_in_stolen_work: bool,
     pub pipe: Option<FullPipe>,
     pub file_lock: Option<FileLock>,
 }

@@ -51,11 +51,17 @@ impl Program {
     }
 
     /// What a thread blocks on goes by the innermost of these `functions` of its stack that is the program's own.
-    pub fn future_in_block_on(&self, mut functions: impl Iterator<Item = u64>) -> FutureId {
-        functions.find_map(|function| self.future_polled_by(function)).unwrap_or_else(|| {
-            let kinds = &mut self.boxed.0.lock().unwrap_or_else(PoisonError::into_inner).kinds;
-            self.id_among(kinds, "block_on".into(), None)
-        })
+    pub fn future_in_block_on(&self, functions: impl Iterator<Item = u64>) -> FutureId {
+        let has_name = |&function: &u64| {
+            self.executable.symbols.function(function).is_none_or(|it| self.own_code.has(&it))
+        };
+        functions
+            .filter(has_name)
+            .find_map(|function| self.future_polled_by(function))
+            .unwrap_or_else(|| {
+                let kinds = &mut self.boxed.0.lock().unwrap_or_else(PoisonError::into_inner).kinds;
+                self.id_among(kinds, "block_on".into(), None)
+            })
     }
 
     fn id_among(

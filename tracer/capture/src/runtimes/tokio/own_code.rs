@@ -35,7 +35,8 @@ impl OwnCode {
             path.rsplit("::").next().is_some_and(|last| !last.starts_with(char::is_uppercase))
         };
         let mut paths = future.split(['<', '>', ',', ' ', '&', '(', ')']).filter(is_code);
-        let own = paths.find(|path| self.has(path)).filter(|_| !self.has(future));
+        let own =
+            paths.find(|path| !path.is_empty() && self.has(path)).filter(|_| !self.has(future));
         plain_path(own.unwrap_or(future))
     }
 

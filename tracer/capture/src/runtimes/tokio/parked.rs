@@ -147,21 +147,24 @@ impl Parked {
     }
 
     /// An awaited future compares the waker that it has stored with the thread's own, which is on the
-    /// stack. Of two such touches, the one to keep is the one that is elsewhere, or else either may be.
-    pub(super) fn without_own_copies(&self, mut touches: Vec<Touch>) -> Vec<Touch> {
+    /// stack. So the first two touches may be of one wait.
+    pub(super) fn without_own_copy(&self, mut touches: Vec<Touch>) -> Vec<Touch> {
+        const MAX_INSTRUCTIONS_APART: u64 = 60;
         let Some([one, other]) = touches.first_chunk_mut() else { return touches };
-        if one.leaf.is_some() && one.leaf == other.leaf {
-            other.states = [&one.states[..], &other.states].concat();
-            (one.states, one.target) = (other.states.clone(), one.target.or(other.target));
-            other.target = one.target;
+        if one.budget - other.budget <= MAX_INSTRUCTIONS_APART
+            && (self.has_on_stack(one.waker) || self.has_on_stack(other.waker))
+        {
             // The thread's own is where the context points.
-            let is_own = |it: &Touch| {
-                other.pointers.iter().any(|pointer| {
-                    it.waker.wrapping_sub(pointer.to) < 16 && self.has_on_stack(pointer.from)
-                })
+            let is_own = |touch: &Touch| {
+                let mut pointers = other.pointers.iter().filter(|it| self.has_on_stack(it.from));
+                pointers.any(|pointer| touch.waker.wrapping_sub(pointer.to) < 16)
             };
-            let keeps_first = self.has_on_stack(other.waker)
-                && (!self.has_on_stack(one.waker) || is_own(other) || !is_own(one));
+            let keeps_first =
+                self.has_on_stack(other.waker) && (!self.has_on_stack(one.waker) || !is_own(one));
+            let (kept, dropped) = if keeps_first { (one, other) } else { (other, one) };
+            kept.states.splice(..0, dropped.states.drain(..));
+            (kept.joined, kept.mutex) =
+                (kept.joined.or(dropped.joined), kept.mutex.or(dropped.mutex));
             touches.remove(keeps_first.into());
         }
         touches

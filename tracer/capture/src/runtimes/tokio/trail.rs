@@ -46,24 +46,25 @@ pub struct Trail {
     pub touches: Vec<Touch>,
     /// The awaited future whose own code is running, and how deep that was called.
     leaf: Option<(WaitKind, usize)>,
-    /// How many such futures there have been.
-    leaves: u32,
-    last_entered: Option<WaitKind>,
-    /// The task that is being joined, or else the mutex that was taken last.
-    target: Option<u64>,
+    /// The kind of the function that was entered last, and its depth if that is only by its label.
+    last_entered: Option<(WaitKind, Option<usize>)>,
+    /// The task that is being joined, and the mutex that is held.
+    joined: Option<u64>,
+    mutex: Option<u64>,
     states: Vec<(u64, u64)>,
     pointers: Vec<Pointer>,
 }
 
 pub struct Touch {
     pub kind: WaitKind,
-    pub target: Option<u64>,
+    pub joined: Option<u64>,
+    pub mutex: Option<u64>,
     /// Instructions of the process, innermost first.
     pub chain: Vec<u64>,
     /// Where the waker is stored.
     pub waker: u64,
-    /// The number of the awaited future, if a function of its own was running.
-    pub leaf: Option<u32>,
+    /// How many instructions of the run's budget were left.
+    pub budget: u64,
     /// The states of the async functions that led here: which instruction read each, and where.
     pub states: Vec<(u64, u64)>,
     /// The pointers that were loaded on the way, the latest last.
@@ -93,11 +94,21 @@ impl Trail {
             Step::Entering(name) => {
                 let joined = joined_task(run, memory);
                 let kind = *kinds.0.entry(name.clone()).or_insert_with(|| kind_of(name));
-                self.enter(run, joined.map(|_| WaitKind::Task).or(kind));
-                self.target = joined.or(self.target);
+                self.enter(run, joined.map(|_| WaitKind::Task).or(kind), name.ends_with("::_"));
+                self.joined = joined.or(self.joined);
             }
-            Step::Atomic => self.target = mutex_taken(&run.memory.accesses).or(self.target),
-            Step::Instruction => self.leaf = self.leaf.filter(|&(_, depth)| run.depth() >= depth),
+            Step::Atomic | Step::Instruction => {
+                self.leaf = self.leaf.filter(|&(_, depth)| run.depth() >= depth);
+                let is_unlock = |mutex| {
+                    run.memory
+                        .accesses
+                        .iter()
+                        .any(|it| (it.addr, it.is_write, it.value) == (mutex, true, Some(0)))
+                };
+                let taken =
+                    mutex_taken(&run.memory.accesses).filter(|_| matches!(step, Step::Atomic));
+                self.mutex = taken.or(self.mutex.filter(|&mutex| !is_unlock(mutex)));
+            }
             Step::Skipped(..) => {}
         }
         for access in run.memory.accesses.iter().filter(|access| !is_scratch(access.addr)) {
@@ -114,14 +125,17 @@ impl Trail {
             }
             if is_waker(access) && self.touches.iter().all(|it| it.waker.abs_diff(access.addr) > 8)
             {
-                let kind = self.leaf.map(|(kind, _)| kind).or(self.last_entered.take());
+                let last =
+                    self.last_entered.filter(|(_, depth)| depth.is_none_or(|it| it == run.depth()));
+                let kind = self.leaf.map(|(kind, _)| kind).or(last.map(|(kind, _)| kind));
                 self.pointers.drain(..self.pointers.len().saturating_sub(RECENT_POINTERS));
                 self.touches.push(Touch {
                     kind: kind.unwrap_or(WaitKind::Other),
-                    target: self.target.take(),
+                    joined: self.joined.take(),
+                    mutex: self.mutex,
                     chain: std::iter::once(run.last).chain(run.callers()).collect(),
                     waker: access.addr,
-                    leaf: self.leaf.map(|_| self.leaves),
+                    budget: run.budget(),
                     states: std::mem::take(&mut self.states),
                     pointers: self.pointers.clone(),
                 });
@@ -129,11 +143,15 @@ impl Trail {
         }
     }
 
-    fn enter(&mut self, run: &Run<'_>, kind: Option<WaitKind>) {
-        if let (None, Some(kind)) = (self.leaf, kind) {
-            (self.leaf, self.leaves) = (Some((kind, run.depth())), self.leaves + 1);
+    /// A function that is known only by its label may be a large one, with a little of tokio inlined into
+    /// it. So it speaks only for its own instructions.
+    fn enter(&mut self, run: &Run<'_>, kind: Option<WaitKind>, is_label: bool) {
+        if let (None, Some(kind)) =
+            (self.leaf, kind.filter(|&kind| !is_label || kind == WaitKind::Task))
+        {
+            self.leaf = Some((kind, run.depth()));
         }
-        self.last_entered = kind;
+        self.last_entered = kind.map(|kind| (kind, is_label.then_some(run.depth())));
     }
 }
 

@@ -15,6 +15,7 @@ use tracer_record::{FutureId, WaitKind};
 use super::deadlines::Deadline;
 use super::futures::{RETURNED, run_to_panic};
 use super::holds::{self, Holds};
+use super::lists::is_pointer;
 use super::shortcuts::{Footprint, Shortcuts};
 use super::trail::{Kinds, Pointer, Touch, Trail};
 use super::unordered::Children;
@@ -33,7 +34,7 @@ const FILES: [(&str, WaitKind); 7] = [
     ("/src/sync/mutex.rs", WaitKind::Mutex),
     ("/src/sync/rwlock.rs", WaitKind::RwLock),
     ("/src/sync/semaphore.rs", WaitKind::Semaphore),
-    ("/src/sync/mpsc/", WaitKind::Channel),
+    ("/src/sync/mpsc/", WaitKind::Send),
     ("/src/sync/watch.rs", WaitKind::Channel),
     ("/src/sync/broadcast.rs", WaitKind::Channel),
     ("/src/net/", WaitKind::Socket),
@@ -129,9 +130,7 @@ impl Examiner {
         touches.truncate(MAX_WAITS);
         let refined =
             touches.iter().filter_map(|touch| self.refine(memory, (future, &children), touch));
-        let mut waits: Vec<_> = refined.collect();
-        waits.dedup_by(|(_, one), (_, other)| one.is_some() && one == other);
-        let waits: Arc<[_]> = waits.into_iter().map(|(wait, _)| wait).collect();
+        let waits: Arc<[_]> = refined.collect();
         if let Suspended::Task(cell) = future {
             self.shortcuts.add(cell, footprint, &waits);
         }
@@ -165,7 +164,7 @@ impl Examiner {
             trail.follow((&run, &step), (memory, &mut self.kinds), is_waker);
             match future {
                 Suspended::BlockOn(parked) if parked.parks_again(&run, &step) => {
-                    return Ok((parked.without_own_copies(trail.touches), footprint));
+                    return Ok((parked.without_own_copy(trail.touches), footprint));
                 }
                 _ if matches!(step, Step::Skipped(..)) => return Err(Stop::Unknown),
                 Suspended::BlockOn(_) => {}
@@ -188,67 +187,86 @@ impl Examiner {
         Err(Stop::OutOfBudget)
     }
 
-    /// Returns the wait with the number of the awaited future that it is of.
+    /// Functions may be inlined or nameless, so where the waker lies counts for more than they do.
     fn refine(
         &mut self,
         memory: &impl Memory,
         (future, children): (Suspended<'_>, &Children),
         touch: &Touch,
-    ) -> Option<(Wait, Option<u32>)> {
+    ) -> Option<Wait> {
         use WaitKind::*;
         /// tokio's own async functions are nested at most this deep.
         const MAX_TOKIO_DEPTH: usize = 3;
-        let mut kind = touch.kind;
-        let deadline = matches!(kind, Timer | Other)
-            .then(|| Deadline::find(memory, future, touch.waker))
-            .flatten();
-        if deadline.is_some() {
-            kind = Timer;
-        } else if matches!(kind, Semaphore | Notify | Other) {
-            let by_file =
-                touch.states.iter().rev().take(MAX_TOKIO_DEPTH).find_map(|&(instruction, addr)| {
-                    let ask = || {
-                        kind_of_async_function(
-                            future.begin_poll(&mut self.code, memory, children).ok()?,
-                            memory,
-                            addr,
-                        )
-                    };
-                    *self.async_functions.entry(instruction).or_insert_with(ask)
-                });
-            kind = by_file.unwrap_or(kind);
+        let wait = |kind, target, shared| {
+            Some(Wait {
+                kind,
+                target,
+                shared,
+                chain: touch.chain.as_slice().into(),
+                deadline: None,
+            })
+        };
+        if touch.joined.is_some() {
+            return wait(Task, touch.joined, None);
         }
         // A waiter in a queue keeps its waker itself, and the queue is known by its mutex.
-        let queue = touch.target.filter(|_| kind != Task);
-        let in_arc = |addr: Option<u64>| Some((addr?, touch.arc_around(memory, addr?)?));
-        let (addr, shared) = in_arc(Some(touch.waker))
-            .filter(|_| !kind.is_for_permits())
-            .or_else(|| in_arc(queue))
-            .unzip();
-        let offset = addr
-            .zip(shared)
-            .map(|(addr, arc)| (arc.to % REGISTRATION_BYTES, (addr - arc.to) / REGISTRATION_BYTES));
-        let (kind, target) = match kind {
-            Task => (kind, touch.target),
-            Channel if touch.kind == Semaphore => (Send, queue),
-            Mutex | RwLock | Semaphore | Send => (kind, queue),
-            Socket | Other if offset == Some((0, 1)) => {
-                (Socket, shared.map(|arc| arc.to + REGISTRATION_BYTES))
-            }
-            Socket => (kind, queue.map(|mutex| mutex & !(REGISTRATION_BYTES - 1))),
+        let around_waker = touch.arc_around(memory, touch.waker);
+        let around_mutex = touch.mutex.and_then(|mutex| touch.arc_around(memory, mutex));
+        if let Some(token) = touch.mutex.and_then(|mutex| registration_around(memory, mutex)) {
+            return wait(
+                Socket,
+                Some(token),
+                around_mutex.filter(|arc| arc.to + REGISTRATION_BYTES == token),
+            );
+        }
+        let deadline = matches!(touch.kind, Timer | Other)
+            .then(|| Deadline::find(memory, future, touch.waker));
+        if let deadline @ Some(_) = deadline.flatten() {
+            return Some(Wait { deadline, ..wait(Timer, None, None)? });
+        }
+        let is_queued =
+            touch.mutex.is_some() && (around_waker.is_none() || around_waker != around_mutex);
+        let asks_files = is_queued || matches!(touch.kind, Semaphore | Notify | Other);
+        let mut states =
+            touch.states.iter().rev().take(if asks_files { MAX_TOKIO_DEPTH } else { 0 });
+        let by_file = states.find_map(|&(instruction, addr)| {
+            let ask = || {
+                kind_of_async_function(
+                    future.begin_poll(&mut self.code, memory, children).ok()?,
+                    memory,
+                    addr,
+                )
+            };
+            *self.async_functions.entry(instruction).or_insert_with(ask)
+        });
+        match by_file.unwrap_or(touch.kind) {
+            Send if !is_queued => wait(Channel, around_waker.map(|arc| arc.to), around_waker),
+            kind @ (Mutex | RwLock | Semaphore | Send) => wait(kind, touch.mutex, around_mutex),
             Other
-                if shared.is_none()
+                if !is_queued
                     && matches!(future, Suspended::BlockOn(it) if it.has_on_stack(touch.waker)) =>
             {
-                return None;
+                None
             }
-            Channel | AnyTask | Other => (kind, shared.map(|arc| arc.to)),
-            Timer | Notify => (kind, None),
-        };
-        let shared = shared.filter(|_| target.is_some() && kind != Task);
-        let leaf = touch.leaf.filter(|_| matches!(future, Suspended::BlockOn(_)));
-        Some((Wait { kind, target, shared, chain: touch.chain.as_slice().into(), deadline }, leaf))
+            kind @ (Channel | AnyTask | Other) if !is_queued => {
+                wait(kind, around_waker.map(|arc| arc.to), around_waker)
+            }
+            kind => wait(kind, None, None),
+        }
     }
+}
+
+/// The address of a socket's registration, if `mutex` is in one. That begins with its links in a list, and
+/// its `Arc` is held by that list and by the socket.
+fn registration_around(memory: &impl Memory, mutex: u64) -> Option<u64> {
+    let start = mutex & !(REGISTRATION_BYTES - 1);
+    let is_shared = memory.words(start.checked_sub(REGISTRATION_BYTES)?) == Some([2, 1]);
+    let words = memory.words::<3>(start)?;
+    let is_link = |word: &&u64| {
+        word.is_multiple_of(REGISTRATION_BYTES) && (**word == 0 || is_pointer(**word))
+    };
+    (is_shared && (16..=32).contains(&(mutex - start)) && words.iter().filter(is_link).count() >= 2)
+        .then_some(start)
 }
 
 /// `state` is the address of what may be an async function's state, which `run` is about to read.
