@@ -82,7 +82,7 @@ pub(super) struct TaskTable {
 pub fn run(post: &Post) {
     let (mut tables, mut rest) = (Vec::<TaskTable>::new(), post.pace.census_period);
     // A pause that followed the cost of one census would favour the waits that are dear to examine.
-    let mut usual_cost = Duration::ZERO;
+    let (mut usual_cost, mut is_follow_up) = (Duration::ZERO, false);
     for number in 1.. {
         let is_last = !post.rest(rest);
         let (began, processes) = (cpu_time(), post.processes());
@@ -106,7 +106,9 @@ pub fn run(post: &Post) {
             if cost > BUDGET / 4 { cost } else { (usual_cost.min(BUDGET / 4) * 7 + cost) / 8 };
         let is_early =
             number < EARLY_CENSUSES || (cpu_time() < EARLY_COST && !post.pace.is_frugal());
-        rest = if is_early {
+        // A thread that is to be unwound takes a second census, without which this one has seen nothing.
+        is_follow_up = !is_follow_up && tables.iter().any(|it| it.process.has_news());
+        rest = if is_early || is_follow_up {
             cost * EARLY_PAUSE_PER_CENSUS_COST
         } else {
             usual_cost * post.pace.rest_factor

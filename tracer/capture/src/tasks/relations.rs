@@ -8,7 +8,7 @@ use tracer_record::{Shared, TaskId, TaskState, WaitKind};
 
 use super::census::{LIKELY_SIZE, TaskTable, cpu_time};
 use super::watched::Watched;
-use crate::runtimes::tokio::{Cell, Suspended, strong_count};
+use crate::runtimes::tokio::{Cell, Suspended, is_arc_around, strong_count};
 
 /// Every task has to be read again, so sharers are not looked for among more than this.
 const MAX_TASKS: usize = 4096;
@@ -65,20 +65,29 @@ impl TaskTable {
         // By each `Arc` that is awaited: the targets in it, and the tasks that point at it.
         let mut arcs = FxHashMap::<u64, (Vec<u64>, Vec<TaskId>)>::default();
         let mut may_have_sets = false;
+        let Watched { memory, program, bias, .. } = &*self.process;
         for (&id, known) in &self.tasks {
             for wait in known
                 .status
                 .all_waits()
                 .filter(|wait| matches!(wait.kind, Channel | Send | AnyTask | Other))
             {
-                let Some((target, arc)) = wait.target.zip(wait.shared) else { continue };
-                let (targets, sharers) = arcs.entry(arc.to).or_default();
+                let Some(target) = wait.target else { continue };
+                // A sender's poll goes straight to the channel's semaphore, and not through its `Arc`.
+                let of_sender = || {
+                    let cell = Cell::read(memory, (program, *bias), known.addr, LIKELY_SIZE)?;
+                    cell.pointers().filter(|&it| is_arc_around(memory, it, target)).max()
+                };
+                let arc = wait.shared.map(|arc| arc.to);
+                let Some(arc) = arc.or_else(|| (wait.kind == Send).then(of_sender)?) else {
+                    continue;
+                };
+                let (targets, sharers) = arcs.entry(arc).or_default();
                 targets.extend((!targets.contains(&target)).then_some(target));
                 sharers.extend((sharers.last() != Some(&id)).then_some(id));
                 may_have_sets |= matches!(wait.kind, AnyTask | Other);
             }
         }
-        let Watched { memory, program, bias, .. } = &*self.process;
         let mut shares = FxHashMap::<TaskId, Vec<Shared>>::default();
         let has_any = !arcs.is_empty();
         for (&id, known) in self.tasks.iter().filter(|_| has_any) {

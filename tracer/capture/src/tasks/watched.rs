@@ -45,7 +45,8 @@ impl Watched {
 
     /// Whether a census would find more than the last, even if the process has not run.
     pub fn has_news(&self) -> bool {
-        !self.sleepers().unwound.is_empty()
+        let sleepers = self.sleepers();
+        !sleepers.unwound.is_empty() || !sleepers.wanted.is_empty()
     }
 
     pub fn threads(&self) -> MutexGuard<'_, FxHashMap<Tid, RuntimeThread>> {

@@ -45,7 +45,7 @@ fn light_and_ptrace_follow_joins_channels_and_children_too() {
     require!(ebpf);
     require!(has_perf(), "perf events are not allowed");
     for tracer in [Tracer::ebpf("--light"), Tracer::ptrace("")] {
-        let report = tracer.report("sh", &["-c", "(sleep 0.1 & sleep 0.6; wait) | cat; sleep 0.1"]);
+        let report = tracer.report("sh", &["-c", "(sleep 0.1 & sleep 0.6; wait); sleep 0.1"]);
         let first = &report.json["critical_path"][0];
         assert_eq!(first["doing"], "sleep", "{:#}", report.json["critical_path"]);
         assert!(

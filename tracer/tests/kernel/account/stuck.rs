@@ -62,7 +62,7 @@ fn block_on_is_followed_into_the_tasks_that_it_joins() {
 #[test]
 fn other_builds_have_the_same_awaits() {
     for build in [Build::Shipped, Build::Debug] {
-        awaits_its_peer(&[&["timeout"], &["unordered", "current"], &["join-set"]], build);
+        awaits_its_peer(&[&["timeout"], &["unordered", "current"], &["spawn"]], build);
     }
 }
 

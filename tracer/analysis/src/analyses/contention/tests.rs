@@ -65,7 +65,7 @@ fn every_long_hold_is_a_finding_or_is_counted_in_a_warning() {
             story.enter(nr::NANOSLEEP, &[], &[]).after(SECOND / 10).exit(nr::NANOSLEEP, 0);
             story.call(nr::FUTEX, &[addr, 129, 1], 1).by(101).exit(nr::FUTEX, 0);
         }
-        let Diagnosis { snapshot, findings } = Diagnosis::of(story.snapshot());
+        let Diagnosis { snapshot, findings, .. } = Diagnosis::of(story.snapshot());
         let of_cap =
             snapshot.warnings.iter().filter(|it| it.contains("70 findings of the kind long-hold"));
         assert_eq!((findings.len(), of_cap.count()), (listed, warnings));

@@ -31,7 +31,7 @@ use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 use step::{On, Wait};
 use tasks::TaskTable;
-use threads::{Handoff, Track};
+use threads::{Baton, Handoff, Track};
 use tracer_record::Pid;
 
 use crate::analyses::prelude::*;
@@ -52,7 +52,7 @@ pub struct Time {
     threads: SecondaryMap<ThreadKey, Track>,
     processes: SecondaryMap<ProcessKey, Member>,
     /// Where wake-ups are not seen, the paths of those who have just ended somebody's wait.
-    handoffs: FxHashMap<Handoff, Path>,
+    handoffs: FxHashMap<Handoff, Baton>,
     awaits: Awaits,
     phases: Phases,
     /// The latest process to end that nothing waits for, with its path.

@@ -86,7 +86,9 @@ impl Step {
                 );
             }
             _ if descriptors::is_file_lock(call.nr, call.args) => Doing::FileLock,
-            WAIT4 | WAITID | VFORK | CLONE | CLONE3 => Doing::Child,
+            WAIT4 | WAITID | VFORK | CLONE | CLONE3 => {
+                return Self::new(Doing::Child, On::Words("a child process"));
+            }
             ACCEPT | ACCEPT4 | CONNECT | RECVFROM | RECVMSG | SENDTO | SENDMSG => Doing::Socket,
             _ if let Some(doing) = descriptor.and_then(Doing::through) => doing,
             FSYNC | FDATASYNC | SYNC | SYNCFS | MSYNC | EXECVE => Doing::File,

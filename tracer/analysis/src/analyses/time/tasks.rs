@@ -18,6 +18,8 @@ use crate::model::descriptors::Descriptor;
 const MAX_TASKS: usize = 1 << 20;
 /// A task that has ended, or that no census lists, is kept this long for whoever joins it.
 const KEPT_FOR: Nanos = 1_000_000_000;
+/// Attaching may itself wake a thread, which then parks again within this time.
+const SETTLING: Nanos = 50_000_000;
 /// A shorter wait is not followed to whoever ends it.
 const MIN_FOLLOWED: Nanos = 1_000_000;
 
@@ -222,7 +224,10 @@ impl Time {
         let actor = &self.actors[key];
         let tasks = &self.processes[process].tasks;
         let has_run = tasks.last_census.is_none_or(|last| actor.path.end > last);
-        let is_first_look = self.is_attached && tasks.last_census.is_none();
+        let is_first_look = match thread {
+            Some(_) => self.is_attached && actor.path.end <= self.since + SETTLING,
+            None => self.is_attached && tasks.last_census.is_none(),
+        };
         if actor.thread.is_none() && actor.status.is_some() && !has_run {
             self.count_suspension(core, key, changed, None);
         }

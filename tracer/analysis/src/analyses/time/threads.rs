@@ -28,12 +28,30 @@ pub struct Track {
     /// A stack for the time away that is about to begin.
     next_stack: Option<(Rc<Backtrace>, u64)>,
     pub is_in_runtime: bool,
-    /// How many of its latest waits in a row only time has ended, and when the last began.
-    ticks: (u32, Nanos),
+    /// A census has found it blocking on a future, so it is no worker.
+    has_blocked_on: bool,
+    ticks: Ticks,
     /// It has read from a connection that its process has accepted.
     pub serves_clients: bool,
     /// The fork that it is in, whose stack is yet to come.
     pub fork: Option<Rc<Wait>>,
+}
+
+/// A thread's latest waits in a row that only time has ended, by itself or through a ticker.
+#[derive(Clone, Copy, Default)]
+struct Ticks {
+    count: u32,
+    /// When the sleep behind the last one began.
+    last: Nanos,
+}
+
+/// What a thread passes to one whose wait it ends.
+#[derive(Clone)]
+pub struct Baton {
+    path: Path,
+    ticks: Ticks,
+    /// The path is that of a runtime's worker between tasks, which has been of no use to anybody.
+    is_idle: bool,
 }
 
 pub struct Sleep {
@@ -50,7 +68,9 @@ pub struct Sleep {
     pub is_parked: bool,
     /// Once it has been woken, its path until then. A signal that tears it from the wait ends nothing.
     before_wake: Option<Path>,
-    /// That has happened, and the thread has done nothing since.
+    /// A ticker has woken it, after a sleep that began then.
+    tick: Option<Nanos>,
+    /// The thread has been torn from the wait, and has done nothing since.
     is_broken_off: bool,
 }
 
@@ -59,6 +79,12 @@ pub enum Handoff {
     Futex(ProcessKey, u64),
     Thread(ThreadKey),
     ChildOf(ProcessKey),
+}
+
+impl Sleep {
+    fn is_timed(&self) -> bool {
+        matches!(self.wait.doing(), Doing::Sleep | Doing::Timer)
+    }
 }
 
 impl Track {
@@ -72,14 +98,15 @@ impl Track {
             sleep: None,
             next_stack: None,
             is_in_runtime: false,
-            ticks: (0, 0),
+            has_blocked_on: false,
+            ticks: Ticks::default(),
             serves_clients: false,
             fork: None,
         }
     }
 
     pub fn has_only_slept(&self) -> bool {
-        self.ticks.0 > 0 && self.thread.tid() != self.thread.pid
+        self.ticks.count > 0 && self.thread.tid() != self.thread.pid
     }
 
     /// The wait that it is in, or has been woken from and has yet to return from.
@@ -169,6 +196,7 @@ impl Time {
                 joined: label.and_then(|label| label.target.clone()),
                 cpu_before: self.processes[thread.process.key].cpu,
                 before_wake: None,
+                tick: None,
                 is_broken_off: false,
             }
         });
@@ -184,7 +212,7 @@ impl Time {
     /// The thread has entered a runtime before it was found asleep, as a census now shows.
     pub(super) fn found_parked(&mut self, key: ThreadKey) {
         let track = &mut self.threads[key];
-        track.is_in_runtime = true;
+        (track.is_in_runtime, track.has_blocked_on) = (true, true);
         if track.current == track.own
             && track.open_sleep().is_some_and(|sleep| sleep.before_wake.is_none())
             && let Some(sleep) =
@@ -208,23 +236,32 @@ impl Time {
             self.threads[key].last_task = task;
             return;
         }
-        let (began, is_lock) = (sleep.began, sleep.wait.doing() == Doing::Lock);
         sleep.before_wake = Some(self.actors[track.current].path.clone());
         if let Some(by) = by {
-            let (ticks, last_tick) = self.threads[by.key].ticks;
-            // Whoever holds a lock just then, or looks up from a periodic sleep, has not been needed before.
-            let is_by_chance = is_lock || (ticks >= TICKS_OF_A_TICKER && last_tick <= began);
-            let path = self.path_of_waker(by, cx.ts);
-            self.take_over(key, &path, if is_by_chance { began } else { 0 });
+            let baton = self.baton_of(by, cx.ts);
+            self.take_over(key, &baton);
         }
     }
 
-    fn take_over(&mut self, key: ThreadKey, path: &Path, since: Nanos) {
+    fn take_over(&mut self, key: ThreadKey, Baton { path, ticks, is_idle }: &Baton) {
         let track = &mut self.threads[key];
-        track.ticks.0 = 0;
+        let Some(sleep) = &mut track.sleep else { return };
+        sleep.tick = (ticks.count >= TICKS_OF_A_TICKER).then_some(ticks.last);
+        // Whoever holds a lock just then, or looks up from a periodic sleep, has not been needed before.
+        let is_by_chance = *is_idle
+            || sleep.wait.doing() == Doing::Lock
+            || sleep.tick.is_some_and(|tick| tick <= sleep.began);
         let actor = &mut self.actors[track.current];
-        actor.path.follow(path, since);
+        actor.path.follow(path, if is_by_chance { sleep.began } else { 0 });
         actor.bound();
+    }
+
+    fn baton_of(&mut self, waker: &Thread, ts: Nanos) -> Baton {
+        let track = &self.threads[waker.key];
+        let is_between_tasks = track.current == track.own && track.last_task.is_none();
+        let is_worker = self.actors[track.own].parked.is_some() && !track.has_blocked_on;
+        let (ticks, is_idle) = (track.ticks, is_worker && is_between_tasks);
+        Baton { path: self.path_of_waker(waker, ts), ticks, is_idle }
     }
 
     pub(super) fn path_of_waker(&mut self, waker: &Thread, ts: Nanos) -> Path {
@@ -247,15 +284,15 @@ impl Time {
         if self.handoffs.len() >= MAX_HANDOFFS {
             self.handoffs.clear();
         }
-        let path = self.path_of_waker(waker, ts);
-        self.handoffs.insert(to, path);
+        let baton = self.baton_of(waker, ts);
+        self.handoffs.insert(to, baton);
     }
 
     /// The thread is running its own code again, whatever was torn from it before.
     #[inline]
     pub(super) fn goes_on(&mut self, cx: &Context<'_>, thread: &Rc<Thread>) {
-        if self.threads[thread.key].sleep.take_if(|sleep| sleep.is_broken_off).is_some() {
-            self.resume(cx, thread.key);
+        if self.threads[thread.key].sleep.as_ref().is_some_and(|sleep| sleep.is_broken_off) {
+            self.end_sleep(cx, thread);
             self.threads[thread.key].spent =
                 if self.sees_switches { Spent::Running(None) } else { Spent::Unseen(None) };
         }
@@ -278,7 +315,7 @@ impl Time {
         call: Option<&OpenCall>,
         end: CallEnd<'_>,
     ) {
-        let (key, track) = (thread.key, &mut self.threads[thread.key]);
+        let track = &mut self.threads[thread.key];
         let Some(sleep) = track.sleep.as_mut().filter(|sleep| !sleep.is_broken_off) else { return };
         let own_stack = call.and_then(|call| call.backtrace.clone());
         own_stack.into_iter().for_each(|stack| drop(sleep.wait.stack.set((stack, 1))));
@@ -286,13 +323,9 @@ impl Time {
         let is_torn =
             matches!(outcome, None | Some(Outcome::Restart(_) | Outcome::Error(libc::EINTR)));
         if call.is_some() && (is_torn || cx.core.signals.may_be_dying(&thread.process, cx.ts)) {
-            if let Some(before) = sleep.before_wake.take() {
-                self.actors[track.current].path = before;
-            }
             (sleep.is_broken_off, track.spent) = (true, Spent::Waiting(sleep.wait.clone()));
             return;
         }
-        let Some(sleep) = track.sleep.take() else { return };
         let has_timed_out = match (end, call.map(|call| call.nr)) {
             (CallEnd::Returned(0, _), Some(call)) => descriptors::is_poll(call),
             _ => outcome == Some(Outcome::Error(libc::ETIMEDOUT)),
@@ -300,33 +333,37 @@ impl Time {
         if has_timed_out && !sleep.is_parked && sleep.wait.doing() != Doing::Socket {
             sleep.wait.step.borrow_mut().doing = Doing::Timer;
         }
-        let is_tick = matches!(sleep.wait.doing(), Doing::Sleep | Doing::Timer);
-        track.ticks = (if is_tick { track.ticks.0.saturating_add(1) } else { 0 }, sleep.began);
-        if !self.sees_wakes && !sleep.is_parked && !is_tick {
-            self.take_handoff(thread, &sleep);
+        self.end_sleep(cx, thread);
+    }
+
+    fn end_sleep(&mut self, cx: &Context<'_>, thread: &Thread) {
+        if !self.sees_wakes
+            && let Some(baton) = self.baton_for(thread)
+        {
+            self.take_over(thread.key, &baton);
         }
-        self.resume(cx, key);
-        let track = &mut self.threads[key];
+        let track = &mut self.threads[thread.key];
+        let Some(sleep) = track.sleep.take() else { return };
+        let tick = if sleep.is_timed() { Some(sleep.began) } else { sleep.tick };
+        let count = track.ticks.count.saturating_add(1);
+        track.ticks = tick.map_or_else(Ticks::default, |last| Ticks { count, last });
+        self.resume(cx, thread.key);
+        let track = &mut self.threads[thread.key];
         if matches!(&track.spent, Spent::Waiting(it) if Rc::ptr_eq(it, &sleep.wait)) {
             track.spent = Spent::Unseen(None);
         }
     }
 
-    fn take_handoff(&mut self, thread: &Thread, sleep: &Sleep) {
-        let from = match (&sleep.joined, sleep.call) {
+    fn baton_for(&self, thread: &Thread) -> Option<Baton> {
+        let sleep = self.threads[thread.key].sleep.as_ref();
+        let sleep = sleep.filter(|sleep| !sleep.is_parked && !sleep.is_timed())?;
+        let from = match (&sleep.joined, sleep.call?) {
             (Some(joined), _) => Handoff::Thread(joined.key),
-            (_, Some(nr::FUTEX)) => Handoff::Futex(thread.process.key, sleep.args[0]),
-            (_, Some(nr::WAIT4 | nr::WAITID)) => Handoff::ChildOf(thread.process.key),
-            _ => return,
+            (_, nr::FUTEX) => Handoff::Futex(thread.process.key, sleep.args[0]),
+            (_, nr::WAIT4 | nr::WAITID) => Handoff::ChildOf(thread.process.key),
+            _ => return None,
         };
-        if let Some(path) = self.handoffs.get(&from).filter(|path| path.end >= sleep.began).cloned()
-        {
-            self.take_over(
-                thread.key,
-                &path,
-                if sleep.wait.doing() == Doing::Lock { sleep.began } else { 0 },
-            );
-        }
+        self.handoffs.get(&from).filter(|baton| baton.path.end >= sleep.began).cloned()
     }
 
     /// With an `id` of zero, the thread is in no task.

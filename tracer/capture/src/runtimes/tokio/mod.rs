@@ -27,7 +27,7 @@ pub use program::{Hidden, Program};
 pub use progress::Progress;
 use tracer_ebpf::tokio::Peek;
 use tracer_emulator::Memory;
-pub use trail::strong_count;
+pub use trail::{is_arc_around, strong_count};
 pub use waits::{Examiner, Suspended, Wait};
 use zerocopy::FromBytes;
 

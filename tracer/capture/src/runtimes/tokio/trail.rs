@@ -158,13 +158,13 @@ impl Trail {
 impl Touch {
     /// The pointer to the `Arc` that `addr` lies in.
     pub fn arc_around(&self, memory: &impl Memory, addr: u64) -> Option<Pointer> {
-        let mut near = self
-            .pointers
-            .iter()
-            .rev()
-            .filter(|it| (16..MAX_SHARED_BYTES).contains(&addr.wrapping_sub(it.to)));
-        near.find(|it| strong_count(memory, it.to).is_some()).copied()
+        self.pointers.iter().rev().find(|it| is_arc_around(memory, it.to, addr)).copied()
     }
+}
+
+pub fn is_arc_around(memory: &impl Memory, pointer: u64, addr: u64) -> bool {
+    (16..MAX_SHARED_BYTES).contains(&addr.wrapping_sub(pointer))
+        && strong_count(memory, pointer).is_some()
 }
 
 /// The number of references to what may be an `Arc`.
