@@ -51,6 +51,7 @@ layout! {
     task_tls: "task_struct.thread.fsbase|task_struct.thread.uw.tp_value",
     task_running: "task_struct.se.sum_exec_runtime",
     task_runnable: "task_struct.sched_info.run_delay?",
+    task_sleeps: "task_struct.nvcsw",
     task_minor_faults: "task_struct.min_flt",
     task_major_faults: "task_struct.maj_flt",
     task_thread_pid: "task_struct.thread_pid",
@@ -115,6 +116,11 @@ layout! {
     sock_peer_ip: "sock_common.skc_daddr",
     sock_local_ip6: "sock_common.skc_v6_rcv_saddr?",
     sock_peer_ip6: "sock_common.skc_v6_daddr?",
+    tcp_received: "tcp_sock.rcv_nxt",
+    tcp_read: "tcp_sock.copied_seq",
+    tcp_last_packet: "tcp_sock.tcp_mstamp",
+    tcp_last_data: "inet_connection_sock.icsk_ack.lrcvtime",
+    tcp_retransmissions: "tcp_sock.total_retrans",
     unix_peer: "unix_sock.peer?",
     unix_address: "unix_sock.addr?",
     unix_address_len: "unix_address.len?",
@@ -159,6 +165,14 @@ pub struct Control {
     pub gid: u32,
     /// Changes whenever the map of executables with async tasks does. Zero while that is empty.
     pub task_layouts: u32,
+    /// Tells this trace from the earlier ones of the same probes.
+    pub trace: u32,
+    /// The length of the kernel's tick.
+    pub jiffy_micros: u32,
+    /// A burst has had its calls once [`State::burst_calls`] has come to this.
+    pub burst_limit: u32,
+    /// Changes with each burst, and is never zero in one.
+    pub burst: u32,
 }
 
 impl Control {
@@ -173,6 +187,8 @@ impl Control {
     pub const LIGHT: u32 = 1 << 4;
     /// The operations of io_uring are sent, as they are submitted and as they are completed.
     pub const IO_URING: u32 = 1 << 5;
+    /// Calls may be [added up](crate::call_fold).
+    pub const FOLDS_CALLS: u32 = 1 << 6;
 }
 
 /// How many samples one CPU may be taking at once: one, and the timer's in the middle of that.
@@ -213,6 +229,9 @@ pub struct State {
     /// Traced threads that have begun to end, and those that have left the CPU for good.
     pub ending: u64,
     pub ended: u64,
+    /// The calls that bursts have sent, and those of them that moved bytes through a socket.
+    pub burst_calls: u64,
+    pub burst_transfers: u64,
     /// The tracer's pid namespace, and how deep it is nested.
     pub namespace: u64,
     pub level: u64,

@@ -5,6 +5,7 @@
 #![doc(hidden)]
 
 pub mod budget;
+pub mod call_fold;
 pub mod capture;
 pub mod config;
 pub mod fold;

@@ -18,32 +18,47 @@ pub const UNCOUNTED: u8 = 8;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Immutable, IntoBytes)]
 pub struct Plan {
-    pub flags: u8,
+    pub flags: u16,
     /// Registers past this many hold leftovers, and are reported as zero.
     pub arg_count: u8,
     pub entry_steps: u8,
     pub exit_steps: u8,
+    /// The one thing that is copied where the call is sent [whole](crate::wire::WholeCall), and its argument.
+    pub head: Head,
+    pub head_arg: u16,
     pub entry: [Step; MAX_STEPS],
     pub exit: [Step; MAX_STEPS],
 }
 
 impl Plan {
     /// Neither a view nor the model wants this call.
-    pub const SKIP: u8 = 1 << 0;
+    pub const SKIP: u16 = 1 << 0;
     /// It has no arguments and never blocks, so its exit can stand for its entry too.
-    pub const GETTER: u8 = 1 << 1;
+    pub const GETTER: u16 = 1 << 1;
     /// The model's roles cannot be trusted once such a call is lost.
-    pub const VITAL: u8 = 1 << 2;
+    pub const VITAL: u16 = 1 << 2;
     /// It may get a whole stack at its exit, as the [budget](crate::budget) allows.
-    pub const SAMPLED: u8 = 1 << 3;
+    pub const SAMPLED: u16 = 1 << 3;
     /// It opens or grows something, so its site is wanted even among a flood of other calls.
-    pub const NOTABLE: u8 = 1 << 4;
+    pub const NOTABLE: u16 = 1 << 4;
     /// Its second argument is a length of memory.
-    pub const SIZED: u8 = 1 << 5;
+    pub const SIZED: u16 = 1 << 5;
     /// It ends its thread.
-    pub const EXITS: u8 = 1 << 6;
+    pub const EXITS: u16 = 1 << 6;
     /// It makes a thread or a process.
-    pub const SPAWNS: u8 = 1 << 7;
+    pub const SPAWNS: u16 = 1 << 7;
+    /// It may be [added up](crate::call_fold) in a thread that makes many calls.
+    pub const FOLDABLE: u16 = 1 << 8;
+    /// But only if it returns zero.
+    pub const IF_EMPTY: u16 = 1 << 9;
+    /// It moves bytes through the descriptor in its first argument.
+    pub const TRANSFERS: u16 = 1 << 10;
+    /// That is a socket, and its fifth argument may point to an address.
+    pub const ON_SOCKET: u16 = 1 << 11;
+    /// It reads a socket, so it matters how long the data has lain there.
+    pub const RECEIVES: u16 = 1 << 12;
+    /// A burst of a light trace sends it.
+    pub const IN_BURSTS: u16 = 1 << 13;
 
     /// Those of the entry, and then those of the exit.
     #[inline(always)]
@@ -57,9 +72,25 @@ impl Plan {
         unsafe { &*(&raw const *self).byte_add(offset_of!(Self, entry)).cast() }
     }
 
-    pub fn has(&self, flag: u8) -> bool {
+    pub fn has(&self, flag: u16) -> bool {
         self.flags & flag != 0
     }
+}
+
+/// The most of a socket's bytes that is looked at in one call, to name a request.
+pub const MAX_HEAD: usize = 1024;
+
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Immutable, IntoBytes)]
+pub enum Head {
+    #[default]
+    Nothing,
+    /// The first of the bytes that were moved.
+    Buffer,
+    /// The same, from the first of some iovecs.
+    Iovec,
+    Path,
+    Address,
 }
 
 /// One copy. `arg` names the argument that holds the address.

@@ -50,6 +50,10 @@ pub enum Kind {
     /// Its body is an [`Area`], of code that the thread has just touched.
     Code,
     Peak,
+    LateEnter,
+    FoldedCalls,
+    WholeCall,
+    Arrival,
 }
 
 #[repr(C)]
@@ -120,6 +124,25 @@ bodies! {
     Piece { addr: u64, len: u64, }
     /// A whole call. The header has the time of its exit.
     Getter { nr: u32, duration: u32, ret: i64, sp: u64, }
+    /// A call that was to be folded has begun this long before, and is sent after all.
+    LateEnter { ago: u64, number: Number, args: [u64; 6], sp: u64, }
+    /// `results` is the sum of those that are no errors. `fd` is -1 for calls that move no bytes.
+    FoldedCalls { nr: u32, fd: i32, calls: u32, errors: u32, results: u64, time: u64, shortest: u32, longest: u32, }
+    /// A call that has ended, and of which nothing else is sent. The first `len` bytes of the tail are its
+    /// [head](crate::plan::Head).
+    WholeCall {
+        nr: u32,
+        len: u16,
+        /// The thread has slept since its last call ended. Only a burst tells.
+        has_slept: u16,
+        args: [u64; 6],
+        ret: i64,
+        took: u64,
+        arrival: Arrival,
+    }
+    /// Of the TCP socket that the thread's call has read: how long before the call began the data came, and
+    /// how many segments the socket has ever sent again.
+    Arrival { micros: u32, retransmissions: u32, }
     /// The first `len` bytes of the tail are the stack.
     Stack {
         registers: Registers,
@@ -199,6 +222,13 @@ impl Switch {
     pub const SENT: u8 = 1;
     /// It is traced, but this switch goes into its [fold](crate::fold).
     pub const FOLDED: u8 = 2;
+}
+
+impl Arrival {
+    #[inline(always)]
+    pub fn matters(self) -> bool {
+        self.micros >= 20 || self.retransmissions != 0
+    }
 }
 
 impl Fault {

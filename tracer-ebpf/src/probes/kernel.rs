@@ -19,6 +19,8 @@ pub static mut STATE: State = State {
     vital_dropped: 0,
     ending: 0,
     ended: 0,
+    burst_calls: 0,
+    burst_transfers: 0,
     namespace: 0,
     level: 0,
     miss_counters: [0; _],

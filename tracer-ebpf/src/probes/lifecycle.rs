@@ -10,7 +10,7 @@ use tracer_ebpf::wire::{End, Fork, Rename};
 use crate::kernel::{control, count, load, offset};
 use crate::ring::{self, Worth};
 use crate::task::Task;
-use crate::{async_tasks, confinement, glimpses, peak, traced};
+use crate::{async_tasks, call_folds, confinement, glimpses, peak, traced};
 
 /// The running task has made `child`, which has not run yet.
 ///
@@ -59,6 +59,10 @@ pub fn ending() {
     count!(ending);
     task.remember_ids();
     let ids = task.ids();
+    if let Some(fold) = call_folds::of(task.global_ids().tid) {
+        call_folds::send_rows(fold, ring::now());
+        fold.entered = 0;
+    }
     if control().flags & Control::FAULTS != 0 {
         ring::send(ids, Worth::Plain, task.fault_totals());
     }

@@ -7,6 +7,8 @@ mod adopt;
 mod arch;
 mod areas;
 mod async_tasks;
+mod bursts;
+mod call_folds;
 mod capture;
 mod code;
 mod confinement;
@@ -31,11 +33,13 @@ mod samples;
 mod sched;
 mod scratch;
 mod signals;
+mod sockets;
 mod stack;
 mod syscalls;
 mod task;
 mod timers;
 mod traced;
+mod whole_calls;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

@@ -4,6 +4,7 @@
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
+use tracer_ebpf::wire::Arrival;
 
 const SLOTS: u32 = 4096;
 
@@ -21,8 +22,13 @@ pub struct Note {
     pub faulted: u32,
     /// The thread that has returned from a call, and entered none since.
     pub between_calls: u32,
+    /// Of the socket that the call reads.
+    pub arrival: Arrival,
+    /// The burst in which the call was entered, and how often the thread had slept when its last call ended.
+    pub burst: u32,
+    pub sleeps: u32,
     /// A cache line each, since neighbouring tids run side by side.
-    _padding: [u32; 10],
+    _padding: [u32; 6],
 }
 
 #[inline(always)]

@@ -18,7 +18,7 @@ use crate::arch::{self, Regs};
 use crate::kernel::{add_atomically, control, load, offset, opaque, read, repeat, store, volatile};
 use crate::ring::{self, Message, QUIETLY, Worth};
 use crate::task::Task;
-use crate::{async_tasks, code, confinement, notes, timers};
+use crate::{async_tasks, call_folds, code, confinement, notes, timers};
 
 /// A read of user memory is all or nothing. An aligned piece of this size lies within one page.
 const PIECE: u64 = 1024;
@@ -70,6 +70,11 @@ fn sample_timer(context: PerfEventContext) -> u32 {
             Sample::INTERRUPT
         };
         let now = ring::now();
+        if kind == Sample::USER
+            && let Some(fold) = call_folds::of(task.global_ids().tid)
+        {
+            call_folds::send_rows(fold, now);
+        }
         async_tasks::tell(now);
         send(now, kind, 1, 0);
     }
@@ -93,13 +98,10 @@ fn sample_fault(context: PerfEventContext) -> u32 {
     0
 }
 
-/// The stack has not changed since the call began, and by now we know how long that took.
+/// At the end of a call. The stack has not changed since it began, and by now we know how long it took.
 #[inline(always)]
-pub fn call_ended(plan: &Plan, entered: u64, now: u64, second_argument: u64) {
-    let importance = importance(plan, now.saturating_sub(entered), second_argument);
-    if let Some(weight) = draw(budget_of(plan), now, importance) {
-        send(now, Sample::CALL, weight, 0);
-    }
+pub fn draw_for_call(plan: &Plan, entered: u64, now: u64, second_argument: u64) -> Option<u32> {
+    draw(budget_of(plan), now, importance(plan, now.saturating_sub(entered), second_argument))
 }
 
 /// For a preemption, a page fault, or a call that is not traced. `task` is still the current one.

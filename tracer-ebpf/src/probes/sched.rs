@@ -10,7 +10,7 @@ use crate::arch::{self, Regs};
 use crate::kernel::{control, count};
 use crate::ring::{self, Worth};
 use crate::task::Task;
-use crate::{async_tasks, confinement, lifecycle, misses, samples, timers};
+use crate::{async_tasks, call_folds, confinement, lifecycle, misses, samples, timers};
 
 /// The arguments of `sched_switch`. The task that leaves is still the current one.
 #[derive(Clone, Copy)]
@@ -83,6 +83,9 @@ fn sched_switch(context: BtfTracePointContext) -> u32 {
     let now = ring::now();
     if prev_traced && handover.can_see_into_prev() {
         async_tasks::tell(now);
+        if handover.prev_state != 0 {
+            call_folds::catch_up(prev.global_ids().tid, now);
+        }
         samples::leaving_cpu(prev, now);
     }
     let part = |is_traced| if is_traced { Switch::SENT } else { Switch::UNTRACED };

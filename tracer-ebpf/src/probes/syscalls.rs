@@ -3,13 +3,16 @@
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
-use tracer_ebpf::wire::{Enter, Exit, Getter, Kind, Number};
+use tracer_ebpf::wire::{Enter, Exit, Getter, Kind, Number, Sample};
 
 use crate::arch::Regs;
 use crate::kernel::volatile;
 use crate::ring::{self, Worth};
 use crate::scratch::Claim;
-use crate::{async_tasks, capture, confinement, misses, notes, peak, pieces, samples, stack};
+use crate::{
+    async_tasks, call_folds, capture, confinement, misses, notes, peak, pieces, samples, sockets,
+    stack,
+};
 
 /// The last one is for every call that has none of its own.
 #[map]
@@ -38,6 +41,12 @@ pub fn enter() -> Option<()> {
         ring::send(task.ids(), Worth::Plain, task.fault_totals());
     }
     let now = ring::now();
+    if plan.has(Plan::RECEIVES) {
+        sockets::note_arrival(note, regs.args(number)[0] as i32, now);
+    }
+    if call_folds::enter(tid, plan, regs.args(number), now) {
+        return None;
+    }
     async_tasks::tell(now);
     if plan.has(Plan::GETTER | Plan::SAMPLED) {
         note.in_call = tid;
@@ -106,12 +115,30 @@ pub fn exit() -> Option<()> {
     }
 
     // The time is read first, so that the call's duration leaves out what is copied at either end.
-    let (now, entered) = (ring::now(), note.entered);
-    let is_entry_noted = notes::take(&mut note.in_call, tid);
-    if is_entry_noted && plan.has(Plan::SAMPLED) {
-        samples::call_ended(plan, entered, now, regs.args(number)[1]);
+    let now = ring::now();
+    let folded = call_folds::of(tid).filter(|fold| fold.entered != 0);
+    let entered = folded.as_ref().map_or(note.entered, |fold| fold.entered);
+    let is_entry_noted = notes::take(&mut note.in_call, tid) || folded.is_some();
+    let weight = (is_entry_noted && plan.has(Plan::SAMPLED))
+        .then(|| samples::draw_for_call(plan, entered, now, regs.args(number)[1]))
+        .flatten();
+    let mut is_getter = plan.has(Plan::GETTER) && !was_refused;
+    if let Some(fold) = folded {
+        if weight.is_none() && !call_folds::is_notable(plan, now.saturating_sub(entered), ret) {
+            call_folds::exit(fold, plan, note, now);
+            return None;
+        }
+        async_tasks::tell(now);
+        call_folds::send_entry(fold, now);
+        (note.in_call, is_getter) = (0, false);
     }
-    if plan.has(Plan::GETTER) && !was_refused {
+    if let Some(weight) = weight {
+        samples::send_drawn(now, Sample::CALL, weight);
+    }
+    if plan.has(Plan::RECEIVES) && ret > 0 && note.arrival.matters() {
+        ring::send_at(now, ids, Worth::Plain, note.arrival);
+    }
+    if is_getter {
         if is_entry_noted {
             let duration = now.saturating_sub(entered).min(u32::MAX.into()) as u32;
             ring::send_at(

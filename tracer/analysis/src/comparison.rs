@@ -13,7 +13,7 @@ use tracer_record::code_names::{file_name, short_name};
 
 use crate::analyses::profile::FunctionRow;
 use crate::model::Snapshot;
-use crate::model::snapshot::{LockSnapshot, ProcessSnapshot};
+use crate::model::snapshot::{Distribution, LockSnapshot, ProcessSnapshot};
 
 #[derive(Debug, Serialize)]
 pub struct Comparison {
@@ -22,6 +22,8 @@ pub struct Comparison {
     pub locks: Vec<Row>,
     pub profile: Vec<Row>,
     pub memory: Vec<Row>,
+    pub endpoints: Vec<Row>,
+    pub peers: Vec<Row>,
     /// What makes the baseline's figures less than they seem.
     pub warnings: Vec<String>,
 }
@@ -53,6 +55,8 @@ struct Entry {
     name: String,
     figure: Option<u64>,
     fields: Value,
+    /// Otherwise the larger of two with one name stands for both.
+    is_additive: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -123,6 +127,8 @@ impl Comparison {
             locks: compare(locks, OF_TIMES),
             profile: if was == is { compare(functions, of_samples) } else { Vec::new() },
             memory: compare(memory, OF_BYTES),
+            endpoints: compare(endpoints, OF_TIMES),
+            peers: compare(peers, OF_TIMES),
             warnings,
         }
     }
@@ -160,11 +166,17 @@ fn rows(before: Side, after: Side, noise: Noise) -> Vec<Row> {
 
 impl Entry {
     fn new(name: impl Into<String>, figure: Option<u64>, fields: impl Serialize) -> Self {
-        Self { name: name.into(), figure, fields: json!(fields) }
+        Self { name: name.into(), figure, fields: json!(fields), is_additive: true }
     }
 
     /// Two of one name, such as the shards of a map, are one row. It has the first's fields, with the totals of both.
     fn add(&mut self, other: &Self) {
+        if !self.is_additive {
+            if other.figure > self.figure {
+                (self.figure, self.fields) = (other.figure, other.fields.clone());
+            }
+            return;
+        }
         self.figure = self.figure.zip(other.figure).map(|(a, b)| a.saturating_add(b));
         for key in [
             "waits",
@@ -227,6 +239,27 @@ fn functions(run: &Snapshot) -> Option<Side> {
     };
     let entries = rows.map(|row| Entry::new(name(row), Some(time(row)), row));
     Some(Side { entries: entries.collect(), is_whole: run.complete })
+}
+
+fn latency_entry(name: &str, latency: Option<&Distribution>) -> Entry {
+    Entry { is_additive: false, ..Entry::new(name, latency.map(|it| it.p99_ns), latency) }
+}
+
+/// The p99 of each. One that has had no request in one of the runs is not known there.
+fn endpoints(run: &Snapshot) -> Option<Side> {
+    let rows = run.analyses.time.requests.endpoints.iter();
+    Some(Side {
+        entries: rows.map(|it| latency_entry(&it.name, it.latency.as_ref())).collect(),
+        is_whole: false,
+    })
+}
+
+fn peers(run: &Snapshot) -> Option<Side> {
+    let rows = run.analyses.time.requests.peers.iter();
+    Some(Side {
+        entries: rows.map(|it| latency_entry(&it.name, it.latency.as_ref())).collect(),
+        is_whole: false,
+    })
 }
 
 /// The peak resident memory of the largest process of each name.

@@ -23,6 +23,7 @@ mod pipeline;
 mod privileges;
 pub mod process;
 pub mod protocol;
+mod protocols;
 pub mod ptrace;
 mod remote;
 mod resident;

@@ -172,6 +172,8 @@ impl Live {
             has_callers: capture.callers,
             is_unabridged: capture.unabridged,
             has_dumps: !capture.dumps.is_empty(),
+            folds_calls: capture.folds_calls && visibility.backend == Backend::Ebpf,
+            has_bursts: capture.has_bursts(),
         };
         let launched = child.as_ref().map(|child| child.pid());
         let pipeline =

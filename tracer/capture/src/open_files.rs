@@ -31,7 +31,19 @@ pub fn list(pid: Pid) -> Option<Vec<FoundDescriptor>> {
     Some(look(pid)?.into_iter().map(|listed| listed.found).collect())
 }
 
-/// The process's sockets. Unless `wants_all`, only the listeners at which clients wait.
+/// The files and pipes among the process's first descriptors, which is quick however many it has.
+pub fn list_files(pid: Pid) -> Vec<FoundDescriptor> {
+    const FIRST_DESCRIPTORS: i32 = 256;
+    let found = |fd| {
+        let link = fs::read_link(format!("/proc/{pid}/fd/{fd}")).ok()?.into_os_string().into_vec();
+        let is_pipe = link.starts_with(b"pipe:");
+        let target = link.starts_with(b"/").then_some(Target::File(link));
+        Some(FoundDescriptor { fd, target: target.or(is_pipe.then_some(Target::Pipe))? })
+    };
+    (0..FIRST_DESCRIPTORS).filter_map(found).collect()
+}
+
+/// The process's sockets. Unless `wants_all`, only those at which clients wait.
 pub fn list_sockets(pid: Pid, wants_all: bool) -> Vec<FoundSocket> {
     let all = look(pid).unwrap_or_default();
     let is_epoll =
@@ -180,7 +192,11 @@ fn internet_sockets(protocol: &str, table: &str) -> Vec<(String, ListedSocket)> 
                 ListedSocket {
                     socket,
                     serves_client,
-                    backlog: if state == LISTENING { unread } else { 0 },
+                    backlog: if state == LISTENING {
+                        unread
+                    } else {
+                        (serves_client && unread > 0).into()
+                    },
                 },
             )
         };

@@ -136,6 +136,12 @@ schema! {
     70 => PeakResident { bytes },
     72 => Sockets(sockets),
     74 => Accessed(access),
+    75 => FoldedCalls(calls),
+    76 => WholeCall { call, memory },
+    77 => Burst { is_on },
+    78 => Files(files),
+    79 => Arrived(arrival),
+    80 => Said { protocol, message },
 }
 
 // No recording has these, so their fields may change freely. Tag 60 is retired.
@@ -149,6 +155,7 @@ schema! {
     62 => AsleepIn { nr, args, registers, saved },
     71 => CodeTouched(area),
     73 => Interrupted { registers, general },
+    81 => WholeCall { call, head },
 }
 
 schema! {

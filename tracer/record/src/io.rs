@@ -20,7 +20,7 @@ pub struct FoundSocket {
     /// Whether its latest data went out rather than in, if it has had any, and how long ago that was.
     pub has_sent_last: Option<bool>,
     pub quiet_for: Nanos,
-    /// How many clients wait to be accepted.
+    /// How many clients wait to be accepted. Of a client's own connection, one if it has sent what is yet to be read.
     pub backlog: u32,
 }
 

@@ -7,11 +7,13 @@
 //! It may not know what a call means, how a Record was captured, or what is made of it.
 
 mod buffer;
+mod calls;
 pub mod code_names;
 pub mod codec;
 pub mod escape;
 mod inspection;
 mod io;
+mod message;
 mod name;
 mod process;
 mod raw;
@@ -31,9 +33,11 @@ mod trigger;
 pub mod units;
 
 pub use buffer::RecordBuf;
+pub use calls::{FoldedCalls, WholeCall};
 pub use codec::{Decoder, Entry, Payload, Unreadable};
 pub use inspection::{FileLock, FullPipe, Gap, Hold, Inspection, Release, ReleaseKind, TaskHold};
 pub use io::{FoundDescriptor, FoundSocket, OpenFiles, RingOperation, Socket, Target};
+pub use message::{Arrival, Message, Protocol};
 pub use name::Name;
 pub use process::{
     Area, Backing, Description, Footprint, FoundStack, FoundState, FoundThread, Limits, MemoryMap,
@@ -137,6 +141,24 @@ pub enum Fact<'a> {
     CallOver {
         has_slept: bool,
         weight: u32,
+    },
+    FoldedCalls(Box<FoldedCalls>),
+    /// `memory` has at most the call's path or socket address.
+    WholeCall {
+        call: WholeCall,
+        memory: Snippets<'a>,
+    },
+    /// In a light trace: from now on some calls are seen whole, or none are any more.
+    Burst {
+        is_on: bool,
+    },
+    /// The descriptors that are no sockets, as a burst begins.
+    Files(Vec<FoundDescriptor>),
+    /// These two come just before the end of the call that they are about.
+    Arrived(Arrival),
+    Said {
+        protocol: Protocol,
+        message: Message<&'a str>,
     },
     /// `-e inject=` has tampered with the call that the thread is in.
     Tampered(Tampering),
@@ -325,8 +347,8 @@ pub enum Fact<'a> {
     Described(Box<Description>),
     /// The count of a process's descriptors in a light trace, which sees none being opened.
     OpenFiles(Box<OpenFiles>),
-    /// The process's sockets. Where calls tell of those, all lists but the first have only the listeners
-    /// at which clients wait.
+    /// The process's sockets. Where calls tell of those, all lists but the first have only those at
+    /// which clients wait.
     Sockets(Vec<FoundSocket>),
     /// An operation of an io_uring, in the thread that submitted it.
     RingOperation(RingOperation),
@@ -351,6 +373,7 @@ impl Fact<'_> {
         matches!(
             self,
             Enter { .. }
+                | WholeCall { .. }
                 | Fork { .. }
                 | Exec { .. }
                 | Rename(_)
@@ -369,6 +392,8 @@ impl Fact<'_> {
     pub fn call(&self) -> Option<Sysno> {
         match self {
             Self::Enter { nr, .. } | Self::Exit { nr, .. } => Some(*nr),
+            Self::FoldedCalls(calls) => Some(calls.nr),
+            Self::WholeCall { call, .. } => Some(call.nr),
             Self::Found(thread) => thread.call.map(|(nr, _)| nr),
             Self::Sample { sample, .. } => sample.call,
             Self::ActivitySummary(activity) => activity.call.as_ref().map(|call| call.nr),
@@ -379,6 +404,8 @@ impl Fact<'_> {
     pub fn call_mut(&mut self) -> Option<&mut Sysno> {
         match self {
             Self::Enter { nr, .. } | Self::Exit { nr, .. } => Some(nr),
+            Self::FoldedCalls(calls) => Some(&mut calls.nr),
+            Self::WholeCall { call, .. } => Some(&mut call.nr),
             Self::Found(thread) => thread.call.as_mut().map(|(nr, _)| nr),
             Self::Sample { sample, .. } => sample.call.as_mut(),
             Self::ActivitySummary(activity) => activity.call.as_mut().map(|call| &mut call.nr),

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::{
     Area, FoundThread, OtherRegisters, Record, Registers, Sample, Sink, StackCopy, Stamped, Sysno,
+    WholeCall,
 };
 
 pub type RawRecord<'a> = Stamped<Raw<'a>>;
@@ -25,6 +26,8 @@ pub enum Raw<'a> {
     /// In a light trace: the thread is still asleep in this call. Its stack and the call's memory are read
     /// from outside, for an `Enter`.
     AsleepIn { nr: Sysno, args: [u64; 6], registers: Registers, saved: OtherRegisters },
+    /// `head` is the first of the bytes that the call has moved, or its path, or its socket address.
+    WholeCall { call: WholeCall, head: &'a [u8] },
     /// In a light trace: the thread has touched this area of a file's code.
     CodeTouched(Area<'a>),
     /// The thread has entered an async runtime, whose tasks can be found from these.

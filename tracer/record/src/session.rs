@@ -42,12 +42,25 @@ pub struct Session {
     pub has_callers: bool,
     pub is_unabridged: bool,
     pub has_dumps: bool,
+    /// A busy thread's quick calls may have been added up.
+    pub folds_calls: bool,
+    /// It is a light trace that looks at calls now and then.
+    pub has_bursts: bool,
 }
 
 impl Session {
     /// What every output of a light trace says.
     pub const LIGHT: &str = "--light: calls show only where a thread sleeps or wakes another, with no \
-        result; frequent switches under 1 ms are added up, and their locks and stacks are estimates";
+        result; requests and counts of calls come from brief bursts; frequent switches under 1 ms are \
+        added up, and their locks and stacks are estimates";
+    /// What an output of single calls says of a trace that was taken for its totals.
+    pub const FOLDED: &str = "of a thread that makes over 2,000 calls a second, the quick reads, writes and polls are only counted";
+
+    /// What keeps this trace from showing each call, in short and in full.
+    pub fn abridgement(&self) -> Option<(&'static str, &'static str)> {
+        let folded = self.folds_calls.then_some(("folded", Self::FOLDED));
+        self.is_light.then_some(("light", Self::LIGHT)).or(folded)
+    }
 }
 
 /// What a reader on another kind of machine has to know.

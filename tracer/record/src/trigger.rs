@@ -32,4 +32,6 @@ pub enum TriggerCause {
         tid: Tid,
         site: Option<String>,
     },
+    /// A request has taken, or been open, as long as `--dump-on-slow` says.
+    SlowRequest,
 }

@@ -60,7 +60,7 @@ pub struct Daemon {
     /// How much the flight recorder keeps, compressed
     #[arg(long, value_name = "SIZE", default_value = "16M", value_parser = size, help_heading = "Workload")]
     flight_size: u32,
-    /// Where the flight recorder is saved at a crash, a deadlock, or as the next two ask
+    /// Where the flight recorder is saved at a crash, a deadlock, an outage, or as the next three ask
     #[arg(long, value_name = "DIR", default_value = ".", help_heading = "Workload")]
     dump_dir: PathBuf,
     /// Also save it at a new finding of one of these kinds, or with `any` at any fault
@@ -69,6 +69,9 @@ pub struct Daemon {
     /// Also save it when an async worker is held up, or a thread waits for a lock, for this long
     #[arg(long, value_name = "TIME", value_parser = stall_time, help_heading = "Workload")]
     dump_on_stall: Option<Duration>,
+    /// Also save it when a request has taken, or has been open for, this long
+    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Workload")]
+    dump_on_slow: Option<Duration>,
     /// How much of the run findings are made from, for --dump-on and the metrics
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = window_time, help_heading = "Workload")]
     findings_window: Duration,
@@ -126,6 +129,7 @@ impl Daemon {
         for (option, is_given) in [
             ("--dump-on", !self.dump_on.is_empty()),
             ("--dump-on-stall", self.dump_on_stall.is_some()),
+            ("--dump-on-slow", self.dump_on_slow.is_some()),
         ] {
             ensure!(
                 has_workload || !is_given,
@@ -138,6 +142,18 @@ impl Daemon {
             }
         }
         let visibility = Visibility::at_best(capture.calls.has_every_call(), capture.is_light);
+        if self.dump_on_slow.is_some() {
+            ensure!(
+                capture.calls.has_every_call(),
+                Usage(
+                    "--dump-on-slow: requests cannot be followed, since -e has left calls out"
+                        .into()
+                )
+            );
+            if capture.is_light {
+                log::warn!("--dump-on-slow: --light sees requests only in brief bursts");
+            }
+        }
         let empty = Snapshot { visibility, ..Snapshot::default() };
         for &kind in &self.dump_on {
             match kind.hidden_because(&empty, &self.allow.allowed) {
@@ -154,6 +170,7 @@ impl Daemon {
             kinds: self.dump_on.clone(),
             allowed: self.allow.allowed.clone(),
             stall: self.dump_on_stall.map(nanos),
+            slow_request: self.dump_on_slow.map(nanos),
             window: nanos(self.findings_window),
         })
     }

@@ -2,8 +2,9 @@
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use tracer_analysis::analyses::time::EndpointRow;
 use tracer_analysis::findings::{Allowance, Diagnosis, Kinds};
-use tracer_analysis::model::Snapshot;
+use tracer_analysis::model::{Snapshot, ThreadFilter};
 use tracer_record::Sysno;
 use tracer_record::units::{Bytes, Span};
 use tracer_syscall::{self as syscall, Selection};
@@ -14,8 +15,7 @@ use super::{Usage, kind, values};
 
 /// The exit status of a report whose check has failed.
 pub const FAILED: u8 = 3;
-const KEYS: &str =
-    "calls, calls.NAME, threads, switches, peak-resident, lock-wait, cpu or duration";
+const KEYS: &str = "calls, calls.NAME, threads, switches, peak-resident, lock-wait, cpu, duration, p99, p99.ENDPOINT or live-heap";
 
 /// The kernel adds up resident pages in batches, and maps a file's pages in groups that depend on
 /// address randomisation. So two runs of one program may differ by this much, however small it is.
@@ -50,6 +50,8 @@ enum Key {
     LockWait,
     Cpu,
     Duration,
+    /// Of the slowest endpoint that matches this glob.
+    P99(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -185,6 +187,23 @@ impl Key {
                 Ok(of_pools.map(|lock| lock.wait_ns).fold(in_all, u64::saturating_sub))
             }
             Self::Duration => Ok(run.duration_ns),
+            Self::P99(glob) => {
+                let filter = ThreadFilter::default().of_endpoints(std::slice::from_ref(glob));
+                let endpoints = run.analyses.time.requests.endpoints.iter();
+                // A request that is still open has taken at least that long.
+                let p99 = |it: &EndpointRow| {
+                    let has_many_open = it.open > (it.count + it.open) / 100;
+                    it.latency
+                        .as_ref()
+                        .map(|it| it.p99_ns)
+                        .max(it.oldest_open_ns.filter(|_| has_many_open))
+                };
+                endpoints
+                    .filter(|it| filter.matches_endpoint(&it.name))
+                    .filter_map(p99)
+                    .max()
+                    .ok_or("no such request was seen")
+            }
         }
     }
 
@@ -192,11 +211,17 @@ impl Key {
         match self {
             Self::Calls(_) | Self::Threads | Self::Switches => figure.to_string(),
             Self::PeakResident => Bytes(figure).to_string(),
-            Self::LockWait | Self::Cpu | Self::Duration => Span(figure).to_string(),
+            Self::LockWait | Self::Cpu | Self::Duration | Self::P99(_) => Span(figure).to_string(),
         }
     }
 
     fn parse(text: &str) -> Result<Self, String> {
+        if let Some((_, glob)) =
+            text.split_once('.').filter(|(key, _)| key.eq_ignore_ascii_case("p99"))
+        {
+            return Ok(Self::P99(glob.into()));
+        }
+        let text = &text.to_lowercase();
         if let Some(name) = text.strip_prefix("calls.") {
             name.parse::<Selection>().map_err(|unknown| unknown.to_string())?;
             let is_one_call = matches!(syscall::number(name), Sysno::Native(_));
@@ -212,6 +237,7 @@ impl Key {
             "lock-wait" => Self::LockWait,
             "cpu" => Self::Cpu,
             "duration" => Self::Duration,
+            "p99" => Self::P99("*".into()),
             _ => return Err(format!("there is no key '{}'; give {KEYS}", plain(text))),
         })
     }
@@ -235,7 +261,9 @@ impl Key {
             Self::PeakResident => {
                 values::bytes(text).ok_or("write a size such as 64M or 1.5GiB")?
             }
-            Self::LockWait | Self::Cpu | Self::Duration => nanos(values::duration(text)?),
+            Self::LockWait | Self::Cpu | Self::Duration | Self::P99(_) => {
+                nanos(values::duration(text)?)
+            }
         }))
     }
 }
@@ -248,7 +276,7 @@ fn sum(mut values: impl Iterator<Item = Option<u64>>) -> Option<u64> {
 fn budget(text: &str) -> Result<Budget, String> {
     let (key, limit) =
         text.split_once('=').ok_or("write KEY=LIMIT, such as calls.write=1000 or cpu=+10%")?;
-    let key = Key::parse(&key.trim().to_lowercase())?;
+    let key = Key::parse(key.trim())?;
     Ok(Budget { text: plain(text), limit: key.parse_limit(limit.trim())?, key })
 }
 

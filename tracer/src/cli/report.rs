@@ -8,6 +8,7 @@ use tracer_analysis::comparison::Comparison;
 use tracer_analysis::findings::Diagnosis;
 use tracer_analysis::model::{Model, ModelOptions, Snapshot};
 use tracer_capture::live::TracerExit;
+use tracer_record::TriggerCause;
 use tracer_record::units::Span;
 use tracer_views::report::{self, Section};
 
@@ -17,7 +18,7 @@ use super::output::{Access, Color, Output, Standard, refuse_to_replace};
 use super::progress::Progress;
 use super::select::{Select, Threads};
 use super::subject::{Needs, Subject};
-use super::unmatched::{warn_of_task, warn_of_thread};
+use super::unmatched::{warn_of_endpoints, warn_of_task, warn_of_thread};
 
 #[derive(Args)]
 pub struct Report {
@@ -100,6 +101,11 @@ impl Report {
         if snapshot.analyses.tasks.futures.is_empty() && snapshot.syscalls.is_empty() {
             snapshot.chosen_tasks.iter().copied().for_each(warn_of_task);
         }
+        if self.threads.filter().chooses_endpoints()
+            && snapshot.analyses.time.requests.endpoints.is_empty()
+        {
+            warn_of_endpoints();
+        }
         let comparison = baseline.as_ref().map(|baseline| Comparison::of(baseline, snapshot));
         let report = report::Report {
             brief_with: self.brief_with(snapshot),
@@ -129,9 +135,12 @@ impl Report {
 
     /// An option that is about one section brings that section with it.
     fn brief_with(&self, snapshot: &Snapshot) -> Option<Vec<Section>> {
+        let is_for_request =
+            snapshot.triggers.iter().any(|it| it.cause == TriggerCause::SlowRequest);
         let implied = [
             (Section::Tasks, self.select.polls || !snapshot.chosen_tasks.is_empty()),
             (Section::Threads, self.group || self.threads.names_threads()),
+            (Section::Requests, self.threads.filter().chooses_endpoints() || is_for_request),
             (Section::Faults, snapshot.faults.is_some()),
         ];
         let sections =

@@ -82,6 +82,9 @@ pub struct Threads {
     /// Only this async task; may be given several times
     #[arg(long = "task", value_name = "ID", value_delimiter = ',', value_parser = clap::value_parser!(u64).range(1..))]
     tasks: Vec<TaskId>,
+    /// Only the work that is done for such requests, as in 'GET /item/*'; may be given several times
+    #[arg(long = "endpoint", value_name = "GLOB")]
+    endpoints: Vec<String>,
 }
 
 impl Threads {
@@ -90,7 +93,7 @@ impl Threads {
     }
 
     pub fn filter(&self) -> ThreadFilter {
-        ThreadFilter::new(&self.threads).of_tasks(&self.tasks)
+        ThreadFilter::new(&self.threads).of_tasks(&self.tasks).of_endpoints(&self.endpoints)
     }
 }
 
@@ -188,12 +191,20 @@ impl Select {
         if !sums_up && self.sample_rate > Some(0) {
             log::warn!("--sample-rate has no effect, since this output has no profile");
         }
-        CaptureSpec { calls, sample_rate, ..self.details() }
+        CaptureSpec { calls, sample_rate, follows_requests: sums_up, ..self.details() }
+    }
+
+    /// An option that is about single calls shows that each one is wanted.
+    pub fn can_fold_calls(&self) -> bool {
+        let plain =
+            CaptureSpec { string_limit: CallStyle::DEFAULT_STRING_LIMIT, ..CaptureSpec::default() };
+        self.calls().has_every_call() && self.details() == plain && self.injections().is_empty()
     }
 
     pub fn capture_for_daemon(&self) -> CaptureSpec {
         CaptureSpec {
             sample_rate: self.sample_rate.unwrap_or(LOW_SAMPLE_RATE),
+            folds_calls: self.can_fold_calls(),
             ..self.capture(true)
         }
     }

@@ -111,7 +111,9 @@ impl Stream {
             thread_names: select.style().names_tasks,
             since: subject.since(),
             ..ModelOptions::default()
-        };
+        }
+        .following_requests_of(&filter.threads);
+        let needs = Needs { sums_up: needs.sums_up || wants.statistics, ..needs };
         let mut model = Model::new(wants, (Filtered { filter, view }, unmatched));
         let opened = subject.open(select, needs)?;
         if !subject.is_replay() {

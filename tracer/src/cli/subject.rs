@@ -91,6 +91,8 @@ pub struct Needs {
     /// Whether the verb wants locks and resident memory for a snapshot, or records them for a later
     /// one.
     pub sums_up: bool,
+    /// Whether it shows no single call, so that the kernel may add them up.
+    pub only_totals: bool,
     /// The descriptors for the command's standard input, output and error.
     pub stdio: Option<[RawFd; 3]>,
     /// The threads, roles and paths that injections are limited to.
@@ -104,7 +106,14 @@ pub struct Needs {
 impl Needs {
     /// The needs of a verb that shows totals of these threads.
     pub fn summing_up(threads: ThreadFilter) -> Self {
-        Self { sums_up: true, scope: Filter { threads, ..Filter::default() }, ..Self::default() }
+        // The kernel does not add up calls by task.
+        let only_totals = !threads.chooses_work();
+        Self {
+            sums_up: true,
+            only_totals,
+            scope: Filter { threads, ..Filter::default() },
+            ..Self::default()
+        }
     }
 
     /// Keeps the command's own output out of data that goes to our standard output.
@@ -269,6 +278,7 @@ impl Subject {
         }
         let arbiter = ByFilter::new(scope).filter(|_| !rules.is_empty());
         let injections = Injections { rules, need_verdict: arbiter.is_some() };
+        capture.folds_calls = needs.only_totals && select.can_fold_calls();
         capture.follows_births = !needs.ignores_births;
         let options = live::Options {
             capture,

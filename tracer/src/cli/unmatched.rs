@@ -16,6 +16,7 @@ pub struct Unmatched {
     threads: Vec<ThreadFilter>,
     roles: Vec<Role>,
     tasks: Vec<TaskId>,
+    awaits_request: bool,
     awaits_injection: bool,
     has_seen_any: bool,
     has_admitted_any: bool,
@@ -29,6 +30,7 @@ impl Unmatched {
             threads: filter.threads.each(),
             roles: filter.roles.clone(),
             tasks: filter.threads.tasks().to_vec(),
+            awaits_request: filter.threads.chooses_endpoints(),
             awaits_injection: !select.injections().is_empty(),
             has_seen_any: false,
             has_admitted_any: false,
@@ -36,7 +38,10 @@ impl Unmatched {
     }
 
     fn has_matched_each(&self) -> bool {
-        self.threads.is_empty() && self.roles.is_empty() && self.tasks.is_empty()
+        self.threads.is_empty()
+            && self.roles.is_empty()
+            && self.tasks.is_empty()
+            && !self.awaits_request
     }
 
     /// Warns of whatever has not matched. Call this once the trace has ended.
@@ -52,6 +57,9 @@ impl Unmatched {
             warn_of_thread(glob);
         }
         self.tasks.iter().copied().for_each(warn_of_task);
+        if self.awaits_request {
+            warn_of_endpoints();
+        }
         for role in &self.roles {
             log::warn!("--role {}: no event has that role", role.name());
         }
@@ -78,6 +86,10 @@ pub fn warn_of_thread(glob: &ThreadFilter) {
     log::warn!("--thread '{glob}' matches no thread; a plain `tracer report` lists their names");
 }
 
+pub fn warn_of_endpoints() {
+    log::warn!("--endpoint matches no request; `tracer report --only requests` lists their names");
+}
+
 pub fn warn_of_task(id: TaskId) {
     log::warn!("--task {id}: no such task was seen; `tracer report --only tasks` lists them");
 }
@@ -92,6 +104,8 @@ impl View for Unmatched {
             return Ok(());
         }
         let Some(who) = &event.who else { return Ok(()) };
+        self.awaits_request &=
+            !who.is_in_chosen_request || !matches!(event.what, What::Call(_) | What::Spent(_));
         self.tasks.retain(|&id| who.task_id() != Some(id));
         if matches!(
             event.what,

@@ -19,6 +19,7 @@ use tracer_syscall as syscall;
 
 const MAX_KEPT: usize = 8;
 pub const STALL: &str = "stall";
+pub const SLOW: &str = "slow";
 const DRAFT_PREFIX: &str = ".tracer-dump-draft-";
 /// A draft of this age was left by a daemon that was killed as it wrote.
 const ABANDONED_DRAFT_AGE: Duration = Duration::from_secs(60);
@@ -113,7 +114,7 @@ fn reason_in(name: &str) -> Option<&str> {
     let (pid, reason) = rest.split_once('-')?;
     let is_time = time.replace(|c: char| c.is_ascii_digit(), "0") == "00000000T000000Z";
     let is_pid = !pid.is_empty() && pid.bytes().all(|byte| byte.is_ascii_digit());
-    let is_reason = reason == STALL
+    let is_reason = [STALL, SLOW].contains(&reason)
         || Kind::ALL.iter().any(|kind| kind.name() == reason)
         || (1..libc::SIGRTMIN()).any(|signo| syscall::signal_name(signo) == reason);
     (is_time && is_pid && is_reason).then_some(reason)

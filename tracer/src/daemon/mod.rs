@@ -19,6 +19,7 @@ mod new_findings;
 mod pool;
 mod seats;
 mod session;
+mod slow_requests;
 mod stalls;
 mod workload;
 

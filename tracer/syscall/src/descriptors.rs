@@ -66,9 +66,9 @@ pub enum Change<'a> {
     Connected {
         fd: i32,
     },
-    /// Reads or writes of the socket now have a timeout.
-    Timeout {
+    Set {
         fd: i32,
+        option: SocketOption,
     },
     /// The descriptor is in an epoll set, whose events for it come with `token`. With no token it has
     /// left the set.
@@ -76,6 +76,14 @@ pub enum Change<'a> {
         fd: i32,
         token: Option<u64>,
     },
+}
+
+#[derive(Clone, Copy)]
+pub enum SocketOption {
+    /// Of reads or of writes.
+    Timeout,
+    KeepAlive,
+    NoDelay,
 }
 
 pub enum Address {
@@ -102,6 +110,15 @@ pub fn transfers(nr: Sysno, args: [u64; 6]) -> [Option<Transfer>; 2] {
         SENDFILE => [through(1, Read), through(0, Write)],
         SPLICE | COPY_FILE_RANGE => [through(0, Read), through(2, Write)],
         _ => [None, None],
+    }
+}
+
+/// Where the bytes lie that a read or a write has moved first.
+pub fn first_buffer(nr: Sysno, args: [u64; 6], memory: Snippets<'_>) -> Option<u64> {
+    match nr {
+        nr::READ | nr::WRITE | nr::RECVFROM | nr::SENDTO => Some(args[1]),
+        nr::READV | nr::WRITEV => memory.read(args[1]),
+        _ => None,
     }
 }
 
@@ -244,11 +261,17 @@ impl<'a> Change<'a> {
             GETSOCKOPT if (second, third) == (libc::SOL_SOCKET, libc::SO_ERROR) => {
                 Self::Connected { fd: first }
             }
-            SETSOCKOPT
-                if second == libc::SOL_SOCKET
-                    && [libc::SO_RCVTIMEO, libc::SO_SNDTIMEO].contains(&third) =>
-            {
-                Self::Timeout { fd: first }
+            SETSOCKOPT => {
+                let option = match (second, third) {
+                    (libc::SOL_SOCKET, libc::SO_RCVTIMEO | libc::SO_SNDTIMEO) => {
+                        SocketOption::Timeout
+                    }
+                    _ if entry.read(args[3]) == Some(0i32) => return None,
+                    (libc::SOL_SOCKET, libc::SO_KEEPALIVE) => SocketOption::KeepAlive,
+                    (libc::IPPROTO_TCP, libc::TCP_NODELAY) => SocketOption::NoDelay,
+                    _ => return None,
+                };
+                Self::Set { fd: first, option }
             }
             EPOLL_CTL if second == libc::EPOLL_CTL_DEL => Self::Watch { fd: third, token: None },
             EPOLL_CTL => {

@@ -42,6 +42,8 @@ pub mod nr {
         FDATASYNC = fdatasync, FLOCK = flock, ACCESS = access, FACCESSAT = faccessat,
         FACCESSAT2 = faccessat2, GETCWD = getcwd, READLINK = readlink, READLINKAT = readlinkat,
         SCHED_GETAFFINITY = sched_getaffinity, UNAME = uname, GETDENTS64 = getdents64,
+        GETRANDOM = getrandom, STAT = stat, LSTAT = lstat, FSTAT = fstat, STATX = statx,
+        NEWFSTATAT = newfstatat,
         MSYNC = msync, SETSOCKOPT = setsockopt, SYNC = sync, SYNCFS = syncfs,
         FORK = fork, FSYNC = fsync, FUTEX = futex,
         FUTEX_REQUEUE = futex_requeue, FUTEX_WAIT = futex_wait, FUTEX_WAITV = futex_waitv,

@@ -14,7 +14,7 @@
 use linux_raw_sys::general::*;
 use serde::{Deserialize, Serialize};
 use tracer_ebpf::capture::{MAX_BUFFER, WHOLE_STACK};
-use tracer_ebpf::plan::{Plan, RETURN_VALUE, Shape, Step};
+use tracer_ebpf::plan::{Head, MAX_HEAD, Plan, RETURN_VALUE, Shape, Step};
 use tracer_record::Sysno;
 
 use super::arg::{Amount, Arg, Flow, Format, Need, Time};
@@ -60,6 +60,10 @@ pub struct CaptureSpec {
     pub sample_rate: u32,
     /// Whether to leave system calls without a probe (`--light`).
     pub is_light: bool,
+    /// Whether a busy thread's quick calls may be [added up](tracer_ebpf::call_fold) in the kernel.
+    pub folds_calls: bool,
+    /// Whether to look at what goes through sockets, in order to time and name requests.
+    pub follows_requests: bool,
     /// `--faults`
     pub faults: bool,
     /// Whether new threads and processes are traced. Only ptrace can leave them out.
@@ -81,6 +85,8 @@ impl Default for CaptureSpec {
             stacks: false,
             sample_rate: 0,
             is_light: false,
+            folds_calls: false,
+            follows_requests: false,
             faults: false,
             follows_births: true,
         }
@@ -91,6 +97,20 @@ impl CaptureSpec {
     /// Whether the operations of io_uring are wanted: as events, or for a report's totals.
     pub fn follows_rings(&self) -> bool {
         !self.is_light && (self.sample_rate > 0 || self.calls.has(nr::IO_URING_ENTER))
+    }
+
+    /// Whether more of this call's buffer is copied than `-s` asks for. The rest is to be dropped once it is read.
+    pub fn copies_head(&self, nr: Sysno) -> bool {
+        matches!(nr, nr::RECVFROM | nr::SENDTO | nr::WRITEV)
+            && self.follows_requests
+            && !self.is_light
+            && self.dumps.is_empty()
+            && self.string_limit < MAX_HEAD as u32
+    }
+
+    /// Whether a light trace looks at calls now and then.
+    pub fn has_bursts(&self) -> bool {
+        self.is_light && self.follows_requests && self.calls.has_every_call()
     }
 
     pub fn plan(&self, nr: Sysno) -> Plan {
@@ -117,10 +137,15 @@ impl CaptureSpec {
             plan.flags |= Plan::EXITS;
         }
 
+        plan_abridgement(nr, &mut plan);
+        if !self.follows_requests {
+            plan.flags &= !Plan::RECEIVES;
+        }
+
         let mut steps = Steps::default();
         add_model_steps(nr, &mut steps);
         if let Some(row) = row {
-            self.add_row(row, &mut steps);
+            self.add_row_with_head(nr, row, &mut steps);
             self.add_dumps(nr, row, &mut steps);
         }
         if self.callers && selected {
@@ -134,6 +159,26 @@ impl CaptureSpec {
         }
         steps.store(&mut plan);
         plan
+    }
+
+    fn add_row_with_head(&self, nr: Sysno, row: &Signature, steps: &mut Steps) {
+        let limit = MAX_HEAD as u32;
+        match (self.copies_head(nr), nr) {
+            (false, _) => self.add_row(row, steps),
+            (true, nr::WRITEV) => {
+                self.add_row(row, steps);
+                let first = Step {
+                    shape: Shape::Iovecs,
+                    arg: 1,
+                    count_arg: 2,
+                    size: 1,
+                    limit,
+                    ..Step::default()
+                };
+                steps.entry.push(first);
+            }
+            (true, _) => Self { string_limit: limit, ..self.clone() }.add_row(row, steps),
+        }
     }
 
     fn add_row(&self, row: &Signature, steps: &mut Steps) {
@@ -221,6 +266,33 @@ impl CaptureSpec {
     }
 }
 
+/// What becomes of a call where not every one is sent: in a busy thread, and in a light trace's bursts.
+fn plan_abridgement(nr: Sysno, plan: &mut Plan) {
+    use nr::*;
+    const TRANSFER: u16 = Plan::FOLDABLE | Plan::TRANSFERS;
+    let (flags, head, arg) = match nr {
+        RECVFROM => (TRANSFER | Plan::ON_SOCKET | Plan::RECEIVES, Head::Buffer, 1),
+        SENDTO => (TRANSFER | Plan::ON_SOCKET, Head::Buffer, 1),
+        READ | WRITE => (TRANSFER, Head::Buffer, 1),
+        READV | WRITEV => (TRANSFER, Head::Iovec, 1),
+        PREAD64 | PWRITE64 | PREADV | PWRITEV => (TRANSFER, Head::Nothing, 0),
+        RECVMSG => (Plan::RECEIVES, Head::Nothing, 0),
+        EPOLL_WAIT | EPOLL_PWAIT | EPOLL_PWAIT2 => {
+            (Plan::FOLDABLE | Plan::IF_EMPTY, Head::Nothing, 0)
+        }
+        LSEEK | SCHED_YIELD | CLOCK_GETTIME | GETRANDOM => (Plan::FOLDABLE, Head::Nothing, 0),
+        _ if is_getter(nr) => (Plan::FOLDABLE, Head::Nothing, 0),
+        OPEN | STAT | LSTAT | ACCESS | READLINK => (0, Head::Path, 0),
+        OPENAT | STATX | NEWFSTATAT | FACCESSAT | READLINKAT => (0, Head::Path, 1),
+        CONNECT | ACCEPT | ACCEPT4 => (0, Head::Address, 1),
+        SOCKET | CLOSE | GETDENTS64 | FSTAT | POLL | PPOLL | WAIT4 | SENDMSG | SENDMMSG => {
+            (0, Head::Nothing, 0)
+        }
+        _ => return,
+    };
+    (plan.flags, plan.head, plan.head_arg) = (plan.flags | flags | Plan::IN_BURSTS, head, arg);
+}
+
 fn stack(limit: u32) -> Step {
     Step { shape: Shape::Stack, limit, ..Step::default() }
 }
@@ -293,7 +365,7 @@ fn returns_to_its_stack(nr: Sysno) -> bool {
     !matches!(nr, nr::EXECVE | nr::EXECVEAT | nr::EXIT | nr::EXIT_GROUP | nr::RT_SIGRETURN)
 }
 
-fn budget_flag(nr: Sysno) -> u8 {
+fn budget_flag(nr: Sysno) -> u16 {
     use nr::*;
     match nr {
         CLONE | CLONE3 | FORK | VFORK => Plan::SPAWNS,

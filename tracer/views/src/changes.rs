@@ -10,10 +10,12 @@ pub struct Section<'a> {
     unit: fn(u64) -> String,
 }
 
-pub fn sections(comparison: &Comparison) -> [Section<'_>; 5] {
+pub fn sections(comparison: &Comparison) -> [Section<'_>; 7] {
     let section = |what, rows, unit| Section { what, rows, unit };
     let time: fn(u64) -> String = |time| Span(time).to_string();
     [
+        section("p99 of", &comparison.endpoints[..], time),
+        section("p99 of peer", &comparison.peers, time),
         section("CPU or blocked in", &comparison.profile[..], time),
         section("calls of", &comparison.syscalls, |calls| calls.to_string()),
         section("waiting for", &comparison.locks, time),

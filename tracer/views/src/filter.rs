@@ -95,6 +95,7 @@ impl Filter {
         [
             only("threads", self.threads.each().iter()),
             only("tasks", self.threads.tasks().iter()),
+            only("requests", self.threads.endpoints().iter()),
             (!self.calls.has_every_call()).then(|| format!("calls: {}", self.calls.describe())),
             only("calls", ends.map(|(_, name)| format!("{name} ones"))),
             self.slower_than.map(|limit| format!("calls: only those over {}", Span(limit))),
@@ -132,6 +133,7 @@ impl Filter {
             {
                 return false;
             }
+            _ if event.who.as_ref().is_some_and(|who| !who.is_in_chosen_request) => return false,
             What::Spent(_) => return true,
             What::TaskStep { .. } => !self.judges_by_the_end(),
             What::Call(call) => {

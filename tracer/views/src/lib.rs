@@ -10,6 +10,7 @@ mod jsonl;
 mod perfetto;
 pub mod profile;
 pub mod report;
+mod requests;
 mod style;
 mod summary;
 mod text;

@@ -89,7 +89,7 @@ analyses! {
     deadlocks { deadlock: Deadlock, hang: Hang }
     limits { thread_limit: ThreadLimit }
     tasks: Tasks { task_deadlock: TaskDeadlock, task_leak: TaskLeak, blocking_in_async: BlockingInAsync, long_poll: LongPoll }
-    time: Time { forked_runtime: ForkedRuntime, pool_exhausted: PoolExhausted, stuck: Stuck }
+    time: Time { forked_runtime: ForkedRuntime, pool_exhausted: PoolExhausted, stuck: Stuck, outage: Outage, connection_leak: ConnectionLeak, slow_peer: SlowPeer, delayed_ack: DelayedAck }
     panics: Panics { panic: Panic }
     signals { crash: Crash, periodic_signals: PeriodicSignals }
     spawns: Spawns { thread_leak: ThreadLeak, thread_churn: ThreadChurn, unnamed_threads: UnnamedThreads }

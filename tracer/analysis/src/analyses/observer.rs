@@ -1,9 +1,10 @@
 //! What the core announces to the analyses, and what it asks of them.
 
 use std::fmt::Debug;
+use std::ops::RangeInclusive;
 
 use serde::Serialize;
-use tracer_record::{Clocks, FoldedSwitches, Name};
+use tracer_record::{Clocks, FoldedCalls, FoldedSwitches, Name};
 use tracer_syscall::descriptors::Change;
 
 use super::prelude::*;
@@ -70,7 +71,16 @@ pub trait Observer {
         change: &Change<'_>,
     ) {
     }
-    /// A call was really made and has returned. `exit` is the memory that was copied as it did.
+    /// The process is closing these descriptors. The core takes that in after this hook.
+    fn descriptors_close(
+        &mut self,
+        cx: &mut Context<'_>,
+        process: &Process,
+        range: &RangeInclusive<i32>,
+    ) {
+    }
+    /// A call was really made and has returned. `exit` is the memory that was copied as it did. In a light
+    /// trace, only the calls of bursts come here, and they are neither entered nor ended.
     #[inline]
     fn call_returned(
         &mut self,
@@ -92,6 +102,13 @@ pub trait Observer {
         end: CallEnd<'_>,
     ) {
     }
+
+    /// The kernel has added up some of the thread's calls, of which no other hook hears.
+    fn calls_folded(&mut self, cx: &mut Context<'_>, thread: &Rc<Thread>, calls: &FoldedCalls) {}
+    /// A light trace begins to look at calls, or ends doing so.
+    fn burst_changed(&mut self, cx: &mut Context<'_>, is_on: bool) {}
+    /// In a burst, the thread has slept since its last call.
+    fn slept_unseen(&mut self, cx: &mut Context<'_>, thread: &Rc<Thread>) {}
 
     /// Since `cx.ts`, which may be some time ago, the thread has been in this state. Only for statistics.
     #[inline]

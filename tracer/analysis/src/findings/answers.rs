@@ -5,7 +5,7 @@ use tracer_record::Pid;
 use tracer_record::units::{Count, Span};
 
 use super::{percent, total};
-use crate::analyses::time::{Doing, Phase, StepRow};
+use crate::analyses::time::{Doing, EndpointRow, Phase, StepRow};
 use crate::model::snapshot::{FrameSnapshot, ProcessSnapshot, Snapshot};
 
 const MAX_OF_A_SORT: usize = 3;
@@ -33,6 +33,8 @@ pub struct Answer {
 #[serde(rename_all = "kebab-case")]
 pub enum Topic {
     Time,
+    Latency,
+    Memory,
 }
 
 impl Answer {
@@ -55,6 +57,7 @@ pub fn all(run: &Snapshot) -> Vec<Answer> {
     let is_server = run.analyses.time.critical_path.first().is_some_and(|step| step.is_for_clients);
     let at = if is_server { 0 } else { answers.len() };
     answers.splice(at..at, of_awaits(run));
+    answers.splice(at..at, of_endpoints(run));
     answers.extend(of_serial_phase(run));
     answers.extend(
         run.processes.iter().flat_map(|process| of_hot_functions(run, process)).take(MAX_OF_A_SORT),
@@ -76,6 +79,30 @@ fn of_path(run: &Snapshot) -> Vec<Answer> {
         Answer::of_step(time.pid, step, (step.time_ns, whole), message)
     };
     large.map(answer).collect()
+}
+
+/// The endpoints that have taken most time, with what their slowest requests have spent it on.
+fn of_endpoints(run: &Snapshot) -> Vec<Answer> {
+    let endpoints = &run.analyses.time.requests.endpoints;
+    let answer = |endpoint: &EndpointRow| {
+        let (latency, (step, share)) = (endpoint.latency.as_ref()?, endpoint.slow_step()?);
+        let mut message =
+            format!("{} p99 {}: {:.0}% {step}", endpoint.name, Span(latency.p99_ns), 100.0 * share);
+        if let Some(typical) =
+            endpoint.typical_steps.first().filter(|_| latency.p99_ns >= 2 * latency.p50_ns)
+        {
+            message += &format!("; the typical one takes {}", Span(latency.p50_ns));
+            if typical.what() != step.what() {
+                message += &format!(", most of it {}", typical.what());
+            }
+        }
+        Some(Answer {
+            about: Topic::Latency,
+            share,
+            ..Answer::of_step(endpoint.pid, step, (0, 0), message)
+        })
+    };
+    endpoints.iter().filter_map(answer).take(MAX_OF_A_SORT).collect()
 }
 
 fn of_awaits(run: &Snapshot) -> Vec<Answer> {

@@ -42,6 +42,11 @@ impl Need {
             false => Some("--light sees few calls"),
         },
     };
+    /// Runs of calls, which the bursts of a light trace have too.
+    pub const RUNS_OF_CALLS: Self = Self {
+        if_unmet: Unmet::Hides,
+        why_unmet: |run| (Self::EVERY_CALL.why_unmet)(run).filter(|_| !run.visibility.bursts),
+    };
     /// A trace that has no probes on calls makes up for them with surveys and samples. One that has
     /// probes on only some does not.
     pub const NO_CALL_FILTER: Self = Self {
@@ -110,13 +115,11 @@ mod tests {
 
     #[test]
     fn what_hides_a_kind_from_a_check_is_also_listed_as_unchecked() {
-        for (mut story, expected) in
-            [(Story::light(), &["panic", "small-io", "spinning"][..]), (Story::new(), &[])]
-        {
+        for (mut story, expected) in [(Story::light(), &["panic"][..]), (Story::new(), &[])] {
             let run = Diagnosis::of(story.after(2 * SECOND).snapshot()).snapshot;
             let hidden = Kind::ALL.iter().filter(|kind| kind.rule().hidden_because(&run).is_some());
             assert_eq!(hidden.map(|kind| kind.name()).collect::<Vec<_>>(), expected);
-            let line = "panic, small-io, spinning: --light sees few calls".to_owned();
+            let line = "panic: --light sees few calls".to_owned();
             assert_eq!(run.unchecked.contains(&line), !expected.is_empty(), "{:?}", run.unchecked);
         }
     }

@@ -82,7 +82,9 @@ pub fn mark(triggers: &[Trigger], findings: &mut [Finding]) {
         let function = match &trigger.cause {
             TriggerCause::Killed => None,
             TriggerCause::Finding { function, .. } => function.as_ref(),
-            TriggerCause::LockWait { .. } | TriggerCause::WorkerStall { .. } => continue,
+            TriggerCause::LockWait { .. }
+            | TriggerCause::WorkerStall { .. }
+            | TriggerCause::SlowRequest => continue,
         };
         let is_its_kind = |found: Kind| match &trigger.cause {
             TriggerCause::Finding { kind, .. } => Kind::named(kind) == Some(found),

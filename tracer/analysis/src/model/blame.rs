@@ -11,7 +11,7 @@ use super::snapshot::Culprit;
 /// A function that matters to a finding is frequent enough to be among the first that are seen.
 const MAX_FUNCTIONS: usize = 4096;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Blame {
     total: u64,
     /// The amount and the latest stack of each site's function.

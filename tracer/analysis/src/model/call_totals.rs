@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
-use tracer_record::{Nanos, Sysno};
+use tracer_record::{FoldedCalls, Nanos, Sysno};
 use tracer_syscall::{self as syscall, Outcome};
 
 use super::snapshot::SyscallRow;
@@ -26,8 +26,8 @@ struct Row {
 impl Row {
     #[inline]
     fn add(&mut self, more: Self) {
-        self.calls += more.calls;
-        self.errors += more.errors;
+        self.calls = self.calls.saturating_add(more.calls);
+        self.errors = self.errors.saturating_add(more.errors);
         self.time = self.time.saturating_add(more.time);
         self.shortest = self.shortest.into_iter().chain(more.shortest).min();
         self.longest = self.longest.max(more.longest);
@@ -52,6 +52,11 @@ impl CallTotals {
     pub fn add(&mut self, nr: Sysno, time: Nanos, outcome: Option<Outcome>) {
         let errors = matches!(outcome, Some(Outcome::Error(_))).into();
         self.add_row(nr, Row { calls: 1, errors, time, shortest: Some(time), longest: time });
+    }
+
+    pub(crate) fn add_folded(&mut self, folded: &FoldedCalls) {
+        let &FoldedCalls { nr, calls, errors, time, shortest, longest, .. } = folded;
+        self.add_row(nr, Row { calls, errors, time, shortest: Some(shortest), longest });
     }
 
     pub(crate) fn merge(&mut self, other: &Self) {

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use slotmap::SecondaryMap;
-use tracer_record::{Nanos, SnippetBuf, Snippets, Sysno, Tampering, Tid};
+use tracer_record::{FoldedCalls, Nanos, SnippetBuf, Snippets, Sysno, Tampering, Tid};
 use tracer_syscall::{self as syscall, Outcome, nr};
 
 use super::about::About;
@@ -88,6 +88,28 @@ pub struct OpenCall {
 }
 
 impl OpenCall {
+    #[inline]
+    pub(super) fn new(entered: Nanos, entry: &Entry<'_>, about: About) -> Self {
+        Self {
+            nr: entry.nr,
+            args: entry.args,
+            sp: entry.sp,
+            entry: entry.memory.into(),
+            entered,
+            was_found: entry.was_found,
+            about,
+            backtrace: entry.stack.cloned(),
+            sample: None,
+            inspection: None,
+            because: None,
+            tampering: Tampering::default(),
+            named_threads: Vec::new(),
+            caller: None,
+            ticket: None,
+            is_in_doubt: false,
+        }
+    }
+
     pub fn is_in_doubt(&self) -> bool {
         self.is_in_doubt
     }
@@ -149,6 +171,8 @@ pub struct Calls {
     /// Calls are counted only where their boundaries are seen, since few are inferred otherwise.
     pub sees_boundaries: bool,
     tampered: u64,
+    /// The kernel has added up some calls, of which only the thread is known.
+    pub has_folded: bool,
 }
 
 struct ThreadCalls {
@@ -158,6 +182,8 @@ struct ThreadCalls {
     interrupted: Option<Sysno>,
     last_wait: Option<Box<LastWait>>,
     totals: CallTotals,
+    /// In a burst, the sample of the call that is about to be told of.
+    next_sample: Option<(Rc<Backtrace>, u64)>,
 }
 
 /// A wait that a signal may have broken off, until the thread does something else. If the signal
@@ -171,7 +197,7 @@ pub struct LastWait {
 impl Calls {
     pub fn new(counts: bool, since: Nanos) -> Self {
         let (threads, gone) = Default::default();
-        Self { threads, gone, counts, since, sees_boundaries: true, tampered: 0 }
+        Self { threads, gone, counts, since, sees_boundaries: true, tampered: 0, has_folded: false }
     }
 
     /// It may have ended during a loss.
@@ -212,25 +238,10 @@ impl Calls {
     ) {
         let own = &mut self.threads[thread.key];
         own.last_wait = None;
-        let is_restart = entry.nr == nr::RESTART_SYSCALL;
-        let call = own.open.insert(OpenCall {
-            nr: entry.nr,
-            args: if is_restart { syscall::restart_args(own.interrupted) } else { entry.args },
-            sp: entry.sp,
-            entry: entry.memory.into(),
-            entered: ts,
-            was_found: entry.was_found,
-            about,
-            backtrace: entry.stack.cloned(),
-            sample: None,
-            inspection: None,
-            because: None,
-            tampering: Tampering::default(),
-            named_threads: Vec::new(),
-            caller: None,
-            ticket: None,
-            is_in_doubt: false,
-        });
+        let call = own.open.insert(OpenCall::new(ts, entry, about));
+        if entry.nr == nr::RESTART_SYSCALL {
+            call.args = syscall::restart_args(own.interrupted);
+        }
         if call.is_exec() {
             call.caller = Some(Who::now(thread).into());
         }
@@ -266,6 +277,17 @@ impl Calls {
             show_end(ts, thread, call, exit, self.since, events);
         }
         own.open = None;
+    }
+
+    pub fn add_folded(&mut self, thread: &Thread, folded: &FoldedCalls) {
+        self.has_folded = true;
+        if self.counts && thread.is_task_selected() {
+            self.threads[thread.key].totals.add_folded(folded);
+        }
+    }
+
+    pub(super) fn next_sample(&mut self, thread: &Thread) -> &mut Option<(Rc<Backtrace>, u64)> {
+        &mut self.threads[thread.key].next_sample
     }
 
     /// At the end of the trace. The call stays open, since a snapshot must show what the thread waits for.
@@ -357,6 +379,7 @@ impl Part for Calls {
             interrupted: None,
             last_wait: None,
             totals: CallTotals::default(),
+            next_sample: None,
         };
         self.threads.insert(thread.key, own);
     }

@@ -6,10 +6,10 @@
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use slotmap::SecondaryMap;
 use tracer_record::{FoundDescriptor, FoundSocket, Nanos, Socket, Target};
-use tracer_syscall::descriptors::{Change, Direction};
+use tracer_syscall::descriptors::{Address, Change, Direction, SocketOption};
 
 pub use super::endpoint::Endpoint;
 use super::part::Part;
@@ -23,7 +23,11 @@ pub const CLOSED_BY_EXEC: RangeInclusive<i32> = 3..=i32::MAX;
 const LONGEST_PATH: usize = 4096;
 
 #[derive(Default)]
-pub struct Descriptors(SecondaryMap<ProcessKey, Table>);
+pub struct Descriptors {
+    tables: SecondaryMap<ProcessKey, Table>,
+    /// A light trace sees calls just now.
+    pub is_in_burst: bool,
+}
 
 #[derive(Default)]
 struct Table {
@@ -43,6 +47,11 @@ pub struct Descriptor {
     is_unsure: bool,
     /// Whether a read or a write of it can time out, if it was seen to be made.
     pub has_timeout: Option<bool>,
+    /// These options were seen to be set, on it or on its listener.
+    pub keeps_alive: bool,
+    pub has_no_delay: bool,
+    /// Since when a client's request is known to have lain unread in it.
+    pub unread_since: Option<Nanos>,
 }
 
 /// What has last happened on a descriptor, and when.
@@ -59,7 +68,7 @@ enum Turn {
 }
 
 impl Descriptor {
-    fn socket(&self) -> Option<&Socket> {
+    pub fn socket(&self) -> Option<&Socket> {
         match self.target.as_deref()? {
             Target::Socket(socket) => Some(socket),
             _ => None,
@@ -74,6 +83,18 @@ impl Descriptor {
     pub fn listener(&self, fd: i32) -> Endpoint {
         let listener = |it: &Socket| Target::Socket(Socket { peer: None, ..it.clone() }).into();
         self.socket().map(listener).map_or(Endpoint::Unknown(fd), Endpoint::Known)
+    }
+
+    /// What it will be once it is connected to `address`, if it is a socket.
+    pub fn connected_to(&self, address: &Address) -> Option<Endpoint> {
+        let socket =
+            Socket { peer: Some(address.in_full()), local: None, ..self.socket()?.clone() };
+        Some(Endpoint::Known(Target::Socket(socket).into()))
+    }
+
+    /// How many clients wait to be accepted, and since when.
+    pub fn backlog(&self) -> Option<(u32, Nanos)> {
+        if let Turn::Backlog(clients, since) = self.turn { Some((clients, since)) } else { None }
     }
 
     /// Whether it is a listener, or a connection that one has accepted.
@@ -110,9 +131,8 @@ impl Descriptor {
     /// How many clients wait here that nothing has attended to yet, and since when.
     pub fn unserved(&self) -> Option<(u32, Nanos)> {
         match self.turn {
-            Turn::Backlog(clients, since) => Some((clients, since)),
             Turn::Accepted(since) if self.token.is_none() => Some((1, since)),
-            _ => None,
+            _ => self.backlog(),
         }
     }
 }
@@ -120,7 +140,7 @@ impl Descriptor {
 impl Descriptors {
     #[inline]
     pub fn of(&self, process: ProcessKey, fd: i32) -> Option<&Descriptor> {
-        self.0[process].open.get(&fd)
+        self.tables[process].open.get(&fd)
     }
 
     #[inline]
@@ -133,17 +153,17 @@ impl Descriptors {
     }
 
     pub fn all(&self, process: ProcessKey) -> impl Iterator<Item = (i32, &Descriptor)> {
-        self.0[process].open.iter().map(|(&fd, descriptor)| (fd, descriptor))
+        self.tables[process].open.iter().map(|(&fd, descriptor)| (fd, descriptor))
     }
 
     /// The descriptor whose events come with `token`.
     pub fn by_token(&self, process: ProcessKey, token: u64) -> Option<(i32, &Descriptor)> {
-        let fd = *self.0[process].by_token.get(&token)?;
+        let fd = *self.tables[process].by_token.get(&token)?;
         Some((fd, self.of(process, fd)?))
     }
 
     pub(super) fn apply(&mut self, ts: Nanos, process: &Process, change: &Change<'_>) {
-        let table = &mut self.0[process.key];
+        let table = &mut self.tables[process.key];
         let new = |target| Descriptor { target, has_timeout: Some(false), ..Descriptor::default() };
         match change {
             &Change::Open { fd, folder, path } => {
@@ -158,7 +178,19 @@ impl Descriptors {
                 let peer = peer.as_ref().map(|peer| peer.without_port());
                 let target = table.with_socket(*listener, |socket| socket.peer = peer);
                 table.edit(*listener, |it| it.turn = Turn::Unknown);
-                table.insert(*fd, Descriptor { turn: Turn::Accepted(ts), ..new(target) });
+                let (keeps_alive, has_no_delay) = table
+                    .open
+                    .get(listener)
+                    .map_or((false, false), |it| (it.keeps_alive, it.has_no_delay));
+                table.insert(
+                    *fd,
+                    Descriptor {
+                        turn: Turn::Accepted(ts),
+                        keeps_alive,
+                        has_no_delay,
+                        ..new(target)
+                    },
+                );
             }
             Change::Copy { fd, from } if fd == from => {}
             Change::Copy { fd, from } => {
@@ -184,7 +216,11 @@ impl Descriptors {
                     it.turn = Turn::Unknown;
                 }
             }),
-            &Change::Timeout { fd } => table.edit(fd, |it| it.has_timeout = Some(true)),
+            &Change::Set { fd, option } => table.edit(fd, |it| match option {
+                SocketOption::Timeout => it.has_timeout = Some(true),
+                SocketOption::KeepAlive => it.keeps_alive = true,
+                SocketOption::NoDelay => it.has_no_delay = true,
+            }),
             &Change::Watch { fd, token } => table.watch(fd, token),
         }
     }
@@ -192,7 +228,8 @@ impl Descriptors {
     /// A read or a write has begun, or has moved some bytes.
     #[inline]
     pub(super) fn used(&mut self, ts: Nanos, process: &Process, fd: i32, moved: Option<Direction>) {
-        self.0[process.key].edit(fd, |descriptor| {
+        self.tables[process.key].edit(fd, |descriptor| {
+            descriptor.unread_since = None;
             descriptor.turn = match (moved, descriptor.turn) {
                 (Some(Direction::Read), _) => Turn::Received,
                 (Some(Direction::Write), _) => Turn::Sent(ts),
@@ -203,7 +240,15 @@ impl Descriptors {
     }
 
     pub(super) fn close(&mut self, process: &Process, range: RangeInclusive<i32>) {
-        self.0[process.key].close(range);
+        self.tables[process.key].close(range);
+    }
+
+    /// What a burst has shown may change unseen once it is over.
+    pub(super) fn set_burst(&mut self, is_on: bool) {
+        self.is_in_burst = is_on;
+        for table in self.tables.values_mut().filter(|_| !is_on) {
+            table.open.retain(|_, it| it.listed_at.is_some());
+        }
     }
 
     pub(super) fn inherit(&mut self, parent: &Process, child: &Process) {
@@ -211,12 +256,12 @@ impl Descriptors {
         let copy = |(fd, it): (i32, &Descriptor)| {
             (fd, Descriptor { target: it.target.clone(), ..Descriptor::default() })
         };
-        self.0[child.key].open = few.map(copy).collect();
+        self.tables[child.key].open = few.map(copy).collect();
     }
 
     /// A name that came from a call stays, since `/proc` may have been read before that call.
     pub(super) fn found(&mut self, process: &Process, found: &[FoundDescriptor]) {
-        let open = &mut self.0[process.key].open;
+        let open = &mut self.tables[process.key].open;
         for FoundDescriptor { fd, target } in found.iter().take(MAX_DESCRIPTORS - open.len()) {
             open.entry(*fd).or_default().target.get_or_insert_with(|| target.clone().into());
         }
@@ -230,15 +275,18 @@ impl Descriptors {
         list: &[FoundSocket],
         sees_calls: bool,
     ) {
-        let table = &mut self.0[process.key];
-        let before = if sees_calls { Table::default() } else { std::mem::take(table) };
-        let is_listed = |fd: &i32| list.iter().any(|it| it.fd == *fd && it.backlog > 0);
-        for (_, it) in table
+        let table = &mut self.tables[process.key];
+        let mut before = if sees_calls { Table::default() } else { std::mem::take(table) };
+        table
             .open
-            .iter_mut()
-            .filter(|(fd, it)| matches!(it.turn, Turn::Backlog(..)) && !is_listed(fd))
-        {
-            it.turn = Turn::Unknown;
+            .extend(before.open.extract_if(|_, it| self.is_in_burst && it.listed_at.is_none()));
+        let awaited: FxHashSet<_> =
+            list.iter().filter(|it| it.backlog > 0).map(|it| it.fd).collect();
+        for (_, it) in table.open.iter_mut().filter(|(fd, _)| !awaited.contains(fd)) {
+            it.unread_since = None;
+            if matches!(it.turn, Turn::Backlog(..)) {
+                it.turn = Turn::Unknown;
+            }
         }
         for found in list.iter().take(MAX_DESCRIPTORS - table.open.len()) {
             let target = Some(Rc::new(Target::Socket(found.socket.clone())));
@@ -246,7 +294,7 @@ impl Descriptors {
                 .open
                 .get(&found.fd)
                 .filter(|it| (it.token, &it.target) == (found.token, &target));
-            if !sees_calls {
+            if !sees_calls && !table.open.contains_key(&found.fd) {
                 let turn = earlier
                     .map(|it| it.turn)
                     .filter(|it| matches!(it, Turn::Backlog(..)) && found.backlog > 0);
@@ -258,6 +306,9 @@ impl Descriptors {
                         listed_at,
                         is_unsure,
                         turn: turn.unwrap_or_default(),
+                        unread_since: earlier
+                            .and_then(|it| it.unread_since)
+                            .filter(|_| found.backlog > 0),
                         ..Descriptor::default()
                     },
                 );
@@ -265,7 +316,12 @@ impl Descriptors {
             // One that has been made anew since the list was read is better known by its calls.
             let Some(descriptor) = table.open.get_mut(&found.fd) else { continue };
             let was_seen_made = descriptor.has_timeout.is_some();
+            let is_unread = found.backlog > 0 && found.socket.peer.is_some();
+            if is_unread {
+                descriptor.unread_since.get_or_insert(ts);
+            }
             descriptor.turn = match (descriptor.turn, found.has_sent_last) {
+                (turn, _) if is_unread => turn,
                 (Turn::Backlog(_, since), _) => Turn::Backlog(found.backlog, since),
                 _ if found.backlog > 0 => Turn::Backlog(found.backlog, ts),
                 (Turn::Unknown, Some(true)) if !was_seen_made => {
@@ -365,10 +421,10 @@ impl Table {
 
 impl Part for Descriptors {
     fn process_began(&mut self, process: &Process, _: Nanos) {
-        self.0.insert(process.key, Table::default());
+        self.tables.insert(process.key, Table::default());
     }
 
     fn process_gone(&mut self, process: &Process) {
-        self.0.remove(process.key);
+        self.tables.remove(process.key);
     }
 }

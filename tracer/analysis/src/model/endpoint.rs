@@ -37,6 +37,10 @@ impl Endpoint {
         }
     }
 
+    pub fn is_tcp(&self) -> bool {
+        matches!(self, Self::Known(it) if matches!(&**it, Target::Socket(it) if it.protocol.starts_with("tcp")))
+    }
+
     pub fn is_file(&self) -> bool {
         matches!(self, Self::Known(target) if matches!(**target, Target::File(_)))
     }

@@ -37,6 +37,15 @@ impl Histogram {
         }
     }
 
+    pub fn count(&self) -> u64 {
+        self.0.as_ref().map_or(0, |filled| filled.values.len())
+    }
+
+    /// The largest value, if there are at least so many.
+    pub fn max_of_at_least(&self, count: u64) -> Option<Nanos> {
+        self.0.as_ref().filter(|filled| filled.values.len() >= count).map(|filled| filled.max)
+    }
+
     pub fn merge(&mut self, other: &Self) {
         let Some(more) = &other.0 else { return };
         let Some(filled) = &mut self.0 else { return self.clone_from(other) };

@@ -50,6 +50,7 @@ mod options;
 pub(crate) mod part;
 mod process_tree;
 mod processes;
+pub(crate) mod recent_share;
 pub(crate) mod recent_stalls;
 mod resident;
 pub(crate) mod resource_usage;

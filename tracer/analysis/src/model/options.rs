@@ -49,6 +49,14 @@ impl ModelOptions {
         self.statistics || self.profile
     }
 
+    /// For a view that filters its events itself. Only the model can tell which are for some request.
+    pub fn following_requests_of(self, filter: &ThreadFilter) -> Self {
+        match filter.chooses_endpoints() {
+            true => Self { statistics: true, threads: filter.clone(), ..self },
+            false => self,
+        }
+    }
+
     /// Adds what it takes to draw each thread's past.
     pub fn with_timeline(self) -> Self {
         Self { events: true, transitions: true, prelude: true, ..self }

@@ -96,6 +96,8 @@ impl Story {
             has_callers: false,
             is_unabridged: false,
             has_dumps: false,
+            folds_calls: false,
+            has_bursts: is_light,
         };
         story.tell(Fact::Begin(Box::new(session))).name("app").tell(Fact::Exec {
             old_tid: MAIN,

@@ -46,6 +46,7 @@ pub struct Thread {
     is_selected: Cell<bool>,
     task: RefCell<Option<Rc<Task>>>,
     is_task_selected: Cell<bool>,
+    is_in_chosen_request: Cell<bool>,
     /// The start of the stack that it is on, while that is known to be a fiber's.
     fiber: Cell<Option<u64>>,
 }
@@ -74,6 +75,7 @@ impl Thread {
             is_selected: true.into(),
             task: None.into(),
             is_task_selected: true.into(),
+            is_in_chosen_request: true.into(),
             fiber: None.into(),
         }
     }
@@ -121,9 +123,9 @@ impl Thread {
         self.is_selected.get()
     }
 
-    /// `--task` matches the task that it is in now, or was not given.
+    /// `--task` and `--endpoint` match the work that it is doing now, or were not given.
     pub(crate) fn is_task_selected(&self) -> bool {
-        self.is_task_selected.get()
+        self.is_task_selected.get() && self.is_in_chosen_request.get()
     }
 
     /// What it does now counts in the totals.
@@ -147,6 +149,10 @@ impl Thread {
     pub(crate) fn set_task(&self, task: Option<Rc<Task>>, is_selected: bool) {
         self.task.replace(task);
         self.is_task_selected.set(is_selected);
+    }
+
+    pub(crate) fn set_in_chosen_request(&self, is_in: bool) {
+        self.is_in_chosen_request.set(is_in);
     }
 
     pub(crate) fn set_fiber(&self, stack: Option<u64>) {
@@ -213,6 +219,8 @@ pub struct Who {
     pub task: Option<Rc<Task>>,
     /// The start of its stack.
     pub fiber: Option<u64>,
+    /// `--endpoint` matches a request that it has in hand, or was not given.
+    pub is_in_chosen_request: bool,
     name: Option<Name>,
     is_newborn: bool,
 }
@@ -226,6 +234,7 @@ impl Who {
             tid: thread.tid(),
             task: thread.task(),
             fiber: thread.fiber(),
+            is_in_chosen_request: thread.is_in_chosen_request.get(),
             name,
             is_newborn,
         }

@@ -1,4 +1,4 @@
-//! `--thread` and `--task`: which threads and async tasks are meant.
+//! `--thread`, `--task` and `--endpoint`: which threads, async tasks and requests are meant.
 
 use std::fmt;
 
@@ -11,15 +11,41 @@ pub struct ThreadFilter {
     globs: Vec<WildMatch>,
     /// With none, every task is meant, and so is what happens outside them.
     tasks: Vec<TaskId>,
+    /// With any, only what is done while such a request is open is meant.
+    endpoints: Vec<WildMatch>,
 }
 
 impl ThreadFilter {
     pub fn new(globs: &[String]) -> Self {
-        Self { globs: globs.iter().map(|glob| WildMatch::new(glob)).collect(), tasks: Vec::new() }
+        Self { globs: globs.iter().map(|glob| WildMatch::new(glob)).collect(), ..Self::default() }
     }
 
     pub fn of_tasks(self, tasks: &[TaskId]) -> Self {
         Self { tasks: tasks.to_vec(), ..self }
+    }
+
+    /// Whether only some of what a thread does is meant.
+    pub fn chooses_work(&self) -> bool {
+        !self.tasks.is_empty() || !self.endpoints.is_empty()
+    }
+
+    pub fn of_endpoints(self, globs: &[String]) -> Self {
+        Self { endpoints: globs.iter().map(|glob| WildMatch::new(glob)).collect(), ..self }
+    }
+
+    pub fn endpoints(&self) -> &[WildMatch] {
+        &self.endpoints
+    }
+
+    pub fn chooses_endpoints(&self) -> bool {
+        !self.endpoints.is_empty()
+    }
+
+    /// A glob may leave out the method, as in `/item/*`.
+    pub fn matches_endpoint(&self, name: &str) -> bool {
+        let route = name.split_once(' ').map_or(name, |(_, route)| route);
+        self.endpoints.is_empty()
+            || self.endpoints.iter().any(|glob| glob.matches(name) || glob.matches(route))
     }
 
     pub fn tasks(&self) -> &[TaskId] {
@@ -35,7 +61,7 @@ impl ThreadFilter {
     pub fn each(&self) -> Vec<Self> {
         self.globs
             .iter()
-            .map(|glob| Self { globs: vec![glob.clone()], tasks: Vec::new() })
+            .map(|glob| Self { globs: vec![glob.clone()], ..Self::default() })
             .collect()
     }
 

@@ -8,9 +8,9 @@ use tracer_ebpf::wire::{
     self, Header, Ids, Kind, Number, TASK_DEAD, TASK_NOLOAD, TASK_UNINTERRUPTIBLE,
 };
 use tracer_record::{
-    Access, Area, Backing, Clocks, Disposition, Fact, Name, Nanos, NextThread, Pid, Prot, Raw,
-    RawSink, Record, Registers, RingOperation, Sample, SampleKind, SigInfo, SnippetBuf, Snippets,
-    StackCopy, Stamped, SwitchReason, Sysno, TaskStep,
+    Access, Area, Arrival, Backing, Clocks, Disposition, Fact, FoldedCalls, Name, Nanos,
+    NextThread, Pid, Prot, Raw, RawSink, Record, Registers, RingOperation, Sample, SampleKind,
+    SigInfo, SnippetBuf, Snippets, StackCopy, Stamped, SwitchReason, Sysno, TaskStep, WholeCall,
 };
 use tracer_syscall::CaptureSpec;
 use tracer_syscall::abi::HOST;
@@ -114,6 +114,32 @@ impl Decoder {
                 let Some(args) = self.own_args(number, args) else { return Ok(()) };
                 Fact::Enter { nr: sysno(number), args, sp, memory }
             }
+            Kind::LateEnter => {
+                let (wire::LateEnter { ago, number, args, sp }, _) = split(body)?;
+                let Some(args) = self.own_args(number, args) else { return Ok(()) };
+                let entry =
+                    Fact::Enter { nr: sysno(number), args, sp, memory: Snippets::default() };
+                return sink.record(&Record { ts: ts.saturating_sub(ago), ..at.with(entry) });
+            }
+            Kind::FoldedCalls => Fact::FoldedCalls(folded_calls(split(body)?.0).into()),
+            Kind::WholeCall => {
+                let (whole @ wire::WholeCall { nr, ret, took, len, .. }, head) = split(body)?;
+                let number = Number { nr, compat: 0 };
+                let Some(args) = self.own_args(number, whole.args) else { return Ok(()) };
+                if ret > 0 && whole.arrival.matters() {
+                    sink.record(&at.with(arrived(whole.arrival)))?;
+                }
+                let call = WholeCall {
+                    nr: sysno(number),
+                    args,
+                    ret,
+                    took,
+                    has_slept: whole.has_slept != 0,
+                };
+                let head = head.get(..len.into()).unwrap_or_default();
+                return sink.raw(&at.with(Raw::WholeCall { call, head }));
+            }
+            Kind::Arrival => arrived(split(body)?.0),
             Kind::Exit => {
                 let (wire::Exit { number, ret }, memory) = split(body)?;
                 joined = self.pieces.join(header.ids.tid, Snippets(memory));
@@ -289,6 +315,24 @@ impl Decoder {
         args[usize::from(count)..].fill(0);
         Some(args)
     }
+}
+
+fn folded_calls(row: wire::FoldedCalls) -> FoldedCalls {
+    let fd = (row.fd >= 0).then_some(row.fd);
+    FoldedCalls {
+        nr: (HOST.call)(row.nr),
+        fd,
+        calls: row.calls.into(),
+        errors: row.errors.into(),
+        bytes: fd.map_or(0, |_| row.results),
+        time: row.time,
+        shortest: row.shortest.into(),
+        longest: row.longest.into(),
+    }
+}
+
+fn arrived(wire::Arrival { micros, retransmissions }: wire::Arrival) -> Fact<'static> {
+    Fact::Arrived(Arrival { ago: u64::from(micros) * 1000, retransmissions })
 }
 
 fn switch_out(switch: &wire::Switch) -> Fact<'static> {

@@ -10,9 +10,10 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tracer_ebpf::fold::Fold;
 use tracer_ebpf::wire::{Found, TASK_DEAD};
 use tracer_record::{
-    Ending, FoundState, FoundThread, Name, Nanos, Pid, Raw, RecordBuf, Registers, Stamped,
+    Ending, Fact, FoundState, FoundThread, Name, Nanos, Pid, Raw, RecordBuf, Registers, Stamped,
 };
 
+use super::bursts::Bursts;
 use super::decode::sysno;
 use super::probes::{Confinement, Losses, Probes};
 use crate::process::PidFd;
@@ -147,6 +148,7 @@ impl Drain {
         // SAFETY: takes no pointers. On Linux it affects this thread alone.
         unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -10) };
         let ending = self.watch();
+        self.probes.end_burst();
         // Only a program that is still there has more to say. Detaching waits for the kernel's grace
         // periods, which on a busy machine outlast a client's patience, so that comes last.
         let is_still_there = !matches!(ending, Ok(Ending::Exited));
@@ -163,6 +165,7 @@ impl Drain {
     fn watch(&mut self) -> Result<Ending> {
         let (mut next_tick, mut nap) = (TICK, MIN_POLL_INTERVAL);
         let (mut next_listing, mut gone_since) = (0, None);
+        let mut bursts = self.request.capture.has_bursts().then(Bursts::default);
         // A light trace is passed on only at ticks, and each time that we wake costs the program too.
         let longest_nap = if self.request.capture.is_light {
             Duration::from_nanos(TICK)
@@ -172,9 +175,19 @@ impl Drain {
         while !self.request.stop.is_requested() {
             // Unless children live on, the end is a moment away.
             let is_ending = self.roots.is_empty() && next_listing == 0 && !self.request.awaits_more;
-            self.nap(if is_ending { MIN_POLL_INTERVAL } else { nap });
+            let is_bursting =
+                bursts.as_ref().is_some_and(|it| it.is_young(self.request.clock.now()));
+            self.nap(if is_ending || is_bursting { MIN_POLL_INTERVAL } else { nap });
             self.take_orders()?;
             let now = self.request.clock.now();
+            if let Some(bursts) = &mut bursts
+                && let Some(is_on) = bursts.adjust(&mut self.probes, now)?
+            {
+                let (ts, mut records) =
+                    (if is_on { now } else { self.request.clock.now() }, RecordBuf::default());
+                records.push(&Stamped::global(ts, Fact::Burst { is_on }));
+                self.send(Batch::Survey(ts, records))?;
+            }
             if self.roots.is_empty() && !self.request.awaits_more && now >= next_listing {
                 let threads = self.probes.list_threads(None)?;
                 if threads.iter().any(|found| found.exiting == 0) {

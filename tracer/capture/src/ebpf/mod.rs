@@ -30,7 +30,8 @@
 //! - A probe claims its scratch space with an atomic operation. On a kernel that preempts probes,
 //!   another may run on the same CPU meanwhile.
 //! - Entry and exit are separate messages. Otherwise a hang is invisible. Only calls with no
-//!   arguments that cannot block, such as `getppid`, share one.
+//!   arguments that cannot block, such as `getppid`, share one. A [folded](tracer_ebpf::call_fold)
+//!   call's entry is sent as it goes to sleep.
 //! - When `sys_exit` finds no open call, it sends the entry too. seccomp refuses a call before
 //!   `sys_enter` fires.
 //! - A futex wait carries 2 KiB of stack, an anonymous mmap 768 bytes. The return address and
@@ -55,6 +56,7 @@
 //! - A new image's areas are sent at exec. A short-lived child is gone before `/proc` can be read.
 
 mod btf;
+mod bursts;
 mod decode;
 mod drain;
 mod folds;

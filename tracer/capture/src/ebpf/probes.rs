@@ -1,11 +1,13 @@
 //! The probes in the kernel: loading them, setting them up for a trace, and asking them things.
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use aya::maps::Map;
 use aya::{Btf, EbpfLoader, Endianness, VerifierLogLevel};
 use aya_log::EbpfLogger;
+use nix::time::{ClockId, clock_getres};
 use tracer_ebpf::config::{
     Control, Layout, MAX_SAMPLE_SLOTS, PID_LIMIT, PIDS_PER_ENTRY, SAMPLE_SLOTS, SCRATCH_SLOTS,
     State,
@@ -20,7 +22,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::folds::FoldTable;
 use super::maps::{self, Value};
-use super::programs::{self, Extras, FAULTS, FULL, LIGHT, Link, Programs};
+use super::programs::{self, BURST, Extras, FAULTS, FULL, LIGHT, Link, Programs};
 use super::ring::Ring;
 use super::rings::{self, Rings};
 use super::sampling::{Samplers, TimerSlots};
@@ -54,6 +56,7 @@ pub struct Probes {
     samplers: Option<Samplers>,
     timer_slots: TimerSlots,
     io_uring: Vec<Link>,
+    burst: Vec<Link>,
     uprobes: Option<Uprobes>,
     pub(super) rings: Rings,
     /// The table of folds, during a light trace.
@@ -129,6 +132,7 @@ impl Probes {
             samplers: None,
             timer_slots,
             io_uring: Vec::new(),
+            burst: Vec::new(),
             uprobes: None,
             rings,
             folds: None,
@@ -157,8 +161,20 @@ impl Probes {
             | flag(capture.stacks, Control::SIGNAL_STACKS)
             | flag(capture.sample_rate > 0, Control::SAMPLES)
             | flag(capture.is_light, Control::LIGHT)
+            | flag(capture.folds_calls, Control::FOLDS_CALLS)
             | flag(capture.follows_rings(), Control::IO_URING);
-        self.control = Control { adopt: 0, flags, uid, gid, task_layouts: 0 };
+        let jiffy = Duration::from(clock_getres(ClockId::CLOCK_MONOTONIC_COARSE)?);
+        let (trace, jiffy_micros) = (self.control.trace + 1, jiffy.as_micros() as u32);
+        self.control = Control {
+            adopt: 0,
+            flags,
+            uid,
+            gid,
+            task_layouts: 0,
+            trace,
+            jiffy_micros,
+            ..self.control
+        };
         let mut layouts = maps::task_layouts(&mut self.ebpf)?;
         for key in layouts.keys().collect::<Result<Vec<_>, _>>()? {
             layouts.remove(&key)?;
@@ -221,6 +237,22 @@ impl Probes {
         Ok(())
     }
 
+    /// Attaches the probes of a burst, which is to have this many calls.
+    pub(super) fn begin_burst(&mut self, calls: u64) -> Result<()> {
+        self.programs.add(&mut self.ebpf, BURST)?;
+        self.control.burst = self.control.burst % u32::from(u16::MAX) + 1;
+        self.control.burst_limit = (self.state()?.burst_calls + calls) as u32;
+        maps::array(&mut self.ebpf, "CONTROL")?.set(0, Value(self.control), 0)?;
+        for tracepoint in BURST {
+            self.burst.push(self.programs.attach(&mut self.ebpf, tracepoint)?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn end_burst(&mut self) {
+        self.burst.clear();
+    }
+
     pub(super) fn folds(&self) -> Vec<Fold> {
         self.folds.as_ref().map(FoldTable::in_use).unwrap_or_default()
     }
@@ -251,6 +283,7 @@ impl Probes {
 
     pub fn detach(&mut self) {
         self.uprobes = None;
+        self.end_burst();
         self.io_uring.clear();
         self.samplers = None;
         self.links.clear();
@@ -299,7 +332,7 @@ impl Probes {
             .collect())
     }
 
-    fn state(&mut self) -> Result<State> {
+    pub(super) fn state(&mut self) -> Result<State> {
         Ok(maps::array(&mut self.ebpf, ".bss")?.get(&0, 0)?.0)
     }
 
@@ -331,7 +364,7 @@ fn scratch_slots(cpus: u32) -> u32 {
 fn wait_for_running_probes() {
     // SAFETY: the call takes no pointers.
     if unsafe { libc::syscall(libc::SYS_membarrier, libc::MEMBARRIER_CMD_GLOBAL, 0, 0) } != 0 {
-        std::thread::sleep(std::time::Duration::from_millis(100));
+        std::thread::sleep(Duration::from_millis(100));
     }
 }
 

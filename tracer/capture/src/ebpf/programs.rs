@@ -40,6 +40,8 @@ pub const LIGHT: &[&str] = &[
     "signal_generate",
     "signal_deliver",
 ];
+/// A light trace attaches these only now and then.
+pub const BURST: &[&str] = &["burst_sys_exit", "burst_sys_enter"];
 pub const FAULTS: &str = "page_fault_user";
 
 const TIMER: &str = "sample_timer";
@@ -97,9 +99,8 @@ impl Programs {
         if extras.samples {
             names.extend([TIMER, FAULT_SAMPLER].map(String::from));
         }
-        if extras.calls {
-            names.extend(IO_URING.map(String::from));
-        }
+        let others = if extras.calls { &IO_URING } else { BURST };
+        names.extend(others.iter().map(|&name| name.into()));
         verify(ebpf, &names, btf)?;
         if programs.watches_misses {
             let mut inspection = no_questions();
@@ -158,7 +159,7 @@ impl Programs {
         let is_watched = |name: &str| {
             self.watches_misses && PREEMPTIBLE.contains(&name.trim_start_matches("perf_"))
         };
-        let others = ebpf.programs().filter(|(name, _)| !is_watched(name));
+        let others = ebpf.programs().filter(|(name, _)| !is_watched(name) && !BURST.contains(name));
         let loaded = others.filter_map(|(_, program)| program.fd().ok());
         loaded.map(|fd| recursion_misses(fd.as_fd().as_raw_fd())).sum()
     }
@@ -213,9 +214,8 @@ fn verify(ebpf: &mut aya::Ebpf, names: &[String], btf: &Btf) -> Result<()> {
     let work = || -> Result<()> {
         while let Some((name, program)) = next() {
             let loaded = match program {
-                Program::BtfTracePoint(program) => {
-                    program.load(name.trim_start_matches("light_"), btf)
-                }
+                Program::BtfTracePoint(program) => program
+                    .load(name.trim_start_matches("light_").trim_start_matches("burst_"), btf),
                 Program::TracePoint(program) => program.load(),
                 Program::PerfEvent(program) => program.load(),
                 Program::Iter(program) => program.load("task", btf),

@@ -106,6 +106,7 @@ impl BlockedThreads {
             | Raw::CodeTouched(_)
             | Raw::RuntimeThread { .. }
             | Raw::Interrupted { .. }
+            | Raw::WholeCall { .. }
             | Raw::Listed { .. } => {}
         }
     }

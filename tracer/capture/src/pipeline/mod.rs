@@ -34,6 +34,7 @@ use tracer_syscall::nr;
 use crate::holders::HolderSource;
 use crate::injection::Arbiter;
 use crate::live::Options;
+use crate::protocols::Listener;
 use crate::tasks::TaskSource;
 use crate::{Clock, Order, Orders};
 
@@ -56,6 +57,7 @@ pub struct Pipeline {
 struct Stages {
     sleeping_stacks: SleepingStacks,
     lost_ends: LostEnds,
+    listener: Option<Listener>,
     sampler: Sampler,
     holders: Option<HolderSource>,
     namer: Option<Namer>,
@@ -63,13 +65,13 @@ struct Stages {
 }
 
 impl Stages {
-    /// The first two make Records that a backend could have made, so all others must see those. The
+    /// The first three make Records that a backend could have made, so all others must see those. The
     /// remapper comes last, since it must tell the resolver of new code just before a stack needs it.
     #[inline]
     fn join<'a>(&'a mut self, resolver: Resolver<'a>) -> impl RawSink {
-        let Self { sleeping_stacks, lost_ends, sampler, holders, namer, remapper } = self;
+        let Self { sleeping_stacks, lost_ends, listener, sampler, holders, namer, remapper } = self;
         let rest = sampler.then(holders.then(namer.then(remapper.then(resolver))));
-        sleeping_stacks.then(lost_ends.then(rest))
+        sleeping_stacks.then(lost_ends.then(listener.then(rest)))
     }
 }
 
@@ -100,6 +102,7 @@ impl Pipeline {
             stages: Stages {
                 sleeping_stacks: SleepingStacks(capture.clone()),
                 lost_ends: LostEnds::new(clock),
+                listener: capture.follows_requests.then(|| Listener::new(capture.clone())),
                 sampler: Sampler::new(clock, *samples_memory, capture.is_light, launched),
                 holders: inspects.then(|| HolderSource::new(clock)),
                 namer: capture.names.then(|| Namer::new(launched)),

@@ -69,6 +69,7 @@ impl Stage for Remapper {
             | Raw::AsleepIn { .. }
             | Raw::RuntimeThread { .. }
             | Raw::Interrupted { .. }
+            | Raw::WholeCall { .. }
             | Raw::Listed { .. } => {}
         }
         next.raw(raw)

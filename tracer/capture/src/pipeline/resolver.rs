@@ -23,7 +23,10 @@ impl Sink for Resolver<'_> {
         let Self { tasks, symbolizer, sink, .. } = self;
         tasks.pass(record, symbolizer, *sink)?;
         // Other Records come in groups that must stay together.
-        if matches!(record.fact, Fact::Tick | Fact::Exit { .. } | Fact::CallOver { .. }) {
+        if matches!(
+            record.fact,
+            Fact::Tick | Fact::Exit { .. } | Fact::WholeCall { .. } | Fact::CallOver { .. }
+        ) {
             tasks.release(record.ts, record.ts, symbolizer, *sink)?;
         }
         Ok(())
@@ -59,7 +62,7 @@ impl RawSink for Resolver<'_> {
                 )?;
             }
             // The stages, and a daemon's client, have done all that these call for.
-            Raw::Asleep(_) | Raw::AsleepIn { .. } | Raw::Listed { .. } => {}
+            Raw::Asleep(_) | Raw::AsleepIn { .. } | Raw::WholeCall { .. } | Raw::Listed { .. } => {}
         }
         Ok(())
     }

@@ -92,6 +92,11 @@ impl Stage for Sampler {
             Fact::Released => {
                 self.processes.remove(&pid);
             }
+            Fact::Burst { is_on: true } => {
+                for &pid in self.processes.keys() {
+                    next.record(&about(pid, ts, Fact::Files(open_files::list_files(pid))))?;
+                }
+            }
             Fact::Tick if self.held.len() < MAX_HELD => {
                 self.sample();
                 self.sample_footprints();

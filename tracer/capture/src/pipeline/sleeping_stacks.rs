@@ -41,6 +41,7 @@ impl Stage for SleepingStacks {
             | Raw::CodeTouched(_)
             | Raw::RuntimeThread { .. }
             | Raw::Interrupted { .. }
+            | Raw::WholeCall { .. }
             | Raw::Listed { .. } => next.raw(raw),
         }
     }

@@ -32,13 +32,15 @@ macro_rules! field_by_field {
     )*};
 }
 
-copied!(bool, u8, u16, u32, u64, i32, Prot, Sysno);
+copied!(bool, u8, u16, u32, u64, i32, i64, [u64; 6], Prot, Sysno);
 // These enums hold no more than a number.
 copied!(FoundState, Gap, ReleaseKind, SampleKind, TaskState, WaitKind);
 
 field_by_field! {
+    Arrival { ago, retransmissions }
     Census { took, is_whole, workers }
     Clocks { running, runnable }
+    FoldedCalls { nr, fd, calls, errors, bytes, time, shortest, longest }
     FoldedSwitches { running, queued, blocked, sleeps, preemptions, migrations }
     Footprint { anonymous_bytes, peak_resident_bytes, resident_bytes }
     FoundDescriptor { fd, target }
@@ -74,6 +76,7 @@ field_by_field! {
     TaskWait { kind, target, stack }
     Throttling { group, quota, period, periods, throttled, throttled_time }
     Usage { user, system, minor_faults, major_faults }
+    WholeCall { nr, args, ret, took, has_slept }
 }
 
 impl Harmless for Target {

@@ -20,7 +20,7 @@ use self::harmless::Harmless;
 use self::titles::Titles;
 
 pub const WHAT_IS_LEFT: &str = "buffers, the arguments and titles of processes, the environment and the messages of panics are taken out. \
-    What is left: the paths of files and programs, the addresses of sockets, the names of threads, functions, variables and cgroups, \
+    What is left: the paths of files and programs, the addresses of sockets, the routes and commands of requests, the names of threads, functions, variables and cgroups, \
     ids, sizes, addresses in memory, the kernel's release, and times";
 
 /// The most bytes of Records that wait for a process's program to show. Past that, it goes unnamed.
@@ -110,6 +110,12 @@ impl Redactor {
                 kept = CallEnd { abi: self.platform.abi, nr, args, memory, exit }.public_memory();
                 Exit { nr, ret: public_result(nr, ret), memory: kept.view() }
             }
+            // Its memory is a path or a socket's address.
+            WholeCall { mut call, memory } => {
+                call.args = self.enter(tid, call.nr, call.args, memory).0;
+                self.calls.remove(&tid);
+                WholeCall { call: call.rebuilt(), memory }
+            }
             Found(ref thread) => Found(self.found(pid, tid, thread).into()),
             ThreadSummary(ref thread) => ThreadSummary(self.thread_summary(pid, thread).into()),
             ActivitySummary(ref activity) => ActivitySummary(self.activity(tid, activity).into()),
@@ -144,6 +150,11 @@ impl Redactor {
             Tick => Tick,
             Lost { count, vital } => Lost { count, vital },
             CallOver { has_slept, weight } => CallOver { has_slept, weight },
+            FoldedCalls(ref calls) => FoldedCalls(calls.rebuilt()),
+            Burst { is_on } => Burst { is_on },
+            Files(ref files) => Files(files.rebuilt()),
+            Arrived(arrival) => Arrived(arrival.rebuilt()),
+            Said { protocol, message } => Said { protocol, message },
             Tampered(tampering) => Tampered(tampering.rebuilt()),
             Fork { child_pid, child_tid } => Fork { child_pid, child_tid },
             Released => Released,
@@ -226,7 +237,8 @@ impl Redactor {
         keeping! {
             attached, started, utc_offset, kernel, cpus, sees_all_calls, sees_switches, sees_wakes,
             sees_faults, string_limit, machine, sample_rate, sees_cpu_samples, sees_kernel_samples,
-            sees_tasks, sees_polls, is_light, has_details, has_callers, is_unabridged, has_dumps
+            sees_tasks, sees_polls, is_light, has_details, has_callers, is_unabridged, has_dumps,
+            folds_calls, has_bursts
         }
     }
 
@@ -309,6 +321,7 @@ fn trigger(&Trigger { pid, began, length, ref cause }: &Trigger) -> Trigger {
     use TriggerCause::*;
     let cause = match *cause {
         Killed => Killed,
+        SlowRequest => SlowRequest,
         Finding { ref kind, ref function } => {
             Finding { kind: kind.clone(), function: function.clone() }
         }

@@ -178,6 +178,7 @@ impl Job<'_> {
             since: self.since,
             ..ModelOptions::default()
         }
+        .following_requests_of(&self.filter.threads)
     }
 
     /// Gives `view` the events that pass the filter. For most formats this is all there is to do.

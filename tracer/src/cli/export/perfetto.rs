@@ -29,6 +29,6 @@ fn write(job: &Job<'_>) -> Result<TracerExit> {
     let (exit, mut model) =
         job.run(wants, Timeline::new(painter, job.filter.clone(), job.since))?;
     let snapshot = model.snapshot();
-    model.view.0.painter_mut().add_critical_path(&snapshot)?;
+    model.view.0.painter_mut().add_paths(&snapshot)?;
     Ok(exit)
 }

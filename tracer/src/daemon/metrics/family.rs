@@ -42,6 +42,16 @@ struct Series {
     sum: u64,
 }
 
+/// The labels of the series that a row counts in, among those that there are.
+pub fn bounded_labels<const N: usize, V>(
+    labels: [&str; N],
+    series: &BTreeMap<[String; N], V>,
+) -> [String; N] {
+    let key = labels.map(|label| label.chars().take(MAX_LABEL_CHARS).collect());
+    let has_room = series.len() < MAX_SERIES || series.contains_key(&key);
+    if has_room { key } else { labels.map(|_| Group::OTHER.into()) }
+}
+
 impl<const N: usize> Family<N> {
     pub fn new(
         name: &'static str,
@@ -55,11 +65,7 @@ impl<const N: usize> Family<N> {
     /// Takes all the rows of one snapshot. Several may have the same labels.
     pub fn update<'a>(&mut self, rows: impl Iterator<Item = ([&'a str; N], u64)>) {
         for (labels, value) in rows.filter(|&(_, value)| value > 0) {
-            let mut key = labels.map(|label| label.chars().take(MAX_LABEL_CHARS).collect());
-            if self.series.len() >= MAX_SERIES && !self.series.contains_key(&key) {
-                key = labels.map(|_| Group::OTHER.into());
-            }
-            let series = self.series.entry(key).or_default();
+            let series = self.series.entry(bounded_labels(labels, &self.series)).or_default();
             series.sum = series.sum.saturating_add(value);
         }
         for series in self.series.values_mut() {

@@ -6,6 +6,7 @@ mod family;
 pub mod http;
 #[cfg(test)]
 mod reference;
+mod requests;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -16,6 +17,7 @@ use counters::{Counters, Measure};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType::{Counter, Gauge, Histogram};
+use requests::RequestMetrics;
 use tracer_analysis::model::snapshot::Distribution;
 use tracer_analysis::model::{Role, Snapshot};
 use tracer_record::Nanos;
@@ -55,6 +57,7 @@ struct Reading {
     present: Sums,
     counters: Counters,
     code: CodeMetrics,
+    requests: RequestMetrics,
     address_space: BTreeMap<Role, u64>,
     findings: BTreeMap<&'static str, Counts>,
     dumps: u64,
@@ -113,6 +116,7 @@ impl Metrics {
         reading.findings = findings;
         reading.present = Sums::of(&snapshot);
         reading.code.update(&snapshot);
+        reading.requests.update(&snapshot);
         reading.counters.update(&snapshot.groups, snapshot.threads, snapshot.lost);
         reading.address_space.clear();
         let live = snapshot.processes.iter().filter(|process| process.live_threads > 0);
@@ -128,6 +132,7 @@ impl Metrics {
         reading.past = reading.past.plus(std::mem::take(&mut reading.present));
         reading.counters.open_window();
         reading.code.open_window();
+        reading.requests.open_window();
     }
 
     pub fn count_dump(&self) {
@@ -192,6 +197,7 @@ impl Reading {
         )?;
         self.encode_findings(out)?;
         self.code.encode(out)?;
+        self.requests.encode(out)?;
 
         let waits: u64 = sums.run_queue.iter().sum();
         if waits == 0 {

@@ -17,6 +17,7 @@ fn scrape() -> String {
         .totals
         .extend(BY_GROUP.map(|(measure, ..)| ((measure, "any".into(), "any"), 1)));
     reading.code.add_one_series_to_each();
+    reading.requests.add_one_series_to_each();
     let metrics = Metrics::new(Seats::new(1, 1));
     *metrics.workload.lock().unwrap() = Some(reading);
 

@@ -16,10 +16,11 @@ use tracer_record::{Fact, Nanos, Pid, Record, Sink, Trigger, TriggerCause};
 use tracer_recording::FlightRecorder;
 use tracer_syscall as syscall;
 
-use super::dump_dir::{DumpDir, STALL};
+use super::dump_dir::{DumpDir, SLOW, STALL};
 use super::dumps::{Dumps, Incident};
 use super::metrics::Metrics;
 use super::new_findings::NewFindings;
+use super::slow_requests::SlowRequests;
 use super::stalls::{NewStalls, ObservedStall};
 
 /// How often the metrics are brought up to date, and findings and stalls are looked for.
@@ -35,13 +36,15 @@ const MIN_WINDOW_AGE: Nanos = 5_000_000_000;
 /// to end.
 const ENDED_THREADS: usize = 64;
 
-/// What to look for, beside crashes and deadlocks.
+/// What to look for, beside crashes, deadlocks and outages.
 pub struct Watch {
     /// What `--dump-on` names.
     pub kinds: Vec<Kinds>,
     pub allowed: Vec<Allowance>,
     /// The length that `--dump-on-stall` gives.
     pub stall: Option<Nanos>,
+    /// That of `--dump-on-slow`.
+    pub slow_request: Option<Nanos>,
     pub window: Nanos,
 }
 
@@ -53,6 +56,7 @@ pub struct Monitor {
     metrics: Metrics,
     findings: NewFindings,
     stalls: Option<NewStalls>,
+    slow_requests: Option<SlowRequests>,
     window_start: Nanos,
     next_review: Nanos,
     /// Every thread of a process ends by the same signal, and one dump does for all.
@@ -81,6 +85,7 @@ impl Monitor {
             metrics,
             findings: NewFindings::default(),
             stalls: watch.stall.map(NewStalls::new),
+            slow_requests: watch.slow_request.map(SlowRequests::new),
             watch,
             window_start: 0,
             next_review: 0,
@@ -144,6 +149,12 @@ impl Monitor {
                 self.dumps.request(now, sighting.trigger(), Incident::Stall(stall), STALL, &why);
             }
         }
+        if let Some((trigger, why)) =
+            self.slow_requests.as_mut().and_then(|it| it.newest(&diagnosis.snapshot, now))
+        {
+            let moment = Incident::Moment(trigger.began.saturating_add(trigger.length));
+            self.dumps.request(now, trigger, moment, SLOW, &why);
+        }
 
         let is_up = occasion != Occasion::EndOfTrace;
         self.metrics.update(diagnosis.snapshot, self.findings.counts(), is_up);
@@ -169,6 +180,9 @@ impl Monitor {
     /// What a deadlock brings with it is in the dump of that deadlock.
     fn deserves_dump(&self, finding: &Finding) -> bool {
         (finding.kind.is_deadlock() && finding.is_fault())
+            || (finding.kind == Kind::Outage
+                && finding.is_fault()
+                && !finding.symptom_of.is_some_and(Kind::is_deadlock))
             || (self.watch.kinds.iter().any(|kinds| kinds.includes(finding))
                 && !finding.symptom_of.is_some_and(Kind::is_deadlock))
     }

@@ -17,7 +17,10 @@ const WAITER: Tid = 101;
 fn dumps_of(story: &Story, kinds: &[&'static str], stall: Option<u64>) -> Vec<(String, Diagnosis)> {
     let kinds = kinds.iter().map(|name| Kinds::One(Kind::named(name).unwrap())).collect();
     let stall = stall.map(|time| time * MILLISECOND);
-    dumps_with(story, Watch { kinds, allowed: Vec::new(), stall, window: WINDOW })
+    dumps_with(
+        story,
+        Watch { kinds, allowed: Vec::new(), stall, slow_request: None, window: WINDOW },
+    )
 }
 
 fn dumps_with(story: &Story, watch: Watch) -> Vec<(String, Diagnosis)> {
@@ -257,7 +260,13 @@ fn what_is_allowed_dumps_neither_as_a_fault_nor_as_a_stall() {
     passes(&mut story, 11_000);
     for (allowance, expected) in [("long-hold:refresh", 0), ("long-hold:save", 1)] {
         let (kinds, allowed) = (vec![Kinds::AnyFault], vec![allowance.parse().unwrap()]);
-        let watch = Watch { kinds, allowed, stall: Some(500 * MILLISECOND), window: WINDOW };
+        let watch = Watch {
+            kinds,
+            allowed,
+            stall: Some(500 * MILLISECOND),
+            slow_request: None,
+            window: WINDOW,
+        };
         assert_eq!(dumps_with(&story, watch).len(), expected, "{allowance}");
     }
 }

@@ -24,7 +24,7 @@ const FRAME: &str = include_str!("web/page.html");
 const STYLE: &str = include_str!("web/page.css");
 /// The modules are joined into one script, without their imports. So each comes after those
 /// that it imports, and no two have a top-level name in common.
-const MODULES: [&str; 17] = [
+const MODULES: &[&str] = &[
     include_str!("web/data.js"),
     include_str!("web/dom.js"),
     include_str!("web/state.js"),
@@ -35,6 +35,7 @@ const MODULES: [&str; 17] = [
     include_str!("web/controls.js"),
     include_str!("web/counters.js"),
     include_str!("web/time.js"),
+    include_str!("web/requests.js"),
     include_str!("web/timeline.js"),
     include_str!("web/flame.js"),
     include_str!("web/memory.js"),

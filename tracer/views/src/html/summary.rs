@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use tracer_analysis::analyses::profile::{FunctionRow, SlowCall};
 use tracer_analysis::analyses::tasks::{FutureRow, TaskCycle, TaskRow};
-use tracer_analysis::analyses::time::{Leg, Party, StepRow, TimeReport};
+use tracer_analysis::analyses::time::{EndpointRow, Leg, Party, SlowRequest, StepRow, TimeReport};
 use tracer_analysis::comparison::Comparison;
 use tracer_analysis::findings::{Diagnosis, Finding};
 use tracer_analysis::model::snapshot::{LockSnapshot, MemorySnapshot, ProcessSnapshot};
@@ -14,6 +14,7 @@ use super::Html;
 use super::counters::MIN_PEAK_DURATION;
 use super::worst::Worst;
 use crate::changes::sections;
+use crate::requests::{caveat, endpoint_cells, overdue, peer_cells, step_cells};
 
 const MAX_FUNCTIONS: usize = 15;
 const MAX_FUTURES: usize = 40;
@@ -58,6 +59,7 @@ impl Html {
             "findings": findings.iter().map(|it| finding(snapshot, it)).collect::<Value>(),
             "answers": answers.iter().map(|answer| answer.message.as_str()).collect::<Value>(),
             "time": account_of_time(&snapshot.analyses.time),
+            "requests": requests(snapshot),
             "stuckTasks": stuck_tasks(snapshot, findings),
             "changes": comparison.as_ref().map(changes),
             "profile": snapshot.analyses.profile.functions.as_deref().map(costliest),
@@ -105,15 +107,36 @@ impl Html {
     }
 }
 
-fn account_of_time(time: &TimeReport) -> Value {
-    let step = |step: &StepRow| json!({ "text": step.to_string(), "doing": step.doing, "time": step.time_ns });
-    let leg = |leg: &Leg| {
-        let (pid, id) = match leg.by {
-            Party::Thread(tid) => (None, tid.into()),
-            Party::Task(pid, id) => (Some(pid), id),
-        };
-        json!({ "start": leg.from_ns, "end": leg.to_ns, "taskOf": pid, "id": id, "step": step(&leg.step) })
+fn step(step: &StepRow) -> Value {
+    json!({ "text": step.to_string(), "doing": step.doing, "time": step.time_ns })
+}
+
+fn leg(leg: &Leg) -> Value {
+    let (pid, id) = match leg.by {
+        Party::Thread(tid) => (None, tid.into()),
+        Party::Task(pid, id) => (Some(pid), id),
     };
+    json!({ "start": leg.from_ns, "end": leg.to_ns, "taskOf": pid, "id": id, "step": step(&leg.step) })
+}
+
+fn requests(snapshot: &Snapshot) -> Value {
+    let slow = |it: &SlowRequest| {
+        let legs: Value = it.legs.iter().map(leg).collect();
+        json!({ "start": it.from_ns, "end": it.from_ns + it.latency_ns, "legs": legs })
+    };
+    let endpoint = |it: &EndpointRow| {
+        let slowest: Value = it.slowest.iter().map(slow).collect();
+        json!({ "name": it.name, "cells": endpoint_cells(it), "steps": step_cells(it), "slowest": slowest })
+    };
+    let all = &snapshot.analyses.time.requests;
+    json!({
+        "notes": caveat(snapshot).map(String::from).into_iter().chain(overdue(snapshot)).collect::<Value>(),
+        "endpoints": some(&all.endpoints, MAX_STEPS, endpoint),
+        "peers": some(&all.peers, MAX_STEPS, |it| json!(peer_cells(it))),
+    })
+}
+
+fn account_of_time(time: &TimeReport) -> Value {
     json!({
         "path": some(&time.critical_path, MAX_STEPS, step),
         "legs": time.legs.iter().map(leg).collect::<Value>(),

@@ -28,11 +28,13 @@ use proto::{FtraceEventBundle, TrackDescriptor, TrackEvent};
 use rustc_hash::FxHashMap;
 use samples::Samples;
 use sched::Scheduler;
+use tracer_analysis::analyses::time::Leg;
 use tracer_analysis::model::{
     About, Call, Event, FutexLabel, Site, Snapshot, Summary, Thread, What, Who,
 };
 use tracer_record::units::Count;
-use tracer_record::{Nanos, Pid, Session};
+use tracer_record::units::Span;
+use tracer_record::{Nanos, Pid};
 use tracer_syscall::{self as syscall, Decoded, Outcome, nr};
 
 use super::CallStyle;
@@ -69,19 +71,31 @@ impl<W: Write> Perfetto<W> {
         }
     }
 
-    /// Adds a track with the critical path, which is known only once the trace has ended.
-    pub fn add_critical_path(&mut self, snapshot: &Snapshot) -> io::Result<()> {
-        let legs = &snapshot.analyses.time.legs;
+    /// Adds tracks with the critical path and the slowest requests, which are known only once the trace has ended.
+    pub fn add_paths(&mut self, snapshot: &Snapshot) -> io::Result<()> {
+        const MAX_ENDPOINTS: usize = 10;
+        let time = &snapshot.analyses.time;
+        self.path("critical path".into(), "critical-path", &time.legs)?;
+        for endpoint in time.requests.endpoints.iter().take(MAX_ENDPOINTS) {
+            for request in &endpoint.slowest {
+                let name = format!("request {}, {}", endpoint.name, Span(request.latency_ns));
+                self.path(name, "request", &request.legs)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn path(&mut self, name: String, category: &'static str, legs: &[Leg]) -> io::Result<()> {
         let Some(first) = legs.first() else { return Ok(()) };
-        let (track, name) = (self.packets.new_track(), "critical path".into());
+        let track = self.packets.new_track();
         self.packets.describe(
             track,
             first.from_ns,
             TrackDescriptor { name, ..TrackDescriptor::default() },
         )?;
         legs.iter().try_for_each(|leg| {
-            let slice = TrackEvent::new("critical-path", leg.step.to_string())
-                .with("on", leg.by.to_string());
+            let slice =
+                TrackEvent::new(category, leg.step.to_string()).with("on", leg.by.to_string());
             self.packets.slice(track, leg.from_ns..leg.to_ns, slice)
         })
     }
@@ -206,13 +220,12 @@ impl<W: Write> Perfetto<W> {
 
     fn begin(&mut self, event: &Event) -> io::Result<()> {
         self.style.follow(event);
-        if !matches!(&event.what, What::Begin(session) if session.is_light) {
-            return Ok(());
-        }
-        let (track, name) = (self.packets.new_track(), "LIGHT TRACE".into());
+        let What::Begin(session) = &event.what else { return Ok(()) };
+        let Some((kind, note)) = session.abridgement() else { return Ok(()) };
+        let (track, name) = (self.packets.new_track(), format!("{} TRACE", kind.to_uppercase()));
         let descriptor = TrackDescriptor { name, ..TrackDescriptor::default() };
         self.packets.describe(track, event.ts, descriptor)?;
-        self.packets.instant(track, event.ts, TrackEvent::new("light", Session::LIGHT))
+        self.packets.instant(track, event.ts, TrackEvent::new(kind, note))
     }
 
     /// The track of warnings. It is described anew each time, since the last warning is the earliest.

@@ -7,7 +7,7 @@ use super::Page;
 
 impl Page<'_> {
     pub(super) fn io(&mut self) {
-        self.heading("Files and sockets, by time from entry to exit");
+        self.heading("Files and sockets, by the time in their calls or until their answers");
         if !self.snapshot().visibility.call_boundaries {
             return self.item(super::calls::NOT_COUNTED);
         }

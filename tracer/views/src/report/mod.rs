@@ -10,8 +10,9 @@ mod memory;
 mod overview;
 mod processes;
 mod profile;
+mod requests;
 mod scheduler;
-mod table;
+pub(crate) mod table;
 mod tasks;
 mod time;
 
@@ -37,6 +38,7 @@ const INDENT: &str = "  ";
 pub enum Section {
     Findings,
     Time,
+    Requests,
     Profile,
     Tasks,
     Threads,
@@ -55,6 +57,7 @@ impl Section {
         match self {
             Self::Findings => &["findings"],
             Self::Time => &["answers", "critical_path", "awaits", "phases"],
+            Self::Requests => &["endpoints", "peers"],
             Self::Profile => &["sampling", "profile", "source_files", "call_sites", "slowest"],
             Self::Tasks => &["runtimes", "futures", "tasks", "stalls", "fibers"],
             Self::Threads => &["threads", "groups"],
@@ -125,6 +128,11 @@ impl Report<'_> {
         ));
         for warning in warnings {
             page.line(self.palette.paint(Ink::ALARM, format!("warning: {warning}")));
+        }
+        if self.has(Section::Requests)
+            && (self.brief_with.is_none() || !self.diagnosis.snapshot.triggers.is_empty())
+        {
+            page.open_requests();
         }
         match &self.brief_with {
             Some(sections) => {
@@ -217,6 +225,7 @@ impl<'a> Page<'a> {
         match section {
             Section::Findings => self.findings(),
             Section::Time => self.time(),
+            Section::Requests => self.requests(),
             Section::Profile => self.profile(),
             Section::Tasks => self.tasks(),
             Section::Threads => self.threads(),

@@ -16,7 +16,7 @@ use rustc_hash::FxHashSet;
 use times::Stamper;
 pub use times::{Clock, Precision, Times};
 use tracer_analysis::model::{About, Call, Event, Phase, View, What, Who};
-use tracer_record::{Name, Session, Tid};
+use tracer_record::{Name, Tid};
 use tracer_syscall::{self as syscall, Decoded, Dumps};
 
 use super::style::Ink;
@@ -265,8 +265,8 @@ impl<W: Write> View for Text<W> {
         self.options.style.follow(event);
         if let What::Begin(session) = &event.what {
             self.stamper.begin(session);
-            if session.is_light {
-                writeln!(self.out, "# {}", Session::LIGHT)?;
+            if let Some((_, note)) = session.abridgement() {
+                writeln!(self.out, "# {note}")?;
             }
         }
         self.note_threads(event);

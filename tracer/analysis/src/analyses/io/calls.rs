@@ -1,7 +1,7 @@
 //! What each call does to the table of descriptors, and to the runs of wasted calls.
 
-use tracer_record::RingOperation;
-use tracer_syscall::descriptors::{self, Direction, RingEffect};
+use tracer_record::{FoldedCalls, RingOperation};
+use tracer_syscall::descriptors::{self, Direction, RingEffect, Transfer};
 use tracer_syscall::nr;
 
 use super::wasted_calls::Returned;
@@ -23,8 +23,6 @@ impl Io {
             if transfer.direction == Direction::Read {
                 self.tables[process.key].read_began(cx.ts, transfer.fd);
             }
-        } else if let Some(range) = descriptors::closed_at_entry(nr, args) {
-            self.close(cx, process, range);
         } else if matches!(nr, nr::POLL | nr::PPOLL | nr::SELECT | nr::PSELECT6) {
             let count = if matches!(nr, nr::POLL | nr::PPOLL) { args[1] } else { args[0] };
             self.tables[process.key].polls_many |= count as u32 >= LARGE_POLL_SET;
@@ -44,13 +42,18 @@ impl Io {
         let sample = call.sample.as_ref().map(|(stack, weight)| (stack, *weight));
         let returned = Returned { nr, args, entry, result, entered: call.entered, ts, sample };
 
+        self.waste.processes[process.key].see(&returned, core.calls.has_folded);
+        // The totals of a burst would pass for those of the whole trace.
+        let counts = core.visibility.call_boundaries;
         let transfers = descriptors::transfers(nr, args);
         let is_open = result != -i64::from(libc::EBADF);
         for &transfer in transfers.iter().flatten().filter(|_| is_open) {
-            if thread.is_counted() {
+            if counts && thread.is_counted() {
                 let time = ts.saturating_sub(call.entered.max(core.wants.since));
-                let moved =
-                    Moved { direction: transfer.direction, result, time, is_from_ring: false };
+                let is_data = transfer.direction == Direction::Read && result > 0;
+                let socket = is_data.then(|| core.descriptors.get(process, transfer.fd)).flatten();
+                let awaited = socket.and_then(|it| it.unanswered_for(ts)).unwrap_or(0);
+                let moved = Moved { awaited, ..Moved::one(transfer.direction, result, time) };
                 self.count(
                     (ts, core),
                     process,
@@ -60,7 +63,7 @@ impl Io {
                 );
             }
             let table = &mut self.tables[process.key];
-            if transfer.direction == Direction::Read {
+            if counts && transfer.direction == Direction::Read {
                 table.read_ended(ts, transfer.fd, result);
             }
             self.waste.transferred(thread, &returned, transfer, || {
@@ -97,6 +100,24 @@ impl Io {
         }
     }
 
+    pub(super) fn folded(&mut self, cx: &Context<'_>, thread: &Thread, folded: &FoldedCalls) {
+        self.waste.interrupt(thread);
+        self.waste.processes[thread.process.key].add_folded(folded);
+        let &FoldedCalls { nr, fd, calls, errors, bytes, time, .. } = folded;
+        let (Some(fd), [Some(Transfer { direction, .. }), _]) =
+            (fd, descriptors::transfers(nr, [0; 6]))
+        else {
+            return;
+        };
+        if thread.is_counted() {
+            let moved = Moved { direction, calls, bytes, time, awaited: 0, is_from_ring: false };
+            self.count((cx.ts, cx.core), &thread.process, fd, None, moved);
+        }
+        if direction == Direction::Read && errors > 0 {
+            self.tables[thread.process.key].read_began(cx.ts, fd);
+        }
+    }
+
     pub(super) fn ring_completed(
         &mut self,
         cx: &Context<'_>,
@@ -108,10 +129,8 @@ impl Io {
         match descriptors::ring_effect(operation) {
             Some(RingEffect::Transfer(direction)) if is_counted => {
                 let moved = Moved {
-                    direction,
-                    result: operation.result.into(),
-                    time: operation.took,
                     is_from_ring: true,
+                    ..Moved::one(direction, operation.result.into(), operation.took)
                 };
                 if operation.is_registered {
                     self.past.of(Endpoint::Registered(operation.fd)).add(moved);

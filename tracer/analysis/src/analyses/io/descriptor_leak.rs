@@ -22,7 +22,8 @@ pub const RULE: Rule = Rule {
 const OPENERS: Need = Need {
     if_unmet: Unmet::Weakens,
     why_unmet: |run| {
-        (!run.visibility.call_boundaries).then_some("--light does not see the code that opens them")
+        (!run.visibility.call_boundaries && !run.visibility.bursts)
+            .then_some("--light does not see the code that opens them")
     },
 };
 

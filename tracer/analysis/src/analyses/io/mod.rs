@@ -4,6 +4,7 @@
 
 mod calls;
 pub mod descriptor_leak;
+mod openers;
 mod output;
 pub mod small_io;
 pub mod spinning;
@@ -17,7 +18,7 @@ use std::ops::RangeInclusive;
 
 pub use output::*;
 use table::Table;
-use tracer_record::{Backend, Clocks, Socket, Target};
+use tracer_record::{Backend, Clocks, FoldedCalls, Socket, Target};
 use tracer_syscall::descriptors::{Address, Change, Direction};
 use traffic::Traffic;
 use wasted_calls::CallRuns;
@@ -38,13 +39,30 @@ pub struct Io {
     ring_operations: u64,
 }
 
-/// One call or operation that has moved bytes, or failed to.
+/// Calls or operations that have moved bytes, or failed to.
 #[derive(Clone, Copy)]
 struct Moved {
     direction: Direction,
-    result: i64,
+    calls: u64,
+    bytes: u64,
     time: Nanos,
+    /// How long the peer has taken to send these bytes, if they are an answer.
+    awaited: Nanos,
     is_from_ring: bool,
+}
+
+impl Moved {
+    #[inline]
+    fn one(direction: Direction, result: i64, time: Nanos) -> Self {
+        Self {
+            direction,
+            calls: 1,
+            bytes: result.try_into().unwrap_or(0),
+            time,
+            awaited: 0,
+            is_from_ring: false,
+        }
+    }
 }
 
 impl Io {
@@ -145,6 +163,43 @@ impl Observer for Io {
         }
     }
 
+    fn slept_unseen(&mut self, _: &mut Context<'_>, thread: &Rc<Thread>) {
+        self.waste.interrupt(thread);
+    }
+
+    fn calls_folded(&mut self, cx: &mut Context<'_>, thread: &Rc<Thread>, calls: &FoldedCalls) {
+        self.folded(cx, thread, calls);
+    }
+
+    fn sampled(
+        &mut self,
+        cx: &mut Context<'_>,
+        thread: &Rc<Thread>,
+        stack: &Rc<Backtrace>,
+        sample: Sample,
+    ) {
+        if let Some((call, time)) = cx.core.visibility.time_in_unseen_call(sample) {
+            self.waste.processes[thread.process.key].add_sample(call, stack, time);
+        }
+    }
+
+    fn descriptors_close(
+        &mut self,
+        cx: &mut Context<'_>,
+        process: &Process,
+        range: &RangeInclusive<i32>,
+    ) {
+        match cx.core.visibility.call_boundaries {
+            true => self.close(cx, process, range.clone()),
+            false => self.tables[process.key].openers.closed(range),
+        }
+    }
+
+    fn burst_changed(&mut self, _: &mut Context<'_>, _: bool) {
+        self.waste.threads.values_mut().for_each(|runs| *runs = Default::default());
+        self.tables.values_mut().for_each(|table| table.openers.end_burst());
+    }
+
     #[inline]
     fn call_entered(&mut self, cx: &mut Context<'_>, thread: &Rc<Thread>, entry: &Entry<'_>) {
         if cx.core.visibility.call_boundaries {
@@ -191,6 +246,9 @@ impl Observer for Io {
         change: &Change<'_>,
     ) {
         let sample = call.sample.as_ref().map(|(stack, weight)| (stack, *weight));
+        if !cx.core.visibility.call_boundaries {
+            return self.tables[thread.process.key].openers.apply(change, sample);
+        }
         let name = |fd| cx.core.descriptors.endpoint(&thread.process, fd);
         self.tables[thread.process.key].apply(cx.ts, change, sample, (&name, &mut self.past));
     }

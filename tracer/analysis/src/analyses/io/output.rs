@@ -47,13 +47,15 @@ pub struct IoTotals {
     pub write_ns: Nanos,
     pub syncs: u64,
     pub sync_ns: Nanos,
+    /// From its requests to the peer's answers, whether or not a call has waited for those.
+    pub awaited_ns: Nanos,
     /// How many of all these went through an io_uring.
     pub ring_operations: u64,
 }
 
 impl IoTotals {
     pub fn time_ns(&self) -> Nanos {
-        self.read_ns.saturating_add(self.write_ns).saturating_add(self.sync_ns)
+        self.read_ns.max(self.awaited_ns).saturating_add(self.write_ns).saturating_add(self.sync_ns)
     }
 }
 

@@ -10,7 +10,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Fault,
     impact: Impact::Slows,
     one_for_each: Culprits::Process,
-    needs: &[Need::EVERY_CALL, RING_OPERATIONS],
+    needs: &[Need::RUNS_OF_CALLS, RING_OPERATIONS],
     explains: &[(Link::SameFunction, &[Kind::BlockingInAsync, Kind::LongPoll, Kind::OnCpu])],
     describe: || {
         format!(

@@ -11,7 +11,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Fault,
     impact: Impact::Slows,
     one_for_each: Culprits::Process,
-    needs: &[Need::EVERY_CALL],
+    needs: &[Need::RUNS_OF_CALLS],
     explains: &[
         (Link::SameProcess, &[Kind::Oversubscription]),
         (Link::SameFunction, &[Kind::LongPoll, Kind::OnCpu]),

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use tracer_record::{FoundDescriptor, Nanos, OpenFiles, Target};
 use tracer_syscall::descriptors::Change;
 
+use super::openers::Openers;
 use super::traffic::Traffic;
 use super::{DescriptorUse, IoTotals};
 use crate::model::backtrace::Backtrace;
@@ -35,6 +36,7 @@ pub struct Table {
     pub refusals: u64,
     /// The newest descriptor that a survey has found, for a trace that sees none being opened.
     newest: Option<Target>,
+    pub openers: Openers,
 }
 
 #[derive(Default)]
@@ -117,7 +119,7 @@ impl Table {
             Change::Bind { .. }
             | Change::Connect { .. }
             | Change::Connected { .. }
-            | Change::Timeout { .. } => {}
+            | Change::Set { .. } => {}
         }
     }
 
@@ -266,8 +268,10 @@ impl Table {
             .iter()
             .filter(|(_, descriptor)| descriptor.is_merely_held() && descriptor.charge.is_some())
             .max_by_key(|(fd, _)| **fd);
+        let mut leak = self.held.describe(now);
+        leak.culprit = leak.culprit.or_else(|| self.openers.culprit());
         DescriptorUse {
-            leak: self.held.describe(now),
+            leak,
             peak: self.peak,
             kept: self.most_kept,
             refusals: self.refusals,

@@ -33,16 +33,22 @@ impl Traffic {
 
 impl IoTotals {
     #[inline]
-    pub(super) fn add(&mut self, Moved { direction, result, time, is_from_ring }: Moved) {
-        let bytes = u64::try_from(result).unwrap_or(0);
+    pub(super) fn add(
+        &mut self,
+        Moved { direction, calls, bytes, time, awaited, is_from_ring }: Moved,
+    ) {
         let mut one = match direction {
-            Direction::Read => {
-                Self { reads: 1, read_bytes: bytes, read_ns: time, ..Self::default() }
-            }
+            Direction::Read => Self {
+                reads: calls,
+                read_bytes: bytes,
+                read_ns: time,
+                awaited_ns: awaited,
+                ..Self::default()
+            },
             Direction::Write => {
-                Self { writes: 1, written_bytes: bytes, write_ns: time, ..Self::default() }
+                Self { writes: calls, written_bytes: bytes, write_ns: time, ..Self::default() }
             }
-            Direction::Sync => Self { syncs: 1, sync_ns: time, ..Self::default() },
+            Direction::Sync => Self { syncs: calls, sync_ns: time, ..Self::default() },
         };
         one.ring_operations = is_from_ring.into();
         self.merge(&one);
@@ -54,6 +60,7 @@ impl IoTotals {
             (&mut self.reads, more.reads),
             (&mut self.read_bytes, more.read_bytes),
             (&mut self.read_ns, more.read_ns),
+            (&mut self.awaited_ns, more.awaited_ns),
             (&mut self.writes, more.writes),
             (&mut self.written_bytes, more.written_bytes),
             (&mut self.write_ns, more.write_ns),

@@ -9,13 +9,14 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use slotmap::SecondaryMap;
 use smallvec::SmallVec;
-use tracer_record::{Nanos, Snippets, Sysno};
+use tracer_record::{FoldedCalls, Nanos, Snippets, Sysno};
 use tracer_syscall::descriptors::{Direction, Transfer};
 use tracer_syscall::nr;
 
 use super::{Endpoint, WastedCalls};
 use crate::model::backtrace::Backtrace;
 use crate::model::blame::Blame;
+use crate::model::recent_share::{RecentShare, calls_in};
 use crate::model::sched::OffCpuTime;
 use crate::model::thread::{ProcessKey, Thread, ThreadKey};
 
@@ -68,6 +69,7 @@ struct Row {
     last_result: i64,
     endpoints: FxHashMap<Endpoint, u64>,
     blame: Blame,
+    share: RecentShare,
 }
 
 /// A call that has returned.
@@ -89,7 +91,8 @@ impl Row {
         (calls, time): (u64, Nanos),
         endpoint: Option<Endpoint>,
     ) {
-        self.calls += calls;
+        self.share.count(calls);
+        self.calls = self.calls.saturating_add(calls);
         self.last_result = call.result;
         self.time = self.time.saturating_add(time);
         if let Some(endpoint) = endpoint
@@ -99,6 +102,16 @@ impl Row {
         }
         if let Some((stack, weight)) = call.sample {
             self.blame.add(stack, weight);
+        }
+    }
+
+    /// Adds calls that were not seen, as if they were like those that were.
+    fn extrapolate(&mut self, calls: u64, time: Nanos) {
+        let bytes = calls.saturating_mul(self.bytes / self.calls.max(1));
+        for (sum, more) in
+            [(&mut self.calls, calls), (&mut self.time, time), (&mut self.bytes, bytes)]
+        {
+            *sum = sum.saturating_add(more);
         }
     }
 
@@ -255,6 +268,44 @@ impl CallRuns {
 }
 
 impl ProcessRuns {
+    #[inline]
+    fn rows_of(&mut self, nr: Sysno) -> impl Iterator<Item = &mut Row> {
+        self.small_io.get_mut(&nr).into_iter().chain(self.spins.get_mut(&nr))
+    }
+
+    /// Among folded calls, one that has been sent for its sample is no part of a run, and stands for the rest.
+    #[inline]
+    pub fn see(&mut self, call: &Returned<'_>, are_some_folded: bool) {
+        for row in self.rows_of(call.nr) {
+            match call.sample.filter(|_| are_some_folded) {
+                Some((stack, weight)) if row.share.is_most() => row.blame.add(stack, weight),
+                _ => row.share.see(),
+            }
+        }
+    }
+
+    pub fn add_folded(&mut self, folded: &FoldedCalls) {
+        let is_small = folded.bytes / folded.calls.max(1) < MAX_SMALL_BYTES;
+        if let Some(row) = self.small_io.get_mut(&folded.nr).filter(|_| is_small) {
+            let calls = folded.calls.saturating_sub(folded.errors);
+            row.extrapolate(row.share.of(calls), row.share.of(folded.time));
+        }
+        if let Some(row) = self.spins.get_mut(&folded.nr) {
+            let calls = row.share.of(if folded.bytes == 0 { folded.calls } else { folded.errors });
+            row.extrapolate(calls, calls.saturating_mul(row.time / row.calls.max(1)));
+        }
+    }
+
+    /// In a light trace, the timer has found a thread in such a call.
+    pub fn add_sample(&mut self, nr: Sysno, stack: &Rc<Backtrace>, time: Nanos) {
+        for row in self.rows_of(nr) {
+            let time = row.share.of(time);
+            let calls = calls_in(time, row.calls, row.time);
+            row.extrapolate(calls, time);
+            row.blame.add(stack, calls);
+        }
+    }
+
     /// The small reads and writes, and the spins.
     pub fn describe(&self) -> (Vec<WastedCalls>, Vec<WastedCalls>) {
         let ranked = |rows: &FxHashMap<Sysno, Row>| {

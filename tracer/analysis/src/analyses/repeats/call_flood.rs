@@ -10,7 +10,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Fault,
     impact: Impact::Slows,
     one_for_each: Culprits::Process,
-    needs: &[Need::EVERY_CALL],
+    needs: &[Need::RUNS_OF_CALLS],
     explains: &[(Link::SameFunction, &[Kind::OnCpu, Kind::SmallIo, Kind::Spinning])],
     describe: || {
         format!(

@@ -11,11 +11,12 @@ use std::cmp::Reverse;
 use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use tracer_record::{Sysno, Target};
+use tracer_record::{FoldedCalls, Sysno, Target};
 use tracer_syscall::descriptors::Question;
 
 use crate::analyses::prelude::*;
 use crate::model::blame::Blame;
+use crate::model::recent_share::{RecentShare, calls_in};
 use crate::model::snapshot::Culprit;
 
 /// A question counts as a repeat once it has been asked this often.
@@ -31,6 +32,7 @@ struct Asked {
     /// By a hash of each question.
     times: FxHashMap<u64, u8>,
     repeated: FxHashMap<Sysno, RepeatedCalls>,
+    shares: FxHashMap<Sysno, RecentShare>,
     blame: Blame,
 }
 
@@ -49,6 +51,16 @@ pub struct ProcessRepeats {
     pub culprit: Option<Culprit>,
 }
 
+impl Asked {
+    /// Adds the repeats among calls that have taken `time` unseen, and returns their part of it.
+    fn extrapolate(&mut self, call: Sysno, time: Nanos) -> Option<Nanos> {
+        let (sum, time) = (self.repeated.get_mut(&call)?, self.shares.get(&call)?.of(time));
+        sum.calls = sum.calls.saturating_add(calls_in(time, sum.calls, sum.time_ns));
+        sum.time_ns = sum.time_ns.saturating_add(time);
+        Some(time)
+    }
+}
+
 impl Observer for Repeats {
     fn process_began(&mut self, _: &mut Context<'_>, process: &Process, _: Option<&Process>) {
         self.0.insert(process.key, Asked::default());
@@ -60,6 +72,25 @@ impl Observer for Repeats {
 
     fn totals_restarted(&mut self, _: &mut Context<'_>) {
         self.0.values_mut().for_each(|asked| *asked = Asked::default());
+    }
+
+    fn calls_folded(&mut self, _: &mut Context<'_>, thread: &Rc<Thread>, folded: &FoldedCalls) {
+        self.0[thread.process.key].extrapolate(folded.nr, folded.time);
+    }
+
+    fn sampled(
+        &mut self,
+        cx: &mut Context<'_>,
+        thread: &Rc<Thread>,
+        stack: &Rc<Backtrace>,
+        sample: Sample,
+    ) {
+        let asked = &mut self.0[thread.process.key];
+        if let Some((call, time)) = cx.core.visibility.time_in_unseen_call(sample)
+            && let Some(time) = asked.extrapolate(call, time)
+        {
+            asked.blame.add(stack, time);
+        }
     }
 
     #[inline]
@@ -89,7 +120,10 @@ impl Observer for Repeats {
         }
         let times = asked.times.entry(FxBuildHasher.hash_one((call.nr, file, path))).or_default();
         *times = times.saturating_add(1);
+        let share = asked.shares.entry(call.nr).or_default();
+        share.see();
         if *times > USUAL_TIMES {
+            share.count(1);
             let (sum, time) =
                 (asked.repeated.entry(call.nr).or_default(), cx.ts.saturating_sub(call.entered));
             sum.calls += 1;

@@ -145,7 +145,7 @@ impl Analysis for Tasks {
     ) -> AsyncSnapshot {
         let mut all = AsyncSnapshot::default();
         processes.into_iter().for_each(|process| all.append(std::mem::take(process)));
-        if !core.visibility.call_boundaries {
+        if !core.visibility.call_boundaries || core.calls.has_folded {
             all.forget_calls();
         }
         if self.executors.values().any(|executor| executor.stalls.is_full()) {

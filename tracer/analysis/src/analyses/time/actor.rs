@@ -30,6 +30,11 @@ pub struct Actor {
     pub client: Option<i32>,
     /// The rows of the awaits that count it among their tasks.
     pub counted_in: Vec<usize>,
+    /// From when and until when it was last suspended.
+    pub last_suspension: (Nanos, Nanos),
+    /// The requests that it has read and that are not answered yet, and those of them that `--endpoint` means.
+    pub open_requests: u32,
+    pub chosen_requests: u32,
 }
 
 /// Whom an actor waits for.
@@ -62,7 +67,24 @@ impl Actor {
             parked,
             client,
             counted_in,
+            last_suspension: (0, 0),
+            open_requests: 0,
+            chosen_requests: 0,
         }
+    }
+
+    pub fn is_task(&self) -> bool {
+        matches!(self.party, Party::Task(..))
+    }
+
+    pub fn take_up(&mut self, is_chosen: bool) {
+        self.open_requests += 1;
+        self.chosen_requests += u32::from(is_chosen);
+    }
+
+    pub fn put_down(&mut self, is_chosen: bool) {
+        self.open_requests = self.open_requests.saturating_sub(1);
+        self.chosen_requests = self.chosen_requests.saturating_sub(is_chosen.into());
     }
 
     pub fn park(&mut self, wait: &Rc<Wait>) {
@@ -98,6 +120,15 @@ impl Time {
         self.path_through(self.chain(core, key, None), now)
     }
 
+    /// What the actor waits for now, if it is there and waits.
+    pub(super) fn present_wait(&self, key: ActorKey) -> Option<&Rc<Wait>> {
+        let actor = self.actors.get(key)?;
+        match actor.thread {
+            Some(thread) => self.threads[thread].open_sleep().map(|sleep| &sleep.wait),
+            None => actor.awaited(),
+        }
+    }
+
     /// An actor, whoever it waits for, and so on. `waker` has just ended the first one's wait.
     pub(super) fn chain(
         &self,
@@ -126,10 +157,13 @@ impl Time {
                 None => actor.awaited().cloned().map(Spent::Waiting),
             };
             if let Some((blocker, other)) = behind.filter(|(_, other)| other.end > path.end) {
-                path.follow(
-                    &other,
-                    if matches!(blocker, Blocker::Joined(_)) { 0 } else { path.end },
-                );
+                let since = if matches!(blocker, Blocker::Joined(_)) { 0 } else { path.end };
+                let own =
+                    actor.awaited().and_then(|it| it.backtrace()).filter(|it| it.has_own_code());
+                match own.filter(|_| matches!(blocker, Blocker::Sender(_))) {
+                    Some(own) => path.follow_but(&other, since, |wait| wait.on_behalf_of(own)),
+                    None => path.follow(&other, since),
+                }
             }
             if let Some(spent) = open {
                 path.extend(now, Some(actor.party), spent);

@@ -182,18 +182,15 @@ impl Time {
     }
 
     pub(super) fn describe_awaits(&self, core: &Core, now: Nanos) -> Vec<AwaitRow> {
-        let step = |wait: &Wait, time| {
-            StepRow::new(&wait.step.borrow(), wait.backtrace().map(|it| &**it), time)
-        };
         let describe = |row: Row| {
             let mut holders: Vec<_> =
-                row.holders.values().map(|(wait, time)| step(wait, *time)).collect();
+                row.holders.values().map(|(wait, time)| wait.row(*time)).collect();
             holders.sort_by_cached_key(|it| (Reverse(it.time_ns), it.to_string()));
             AwaitRow {
                 pid: row.pid,
                 future: row.future.as_deref().map(String::from),
                 tasks: row.tasks.max(1),
-                step: step(&row.wait, row.time),
+                step: row.wait.row(row.time),
                 delays_work: row.delays_work,
                 for_clients_ns: row.for_clients,
                 holders,

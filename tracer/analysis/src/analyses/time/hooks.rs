@@ -1,6 +1,8 @@
 //! What the account of time does with each thing that the core announces.
 
-use tracer_syscall::descriptors::{self, Direction};
+use std::ops::RangeInclusive;
+
+use tracer_syscall::descriptors::{self, Change, Direction};
 use tracer_syscall::nr;
 
 use super::actor::Actor;
@@ -28,7 +30,8 @@ impl Observer for Time {
 
     fn totals_restarted(&mut self, cx: &mut Context<'_>) {
         (self.since, self.phases) = (cx.ts, Phases::beginning_at(cx.ts));
-        (self.awaits, self.ending, self.last_waits, self.handoffs) = Default::default();
+        (self.awaits, self.requests, self.ending, self.last_waits, self.handoffs) =
+            Default::default();
         for actor in self.actors.values_mut() {
             (actor.path, actor.counted_in) = (Path::beginning_at(cx.ts), Vec::new());
             actor.status.iter().for_each(|status| status.row.set(None));
@@ -57,7 +60,39 @@ impl Observer for Time {
         self.processes.remove(process.key);
     }
 
+    fn process_in_doubt(&mut self, _: &mut Context<'_>, process: &Process) {
+        self.forget_connections(process.key);
+    }
+
+    fn burst_changed(&mut self, _: &mut Context<'_>, _: bool) {
+        Vec::from_iter(self.processes.keys())
+            .into_iter()
+            .for_each(|it| self.forget_connections(it));
+    }
+
+    fn descriptors_change(
+        &mut self,
+        cx: &mut Context<'_>,
+        thread: &Rc<Thread>,
+        call: &OpenCall,
+        change: &Change<'_>,
+    ) {
+        if self.is_on {
+            self.follow_connection(cx, thread, call, change);
+        }
+    }
+
+    fn descriptors_close(
+        &mut self,
+        cx: &mut Context<'_>,
+        process: &Process,
+        range: &RangeInclusive<i32>,
+    ) {
+        self.close_connections(cx, process, range);
+    }
+
     fn exec_done(&mut self, cx: &mut Context<'_>, thread: &Rc<Thread>) {
+        self.forget_connections(thread.process.key);
         self.forget_tasks(cx.core, thread.process.key, cx.ts);
         let member = &mut self.processes[thread.process.key];
         (member.main, member.origin, member.last_path) = (Some(thread.key), Origin::Exec, None);
@@ -70,6 +105,7 @@ impl Observer for Time {
         let actor = Actor::new(Party::Thread(thread.tid()), thread.process.key, cx.ts);
         let own = self.actors.insert(Actor { thread: Some(thread.key), ..actor });
         self.threads.insert(thread.key, Track::new(thread, own));
+        self.select_by_endpoint(cx.core, thread);
         let main = &mut self.processes[thread.process.key].main;
         if main.is_none() || thread.tid() == thread.pid {
             *main = Some(thread.key);
@@ -168,8 +204,15 @@ impl Observer for Time {
         result: i64,
         _: Snippets<'_>,
     ) {
+        if !self.is_on {
+            return;
+        }
+        self.follow_turns(cx, thread, call, result);
         let [Some(transfer), _] = descriptors::transfers(call.nr, call.args) else { return };
-        if !self.is_on || transfer.direction != Direction::Read || result <= 0 {
+        if !cx.core.visibility.call_boundaries
+            || transfer.direction != Direction::Read
+            || result <= 0
+        {
             return;
         }
         let Some(socket) = cx.core.descriptors.get(&thread.process, transfer.fd) else { return };
@@ -223,6 +266,16 @@ impl Observer for Time {
                     self.threads[thread.key].is_in_runtime = is_async;
                     self.enter_task(cx, thread, id);
                 }
+            }
+            &Fact::Arrived(arrival) if let Some(thread) = cx.core.threads.get(record.tid) => {
+                self.threads[thread.key].heard.arrived(arrival)
+            }
+            &Fact::Said { protocol, message }
+                if let Some(thread) = cx.core.threads.get(record.tid) =>
+            {
+                self.threads[thread.key]
+                    .heard
+                    .said(protocol, message.map(|name| self.requests.name(name)))
             }
             Fact::Future(kind) => member.tasks.define_future(kind.id, Future::of(kind).to_string()),
             Fact::TaskFound(found) => self.task_found(cx, process.key, found),

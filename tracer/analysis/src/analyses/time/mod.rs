@@ -1,4 +1,4 @@
-//! Accounts for all of the run's time: its critical path, what async code awaits, and its phases.
+//! Accounts for all of the run's time: its critical path, what async code awaits, its phases, and its [requests].
 //!
 //! Each thread and each task is an [actor](actor), which carries the [path] that has led to its present.
 //! A thread's time is [exact](threads), and it takes over the path of whoever wakes it. A task's time off
@@ -14,6 +14,7 @@ mod path;
 mod phases;
 pub mod pool_exhausted;
 mod present;
+mod requests;
 mod step;
 pub mod stuck;
 mod sum;
@@ -27,6 +28,10 @@ use awaits::Awaits;
 pub use output::*;
 use path::Path;
 use phases::Phases;
+pub use requests::{
+    CommandRow, EndpointRow, PeerRow, RequestReport, SlowRequest, connection_leak, delayed_ack,
+    outage, slow_peer,
+};
 use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 use step::{On, Wait};
@@ -55,6 +60,7 @@ pub struct Time {
     handoffs: FxHashMap<Handoff, Baton>,
     awaits: Awaits,
     phases: Phases,
+    requests: requests::Totals,
     /// The latest process to end that nothing waits for, with its path.
     ending: Option<(Pid, Path)>,
     /// What the processes that have been ended were waiting for.
@@ -64,6 +70,7 @@ pub struct Time {
 /// Waits that are too frequent to be made anew each time.
 struct UsualWaits {
     queued: Rc<Wait>,
+    for_worker: Rc<Wait>,
     unexamined: Rc<Wait>,
 }
 
@@ -71,7 +78,8 @@ impl Default for UsualWaits {
     fn default() -> Self {
         Self {
             queued: Wait::plain(Doing::Queued, On::Nothing),
-            unexamined: Wait::plain(Doing::Unknown, On::Words("an await that was not seen")),
+            for_worker: Wait::plain(Doing::Queued, On::Words("an async worker")),
+            unexamined: Wait::plain(Doing::Unknown, On::Words(step::UNEXAMINED)),
         }
     }
 }
@@ -87,6 +95,7 @@ struct Member {
     /// What steps call it, unless it is the command itself.
     title: Option<Rc<str>>,
     tasks: TaskTable,
+    connections: requests::Connections,
     /// Its CPU time by the timer's samples, and the thread of the latest.
     cpu: Nanos,
     last_sampled: Option<ThreadKey>,
@@ -173,6 +182,7 @@ impl Analysis for Time {
             critical_path: sum.steps(),
             awaits: self.describe_awaits(core, now),
             phases: if self.period > 0 { self.phases.describe(now, &legs) } else { Vec::new() },
+            requests: self.describe_requests(core, now),
             pid,
             legs,
             present,

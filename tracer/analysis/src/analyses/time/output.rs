@@ -7,6 +7,7 @@ use tracer_record::units::Count;
 use tracer_record::{Nanos, Pid, TaskId, Tid};
 
 pub use super::path::Party;
+use super::requests::{Outage, RequestReport, SilentConnections};
 use super::step::Step;
 use crate::model::Backtrace;
 use crate::model::snapshot::FrameSnapshot;
@@ -18,6 +19,8 @@ pub struct TimeReport {
     pub awaits: Vec<AwaitRow>,
     /// In order of time.
     pub phases: Vec<Phase>,
+    #[serde(flatten)]
+    pub requests: RequestReport,
     /// The process at which the path ends.
     #[serde(skip)]
     pub pid: Pid,
@@ -61,6 +64,8 @@ pub struct StepRow {
     /// It is a server's wait for its next client or request.
     #[serde(skip)]
     pub is_for_clients: bool,
+    #[serde(skip)]
+    pub has_own_code: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -106,6 +111,8 @@ pub struct Present {
     pub stuck: Vec<StuckWait>,
     pub full_pools: Vec<FullPool>,
     pub dead_runtimes: Vec<DeadRuntime>,
+    pub outages: Vec<Outage>,
+    pub silent_connections: Vec<SilentConnections>,
 }
 
 /// Waits at one place, for something that somebody owes.
@@ -200,6 +207,8 @@ impl Present {
         self.stuck.append(&mut other.stuck);
         self.full_pools.append(&mut other.full_pools);
         self.dead_runtimes.append(&mut other.dead_runtimes);
+        self.outages.append(&mut other.outages);
+        self.silent_connections.append(&mut other.silent_connections);
     }
 }
 
@@ -246,7 +255,8 @@ impl StepRow {
             time_ns,
             count: None,
             function,
-            is_for_clients: matches!(&step.on, super::step::On::Endpoint(it) if it.is_serving()),
+            is_for_clients: step.is_for_clients(),
+            has_own_code: stack.is_some_and(Backtrace::has_own_code),
         }
     }
 

@@ -9,6 +9,7 @@ use std::rc::Rc;
 
 use tracer_record::Tid;
 
+use super::Leg;
 use super::step::{Step, Wait};
 use super::sum::Sum;
 use crate::analyses::prelude::*;
@@ -93,17 +94,50 @@ impl Path {
 
     /// From `since` on, or from where `other` starts, this path becomes that one.
     pub fn follow(&mut self, other: &Self, since: Nanos) {
-        let since = since.max(other.start);
-        if since <= self.start && since == other.start {
-            return self.clone_from(other);
+        match since.max(other.start) {
+            since if since <= self.start && since == other.start => self.clone_from(other),
+            since => self.follow_but(other, since, |_| None),
         }
+    }
+
+    /// The same, but that any wait for which `replace` has another is given that.
+    pub fn follow_but(
+        &mut self,
+        other: &Self,
+        since: Nanos,
+        replace: impl Fn(&Wait) -> Option<Rc<Wait>>,
+    ) {
+        let since = since.max(other.start);
         self.cut(since);
         self.extend(since, None, Spent::Unseen(None));
         let since = self.end;
         let later: Vec<_> = other.pieces().take_while(|piece| piece.to > since).collect();
         for piece in later.into_iter().rev() {
-            self.push(Piece { from: piece.from.max(since), ..piece.clone() });
+            let spent = match &piece.spent {
+                Spent::Waiting(wait) if let Some(other) = replace(wait) => Spent::Waiting(other),
+                spent => spent.clone(),
+            };
+            self.push(Piece { from: piece.from.max(since), spent, ..*piece });
         }
+    }
+
+    /// Each piece as a leg of its own, in order of time. Neighbours that read alike are one.
+    pub fn legs(&self) -> Vec<Leg> {
+        let mut legs: Vec<Leg> = Vec::new();
+        for piece in Vec::from_iter(self.pieces()).into_iter().rev() {
+            for leg in Sum::of(piece.clone()).legs() {
+                match legs.last_mut().filter(|last| {
+                    (last.by, last.step.doing, &last.step.on)
+                        == (leg.by, leg.step.doing, &leg.step.on)
+                }) {
+                    Some(last) => {
+                        (last.to_ns, last.step.time_ns) = (leg.to_ns, leg.to_ns - last.from_ns)
+                    }
+                    None => legs.push(leg),
+                }
+            }
+        }
+        legs
     }
 
     /// Drops what comes after `ts`.

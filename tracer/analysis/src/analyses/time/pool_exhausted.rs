@@ -13,7 +13,7 @@ pub const RULE: Rule = Rule {
     needs: &[],
     explains: &[(
         Link::SameProcess,
-        &[Kind::Stuck, Kind::Hang, Kind::DescriptorLeak, Kind::TaskLeak],
+        &[Kind::Stuck, Kind::Outage, Kind::Hang, Kind::DescriptorLeak, Kind::TaskLeak],
     )],
     describe: || {
         format!(
@@ -53,12 +53,25 @@ fn of_semaphore(case: &Case<'_>, row: &AwaitRow) -> Finding {
     );
     let held = total(row.holders.iter().map(|step| step.time_ns));
     let occupants = row.holders.iter().take(MAX_OCCUPANTS);
+    let holders = occupants
+        .map(|it| format!("its holders spend {}% of their time {it}", percent(it.time_ns, held)));
+    let endpoints =
+        case.snapshot.analyses.time.requests.endpoints.iter().filter(|it| it.pid == row.pid);
+    let victims = endpoints.filter_map(|it| {
+        let step = it
+            .steps
+            .iter()
+            .find(|step| step.doing == Doing::Semaphore && step.function == row.step.function)?;
+        let latency = it.latency.as_ref()?;
+        Some(format!(
+            "{} waits {} for it on average, and has a p99 of {}",
+            it.name,
+            Span(step.time_ns),
+            Span(latency.p99_ns)
+        ))
+    });
     Finding {
-        evidence: occupants
-            .map(|it| {
-                format!("its holders spend {}% of their time {it}", percent(it.time_ns, held))
-            })
-            .collect(),
+        evidence: victims.take(MAX_OCCUPANTS).chain(holders).collect(),
         stack: row.step.stack.clone(),
         cost_ns: Some(row.for_clients_ns),
         ..case.finding(

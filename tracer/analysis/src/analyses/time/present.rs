@@ -64,6 +64,8 @@ impl Time {
             stuck: scene.stuck(),
             full_pools: scene.full_pool().into_iter().collect(),
             dead_runtimes: scene.dead_runtime().into_iter().collect(),
+            outages: self.outage(core, process, now).into_iter().collect(),
+            silent_connections: self.silent_connections(core, process, now).into_iter().collect(),
         }
     }
 
@@ -80,10 +82,6 @@ impl Time {
             }
         }
     }
-}
-
-fn row(wait: &Wait, time: Nanos) -> StepRow {
-    StepRow::new(&wait.step.borrow(), wait.backtrace().map(|it| &**it), time)
 }
 
 impl<'a> Scene<'a> {
@@ -170,7 +168,7 @@ impl<'a> Scene<'a> {
         Some(Owed::Permit {
             task: status.found.id,
             future: status.future.as_deref().map(String::from),
-            stack: row(&status.wait, 0).stack,
+            stack: status.wait.row(0).stack,
             is_unpolled,
         })
     }
@@ -255,7 +253,7 @@ impl<'a> Scene<'a> {
             let stuck = places.entry(place).or_insert_with(|| StuckWait {
                 pid: self.process.pid,
                 parties: Vec::new(),
-                step: row(open.wait, 0),
+                step: open.wait.row(0),
                 since: open.since,
                 at_least: false,
                 timeout,
@@ -311,7 +309,7 @@ impl<'a> Scene<'a> {
             if is_free || track.is_in_runtime {
                 return None;
             }
-            let new = || (Vec::new(), row(open.wait, self.now - open.since));
+            let new = || (Vec::new(), open.wait.row(self.now - open.since));
             places
                 .entry(open.wait.place())
                 .or_insert_with(new)
@@ -352,8 +350,8 @@ impl<'a> Scene<'a> {
             .filter(|it| self.is_long(it.began, it.was_found) && it.call == Some(nr::FUTEX))?;
         Some(DeadRuntime {
             pid: self.process.pid,
-            wait: row(&sleep.wait, self.now - sleep.began),
-            fork: fork.filter(|fork| fork.backtrace().is_some()).map(|fork| row(fork, 0)),
+            wait: sleep.wait.row(self.now - sleep.began),
+            fork: fork.filter(|fork| fork.backtrace().is_some()).map(|fork| fork.row(0)),
         })
     }
 }

@@ -7,13 +7,15 @@ use std::rc::Rc;
 
 use rustc_hash::FxBuildHasher;
 use tracer_record::escape::Escaped;
-use tracer_record::{Socket, Sysno, Target};
+use tracer_record::{Sysno, Target};
 use tracer_syscall::{self as syscall, descriptors, nr};
 
-use super::Doing;
+use super::{Doing, StepRow};
 use crate::analyses::prelude::*;
 use crate::model::descriptors::{Descriptor, Endpoint};
 use crate::model::{FutexLabel, Role, is_epoll_wait};
+
+pub const UNEXAMINED: &str = "an await that was not seen";
 
 /// What was done and on what, wherever in the code that was.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -70,20 +72,14 @@ impl Step {
                 return Self::new(Doing::Sleep, On::Nothing);
             }
             CONNECT
-                if let Some(Target::Socket(socket)) =
-                    descriptor.and_then(|it| it.target.as_deref())
-                    && let Some(peer) = descriptors::peer(
-                        call.nr,
-                        call.args,
-                        call.entry.view(),
-                        Snippets::default(),
-                    ) =>
+                if let Some(address) = descriptors::peer(
+                    call.nr,
+                    call.args,
+                    call.entry.view(),
+                    Snippets::default(),
+                ) && let Some(peer) = descriptor.and_then(|it| it.connected_to(&address)) =>
             {
-                let socket = Socket { peer: Some(peer.in_full()), local: None, ..socket.clone() };
-                return Self::new(
-                    Doing::Socket,
-                    On::Endpoint(Endpoint::Known(Target::Socket(socket).into())),
-                );
+                return Self::new(Doing::Socket, On::Endpoint(peer));
             }
             _ if descriptors::is_file_lock(call.nr, call.args) => Doing::FileLock,
             WAIT4 | WAITID | VFORK | CLONE | CLONE3 => {
@@ -106,6 +102,11 @@ impl Step {
             _ => Doing::Unknown,
         };
         Self::new(doing, On::Futex(label.role, label.variable.clone()))
+    }
+
+    /// Whether it is a server's wait for its next client or request.
+    pub fn is_for_clients(&self) -> bool {
+        matches!(&self.on, On::Endpoint(it) if it.is_serving())
     }
 
     /// Whether this is how tokio parks a thread.
@@ -161,6 +162,26 @@ impl Wait {
     pub fn at(step: Step, stack: Option<Rc<Backtrace>>) -> Rc<Self> {
         let stack = stack.map_or_else(OnceCell::new, |stack| (stack, 1).into());
         Rc::new(Self { step: step.into(), stack, is_countable: false })
+    }
+
+    pub fn counted(step: Step, stack: Option<Rc<Backtrace>>) -> Rc<Self> {
+        let stack = stack.map_or_else(OnceCell::new, |stack| (stack, 1).into());
+        Rc::new(Self { step: step.into(), stack, is_countable: true })
+    }
+
+    /// A client library's task waits for its peer on behalf of the program's own code, which has this stack.
+    pub fn on_behalf_of(&self, stack: &Rc<Backtrace>) -> Option<Rc<Self>> {
+        let is_librarys =
+            self.doing() == Doing::Socket && self.backtrace().is_none_or(|it| !it.has_own_code());
+        is_librarys.then(|| Self::at(self.step.borrow().clone(), Some(stack.clone())))
+    }
+
+    pub fn is_for_clients(&self) -> bool {
+        self.step.borrow().is_for_clients()
+    }
+
+    pub fn row(&self, time: Nanos) -> StepRow {
+        StepRow::new(&self.step.borrow(), self.backtrace().map(|it| &**it), time)
     }
 
     pub fn doing(&self) -> Doing {

@@ -13,7 +13,10 @@ pub const RULE: Rule = Rule {
     one_for_each: Culprits::Function,
     needs: &[Need::NO_CALL_FILTER],
     explains: &[
-        (Link::SameProcess, &[Kind::TaskLeak, Kind::ThreadLeak, Kind::DescriptorLeak]),
+        (
+            Link::SameProcess,
+            &[Kind::Outage, Kind::TaskLeak, Kind::ThreadLeak, Kind::DescriptorLeak],
+        ),
         (Link::SameThread, &[Kind::LongHold]),
     ],
     describe: || {

@@ -121,8 +121,34 @@ impl Sum {
 
     /// `piece` must begin where the sum ends.
     pub fn add(&mut self, piece: &Piece) {
-        let time = piece.to - piece.from;
         self.to = piece.to;
+        self.add_steps(piece);
+        let Spent::Sum(other) = &piece.spent else {
+            return Stay::of(piece).into_iter().for_each(|stay| self.add_stay(stay));
+        };
+        for stay in other.legs.iter().filter(|stay| stay.to > piece.from && stay.from < piece.to) {
+            self.add_stay(Stay {
+                from: stay.from.max(piece.from),
+                to: stay.to.min(piece.to),
+                ..stay.clone()
+            });
+        }
+    }
+
+    /// For a sum of pieces from any paths and times, which has a length but no legs.
+    pub fn pool(&mut self, piece: &Piece) {
+        self.to = self.to.saturating_add(piece.to - piece.from);
+        self.add_steps(piece);
+    }
+
+    pub fn pool_scaled(&mut self, other: &Self, numerator: u64, denominator: u64) {
+        let time = scaled(other.to - other.from, numerator, denominator);
+        self.to = self.to.saturating_add(time);
+        self.add_part_of(other, time);
+    }
+
+    fn add_steps(&mut self, piece: &Piece) {
+        let time = piece.to - piece.from;
         match &piece.spent {
             Spent::Running(sample) => {
                 self.running += time;
@@ -133,9 +159,8 @@ impl Sum {
                 self.add_sample(sample.as_deref());
             }
             Spent::Waiting(wait) => self.add_wait(wait, time),
-            Spent::Sum(other) => return self.add_part_of(other, piece),
+            Spent::Sum(other) => self.add_part_of(other, time),
         }
-        Stay::of(piece).into_iter().for_each(|stay| self.add_stay(stay));
     }
 
     fn add_sample(&mut self, sample: Option<&CpuSample>) {
@@ -190,8 +215,7 @@ impl Sum {
         amount.add(time, count);
     }
 
-    fn add_part_of(&mut self, other: &Self, part: &Piece) {
-        let time = part.to - part.from;
+    fn add_part_of(&mut self, other: &Self, time: Nanos) {
         let share = |value| scaled(value, time, other.to - other.from);
         let mut counted = share(other.running);
         self.running += counted;
@@ -202,13 +226,6 @@ impl Sum {
         self.unseen += time.saturating_sub(counted);
         for (key, (amount, stack)) in &other.stacks {
             self.add_stack(key.clone(), stack.as_ref(), share(amount.time), share(amount.count));
-        }
-        for stay in other.legs.iter().filter(|stay| stay.to > part.from && stay.from < part.to) {
-            self.add_stay(Stay {
-                from: stay.from.max(part.from),
-                to: stay.to.min(part.to),
-                ..stay.clone()
-            });
         }
     }
 

@@ -190,6 +190,14 @@ impl Time {
             return;
         }
         self.count_await(core, key, time);
+        let actor = &mut self.actors[key];
+        actor.last_suspension = (actor.path.end, ts);
+        // A task that serves requests does something else for each, so only a census of this very await counts.
+        if actor.open_requests > 0
+            && self.processes[actor.process].tasks.last_census < Some(actor.path.end)
+        {
+            return actor.spend(ts, Spent::Waiting(self.usual.unexamined.clone()));
+        }
         let chain = if time >= MIN_FOLLOWED { self.chain(core, key, waker) } else { Vec::new() };
         if chain.len() > 1 {
             self.actors[key].path = self.path_through(chain, ts);
@@ -234,7 +242,7 @@ impl Time {
 
         let main = found.waits.iter().flatten().min_by_key(|wait| rank(core, process, wait));
         let wait = match (found.state, main) {
-            (TaskState::Scheduled, _) => Wait::plain(Doing::Queued, On::Words("an async worker")),
+            (TaskState::Scheduled, _) => self.usual.for_worker.clone(),
             (_, Some(it)) => Wait::at(
                 step_of(core, process, it, changed),
                 it.stack.and_then(|id| core.stacks.get(id)),

@@ -5,6 +5,7 @@ use tracer_syscall::{Outcome, descriptors, nr};
 
 use super::actor::{Actor, ActorKey};
 use super::path::{CpuSample, Party, Path, Spent};
+use super::requests::Heard;
 use super::step::{On, Step, Wait};
 use super::{Doing, Time};
 use crate::analyses::prelude::*;
@@ -35,6 +36,7 @@ pub struct Track {
     pub serves_clients: bool,
     /// The fork that it is in, whose stack is yet to come.
     pub fork: Option<Rc<Wait>>,
+    pub heard: Heard,
 }
 
 /// A thread's latest waits in a row that only time has ended, by itself or through a ticker.
@@ -102,6 +104,7 @@ impl Track {
             ticks: Ticks::default(),
             serves_clients: false,
             fork: None,
+            heard: Heard::default(),
         }
     }
 
@@ -385,6 +388,7 @@ impl Time {
         let track = &mut self.threads[key];
         track.last_task = (next == track.own).then_some(left);
         (track.current, self.actors[next].thread) = (next, Some(key));
+        self.select_by_endpoint(cx.core, thread);
     }
 
     pub(super) fn sample(

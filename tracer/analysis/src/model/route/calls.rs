@@ -131,7 +131,7 @@ pub fn exit(
         && let Some(call) = router.core.calls.current(thread)
     {
         announce!(router, ts, call_returned(thread, call, ret, memory));
-        descriptors::call_returned(router, ts, thread, ret, memory);
+        descriptors::call_returned(router, ts, thread, None, ret, memory);
     }
     close(router, ts, thread, CallEnd::Returned(ret, memory));
 }

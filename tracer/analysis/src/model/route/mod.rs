@@ -10,6 +10,7 @@ macro_rules! announce {
     }};
 }
 
+mod abridged;
 mod calls;
 mod causes;
 mod descriptors;
@@ -136,6 +137,12 @@ pub fn apply(router: &mut Router, record: &Record<'_>) {
             let thread = thread_of(router, record);
             calls::exit(router, ts, &thread, nr, ret, memory);
         }
+        Fact::FoldedCalls(folded) => abridged::folded_calls(router, record, folded),
+        &Fact::WholeCall { call, memory } => abridged::whole_call(router, record, call, memory),
+        &Fact::Burst { is_on } => abridged::burst(router, record, is_on),
+        Fact::Files(files) => {
+            of_process(router, record, |core, it| core.descriptors.found(it, files))
+        }
         &Fact::Tampered(tampering) => {
             let thread = thread_of(router, record);
             router.core.calls.tamper(&thread, tampering);
@@ -234,6 +241,8 @@ pub fn apply(router: &mut Router, record: &Record<'_>) {
         | Fact::Census(_)
         | Fact::StillPolling { .. }
         | Fact::Accessed(_)
+        | Fact::Arrived(_)
+        | Fact::Said { .. }
         | Fact::SamplesLost { .. }
         | Fact::OpenFiles(_) => announce!(router, ts, recorded(record)),
         Fact::Inspected(inspection) => router.core.inspected(tid, inspection),

@@ -47,10 +47,17 @@ pub fn sample(
     if let SampleKind::Touch(_) = sample.kind {
         return announce!(router, ts, sampled(&thread, &stack, sample));
     }
-    if let Some(call) =
-        router.core.calls.open_mut(&thread).filter(|_| sample.kind == SampleKind::Call)
-    {
-        call.sample = Some((stack.clone(), sample.weight.into()));
+    if sample.kind == SampleKind::Call {
+        let weighed = Some((stack.clone(), sample.weight.into()));
+        // A burst's sample is of a call that the rest of the trace knows nothing of.
+        if router.core.descriptors.is_in_burst {
+            router.core.calls.next_sample(&thread).clone_from(&weighed);
+        }
+        match router.core.calls.open_mut(&thread) {
+            Some(call) => call.sample = weighed,
+            None if router.core.descriptors.is_in_burst => return,
+            None => {}
+        }
     }
     if sp != 0 && router.core.calls.current(&thread).is_none() {
         router.core.memory.stack_pointer_seen(ts, &thread, sp);

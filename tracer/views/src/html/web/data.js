@@ -34,6 +34,8 @@
  * @typedef {Span & {taskOf: ?number, id: number, step: Step}} Leg It is on a task of that process, or else on a thread.
  * @typedef {{path: Some<Step>, legs: Leg[], awaits: Some<{step: Step, tasks: number, future: ?string}>,
  *   phases: (Span & {cpus: number, step: Step})[]}} Account
+ * @typedef {Span & {legs: Leg[]}} SlowRequest
+ * @typedef {{name: string, cells: string[], steps: string[][], slowest: SlowRequest[]}} Endpoint
  *
  * @typedef {object} Limits What did not fit the page.
  * @property {?number} resolution Neighbours that fit within this were merged.
@@ -61,6 +63,7 @@
  * @property {Finding[]} findings
  * @property {string[]} answers
  * @property {Account} time
+ * @property {{notes: string[], endpoints: Some<Endpoint>, peers: Some<string[][]>}} requests
  * @property {StuckTask[]} stuckTasks
  * @property {?(Some<string[]> & {noisy: number, warnings: string[]})} changes Since the baseline.
  * @property {?FunctionRow[]} profile

@@ -3,7 +3,7 @@
 import { largest, lengthOf, middleOf } from "./data.js";
 import { byId, duration, el, fill, grouped, leftOut, link, moment, prose } from "./dom.js";
 import { tableCard } from "./tables.js";
-/** @import { Lane, Leg } from "./data.js" */
+/** @import { Lane, Leg, Step } from "./data.js" */
 /** @import { Drawing } from "./draw.js" */
 /** @import { Viewer } from "./viewer.js" */
 
@@ -12,11 +12,14 @@ const FIRST_STEPS = 5;
 /** The colour of a step, where it is not that of a sleep. @type {Record<string, string>} */
 const STEP_COLORS = { cpu: "running", kernel: "running", queued: "runnable", lock: "lock", semaphore: "lock", "file-lock": "lock", unknown: "line" };
 
+/** @param {Step} step */
+export const colorOfStep = ({ doing }) => STEP_COLORS[doing] ?? "blocked";
+
 /** @param {Lane} lane @param {Leg} leg */
 const isOn = (lane, { id, taskOf, start }) => lane.id === id && lane.died >= start && (taskOf === null ? !lane.isJob : lane.isJob && lane.pid === taskOf);
 
 /** @param {Viewer} viewer @param {Leg} leg */
-function showLeg(viewer, leg) {
+export function showLeg(viewer, leg) {
   const lanes = viewer.trace.lanes.filter((lane) => isOn(lane, leg)).slice(0, 1);
   viewer.jump(lanes, leg, lanes.length ? { lane: lanes[0].index, time: middleOf(leg) } : null);
 }
@@ -47,7 +50,7 @@ export function drawPath(drawing, legs, top) {
   drawing.write("critical path", "text", 6, top + PATH_HEIGHT / 2, left - 12);
   for (const { start, end, step } of legs) {
     const [from, to] = [drawing.x(start), drawing.x(end)];
-    drawing.box(STEP_COLORS[step.doing] ?? "blocked", left + from, top + 3, Math.max(0, to - from - (to - from > 6 ? 1 : 0)), PATH_HEIGHT - 6);
+    drawing.box(colorOfStep(step), left + from, top + 3, Math.max(0, to - from - (to - from > 6 ? 1 : 0)), PATH_HEIGHT - 6);
     if (to - from > 36) drawing.write(step.text, "text", left + from + 4, top + PATH_HEIGHT / 2, to - from - 8, 10);
   }
 }

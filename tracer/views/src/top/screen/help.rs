@@ -8,7 +8,7 @@ type Section = (&'static str, &'static [(&'static str, &'static str)]);
 const EVERYWHERE: Section = (
     "keys",
     &[
-        ("1-8 Tab", "choose a screen"),
+        ("1-9 Tab", "choose a screen"),
         ("↑ ↓ j k", "move, as do PgUp, PgDn, Home and End"),
         ("Enter Esc", "open a thread or a group; go back"),
         ("s S r", "sort by the next column; by the one before; in reverse"),

@@ -9,6 +9,7 @@ mod locks;
 mod memory;
 mod output;
 mod profile;
+mod requests;
 mod tasks;
 mod text;
 mod threads;
@@ -63,6 +64,7 @@ fn body(app: &mut App, room: Room) -> Vec<Line> {
         (None, Tab::Profile) => {
             [time::page, profile::page].map(|page| page(&app.frame.snapshot, room.width)).concat()
         }
+        (None, Tab::Requests) => requests::page(&app.frame.snapshot, room.width),
         (None, Tab::Findings) => findings::page(&app.frame, room.width),
         (None, Tab::Threads) => return overview(app, room),
         (None, Tab::Timeline) => return timeline::lines(app, room, None),

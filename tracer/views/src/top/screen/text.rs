@@ -5,6 +5,7 @@ use ratatui::style::Style;
 use tracer_record::{Nanos, units};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
+use crate::report::table::Table;
 use crate::top::SECOND;
 use crate::top::feed::Mode;
 
@@ -107,6 +108,18 @@ pub fn figure(value: f64) -> String {
         ..99_950_000.0 => format!("{:.1}M", value / 1e6),
         _ => format!("{:.0}M", value / 1e6),
     }
+}
+
+/// As the report lays it out. With no rows it has no lines.
+pub fn table<const N: usize>(
+    headers: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+    room: usize,
+) -> Vec<Line> {
+    let mut lines: Vec<_> = Table::new(headers, rows).lines(room).collect();
+    let header = Line::styled(pad(&lines.remove(0).to_uppercase(), room), BOLD.underlined());
+    let header = (!lines.is_empty()).then_some(header);
+    header.into_iter().chain(lines.iter().map(|line| Line::from(clip(line, room)))).collect()
 }
 
 pub fn or_unknown(text: Option<impl ToString>) -> String {

@@ -30,10 +30,11 @@ pub enum Tab {
     Output,
     Profile,
     Tasks,
+    Requests,
 }
 
 impl Tab {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Threads,
         Self::Timeline,
         Self::Locks,
@@ -42,6 +43,7 @@ impl Tab {
         Self::Output,
         Self::Profile,
         Self::Tasks,
+        Self::Requests,
     ];
 }
 
@@ -128,7 +130,7 @@ impl App {
             Key::Escape | Key::Enter | Key::Char('?') if self.overlay.is_some() => {
                 self.show(self.tab, None)
             }
-            Key::Char(digit @ '1'..='8') => {
+            Key::Char(digit @ '1'..='9') => {
                 self.show(Tab::ALL[digit as usize - '1' as usize], None)
             }
             Key::Tab => self.show(tab_at(1), None),

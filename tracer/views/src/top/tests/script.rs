@@ -147,6 +147,8 @@ impl Script {
             has_callers: false,
             is_unabridged: false,
             has_dumps: false,
+            folds_calls: false,
+            has_bursts: false,
         };
         self.add(Record::global(0, Fact::Begin(Box::new(session))));
         self.tell(MAIN, Fact::SwitchIn { cpu: 0 });
