@@ -7,6 +7,7 @@ use tracer_analysis::model::{Model, ModelOptions, Trailing};
 use tracer_capture::holders;
 use tracer_capture::protocol::{self, Ask};
 use tracer_emulator::{Executable, Image, Loaded};
+pub use tracer_heap::fuzz::census as heaps;
 use tracer_record::{Decoder, Ending, Fact, Record, Sink, Snippets, Source, Sysno};
 use tracer_recording::{FlightRecorder, Reader};
 use tracer_symbols::LiveFrame;

@@ -24,6 +24,7 @@ pub struct Comparison {
     pub memory: Vec<Row>,
     pub endpoints: Vec<Row>,
     pub peers: Vec<Row>,
+    pub heap: Vec<Row>,
     /// What makes the baseline's figures less than they seem.
     pub warnings: Vec<String>,
 }
@@ -129,6 +130,7 @@ impl Comparison {
             memory: compare(memory, OF_BYTES),
             endpoints: compare(endpoints, OF_TIMES),
             peers: compare(peers, OF_TIMES),
+            heap: compare(heap, OF_BYTES),
             warnings,
         }
     }
@@ -179,6 +181,7 @@ impl Entry {
         }
         self.figure = self.figure.zip(other.figure).map(|(a, b)| a.saturating_add(b));
         for key in [
+            "bytes",
             "waits",
             "wait_ns",
             "self_ns",
@@ -258,6 +261,17 @@ fn peers(run: &Snapshot) -> Option<Side> {
     let rows = run.analyses.time.requests.peers.iter();
     Some(Side {
         entries: rows.map(|it| latency_entry(&it.name, it.latency.as_ref())).collect(),
+        is_whole: false,
+    })
+}
+
+/// The live bytes of all heaps, and of each root. One that is not listed may only be too small for that.
+fn heap(run: &Snapshot) -> Option<Side> {
+    let heaps = &run.analyses.heap.rows;
+    let entry = |name: &str, bytes: Option<u64>| Entry::new(name, bytes, json!({ "bytes": bytes }));
+    let owners = heaps.iter().flat_map(|it| &it.owners).map(|it| entry(&it.root, Some(it.bytes)));
+    Some(Side {
+        entries: heaps.iter().map(|it| entry("all heaps", it.live_bytes)).chain(owners).collect(),
         is_whole: false,
     })
 }

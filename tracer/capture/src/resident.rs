@@ -59,7 +59,14 @@ fn of_thread(tid: Tid) -> Option<Resident> {
             break;
         }
         let numbers = range.start / page..range.end / page;
-        pages.push(count(&pagemap, numbers, &mut entries, &mut burst_began)?);
+        let mut found = Pages::default();
+        each_present(&pagemap, numbers, &mut entries, &mut burst_began, |_, entry| {
+            match entry & (OF_A_FILE_OR_SHARED | EXCLUSIVE) {
+                0 => found.doubtful += 1,
+                _ => found.counted += 1,
+            }
+        })?;
+        pages.push(found);
     }
     let unread: Vec<_> = areas[pages.len()..].iter().map(|range| len(range) / page).collect();
     let shares = share_out(procfs::footprint(tid)?.resident_bytes / page, &pages, &unread);
@@ -70,14 +77,36 @@ fn of_thread(tid: Tid) -> Option<Resident> {
     (!areas.is_empty()).then_some(Resident { areas })
 }
 
-/// Counts the pages with these numbers. Returns `None` if the process has gone.
-fn count(
+/// The resident parts of these areas, which are in order. Returns `None` if the process has gone, or if they are too large.
+pub fn ranges(tid: Tid, areas: impl Iterator<Item = Range<u64>>) -> Option<Vec<Range<u64>>> {
+    let pagemap = File::open(format!("/proc/{tid}/pagemap")).ok()?;
+    let (page, mut entries, mut burst_began) =
+        (host_page(), vec![0; PAGES_PER_READ], Instant::now());
+    let (mut ranges, mut pages_left) = (Vec::<Range<u64>>::new(), 16 * MAX_PAGES);
+    for area in areas {
+        pages_left = pages_left.checked_sub((area.end - area.start) / page)?;
+        each_present(
+            &pagemap,
+            area.start / page..area.end / page,
+            &mut entries,
+            &mut burst_began,
+            |number, _| match ranges.last_mut().filter(|last| last.end == number * page) {
+                Some(last) => last.end += page,
+                None => ranges.push(number * page..(number + 1) * page),
+            },
+        )?;
+    }
+    Some(ranges)
+}
+
+/// Gives `see` the number and the entry of each of these pages that is present. Returns `None` if the process has gone.
+fn each_present(
     pagemap: &File,
     numbers: Range<u64>,
     entries: &mut [u64],
     burst_began: &mut Instant,
-) -> Option<Pages> {
-    let mut pages = Pages::default();
+    mut see: impl FnMut(u64, u64),
+) -> Option<()> {
     for first in numbers.clone().step_by(entries.len()) {
         if burst_began.elapsed() > BURST {
             std::thread::sleep(PAUSE);
@@ -85,14 +114,12 @@ fn count(
         }
         let len = entries.len().min((numbers.end - first) as usize);
         pagemap.read_exact_at(entries[..len].as_mut_bytes(), first * 8).ok()?;
-        for entry in entries[..len].iter().filter(|&entry| entry & PRESENT != 0) {
-            match entry & (OF_A_FILE_OR_SHARED | EXCLUSIVE) {
-                0 => pages.doubtful += 1,
-                _ => pages.counted += 1,
-            }
-        }
+        (first..)
+            .zip(&entries[..len])
+            .filter(|(_, entry)| *entry & PRESENT != 0)
+            .for_each(|(number, &entry)| see(number, entry));
     }
-    Some(pages)
+    Some(())
 }
 
 /// The resident pages of each area that was read, and then of each that was not. What the kernel's

@@ -142,6 +142,8 @@ schema! {
     78 => Files(files),
     79 => Arrived(arrival),
     80 => Said { protocol, message },
+    82 => Heap(census),
+    83 => HeapSite { owner, site, stack },
 }
 
 // No recording has these, so their fields may change freely. Tag 60 is retired.

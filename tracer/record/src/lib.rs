@@ -11,6 +11,7 @@ mod calls;
 pub mod code_names;
 pub mod codec;
 pub mod escape;
+mod heap;
 mod inspection;
 mod io;
 mod message;
@@ -35,6 +36,9 @@ pub mod units;
 pub use buffer::RecordBuf;
 pub use calls::{FoldedCalls, WholeCall};
 pub use codec::{Decoder, Entry, Payload, Unreadable};
+pub use heap::{
+    Allocator, Collection, CollectionKind, HeapArena, HeapCensus, HeapOwner, HeapRoot, HeapSite,
+};
 pub use inspection::{FileLock, FullPipe, Gap, Hold, Inspection, Release, ReleaseKind, TaskHold};
 pub use io::{FoundDescriptor, FoundSocket, OpenFiles, RingOperation, Socket, Target};
 pub use message::{Arrival, Message, Protocol};
@@ -350,6 +354,13 @@ pub enum Fact<'a> {
     /// The process's sockets. Where calls tell of those, all lists but the first have only those at
     /// which clients wait.
     Sockets(Vec<FoundSocket>),
+    Heap(Box<HeapCensus>),
+    /// A sample of the code that has to do with the owner of this id.
+    HeapSite {
+        owner: u64,
+        site: HeapSite,
+        stack: StackId,
+    },
     /// An operation of an io_uring, in the thread that submitted it.
     RingOperation(RingOperation),
 

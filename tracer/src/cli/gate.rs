@@ -47,6 +47,7 @@ enum Key {
     Threads,
     Switches,
     PeakResident,
+    LiveHeap,
     LockWait,
     Cpu,
     Duration,
@@ -176,6 +177,15 @@ impl Key {
                 .filter_map(|process| process.peak_resident_bytes)
                 .max()
                 .ok_or("no process was measured"),
+            Self::LiveHeap => {
+                let heaps = run.analyses.heap.rows.iter();
+                let live =
+                    heaps.map(|it| it.live_bytes.ok_or(it.unknown_because.unwrap_or_default()));
+                live.collect::<Result<Vec<_>, _>>()?
+                    .into_iter()
+                    .max()
+                    .ok_or("no census of a heap was taken")
+            }
             Self::LockWait if run.locks.iter().any(|lock| lock.lacks_symbols) => {
                 Err("without symbols a lock cannot be told from an idle wait")
             }
@@ -210,7 +220,7 @@ impl Key {
     fn show(&self, figure: u64) -> String {
         match self {
             Self::Calls(_) | Self::Threads | Self::Switches => figure.to_string(),
-            Self::PeakResident => Bytes(figure).to_string(),
+            Self::PeakResident | Self::LiveHeap => Bytes(figure).to_string(),
             Self::LockWait | Self::Cpu | Self::Duration | Self::P99(_) => Span(figure).to_string(),
         }
     }
@@ -234,6 +244,7 @@ impl Key {
             "threads" => Self::Threads,
             "switches" => Self::Switches,
             "peak-resident" => Self::PeakResident,
+            "live-heap" => Self::LiveHeap,
             "lock-wait" => Self::LockWait,
             "cpu" => Self::Cpu,
             "duration" => Self::Duration,
@@ -258,7 +269,7 @@ impl Key {
         }
         Ok(Limit::Absolute(match self {
             Self::Calls(_) | Self::Threads | Self::Switches => values::count(text)?,
-            Self::PeakResident => {
+            Self::PeakResident | Self::LiveHeap => {
                 values::bytes(text).ok_or("write a size such as 64M or 1.5GiB")?
             }
             Self::LockWait | Self::Cpu | Self::Duration | Self::P99(_) => {

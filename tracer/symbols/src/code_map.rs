@@ -57,7 +57,7 @@ impl CodeMap {
         self.at_or_below(addr).filter(|code| code.file.range.contains(&addr))
     }
 
-    fn at_or_below(&self, addr: u64) -> Option<&Rc<Code>> {
+    pub fn at_or_below(&self, addr: u64) -> Option<&Rc<Code>> {
         self.0.range(..=addr).next_back().map(|(_, code)| code)
     }
 

@@ -121,6 +121,14 @@ impl<'a> Elf<'a> {
             .map_or(0..0, |it| it.sh_addr(LE)..it.sh_addr(LE).saturating_add(it.sh_size(LE)))
     }
 
+    /// The room that its thread-locals take in each thread.
+    pub fn thread_local_bytes(&self) -> u64 {
+        let segment = self.segments.iter().find(|it| it.p_type.get(LE) == object::elf::PT_TLS);
+        segment
+            .and_then(|it| it.p_memsz.get(LE).checked_next_multiple_of(it.p_align.get(LE).max(1)))
+            .unwrap_or(0)
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.header(name).is_some()
     }

@@ -206,6 +206,16 @@ impl Symbolizer {
         sample: Sample,
         sink: &mut dyn Sink,
     ) -> Result<()> {
+        let stack = self.define_sampled(record, sink)?;
+        sink.record(&record.with(Fact::Sample { stack, sample, sp: record.fact.registers.sp }))
+    }
+
+    /// Unwinds the stack of a thread that was caught anywhere, and defines it.
+    pub fn define_sampled(
+        &mut self,
+        record: &Stamped<StackCopy<'_>>,
+        sink: &mut dyn Sink,
+    ) -> Result<StackId> {
         let mut stack = self.unwind(record, Effort::Best);
         self.name_compiled_code(record, &mut stack);
         let mut emit = |fact: Fact<'_>| sink.record(&record.with(fact));
@@ -217,7 +227,15 @@ impl Symbolizer {
             &mut emit,
         )?;
         self.spare = stack;
-        emit(Fact::Sample { stack: id, sample, sp: record.fact.registers.sp })
+        Ok(id)
+    }
+
+    /// The name of the static that an address of the record's process lies in.
+    pub fn variable_at(&mut self, record: &Record<'_>, addr: u64) -> Option<String> {
+        let code = self.code_maps.of(record.pid)?.at_or_below(addr)?;
+        self.library.locate(record.tid, code, code.file().range.start)?;
+        let (binary, bias) = code.binary.get()?;
+        binary.variable(addr.wrapping_sub(*bias))
     }
 
     /// Names the static that an address of the process lies in, if it does and has not been named yet.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::Result;
 use cpp_demangle::DemangleOptions;
 use object::LittleEndian as LE;
-use object::elf::{STT_FUNC, STT_GNU_IFUNC, STT_OBJECT, Sym64};
+use object::elf::{STT_FUNC, STT_GNU_IFUNC, STT_OBJECT, STT_TLS, Sym64};
 use object::read::elf::Sym;
 
 use super::elf::Elf;
@@ -18,6 +18,8 @@ pub struct SymbolTable {
     /// Functions and variables are each sorted by address.
     functions: Vec<Symbol>,
     variables: Vec<Symbol>,
+    /// By their offsets.
+    thread_locals: Vec<Symbol>,
     /// The string table of each symbol table that has been added.
     strings: Vec<Box<[u8]>>,
     /// The functions that no symbol names, sorted too.
@@ -48,7 +50,7 @@ impl SymbolTable {
     }
 
     pub fn sort(&mut self) {
-        for symbols in [&mut self.functions, &mut self.variables] {
+        for symbols in [&mut self.functions, &mut self.variables, &mut self.thread_locals] {
             let name_len = |symbol: &Symbol| name(&self.strings, symbol).len();
             // Of aliases keep the shortest, which is the public one: `malloc` for `__libc_malloc`.
             symbols.sort_by(|a, b| {
@@ -78,6 +80,7 @@ impl SymbolTable {
             _ if size == 0 || symbol.is_undefined(LE) => return,
             STT_FUNC | STT_GNU_IFUNC => &mut self.functions,
             STT_OBJECT => &mut self.variables,
+            STT_TLS => &mut self.thread_locals,
             _ => return,
         };
         let range = start..start.saturating_add(size);
@@ -94,6 +97,10 @@ impl SymbolTable {
             return None;
         }
         self.find(&self.variables, address)
+    }
+
+    pub fn thread_local(&self, offset: u64) -> Option<String> {
+        self.find(&self.thread_locals, offset)
     }
 
     /// The addresses and names of the functions that have `part` in their mangled names.

@@ -10,7 +10,7 @@ pub struct Section<'a> {
     unit: fn(u64) -> String,
 }
 
-pub fn sections(comparison: &Comparison) -> [Section<'_>; 7] {
+pub fn sections(comparison: &Comparison) -> [Section<'_>; 8] {
     let section = |what, rows, unit| Section { what, rows, unit };
     let time: fn(u64) -> String = |time| Span(time).to_string();
     [
@@ -20,6 +20,7 @@ pub fn sections(comparison: &Comparison) -> [Section<'_>; 7] {
         section("calls of", &comparison.syscalls, |calls| calls.to_string()),
         section("waiting for", &comparison.locks, time),
         section("CPU of threads", &comparison.groups, time),
+        section("live bytes of", &comparison.heap, |bytes| Bytes(bytes).to_string()),
         section("peak memory of", &comparison.memory, |bytes| Bytes(bytes).to_string()),
     ]
 }

@@ -5,6 +5,7 @@
 
 mod changes;
 mod filter;
+mod heap;
 mod html;
 mod jsonl;
 mod perfetto;

@@ -25,8 +25,9 @@ fn cells(
 
 pub fn endpoint_cells(it: &EndpointRow) -> [String; 7] {
     let unparsed = if it.protocol.is_none() { ", by turns" } else { "" };
-    let name = format!("{} on {}{unparsed}", it.name, it.listener);
-    cells([it.count, it.errors + it.abandoned, it.open], it.latency.as_ref(), name)
+    let mut name = format!("{} on {}{unparsed}", it.name, it.listener);
+    name.extend((it.abandoned > 0).then(|| format!("; {} given up", it.abandoned)));
+    cells([it.count, it.errors, it.open], it.latency.as_ref(), name)
 }
 
 /// The peer, and then its commands if it has several.
@@ -46,7 +47,7 @@ pub fn peer_cells(it: &PeerRow) -> Vec<[String; 7]> {
             row[1..3].fill(String::new());
             row
         });
-    let whole = cells([it.count, it.errors + it.abandoned, it.open], it.latency.as_ref(), name);
+    let whole = cells([it.count, it.errors, it.open], it.latency.as_ref(), name);
     std::iter::once(whole).chain(commands).collect()
 }
 

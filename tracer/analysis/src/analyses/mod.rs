@@ -95,7 +95,8 @@ analyses! {
     spawns: Spawns { thread_leak: ThreadLeak, thread_churn: ThreadChurn, unnamed_threads: UnnamedThreads }
     io: Io { descriptor_leak: DescriptorLeak, small_io: SmallIo, spinning: Spinning }
     repeats: Repeats { call_flood: CallFlood }
-    growth: Growth { memory_growth: MemoryGrowth }
+    heap: Heap {}
+    growth: Growth { memory_growth: MemoryGrowth, memory_retained: MemoryRetained, unused_capacity: UnusedCapacity }
     scheduling: ForeignLoad { cpu_throttled: CpuThrottled, cpu_starved: CpuStarved, oversubscription: Oversubscription }
     contention { long_hold: LongHold, hot_lock: Contention, stop_the_world: StopTheWorld }
     hot_code: HotCode { false_sharing: FalseSharing }

@@ -2,9 +2,10 @@
 
 use serde::Serialize;
 use tracer_record::Pid;
-use tracer_record::units::{Count, Span};
+use tracer_record::units::{Bytes, Count, Span};
 
 use super::{percent, total};
+use crate::analyses::heap::HeapRow;
 use crate::analyses::time::{Doing, EndpointRow, Phase, StepRow};
 use crate::model::snapshot::{FrameSnapshot, ProcessSnapshot, Snapshot};
 
@@ -62,7 +63,49 @@ pub fn all(run: &Snapshot) -> Vec<Answer> {
     answers.extend(
         run.processes.iter().flat_map(|process| of_hot_functions(run, process)).take(MAX_OF_A_SORT),
     );
+    answers.extend(run.analyses.heap.rows.first().into_iter().flat_map(of_heap));
     answers
+}
+
+/// How much of the largest heap is live, and its largest owners.
+fn of_heap(heap: &HeapRow) -> Vec<Answer> {
+    const MIN_RESIDENT: u64 = 8 << 20;
+    let answer = |message, share, stack| Answer {
+        about: Topic::Memory,
+        pid: heap.pid,
+        message,
+        share,
+        stack,
+        doing: None,
+        on: None,
+    };
+    let (Some(allocator), Some(resident @ MIN_RESIDENT..), Some(live), Some(free)) =
+        (heap.allocator, heap.resident_bytes, heap.live_bytes, heap.free_bytes)
+    else {
+        let why = heap.unknown_because.filter(|_| heap.outside_bytes >= MIN_RESIDENT);
+        let message =
+            |why| format!("who holds {} is unknown, since {why}", Bytes(heap.outside_bytes));
+        return why.map(|why| answer(message(why), 1.0, Vec::new())).into_iter().collect();
+    };
+    let share = |part: u64, whole: u64| (part as f64 / whole.max(1) as f64).min(1.0);
+    let whole = format!(
+        "{} of {allocator}'s heap is resident: {} is live, and {} has been freed",
+        Bytes(resident),
+        Bytes(live),
+        Bytes(free)
+    );
+    let large =
+        heap.owners.iter().take(MAX_OF_A_SORT).filter(|it| {
+            percent(it.bytes, live) >= MIN_PERCENT_OF_RUN && it.bytes >= MIN_RESIDENT / 8
+        });
+    let owners = large.map(|it| {
+        answer(
+            format!("{} is held by {it}", Bytes(it.bytes)),
+            share(it.bytes, live),
+            it.stack.clone(),
+        )
+    });
+    owners.chain([answer(whole, share(live, resident), Vec::new())]).collect()
 }
 
 fn rounded_percent(part: u64, whole: u64) -> u64 {

@@ -107,6 +107,7 @@ impl fmt::Display for Cause {
 }
 
 /// A stack of a profile that is made from totals, and not from samples as they come.
+#[derive(Clone)]
 pub struct WeighedStack {
     /// What stands below its outermost frame, and above its innermost.
     pub root: String,

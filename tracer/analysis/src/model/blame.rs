@@ -38,6 +38,13 @@ impl Blame {
         functions.into_iter().take(count).filter_map(describe).collect()
     }
 
+    pub fn first_stack(&self) -> Option<&Rc<Backtrace>> {
+        self.functions
+            .iter()
+            .min_by_key(|&(key, (amount, _))| (Reverse(amount), key))
+            .map(|(_, (_, stack))| stack)
+    }
+
     pub fn first(&self) -> Option<Culprit> {
         self.ranked(1).pop()
     }

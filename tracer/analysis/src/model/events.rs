@@ -65,7 +65,7 @@ impl Events {
         backtrace: Option<&Rc<Backtrace>>,
         describe: impl FnOnce() -> (What, About),
     ) -> Option<Ticket> {
-        self.count += 1;
+        self.count_unseen(1);
         if !self.is_wanted {
             return None;
         }
@@ -120,6 +120,11 @@ impl Events {
         if self.gauges.insert(thread.process.key, gauges).unwrap_or_default() != gauges {
             self.push_uncounted(ts, Some(Who::now(thread)), What::Gauges(Box::new(gauges)));
         }
+    }
+
+    /// For events that the kernel has only counted.
+    pub fn count_unseen(&mut self, count: u64) {
+        self.count = self.count.saturating_add(count);
     }
 
     fn push_uncounted(&mut self, ts: Nanos, who: Option<Who>, what: What) {

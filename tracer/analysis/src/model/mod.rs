@@ -71,7 +71,7 @@ mod thread_filter;
 mod threads;
 mod top_threads;
 mod trailing;
-mod trend;
+pub(crate) mod trend;
 mod visibility;
 pub(crate) mod wait_graph;
 
@@ -119,6 +119,11 @@ impl<V: View> Model<V> {
     /// The time that tasks have been suspended, by their chains of awaits. It takes statistics.
     pub fn awaited_stacks(&self) -> Vec<WeighedStack> {
         self.router.awaited_stacks()
+    }
+
+    /// The live bytes of each heap, by their owners.
+    pub fn live_stacks(&self) -> Vec<WeighedStack> {
+        self.router.live_stacks()
     }
 
     /// The call that a thread has just entered, and the role that it is expected to have.

@@ -31,6 +31,7 @@ use tracer_record::{
 use tracer_symbols::Symbolizer;
 use tracer_syscall::nr;
 
+use crate::heaps::HeapSource;
 use crate::holders::HolderSource;
 use crate::injection::Arbiter;
 use crate::live::Options;
@@ -59,6 +60,7 @@ struct Stages {
     lost_ends: LostEnds,
     listener: Option<Listener>,
     sampler: Sampler,
+    heaps: Option<HeapSource>,
     holders: Option<HolderSource>,
     namer: Option<Namer>,
     remapper: Option<Remapper>,
@@ -69,8 +71,9 @@ impl Stages {
     /// remapper comes last, since it must tell the resolver of new code just before a stack needs it.
     #[inline]
     fn join<'a>(&'a mut self, resolver: Resolver<'a>) -> impl RawSink {
-        let Self { sleeping_stacks, lost_ends, listener, sampler, holders, namer, remapper } = self;
-        let rest = sampler.then(holders.then(namer.then(remapper.then(resolver))));
+        let Self { sleeping_stacks, lost_ends, listener, sampler, heaps, holders, namer, remapper } =
+            self;
+        let rest = sampler.then(heaps.then(holders.then(namer.then(remapper.then(resolver)))));
         sleeping_stacks.then(lost_ends.then(listener.then(rest)))
     }
 }
@@ -104,6 +107,7 @@ impl Pipeline {
                 lost_ends: LostEnds::new(clock),
                 listener: capture.follows_requests.then(|| Listener::new(capture.clone())),
                 sampler: Sampler::new(clock, *samples_memory, capture.is_light, launched),
+                heaps: tasks.pace().map(|pace| HeapSource::new(clock, pace.rest_factor)),
                 holders: inspects.then(|| HolderSource::new(clock)),
                 namer: capture.names.then(|| Namer::new(launched)),
                 remapper: capture.is_light.then(|| Remapper::new(clock)),
@@ -140,6 +144,11 @@ impl Pipeline {
         self.begin(0, sink)?;
         let mut sink = Retiming { output: &mut self.output, sink };
         self.tasks.finish(self.latest, &mut self.symbolizer, &mut sink)?;
+        if let Some(heaps) = &mut self.stages.heaps {
+            let (tasks, symbolizer, accesses) =
+                (&mut self.tasks, &mut self.symbolizer, &mut self.accesses);
+            heaps.finish(self.latest, Resolver { tasks, symbolizer, accesses, sink: &mut sink })?;
+        }
         if abandoned > 0 {
             let lost = Fact::Lost { count: abandoned, vital: false };
             sink.record(&Record::global(self.latest, lost))?;

@@ -11,7 +11,7 @@
 //! loss. At Ctrl-Z the tracer stops after the program has.
 
 mod alarm;
-mod arch;
+pub(crate) mod arch;
 mod attach;
 mod calls;
 mod detach;

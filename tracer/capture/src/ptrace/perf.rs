@@ -5,14 +5,10 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use byteorder::NativeEndian;
 use linux_perf_event_reader::{
-    ContextSwitchRecord, Endianness, EventRecord, PerfEventAttr, PerfEventHeader, RawData,
-    RawEventRecord, RecordParseInfo, RecordType, TaskWasPreempted,
+    ContextSwitchRecord, EventRecord, RawEventRecord, RecordParseInfo, TaskWasPreempted,
 };
-use memmap2::{MmapOptions, MmapRaw};
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{SysconfVar, sysconf};
@@ -24,6 +20,7 @@ use tracer_syscall::abi::host_page;
 
 use super::arch as tracee;
 use crate::perf_event;
+use crate::perf_ring::{PerfRing, layout_of, stack_of};
 
 /// The size of each CPU's ring for a flood of faults or stacks, and for switches alone.
 const FLOOD_RING_BYTES: usize = 4 * 1024 * 1024;
@@ -80,10 +77,9 @@ pub struct Perf {
 }
 
 struct Ring {
-    map: MmapRaw,
+    records: PerfRing,
     cpu: u16,
     counter: u32,
-    layout: RecordParseInfo,
 }
 
 impl Counters {
@@ -176,8 +172,11 @@ impl Counter {
         let page = host_page() as usize;
         let bytes = (flood_bytes / self.divisor).min(self.most_bytes).max(page);
         self.events.iter().map(move |(cpu, owner, _)| {
-            let map = MmapOptions::new().len(page + bytes).map_raw(owner)?;
-            Ok(Ring { map, cpu: *cpu, counter: self.config, layout: self.layout })
+            Ok(Ring {
+                records: PerfRing::map(owner, bytes, self.layout)?,
+                cpu: *cpu,
+                counter: self.config,
+            })
         })
     }
 }
@@ -185,8 +184,10 @@ impl Counter {
 impl Perf {
     /// Hands over what the rings hold. It is in order for each CPU, but not across them.
     pub fn drain(&mut self, mut take: impl FnMut(Event)) {
-        for ring in &mut self.rings {
-            ring.drain(&mut take);
+        for Ring { records, cpu, counter } in &mut self.rings {
+            records.drain(|record| {
+                Ring::event(*counter, *cpu, record).into_iter().for_each(&mut take)
+            });
         }
     }
 }
@@ -214,57 +215,19 @@ fn for_traced_threads(mut attributes: perf_event_attr) -> perf_event_attr {
 }
 
 impl Ring {
-    fn drain(&mut self, take: &mut impl FnMut(Event)) {
-        let control = self.map.as_mut_ptr().cast::<perf_event_mmap_page>();
-        // SAFETY: the map begins with this page, and the kernel accesses these two words atomically.
-        let (head, tail) = unsafe {
-            (
-                AtomicU64::from_ptr(&raw mut (*control).data_head),
-                AtomicU64::from_ptr(&raw mut (*control).data_tail),
-            )
-        };
-        let (end, at) = (head.load(Ordering::Acquire), tail.load(Ordering::Relaxed));
-        let page = host_page() as usize;
-        let size = self.map.len() - page;
-        let (start, unread) = (at as usize & (size - 1), ((end - at) as usize).min(size));
-        let before_wrap = unread.min(size - start);
-        // SAFETY: both ranges lie in the map's data pages, and the kernel leaves unread records alone.
-        let mut records = unsafe {
-            let data = self.map.as_ptr().add(page);
-            RawData::Split(
-                std::slice::from_raw_parts(data.add(start), before_wrap),
-                std::slice::from_raw_parts(data, unread - before_wrap),
-            )
-        };
-        while let Ok(record) = self.next_record(&mut records) {
-            self.event(&record).into_iter().for_each(&mut *take);
-        }
-        tail.store(end, Ordering::Release);
-    }
-
-    fn next_record<'a>(&self, records: &mut RawData<'a>) -> io::Result<RawEventRecord<'a>> {
-        let header = records.split_off_prefix(PerfEventHeader::STRUCT_SIZE)?;
-        let header = PerfEventHeader::parse::<_, NativeEndian>(&*header.as_slice())?;
-        let len = usize::from(header.size).saturating_sub(PerfEventHeader::STRUCT_SIZE);
-        let body = records.split_off_prefix(len)?;
-        Ok(RawEventRecord::new(RecordType(header.type_), header.misc, body, self.layout))
-    }
-
-    fn event(&self, record: &RawEventRecord<'_>) -> Option<Event> {
-        let is_timer = self.counter == PERF_COUNT_SW_CPU_CLOCK;
+    fn event(counter: u32, cpu: u16, record: &RawEventRecord<'_>) -> Option<Event> {
+        let is_timer = counter == PERF_COUNT_SW_CPU_CLOCK;
         let what = match record.parse().ok()? {
             EventRecord::ContextSwitch(ContextSwitchRecord::In { .. }) => EventKind::In,
             EventRecord::ContextSwitch(ContextSwitchRecord::Out { preempted, .. }) => {
                 EventKind::Out { preempted: preempted == TaskWasPreempted::Yes }
             }
             EventRecord::Sample(sample) if is_timer => {
-                let (registers, (room, filled)) = sample.user_regs.zip(sample.user_stack)?;
-                let registers = tracee::sampled(|number| registers.get(number).unwrap_or(0));
-                let stack = room.get(0..room.len().min(filled as usize))?.as_slice().into_owned();
+                let (registers, stack) = stack_of(&sample)?;
                 EventKind::Sample { registers, stack }
             }
             EventRecord::Sample(sample) => {
-                let major = self.counter == PERF_COUNT_SW_PAGE_FAULTS_MAJ;
+                let major = counter == PERF_COUNT_SW_PAGE_FAULTS_MAJ;
                 EventKind::Fault { addr: sample.addr?, major }
             }
             EventRecord::Lost(lost) if is_timer => EventKind::SamplesLost { count: lost.count },
@@ -273,17 +236,6 @@ impl Ring {
         };
         let common = record.common_data().ok()?;
         let (pid, tid) = (common.pid? as Pid, common.tid? as Tid);
-        Some(Event { time: common.timestamp?, pid, tid, cpu: self.cpu, what })
+        Some(Event { time: common.timestamp?, pid, tid, cpu, what })
     }
-}
-
-/// How the records of an event with these attributes are laid out.
-fn layout_of(mut attributes: perf_event_attr) -> io::Result<RecordParseInfo> {
-    attributes.size = size_of::<perf_event_attr>() as u32;
-    // SAFETY: the struct is plain integers, which the kernel's headers lay out with no padding.
-    let bytes = unsafe {
-        std::slice::from_raw_parts((&raw const attributes).cast(), size_of::<perf_event_attr>())
-    };
-    let (attributes, _) = PerfEventAttr::parse::<_, NativeEndian>(bytes)?;
-    Ok(RecordParseInfo::new(&attributes, Endianness::NATIVE))
 }

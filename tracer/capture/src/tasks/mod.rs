@@ -86,6 +86,10 @@ impl TaskSource {
         }
     }
 
+    pub fn pace(&self) -> Option<Pace> {
+        self.pace
+    }
+
     /// Studies the program before the backend starts, so that even the first event has its task.
     pub fn prepare_to_launch(
         &mut self,

@@ -34,7 +34,7 @@ macro_rules! field_by_field {
 
 copied!(bool, u8, u16, u32, u64, i32, i64, [u64; 6], Prot, Sysno);
 // These enums hold no more than a number.
-copied!(FoundState, Gap, ReleaseKind, SampleKind, TaskState, WaitKind);
+copied!(Allocator, CollectionKind, FoundState, Gap, ReleaseKind, SampleKind, TaskState, WaitKind);
 
 field_by_field! {
     Arrival { ago, retransmissions }
@@ -48,6 +48,10 @@ field_by_field! {
     FoundStack { block, guard_bytes }
     FoundTask { id, future, state, waits, holds, timeout, thread, unpolled, shares }
     FutureKind { id, name, place, is_blocking }
+    Collection { kind, len, capacity, bytes, resident_bytes }
+    HeapArena { allocator, number, resident_bytes, live_bytes, free_bytes }
+    HeapCensus { arenas, outside_bytes, sizes, owners, lacks_owners, areas }
+    HeapOwner { id, root, path, is_shared, collection, blocks, bytes, usual_block, has_let_go }
     Hold { release, stack }
     Inferred { function_start, inlined, holder, closure_of }
     InferredFrame { name, lines }
@@ -77,6 +81,21 @@ field_by_field! {
     Throttling { group, quota, period, periods, throttled, throttled_time }
     Usage { user, system, minor_faults, major_faults }
     WholeCall { nr, args, ret, took, has_slept }
+}
+
+impl Harmless for HeapRoot {
+    fn rebuilt(&self) -> Self {
+        match *self {
+            Self::Static { addr, ref name } => Self::Static { addr, name: name.rebuilt() },
+            Self::ThreadLocal { tid, offset, ref name } => {
+                Self::ThreadLocal { tid, offset, name: name.rebuilt() }
+            }
+            Self::Stack { tid, addr } => Self::Stack { tid, addr },
+            Self::Tasks { ref future } => Self::Tasks { future: future.rebuilt() },
+            Self::Elsewhere => Self::Elsewhere,
+            Self::Nothing => Self::Nothing,
+        }
+    }
 }
 
 impl Harmless for Target {

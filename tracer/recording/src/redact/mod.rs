@@ -191,6 +191,8 @@ impl Redactor {
                 return Ok(());
             }
             Accessed(access) => Accessed(access.rebuilt()),
+            Heap(ref census) => Heap(census.rebuilt()),
+            HeapSite { owner, site, stack } => HeapSite { owner, site, stack },
             SamplesLost { count } => SamplesLost { count },
             Runtime(ref runtime) => Runtime(runtime.rebuilt()),
             Future(ref future) => Future(future.rebuilt()),

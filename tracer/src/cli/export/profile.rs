@@ -58,6 +58,7 @@ impl Job<'_> {
     fn totals(&self, model: &Model<impl View>) -> Vec<WeighedStack> {
         match self.weight {
             Weight::Await => model.awaited_stacks(),
+            Weight::Live => model.live_stacks(),
             Weight::Cpu | Weight::Blocked | Weight::Wall | Weight::Memory => Vec::new(),
         }
     }

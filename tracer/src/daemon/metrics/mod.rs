@@ -3,6 +3,7 @@
 mod code;
 mod counters;
 mod family;
+mod heap;
 pub mod http;
 #[cfg(test)]
 mod reference;
@@ -14,6 +15,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use code::CodeMetrics;
 use counters::{Counters, Measure};
+use heap::HeapMetrics;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType::{Counter, Gauge, Histogram};
@@ -58,6 +60,7 @@ struct Reading {
     counters: Counters,
     code: CodeMetrics,
     requests: RequestMetrics,
+    heap: HeapMetrics,
     address_space: BTreeMap<Role, u64>,
     findings: BTreeMap<&'static str, Counts>,
     dumps: u64,
@@ -117,6 +120,7 @@ impl Metrics {
         reading.present = Sums::of(&snapshot);
         reading.code.update(&snapshot);
         reading.requests.update(&snapshot);
+        reading.heap.update(&snapshot);
         reading.counters.update(&snapshot.groups, snapshot.threads, snapshot.lost);
         reading.address_space.clear();
         let live = snapshot.processes.iter().filter(|process| process.live_threads > 0);
@@ -198,6 +202,7 @@ impl Reading {
         self.encode_findings(out)?;
         self.code.encode(out)?;
         self.requests.encode(out)?;
+        self.heap.encode(out)?;
 
         let waits: u64 = sums.run_queue.iter().sum();
         if waits == 0 {

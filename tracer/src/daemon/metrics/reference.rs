@@ -18,6 +18,9 @@ fn scrape() -> String {
         .extend(BY_GROUP.map(|(measure, ..)| ((measure, "any".into(), "any"), 1)));
     reading.code.add_one_series_to_each();
     reading.requests.add_one_series_to_each();
+    for family in [&mut reading.heap.bytes, &mut reading.heap.owners] {
+        family.update([(["any"], 1)].into_iter());
+    }
     let metrics = Metrics::new(Seats::new(1, 1));
     *metrics.workload.lock().unwrap() = Some(reading);
 

@@ -72,19 +72,13 @@ impl Default for RequestMetrics {
             endpoints: side(
                 "endpoint",
                 ("tracer_request_seconds", "Each request that was answered, from its arrival."),
-                (
-                    "tracer_request_errors",
-                    "Requests that got an error, or whose connections were closed first.",
-                ),
+                ("tracer_request_errors", "Requests that got an error."),
                 ("tracer_open_requests", "Requests that await their answers."),
             ),
             peers: side(
                 "peer",
                 ("tracer_peer_request_seconds", "Each request that a peer has answered."),
-                (
-                    "tracer_peer_request_errors",
-                    "Requests to peers that got an error, or were given up.",
-                ),
+                ("tracer_peer_request_errors", "Requests to peers that got an error."),
                 ("tracer_open_peer_requests", "Requests that peers have yet to answer."),
             ),
         }
@@ -97,14 +91,14 @@ impl RequestMetrics {
         let endpoints = requests.endpoints.iter().map(|it| Row {
             name: &it.name,
             latency: it.latency.as_ref(),
-            errors: it.errors + it.abandoned,
+            errors: it.errors,
             open: it.open,
         });
         self.endpoints.update(&Vec::from_iter(endpoints));
         let peers = requests.peers.iter().map(|it| Row {
             name: &it.name,
             latency: it.latency.as_ref(),
-            errors: it.errors + it.abandoned,
+            errors: it.errors,
             open: it.open,
         });
         self.peers.update(&Vec::from_iter(peers));

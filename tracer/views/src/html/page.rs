@@ -42,6 +42,7 @@ const MODULES: &[&str] = &[
     include_str!("web/worst.js"),
     include_str!("web/summary.js"),
     include_str!("web/tables.js"),
+    include_str!("web/heap.js"),
     include_str!("web/main.js"),
 ];
 

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
+use tracer_analysis::analyses::heap::HeapRow;
 use tracer_analysis::analyses::profile::{FunctionRow, SlowCall};
 use tracer_analysis::analyses::tasks::{FutureRow, TaskCycle, TaskRow};
 use tracer_analysis::analyses::time::{EndpointRow, Leg, Party, SlowRequest, StepRow, TimeReport};
@@ -14,6 +15,7 @@ use super::Html;
 use super::counters::MIN_PEAK_DURATION;
 use super::worst::Worst;
 use crate::changes::sections;
+use crate::heap::{arena_cells, owner_cells};
 use crate::requests::{caveat, endpoint_cells, overdue, peer_cells, step_cells};
 
 const MAX_FUNCTIONS: usize = 15;
@@ -60,6 +62,7 @@ impl Html {
             "answers": answers.iter().map(|answer| answer.message.as_str()).collect::<Value>(),
             "time": account_of_time(&snapshot.analyses.time),
             "requests": requests(snapshot),
+            "heaps": some(&snapshot.analyses.heap.rows, MAX_SPACES, heap),
             "stuckTasks": stuck_tasks(snapshot, findings),
             "changes": comparison.as_ref().map(changes),
             "profile": snapshot.analyses.profile.functions.as_deref().map(costliest),
@@ -133,6 +136,15 @@ fn requests(snapshot: &Snapshot) -> Value {
         "notes": caveat(snapshot).map(String::from).into_iter().chain(overdue(snapshot)).collect::<Value>(),
         "endpoints": some(&all.endpoints, MAX_STEPS, endpoint),
         "peers": some(&all.peers, MAX_STEPS, |it| json!(peer_cells(it))),
+    })
+}
+
+fn heap(heap: &HeapRow) -> Value {
+    json!({
+        "pid": heap.pid,
+        "summary": crate::heap::summary(heap),
+        "owners": heap.owners.iter().map(|it| json!(owner_cells(it))).collect::<Value>(),
+        "arenas": arena_cells(heap).map(|it| json!(it)).collect::<Value>(),
     })
 }
 

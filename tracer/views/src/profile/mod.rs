@@ -32,6 +32,8 @@ pub enum Weight {
     Memory,
     /// Nanoseconds for which async tasks were suspended, by their chains of awaits
     Await,
+    /// Bytes that are live in the heap at its last census, by their owners
+    Live,
 }
 
 impl Weight {
@@ -42,16 +44,17 @@ impl Weight {
             Self::Wall => "wall",
             Self::Memory => "memory",
             Self::Await => "await",
+            Self::Live => "live",
         }
     }
 
     /// Whether it is read from the model's totals at the end, and so has no times.
     pub fn is_of_totals(self) -> bool {
-        self == Self::Await
+        matches!(self, Self::Await | Self::Live)
     }
 
     fn unit(self) -> &'static str {
-        if self == Self::Memory { "bytes" } else { "nanoseconds" }
+        if matches!(self, Self::Memory | Self::Live) { "bytes" } else { "nanoseconds" }
     }
 
     /// The event's sample, if it has any of this weight.
@@ -62,7 +65,7 @@ impl Weight {
             Self::Blocked => matches!(spent.activity, Activity::Blocked(_)),
             Self::Wall => spent.activity != Activity::Growth,
             Self::Memory => spent.activity == Activity::Growth,
-            Self::Await => false,
+            Self::Await | Self::Live => false,
         };
         counts.then_some((event.who.as_ref()?, event.backtrace.as_ref()?, spent))
     }

@@ -3,6 +3,7 @@
 mod calls;
 mod comparison;
 mod findings;
+mod heap;
 mod histogram;
 mod io;
 mod locks;
@@ -39,6 +40,7 @@ pub enum Section {
     Findings,
     Time,
     Requests,
+    Heap,
     Profile,
     Tasks,
     Threads,
@@ -57,7 +59,8 @@ impl Section {
         match self {
             Self::Findings => &["findings"],
             Self::Time => &["answers", "critical_path", "awaits", "phases"],
-            Self::Requests => &["endpoints", "peers"],
+            Self::Requests => &["answers", "endpoints", "peers"],
+            Self::Heap => &["answers", "heap"],
             Self::Profile => &["sampling", "profile", "source_files", "call_sites", "slowest"],
             Self::Tasks => &["runtimes", "futures", "tasks", "stalls", "fibers"],
             Self::Threads => &["threads", "groups"],
@@ -226,6 +229,7 @@ impl<'a> Page<'a> {
             Section::Findings => self.findings(),
             Section::Time => self.time(),
             Section::Requests => self.requests(),
+            Section::Heap => self.heap(),
             Section::Profile => self.profile(),
             Section::Tasks => self.tasks(),
             Section::Threads => self.threads(),

@@ -1,6 +1,7 @@
 //! The critical path, what tasks have awaited, and the phases of the run.
 
 use tracer_analysis::analyses::time::StepRow;
+use tracer_analysis::findings::Topic;
 use tracer_record::units::{Share, Span};
 
 use super::{Page, known};
@@ -11,7 +12,11 @@ const FURTHER_STEPS: usize = 4;
 impl Page<'_> {
     pub(super) fn answers(&mut self) {
         let (diagnosis, whole) = (self.report.diagnosis, self.snapshot().duration_ns);
-        diagnosis.answers.iter().for_each(|answer| self.item(&answer.message));
+        diagnosis
+            .answers
+            .iter()
+            .filter(|it| it.about != Topic::Memory)
+            .for_each(|answer| self.item(&answer.message));
         let is_told = |step: &StepRow| {
             diagnosis.answers.iter().any(|it| it.message.ends_with(&format!("run is {step}")))
         };
@@ -19,6 +24,14 @@ impl Page<'_> {
             self.snapshot().analyses.time.critical_path.iter().filter(|step| !is_told(step));
         for step in further.take(FURTHER_STEPS).filter(|step| step.time_ns >= whole / 50) {
             self.item(format!("{}% is {step}", (100 * step.time_ns + whole / 2) / whole.max(1)));
+        }
+        for (index, answer) in
+            diagnosis.answers.iter().filter(|it| it.about == Topic::Memory).enumerate()
+        {
+            if index == 0 {
+                self.heading("Where the memory is");
+            }
+            self.item(&answer.message);
         }
     }
 

@@ -1,7 +1,8 @@
 //! The process's memory keeps growing, long after any warm-up.
 
+use crate::analyses::heap::{HeapRow, OwnerRow};
 use crate::findings::prelude::*;
-use crate::model::snapshot::{Culprit, Rise};
+use crate::model::snapshot::Rise;
 
 pub const RULE: Rule = Rule {
     name: "memory-growth",
@@ -15,7 +16,7 @@ pub const RULE: Rule = Rule {
     ],
     describe: || {
         format!(
-            "Anonymous memory rises for {}, by {} and a tenth, or by {}. At most a note if the process computes flat out and exits",
+            "An owner in the heap, or else anonymous memory, rises for {}, by {} and a tenth, or by {}. At most a note if the process computes flat out and exits",
             Span(MIN_RISE_TIME),
             Bytes(MIN_GAIN),
             Bytes(LARGE_GAIN)
@@ -39,20 +40,43 @@ const LARGE_GAIN: u64 = 64 * MIB;
 /// A function with this share of the growth is taken for its one cause.
 const ONE_CAUSE_PERCENT: u64 = 80;
 
+fn matters(rise: &Rise) -> bool {
+    let is_large = rise.gain() >= LARGE_GAIN || rise.gain() >= MIN_GAIN.max(rise.from / 10);
+    is_large && rise.time() >= MIN_RISE_TIME
+}
+
 fn find(case: &Case<'_>) -> Vec<Finding> {
-    let leak = &case.process.analyses.growth;
-    let matters = |rise: &Rise| {
-        let is_large = rise.gain() >= LARGE_GAIN || rise.gain() >= MIN_GAIN.max(rise.from / 10);
-        is_large && rise.time() >= MIN_RISE_TIME
+    let (leak, heap) = (&case.process.analyses.growth, case.process.analyses.heap.as_ref());
+    let whole = leak.rise.filter(matters);
+    let rising =
+        heap.iter().flat_map(|it| &it.owners).filter_map(|owner| Some((owner, owner.rise?)));
+    let is_the_cause = |(_, rise): &(_, Rise)| {
+        matters(rise) || whole.is_some_and(|it| rise.per_second() >= it.per_second() / 4)
     };
-    let Some(rise) = leak.rise.filter(matters) else { return Vec::new() };
-    let mut finding = finding(case, rise);
-    if is_batch_job(case) {
-        // Nothing that we measure tells a leak from the working set of a compiler or a sort. So there
+    let (mut finding, culprit) =
+        match (rising.filter(is_the_cause).max_by_key(|(_, rise)| rise.gain()), whole) {
+            (Some((owner, rise)), _) => {
+                // Who has touched the new pages is the same only if nothing else has taken any.
+                let toucher = leak
+                    .culprit
+                    .as_ref()
+                    .filter(|it| percent(it.amount, it.total) >= ONE_CAUSE_PERCENT);
+                let culprit = owner.adder.as_ref().or(owner.allocator.as_ref()).or(toucher);
+                (of_owner(case, owner, rise).blaming(culprit), culprit)
+            }
+            (None, Some(rise)) if !heap.is_some_and(|it| is_only_freed(it, rise)) => {
+                (of_process(case, rise).blaming(leak.culprit.as_ref()), leak.culprit.as_ref())
+            }
+            _ => return Vec::new(),
+        };
+    let has_leaked = heap.is_some_and(|it| {
+        it.owners.iter().any(|it| it.is_leaked && it.rise.as_ref().is_some_and(matters))
+    });
+    if is_batch_job(case) && !has_leaked {
+        // A collection that a sort or a compiler fills looks the same as one that is never emptied. So there
         // is no verdict, and there is something to say only if one function can be named.
-        let is_the_cause =
-            |it: &Culprit| it.is_own && percent(it.amount, it.total) >= ONE_CAUSE_PERCENT;
-        if !leak.culprit.as_ref().is_some_and(is_the_cause) {
+        if !culprit.is_some_and(|it| it.is_own && percent(it.amount, it.total) >= ONE_CAUSE_PERCENT)
+        {
             return Vec::new();
         }
         finding.severity = Severity::Note;
@@ -63,6 +87,13 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     vec![finding]
 }
 
+/// Whether censuses have covered the rise, and show that it is of memory that the program has freed.
+fn is_only_freed(heap: &HeapRow, rise: Rise) -> bool {
+    heap.watched_ns >= rise.time() / 2
+        && heap.live_gain < rise.gain() / 4
+        && heap.free_bytes >= Some(rise.gain() / 2)
+}
+
 /// Whether the process has computed for most of its life, and has exited.
 fn is_batch_job(case: &Case<'_>) -> bool {
     // On a busy machine even a program that mostly sleeps is mostly in the run queue, so that time is left out.
@@ -70,7 +101,41 @@ fn is_batch_job(case: &Case<'_>) -> bool {
     case.process.exit.status.is_some() && case.cpu_time() > unhindered / 2
 }
 
-fn finding(case: &Case<'_>, rise: Rise) -> Finding {
+fn of_owner(case: &Case<'_>, owner: &OwnerRow, rise: Rise) -> Finding {
+    let (pace, sizes) =
+        (Bytes(rise.per_second()), format!("from {} to {}", Bytes(rise.start), Bytes(owner.bytes)));
+    let (message, remedy) = match (owner.is_leaked, owner.lets_go) {
+        (true, _) => (
+            format!("memory that nothing points to grows by {pace} a second, {sizes}"),
+            "look for mem::forget, Box::leak or into_raw, or for a cycle of Rc or Arc, which a Weak would break",
+        ),
+        (_, true) => (
+            format!("memory that is held by {} grows by {pace} a second, {sizes}", owner.root),
+            "it takes in more than it gives up: bound it, so that whoever fills it has to wait",
+        ),
+        (_, false) => (
+            format!("memory that is held by {} grows by {pace} a second, {sizes}", owner.root),
+            "bound this collection, or remove what is done with",
+        ),
+    };
+    let fate = if owner.lets_go {
+        "though it lets go of some blocks"
+    } else {
+        "and was not seen to let go of any block"
+    };
+    let mut evidence = vec![
+        format!("it is {}", owner.path),
+        format!("it has kept rising for the last {}, {fate}", Span(rise.time())),
+    ];
+    let allocator = owner
+        .allocator
+        .as_ref()
+        .filter(|it| owner.adder.as_ref().is_some_and(|adder| adder.name != it.name));
+    evidence.extend(allocator.map(|it| format!("its blocks are allocated in {}", it.name)));
+    Finding { evidence, ts: Some(rise.ended), ..case.finding(Kind::MemoryGrowth, message, remedy) }
+}
+
+fn of_process(case: &Case<'_>, rise: Rise) -> Finding {
     let message = format!(
         "memory grows by {} a second, from {} to {}",
         Bytes(rise.per_second()),
@@ -79,13 +144,8 @@ fn finding(case: &Case<'_>, rise: Rise) -> Finding {
     );
     let evidence = vec![
         format!("it has kept rising for the last {}; if that is warm-up, the trace has not seen it end", Span(rise.time())),
-        "this is no heap profile: it names the code that made the process take more, which need not be what keeps it".into(),
+        "no one owner in the heap was seen to grow with it, so this is the code that made the process take more".into(),
     ];
     let remedy = "bound the collection or queue that grows, or free what is done with; `tracer export --weight memory -o memory.svg` draws all that takes memory";
-    let finding = Finding {
-        evidence,
-        ts: Some(rise.ended),
-        ..case.finding(Kind::MemoryGrowth, message, remedy)
-    };
-    finding.blaming(case.process.analyses.growth.culprit.as_ref())
+    Finding { evidence, ts: Some(rise.ended), ..case.finding(Kind::MemoryGrowth, message, remedy) }
 }

@@ -1,20 +1,28 @@
 //! How each process's memory grows, and which code makes it.
 //!
-//! We see no call of malloc, so this is no heap profile. Memory is put down to the code that first
-//! touched each page, or where faults are not sampled, to the code whose call mapped it.
+//! Memory is put down to the code that first touched each page, or where faults are not sampled, to the code
+//! whose call mapped it. That need not be who keeps it, so the rules go by a census of the heap where there is one.
 
 pub mod memory_growth;
+pub mod memory_retained;
 #[cfg(test)]
 mod tests;
+pub mod unused_capacity;
 
 use std::collections::BTreeMap;
 use std::ops::RangeBounds;
 
 use crate::analyses::prelude::*;
+use crate::findings::{Need, Unmet};
 use crate::model::memory::region::Operation;
 use crate::model::resource_usage::{Charge, ResourceUsage};
 use crate::model::snapshot::Leak;
 use crate::model::{Activity, Role, Spent};
+
+const KNOWN_HEAP: Need = Need {
+    if_unmet: Unmet::Weakens,
+    why_unmet: |run| run.analyses.heap.rows.iter().find_map(|it| it.unknown_because),
+};
 
 /// Past this many, an earlier sample is taken to stay for good.
 const MAX_SAMPLES: usize = 1 << 16;

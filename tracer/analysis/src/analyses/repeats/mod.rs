@@ -33,6 +33,7 @@ struct Asked {
     times: FxHashMap<u64, u8>,
     repeated: FxHashMap<Sysno, RepeatedCalls>,
     shares: FxHashMap<Sysno, RecentShare>,
+    bursts: u8,
     blame: Blame,
 }
 
@@ -72,6 +73,12 @@ impl Observer for Repeats {
 
     fn totals_restarted(&mut self, _: &mut Context<'_>) {
         self.0.values_mut().for_each(|asked| *asked = Asked::default());
+    }
+
+    fn burst_changed(&mut self, _: &mut Context<'_>, is_on: bool) {
+        self.0
+            .values_mut()
+            .for_each(|asked| asked.bursts = asked.bursts.wrapping_add(is_on.into()));
     }
 
     fn calls_folded(&mut self, _: &mut Context<'_>, thread: &Rc<Thread>, folded: &FoldedCalls) {
@@ -119,9 +126,16 @@ impl Observer for Repeats {
             asked.times.clear();
         }
         let times = asked.times.entry(FxBuildHasher.hash_one((call.nr, file, path))).or_default();
-        *times = times.saturating_add(1);
         let share = asked.shares.entry(call.nr).or_default();
         share.see();
+        // Bursts are so brief that a question which two of them have seen is asked all the time.
+        let (before, burst) = (*times, asked.bursts % USUAL_TIMES + 1);
+        *times = match before {
+            _ if !cx.core.visibility.bursts => before.saturating_add(1),
+            0 => burst,
+            _ if before == burst => burst,
+            _ => before.max(USUAL_TIMES).saturating_add(1),
+        };
         if *times > USUAL_TIMES {
             share.count(1);
             let (sum, time) =

@@ -96,7 +96,8 @@ impl Time {
     /// Whether a client waits for the actor's answer.
     pub(super) fn has_waiting_client(&self, core: &Core, actor: &Actor) -> bool {
         let client = actor.client.and_then(|fd| core.descriptors.of(actor.process, fd));
-        client.is_some_and(|client| client.owes_answer())
+        actor.open_requests > 0
+            || client.is_some_and(|client| client.owes_answer())
             || actor.status.as_ref().is_some_and(|it| it.has_waiting_client(core, actor.process))
     }
 

@@ -209,8 +209,7 @@ impl Observer for Time {
         }
         self.follow_turns(cx, thread, call, result);
         let [Some(transfer), _] = descriptors::transfers(call.nr, call.args) else { return };
-        if !cx.core.visibility.call_boundaries
-            || transfer.direction != Direction::Read
+        if transfer.direction != Direction::Read
             || result <= 0
         {
             return;

@@ -11,6 +11,7 @@ pub fn folded_calls(router: &mut Router, record: &Record<'_>, folded: &FoldedCal
     // A fold that is left over from an exec or a release must not introduce a thread.
     let Some(thread) = router.core.threads.see(record.tid, record.ts) else { return };
     router.core.calls.add_folded(&thread, folded);
+    router.events.count_unseen(folded.calls);
     announce!(router, record.ts, calls_folded(&thread, folded));
 }
 

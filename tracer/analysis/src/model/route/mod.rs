@@ -39,6 +39,7 @@ use super::calls::{CallEnd, Entry};
 use super::event::{Event, Gauges, Summary, View, What};
 use super::events::Events;
 use super::history::History;
+use super::memory::roles::allocator;
 use super::part::{Core, Part};
 use super::thread::{Process, Thread};
 use super::{ModelOptions, Visibility, WeighedStack};
@@ -87,6 +88,10 @@ impl Router {
 
     pub fn awaited_stacks(&self) -> Vec<WeighedStack> {
         self.analyses.time.awaited_stacks(&self.core, self.trace.now)
+    }
+
+    pub fn live_stacks(&self) -> Vec<WeighedStack> {
+        self.analyses.heap.live_stacks(&self.core)
     }
 
     /// Gives the view the events that need be held no longer.
@@ -241,6 +246,7 @@ pub fn apply(router: &mut Router, record: &Record<'_>) {
         | Fact::Census(_)
         | Fact::StillPolling { .. }
         | Fact::Accessed(_)
+        | Fact::HeapSite { .. }
         | Fact::Arrived(_)
         | Fact::Said { .. }
         | Fact::SamplesLost { .. }
@@ -269,6 +275,9 @@ pub fn apply(router: &mut Router, record: &Record<'_>) {
         &Fact::PeakResident { bytes } => {
             of_process(router, record, |core, it| core.resident.peaked(it, bytes))
         }
+        Fact::Heap(census) => of_process(router, record, |core, it| {
+            allocator::found(core.memory.image_mut(it.image.get()), &census.areas)
+        }),
         Fact::Throttling(now) => {
             of_process(router, record, |core, it| core.processes.set_throttling(it, now))
         }

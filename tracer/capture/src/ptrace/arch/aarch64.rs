@@ -12,6 +12,8 @@ pub const LOSES_FIRST_ARGUMENT: bool = true;
 
 /// For perf's `sample_regs_user`: the frame pointer, the link register, `sp` and `pc`.
 pub const SAMPLED: u64 = 0b1111 << 29;
+/// perf's number for the register of a function's first argument.
+pub const FIRST_ARGUMENT: u64 = 0;
 
 /// `register` takes perf's number for one.
 pub fn sampled(register: impl Fn(u64) -> u64) -> Registers {

@@ -11,6 +11,8 @@ pub const LOSES_FIRST_ARGUMENT: bool = false;
 
 /// For perf's `sample_regs_user`: the frame, stack and instruction pointers.
 pub const SAMPLED: u64 = 1 << 6 | 1 << 7 | 1 << 8;
+/// perf's number for the register of a function's first argument.
+pub const FIRST_ARGUMENT: u64 = 5;
 
 /// `register` takes perf's number for one.
 pub fn sampled(register: impl Fn(u64) -> u64) -> Registers {

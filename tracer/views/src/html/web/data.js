@@ -64,6 +64,7 @@
  * @property {string[]} answers
  * @property {Account} time
  * @property {{notes: string[], endpoints: Some<Endpoint>, peers: Some<string[][]>}} requests
+ * @property {Some<{pid: number, summary: string, owners: string[][], arenas: string[][]}>} heaps
  * @property {StuckTask[]} stuckTasks
  * @property {?(Some<string[]> & {noisy: number, warnings: string[]})} changes Since the baseline.
  * @property {?FunctionRow[]} profile

@@ -1,17 +1,28 @@
-//! Each process's address space and resident memory, by role.
+//! Each process's heap by owner, and its address space and resident memory by role.
 
 use std::cmp::Reverse;
 
+use tracer_analysis::analyses::heap::HeapRow;
 use tracer_analysis::model::snapshot::MemorySnapshot;
 use tracer_analysis::model::{Role, Snapshot};
 use tracer_record::units::{Bytes, Count};
 
 use super::text::*;
+use crate::heap::{OWNER_HEADERS, owner_cells, summary};
 
 const FIGURES_WIDTH: usize = 48;
 
 pub fn page(snapshot: &Snapshot, room: usize) -> Vec<Line> {
-    snapshot.memory.iter().flat_map(|memory| process(memory, snapshot, room)).collect()
+    let heaps = snapshot.analyses.heap.rows.iter().flat_map(|it| heap(it, room));
+    heaps.chain(snapshot.memory.iter().flat_map(|memory| process(memory, snapshot, room))).collect()
+}
+
+fn heap(heap: &HeapRow, room: usize) -> Vec<Line> {
+    const OWNERS: usize = 6;
+    let mut lines = vec![rule(&format!("the heap of process {}", heap.pid), room)];
+    lines.extend(wrap("", &summary(heap), room, PLAIN));
+    lines.extend(table(OWNER_HEADERS, heap.owners.iter().take(OWNERS).map(owner_cells), room));
+    lines
 }
 
 fn process(memory: &MemorySnapshot, snapshot: &Snapshot, room: usize) -> Vec<Line> {

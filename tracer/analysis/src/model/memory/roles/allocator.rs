@@ -1,6 +1,9 @@
-//! Memory that an allocator other than libc's hands out. It is known by who maps it, or by the name
-//! that the program gives it.
+//! Memory that an allocator other than libc's hands out. It is known by who maps it, by the name
+//! that the program gives it, or by a census of the heap.
 
+use std::ops::Range;
+
+use tracer_record::Allocator;
 use tracer_record::code_names::file_name;
 
 use super::{Mmap, Rule};
@@ -50,6 +53,24 @@ pub fn named(image: &mut Image, call: &MemoryCall<'_>) -> Effect {
         image.space.claim(&Region::new(purpose, range.clone(), None));
     }
     Some((Operation::Mention, image.space.place(range)?))
+}
+
+/// A census has found these areas to be allocators'. Each mapping that has some of one, and no better role, is that allocator's.
+pub fn found(image: &mut Image, areas: &[(Allocator, Range<u64>)]) {
+    for (allocator, area) in areas {
+        let spans = image.space.within(area.clone()).filter(|(_, span)| span.role() == Role::Anon);
+        for block in Vec::from_iter(spans.map(|(_, span)| span.region.block.clone())) {
+            let unexplained =
+                image.space.within(block).filter(|(_, span)| span.role() == Role::Anon);
+            for range in Vec::from_iter(unexplained.map(|(range, _)| range)) {
+                let purpose = Purpose::Recognised {
+                    role: Role::Allocator,
+                    name: allocator.name().as_bytes().into(),
+                };
+                image.space.claim(&Region::new(purpose, range, None));
+            }
+        }
+    }
 }
 
 pub fn by_name(name: &[u8]) -> Option<Purpose> {
