@@ -77,7 +77,7 @@ fn of_thread(tid: Tid) -> Option<Resident> {
     (!areas.is_empty()).then_some(Resident { areas })
 }
 
-/// The resident parts of these areas, which are in order. Returns `None` if the process has gone, or if they are too large.
+/// The parts of these areas that are resident and the process's own, which are in order. Returns `None` if the process has gone, or if they are too large.
 pub fn ranges(tid: Tid, areas: impl Iterator<Item = Range<u64>>) -> Option<Vec<Range<u64>>> {
     let pagemap = File::open(format!("/proc/{tid}/pagemap")).ok()?;
     let (page, mut entries, mut burst_began) =
@@ -90,7 +90,9 @@ pub fn ranges(tid: Tid, areas: impl Iterator<Item = Range<u64>>) -> Option<Vec<R
             area.start / page..area.end / page,
             &mut entries,
             &mut burst_began,
-            |number, _| match ranges.last_mut().filter(|last| last.end == number * page) {
+            |number, entry| match ranges.last_mut().filter(|last| last.end == number * page) {
+                // A file's page has not been written to. The huge page of zeros passes for one too.
+                _ if entry & OF_A_FILE_OR_SHARED != 0 => {}
                 Some(last) => last.end += page,
                 None => ranges.push(number * page..(number + 1) * page),
             },

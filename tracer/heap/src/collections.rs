@@ -8,6 +8,9 @@ use tracer_record::{Collection, CollectionKind};
 
 use crate::copy::HeapCopy;
 
+/// Any enum's tag would pass for a smaller one.
+const MIN_CAPACITY: u64 = 16;
+
 /// The word before a pointer, the pointer, and the three after it.
 pub type Neighbours = [u64; 5];
 
@@ -38,9 +41,9 @@ pub fn recognise(
             .then(|| (collection(CollectionKind::HashMap, fourth, room), 4));
     }
     // An allocator rounds a size up by a quarter at most, or to a page.
-    let slack = bytes
-        .checked_rem(capacity)
-        .filter(|_| offset == 0 && capacity <= bytes && second <= capacity)?;
+    let slack = bytes.checked_rem(capacity).filter(|_| {
+        offset == 0 && (MIN_CAPACITY..=bytes).contains(&capacity) && second <= capacity
+    })?;
     if slack > bytes / 4 + 24 {
         return None;
     }

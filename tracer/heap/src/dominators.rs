@@ -4,6 +4,9 @@
 //! pointer moves its target up to where the two ways meet, until none does. This is the method of Cooper, Harvey
 //! and Kennedy, which needs few bytes for a block.
 
+use std::cmp::Ordering;
+use std::ops::Range;
+
 use crate::blocks::BlockId;
 use crate::graph::Graph;
 use crate::roots::{Root, RootPointer};
@@ -15,7 +18,9 @@ pub const SHARED: Node = u32::MAX - 1;
 pub const UNREACHED: Node = u32::MAX;
 const FIRST_ROOT: Node = 1 << 31;
 /// The walk gives up after this many steps for each block.
-const STEPS_PER_BLOCK: usize = 200;
+const STEPS_PER_BLOCK: usize = 300;
+const LONG_WAY: usize = 24;
+const CHECKED: usize = 1024;
 
 pub struct Dominators {
     pub of: Vec<Node>,
@@ -28,6 +33,16 @@ pub struct Dominators {
     numbers: Vec<u32>,
     reached_before: Vec<u32>,
     reached: u32,
+}
+
+/// One round over the edges of a rank.
+struct Pass<'a> {
+    earlier: u32,
+    is_backwards: bool,
+    has_changed: bool,
+    /// For some blocks, the latest that points to them, which is known to lie below their dominator.
+    checked: [(BlockId, Node); CHECKED],
+    steps_left: &'a mut usize,
 }
 
 pub fn is_block(node: Node) -> bool {
@@ -112,56 +127,63 @@ impl Dominators {
     fn settle(
         &mut self,
         graph: &Graph,
-        pointers: std::ops::Range<usize>,
+        pointers: Range<usize>,
         (earlier, first): (u32, usize),
         steps_left: &mut usize,
     ) -> Option<()> {
         // A list that is linked both ways takes a pass in each direction.
         for is_backwards in [false, true].into_iter().cycle() {
-            let mut has_changed = false;
+            let mut pass = Pass {
+                earlier,
+                is_backwards,
+                has_changed: false,
+                checked: [(UNREACHED, UNREACHED); _],
+                steps_left,
+            };
             for index in pointers.clone() {
                 let RootPointer { root, target, .. } = self.pointers[index];
-                has_changed |= self.join(self.node_of(root), target, earlier, steps_left)?;
+                self.join(self.node_of(root), target, &mut pass)?;
             }
             for step in first..self.order.len() {
                 let id = self.order
                     [if is_backwards { self.order.len() - 1 - (step - first) } else { step }];
-                for target in graph.targets(id, false) {
-                    has_changed |= self.join(id, target, earlier, steps_left)?;
-                }
+                graph.targets(id, false).try_for_each(|target| self.join(id, target, &mut pass))?;
             }
-            if !has_changed {
+            if !pass.has_changed && !is_backwards {
                 break;
             }
         }
         Some(())
     }
 
-    /// Takes in one edge, and says whether that has changed anything.
+    /// Takes in one edge. The two ways up may be as long as a linked list, so there are two shortcuts.
     #[inline]
-    fn join(
-        &mut self,
-        from: Node,
-        to: BlockId,
-        earlier: u32,
-        steps_left: &mut usize,
-    ) -> Option<bool> {
-        *steps_left = steps_left.checked_sub(1)?;
+    fn join(&mut self, from: Node, to: BlockId, pass: &mut Pass<'_>) -> Option<()> {
+        *pass.steps_left = pass.steps_left.checked_sub(1)?;
         let before = self.of[to as usize];
-        if before == from || before == SHARED || self.numbers[to as usize] <= earlier {
-            return Some(false);
+        if before == from || before == SHARED || self.numbers[to as usize] <= pass.earlier {
+            return Some(());
         }
-        let (mut one, mut other) = (from, before);
-        while one != other {
-            *steps_left = steps_left.checked_sub(1)?;
-            let number = |node| if is_block(node) { self.numbers[node as usize] } else { 0 };
+        let number = |node| if is_block(node) { self.numbers[node as usize] } else { 0 };
+        let (mut one, mut other, checked) =
+            (from, before, &mut pass.checked[to as usize % CHECKED]);
+        for step in 0.. {
+            *pass.steps_left = pass.steps_left.checked_sub(1)?;
+            let is_known = other == before
+                && (*checked == (to, one) || (pass.is_backwards && step >= LONG_WAY));
+            if one == other || (is_known && number(one) > number(other)) {
+                break;
+            }
             match number(one).cmp(&number(other)) {
-                std::cmp::Ordering::Greater => one = self.of[one as usize],
-                std::cmp::Ordering::Less => other = self.of[other as usize],
-                std::cmp::Ordering::Equal => (one, other) = (SHARED, SHARED),
+                Ordering::Greater => one = self.of[one as usize],
+                // They meet no lower than this, and the next pass goes on from there.
+                Ordering::Less if step >= LONG_WAY => other = one,
+                Ordering::Less => other = self.of[other as usize],
+                Ordering::Equal => (one, other) = (SHARED, SHARED),
             }
         }
-        self.of[to as usize] = one;
-        Some(one != before)
+        (*checked, self.of[to as usize]) = ((to, from), other);
+        pass.has_changed |= other != before;
+        Some(())
     }
 }

@@ -33,8 +33,9 @@ impl Root {
         match self {
             Self::Statics => 0,
             Self::Tasks(_) => 1,
-            Self::ThreadLocals(..) | Self::Stack(_) => 2,
-            Self::Elsewhere => 3,
+            Self::ThreadLocals(..) => 2,
+            Self::Stack(_) => 3,
+            Self::Elsewhere => 4,
         }
     }
 }
@@ -126,9 +127,21 @@ impl Roots {
                 }
             }
         }
+        demote_caches(&mut self.pointers[first..]);
         // An outer frame is more likely to own what an inner one borrows.
         if matches!(root, Root::Stack(_)) {
             self.pointers[first..].reverse();
+        }
+    }
+}
+
+/// jemalloc keeps a thread's cache in one block, into which a thread-local has a pointer for each size. What
+/// that block points to is free, or has been handed out since.
+fn demote_caches(pointers: &mut [RootPointer]) {
+    const SIZES: usize = 16;
+    for run in pointers.chunk_by_mut(|one, next| one.target == next.target && !next.is_to_start) {
+        if run.len() >= SIZES && run[0].root != Root::Statics {
+            run.iter_mut().for_each(|it| it.root = Root::Elsewhere);
         }
     }
 }

@@ -17,9 +17,8 @@ const NEIGHBOURS_FOR_EACH_CPU: usize = 4;
 /// A program that spins makes calls as fast as the machine can. Past this size, only its start is stored.
 const MAX_WHOLE_BYTES: usize = 240 << 10;
 
-/// Only a call shows these faults, or the function that makes them, so a light trace is not scored on them.
-const SHOWN_BY_CALLS: [&str; 5] =
-    ["call-flood", "small-io", "spinning", "panic", "descriptor-leak"];
+/// It takes every call to show these faults, so a light trace is not scored on them.
+const SHOWN_BY_CALLS: [&str; 2] = ["panic", "connection-leak"];
 
 fn is_light() -> bool {
     std::env::var_os("TRACER_TEST_LIGHT").is_some()

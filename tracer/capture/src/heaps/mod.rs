@@ -239,10 +239,11 @@ impl Stage for HeapSource {
     #[inline]
     fn raw(&mut self, raw: &RawRecord<'_>, next: &mut impl Next) -> Result<()> {
         if let Raw::Stack { copy, .. } | Raw::Sample { copy, .. } = raw.fact
-            && let Some(seen) =
-                self.processes.get_mut(&raw.pid).and_then(|it| it.threads.get_mut(&raw.tid))
+            && let Some(Tracked { threads, .. }) = self.processes.get_mut(&raw.pid)
+            // A survey's stack comes before its thread, and a sample may come after its thread's end.
+            && (matches!(raw.fact, Raw::Stack { .. }) || threads.contains_key(&raw.tid))
         {
-            *seen = (raw.ts, copy.registers);
+            threads.insert(raw.tid, (raw.ts, copy.registers));
         }
         next.raw(raw)
     }

@@ -106,7 +106,7 @@ impl Pipeline {
                 sleeping_stacks: SleepingStacks(capture.clone()),
                 lost_ends: LostEnds::new(clock),
                 listener: capture.follows_requests.then(|| Listener::new(capture.clone())),
-                sampler: Sampler::new(clock, *samples_memory, capture.is_light, launched),
+                sampler: Sampler::new(clock, *samples_memory, capture, launched),
                 heaps: tasks.pace().map(|pace| HeapSource::new(clock, pace.rest_factor)),
                 holders: inspects.then(|| HolderSource::new(clock)),
                 namer: capture.names.then(|| Namer::new(launched)),

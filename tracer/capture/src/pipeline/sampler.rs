@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use tracer_procfs as procfs;
 use tracer_procfs::cgroup;
 use tracer_record::{Description, Fact, Nanos, Pid, Record, Sink};
+use tracer_syscall::CaptureSpec;
 
 use super::{Next, Stage};
 use crate::{Clock, open_files, resident};
@@ -25,6 +26,7 @@ const MAX_ARGUMENT_BYTES: usize = 16 * 1024;
 pub struct Sampler {
     clock: Clock,
     samples_memory: bool,
+    lists_sockets: bool,
     /// In a light trace no call tells of descriptors, so they are counted.
     is_light: bool,
     processes: FxHashMap<Pid, SampledProcess>,
@@ -113,14 +115,20 @@ impl Stage for Sampler {
 }
 
 impl Sampler {
-    pub fn new(clock: Clock, samples_memory: bool, is_light: bool, launched: Option<Pid>) -> Self {
+    pub fn new(
+        clock: Clock,
+        samples_memory: bool,
+        capture: &CaptureSpec,
+        launched: Option<Pid>,
+    ) -> Self {
         // A launched command's limits are read before it runs, since it may not run for long.
         let limits = launched
             .and_then(|pid| Some(about(pid, 0, Fact::Limits(Box::new(procfs::limits(pid)?)))));
         Self {
             clock,
             samples_memory,
-            is_light,
+            lists_sockets: capture.follows_requests || capture.is_light,
+            is_light: capture.is_light,
             processes: FxHashMap::default(),
             held: limits.into_iter().collect(),
             next_sample: 0,
@@ -188,9 +196,7 @@ impl Sampler {
     fn list_sockets(&mut self) {
         let began = self.clock.now();
         let is_due = began >= self.next_sockets;
-        for (&pid, watched) in
-            self.processes.iter_mut().filter(|_| self.samples_memory || self.is_light)
-        {
+        for (&pid, watched) in self.processes.iter_mut().filter(|_| self.lists_sockets) {
             let is_first = watched.had_no_sockets.is_none()
                 && watched.has_unknown_files
                 && watched.is_described;

@@ -19,7 +19,7 @@ const LEAF_BYTES: u64 = 8 * LEAF_ENTRIES;
 const NO_CLASS: u64 = 232;
 const BITMAP_OFFSET: u64 = 64;
 const MAX_REGIONS: u64 = 512;
-const MAX_CANDIDATES: usize = 1 << 14;
+const MAX_CANDIDATES: usize = 1 << 12;
 
 struct Extent {
     record: u64,
@@ -73,15 +73,12 @@ fn entries(copy: &mut HeapCopy<'_>, range: Range<u64>, leaf: u64) -> Vec<(u64, u
 }
 
 fn is_leaf(process: &Process<'_>, copy: &mut HeapCopy<'_>, leaf: u64) -> bool {
-    const PAGES_TRIED: usize = 3;
+    const ENTRIES_TRIED: usize = 16;
     let pages = copy.resident_in(leaf..leaf + LEAF_BYTES).flat_map(|it| {
         (it.start..it.end).step_by(PAGE as usize).map(move |at| at..it.end.min(at + PAGE))
     });
-    let first: Vec<_> = Vec::from_iter(pages.take(PAGES_TRIED))
-        .into_iter()
-        .flat_map(|page| entries(copy, page, leaf))
-        .take(16)
-        .collect();
+    let first: Vec<_> =
+        pages.flat_map(|page| entries(copy, page, leaf)).take(ENTRIES_TRIED).collect();
     first.into_iter().any(|(index, entry)| extent_at(process, copy, index, entry).is_some())
 }
 

@@ -10,7 +10,7 @@ fn events_of(recording: &[u8]) -> Trace {
 }
 
 impl Daemon {
-    fn dump(&self) -> Vec<u8> {
+    pub fn dump(&self) -> Vec<u8> {
         let run = Run::of(&mut self.folder.command("tracer dump --socket socket -o dump.trec"));
         assert!(run.status.success(), "{}", run.stderr);
         fs::read(self.path("dump.trec")).unwrap()

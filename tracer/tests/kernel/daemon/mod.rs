@@ -4,6 +4,7 @@ mod access;
 mod clients;
 mod credentials;
 mod flight;
+mod incidents;
 mod leaks;
 mod lifetime;
 mod memory;

@@ -19,6 +19,7 @@ use crate::model::trend::Trend;
 const MAX_KEPT: usize = 24;
 /// An owner is forgotten once this many censuses in a row have not had it.
 const MAX_ABSENCES: u32 = 3;
+const MIN_GAIN: u64 = 1 << 20;
 /// A function is named if it has this share of an owner's samples.
 const MIN_PERCENT_OF_SAMPLES: u64 = 40;
 
@@ -40,6 +41,7 @@ struct History {
 struct OwnerHistory {
     /// Over its whole life, and since the totals began.
     bytes: [Trend; 2],
+    first_bytes: u64,
     absences: u32,
     /// In how many censuses it was seen, and in how many it had let go of some blocks.
     sightings: u32,
@@ -56,7 +58,10 @@ impl History {
     fn add(&mut self, cx: &Context<'_>, census: &HeapCensus) {
         self.owners.values_mut().for_each(|it| it.absences += 1);
         for owner in census.owners.iter().take(u8::MAX.into()) {
-            let known = self.owners.entry(owner.id).or_default();
+            let known = self.owners.entry(owner.id).or_insert_with(|| OwnerHistory {
+                first_bytes: owner.bytes,
+                ..OwnerHistory::default()
+            });
             known.bytes.iter_mut().for_each(|trend| trend.set(cx.ts, owner.bytes));
             (known.absences, known.sightings) = (0, known.sightings.saturating_add(1));
             known.times_let_go = known.times_let_go.saturating_add(owner.has_let_go.into());
@@ -81,7 +86,10 @@ impl History {
         let clearest = |blame: &Blame| {
             blame.first().filter(|it| it.amount * 100 >= it.total * MIN_PERCENT_OF_SAMPLES)
         };
-        let (adder, allocator) = (clearest(&known.adders), clearest(&known.allocators));
+        // Other code asks for blocks of the same size too, so that means something only for an owner that has taken many.
+        let has_grown = owner.bytes.saturating_sub(known.first_bytes) >= MIN_GAIN;
+        let (adder, allocator) =
+            (clearest(&known.adders), clearest(&known.allocators).filter(|_| has_grown));
         let holder = known.holder.as_ref().and_then(|it| it.culprit(1, 1)).filter(|it| it.is_own);
         let stack_of = |culprit: &Option<Culprit>| {
             culprit.as_ref().map(|it| it.stack.clone()).unwrap_or_default()
