@@ -6,10 +6,12 @@
 //! the share by which such a figure usually differs between two runs of one program.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde::Serialize;
 use serde_json::{Value, json};
 use tracer_record::code_names::{file_name, short_name};
+use tracer_record::escape::Escaped;
 
 use crate::analyses::profile::FunctionRow;
 use crate::model::Snapshot;
@@ -17,6 +19,8 @@ use crate::model::snapshot::{Distribution, LockSnapshot, ProcessSnapshot};
 
 #[derive(Debug, Serialize)]
 pub struct Comparison {
+    /// The name of the baseline's file, if the caller gives it.
+    pub baseline: String,
     pub syscalls: Vec<Row>,
     pub groups: Vec<Row>,
     pub locks: Vec<Row>,
@@ -83,6 +87,11 @@ impl Noise {
 }
 
 impl Comparison {
+    pub fn with_file(self, baseline: Option<&Path>) -> Self {
+        let name = baseline.and_then(Path::file_name).unwrap_or_default();
+        Self { baseline: Escaped(name.as_encoded_bytes()).to_string(), ..self }
+    }
+
     pub fn of(before: &Snapshot, after: &Snapshot) -> Self {
         let compare =
             |entries: fn(&Snapshot) -> Option<Side>, noise| match (entries(before), entries(after))
@@ -123,6 +132,7 @@ impl Comparison {
             warnings.push(format!("{lack}, so functions are not compared"));
         }
         Self {
+            baseline: String::new(),
             syscalls: compare(syscalls, OF_COUNTS),
             groups: compare(groups, OF_TIMES),
             locks: compare(locks, OF_TIMES),

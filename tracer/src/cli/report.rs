@@ -106,7 +106,9 @@ impl Report {
         {
             warn_of_endpoints();
         }
-        let comparison = baseline.as_ref().map(|baseline| Comparison::of(baseline, snapshot));
+        let comparison = baseline
+            .as_ref()
+            .map(|baseline| Comparison::of(baseline, snapshot).with_file(self.baseline.as_deref()));
         let report = report::Report {
             brief_with: self.brief_with(snapshot),
             comparison: comparison.as_ref(),

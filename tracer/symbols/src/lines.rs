@@ -94,7 +94,14 @@ impl Lines {
             let name = frame.function.as_ref().and_then(|function| function.raw_name().ok());
             let name =
                 name.map(|name| self.readable(address, frame.dw_die_offset, demangle(&name)));
-            let in_full = || self.async_name(address, name.as_ref()?, frame.location.as_ref()?);
+            let in_full = || {
+                self.async_name(
+                    address,
+                    name.as_ref()?,
+                    frame.location.as_ref()?,
+                    frame.dw_die_offset,
+                )
+            };
             frames.push(SourceFrame {
                 function: in_full().or(name),
                 file: frame
@@ -112,7 +119,13 @@ impl Lines {
     }
 
     /// Only the program's own crates are searched, since all their units have to be read.
-    fn async_name(&self, address: u64, name: &str, place: &Location<'_>) -> Option<String> {
+    fn async_name(
+        &self,
+        address: u64,
+        name: &str,
+        place: &Location<'_>,
+        entry: Option<UnitOffset>,
+    ) -> Option<String> {
         let file = place.file.filter(|&file| {
             name.starts_with("{async_") && SourcePath::of(file).origin == Origin::Own
         })?;
@@ -121,7 +134,27 @@ impl Lines {
         let names = crates
             .entry(root)
             .or_insert_with_key(|root| AsyncNames::read(&self.dwarf, &self.context, root));
-        names.at(name, file, place.line?).map(String::from)
+        // Nothing need be dropped at a function's last await, so its first line is surer than this one.
+        let first = entry.and_then(|entry| self.first_line(address, entry, file));
+        first
+            .into_iter()
+            .chain(place.line)
+            .find_map(|line| names.at(name, file, line))
+            .map(String::from)
+    }
+
+    /// The lowest line in `file` at which a piece of this inlined function begins.
+    fn first_line(&self, address: u64, entry: UnitOffset, file: &str) -> Option<u32> {
+        const MAX_PIECES: usize = 16;
+        let unit = self.context.find_dwarf_and_unit(address).skip_all_loads()?;
+        let mut ranges = unit.die_ranges(&unit.entry(entry).ok()?).ok()?;
+        let line_at = |range: gimli::Range| {
+            let mut frames = self.context.find_frames(range.begin).skip_all_loads().ok()?;
+            let own = std::iter::from_fn(|| frames.next().ok()?)
+                .find(|it| it.dw_die_offset == Some(entry))?;
+            own.location.filter(|it| it.file == Some(file))?.line.filter(|&line| line > 0)
+        };
+        std::iter::from_fn(|| ranges.next().ok()?).take(MAX_PIECES).filter_map(line_at).min()
     }
 
     /// A workspace may be built in a folder that has a version in its name, as distributions

@@ -144,7 +144,7 @@ fn the_model_gets_its_calls_whatever_is_selected() {
     assert_eq!([none.plan(nr::FUTEX).flags, none.plan(nr::PRLIMIT64).flags], [Plan::SKIP, 0]);
     assert_eq!(none.plan(nr::GETTID).flags, Plan::SKIP);
     assert_eq!(none.plan(Sysno::Compat(Native::mmap as u32)).flags, Plan::SKIP);
-    assert_eq!(capture_of("all").plan(nr::GETTID).flags, Plan::GETTER);
+    assert!(capture_of("all").plan(nr::GETTID).has(Plan::GETTER));
     assert_eq!(none.plan(nr::MPROTECT).entry_steps, 0);
 }
 

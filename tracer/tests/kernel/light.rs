@@ -132,7 +132,7 @@ fn every_output_says_what_was_not_seen() {
 fn a_check_that_it_cannot_make_fails() {
     require!(ebpf);
     for (check, status) in
-        [("--fail-on small-io", 3), ("--budget calls=1000000", 3), ("--fail-on deadlock", 0)]
+        [("--fail-on panic", 3), ("--budget calls=1000000", 3), ("--fail-on deadlock", 0)]
     {
         let run = light(check).run(&["report"], [target("hello_thread")]);
         assert_eq!(run.status.code(), Some(status), "{check}: {}", run.stderr);

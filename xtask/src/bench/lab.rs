@@ -11,6 +11,8 @@ use nix::sched::{CloneFlags, unshare};
 use super::stats::FEWEST_FOR_AN_INTERVAL;
 use crate::cargo;
 
+const LAST_RELEASE: &str = "e941563";
+
 pub struct Lab {
     tracer: PathBuf,
     /// The folder that holds the targets.
@@ -37,6 +39,26 @@ impl Lab {
         fs::create_dir_all(&scratch)?;
         mount_tracefs().context("cannot mount tracefs, which perf and bpftrace need")?;
         Ok(Self { tracer, built, scratch, pairs })
+    }
+
+    /// Puts it among the targets, as `last-release`.
+    pub fn build_last_release(&self) -> Result<()> {
+        let source = cargo::target_dir().join(format!("release-{LAST_RELEASE}"));
+        if !source.join("Cargo.toml").exists() {
+            let archive = self.scratch.join("release.tar");
+            let mut git = Command::new("git");
+            cargo::run(
+                git.current_dir(cargo::workspace())
+                    .args(["archive", LAST_RELEASE, "-o"])
+                    .arg(&archive),
+            )?;
+            fs::create_dir_all(&source)?;
+            cargo::run(Command::new("tar").arg("-xf").arg(archive).current_dir(&source))?;
+        }
+        let build = ["build", "--locked", "--release", "--bin", "tracer", "--target-dir", "built"];
+        cargo::run(cargo::command().current_dir(&source).args(build))?;
+        fs::copy(source.join("built/release/tracer"), self.built.join("last-release"))?;
+        Ok(())
     }
 
     /// How often to measure what takes seconds each time.

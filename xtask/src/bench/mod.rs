@@ -75,6 +75,9 @@ impl Bench {
         let wants = |part| self.parts.is_empty() || self.parts.contains(&part);
         if wants(Part::Overhead) {
             let tools = chosen(&tools::ALL, &self.tools, |tool| tool.key);
+            if tools.iter().any(|tool| tool.key == tools::LAST_RELEASE.key) {
+                lab.build_last_release()?;
+            }
             let workloads = chosen(&workloads::ALL, &self.workloads, |workload| workload.key);
             let limit = self.seconds.map(|seconds| Duration::from_secs(seconds.into()));
             overhead::run(&lab, &tools::that_start(&lab, tools), &workloads, limit)?;

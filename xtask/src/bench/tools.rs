@@ -40,9 +40,19 @@ pub const PERF_TRACE: Tool =
     Tool::new("perf-trace", "perf trace", "perf trace -m 16M -o out --").text().slow(20);
 const BPFTRACE: Tool = Tool::new("bpftrace", "bpftrace", "bpftrace -o out -e").text().slow(20);
 
-pub const ALL: [Tool; 15] = [
+/// The lab builds the binary of this name, so that a slide from one release to the next is seen.
+pub const LAST_RELEASE: Tool = Tool::new(
+    "last-release",
+    "tracer record, last release",
+    "last-release record --backend ebpf -o out --",
+);
+
+pub const ALL: [Tool; 18] = [
     UNTRACED,
+    Tool::new("report", "tracer report", "tracer report --backend ebpf -o out --"),
+    Tool::new("top", "tracer top", "tracer top --batch --backend ebpf -o out --"),
     RECORD,
+    LAST_RELEASE,
     LIGHT,
     TEXT,
     // The probes run at every call, and leave as soon as they find that it is not wanted.

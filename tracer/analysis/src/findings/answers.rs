@@ -7,7 +7,7 @@ use tracer_record::units::{Bytes, Count, Span};
 use super::{percent, total};
 use crate::analyses::heap::HeapRow;
 use crate::analyses::time::{Doing, EndpointRow, Phase, StepRow};
-use crate::model::snapshot::{FrameSnapshot, ProcessSnapshot, Snapshot};
+use crate::model::snapshot::{Culprit, FrameSnapshot, ProcessSnapshot, Snapshot};
 
 const MAX_OF_A_SORT: usize = 3;
 /// After the first, a step is told of if it has this much of the run.
@@ -15,6 +15,7 @@ const MIN_PERCENT_OF_RUN: u64 = 10;
 /// Up to the first, a phase is serial. From the second, it is parallel.
 const SERIAL: f64 = 1.2;
 const PARALLEL: f64 = 1.5;
+const LARGE_HEAP: u64 = 64 << 20;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Answer {
@@ -55,7 +56,8 @@ impl Answer {
 pub fn all(run: &Snapshot) -> Vec<Answer> {
     let mut answers = of_path(run);
     // A server's main thread only waits for clients, so the awaits of its requests say more.
-    let is_server = run.analyses.time.critical_path.first().is_some_and(|step| step.is_for_clients);
+    let first = run.analyses.time.critical_path.first();
+    let is_server = first.is_some_and(|step| step.is_for_clients);
     let at = if is_server { 0 } else { answers.len() };
     answers.splice(at..at, of_awaits(run));
     answers.splice(at..at, of_endpoints(run));
@@ -63,12 +65,70 @@ pub fn all(run: &Snapshot) -> Vec<Answer> {
     answers.extend(
         run.processes.iter().flat_map(|process| of_hot_functions(run, process)).take(MAX_OF_A_SORT),
     );
-    answers.extend(run.analyses.heap.rows.first().into_iter().flat_map(of_heap));
+
+    // A program that has not ended has no end for its path to lead to. If its main thread only bides its time,
+    // then what it does with a CPU, or a large heap, is more likely to be why it is traced.
+    let has_ended =
+        run.processes.iter().any(|it| it.pid == run.analyses.time.pid && it.exit.status.is_some());
+    let says_little = first.is_none_or(|step| match step.doing {
+        Doing::Queued | Doing::Unknown => true,
+        Doing::Cpu | Doing::Kernel => false,
+        _ if percent(step.time_ns, run.duration_ns) < 50 => true,
+        Doing::Sleep | Doing::Timer | Doing::Channel | Doing::Child => !has_ended,
+        _ => is_server,
+    });
+    let heap = run.analyses.heap.rows.first();
+    let is_large =
+        heap.is_some_and(|it| it.resident_bytes.unwrap_or(it.outside_bytes) >= LARGE_HEAP);
+    let at = if says_little && is_large { 0 } else { answers.len() };
+    answers.splice(at..at, heap.into_iter().flat_map(|it| of_heap(run, it)));
+    answers.splice(..0, of_busy_process(run).filter(|_| says_little));
     answers
 }
 
+/// The CPU time of the busiest process, if it would keep a CPU busy for much of the run.
+fn of_busy_process(run: &Snapshot) -> Option<Answer> {
+    const MIN_PERCENT_OF_A_CPU: u64 = 30;
+    // The kernel's own ticks are right even where events were lost.
+    let cpu_of = |it: &ProcessSnapshot| {
+        let ticks = total(it.user_ns.into_iter().chain(it.system_ns));
+        it.running_ns.unwrap_or(0).max(it.analyses.hot_code.cpu_ns).max(if run.lost > 0 {
+            ticks
+        } else {
+            0
+        })
+    };
+    let process = run.processes.iter().max_by_key(|it| cpu_of(it))?;
+    let (hot, cpu) = (&process.analyses.hot_code, cpu_of(process));
+    let hottest = || hot.functions.first().map(|(function, ..)| (function, 0));
+    let own = hot.hottest_own.as_ref().map(|(function, in_kernel)| (function, *in_kernel));
+    let (function, in_kernel) =
+        own.filter(|(it, _)| percent(it.amount, it.total) >= 2).or_else(hottest)?;
+    let (doing, what) = match 2 * in_kernel > function.amount {
+        true => (Doing::Kernel, "kernel work for the calls of"),
+        false => (Doing::Cpu, "computing in"),
+    };
+    let caller = function.stack.iter().find(|it| it.identity != function.stack[0].identity);
+    let message = format!(
+        "it keeps {:.1} CPUs busy: {}% of that is {what} {}{}",
+        cpu as f64 / run.duration_ns.max(1) as f64,
+        rounded_percent(function.amount, function.total),
+        function.name,
+        caller.map_or(String::new(), |it| format!(", from {}", it.text))
+    );
+    (percent(cpu, run.duration_ns) >= MIN_PERCENT_OF_A_CPU).then(|| Answer {
+        about: Topic::Time,
+        pid: process.pid,
+        message,
+        share: (function.amount as f64 / function.total.max(1) as f64).min(1.0),
+        stack: function.stack.clone(),
+        doing: Some(doing),
+        on: None,
+    })
+}
+
 /// How much of the largest heap is live, and its largest owners.
-fn of_heap(heap: &HeapRow) -> Vec<Answer> {
+fn of_heap(run: &Snapshot, heap: &HeapRow) -> Vec<Answer> {
     const MIN_RESIDENT: u64 = 8 << 20;
     let answer = |message, share, stack| Answer {
         about: Topic::Memory,
@@ -98,11 +158,20 @@ fn of_heap(heap: &HeapRow) -> Vec<Answer> {
         heap.owners.iter().take(MAX_OF_A_SORT).filter(|it| {
             percent(it.bytes, live) >= MIN_PERCENT_OF_RUN && it.bytes >= MIN_RESIDENT / 8
         });
+    // The code that has first used most of the pages must have used some of an owner's that has most of them.
+    let process = run.processes.iter().find(|it| it.pid == heap.pid);
+    let toucher = process.and_then(|it| it.analyses.growth.culprit.as_ref());
     let owners = large.map(|it| {
+        let overlaps = |user: &&Culprit| {
+            user.is_own && user.amount.saturating_add(it.bytes) > resident.max(user.total) / 4 * 5
+        };
+        let maker = it.allocator.as_ref().or(toucher.filter(overlaps));
+        let made = maker.map_or(String::new(), |it| format!(", much of it from {}", it.name));
+        let stack = it.adder.as_ref().or(maker).or(it.holder.as_ref()).map(|it| it.stack.clone());
         answer(
-            format!("{} is held by {it}", Bytes(it.bytes)),
+            format!("{} is held by {it}{made}", Bytes(it.bytes)),
             share(it.bytes, live),
-            it.stack.clone(),
+            stack.unwrap_or_default(),
         )
     });
     owners.chain([answer(whole, share(live, resident), Vec::new())]).collect()

@@ -37,7 +37,16 @@ impl Backtrace {
         // A stripped function that cannot panic may be anyone's, and says less than a dependency's label.
         let in_dependency =
             || innermost_by(Author::Dependency).filter(|&at| frames[at].is_inferred);
-        let site = innermost_by(Author::OwnCrate)
+        // A derived `clone`, or a wrapper of the global allocator, only does what its caller has asked for.
+        let asker =
+            frames.iter().rposition(|frame| frame.is_clone_or_allocation()).and_then(|at| {
+                Some(
+                    at + 1
+                        + frames[at + 1..].iter().position(|it| it.author == Author::OwnCrate)?,
+                )
+            });
+        let site = asker
+            .or_else(|| innermost_by(Author::OwnCrate))
             .or_else(in_another_language)
             .or_else(in_dependency)
             .or(caller);
@@ -72,6 +81,14 @@ impl Backtrace {
     /// Whether its site is a named function of the program's own, and no stand-in.
     pub(crate) fn has_own_code(&self) -> bool {
         self.site().is_some_and(|Site(frame)| frame.is_named() && frame.is_own())
+    }
+
+    /// A sample comes with nothing but its instruction when the buffer is filling up. Unless that is the program's
+    /// own, it says nothing of whose time it is.
+    pub(crate) fn is_bare(&self) -> bool {
+        self.is_cut
+            && self.frames.iter().filter(|it| !it.inlined).count() <= 1
+            && !self.has_own_code()
     }
 
     /// Whether its site is in code that has no symbols, and of which nothing was inferred.

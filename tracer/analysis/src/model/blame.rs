@@ -20,6 +20,9 @@ pub struct Blame {
 
 impl Blame {
     pub fn add(&mut self, stack: &Rc<Backtrace>, amount: u64) {
+        if stack.is_bare() {
+            return;
+        }
         self.total = self.total.saturating_add(amount);
         let Some(key) = stack.function_key() else { return };
         if self.functions.len() < MAX_FUNCTIONS || self.functions.contains_key(&key) {

@@ -71,6 +71,16 @@ impl Frame {
         matches!(self.author, Author::OwnCrate | Author::Unknown)
     }
 
+    pub(super) fn is_clone_or_allocation(&self) -> bool {
+        self.function.as_deref().is_some_and(|name| {
+            (self.author == Author::OwnCrate
+                && (name == "clone" || name.ends_with("Clone>::clone")))
+                || ["__rust_alloc", "__rust_alloc_zeroed", "__rust_realloc"]
+                    .iter()
+                    .any(|it| name.ends_with(it))
+        })
+    }
+
     pub fn is_libc(&self) -> bool {
         self.module.as_deref().is_some_and(code_names::is_libc)
     }

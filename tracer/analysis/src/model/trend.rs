@@ -6,7 +6,8 @@
 //! quarter of the run. The first quarter is left out, since everything warms up.
 //!
 //! A hash table that leaks grows in steps instead, each twice as large and twice as late as the one
-//! before. So a floor that gains twice as much whenever the run doubles in length is rising too.
+//! before. So a floor that gains twice as much whenever the run doubles in length is rising too, as is
+//! one that does so in every quarter.
 //!
 //! A program often drops all that it has just before it exits. So the run is taken to end at the
 //! last peak, if that is late enough.
@@ -88,8 +89,9 @@ impl Trend {
         let last_peak = buckets.iter().rposition(|bucket| bucket.high >= near_peak)?;
         let (end, floors) = [last_peak, buckets.len() - 1].into_iter().find_map(|end| {
             let floors = Floors { buckets: &buckets[..end], top: buckets[end].high };
-            (end >= buckets.len() * 5 / 6 && (floors.rise_evenly() || floors.rise_by_doubling()))
-                .then_some((end, floors))
+            (end >= buckets.len() * 5 / 6
+                && (floors.rise_evenly() || floors.rise_by_doubling() || floors.rise_ever_faster()))
+            .then_some((end, floors))
         })?;
         let time_of =
             |index: usize| origin.saturating_add(width.saturating_mul(index as u64)).min(now);
@@ -124,6 +126,12 @@ impl Floors<'_> {
     fn rise_evenly(&self) -> bool {
         let least = (self.gain(2, 8) / SMALLEST_PART).max(1);
         [2, 4, 6].into_iter().all(|from| self.gain(from, from + 2) >= least)
+    }
+
+    fn rise_ever_faster(&self) -> bool {
+        let gains = [2, 4, 6].map(|from| self.gain(from, from + 2));
+        gains[0] >= (self.gain(2, 8) / 50).max(1)
+            && gains.array_windows().all(|[before, after]| after / 2 >= *before)
     }
 
     fn rise_by_doubling(&self) -> bool {
@@ -168,6 +176,12 @@ mod tests {
         let table = |entries: u64| (entries * 100 / 66).next_power_of_two() * 1000;
         assert!(rise(1_000_000, table).is_some());
         assert!(rise(1_000_000, |at| table(at.min(400))).is_none());
+    }
+
+    #[test]
+    fn what_feeds_on_itself_is_rising_and_one_late_step_is_not() {
+        assert!(rise(1_000_000, |at| 1.005f64.powi(at as i32) as u64 * 1000).is_some());
+        assert!(rise(1_000_000, |at| at + if at > 800 { 1_000_000 } else { 0 }).is_none());
     }
 
     #[test]

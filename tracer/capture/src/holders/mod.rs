@@ -175,7 +175,10 @@ impl HolderSource {
             let (pid, Some(notes)) = (blocked.pid, &mut blocked.notes) else { continue };
             let has_stuck_lock = with_stuck_locks.contains(&pid);
             let is_wanted = if let Call::Wait(awaited) = blocked.call {
-                blocked.due = now + PIPE_POLL;
+                // Threads that read sockets may be many, and wait for hours.
+                let is_read = matches!(awaited, pipes::Awaited::AtPipe(_));
+                let age = if is_read { now.saturating_sub(blocked.since) } else { 0 };
+                blocked.due = now + PIPE_POLL.max(age);
                 let before =
                     std::mem::replace(&mut notes.pipe, pipes::full_pipe(pid, tid, awaited));
                 before != notes.pipe || (has_stuck_lock && notes.told.is_none())

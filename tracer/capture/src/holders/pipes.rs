@@ -1,4 +1,4 @@
-//! A parent that waits for a child, while the child waits for the parent to read its output.
+//! A parent that waits for a child, or on a pipe to it, while the child waits for the parent to read its output.
 //!
 //! All of it is in `/proc`, so the child need not be traced.
 
@@ -12,12 +12,14 @@ use tracer_syscall::nr;
 /// The most generations between the parent and the writer, such as a shell.
 const MAX_GENERATIONS: usize = 4;
 
-/// Whom a call of the wait family waits for.
+/// Whom a call waits for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Awaited {
     /// One child, by its id in the parent's pid namespace.
     Child(Pid),
     AnyChild,
+    /// The child at the other end of this descriptor, if that is a pipe.
+    AtPipe(i32),
 }
 
 impl Awaited {
@@ -27,6 +29,7 @@ impl Awaited {
             nr::WAIT4 => args[0],
             nr::WAITID if args[0] as u32 == libc::P_PID => args[1],
             nr::WAITID => 0,
+            nr::READ | nr::WRITE => return Some(Self::AtPipe(args[0] as i32)),
             _ => return None,
         };
         Some(if id as i32 > 0 { Self::Child(id as Pid) } else { Self::AnyChild })
@@ -34,6 +37,13 @@ impl Awaited {
 
     fn resolve(self, pid: Pid, tid: Tid) -> Option<Pid> {
         match (self, &procfs::children(tid)[..]) {
+            (_, []) if !matches!(self, Self::Child(_)) => None,
+            (Self::AtPipe(fd), children) => {
+                let pipe = anonymous_pipe(pid, fd)?;
+                // If the process has both ends, one of its own threads may be the one that it waits for.
+                let mut others = children.iter().copied().filter(|&it| !ends(it, pipe).is_empty());
+                others.next().filter(|_| others.next().is_none() && ends(pid, pipe) == [fd])
+            }
             (Self::AnyChild, &[only]) => Some(only),
             (Self::AnyChild, _) => None,
             // Another thread may have spawned it.
@@ -52,7 +62,7 @@ pub fn full_pipe(pid: Pid, tid: Tid, awaited: Awaited) -> Option<FullPipe> {
         let last = *line.last()?;
         match procfs::blocked_call(last)? {
             (nr::WRITE | nr::WRITEV, [fd, ..]) => break (last, fd as i32),
-            (nr, args) if line.len() < MAX_GENERATIONS => {
+            (nr @ (nr::WAIT4 | nr::WAITID), args) if line.len() < MAX_GENERATIONS => {
                 line.push(Awaited::of(nr, args)?.resolve(last, last)?)
             }
             _ => return None,
@@ -60,7 +70,8 @@ pub fn full_pipe(pid: Pid, tid: Tid, awaited: Awaited) -> Option<FullPipe> {
     };
     let pipe = anonymous_pipe(writer, write_end)?;
     let read_ends = read_ends(pid, pipe);
-    if read_ends.is_empty() {
+    // A thread that reads the very pipe is about to be woken.
+    if read_ends.is_empty() || read_ends.iter().any(|&fd| awaited == Awaited::AtPipe(fd)) {
         return None;
     }
 
@@ -85,6 +96,10 @@ fn read_ends(pid: Pid, pipe: u64) -> Vec<i32> {
         fs::symlink_metadata(format!("/proc/{pid}/fd/{fd}"))
             .is_ok_and(|link| link.mode() & libc::S_IRUSR != 0)
     };
+    ends(pid, pipe).into_iter().filter(is_for_reading).collect()
+}
+
+fn ends(pid: Pid, pipe: u64) -> Vec<i32> {
     let all = procfs::ids_in(&format!("/proc/{pid}/fd")).into_iter().map(|fd| fd as i32);
-    all.filter(|&fd| anonymous_pipe(pid, fd) == Some(pipe)).filter(is_for_reading).collect()
+    all.filter(|&fd| anonymous_pipe(pid, fd) == Some(pipe)).collect()
 }

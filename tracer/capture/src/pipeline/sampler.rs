@@ -14,6 +14,7 @@ use tracer_record::{Description, Fact, Nanos, Pid, Record, Sink};
 use tracer_syscall::CaptureSpec;
 
 use super::{Next, Stage};
+use crate::clock::thread_cpu_time;
 use crate::{Clock, open_files, resident};
 
 /// Each kind of sample may take one part in this many of the time.
@@ -35,6 +36,7 @@ pub struct Sampler {
     next_footprint: Nanos,
     next_count: Nanos,
     next_sockets: Nanos,
+    socket_lists: u32,
     launched: Option<Pid>,
 }
 
@@ -135,6 +137,7 @@ impl Sampler {
             next_footprint: 0,
             next_count: 0,
             next_sockets: 0,
+            socket_lists: 0,
             launched,
         }
     }
@@ -194,7 +197,7 @@ impl Sampler {
 
     /// No call tells of a client that is not accepted, or of a socket that is older than the trace.
     fn list_sockets(&mut self) {
-        let began = self.clock.now();
+        let (began, cpu_before) = (self.clock.now(), thread_cpu_time());
         let is_due = began >= self.next_sockets;
         for (&pid, watched) in self.processes.iter_mut().filter(|_| self.lists_sockets) {
             let is_first = watched.had_no_sockets.is_none()
@@ -210,9 +213,12 @@ impl Sampler {
             }
         }
         if is_due {
-            let factor =
-                if self.is_light { 4 * PAUSE_PER_SAMPLE_COST } else { PAUSE_PER_SAMPLE_COST };
-            self.next_sockets = began + ((self.clock.now() - began) * factor).max(2 * MIN_PAUSE);
+            // It takes a few lists to see that a wait lasts, so a short trace gets its first ones sooner.
+            let most = PAUSE_PER_SAMPLE_COST * if self.is_light { 4 } else { 1 };
+            let factor = most.min(8 << self.socket_lists.min(8));
+            let cost = (thread_cpu_time() - cpu_before).as_nanos() as Nanos;
+            self.socket_lists = self.socket_lists.saturating_add(1);
+            self.next_sockets = began + (cost * factor).max(2 * MIN_PAUSE);
         }
     }
 

@@ -7,7 +7,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nix::time::{ClockId, clock_getcpuclockid, clock_gettime};
+use nix::time::{clock_getcpuclockid, clock_gettime};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use tracer_emulator::{Loaded, Memory};
 use tracer_record::{Census, FutureId, Shared, TaskId, TaskState, Tid, WaitKind};
@@ -15,6 +15,7 @@ use tracer_record::{Census, FutureId, Shared, TaskId, TaskState, Tid, WaitKind};
 use super::block_on::BlockOn;
 use super::timeouts::Timeout;
 use super::watched::{Post, Seen, Watched};
+use crate::clock::thread_cpu_time;
 use crate::runtimes::tokio::{Cell, Examiner, Holds, Lists, Suspended, Wait};
 
 /// The first censuses fill the emulator's caches, and are all that a short trace has. Until they have had
@@ -85,14 +86,17 @@ pub fn run(post: &Post) {
     let (mut usual_cost, mut is_follow_up) = (Duration::ZERO, false);
     for number in 1.. {
         let is_last = !post.rest(rest);
-        let (began, processes) = (cpu_time(), post.processes());
+        let (began, processes) = (thread_cpu_time(), post.processes());
         tables.retain(|table| processes.iter().any(|it| it.serial == table.process.serial));
         for process in processes {
             if tables.iter().all(|table| table.process.serial != process.serial) {
                 tables.push(TaskTable::new(process));
             }
         }
-        let budget = if is_last { LAST_BUDGET } else { BUDGET } / tables.len().max(1) as u32;
+        let is_early = number < EARLY_CENSUSES || (began < EARLY_COST && !post.pace.is_frugal());
+        // The pause follows the cost. So a smaller budget examines as many tasks, and lists them more often.
+        let usual_budget = if is_early { BUDGET } else { BUDGET / 5 };
+        let budget = if is_last { LAST_BUDGET } else { usual_budget } / tables.len().max(1) as u32;
         for table in &mut tables {
             if let Some(changes) = table.take(budget) {
                 post.report(&table.process, Seen::Census(changes));
@@ -101,11 +105,9 @@ pub fn run(post: &Post) {
         if is_last {
             return;
         }
-        let cost = cpu_time().saturating_sub(began);
+        let cost = thread_cpu_time().saturating_sub(began);
         usual_cost =
             if cost > BUDGET / 4 { cost } else { (usual_cost.min(BUDGET / 4) * 7 + cost) / 8 };
-        let is_early =
-            number < EARLY_CENSUSES || (cpu_time() < EARLY_COST && !post.pace.is_frugal());
         // A thread that is to be unwound takes a second census, without which this one has seen nothing.
         is_follow_up = !is_follow_up && tables.iter().any(|it| it.process.has_news());
         rest = if is_early || is_follow_up {
@@ -115,10 +117,6 @@ pub fn run(post: &Post) {
         };
         rest = rest.clamp(post.pace.census_period, MAX_PAUSE);
     }
-}
-
-pub(super) fn cpu_time() -> Duration {
-    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Duration::from)
 }
 
 impl Status {
@@ -265,7 +263,7 @@ impl TaskTable {
 
     /// Says whether there was time for all.
     fn examine(&mut self, budget: Duration) -> bool {
-        let (began, stuck_budget) = (cpu_time(), budget.max(BUDGET * STUCK_BUDGET_FACTOR));
+        let (began, stuck_budget) = (thread_cpu_time(), budget.max(BUDGET * STUCK_BUDGET_FACTOR));
         let is_due = |known: &KnownTask| {
             known.status.state == TaskState::Idle
                 && known.examined != self.number
@@ -306,7 +304,7 @@ impl TaskTable {
                     return Some(known.waiting(memory, Some(&cell), waits));
                 }
                 let allowed = if known.status.may_be_stuck() { stuck_budget } else { budget };
-                has_time = cpu_time() < began + allowed;
+                has_time = thread_cpu_time() < began + allowed;
                 let waits = self.examiner.waits(memory, Suspended::Task(&cell))?;
                 let mut status = known.waiting(memory, Some(&cell), waits);
                 if status.may_be_stuck() && (asks_holds || status.waits_for_a_lock()) {

@@ -6,8 +6,9 @@ use rustc_hash::FxHashMap;
 use tracer_emulator::Memory;
 use tracer_record::{Shared, TaskId, TaskState, WaitKind};
 
-use super::census::{LIKELY_SIZE, TaskTable, cpu_time};
+use super::census::{LIKELY_SIZE, TaskTable};
 use super::watched::Watched;
+use crate::clock::thread_cpu_time;
 use crate::runtimes::tokio::{Cell, Suspended, is_arc_around, strong_count};
 
 /// Every task has to be read again, so sharers are not looked for among more than this.
@@ -29,13 +30,14 @@ impl TaskTable {
         if before.iter().all(|lock| self.awaited.binary_search(lock).is_err()) {
             return self.awaited.is_empty();
         }
-        let (until, Watched { memory, program, bias, .. }) = (cpu_time() + budget, &*self.process);
+        let (until, Watched { memory, program, bias, .. }) =
+            (thread_cpu_time() + budget, &*self.process);
         for (&id, known) in self
             .tasks
             .iter_mut()
             .filter(|(_, it)| it.status.waits.is_some() && it.status.holds.is_none())
         {
-            if cpu_time() > until {
+            if thread_cpu_time() > until {
                 return false;
             }
             let is_idle = |cell: &Cell| cell.id() == id && cell.state() == Some(TaskState::Idle);

@@ -26,7 +26,8 @@ fn write(job: &Job<'_>) -> Result<TracerExit> {
 
     let diagnosis = Diagnosis::allowing(model.snapshot(), job.allowed);
     let outline = Outline {
-        comparison: baseline.map(|baseline| Comparison::of(&baseline, &diagnosis.snapshot)),
+        comparison: baseline
+            .map(|baseline| Comparison::of(&baseline, &diagnosis.snapshot).with_file(job.baseline)),
         filters: job.subject.describe_window().into_iter().chain(job.filter.describe()).collect(),
         is_redacted: job.redaction.is_some(),
         diagnosis,

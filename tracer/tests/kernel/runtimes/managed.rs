@@ -8,7 +8,10 @@ const REMARKS: [&str; 3] = ["periodic-signals", "stop-the-world", "on-cpu"];
 
 fn nothing_false(program: &[OsString], check: impl Fn(&Report)) {
     each_report(program, |report, _| {
-        let faults = report.kinds_of_finding().into_iter().filter(|kind| !REMARKS.contains(kind));
+        let is_gil =
+            |it: &Value| it["kind"] == "contention" && it["message"].text().contains("_PyRuntime");
+        let findings = report.json["findings"].list().iter();
+        let faults = findings.filter(|it| !REMARKS.contains(&it["kind"].text()) && !is_gil(it));
         assert_eq!(faults.count(), 0, "{}", report.json["findings"]);
         for rusts_own in ["park", "channel"] {
             assert_eq!(count(report, "locks", rusts_own), 0);

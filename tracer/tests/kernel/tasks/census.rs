@@ -39,7 +39,7 @@ fn check_waits(report: &Report) {
         future.ends_with("waits::sleeper") || future == format!("~fixtures/{place}"),
         "{sleeper}"
     );
-    assert_eq!(report.json["tasks"].list().len(), 9);
+    assert_eq!(spawned(report).len(), 9);
     assert_eq!(report.kinds_of_finding(), [""; 0]);
 }
 
@@ -123,8 +123,7 @@ fn line_tables_give_the_chain_of_awaits() {
 #[test]
 fn the_tasks_of_a_local_set_are_listed() {
     let report = at_its_end(Tracer::new("--duration 1s"), &program(), &["local"]);
-    let listed: Vec<_> = report.json["tasks"].list().iter().map(|task| task["id"].int()).collect();
-    assert_eq!(listed, ids(&report.run, "timer"));
+    assert_eq!(spawned(&report), ids(&report.run, "timer"));
 }
 
 #[test]
@@ -141,4 +140,10 @@ fn a_hundred_thousand_tasks_are_all_found_on_attaching() {
     assert_eq!(tasks.len(), 100_000);
     assert!(tasks.iter().all(|task| task["at_least"] == true));
     assert_eq!(report.kinds_of_finding(), [""; 0]);
+}
+
+/// The ids of the live tasks, without the future in `block_on`.
+fn spawned(report: &Report) -> Vec<u64> {
+    let ids = report.json["tasks"].list().iter().map(|task| task["id"].int());
+    ids.filter(|&id| id < 900_000_000_000).collect()
 }

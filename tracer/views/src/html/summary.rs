@@ -263,5 +263,5 @@ fn changes(comparison: &Comparison) -> Value {
         changed += changes().count();
         noisy += section.rows.len() - changes().count() - section.unknown();
     }
-    json!({ "leftOut": changed - rows.len(), "rows": rows, "noisy": noisy, "warnings": comparison.warnings })
+    json!({ "baseline": comparison.baseline, "leftOut": changed - rows.len(), "rows": rows, "noisy": noisy, "warnings": comparison.warnings })
 }

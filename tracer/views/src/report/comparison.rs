@@ -11,7 +11,7 @@ const ROWS_OF_EACH: usize = 4;
 
 impl Page<'_> {
     pub(super) fn comparison(&mut self, comparison: &Comparison) {
-        self.heading("Against the baseline");
+        self.heading(format!("Against the baseline {}", comparison.baseline));
         for warning in &comparison.warnings {
             self.item(
                 self.report

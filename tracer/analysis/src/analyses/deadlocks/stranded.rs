@@ -5,6 +5,8 @@ use tracer_record::{FullPipe, Release, ReleaseKind};
 use super::{Present, Sleeper, deadlock_of};
 use crate::findings::prelude::*;
 
+const MIN_BLOCKED: Nanos = 1500 * MILLISECOND;
+
 /// After a loss, the process may have threads that we have not heard of.
 fn is_alone(case: &Case<'_>, present: &Present<'_>) -> bool {
     present.count == 1 && case.snapshot.lost == 0
@@ -42,7 +44,8 @@ pub fn alone(case: &Case<'_>, present: &Present<'_>) -> Option<Finding> {
     })
 }
 
-/// Another thread may be draining the pipe slowly, unless the one that waits owns its reading end.
+/// Another thread may be draining the pipe slowly, unless the one that waits owns its reading end. Where that
+/// cannot be learnt, a write that has long been blocked is a reason to suspect it.
 pub fn full_pipes(case: &Case<'_>, present: &Present<'_>) -> Vec<Finding> {
     let finding = |&sleeper: &Sleeper<'_>| {
         let inspected = sleeper.wait.inspected.as_ref()?;
@@ -51,17 +54,20 @@ pub fn full_pipes(case: &Case<'_>, present: &Present<'_>) -> Vec<Finding> {
             let closing = Release { kind: ReleaseKind::Descriptor, addr: fd as u64 };
             inspected.holds.iter().any(|(release, _)| *release == closing)
         };
-        (is_alone(case, present) || pipe.read_ends.iter().all(owns))
-            .then(|| full_pipe(case, sleeper, pipe))
+        let is_proven = is_alone(case, present) || pipe.read_ends.iter().all(owns);
+        let writer = case.snapshot.threads.iter().find(|it| it.tid == pipe.writer);
+        let is_blocked =
+            writer.and_then(|it| it.wait.as_ref()).is_some_and(|it| it.age_ns >= MIN_BLOCKED);
+        (is_proven || is_blocked).then(|| full_pipe(case, sleeper, pipe, is_proven))
     };
     present.sleepers.iter().filter_map(finding).collect()
 }
 
-fn full_pipe(case: &Case<'_>, sleeper: Sleeper<'_>, pipe: &FullPipe) -> Finding {
+fn full_pipe(case: &Case<'_>, sleeper: Sleeper<'_>, pipe: &FullPipe, is_proven: bool) -> Finding {
     let name = pipe.writer_name.map_or("?".into(), |name| name.to_string());
     let (parent, child) = (sleeper.thread.label(), format!("{name}[{}]", pipe.writer));
-    let what = format!("{parent} waits for {child} to end, which waits for it to read a full pipe");
-    let remedy = "read the child's output before waiting for it, as Command::output and Child::wait_with_output do; or do not pipe it";
+    let what = format!("{parent} waits for {child}, which waits for it to read a full pipe");
+    let remedy = "keep reading all of the child's output while you wait for it or write to it, as Command::output does; or do not pipe it";
     let site = sleeper.wait.inspected.as_ref().and_then(|inspected| inspected.site.as_ref());
     let read_ends: Vec<_> = pipe.read_ends.iter().map(i32::to_string).collect();
     let evidence = vec![
@@ -72,7 +78,8 @@ fn full_pipe(case: &Case<'_>, sleeper: Sleeper<'_>, pipe: &FullPipe) -> Finding 
             read_ends.join(" and ")
         ),
     ];
-    let mut finding = Finding { evidence, ..deadlock_of(case, true, &[sleeper], &what, remedy) };
+    let mut finding =
+        Finding { evidence, ..deadlock_of(case, is_proven, &[sleeper], &what, remedy) };
     finding.tids.push(pipe.writer);
     finding
 }

@@ -2,7 +2,7 @@
 
 use crate::analyses::heap::{HeapRow, OwnerRow};
 use crate::findings::prelude::*;
-use crate::model::snapshot::Rise;
+use crate::model::snapshot::{Culprit, Rise};
 
 pub const RULE: Rule = Rule {
     name: "memory-growth",
@@ -61,7 +61,15 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
                     .culprit
                     .as_ref()
                     .filter(|it| percent(it.amount, it.total) >= ONE_CAUSE_PERCENT);
-                let culprit = owner.adder.as_ref().or(owner.allocator.as_ref()).or(toucher);
+                // Without lines, what adds to it may have been inlined into a caller far out.
+                let is_vague = |adder: &&Culprit| {
+                    let mut callers = owner.allocator.iter().flat_map(|it| it.stack.iter().skip(1));
+                    adder.stack.first().is_some_and(|site| {
+                        site.line.is_none() && callers.any(|it| it.identity == site.identity)
+                    })
+                };
+                let adder = owner.adder.as_ref().filter(|it| !is_vague(it));
+                let culprit = adder.or(owner.allocator.as_ref()).or(toucher);
                 (of_owner(case, owner, rise).blaming(culprit), culprit)
             }
             (None, Some(rise)) if !heap.is_some_and(|it| is_only_freed(it, rise)) => {

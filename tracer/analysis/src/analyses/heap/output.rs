@@ -145,6 +145,12 @@ impl HeapRow {
 /// `app::VISITS, a Vec of 41000 with blocks of 3 KiB`.
 impl fmt::Display for OwnerRow {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}, {}", self.root, if self.shared { " among others" } else { "" }, self.path)
+        write!(
+            f,
+            "{}{}, {}",
+            self.root,
+            if self.shared { " (and other roots)" } else { "" },
+            self.path
+        )
     }
 }

@@ -39,6 +39,7 @@ struct Samples {
 struct Function {
     stack: Rc<Backtrace>,
     time: Nanos,
+    in_kernel: Nanos,
     /// By [`Expense`].
     expenses: [Nanos; Expense::ALL.len()],
     /// The pages of its first loads that follow no fixed step.
@@ -58,6 +59,8 @@ pub struct HotFunctions {
     pub cpu_ns: Nanos,
     /// Most time first, each with its largest expense. The culprit's amount is its own CPU time.
     pub functions: Vec<(Culprit, Expense, Nanos)>,
+    /// The function of the program's own that has most CPU time, with the part of it in the kernel.
+    pub hottest_own: Option<(Culprit, Nanos)>,
     pub shared_lines: Vec<SharedLine>,
 }
 
@@ -150,7 +153,10 @@ impl Observer for HotCode {
         stack: &Rc<Backtrace>,
         sample: Sample,
     ) {
-        if self.period == 0 || !matches!(sample.kind, SampleKind::User | SampleKind::Kernel) {
+        if self.period == 0
+            || stack.is_bare()
+            || !matches!(sample.kind, SampleKind::User | SampleKind::Kernel)
+        {
             return;
         }
         let (samples, time) = (
@@ -165,11 +171,15 @@ impl Observer for HotCode {
         let new = || Function {
             stack: stack.clone(),
             time: 0,
+            in_kernel: 0,
             expenses: Default::default(),
             pages: Vec::new(),
         };
         let function = samples.functions.entry(key).or_insert_with(new);
         function.time = function.time.saturating_add(time);
+        if sample.kind == SampleKind::Kernel {
+            function.in_kernel = function.in_kernel.saturating_add(time);
+        }
         if let Some(expense) = Expense::of(stack.callees_of_site()) {
             function.expenses[expense as usize] =
                 function.expenses[expense as usize].saturating_add(time);
@@ -212,8 +222,11 @@ impl Analysis for HotCode {
             let (expense, time) = function.largest_expense()?;
             Some((function.stack.culprit(function.time, samples.cpu)?, expense, time))
         };
+        let own = functions.iter().map(|(_, it)| it).find(|it| it.stack.has_own_code());
         HotFunctions {
             cpu_ns: samples.cpu,
+            hottest_own: own
+                .and_then(|it| Some((it.stack.culprit(it.time, samples.cpu)?, it.in_kernel))),
             functions: functions.into_iter().take(LISTED_FUNCTIONS).filter_map(describe).collect(),
             shared_lines: samples.lines.describe(),
         }

@@ -34,14 +34,13 @@ fn a_function_is_hot_only_if_it_dominates_a_busy_process() {
 
 #[test]
 fn a_busy_program_has_no_fault_and_page_faults_are_one_only_if_they_take_its_time() {
-    for (system, expected) in
-        [(SECOND / 10 * 8, ("page-faults", true)), (SECOND / 100, ("on-cpu", false))]
+    for (system, expected) in [(SECOND / 10 * 8, &[("page-faults", true)][..]), (SECOND / 100, &[])]
     {
         let mut story = Story::new();
         let usage = Usage { user: SECOND - system, system, minor_faults: 400_000, major_faults: 0 };
         story.tell(Fact::SwitchIn { cpu: 0 }).after(SECOND).tell(Fact::Usage(usage));
         let found: Vec<_> =
             findings(&story).iter().map(|it| (it.kind.name(), it.is_fault())).collect();
-        assert_eq!(found, [expected]);
+        assert_eq!(found, expected);
     }
 }

@@ -29,7 +29,8 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     let repeats = &case.process.analyses.repeats;
     let calls = total(repeats.calls.iter().map(|(_, sum)| sum.calls));
     let time = total(repeats.calls.iter().map(|(_, sum)| sum.time_ns));
-    let share = percent(time, case.process.duration_ns.max(case.cpu_time()));
+    let unhindered = case.process.duration_ns.saturating_sub(case.sum(|it| it.runnable_ns));
+    let share = percent(time, unhindered.max(case.cpu_time()).max(time));
     if calls < MIN_CALLS || time < MIN_TIME || share < MIN_PERCENT_OF_RUN {
         return Vec::new();
     }

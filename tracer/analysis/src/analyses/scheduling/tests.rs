@@ -2,7 +2,7 @@ use crate::findings::testing::*;
 
 #[test]
 fn waiting_for_a_cpu_is_oversubscription_only_among_many() {
-    for (threads, expected) in [(2, Some("on-cpu")), (16, Some("oversubscription"))] {
+    for (threads, expected) in [(2, None), (16, Some("oversubscription"))] {
         let mut story = Story::new();
         for tid in (MAIN..MAIN + threads).cycle().take(400) {
             story.by(tid).tell(Fact::SwitchIn { cpu: 0 }).after(SECOND / 250);

@@ -209,9 +209,7 @@ impl Observer for Time {
         }
         self.follow_turns(cx, thread, call, result);
         let [Some(transfer), _] = descriptors::transfers(call.nr, call.args) else { return };
-        if transfer.direction != Direction::Read
-            || result <= 0
-        {
+        if transfer.direction != Direction::Read || result <= 0 {
             return;
         }
         let Some(socket) = cx.core.descriptors.get(&thread.process, transfer.fd) else { return };

@@ -138,6 +138,7 @@ impl Time {
             let present = self.present(cx.core, process, cx.ts);
             self.last_waits.append(present);
         }
+        self.keep_open_requests(cx.core, process.key, cx.ts);
         self.processes[process.key].last_path = Some(path);
     }
 

@@ -150,6 +150,11 @@ pub enum Owed {
     FileLock,
     /// The lock has no holder that could be found.
     Unlock,
+    /// A task that is ready needs the very thread that waits.
+    Thread {
+        task: TaskId,
+        future: Option<String>,
+    },
     /// A task has the lock or the permit: in a future that it does not poll, or else as it waits for another.
     Permit {
         task: TaskId,

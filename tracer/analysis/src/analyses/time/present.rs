@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
-use tracer_record::WaitKind;
+use tracer_record::{TaskState, WaitKind};
 use tracer_syscall::{descriptors, nr};
 
 use super::actor::{Actor, ActorKey, Blocker};
@@ -173,6 +173,29 @@ impl<'a> Scene<'a> {
         })
     }
 
+    /// Async code blocks its thread on a channel, while a task that has been woken gets no thread to run on.
+    fn starved_task(&self, actor: &Actor, open: &OpenWait<'_>) -> Option<Owed> {
+        let (track, tasks) =
+            (&self.time.threads[actor.thread?], &self.time.processes[actor.process].tasks);
+        // Beside workers, the thread in `block_on` runs no task.
+        let runs_tasks = actor.is_task()
+            || (tasks.workers == Some(1) && self.tracks().all(|it| it.current == it.own));
+        if !(track.is_in_runtime && runs_tasks && open.wait.doing() == Doing::Channel)
+            || track.open_sleep()?.is_parked
+        {
+            return None;
+        }
+        let ready = tasks.all().filter(|&it| self.long_wait(it).is_some());
+        let ready = ready.filter_map(|it| self.time.actors[it].status.as_ref());
+        let status = ready
+            .filter(|it| it.found.state == TaskState::Scheduled)
+            .min_by_key(|it| it.found.id)?;
+        Some(Owed::Thread {
+            task: status.found.id,
+            future: status.future.as_deref().map(String::from),
+        })
+    }
+
     /// What is owed to an actor in a long wait, and since when.
     fn owed(&self, key: ActorKey, open: &OpenWait<'_>) -> Option<(Owed, Timeout)> {
         let actor = &self.time.actors[key];
@@ -198,6 +221,9 @@ impl<'a> Scene<'a> {
             };
             return Some((owed?, status.timeout(self.now)));
         };
+        if let Some(owed) = self.starved_task(actor, open) {
+            return Some((owed, Timeout::Unknown));
+        }
         let (call, socket) =
             (sleep.call?, sleep.fd.and_then(|fd| self.core.descriptors.of(actor.process, fd)));
         let is_write = descriptors::transfers(call, sleep.args)[0]
@@ -242,13 +268,17 @@ impl<'a> Scene<'a> {
             // A lock that is never passed on stops all who come, whoever waits for them.
             let key = if has_client { self.end_of_chain(waiter) } else { waiter };
             let actor = &self.time.actors[key];
-            let is_wanted = stops_main || has_client || self.withheld(key).is_some();
-            let Some(open) =
-                self.long_wait(key).filter(|_| is_wanted && actor.process == self.process.key)
+            let Some(open) = self.long_wait(key).filter(|_| actor.process == self.process.key)
             else {
                 continue;
             };
             let Some((owed, timeout)) = self.owed(key, &open) else { continue };
+            if !(stops_main
+                || has_client
+                || matches!(owed, Owed::Permit { .. } | Owed::Thread { .. }))
+            {
+                continue;
+            }
             let place = if let Owed::Permit { task, .. } = owed { task } else { open.wait.place() };
             let stuck = places.entry(place).or_insert_with(|| StuckWait {
                 pid: self.process.pid,

@@ -17,11 +17,11 @@ pub const RULE: Rule = Rule {
             Link::SameProcess,
             &[Kind::Outage, Kind::TaskLeak, Kind::ThreadLeak, Kind::DescriptorLeak],
         ),
-        (Link::SameThread, &[Kind::LongHold]),
+        (Link::SameThread, &[Kind::LongHold, Kind::BlockingInAsync]),
     ],
     describe: || {
         format!(
-            "The main thread or a client waits for a peer's answer, a file lock or a future that is not polled, for the trace's last quarter: from {} to {}",
+            "The main thread or a client waits for a peer's answer, a file lock, or a future that is not polled or has no thread, for the trace's last quarter: from {} to {}",
             Span(MIN_WAIT),
             Span(SURE_WAIT)
         )
@@ -31,7 +31,13 @@ pub const RULE: Rule = Rule {
 
 fn find(case: &Case<'_>) -> Vec<Finding> {
     let all = case.snapshot.analyses.time.present.stuck.iter();
-    all.filter(|stuck| stuck.pid == case.process.pid).map(|stuck| finding(case, stuck)).collect()
+    let cycles = case.snapshot.analyses.tasks.cycles.iter().filter(|it| it.pid == case.process.pid);
+    let deadlocked: Vec<_> = cycles.flat_map(|it| &it.members).map(|it| it.id).collect();
+    let is_deadlock =
+        |it: &StuckWait| matches!(&it.owed, Owed::Permit { task, .. } if deadlocked.contains(task));
+    all.filter(|stuck| stuck.pid == case.process.pid && !is_deadlock(stuck))
+        .map(|stuck| finding(case, stuck))
+        .collect()
 }
 
 fn finding(case: &Case<'_>, stuck: &StuckWait) -> Finding {
@@ -89,6 +95,11 @@ fn finding(case: &Case<'_>, stuck: &StuckWait) -> Finding {
             format!("{waited} for {on}{place}"),
             "no suspended task holds it, so its guard is kept in some value, or by a thread".into(),
             "look for a guard that was stored or leaked",
+        ),
+        Owed::Thread { task, future } => (
+            format!("{waited} on {on}{place}, and blocks its async runtime's thread meanwhile"),
+            format!("task {task}{} has been woken, and cannot run", future.as_ref().map_or(String::new(), |it| format!(" ({it})"))),
+            "await a channel from tokio::sync instead, or move the wait into spawn_blocking",
         ),
         Owed::Permit { task, future, stack: awaits, is_unpolled } => {
             let holder = future.clone().unwrap_or_else(|| format!("task {task}"));

@@ -164,10 +164,7 @@ impl Sum {
     }
 
     fn add_sample(&mut self, sample: Option<&CpuSample>) {
-        // A sample comes without its stack when the buffer is filling up.
-        if let Some(CpuSample { step, stack, time }) =
-            sample.filter(|it| !it.stack.is_cut || it.stack.frames.len() > 1)
-        {
+        if let Some(CpuSample { step, stack, time }) = sample.filter(|it| !it.stack.is_bare()) {
             let place = stack.function_key().unwrap_or(0);
             self.add_stack((step.clone(), place), Some(stack), *time, 0);
         }

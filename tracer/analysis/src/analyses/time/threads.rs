@@ -333,7 +333,16 @@ impl Time {
             (CallEnd::Returned(0, _), Some(call)) => descriptors::is_poll(call),
             _ => outcome == Some(Outcome::Error(libc::ETIMEDOUT)),
         };
-        if has_timed_out && !sleep.is_parked && sleep.wait.doing() != Doing::Socket {
+        let has_timed_out = match sleep.wait.doing() {
+            // A call that has slept fails like this only when the socket's own timeout runs out.
+            Doing::Socket => {
+                outcome == Some(Outcome::Error(libc::EAGAIN))
+                    && self.sees_switches
+                    && !sleep.wait.is_for_clients()
+            }
+            _ => has_timed_out,
+        };
+        if has_timed_out && !sleep.is_parked {
             sleep.wait.step.borrow_mut().doing = Doing::Timer;
         }
         self.end_sleep(cx, thread);

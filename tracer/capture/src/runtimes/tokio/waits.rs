@@ -155,7 +155,9 @@ impl Examiner {
             let is_waker = |access: &Access| {
                 let words =
                     access.value.map_or([0; 2], |value| [value as u64, (value >> 64) as u64]);
-                children.is_waker(access, words)
+                let is_temporary =
+                    matches!(future, Suspended::BlockOn(it) if it.has_on_stack(access.addr));
+                (children.is_waker(access, words) && !is_temporary)
                     || match future {
                         Suspended::Task(cell) => words.contains(&cell.addr),
                         Suspended::BlockOn(parked) => parked.is_waker(access, words),

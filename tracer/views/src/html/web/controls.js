@@ -16,7 +16,13 @@ export class Controls {
     this.viewer = viewer;
     const find = control("find");
     find.oninput = () => viewer.change({ query: find.value, only: [] });
-    find.addEventListener("keydown", ({ key, shiftKey }) => key === "Enter" && this.stepToMatch(shiftKey ? -1 : 1));
+    find.addEventListener("keydown", (event) => {
+      if (event.key !== "Enter") return;
+      event.stopPropagation();
+      this.stepToMatch(event.shiftKey ? -1 : 1);
+      // From here on, keys are commands and not text.
+      byId("scroller").focus({ preventScroll: true });
+    });
     byId("next").onclick = () => this.stepToMatch(1);
     byId("previous").onclick = () => this.stepToMatch(-1);
     control("order").oninput = () => viewer.change({ order: control("order").value });
@@ -55,8 +61,8 @@ export class Controls {
       escape: () => viewer.change({ pin: null }),
       arrowleft: () => (shiftKey ? pan(-1) : this.stepInLane(-1)),
       arrowright: () => (shiftKey ? pan(1) : this.stepInLane(1)),
-      // Elsewhere these two scroll the page.
-      ...(target === byId("scroller") && { arrowup: () => this.stepToLane(-1), arrowdown: () => this.stepToLane(1) }),
+      // Elsewhere these scroll the page, or press a button.
+      ...(target === byId("scroller") && { arrowup: () => this.stepToLane(-1), arrowdown: () => this.stepToLane(1), enter: () => this.stepToMatch(shiftKey ? -1 : 1) }),
     };
     const act = keys[{ "+": "w", "=": "w", "-": "s" }[key] ?? key.toLowerCase()];
     if (!act) return;
@@ -155,8 +161,8 @@ export class Controls {
 }
 
 /** @param {Lane} lane @param {Viewer["state"]} state */
-export function isShown({ born, died }, { alive, start, end }) {
-  return !alive || (born <= end && died >= start);
+export function isShown({ born, died }, { alive, query, start, end }) {
+  return !alive || query.trim() !== "" || (born <= end && died >= start);
 }
 
 /** @param {Trace} trace */

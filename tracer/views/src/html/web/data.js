@@ -12,7 +12,7 @@
  * @typedef {{kind: string, pid: number, tids: number[], tasks?: number[], worst: Worst, message: string, evidence: string[],
  *   stack: string[], remedy: string, symptom_of?: string, severity: "fault" | "note", allowed?: boolean}} Finding
  * @typedef {{tid: ?number, name: ?string, count: number}} Peer
- * @typedef {{tid: number, name: ?string, stack: {function?: string}[], doing: string, longest_ns: number}} Holder
+ * @typedef {{tid: number, name: ?string, ts: number, stack: {function?: string}[], doing: string, longest_ns: number}} Holder
  * @typedef {{title: string, pid: number, contention: boolean, waits: number, wait_ns: number, longest_ns: number,
  *   longest: {tid: number, ts: number}, site: ?string, waiters: Peer[], wakers: Peer[], holders: Holder[]}} Lock
  * @typedef {{name: string, role: ?string, pid: number, tid: number, thread: ?string, ts: number, duration_ns: number,
@@ -25,7 +25,7 @@
  * @typedef {[start: string, bytes: number, role: string, name: string, isMapped: boolean, uses: number]} Region
  * @typedef {{name: string, totals: Totals, lasting: number, peak: ?ByRole, fullest: ?[threads: number, ByRole],
  *   regions: Some<Region>}} Space
- * @typedef {{name: string, own_ns: ?number, self_ns: ?number, blocked_ns: ?number, blocked_on: ?string}} FunctionRow
+ * @typedef {{name: string, own_ns: ?number, self_ns: ?number, total_ns: ?number, blocked_ns: ?number, blocked_on: ?string}} FunctionRow
  * @typedef {{title: string, name: ?string, pid: number, live: ?number, seen: number, oldest_ns: ?number, cpu_ns: ?number,
  *   blocked_ns: ?number, waiting: {on: string, tasks: number}[], worst: ?{ts: number, task: number, length_ns: number}}} FutureRow
  * @typedef {{pid: number, parent: ?number, command: ?string, start: number, length: number, running: ?number,
@@ -66,7 +66,7 @@
  * @property {{notes: string[], endpoints: Some<Endpoint>, peers: Some<string[][]>}} requests
  * @property {Some<{pid: number, summary: string, owners: string[][], arenas: string[][]}>} heaps
  * @property {StuckTask[]} stuckTasks
- * @property {?(Some<string[]> & {noisy: number, warnings: string[]})} changes Since the baseline.
+ * @property {?(Some<string[]> & {baseline: string, noisy: number, warnings: string[]})} changes Since the baseline.
  * @property {?FunctionRow[]} profile
  * @property {SlowCall[]} slowest
  * @property {Limits} limits
@@ -173,9 +173,40 @@ export function parseTrace(json) {
   });
   const flows = written.flows.map(([[from, woken], [to, polled]]) => ({ from: lanes[from], woken, to: lanes[to], polled }));
   const waits = written.waits.map(([waiter, other, start, end]) => ({ waiter: lanes[waiter], other: lanes[other], start, end }));
+  addSleepsOfJobs(details, lanes);
   waits.push(...addStuckTasks(summary, details, lanes));
   const samples = placeSamples(written.samples, lanes);
   return { summary, details, stacks, losses: unpack(written.losses), lanes, flows, waits, samples, counters };
+}
+
+/** The thread that a span of a job is on. @param {Detail[]} details @param {Lane[]} threads @param {Cell} cell */
+export function threadOf(details, threads, cell) {
+  const tid = Number(/^on .*?\[(\d+)\](: .*)?$/s.exec(details[cell.detail][0])?.[1]);
+  return threads.find((lane) => !lane.isJob && lane.id === tid && lane.born <= cell.end && lane.died >= cell.start);
+}
+
+/** A job that is on a thread may be asleep there, in a blocking call. @param {Detail[]} details @param {Lane[]} lanes */
+function addSleepsOfJobs(details, lanes) {
+  const SHORTEST = 1e6;
+  const threads = lanes.filter(({ isJob }) => !isJob);
+  /** @param {Cell} cell */
+  const split = (cell) => {
+    const states = (cell.count === 1 && lengthOf(cell) >= SHORTEST && threadOf(details, threads, cell)?.states) || [];
+    const parts = [];
+    let from = cell.start;
+    for (let at = firstFrom(states, cell.start); states[at]?.start < cell.end; at++) {
+      const [start, end] = [Math.max(states[at].start, from), Math.min(states[at].end, cell.end)];
+      if (states[at].kind < ON_A_LOCK || states[at].count > 1 || end - start < SHORTEST / 2) continue;
+      const detail = details.push([`${details[cell.detail][0]}: ${details[states[at].detail][0]}`, "", null]) - 1;
+      parts.push({ ...cell, start: from, end: start }, { ...states[at], start, end, detail });
+      from = end;
+    }
+    return [...parts, { ...cell, start: from }];
+  };
+  for (const lane of lanes.filter(({ isJob }) => isJob)) {
+    lane.states = lane.states.flatMap(split);
+    lane.times = timeByKind(lane.states);
+  }
 }
 
 /**

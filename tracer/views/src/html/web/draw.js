@@ -9,6 +9,8 @@ export const AXIS = 24;
 const MOST_ARROWS = 200;
 /** A wait that takes fewer pixels gets no arrow. */
 const SHORTEST_WAIT = 8;
+/** Arrows that are closer together than this would merge. */
+const ARROW_GAP = 12;
 const FONT = "11px system-ui, sans-serif";
 
 /**
@@ -88,15 +90,23 @@ export class Drawing {
     /** @param {Lane} lane */
     const y = (lane) => middles.get(lane) ?? 0;
     const wakes = flows.filter(({ from, woken, to, polled }) => woken >= start && polled <= end && middles.has(from) && middles.has(to));
-    if (wakes.length <= MOST_ARROWS) {
-      for (const { from, woken, to, polled } of wakes) this.arrow("faint", left + this.x(woken), y(from), left + this.x(polled), y(to));
+    /** Of arrows that share a column and a lane, only the first is drawn. @type {Set<string>} */
+    const taken = new Set();
+    /** @param {number} x @param {Lane} lane */
+    const claim = (x, lane) => {
+      const [before, here, after] = [-1, 0, 1].map((step) => `${Math.floor(x / ARROW_GAP) + step} ${lane.index}`);
+      return !taken.has(before) && !taken.has(here) && !taken.has(after) && Boolean(taken.add(here));
+    };
+    for (const { from, woken, to, polled } of wakes.length <= MOST_ARROWS ? wakes : []) {
+      if (claim(this.x(polled), to)) this.arrow("faint", left + this.x(woken), y(from), left + this.x(polled), y(to));
     }
+    taken.clear();
     const long = waits.filter((wait) => this.x(wait.end) - this.x(wait.start) >= SHORTEST_WAIT && middles.has(wait.waiter) && middles.has(wait.other));
     for (const wait of long.slice(0, MOST_ARROWS)) {
       // Those of a cycle have the same span, and would hide each other in its middle.
       const share = 0.95 - 0.05 * (wait.waiter.index % 9);
       const x = left + this.x(wait.start) + (this.x(wait.end) - this.x(wait.start)) * share;
-      this.arrow("text", x, y(wait.waiter), x, y(wait.other));
+      if (claim(x, wait.other)) this.arrow("text", x, y(wait.waiter), x, y(wait.other));
     }
   }
 
@@ -163,10 +173,12 @@ export class Drawing {
   }
 
   /** @param {Lane} lane @param {number} top */
-  lane({ label, states, calls, marks }, top) {
+  lane({ label, states, calls, marks, isJob }, top) {
     const { pitch } = this.view;
     const upper = statesHeight(pitch);
     this.label(label, top + pitch / 2);
+    // A job's polls may be far briefer than a pixel, and it has nothing between them.
+    if (isJob) this.instants(states, ({ kind = 0 }, x) => this.box(STATES[kind].color, x, top + 1, 1.5, upper));
     this.row(states, STATES, top + 1, upper, false);
     this.row(calls, CALLS, top + 2 + upper, pitch - upper - 3, true);
     this.instants(marks, ({ kind = 0 }, x) => {

@@ -1,6 +1,6 @@
 // What is pointed at or pinned, in words.
 
-import { MARKS, STATES, firstFrom, framesOf, timeByKind } from "./data.js";
+import { MARKS, ON_A_LOCK, STATES, firstFrom, framesOf, threadOf, timeByKind } from "./data.js";
 import { counted, duration, el, moment, swatch } from "./dom.js";
 /** @import { Cell, Lane, Span, Trace } from "./data.js" */
 
@@ -100,7 +100,10 @@ export function explainLane({ label, pid, times, calls, isJob }) {
 /** @param {Trace} trace @param {Lane} lane @param {number} time @param {number} pixel How long a pixel is, or 0 for a pin. */
 export function explainMoment(trace, lane, time, pixel) {
   const isBrief = pixel > 0;
-  const [state, call] = [nearest(lane.states, time, 0), nearest(lane.calls, time, 3 * pixel)];
+  const state = nearest(lane.states, time, 0);
+  // A job that sleeps does so in a call of its thread's.
+  const caller = (lane.isJob && state && state.kind >= ON_A_LOCK && threadOf(trace.details, trace.lanes, state)) || lane;
+  const call = nearest(caller.calls, time, 3 * pixel);
   const [mark, loss, sample] = [markNear(lane, time, pixel), nearest(trace.losses, time, 2 * pixel), sampleAt(lane, time, pixel, call, state)];
   const crowd = between(lane.states, time - pixel / 2, time + pixel / 2);
   const isCrowded = isBrief && crowd.length > 2;
@@ -109,7 +112,7 @@ export function explainMoment(trace, lane, time, pixel) {
     isCrowded ? el("div.part", el("div.faint", "Around this pixel; zoom in for more:"), ...stateTimes(timeByKind(crowd))) : state && stateLines(trace, state),
     others.length ? el("div.part", `Kept waiting by ${others.join(", ")}`) : undefined,
     call && eventLines(trace, call, "call", "the longest", isBrief),
-    call && (stackLines(trace, sampledStack(trace, lane, call), isBrief) || undefined),
+    call && (stackLines(trace, sampledStack(trace, caller, call), isBrief) || undefined),
     mark && eventLines(trace, mark, "event", "one", isBrief),
     sample && el("div.part", el("div.faint", "Sampled on a CPU in"), stackLines(trace, sample.stack, isBrief)),
     loss && eventLines(trace, loss, "loss", "the first", isBrief),

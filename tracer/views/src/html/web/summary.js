@@ -53,6 +53,7 @@ export function showChanges({ changes }) {
   const rows = changes.rows.map(([before, after, change, what]) => [what, before, after, change]);
   fill(
     byId("changes"),
+    el("p", "The baseline is ", el("code", changes.baseline), "."),
     changes.warnings.length > 0 && el("div.card.warning", el("h3", "In the baseline"), list(changes.warnings)),
     rows.length > 0 && el("div.card", table(["what", ">before", ">after", ">change"], rows)),
     leftOut(changes.leftOut, "smaller change"),

@@ -37,7 +37,8 @@ export function showProfile(viewer) {
   };
   const rows = (viewer.trace.summary.profile ?? []).map((row) => [
     link(row.name, () => find(row.name)),
-    ...[row.own_ns, row.self_ns, row.blocked_ns].map((time) => known(time, duration)),
+    // A library's function is the site of no stack, so it has its total instead.
+    ...[(row.own_ns ?? 0) < (row.self_ns ?? 0) ? row.total_ns : row.own_ns, row.self_ns, row.blocked_ns].map((time) => known(time, duration)),
     row.blocked_on ?? "",
   ]);
   fill(byId("profile"), rows.length > 0 && el("p.faint", "Over the whole trace:"), tableCard(heads, rows));
@@ -106,7 +107,7 @@ function lockTable(viewer, heading, locks) {
     grouped(lock.waits),
     duration(lock.longest_ns),
     lock.site ?? "unknown",
-    lock.holders.slice(0, 1).map(describeHolder).join(""),
+    lock.holders.slice(0, 1).map((it) => link(describeHolder(it), () => showSpan(viewer, threadAt(viewer, lock.pid, it.tid, it.ts), it.ts, it.longest_ns)))[0] ?? "",
     peerList(lock.waiters),
     peerList(lock.wakers),
   ]);

@@ -77,22 +77,26 @@ export class Timeline {
       if (lane) viewer.change({ start: lane.born, end: lane.died });
       else viewer.zoom(4, this.timeAt(event));
     };
-    canvas.onpointerdown = (event) => {
-      canvas.setPointerCapture(event.pointerId);
+    /** @param {HTMLCanvasElement} target @param {PointerEvent} event @param {boolean} selects */
+    const press = (target, event, selects) => {
+      target.setPointerCapture(event.pointerId);
       const from = this.timeAt(event);
-      this.drag = { x: event.clientX, from, to: event.shiftKey ? from : null, hasMoved: false };
+      this.drag = { x: event.clientX, from, to: selects ? from : null, hasMoved: false };
       this.leave();
     };
+    canvas.onpointerdown = (event) => press(canvas, event, event.shiftKey);
     canvas.onpointermove = (event) => this.move(event);
-    canvas.onpointerup = (event) => {
+    canvas.onpointerup = curvesCanvas.onpointerup = (event) => {
       const selection = this.selection();
-      if (!this.drag?.hasMoved) this.click(event);
-      else if (selection) viewer.change(selection);
+      if (this.drag?.hasMoved && selection) viewer.change(selection);
+      else if (!this.drag?.hasMoved && event.target === canvas) this.click(event);
       this.drag = null;
     };
-    canvas.onpointercancel = () => (this.drag = null);
+    canvas.onpointercancel = curvesCanvas.onpointercancel = () => (this.drag = null);
     canvas.onpointerleave = curvesCanvas.onpointerleave = () => this.leave();
     curvesCanvas.onpointermove = curvesCanvas.onpointerdown = (event) => {
+      if (this.drag) return this.move(event);
+      if (event.type === "pointerdown") press(curvesCanvas, event, true);
       const time = Math.max(viewer.state.start, this.timeAt(event));
       const steps = viewer.trace.summary.time.legs.filter(({ start, end }) => start <= time && time < end).map(({ step }) => `critical path: ${step.text}`);
       showTip(event, el("h3", moment(time)), ...[...valuesAt(this.curves, viewer.trace.counters, time), ...steps].map((line) => el("div", line)));
@@ -179,6 +183,7 @@ export class Timeline {
     const above = new Drawing(this.curvesCanvas, { ...this.view, height: pathTop + PATH_HEIGHT }, []);
     drawCurves(above, this.curves, trace.counters);
     drawPath(above, trace.summary.time.legs, pathTop);
+    if (selection) above.selection(selection);
     const jobs = this.lanes.filter(({ isJob }) => isJob).length;
     const lanes = counted(this.lanes.length - jobs, "thread") + (jobs ? `, ${counted(jobs, "task")}` : "");
     fill(byId("window"), `In view: ${duration(this.viewer.length)}, ${lanes}`);

@@ -1,6 +1,6 @@
 // The one place where the state changes. It keeps the address in step, and has the parts of the page redrawn.
 
-import { lengthOf, middleOf } from "./data.js";
+import { ON_A_LOCK, WEIGHTS, firstFrom, lengthOf, middleOf } from "./data.js";
 import { byId } from "./dom.js";
 import { search } from "./search.js";
 import { NARROWEST, firstState, fromAddress, toAddress } from "./state.js";
@@ -38,6 +38,8 @@ export class Viewer {
     };
     addEventListener("hashchange", follow);
     follow();
+    // Whoever was sent this address is to see what it is of, once the sections above have been filled.
+    if (location.hash.length > 1) requestAnimationFrame(() => byId("timeline").scrollIntoView());
   }
 
   /** @param {Partial<State>} changes */
@@ -109,6 +111,7 @@ export class Viewer {
     const length = isTiny ? lengthOf(span) / LEAST_SHARE : this.length;
     const stays = !isTiny && time >= this.state.start && time <= this.state.end;
     this.change({ pin: { lane: lane.index, time }, ...(stays ? {} : { start: time - length / 2, end: time + length / 2 }) });
+    requestAnimationFrame(() => byId("scroller").scrollIntoView({ block: "nearest" }));
   }
 
   /**
@@ -116,15 +119,23 @@ export class Viewer {
    * @param {Lane[]} lanes With none, all.
    * @param {Span} span To show, with a margin.
    * @param {State["pin"]} pin
+   * @param {string} weight For the flame graph, if the trace has any such sample.
    */
-  jump(lanes, span, pin) {
+  jump(lanes, span, pin, weight = this.weightAt(pin)) {
+    if (!this.trace.samples.some((sample) => WEIGHTS[sample.weight] === weight)) weight = this.first.weight;
     const margin = lengthOf(span) / 4 || lengthOf(this.first) * LEAST_SHARE;
     const only = lanes.map((lane) => lane.index);
     this.changedAt = -Infinity;
-    this.change({ start: span.start - margin, end: span.end + margin, only, pin, query: "", alive: !only.length && this.first.alive, focus: [] });
+    this.change({ start: span.start - margin, end: span.end + margin, only, pin, weight, query: "", alive: !only.length && this.first.alive, focus: [] });
     this.changedAt = -Infinity;
     byId("timeline").scrollIntoView();
     byId("scroller").focus({ preventScroll: true });
+  }
+
+  /** The weight that shows what goes on there. @param {State["pin"]} pin */
+  weightAt(pin) {
+    const states = pin && pin.time !== null ? this.trace.lanes[pin.lane].states : [];
+    return states[firstFrom(states, pin?.time ?? 0)]?.kind >= ON_A_LOCK ? "blocked" : this.first.weight;
   }
 
   /** The threads, or the tasks, that have these ids. @param {number} pid @param {(?number)[]} ids */

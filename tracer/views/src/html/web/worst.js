@@ -10,6 +10,7 @@ import { nearest } from "./explain.js";
 
 /** A write that comes this long after a panic is not taken for its message. */
 const LONGEST_HOOK = 1e8;
+const OF_MEMORY = ["memory-growth", "memory-retained", "unused-capacity"];
 
 /** Those that pass the test, or all if none does. @template T @param {T[]} items @param {(item: T) => boolean} test */
 function preferring(items, test) {
@@ -93,7 +94,7 @@ const FINDERS = {
 };
 
 /** @param {Viewer} viewer @param {Finding} finding */
-export function showWorst(viewer, { pid, tids, tasks = [], worst }) {
+export function showWorst(viewer, { kind, pid, tids, tasks = [], worst }) {
   const { trace } = viewer;
   const ofProcess = trace.lanes.filter((lane) => lane.pid === pid && !lane.isJob);
   const [threads, jobs] = [viewer.lanesOf(pid, tids), viewer.lanesOf(pid, tasks, true)];
@@ -106,8 +107,9 @@ export function showWorst(viewer, { pid, tids, tasks = [], worst }) {
     return tids.length && !isElsewhere ? threads : ofProcess;
   };
   const place = FINDERS[worst.what](trace, searched(), worst);
-  if (!place) return viewer.jump(named, viewer.first, null);
+  const weight = OF_MEMORY.includes(kind) ? "memory" : undefined;
+  if (!place) return viewer.jump(named, viewer.first, null, weight);
   const { lane, span, time } = place;
   const victims = trace.waits.filter(({ other, start, end }) => other === lane && start <= time && time <= end);
-  viewer.jump(viewer.withBlockers([lane, ...named, ...victims.map((wait) => wait.waiter)], span), span, { lane: lane.index, time });
+  viewer.jump(viewer.withBlockers([lane, ...named, ...victims.map((wait) => wait.waiter)], span), span, { lane: lane.index, time }, weight);
 }

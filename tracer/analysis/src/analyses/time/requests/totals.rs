@@ -11,8 +11,8 @@ use super::delayed_ack::SplitTurns;
 use super::steps::Steps;
 use super::{CommandRow, EndpointRow, PeerRow, RequestReport};
 use crate::analyses::prelude::*;
-use crate::analyses::time::Time;
 use crate::analyses::time::actor::{Actor, ActorKey};
+use crate::analyses::time::{Member, StepRow, Time};
 use crate::model::blame::Blame;
 use crate::model::descriptors::Endpoint;
 use crate::model::histogram::Histogram;
@@ -32,6 +32,8 @@ pub struct Totals {
     endpoints: FxHashMap<EndpointKey, EndpointTotals>,
     peers: FxHashMap<(Pid, Endpoint), PeerTotals>,
     split_turns: FxHashMap<(Pid, Endpoint), SplitTurns>,
+    /// What processes had open as they ended.
+    left_open: OpenRequests,
 }
 
 #[derive(Default)]
@@ -164,30 +166,51 @@ impl Totals {
     }
 }
 
-/// How many requests are open, when the oldest began, and who has it.
-#[derive(Clone, Copy)]
-struct Open(u64, Nanos, ActorKey);
+/// By whether they are served, rather than sent.
+type OpenRequests = FxHashMap<(bool, EndpointKey), Open>;
+
+#[derive(Clone)]
+struct Open {
+    count: u64,
+    oldest: Nanos,
+    /// What the oldest has spent most of its time on.
+    step: Option<StepRow>,
+}
 
 impl Time {
-    pub(crate) fn describe_requests(&self, core: &Core, now: Nanos) -> RequestReport {
-        let totals = &self.requests;
-        let mut open = FxHashMap::<(bool, EndpointKey), Open>::default();
-        for member in self.processes.values() {
-            for connection in member.connections.by_fd.values() {
-                for request in connection.open.iter().filter(|it| it.is_chosen) {
-                    let name = request.name.clone().filter(|_| connection.is_serving);
-                    let key =
-                        (connection.is_serving, (member.pid, connection.other_end.clone(), name));
-                    let Open(count, oldest, by) =
-                        open.entry(key).or_insert(Open(0, request.began, request.by));
-                    *count += 1;
-                    (*oldest, *by) = (request.began, request.by).min((*oldest, *by));
-                }
+    fn open_requests(&self, core: &Core, member: &Member, now: Nanos) -> OpenRequests {
+        let mut all = FxHashMap::<_, (u64, (Nanos, ActorKey))>::default();
+        for connection in member.connections.by_fd.values() {
+            for request in connection.open.iter().filter(|it| it.is_chosen) {
+                let name = request.name.clone().filter(|_| connection.is_serving);
+                let key = (connection.is_serving, (member.pid, connection.other_end.clone(), name));
+                let (count, first) = all.entry(key).or_insert((0, (request.began, request.by)));
+                (*count, *first) = (*count + 1, (request.began, request.by).min(*first));
             }
+        }
+        let describe = |(key, (count, (began, by))): ((bool, _), (_, (Nanos, _)))| {
+            let path =
+                (key.0 && self.actors.contains_key(by)).then(|| self.path_now(core, by, now));
+            let step = path.and_then(|it| it.sum(began).steps().into_iter().next());
+            (key, Open { count, oldest: now.saturating_sub(began), step })
+        };
+        all.into_iter().map(describe).collect()
+    }
+
+    pub(crate) fn keep_open_requests(&mut self, core: &Core, process: ProcessKey, now: Nanos) {
+        let open = self.open_requests(core, &self.processes[process], now);
+        let room = MAX_ROWS.saturating_sub(self.requests.left_open.len());
+        self.requests.left_open.extend(open.into_iter().take(room));
+    }
+
+    pub(crate) fn describe_requests(&self, core: &Core, now: Nanos) -> RequestReport {
+        let (totals, mut open) = (&self.requests, self.requests.left_open.clone());
+        for member in self.processes.values().filter(|it| it.last_path.is_none()) {
+            open.extend(self.open_requests(core, member, now));
         }
         let open_of = |is_serving, key: &EndpointKey| {
             let open = open.get(&(is_serving, key.clone()));
-            (open.map_or(0, |it| it.0), open.map(|it| now.saturating_sub(it.1)))
+            (open.map_or(0, |it| it.count), open.map(|it| it.oldest))
         };
         let only_open =
             |is_serving| open.keys().filter(move |it| it.0 == is_serving).map(|it| &it.1);
@@ -196,11 +219,7 @@ impl Time {
         let new = only_open(true).filter(|key| !totals.endpoints.contains_key(key));
         let endpoints =
             totals.endpoints.iter().chain(new.map(|key| (key, &no_endpoint))).map(|(key, it)| {
-                let oldest =
-                    open.get(&(true, key.clone())).filter(|it| self.actors.contains_key(it.2));
-                let open_step = oldest.and_then(|it| {
-                    self.path_now(core, it.2, now).sum(it.1).steps().into_iter().next()
-                });
+                let open_step = open.get(&(true, key.clone())).and_then(|it| it.step.clone());
                 let (open, oldest_open_ns) = open_of(true, key);
                 EndpointRow {
                     pid: key.0,
