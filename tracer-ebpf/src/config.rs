@@ -229,9 +229,9 @@ pub struct State {
     /// Traced threads that have begun to end, and those that have left the CPU for good.
     pub ending: u64,
     pub ended: u64,
-    /// The calls that bursts have sent, and those of them that moved bytes through a socket.
+    /// The calls that bursts have sent, and the sockets whose last turn a burst has not seen the end of.
     pub burst_calls: u64,
-    pub burst_transfers: u64,
+    pub open_turns: u64,
     /// The tracer's pid namespace, and how deep it is nested.
     pub namespace: u64,
     pub level: u64,

@@ -75,9 +75,9 @@ fn exit() -> Option<()> {
     let (is_last, result) = (has_had_its_calls(), Regs::of(task).result());
     if result > 0 && sockets::has_carried_bytes(plan, fd as i32, result) {
         let mark = sockets::mark(task, fd as i32)?;
+        count!(open_turns, i64::from(!is_last) - i64::from(mark.burst == burst as u16));
         (mark.burst, mark.was_read) =
             (if is_last { 0 } else { burst as u16 }, plan.has(Plan::RECEIVES).into());
-        count!(burst_transfers);
     } else if is_last {
         return None;
     }

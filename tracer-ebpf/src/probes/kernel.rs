@@ -20,7 +20,7 @@ pub static mut STATE: State = State {
     ending: 0,
     ended: 0,
     burst_calls: 0,
-    burst_transfers: 0,
+    open_turns: 0,
     namespace: 0,
     level: 0,
     miss_counters: [0; _],
@@ -46,11 +46,14 @@ macro_rules! state {
 }
 pub(crate) use state;
 
-/// Adds one to a field of [`STATE`].
+/// Adds one, or another change, to a field of [`STATE`].
 macro_rules! count {
-    ($field:ident) => {{
+    ($field:ident) => {
+        $crate::kernel::count!($field, 1)
+    };
+    ($field:ident, $change:expr) => {{
         // SAFETY: only the address is taken.
-        $crate::kernel::add_atomically(unsafe { &raw mut $crate::kernel::STATE.$field }, 1)
+        $crate::kernel::add_atomically(unsafe { &raw mut $crate::kernel::STATE.$field }, $change)
     }};
 }
 pub(crate) use count;

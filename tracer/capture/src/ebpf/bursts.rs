@@ -29,7 +29,7 @@ pub struct Bursts {
 struct Burst {
     began: Nanos,
     calls: u64,
-    transfers: u64,
+    open_turns: u64,
 }
 
 impl Bursts {
@@ -45,13 +45,13 @@ impl Bursts {
                 return Ok(None);
             }
             let state = probes.state()?;
-            let (calls, transfers) = (state.burst_calls, state.burst_transfers);
-            self.current = Some(Burst { began: now, calls, transfers });
+            let (calls, open_turns) = (state.burst_calls, state.open_turns);
+            self.current = Some(Burst { began: now, calls, open_turns });
             return probes.begin_burst(CALLS).map(|()| Some(true));
         };
         let (state, length) = (probes.state()?, now - burst.began);
         let calls = state.burst_calls - burst.calls;
-        if length < LONGEST && (calls < CALLS || state.burst_transfers > burst.transfers) {
+        if length < LONGEST && (calls < CALLS || state.open_turns != burst.open_turns) {
             return Ok(None);
         }
         probes.end_burst();
