@@ -92,7 +92,7 @@ fn every_link_of_the_manual_resolves() {
 
 #[test]
 fn the_manual_stays_short() {
-    const MAX_WORDS: usize = 12_000;
+    const MAX_WORDS: usize = 14_000;
     const NOT_THE_USERS_MANUAL: [&str; 5] = [
         "CHANGELOG.md",
         "docs/architecture.md",

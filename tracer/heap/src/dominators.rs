@@ -105,6 +105,12 @@ impl Dominators {
         later.checked_sub(1).filter(|&index| index < self.pointers.len())
     }
 
+    /// Whether the walk from that pointer had come through many other blocks before this one.
+    pub fn is_remote(&self, id: BlockId) -> bool {
+        const NEAR: u32 = 256;
+        self.origin(id).is_some_and(|it| self.numbers[id as usize] - self.reached_before[it] > NEAR)
+    }
+
     #[inline]
     fn reach(&mut self, graph: &Graph, id: BlockId, from: Node) {
         if self.of[id as usize] == UNREACHED {

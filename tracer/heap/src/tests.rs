@@ -82,6 +82,18 @@ fn what_two_collections_share_is_neithers_alone() {
 }
 
 #[test]
+fn what_lies_far_from_two_statics_is_put_down_to_neither() {
+    let mut heap = Heap::new();
+    let buffer = heap.allocate(1 << 20);
+    for slot in [STATICS, STATICS + 64] {
+        let members = heap.blocks(300);
+        heap.set(members[299], &[buffer]);
+        heap.vec_at(slot, &members);
+    }
+    assert_eq!(heap.second_census().owners[0].root, HeapRoot::Several);
+}
+
+#[test]
 fn a_list_that_is_linked_both_ways_is_one_owner() {
     let mut heap = Heap::new();
     let (list, nodes) = (heap.allocate(24), heap.blocks(3000));

@@ -83,6 +83,8 @@ pub enum HeapRoot {
     Elsewhere,
     /// No pointer to the blocks was found, in two censuses in a row.
     Nothing,
+    /// More than one static leads there, and none by a short way.
+    Several,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

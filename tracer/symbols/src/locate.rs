@@ -15,6 +15,8 @@ use nix::sys::statfs::{BTRFS_SUPER_MAGIC, FsType, OVERLAYFS_SUPER_MAGIC, fstatfs
 use tracer_procfs::Maps;
 use tracer_record::{Backing, Tid, file_id};
 
+const MAX_CHROOT_DEPTH: usize = 16;
+
 /// A file as a process has mapped it.
 #[derive(Clone)]
 pub struct FileRef {
@@ -56,9 +58,11 @@ pub fn open(tid: Tid, wanted: &FileRef) -> Option<Opened> {
         // These two lead to a file even once it is deleted.
         (format!("/proc/{tid}/exe").into(), true),
         (format!("/proc/{tid}/map_files/{start:x}-{end:x}").into(), true),
-        (PathBuf::from(OsStr::from_bytes(&wanted.path)), false),
     ];
-    candidates.into_iter().find_map(|(path, is_in_use)| {
+    // The probes give a path from the root of all mounts. In a chroot, ours is some way down it.
+    let tails = memchr::memchr_iter(b'/', &wanted.path).take(MAX_CHROOT_DEPTH);
+    let ours = tails.map(|at| (PathBuf::from(OsStr::from_bytes(&wanted.path[at..])), false));
+    candidates.into_iter().chain(ours).find_map(|(path, is_in_use)| {
         let (file, metadata) =
             open_regular(&path, |found| found.ino() as u32 == wanted.inode as u32)?;
         let is_it =

@@ -145,6 +145,46 @@ fn attaching_reads_through_the_programs_own_root() {
     }
 }
 
+#[test]
+fn a_tracer_in_a_chroot_names_a_program_that_has_gone() {
+    require!(ebpf);
+    let folder = folder_with_workers("cc");
+    folder.add_tracer();
+    let jails = "set -e; mkdir usr proc sys dev
+        for it in usr proc sys dev; do mount --rbind /$it $it; done
+        for it in bin lib lib64; do ln -s usr/$it $it; done
+        exec chroot . /tracer --backend ebpf --format jsonl -o out sh stops";
+    fs::write(folder.path().join("jails"), jails).unwrap();
+    fs::write(
+        folder.path().join("stops"),
+        "kill -STOP $PPID; sleep 0.3 | /workers; kill -CONT $PPID",
+    )
+    .unwrap();
+    assert!(Run::of(&mut folder.command("unshare -m sh jails")).status.success());
+    assert_eq!(waits_at_the_gate(&trace_in(&folder)).len(), 3);
+}
+
+/// A container beside the program's shares its pids, but has other mounts and only the manual's capabilities.
+#[test]
+fn a_container_with_three_capabilities_traces_its_neighbour() {
+    require!(root);
+    require!(ebpf);
+    let folder = folder_with_workers("cc");
+    let hides = "mount -t tmpfs none /mnt; cp workers /mnt
+        exec setpriv --reuid 65534 --regid 65534 --clear-groups /mnt/workers";
+    fs::write(folder.path().join("hides"), hides).unwrap();
+    let mut running = Running::start(&mut folder.command(&format!("{NESTED} --net sh hides")));
+    running.line_with("ready");
+    let pid = workers_under(running.pid()).unwrap();
+    let line = format!(
+        "nsenter -t {pid} -p -n unshare -m --mount-proc \
+         setpriv --bounding-set -all,+dac_override,+bpf,+perfmon,+sys_ptrace \
+         tracer --backend ebpf --format jsonl -o out --duration 0.3 -p 1"
+    );
+    assert!(folder.command(&line).status().unwrap().success());
+    names_the_holder(&trace_in(&folder), &ids(pid, 1));
+}
+
 /// Each new tmpfs numbers its files from the start, so even the inode numbers are the same.
 #[test]
 fn a_file_at_the_same_path_outside_lends_no_symbols() {

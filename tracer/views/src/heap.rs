@@ -7,8 +7,8 @@ pub const OWNER_HEADERS: [&str; 4] = ["live", "blocks", "a second", "<owner"];
 pub const ARENA_HEADERS: [&str; 4] = ["resident", "live", "free", "<arena"];
 
 pub fn summary(heap: &HeapRow) -> String {
-    let (Some(allocator), Some(resident), Some(live), Some(free)) =
-        (heap.allocator, heap.resident_bytes, heap.live_bytes, heap.free_bytes)
+    let (Some(resident), Some(live), Some(free)) =
+        (heap.resident_bytes, heap.live_bytes, heap.free_bytes)
     else {
         return format!("Unknown, since {}.", heap.unknown_because.unwrap_or_default());
     };
@@ -18,8 +18,9 @@ pub fn summary(heap: &HeapRow) -> String {
         ""
     };
     format!(
-        "At {}, {allocator} has {} resident: {} live, {} free. {} is in no heap or stack.{owners}",
+        "At {}, the heap of {} has {} resident: {} live, {} free. {} is in no heap or stack.{owners}",
         Span(heap.ts),
+        heap.allocators(),
         Bytes(resident),
         Bytes(live),
         Bytes(free),

@@ -72,7 +72,8 @@ pub fn step_cells(it: &EndpointRow) -> Vec<[String; 4]> {
             .map(row)
             .collect::<Vec<_>>()
     };
-    [rows("typical", &it.typical_steps), rows("slowest 1%", &it.slow_steps)].concat()
+    let slow_steps = if it.count > 1 { &it.slow_steps[..] } else { &[] };
+    [rows("typical", &it.typical_steps), rows("slowest 1%", slow_steps)].concat()
 }
 
 /// The requests that have been open for longer than their like usually takes, the oldest first.

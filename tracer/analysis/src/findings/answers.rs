@@ -54,10 +54,11 @@ impl Answer {
 }
 
 pub fn all(run: &Snapshot) -> Vec<Answer> {
-    let mut answers = of_path(run);
-    // A server's main thread only waits for clients, so the awaits of its requests say more.
+    // A server's main thread only waits for clients or for its end, so the awaits of its requests say more.
     let first = run.analyses.time.critical_path.first();
-    let is_server = first.is_some_and(|step| step.is_for_clients);
+    let is_parked = first.is_some_and(|step| is_parked_beside_requests(run, step));
+    let mut answers = if is_parked { Vec::new() } else { of_path(run) };
+    let is_server = is_parked || first.is_some_and(|step| step.is_for_clients);
     let at = if is_server { 0 } else { answers.len() };
     answers.splice(at..at, of_awaits(run));
     answers.splice(at..at, of_endpoints(run));
@@ -73,6 +74,7 @@ pub fn all(run: &Snapshot) -> Vec<Answer> {
     let says_little = first.is_none_or(|step| match step.doing {
         Doing::Queued | Doing::Unknown => true,
         Doing::Cpu | Doing::Kernel => false,
+        _ if is_parked => true,
         _ if percent(step.time_ns, run.duration_ns) < 50 => true,
         Doing::Sleep | Doing::Timer | Doing::Channel | Doing::Child => !has_ended,
         _ => is_server,
@@ -84,6 +86,16 @@ pub fn all(run: &Snapshot) -> Vec<Answer> {
     answers.splice(at..at, heap.into_iter().flat_map(|it| of_heap(run, it)));
     answers.splice(..0, of_busy_process(run).filter(|_| says_little));
     answers
+}
+
+/// Whether `step` is one wait that has most of the run, and that has kept no request from being answered.
+fn is_parked_beside_requests(run: &Snapshot, step: &StepRow) -> bool {
+    const MIN_REQUESTS: u64 = 100;
+    let endpoints = run.analyses.time.requests.endpoints.iter();
+    !matches!(step.doing, Doing::Cpu | Doing::Kernel | Doing::Queued)
+        && step.count.is_none_or(|count| count <= 1)
+        && percent(step.time_ns, run.duration_ns) >= 80
+        && total(endpoints.filter(|it| it.latency.is_some()).map(|it| it.count)) >= MIN_REQUESTS
 }
 
 /// The CPU time of the busiest process, if it would keep a CPU busy for much of the run.
@@ -105,18 +117,21 @@ fn of_busy_process(run: &Snapshot) -> Option<Answer> {
     let (function, in_kernel) =
         own.filter(|(it, _)| percent(it.amount, it.total) >= 2).or_else(hottest)?;
     let (doing, what) = match 2 * in_kernel > function.amount {
-        true => (Doing::Kernel, "kernel work for the calls of"),
+        true => (Doing::Kernel, "kernel work for"),
         false => (Doing::Cpu, "computing in"),
     };
     let caller = function.stack.iter().find(|it| it.identity != function.stack[0].identity);
     let message = format!(
-        "it keeps {:.1} CPUs busy: {}% of that is {what} {}{}",
+        "{} keeps {:.1} CPUs busy: {}% of that is {what} {}{}",
+        process.name.as_deref().filter(|_| run.processes.len() > 1).unwrap_or("it"),
         cpu as f64 / run.duration_ns.max(1) as f64,
         rounded_percent(function.amount, function.total),
         function.name,
         caller.map_or(String::new(), |it| format!(", from {}", it.text))
     );
-    (percent(cpu, run.duration_ns) >= MIN_PERCENT_OF_A_CPU).then(|| Answer {
+    // A loss leaves samples without their callers, and so lowers every share.
+    let stands_out = run.lost > 0 || percent(function.amount, function.total) >= MIN_PERCENT_OF_RUN;
+    (stands_out && percent(cpu, run.duration_ns) >= MIN_PERCENT_OF_A_CPU).then(|| Answer {
         about: Topic::Time,
         pid: process.pid,
         message,
@@ -139,18 +154,19 @@ fn of_heap(run: &Snapshot, heap: &HeapRow) -> Vec<Answer> {
         doing: None,
         on: None,
     };
-    let (Some(allocator), Some(resident @ MIN_RESIDENT..), Some(live), Some(free)) =
-        (heap.allocator, heap.resident_bytes, heap.live_bytes, heap.free_bytes)
+    let (Some(resident @ MIN_RESIDENT..), Some(live), Some(free)) =
+        (heap.resident_bytes, heap.live_bytes, heap.free_bytes)
     else {
-        let why = heap.unknown_because.filter(|_| heap.outside_bytes >= MIN_RESIDENT);
+        let why = heap.unknown_because.filter(|_| heap.outside_bytes >= LARGE_HEAP);
         let message =
             |why| format!("who holds {} is unknown, since {why}", Bytes(heap.outside_bytes));
         return why.map(|why| answer(message(why), 1.0, Vec::new())).into_iter().collect();
     };
     let share = |part: u64, whole: u64| (part as f64 / whole.max(1) as f64).min(1.0);
     let whole = format!(
-        "{} of {allocator}'s heap is resident: {} is live, and {} has been freed",
+        "{} is resident in the heap of {}: {} is live, and {} has been freed",
         Bytes(resident),
+        heap.allocators(),
         Bytes(live),
         Bytes(free)
     );
@@ -214,7 +230,11 @@ fn of_endpoints(run: &Snapshot) -> Vec<Answer> {
             ..Answer::of_step(endpoint.pid, step, (0, 0), message)
         })
     };
-    endpoints.iter().filter_map(answer).take(MAX_OF_A_SORT).collect()
+    // A few quick requests, such as those of a health check, are not what anyone asks about.
+    let matters = |it: &&EndpointRow| {
+        it.count >= 10 || it.latency.as_ref().is_some_and(|it| it.p99_ns >= 10_000_000)
+    };
+    endpoints.iter().filter(matters).filter_map(answer).take(MAX_OF_A_SORT).collect()
 }
 
 fn of_awaits(run: &Snapshot) -> Vec<Answer> {
@@ -224,8 +244,9 @@ fn of_awaits(run: &Snapshot) -> Vec<Answer> {
     let is_told = |step: &StepRow| {
         time.critical_path.iter().take(MAX_OF_A_SORT).any(|it| it.to_string() == step.to_string())
     };
-    let large =
-        delays().filter(|row| percent(row.step.time_ns, run.duration_ns) >= MIN_PERCENT_OF_RUN);
+    let large = delays()
+        .filter(|row| row.step.doing != Doing::Unknown || row.step.has_own_code)
+        .filter(|row| percent(row.step.time_ns, run.duration_ns) >= MIN_PERCENT_OF_RUN);
     let answers =
         large.filter(|row| row.tasks > 1 || !is_told(&row.step)).take(MAX_OF_A_SORT).map(|row| {
             let (tasks, verb) =

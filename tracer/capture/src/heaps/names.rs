@@ -80,7 +80,10 @@ pub fn tell(
                     .and_then(|file| file.binary.symbols.thread_local(*offset))
             }
             &mut HeapRoot::Stack { tid, addr } => on_stacks.push((owner.id, tid, addr)),
-            HeapRoot::Tasks { .. } | HeapRoot::Elsewhere | HeapRoot::Nothing => {}
+            HeapRoot::Tasks { .. }
+            | HeapRoot::Elsewhere
+            | HeapRoot::Several
+            | HeapRoot::Nothing => {}
         }
     }
     sink.record(&at.with(Fact::Heap(census)))?;

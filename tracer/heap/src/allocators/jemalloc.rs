@@ -93,10 +93,15 @@ pub fn walk(process: &Process<'_>, copy: &mut HeapCopy<'_>, heaps: &mut Heaps) {
         copy.scan(
             area.range.start..area.range.end.min(area.range.start + (64 << 20)),
             |_, words| {
-                let may_be_leaf = |&&word: &&u64| {
-                    word != 0 && word.is_multiple_of(64) && process.has(word, LEAF_BYTES)
+                // The root holds nothing but leaves and zeros, unlike most other data.
+                let may_be_leaf = |&(at, &word): &(usize, &u64)| {
+                    let mut around = words[at.saturating_sub(4)..].iter().take(9);
+                    word != 0
+                        && around.all(|it| it.is_multiple_of(64))
+                        && process.has(word, LEAF_BYTES)
                 };
-                leaves.extend(words.iter().filter(may_be_leaf).take(MAX_CANDIDATES - leaves.len()));
+                let found = words.iter().enumerate().filter(may_be_leaf).map(|(_, &word)| word);
+                leaves.extend(found.take(MAX_CANDIDATES - leaves.len()));
             },
         );
     }
@@ -134,10 +139,11 @@ pub fn walk(process: &Process<'_>, copy: &mut HeapCopy<'_>, heaps: &mut Heaps) {
 fn add_blocks(copy: &mut HeapCopy<'_>, heaps: &mut Heaps, extent: &Extent) -> bool {
     let (size, bytes) = (size_of_class(extent.class), extent.range.end - extent.range.start);
     if !extent.is_slab {
-        let fits = matches!(bytes.checked_sub(size), Some(0 | PAGE))
-            && extent.first_block + size <= extent.range.end;
+        // Since 5.3.1 a large block is rounded up only to a page, and has the class that is next above.
+        let below = size_of_class(extent.class.saturating_sub(1));
+        let fits = (below + 1..=size + PAGE).contains(&bytes);
         if fits {
-            heaps.blocks.push(extent.first_block, size);
+            heaps.blocks.push(extent.first_block, size.min(extent.range.end - extent.first_block));
         }
         return fits;
     }

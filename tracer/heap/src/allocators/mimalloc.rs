@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use rustc_hash::FxHashSet;
 use tracer_record::Allocator;
 
 use super::Heaps;
@@ -75,25 +76,24 @@ impl Page {
     }
 
     /// A list that has changed as it was read counts up to where it breaks off.
-    fn add_blocks(&self, copy: &mut HeapCopy<'_>, heaps: &mut Heaps) {
+    fn add_blocks(&self, copy: &mut HeapCopy<'_>, heaps: &mut Heaps, delayed: &FxHashSet<u64>) {
         let mut is_free = vec![false; self.capacity as usize];
         for mut block in self.free_lists {
             while let Some(index) = self.index_of(block).filter(|&index| !is_free[index]) {
                 (is_free[index], block) = (true, copy.word(block));
             }
         }
-        let live = (0..).zip(is_free).filter(|(_, is_free)| !is_free);
-        let count = live
-            .map(|(index, _)| {
-                heaps.blocks.push(self.start + index * self.block_size, self.block_size)
-            })
-            .count();
+        let used = (0..).zip(is_free).filter(|(_, is_free)| !is_free);
+        let live = used.map(|(index, _)| self.start + index * self.block_size);
+        let live = live.filter(|start| !delayed.contains(start));
+        let count = live.map(|start| heaps.blocks.push(start, self.block_size)).count();
         heaps.garbled_bytes += (count as u64).saturating_sub(self.used) * self.block_size;
     }
 }
 
 pub fn walk(process: &Process<'_>, copy: &mut HeapCopy<'_>, heaps: &mut Heaps) {
     let areas = process.areas.iter().filter(|it| it.kind == AreaKind::Anonymous);
+    let mut delayed = None;
     for range in Vec::from_iter(areas.flat_map(|area| heaps.unclaimed(&area.range))) {
         let mut pages = pages_of_old_segments(process, copy, &range);
         if pages.is_empty() && range.end - range.start >= 2 * SLICE {
@@ -105,12 +105,52 @@ pub fn walk(process: &Process<'_>, copy: &mut HeapCopy<'_>, heaps: &mut Heaps) {
             let mut end = 0;
             for page in pages {
                 if page.start >= end {
-                    page.add_blocks(copy, heaps);
+                    let delayed = delayed.get_or_insert_with(|| delayed_frees(process, copy));
+                    page.add_blocks(copy, heaps, delayed);
                     end = page.range().end;
                 }
             }
         }
     }
+}
+
+/// The blocks of the main thread that others have freed, and that mimalloc 2 has yet to return to their pages.
+///
+/// That thread's heap is a static, which would else seem to own them and whatever they once pointed to. It is known
+/// by its queues of pages, each of three words that end in a size. The head of the list comes before the thread's
+/// pointer, which is the address of a word that holds that very address.
+fn delayed_frees(process: &Process<'_>, copy: &mut HeapCopy<'_>) -> FxHashSet<u64> {
+    const FIRST_SIZES: [u64; 6] = [8, 8, 16, 24, 32, 40];
+    const QUEUES_BYTES: u64 = 75 * 24;
+    const MAX_WORDS_BEFORE_QUEUES: u64 = 175;
+    const MAX_BLOCKS: usize = 1 << 20;
+    let mut queues = Vec::new();
+    for area in process
+        .areas
+        .iter()
+        .filter(|it| matches!(it.kind, AreaKind::Statics | AreaKind::SystemStatics))
+    {
+        let end = area.range.end.min(area.range.start + (16 << 20));
+        copy.scan(area.range.start..end, |addr, words| {
+            let is_first = |run: &[u64]| run[2..].iter().step_by(3).eq(&FIRST_SIZES);
+            let runs = (addr..).step_by(8).zip(words.windows(3 * FIRST_SIZES.len()));
+            queues.extend(runs.filter(|(_, run)| is_first(run)).map(|(at, _)| at).take(4));
+        });
+    }
+    let mut blocks = FxHashSet::default();
+    for first in queues {
+        let before = (1..MAX_WORDS_BEFORE_QUEUES).map(|words| first.wrapping_sub(8 * words));
+        let is_thread = |&at: &u64| {
+            let pointer = copy.word(at);
+            pointer != 0 && copy.word(pointer) == pointer
+        };
+        let thread = [first + QUEUES_BYTES + 8].into_iter().chain(before).find(is_thread);
+        let mut block = thread.map_or(0, |at| copy.word(at.wrapping_sub(8)));
+        while block != 0 && blocks.len() < MAX_BLOCKS && blocks.insert(block) {
+            block = copy.word(block);
+        }
+    }
+    blocks
 }
 
 /// In order of address.

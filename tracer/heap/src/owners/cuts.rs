@@ -12,7 +12,7 @@ use crate::roots::Root;
 /// An owner has at least one part in this many of the heap, and at least so many bytes.
 const LEAST_SHARE: u64 = 200;
 const LEAST_BYTES: u64 = 32 << 10;
-const LARGEST_STRUCT: u64 = 4096;
+pub const LARGEST_STRUCT: u64 = 4096;
 const MAX_DEPTH: usize = 8;
 /// So many large things of one size are the members of a collection.
 const MANY_ALIKE: usize = 3;

@@ -148,6 +148,7 @@ fn describe(
         usual_block: (members.usual_size, members.usual),
         has_let_go: false,
     };
+    let mut is_anyones = false;
     let (pointer, slot) = match cut {
         Cut::Leaked => return Some((owner, None)),
         &Cut::Scattered { pointer, is_shared } => {
@@ -166,9 +167,17 @@ fn describe(
             };
             let origin = tree.origin(top).map(|index| &tree.pointers[index]);
             let rank = origin?.root.rank();
-            let direct = || direct().filter(|it| it.root.rank() == rank);
-            let pointer = *direct().find(has_shape).or(direct().next()).or(origin)?;
-            owner.is_shared = tree.of[top as usize] == SHARED || pointer.target != top;
+            // A static may have a stale word among its padding. A large block is a buffer, so its real holder is
+            // the pointer that has a collection's shape, of whatever rank.
+            let is_buffer = blocks.size(top) > cuts::LARGEST_STRUCT;
+            let shaped = direct().filter(|it| is_buffer || it.root.rank() == rank).find(has_shape);
+            let pointer = *shaped.or(direct().find(|it| it.root.rank() == rank)).or(origin)?;
+            let is_disputed = is_buffer
+                && shaped.is_none()
+                && direct().any(|it| it.root.rank() != rank && it.root != Root::Elsewhere);
+            owner.is_shared =
+                tree.of[top as usize] == SHARED || pointer.target != top || is_disputed;
+            is_anyones = pointer.target != top && tree.is_remote(top);
             let mut slot = (pointer.target == top && !matches!(pointer.root, Root::Tasks(_)))
                 .then_some(pointer.slot);
             for &[holder, target] in chain.array_windows() {
@@ -184,6 +193,8 @@ fn describe(
         }
     };
     owner.root = match pointer.root {
+        // One stale word on a long way is enough to make it seem any root's.
+        Root::Statics if is_anyones => HeapRoot::Several,
         Root::Statics => HeapRoot::Static { addr: pointer.slot, name: None },
         Root::Tasks(vtable) => {
             HeapRoot::Tasks { future: process.task_vtables.get(&vtable)?.clone() }

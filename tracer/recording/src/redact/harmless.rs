@@ -93,6 +93,7 @@ impl Harmless for HeapRoot {
             Self::Stack { tid, addr } => Self::Stack { tid, addr },
             Self::Tasks { ref future } => Self::Tasks { future: future.rebuilt() },
             Self::Elsewhere => Self::Elsewhere,
+            Self::Several => Self::Several,
             Self::Nothing => Self::Nothing,
         }
     }

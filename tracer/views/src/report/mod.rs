@@ -122,7 +122,9 @@ impl Report<'_> {
         let mut page = Page { report: self, text: String::new() };
         let Snapshot { command, duration_ns, events, lost, backend, warnings, exit, .. } =
             &self.diagnosis.snapshot;
-        page.line(self.palette.paint(Ink::BOLD, command.join(" ")));
+        const MAX_COMMAND_WIDTH: usize = 240;
+        let command = processes::shortened(command.join(" "), MAX_COMMAND_WIDTH);
+        page.line(self.palette.paint(Ink::BOLD, command));
         page.line(format!(
             "{}, {}, {lost} lost, by {}; {exit}",
             Span(*duration_ns),

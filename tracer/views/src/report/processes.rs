@@ -63,6 +63,10 @@ fn command(process: &ProcessSnapshot, width: usize) -> String {
         .chain(arguments.iter().map(String::as_str))
         .collect::<Vec<_>>()
         .join(" ");
+    shortened(line, width)
+}
+
+pub(super) fn shortened(line: String, width: usize) -> String {
     match line.char_indices().nth(width) {
         Some((end, _)) => format!("{}…", &line[..end]),
         None => line,

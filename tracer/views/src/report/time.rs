@@ -20,8 +20,10 @@ impl Page<'_> {
         let is_told = |step: &StepRow| {
             diagnosis.answers.iter().any(|it| it.message.ends_with(&format!("run is {step}")))
         };
-        let further =
-            self.snapshot().analyses.time.critical_path.iter().filter(|step| !is_told(step));
+        // The answers leave out the path of a server, which only waits for its end.
+        let path = &self.snapshot().analyses.time.critical_path;
+        let matters = path.first().is_some_and(is_told);
+        let further = path.iter().filter(|step| matters && !is_told(step));
         for step in further.take(FURTHER_STEPS).filter(|step| step.time_ns >= whole / 50) {
             self.item(format!("{}% is {step}", (100 * step.time_ns + whole / 2) / whole.max(1)));
         }

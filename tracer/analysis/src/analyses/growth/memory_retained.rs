@@ -50,7 +50,8 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
         }
     };
     let message = format!(
-        "{allocator} keeps {} that the program has freed, while {} is live",
+        "the heap of {} keeps {} that the program has freed, while {} is live",
+        heap.allocators(),
         Bytes(free),
         Bytes(live)
     );

@@ -47,6 +47,8 @@ pub struct HeapRow {
 #[derive(Clone, Debug, Serialize)]
 pub struct ArenaRow {
     pub name: String,
+    #[serde(skip)]
+    pub allocator: Allocator,
     pub resident_bytes: u64,
     pub live_bytes: u64,
     pub free_bytes: u64,
@@ -96,6 +98,17 @@ pub struct OwnerRow {
 }
 
 impl HeapRow {
+    /// Those that have a tenth of it, as in `glibc and mimalloc`. A library in C may not use the program's own.
+    pub fn allocators(&self) -> String {
+        let has_much = |&allocator: &Allocator| {
+            let own = self.arenas.iter().filter(|it| it.allocator == allocator);
+            let resident = own.map(|it| it.resident_bytes).fold(0, u64::saturating_add);
+            resident > self.resident_bytes.unwrap_or(0) / 10
+        };
+        let all = [Allocator::Glibc, Allocator::Jemalloc, Allocator::Mimalloc].into_iter();
+        Vec::from_iter(all.filter(has_much).map(Allocator::name)).join(" and ")
+    }
+
     pub(super) fn new(pid: Pid, ts: Nanos, census: &HeapCensus) -> Self {
         let (resident, outside_bytes) =
             (census.total(|it| it.resident_bytes), census.outside_bytes);
@@ -116,6 +129,7 @@ impl HeapRow {
                 (allocator, Some(number)) => format!("{}'s arena {number}", allocator.name()),
                 (allocator, None) => format!("{}'s mapped blocks", allocator.name()),
             },
+            allocator: it.allocator,
             resident_bytes: it.resident_bytes,
             live_bytes: it.live_bytes,
             free_bytes: it.free_bytes,
@@ -149,7 +163,11 @@ impl fmt::Display for OwnerRow {
             f,
             "{}{}, {}",
             self.root,
-            if self.shared { " (and other roots)" } else { "" },
+            if self.shared && self.root != super::words::SEVERAL_ROOTS {
+                " (and other roots)"
+            } else {
+                ""
+            },
             self.path
         )
     }

@@ -6,6 +6,8 @@ use tracer_record::{CollectionKind, HeapOwner, HeapRoot, Tid};
 
 use crate::model::snapshot::Culprit;
 
+pub const SEVERAL_ROOTS: &str = "several roots";
+
 pub fn thread_of(root: &HeapRoot) -> Option<Tid> {
     match *root {
         HeapRoot::Stack { tid, .. } | HeapRoot::ThreadLocal { tid, .. } => Some(tid),
@@ -39,6 +41,7 @@ pub fn root(root: &HeapRoot, thread: Option<&str>, holder: Option<&Culprit>) -> 
         },
         HeapRoot::Tasks { future } => format!("tasks of {}", Escaped(future.as_bytes())),
         HeapRoot::Elsewhere => "a system library or a mapping".into(),
+        HeapRoot::Several => SEVERAL_ROOTS.into(),
         HeapRoot::Nothing => "nothing".into(),
     }
 }
