@@ -8,7 +8,7 @@ use crate::Process;
 use crate::allocators::looks_cached;
 use crate::blocks::{BlockId, Blocks};
 use crate::copy::HeapCopy;
-use crate::roots::{Root, RootPointer};
+use crate::roots::{Root, RootPointer, Roots};
 
 const MAX_BLOCKS: usize = 1 << 27;
 const MAX_EDGES: usize = 1 << 28;
@@ -18,6 +18,7 @@ const TASK_ALIGNMENT: u64 = 128;
 const HAS_POINTER_TO_START: u8 = 1;
 const LOOKS_CACHED: u8 = 2;
 const IS_TASK: u8 = 4;
+const IS_THREAD_CACHE: u8 = 8;
 
 pub struct Graph {
     /// Where each block's edges begin, and where the last one's end.
@@ -30,11 +31,17 @@ pub struct Graph {
 
 impl Graph {
     /// `None` if there are too many blocks or pointers.
-    pub fn scan(process: &Process<'_>, blocks: &Blocks, copy: &mut HeapCopy<'_>) -> Option<Self> {
+    pub fn scan(
+        process: &Process<'_>,
+        blocks: &Blocks,
+        roots: &Roots,
+        copy: &mut HeapCopy<'_>,
+    ) -> Option<Self> {
         let count = Some(blocks.len()).filter(|&count| count <= MAX_BLOCKS)?;
         let (extent, firsts) = (blocks.extent(), Vec::with_capacity(count + 1));
         let mut graph =
             Self { firsts, edges: Vec::new(), flags: vec![0; count], tasks: Vec::new() };
+        roots.thread_caches.iter().for_each(|&id| graph.flags[id as usize] |= IS_THREAD_CACHE);
         for (id, block) in (0..).zip(blocks.iter()) {
             let first = graph.edges.len();
             graph.firsts.push(first as u32);
@@ -84,11 +91,13 @@ impl Graph {
         self.flags[id as usize] & LOOKS_CACHED != 0
     }
 
-    /// A task is its own root, whoever has its handle or its waker.
+    /// A task is its own root, whoever has its handle or its waker. A thread's cache is nobody's, since what it
+    /// points to is free, or has been handed out since.
     #[inline]
     pub fn counts(&self, target: BlockId, is_to_start: bool) -> bool {
         let flags = self.flags[target as usize];
-        flags & IS_TASK == 0 && (is_to_start || flags & HAS_POINTER_TO_START == 0)
+        flags & (IS_TASK | IS_THREAD_CACHE) == 0
+            && (is_to_start || flags & HAS_POINTER_TO_START == 0)
     }
 
     #[inline]

@@ -82,7 +82,7 @@ pub fn take_census(process: &Process<'_>, memo: &mut Memo) -> Result<HeapCensus,
     let mut copy = HeapCopy::new(process);
     let mut heaps = Heaps::find(process, &mut copy)?;
     let roots = Roots::find(process, &heaps, &mut copy);
-    let graph = Graph::scan(process, &heaps.blocks, &mut copy);
+    let graph = Graph::scan(process, &heaps.blocks, &roots, &mut copy);
     let found = graph
         .and_then(|graph| owners::find(process, &heaps.blocks, graph, &roots, &mut copy, memo));
     let lacks_owners = found.is_none();

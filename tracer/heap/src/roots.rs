@@ -53,6 +53,8 @@ pub struct RootPointer {
 pub struct Roots {
     pub pointers: Vec<RootPointer>,
     pub outside_bytes: u64,
+    /// The blocks in which jemalloc keeps its threads' caches.
+    pub thread_caches: Vec<BlockId>,
 }
 
 impl Roots {
@@ -127,7 +129,7 @@ impl Roots {
                 }
             }
         }
-        demote_caches(&mut self.pointers[first..]);
+        self.thread_caches.extend(thread_caches(&self.pointers[first..]));
         // An outer frame is more likely to own what an inner one borrows.
         if matches!(root, Root::Stack(_)) {
             self.pointers[first..].reverse();
@@ -135,13 +137,9 @@ impl Roots {
     }
 }
 
-/// jemalloc keeps a thread's cache in one block, into which a thread-local has a pointer for each size. What
-/// that block points to is free, or has been handed out since.
-fn demote_caches(pointers: &mut [RootPointer]) {
+/// jemalloc keeps a thread's cache in one block, into which a thread-local has a pointer for each size.
+fn thread_caches(pointers: &[RootPointer]) -> impl Iterator<Item = BlockId> {
     const SIZES: usize = 16;
-    for run in pointers.chunk_by_mut(|one, next| one.target == next.target && !next.is_to_start) {
-        if run.len() >= SIZES && run[0].root != Root::Statics {
-            run.iter_mut().for_each(|it| it.root = Root::Elsewhere);
-        }
-    }
+    let runs = pointers.chunk_by(|one, next| one.target == next.target && !next.is_to_start);
+    runs.filter(|run| run.len() >= SIZES && run[0].root != Root::Statics).map(|run| run[0].target)
 }
