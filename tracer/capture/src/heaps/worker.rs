@@ -20,6 +20,8 @@ const MIN_PAUSE: Duration = Duration::from_millis(150);
 /// The first censuses are all that a short trace has, so they come sooner. So does one after a great change.
 const EARLY_CENSUSES: u32 = 8;
 const EARLY_PAUSE_PER_COST: u32 = 3;
+/// To tell whether a rise lasts, a census of a growing heap is never older than one part in this many of the trace.
+const LOOKS_AT_A_RISE: u32 = 8;
 /// A heap whose size has stayed the same is looked at this much more seldom.
 const LEVEL_FACTOR: u32 = 8;
 const WATCH_ROUNDS: u32 = 6;
@@ -78,6 +80,7 @@ pub struct Worker {
 struct Schedule {
     process: Arc<Watched>,
     memo: Memo,
+    began: Instant,
     censuses: u32,
     /// When the last one ended, what it cost, and how much memory the process had.
     last: Option<(Instant, Duration, u64)>,
@@ -95,8 +98,14 @@ impl Schedule {
     fn is_due(&self, rest_factor: u32, processes: u32) -> bool {
         let Some((ended, cost, _)) = self.last else { return true };
         let is_early = self.censuses < EARLY_CENSUSES || self.change() >= 25;
-        let pause = (cost * processes * if is_early { EARLY_PAUSE_PER_COST } else { rest_factor })
-            .max(MIN_PAUSE);
+        let [shortest, longest] =
+            [EARLY_PAUSE_PER_COST, rest_factor].map(|it| cost * processes * it);
+        let pause = match self.memo.growing {
+            _ if is_early => shortest,
+            Some(_) => (self.began.elapsed() / LOOKS_AT_A_RISE).max(shortest).min(longest),
+            None => longest,
+        };
+        let pause = pause.max(MIN_PAUSE);
         let is_level = self.change() == 0
             && self.memo.growing.is_none()
             && self.censuses >= EARLY_CENSUSES / 2;
@@ -114,6 +123,7 @@ impl Worker {
                     all.push(Schedule {
                         process,
                         memo,
+                        began: last_watch,
                         censuses: 0,
                         last: None,
                         watches: 0,

@@ -26,6 +26,7 @@ const MAX_ARGUMENT_BYTES: usize = 16 * 1024;
 
 pub struct Sampler {
     clock: Clock,
+    began: Nanos,
     samples_memory: bool,
     lists_sockets: bool,
     /// In a light trace no call tells of descriptors, so they are counted.
@@ -128,6 +129,7 @@ impl Sampler {
             .and_then(|pid| Some(about(pid, 0, Fact::Limits(Box::new(procfs::limits(pid)?)))));
         Self {
             clock,
+            began: clock.now(),
             samples_memory,
             lists_sockets: capture.follows_requests || capture.is_light,
             is_light: capture.is_light,
@@ -192,7 +194,9 @@ impl Sampler {
                 self.held.push_back(about(pid, self.clock.now(), Fact::OpenFiles(files.into())));
             }
         }
-        self.next_count = began + (self.clock.now() - began) * PAUSE_PER_SAMPLE_COST;
+        // A rise shows only if it is counted often for the length of the trace, which early on is worth a tenth of the time.
+        let (cost, age) = (self.clock.now() - began, began.saturating_sub(self.began));
+        self.next_count = began + (age / 20).clamp(cost * 10, cost * PAUSE_PER_SAMPLE_COST);
     }
 
     /// No call tells of a client that is not accepted, or of a socket that is older than the trace.

@@ -50,8 +50,12 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     let whole = leak.rise.filter(matters);
     let rising =
         heap.iter().flat_map(|it| &it.owners).filter_map(|owner| Some((owner, owner.rise?)));
+    // An owner may have levelled off since a census that was long ago.
+    let end = case.process.began_ns.saturating_add(case.process.duration_ns);
+    let is_recent = heap.is_some_and(|it| end.saturating_sub(it.ts) <= it.watched_ns / 3);
     let is_the_cause = |(_, rise): &(_, Rise)| {
-        matters(rise) || whole.is_some_and(|it| rise.per_second() >= it.per_second() / 4)
+        (is_recent && matters(rise))
+            || whole.is_some_and(|it| rise.per_second() >= it.per_second() / 4)
     };
     let (mut finding, culprit) =
         match (rising.filter(is_the_cause).max_by_key(|(_, rise)| rise.gain()), whole) {

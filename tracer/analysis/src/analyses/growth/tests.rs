@@ -48,3 +48,37 @@ fn growth_is_a_fault_unless_it_levels_off_or_may_be_the_working_set_of_a_batch_j
     assert_eq!(severity(100, true), Some(Severity::Note));
     assert_eq!(severity(50, false), None);
 }
+
+#[test]
+fn an_owner_that_rose_until_an_old_census_is_no_leak() {
+    use tracer_record::{Allocator, HeapArena, HeapCensus, HeapOwner, HeapRoot};
+    let is_found = |unwatched: Nanos| {
+        let mut story = Story::new();
+        for bytes in (1..20u64).map(|it| it << 22) {
+            let arena = HeapArena {
+                allocator: Allocator::Glibc,
+                number: Some(0),
+                resident_bytes: bytes,
+                live_bytes: bytes,
+                free_bytes: 0,
+            };
+            let owner = HeapOwner {
+                id: 1,
+                root: HeapRoot::Elsewhere,
+                path: Vec::new(),
+                is_shared: false,
+                collection: None,
+                blocks: 1,
+                bytes,
+                usual_block: (bytes, 1),
+                has_let_go: false,
+            };
+            let census =
+                HeapCensus { arenas: vec![arena], owners: vec![owner], ..HeapCensus::default() };
+            story.after(100 * MILLISECOND).tell(Fact::Heap(census.into()));
+        }
+        faults(story.after(unwatched).tell(Fact::Tick)) == ["memory-growth"]
+    };
+    assert!(is_found(100 * MILLISECOND));
+    assert!(!is_found(2 * SECOND));
+}

@@ -112,3 +112,17 @@ proptest! {
         prop_assert!(path.pieces().count() <= 64);
     }
 }
+
+#[test]
+fn the_stack_of_a_preemption_is_not_that_of_the_next_sleep() {
+    let mut story = Story::light();
+    let sample = Sample { kind: SampleKind::OffCpu, call: None, weight: 1 };
+    story.tell(Fact::SwitchIn { cpu: 0 }).define_stack(&[("app", "app::spin")]);
+    story.tell(Fact::Sample { stack: 0, sample, sp: 0 }).tell(switch_out(SwitchReason::Preempted));
+    story
+        .after(MILLISECOND)
+        .tell(Fact::SwitchIn { cpu: 0 })
+        .tell(switch_out(SwitchReason::Blocked));
+    story.after(SECOND).tell(Fact::Wake { by: None, cpu: 0 }).tell(Fact::SwitchIn { cpu: 0 });
+    assert!(steps(&story)[0].time_ns >= SECOND && share_of(&story, "app::spin") < 0.01);
+}

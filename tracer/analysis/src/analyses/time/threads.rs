@@ -172,6 +172,8 @@ impl Time {
         let track = &mut self.threads[key];
         if state.blocked_on().is_none() {
             track.sleep.take_if(|sleep| sleep.call.is_none());
+            // If a stack was taken for this time away, it is not that of the next sleep.
+            track.next_stack = None;
         }
         track.spent = spent;
     }
