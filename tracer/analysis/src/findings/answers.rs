@@ -163,8 +163,9 @@ fn of_heap(run: &Snapshot, heap: &HeapRow) -> Vec<Answer> {
         return why.map(|why| answer(message(why), 1.0, Vec::new())).into_iter().collect();
     };
     let share = |part: u64, whole: u64| (part as f64 / whole.max(1) as f64).min(1.0);
+    let untouched = if live > resident + resident / 10 { ", some of it never touched" } else { "" };
     let whole = format!(
-        "{} is resident in the heap of {}: {} is live, and {} has been freed",
+        "{} is resident in the heap of {}: {} is live{untouched}, and {} has been freed",
         Bytes(resident),
         heap.allocators(),
         Bytes(live),
