@@ -1,7 +1,7 @@
 //! The frames of HTTP/2, and so of gRPC. A stream's answer is its first headers.
 //!
 //! HPACK counts its table from the newest entry. So a decoder that begins in the middle of a connection,
-//! or again after a gap, fails on the older entries and is never wrong about them.
+//! or again after a gap, lacks the older entries and is never wrong about them.
 
 use loona_hpack::Decoder;
 use tracer_record::Message;
@@ -18,6 +18,7 @@ const PADDED: u8 = 8;
 const PRIORITY: u8 = 0x20;
 const MAX_TABLE_BYTES: usize = 64 << 10;
 const MAX_FRAME_BYTES: usize = 1 << 20;
+const MAX_KEPT_BYTES: usize = 2048;
 
 /// What is written, and what is read.
 #[derive(Default)]
@@ -27,6 +28,8 @@ pub struct Http2([Way; 2]);
 struct Way {
     /// How much of the latest frame is still to come.
     rest: usize,
+    /// The start of a frame that has to be seen whole. A read ends wherever its buffer does.
+    kept: Vec<u8>,
     decoder: Option<Decoder<'static>>,
 }
 
@@ -74,13 +77,28 @@ impl Http2 {
     ) {
         say(Message::Aside);
         let way = &mut self.0[usize::from(is_read)];
+        let mut kept = std::mem::take(&mut way.kept);
+        let (len, is_joined) = (kept.len() + len, !kept.is_empty());
+        if is_joined {
+            kept.extend(head);
+        }
+        let head = if is_joined { &kept } else { head };
         let mut at = if head.starts_with(PREFACE) { PREFACE.len() } else { way.rest };
         while at < len {
-            let Some(frame) = head.get(at..).and_then(Frame::at) else {
+            let (seen, frame) =
+                (head.get(at..).unwrap_or_default(), head.get(at..).and_then(Frame::at));
+            let needed = frame.as_ref().filter(|it| it.kind == HEADERS).map_or(0, |it| it.len);
+            if head.len() == len
+                && (seen.len() + 1..=MAX_KEPT_BYTES).contains(&(FRAME_HEADER + needed))
+            {
+                (way.kept, way.rest) = (seen.into(), 0);
+                return;
+            }
+            let Some(frame) = frame else {
                 *way = Way::default();
                 return say(Message::Gap);
             };
-            let body = &head[at + FRAME_HEADER..];
+            let body = &seen[FRAME_HEADER..];
             match frame.kind {
                 HEADERS => way.headers(&frame, &body[..frame.len.min(body.len())], name, say),
                 RESET => say(Message::Answer { stream: frame.stream, status: 0, is_error: true }),
@@ -97,11 +115,7 @@ impl Way {
         let has = |flag| usize::from(frame.flags & flag != 0);
         let padding = has(PADDED) * usize::from(body.first().copied().unwrap_or(0));
         let block = body.get(has(PADDED) + 5 * has(PRIORITY)..body.len().saturating_sub(padding));
-        let decoder = self.decoder.get_or_insert_with(|| {
-            let mut decoder = Decoder::new();
-            decoder.set_max_allowed_table_size(MAX_TABLE_BYTES);
-            decoder
-        });
+        let decoder = self.decoder.get_or_insert_with(new_decoder);
         let (mut method, mut route, mut status, mut has_failed) =
             (String::new(), String::new(), None, false);
         let decoded = decoder.decode_with_cb(block.unwrap_or_default(), |header, value| {
@@ -140,4 +154,15 @@ impl Way {
             say(Message::Answer { stream: frame.stream, status: 0, is_error: has_failed });
         }
     }
+}
+
+/// Its table is full of blank entries, so that a block which refers to an unknown one is still read to its end.
+fn new_decoder() -> Decoder<'static> {
+    const BLANK_ENTRY: [u8; 3] = [0x40, 0, 0];
+    const DEFAULT_ENTRIES: usize = 4096 / 32;
+    let mut decoder = Decoder::new();
+    decoder.set_max_allowed_table_size(MAX_TABLE_BYTES);
+    // A table that this has failed to fill only knows less.
+    let _ = decoder.decode_with_cb(&BLANK_ENTRY.repeat(DEFAULT_ENTRIES), |_, _| ());
+    decoder
 }

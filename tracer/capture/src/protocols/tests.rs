@@ -61,6 +61,20 @@ fn streams_are_named_from_the_middle_of_a_connection() {
     assert_eq!(heard(&[&[request(5), request(7)].concat(), &answers]), expected);
 }
 
+#[test]
+fn a_read_may_end_anywhere_in_a_frame() {
+    // The third byte refers to an entry from before the trace.
+    let request = |stream| frame(1, stream, &[&[0x83, 0x86, 0xc1, 0x04, 4][..], b"/a/B"].concat());
+    let later = [request(7), frame(0, 7, b"data"), request(9)].concat();
+    for cut in 1..later.len() {
+        let (first, second) = later.split_at(cut);
+        assert_eq!(
+            heard(&[&request(5), b"", first, b"", second]),
+            ["5 POST /a/B", "7 POST /a/B", "9 POST /a/B"]
+        );
+    }
+}
+
 proptest! {
     #[test]
     fn hostile_bytes_give_only_short_and_plain_names(

@@ -53,6 +53,8 @@ cases! {
     "xorps xmm0, xmm0", "pxor xmm0, xmm1", "por xmm0, xmm1", "pand xmm0, xmm1",
     "pcmpeqb xmm0, xmm1; pmovmskb eax, xmm0", "pcmpeqd xmm0, xmm1", "punpcklqdq xmm0, xmm1",
     "pshufd xmm0, xmm1, 0x4e", "punpcklbw xmm0, xmm1", "pshuflw xmm0, xmm1, 0x1c",
+    "pandn xmm0, xmm1", "paddb xmm0, xmm1", "paddq xmm0, xmm1", "psubw xmm0, xmm1", "psubd xmm0, xmm1",
+    "pcmpeqw xmm0, xmm1", "pcmpgtb xmm0, xmm1", "pcmpgtd xmm0, xmm1", "pminub xmm0, xmm1", "pmaxub xmm0, xmm1",
 }
 
 const CASE_BYTES: usize = 128;

@@ -1,4 +1,5 @@
-//! The 128-bit instructions with which ordinary code copies and clears, and hash tables probe.
+//! The 128-bit instructions with which ordinary code copies and clears, hash tables probe, and loops over
+//! integers are vectorised.
 
 use iced_x86::{Mnemonic, OpKind};
 
@@ -32,8 +33,11 @@ impl Operands<'_, '_> {
             }
             Por | Orps | Vpor => self.combine(first, second, None, |a, b| a | b)?,
             Pand | Andps | Vpand => self.combine(first, second, None, |a, b| a & b)?,
-            Pcmpeqb | Vpcmpeqb => self.combine(first, second, Some(!0), |a, b| equal(a, b, 8))?,
-            Pcmpeqd | Vpcmpeqd => self.combine(first, second, Some(!0), |a, b| equal(a, b, 32))?,
+            Pandn | Andnps | Vpandn => self.combine(first, second, Some(0), |a, b| !a & b)?,
+            mnemonic if let Some((bits, operation)) = in_each_lane(mnemonic) => {
+                let with_itself = matches!(operation, Lane::Equal).then_some(!0);
+                self.combine(first, second, with_itself, |a, b| operation.apply(bits, a, b))?
+            }
             Punpcklqdq | Movlhps | Vpunpcklqdq => {
                 self.combine(first, second, None, |a, b| a & LOW | b << 64)?
             }
@@ -61,7 +65,7 @@ impl Operands<'_, '_> {
         first: u32,
         second: u32,
         with_itself: Option<u128>,
-        operation: fn(u128, u128) -> u128,
+        operation: impl Fn(u128, u128) -> u128,
     ) -> Result<Option<u128>, Stop> {
         if with_itself.is_some() && self.are_one_register(first, second) {
             return Ok(with_itself);
@@ -93,10 +97,55 @@ impl Operands<'_, '_> {
     }
 }
 
-/// All ones in each lane of `bits` bits in which the two are equal.
-fn equal(a: u128, b: u128, bits: u32) -> u128 {
-    let lanes = (0..128).step_by(bits as usize).map(|at| ((1 << bits) - 1) << at);
-    lanes.filter(|lane| (a ^ b) & lane == 0).sum()
+/// What is done to the same lane of two vectors.
+#[derive(Clone, Copy)]
+enum Lane {
+    Add,
+    Subtract,
+    Equal,
+    SignedGreater,
+    UnsignedMin,
+    UnsignedMax,
+}
+
+/// With the bits of a lane.
+fn in_each_lane(mnemonic: Mnemonic) -> Option<(u32, Lane)> {
+    use Mnemonic::*;
+    Some(match mnemonic {
+        Paddb | Vpaddb => (8, Lane::Add),
+        Paddw | Vpaddw => (16, Lane::Add),
+        Paddd | Vpaddd => (32, Lane::Add),
+        Paddq | Vpaddq => (64, Lane::Add),
+        Psubb | Vpsubb => (8, Lane::Subtract),
+        Psubw | Vpsubw => (16, Lane::Subtract),
+        Psubd | Vpsubd => (32, Lane::Subtract),
+        Psubq | Vpsubq => (64, Lane::Subtract),
+        Pcmpeqb | Vpcmpeqb => (8, Lane::Equal),
+        Pcmpeqw | Vpcmpeqw => (16, Lane::Equal),
+        Pcmpeqd | Vpcmpeqd => (32, Lane::Equal),
+        Pcmpgtb | Vpcmpgtb => (8, Lane::SignedGreater),
+        Pcmpgtw | Vpcmpgtw => (16, Lane::SignedGreater),
+        Pcmpgtd | Vpcmpgtd => (32, Lane::SignedGreater),
+        Pminub | Vpminub => (8, Lane::UnsignedMin),
+        Pmaxub | Vpmaxub => (8, Lane::UnsignedMax),
+        _ => return None,
+    })
+}
+
+impl Lane {
+    fn apply(self, bits: u32, a: u128, b: u128) -> u128 {
+        let (ones, sign): (u128, u128) = ((1 << bits) - 1, 1 << (bits - 1));
+        let of_lane = |a: u128, b: u128| match self {
+            Self::Add => a + b,
+            Self::Subtract => a.wrapping_sub(b),
+            Self::Equal => ones * u128::from(a == b),
+            Self::SignedGreater => ones * u128::from(a ^ sign > b ^ sign),
+            Self::UnsignedMin => a.min(b),
+            Self::UnsignedMax => a.max(b),
+        };
+        let lanes = (0..128).step_by(bits as usize);
+        lanes.map(|at| (of_lane(a >> at & ones, b >> at & ones) & ones) << at).sum()
+    }
 }
 
 fn top_bits_of_bytes(value: u128) -> u128 {

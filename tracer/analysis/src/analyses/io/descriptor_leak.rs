@@ -56,9 +56,7 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
 
     let mut evidence = Vec::new();
     match limit {
-        _ if used.refusals > 0 => {
-            evidence.push(format!("{} failed with EMFILE", Count(used.refusals, "call")))
-        }
+        _ if used.refusals > 0 => evidence.push("calls have failed with EMFILE".into()),
         Some(limit) => {
             let left = limit.time_left_ns.map(Span);
             evidence.extend(left.map(|left| {

@@ -5,7 +5,7 @@ use tracer_syscall::{Outcome, descriptors, nr};
 
 use super::actor::{Actor, ActorKey};
 use super::path::{CpuSample, Party, Path, Spent};
-use super::requests::Heard;
+use super::requests::{Heard, RequestId};
 use super::step::{On, Step, Wait};
 use super::{Doing, Time};
 use crate::analyses::prelude::*;
@@ -37,6 +37,8 @@ pub struct Track {
     /// The fork that it is in, whose stack is yet to come.
     pub fork: Option<Rc<Wait>>,
     pub heard: Heard,
+    /// The request that it has last worked for, unless it has slept since.
+    pub last_request: Option<RequestId>,
 }
 
 /// A thread's latest waits in a row that only time has ended, by itself or through a ticker.
@@ -105,6 +107,7 @@ impl Track {
             serves_clients: false,
             fork: None,
             heard: Heard::default(),
+            last_request: None,
         }
     }
 
@@ -207,7 +210,7 @@ impl Time {
         });
         sleep.before_wake = None;
         next_stack.into_iter().for_each(|stack| drop(sleep.wait.stack.set(stack)));
-        track.last_task = None;
+        (track.last_task, track.last_request) = (None, None);
         if sleep.is_parked {
             self.actors[track.own].park(&sleep.wait);
         }

@@ -34,7 +34,8 @@ struct Clues<'a> {
 
 impl Clues<'_> {
     fn spelt(&self) -> Option<String> {
-        self.spellings.first().map(|(_, name)| self.own_code.name_in_type(name))
+        let name = self.spellings.first().map(|(_, name)| self.own_code.name_in_type(name));
+        name.filter(|name| !name.is_empty())
     }
 
     /// For a closure of the program's, some function of the crate that it is from.

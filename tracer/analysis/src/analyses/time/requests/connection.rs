@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 use tracer_record::{Arrival, Message, Protocol};
 
 use super::outage::Progress;
+use super::relay::{RelayedTurn, RequestId};
 use crate::analyses::prelude::*;
 use crate::analyses::time::actor::ActorKey;
 use crate::model::descriptors::Endpoint;
@@ -62,6 +63,9 @@ pub(super) struct OpenRequest {
     pub stack: Option<Rc<Backtrace>>,
     /// `--endpoint` means it.
     pub is_chosen: bool,
+    /// For a question to a peer, the client's request that it is for. For that request, the turns that are over.
+    pub asked_for: Option<RequestId>,
+    pub relayed: Vec<RelayedTurn>,
 }
 
 /// What is known of the bytes of the call that a thread is about to return from.

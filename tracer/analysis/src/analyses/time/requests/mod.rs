@@ -8,6 +8,7 @@ pub mod connection_leak;
 pub mod delayed_ack;
 pub mod outage;
 mod output;
+mod relay;
 pub mod slow_peer;
 mod steps;
 #[cfg(test)]
@@ -17,4 +18,5 @@ mod turns;
 
 pub use connection::{Connections, Heard};
 pub use output::*;
+pub(super) use relay::RequestId;
 pub use totals::Totals;

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use tracer_record::Protocol;
 
-use super::SlowRequest;
 use super::totals::Answered;
+use super::{SlowRequest, relay};
 use crate::analyses::prelude::*;
 use crate::analyses::time::actor::Actor;
 use crate::analyses::time::path::{Path, Spent};
@@ -45,16 +45,15 @@ fn path_of(answered: &Answered, writer: &Actor) -> Path {
         Some(writer.party),
         Spent::Waiting(Wait::plain(Doing::Queued, UNREAD)),
     );
-    // A task that serves many streams waits for its client meanwhile, whatever their handlers do.
+    // A task that serves many streams waits for all of them at once, so its path is not that of any one.
     if answered.protocol == Some(Protocol::Http2) {
         let handler = Wait::plain(Doing::Unknown, On::Words("its handler, which was not followed"));
-        path.follow_but(&writer.path, path.end, |wait| {
-            wait.is_for_clients().then(|| handler.clone())
-        });
+        path.extend(answered.at, Some(writer.party), Spent::Waiting(handler));
     } else {
         path.follow(&writer.path, path.end);
     }
     path.extend(answered.at, Some(writer.party), Spent::Running(None));
+    relay::add_turns(&mut path, &request.relayed, writer.party);
     path
 }
 
@@ -135,6 +134,7 @@ fn mean<'a>(classes: impl IntoIterator<Item = &'a Class>) -> Vec<StepRow> {
         }
     }
     share_out_unexamined(&mut rows);
+    name_relayed_turns(&mut rows);
     let whole: Nanos = rows.iter().map(|row| row.time_ns).sum();
     rows.retain(|row| row.time_ns >= scaled(whole, MIN_PER_THOUSAND, 1000));
     for row in &mut rows {
@@ -142,6 +142,18 @@ fn mean<'a>(classes: impl IntoIterator<Item = &'a Class>) -> Vec<StepRow> {
     }
     rows.sort_by_cached_key(|row| (Reverse(row.time_ns), row.to_string()));
     rows
+}
+
+/// Only a census gives a relayed turn its stack, so the others are taken to be like those that have one.
+fn name_relayed_turns(rows: &mut Vec<StepRow>) {
+    let is_bare = |row: &mut StepRow| row.doing == Doing::Socket && row.stack.is_empty();
+    for bare in Vec::from_iter(rows.extract_if(.., is_bare)) {
+        let same = rows.iter_mut().filter(|it| (it.doing, &it.on) == (bare.doing, &bare.on));
+        match &mut Vec::from_iter(same)[..] {
+            [only] => only.time_ns += bare.time_ns,
+            _ => rows.push(bare),
+        }
+    }
 }
 
 /// A census catches few brief awaits, and those stand for the ones that it has missed.

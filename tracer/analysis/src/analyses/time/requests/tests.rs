@@ -1,6 +1,7 @@
 use crate::findings::testing::*;
 
 const CLIENT: u64 = 5;
+const PEER: u64 = 9;
 
 fn accepting() -> Story {
     let mut story = Story::new();
@@ -11,10 +12,12 @@ fn accepting() -> Story {
         peer: peer.map(Into::into),
     };
     let listener = FoundDescriptor { fd: 3, target: Target::Socket(socket(None)) };
+    let to_peer = Socket { local: None, ..socket(Some("10.0.0.7:443")) };
+    let to_peer = FoundDescriptor { fd: PEER as i32, target: Target::Socket(to_peer) };
     let description = Description {
         argv: Vec::new(),
         parent: None,
-        descriptors: Some(vec![listener]),
+        descriptors: Some(vec![listener, to_peer]),
         is_forked: false,
     };
     story.tell(Fact::Described(description.into())).call(nr::ACCEPT4, &[3], CLIENT);
@@ -92,4 +95,25 @@ fn nothing_is_timed_across_a_loss_and_names_are_bounded() {
         .call(nr::SENDTO, &[CLIENT], 9);
     let endpoints = story.snapshot().analyses.time.requests.endpoints;
     assert_eq!((endpoints.len(), endpoints.iter().map(|it| it.count).sum::<u64>()), (513, 2000));
+}
+
+#[test]
+fn a_turn_of_another_task_counts_if_the_answer_follows_from_it() {
+    let main_step = |sleeps_between: bool| {
+        let mut story = accepting();
+        story.tell(Fact::SwitchIn { cpu: 0 });
+        let mut call = |id, call, fd, delay| {
+            if sleeps_between && (id, call) == (1, nr::SENDTO) {
+                story.tell(switch_out(SwitchReason::Blocked)).tell(Fact::SwitchIn { cpu: 0 });
+            }
+            story.after(delay).tell(Fact::InTask { id, is_async: true }).call(call, &[fd], 9);
+        };
+        call(1, nr::RECVFROM, CLIENT, 0);
+        call(2, nr::SENDTO, PEER, 0);
+        call(2, nr::RECVFROM, PEER, SECOND);
+        call(1, nr::SENDTO, CLIENT, 0);
+        story.snapshot().analyses.time.requests.endpoints[0].steps[0].what()
+    };
+    assert_eq!(main_step(false), "waiting for tcp to 10.0.0.7:443");
+    assert!(!main_step(true).contains("10.0.0.7"));
 }

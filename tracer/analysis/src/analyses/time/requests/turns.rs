@@ -164,7 +164,8 @@ impl Time {
             false => thread.is_counted(),
         };
         let (began, stack) = (at.max(self.since), stack.cloned());
-        connection.open.push(OpenRequest {
+        let is_serving = connection.is_serving;
+        let request = OpenRequest {
             stream,
             name,
             is_parsed,
@@ -173,8 +174,15 @@ impl Time {
             by,
             stack,
             is_chosen,
-        });
-        if connection.is_serving {
+            asked_for: if is_serving { None } else { self.relayed_request(thread) },
+            relayed: Vec::new(),
+        };
+        self.threads[thread.key].last_request = is_serving.then(|| request.id(fd));
+        if let Some(connection) = self.processes[thread.process.key].connections.by_fd.get_mut(&fd)
+        {
+            connection.open.push(request);
+        }
+        if is_serving {
             self.actors[by].take_up(is_chosen);
             self.select_by_endpoint(cx.core, thread);
         }
@@ -194,13 +202,15 @@ impl Time {
         let Some(request) = connection.take(stream) else { return };
         connection.answered += 1;
         let (other_end, protocol) = (connection.other_end.clone(), connection.protocol);
-        let answered =
+        let mut answered =
             Answered { pid: thread.pid, other_end, protocol, request, at, status, is_error };
         if !connection.is_serving {
             self.mark_wait_for_peer(cx.ts, thread, &answered);
+            self.relay_answer(thread, &answered.request, &answered.other_end, at);
             return self.requests.count_for_peer(answered);
         }
         connections.progress.answered(at);
+        self.confirm_relay(thread, fd, &mut answered.request);
         self.advance(thread.key, at);
         if let Some(actor) = self.actors.get_mut(answered.request.by) {
             actor.put_down(answered.request.is_chosen);
