@@ -8,6 +8,7 @@
 //! what takes `/proc` or the program's memory, in the order of [`Stages::join`]. The [`Resolver`] names
 //! code and tasks, and nothing raw gets past it. Last, times are made to count from the first Record.
 
+#[cfg_attr(not(target_arch = "x86_64"), path = "no_accesses.rs")]
 mod accesses;
 mod lost_ends;
 mod namer;
