@@ -54,7 +54,7 @@ impl Verify {
             _ if self.store => &["score::store"],
             (true, true) => &["score::live", "verify::outsiders"],
             (true, false) => &["score::live"],
-            (false, true) => &["score::live", "verify::"],
+            (false, true) => &["score::live", "verify::", "paths::the_largest_step"],
             (false, false) => {
                 let known = crate::run::target_names()?;
                 let are_known = self.names.iter().all(|name| known.contains(name));

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::time::{clock_getcpuclockid, clock_gettime};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use tracer_emulator::{Loaded, Memory};
 use tracer_record::{Census, FutureId, Shared, TaskId, TaskState, Tid, WaitKind};
 
@@ -30,6 +30,7 @@ const LAST_BUDGET: Duration = Duration::from_millis(400);
 /// A cycle is found only if one census gets to all its tasks, so those that might be in one may overrun it.
 const STUCK_BUDGET_FACTOR: u32 = 5;
 const MAX_TASKS: usize = 1 << 20;
+const PILE: usize = 100;
 pub(super) const LIKELY_SIZE: usize = 512;
 
 pub enum Change {
@@ -76,6 +77,10 @@ pub(super) struct TaskTable {
     /// The locks and semaphores that the census before has found awaited.
     pub awaited: Vec<u64>,
     pub number: u64,
+    /// The fewest tasks that a census has listed.
+    fewest: usize,
+    /// The places at which some task has set a timer again and again.
+    loops: FxHashSet<u64>,
     /// The process's CPU time as the last census began, and its result, if that has left nothing to do.
     settled: Option<(Duration, Census)>,
 }
@@ -95,7 +100,9 @@ pub fn run(post: &Post) {
         }
         let is_early = number < EARLY_CENSUSES || (began < EARLY_COST && !post.pace.is_frugal());
         // The pause follows the cost. So a smaller budget examines as many tasks, and lists them more often.
-        let usual_budget = if is_early { BUDGET } else { BUDGET / 5 };
+        // But whether tasks that pile up have leaked is told from those that one census gets to.
+        let is_piling_up = tables.iter().any(|it| it.fewest.saturating_add(PILE) <= it.tasks.len());
+        let usual_budget = if is_early || is_piling_up { BUDGET } else { BUDGET / 5 };
         let budget = if is_last { LAST_BUDGET } else { usual_budget } / tables.len().max(1) as u32;
         for table in &mut tables {
             if let Some(changes) = table.take(budget) {
@@ -189,6 +196,8 @@ impl TaskTable {
             block_on,
             awaited,
             number,
+            fewest: usize::MAX,
+            loops: FxHashSet::default(),
             settled,
         }
     }
@@ -215,6 +224,9 @@ impl TaskTable {
         let mut changes = Vec::new();
         self.tasks.retain(|&id, known| {
             let is_gone = is_whole && known.listed != self.number;
+            if known.timeout.share(&mut self.loops) {
+                known.has_changed |= known.status.deadline.take().is_some();
+            }
             if is_gone {
                 changes.push(Change::Gone(id));
             } else if std::mem::take(&mut known.has_changed) {
@@ -222,6 +234,7 @@ impl TaskTable {
             }
             !is_gone
         });
+        self.fewest = self.fewest.min(self.tasks.len());
         let threads = self.process.threads().clone();
         let workers =
             threads.values().filter(|thread| thread.is_worker(memory, program)).count() as u32;

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 use tracer_emulator::Memory;
 use tracer_record::Nanos;
 
@@ -12,6 +12,7 @@ use crate::runtimes::tokio::{Cell, Wait};
 
 /// A task may go from one timer to another this many times, as from a delay to a request's timeout.
 const MOST_CHANGES: u8 = 2;
+const MAX_LOOPS: usize = 4096;
 
 #[derive(Default)]
 pub struct Timeout {
@@ -20,6 +21,8 @@ pub struct Timeout {
     changes: u8,
     /// The task has set a timer again. Its deadlines then say nothing of when it will end.
     repeats: bool,
+    /// It has just done so at the same place.
+    is_in_loop: bool,
 }
 
 impl Timeout {
@@ -38,9 +41,21 @@ impl Timeout {
             && before != deadline
         {
             self.changes = self.changes.saturating_add(1);
-            self.repeats |= place == place_before || self.changes > MOST_CHANGES;
+            self.is_in_loop = place == place_before;
+            self.repeats |= self.is_in_loop || self.changes > MOST_CHANGES;
         }
         (!self.repeats).then_some(deadline)
+    }
+
+    /// Among many tasks few are examined twice, so a timer that one has set in a loop counts as such for all.
+    /// Says whether this task is now known to repeat.
+    pub fn share(&mut self, loops: &mut FxHashSet<u64>) -> bool {
+        let Some((_, place)) = self.latest else { return false };
+        if std::mem::take(&mut self.is_in_loop) && loops.len() < MAX_LOOPS {
+            loops.insert(place);
+        }
+        self.repeats = self.repeats || loops.contains(&place);
+        self.repeats
     }
 }
 

@@ -32,7 +32,15 @@ fn is_right(tracer: &Tracer, seed: u64) -> bool {
 }
 
 #[test]
-fn the_steps_add_up_and_the_largest_is_the_programs_own() {
+fn the_steps_add_up() {
+    require!(ebpf);
+    (0..4).for_each(|seed| _ = is_right(&Tracer::ebpf(""), seed));
+}
+
+/// The programs' own figures leave out their waits for a CPU, so this needs the machine to itself.
+#[test]
+#[ignore = "cargo xtask verify runs it"]
+fn the_largest_step_is_the_programs_own() {
     require!(ebpf);
     let count = std::env::var("PATH_PROGRAMS").map_or(8, |count| count.parse().unwrap());
     let right = (0..count).filter(|&seed| is_right(&Tracer::ebpf(""), seed)).count() as u64;
@@ -56,7 +64,7 @@ fn light_and_ptrace_follow_joins_channels_and_children_too() {
 }
 
 #[test]
-#[ignore = "it compares two runs' times; docs/benchmarks.md has the command"]
+#[ignore = "it compares two runs' times; run it on a quiet machine"]
 fn removing_the_largest_step_saves_what_the_report_says() {
     require!(ebpf);
     for seed in (0..20).map(|seed: u64| seed.to_string()) {

@@ -15,7 +15,7 @@ const SCENES: [(&str, &str); 8] = [
     ("join", "before joining"),
     ("fork", "between fork and exec"),
     ("channel", "before waiting on the channel"),
-    ("pipe", "read the child's output before"),
+    ("pipe", "keep reading all of the child's output"),
     ("ring", "in one order"),
 ];
 
@@ -106,11 +106,11 @@ fn what_only_looks_like_one_is_none() {
         let scenes =
             side_by_side(&program, &["slow", "pool", "condvar", "drained", "spare-worker"]);
         // That a slow holder has been named shows that the tracer has had time to look at the waits.
+        // A full pipe is suspected only after a while.
         let report = Tracer::new("").report_when("sh", &scenes, |report| {
-            report.json["threads"]
-                .list()
-                .iter()
-                .any(|it| it["name"] == "buyer" && it["wait"]["blocked_by"].is_array())
+            let mut threads = report.json["threads"].list().iter();
+            report.json["duration_ns"].int() >= 2_500_000_000
+                && threads.any(|it| it["name"] == "buyer" && it["wait"]["blocked_by"].is_array())
         });
         assert_eq!(deadlocks(&report), [&Value::Null; 0], "{build:?}");
         for finding in report.json["findings"].list() {

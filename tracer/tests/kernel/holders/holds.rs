@@ -9,12 +9,13 @@ const MILLISECOND: u64 = 1_000_000;
 fn first_holder(report: &Report) -> &Value {
     let lock = report.json["locks"].list().iter().find(|lock| !lock["holders"].list().is_empty());
     let lock = lock.unwrap_or_else(|| panic!("{:#}", report.json["locks"]));
-    let holder = &lock["holders"][0];
-    assert_eq!(BTreeSet::from([holder["tid"].int()]), culprits(&report.run), "{lock:#}");
-    assert!(
-        (lock["wait_ns"].int() / 2..=lock["wait_ns"].int()).contains(&holder["caused_ns"].int()),
-        "{lock:#}"
-    );
+    let holders = lock["holders"].list();
+    assert_eq!(BTreeSet::from([holders[0]["tid"].int()]), culprits(&report.run), "{lock:#}");
+    // Where stacks are only sampled, the holds that got none have a row of their own.
+    let rows = || holders.iter().filter(|it| it["tid"] == holders[0]["tid"]);
+    let caused = rows().map(|it| it["caused_ns"].int()).sum();
+    assert!((lock["wait_ns"].int() / 2..=lock["wait_ns"].int()).contains(&caused), "{lock:#}");
+    let holder = rows().find(|it| !it["stack"].list().is_empty()).unwrap_or(&holders[0]);
     assert_eq!(blamed(report.finding("long-hold")), culprits(&report.run));
     holder
 }

@@ -45,7 +45,7 @@ pub fn alone(case: &Case<'_>, present: &Present<'_>) -> Option<Finding> {
 }
 
 /// Another thread may be draining the pipe slowly, unless the one that waits owns its reading end. Where that
-/// cannot be learnt, a write that has long been blocked is a reason to suspect it.
+/// cannot be learnt, it is suspected if the write has long been blocked and nobody has read meanwhile.
 pub fn full_pipes(case: &Case<'_>, present: &Present<'_>) -> Vec<Finding> {
     let finding = |&sleeper: &Sleeper<'_>| {
         let inspected = sleeper.wait.inspected.as_ref()?;
@@ -58,7 +58,11 @@ pub fn full_pipes(case: &Case<'_>, present: &Present<'_>) -> Vec<Finding> {
         let writer = case.snapshot.threads.iter().find(|it| it.tid == pipe.writer);
         let is_blocked =
             writer.and_then(|it| it.wait.as_ref()).is_some_and(|it| it.age_ns >= MIN_BLOCKED);
-        (is_proven || is_blocked).then(|| full_pipe(case, sleeper, pipe, is_proven))
+        let mut used = case.process.analyses.io.descriptors.idle_for.iter();
+        let may_be_drained = !case.snapshot.visibility.every_call
+            || used.any(|(fd, idle)| pipe.read_ends.contains(fd) && *idle < MIN_BLOCKED);
+        (is_proven || (is_blocked && !may_be_drained))
+            .then(|| full_pipe(case, sleeper, pipe, is_proven))
     };
     present.sleepers.iter().filter_map(finding).collect()
 }

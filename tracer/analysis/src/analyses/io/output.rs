@@ -69,6 +69,8 @@ pub struct DescriptorUse {
     pub kept: u64,
     /// Calls that failed for want of one.
     pub refusals: u64,
+    /// Each that it has read or written, other than a client's, with the time since it last did.
+    pub idle_for: Vec<(i32, Nanos)>,
     /// What one of the newest refers to.
     pub example: Option<String>,
 }

@@ -47,6 +47,7 @@ struct Descriptor {
     /// If that was seen.
     opened: Option<Nanos>,
     is_kept: bool,
+    last_used: Option<Nanos>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -82,6 +83,7 @@ impl Table {
             MAX_DESCRIPTORS.. => self.open.get_mut(&fd)?,
             _ => self.open.entry(fd).or_default(),
         };
+        descriptor.last_used = Some(ts);
         let is_late =
             descriptor.opened.is_some_and(|opened| ts.saturating_sub(opened) >= MUCH_LATER);
         if is_late && !descriptor.is_kept && descriptor.client.is_none() {
@@ -275,6 +277,12 @@ impl Table {
             peak: self.peak,
             kept: self.most_kept,
             refusals: self.refusals,
+            idle_for: Vec::from_iter(
+                self.open
+                    .iter()
+                    .filter(|(_, it)| it.client.is_none())
+                    .filter_map(|(&fd, it)| Some((fd, now.saturating_sub(it.last_used?)))),
+            ),
             example: newest
                 .filter(|(fd, _)| **fd as u64 >= self.peak / 2)
                 .map(|(&fd, _)| name(fd))
