@@ -61,7 +61,7 @@ impl Frame {
         self.author = author::of(&self, dependencies);
         let file = self.file.as_ref().filter(|_| self.function.is_none() || self.is_anonymous());
         let start = self.function_start.filter(|_| !self.is_named());
-        let key = (&self.module, &self.function, file, self.lines, start);
+        let key = (&self.module, &self.function, file, &self.within, self.lines, start);
         self.function_key = rustc_hash::FxBuildHasher.hash_one(key);
         self
     }
@@ -156,8 +156,11 @@ impl Frame {
         }))
     }
 
-    /// What tells it from other functions: its function in full, its label or its offset.
+    /// What tells it from other functions: its function in full, its label or its offset. Many closures have one name.
     pub(crate) fn identity(&self) -> Option<String> {
+        if self.is_anonymous() {
+            return Some(self.title());
+        }
         let by_name = || self.is_identified().then(|| self.name().into());
         self.function.as_deref().map(escaped).or_else(by_name)
     }

@@ -1,6 +1,6 @@
 //! What each call does to the table of descriptors, and to the runs of wasted calls.
 
-use tracer_record::{FoldedCalls, RingOperation};
+use tracer_record::{FoldedCalls, RingOperation, Target};
 use tracer_syscall::descriptors::{self, Direction, RingEffect, Transfer};
 use tracer_syscall::nr;
 
@@ -81,7 +81,14 @@ impl Io {
                 endpoint,
             );
         }
-        self.waste.made_progress(thread, nr);
+        // Like a futex, an eventfd only wakes a peer to come and look for work.
+        let target = || core.descriptors.get(process, args[0] as i32)?.target.as_deref();
+        if !(nr == nr::WRITE
+            && result == 8
+            && matches!(target(), Some(Target::Other(it)) if it == "eventfd"))
+        {
+            self.waste.made_progress(thread, nr);
+        }
 
         let abi = core.platform.abi;
         match nr {

@@ -18,7 +18,7 @@ pub const RULE: Rule = Rule {
     ],
     describe: || {
         format!(
-            "Yields, empty polls or failing calls in a row take {}, {MIN_PERCENT_OF_CPU_TIME}% of the CPU time and {MIN_PERCENT_OF_RUN}% of the run",
+            "Yields, empty polls or failing calls in a row take {}, {MIN_PERCENT_OF_CPU_TIME}% of the CPU time ({MIN_PERCENT_IN_POLLS}% for polls) and {MIN_PERCENT_OF_RUN}% of the run",
             Span(MIN_TIME)
         )
     },
@@ -29,6 +29,8 @@ pub const RULE: Rule = Rule {
 const MIN_TIME: u64 = 50 * MILLISECOND;
 const MANY_CALLS: u64 = 20_000;
 const MIN_PERCENT_OF_CPU_TIME: u64 = 25;
+/// A runtime that polls in a loop also keeps waking its other workers, which takes as much again.
+const MIN_PERCENT_IN_POLLS: u64 = MIN_PERCENT_OF_CPU_TIME / 2;
 const MIN_PERCENT_OF_RUN: u64 = 5;
 
 fn find(case: &Case<'_>) -> Vec<Finding> {
@@ -36,8 +38,9 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     let Some(worst) = rows.first() else { return Vec::new() };
     let time = total(rows.iter().map(|row| row.time_ns));
     let share = percent(time, case.cpu_time().max(time));
+    let is_poll = syscall::descriptors::is_poll(worst.call);
     let matters = (time >= MIN_TIME || worst.calls >= MANY_CALLS)
-        && share >= MIN_PERCENT_OF_CPU_TIME
+        && share >= if is_poll { MIN_PERCENT_IN_POLLS } else { MIN_PERCENT_OF_CPU_TIME }
         && percent(time, case.process.duration_ns) >= MIN_PERCENT_OF_RUN;
     if !matters {
         return Vec::new();

@@ -276,6 +276,10 @@ impl ProcessRuns {
     /// Among folded calls, one that has been sent for its sample is no part of a run, and stands for the rest.
     #[inline]
     pub fn see(&mut self, call: &Returned<'_>, are_some_folded: bool) {
+        // A poll that has found something is never folded, so it says nothing of those that are.
+        if are_some_folded && call.result != 0 && tracer_syscall::descriptors::is_poll(call.nr) {
+            return;
+        }
         for row in self.rows_of(call.nr) {
             match call.sample.filter(|_| are_some_folded) {
                 Some((stack, weight)) if row.share.is_most() => row.blame.add(stack, weight),
