@@ -84,6 +84,8 @@ fn leave(handover: Handover, now: u64) -> u8 {
         if is_ours {
             unfold(fold);
         }
+        // Called from within the next, its frames would outgrow the stack that Linux 6.1 allows.
+        async_tasks::tell(now);
         send_departure(prev_state, now, weight.unwrap_or(0));
         return Switch::SENT;
     }
@@ -114,11 +116,10 @@ fn place(task: Task, state: u32) -> u64 {
     depth << 16 ^ u64::from(regs.number(task).nr)
 }
 
-/// All that precedes the switch of the running task. With a `weight` of zero it was not drawn.
+/// The call and the stack that precede the switch of the running task. With a `weight` of zero it was not drawn.
 #[inline(never)]
 fn send_departure(state: u32, now: u64, weight: u32) -> u32 {
     let task = Task::current();
-    async_tasks::tell(now);
     let is_in_call = state != Fold::PREEMPTED && glimpses::send_with_memory(task, now).is_some();
     if is_in_call {
         ring::send_at(now, task.ids(), Worth::Plain, Drawn { weight: weight.into() });
