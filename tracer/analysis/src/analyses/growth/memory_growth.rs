@@ -48,8 +48,10 @@ fn matters(rise: &Rise) -> bool {
 fn find(case: &Case<'_>) -> Vec<Finding> {
     let (leak, heap) = (&case.process.analyses.growth, case.process.analyses.heap.as_ref());
     let whole = leak.rise.filter(matters);
-    let rising =
-        heap.iter().flat_map(|it| &it.owners).filter_map(|owner| Some((owner, owner.rise?)));
+    // Censuses may be too few to show that an owner rises steadily, where the process is seen to.
+    let keeps_pace = |gain: &Rise| whole.is_some_and(|it| gain.per_second() >= it.per_second() / 2);
+    let rising = heap.iter().flat_map(|it| &it.owners);
+    let rising = rising.filter_map(|it| Some((it, it.rise.or(it.late_gain.filter(keeps_pace))?)));
     // An owner may have levelled off since a census that was long ago.
     let end = case.process.began_ns.saturating_add(case.process.duration_ns);
     let is_recent = heap.is_some_and(|it| end.saturating_sub(it.ts) <= it.watched_ns / 3);

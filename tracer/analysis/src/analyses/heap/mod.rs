@@ -12,7 +12,7 @@ use tracer_record::{HeapCensus, HeapOwner, HeapSite};
 use crate::analyses::prelude::*;
 use crate::model::WeighedStack;
 use crate::model::blame::Blame;
-use crate::model::snapshot::Culprit;
+use crate::model::snapshot::{Culprit, Rise};
 use crate::model::trend::Trend;
 
 /// Past this many, a census is forgotten for each new one.
@@ -79,6 +79,18 @@ impl History {
         self.censuses.push((cx.ts, Rc::new(census.clone())));
     }
 
+    fn late_gain(&self, now: Nanos, owner: &HeapOwner, start: u64) -> Option<Rise> {
+        let &(began, ref earlier) = self.censuses.get((self.censuses.len() - 1) / 2)?;
+        let from = earlier.owners.iter().find(|it| it.id == owner.id)?.bytes;
+        (from < owner.bytes && began < now).then_some(Rise {
+            start,
+            from,
+            to: owner.bytes,
+            began,
+            ended: now,
+        })
+    }
+
     fn describe_owner(&self, now: Nanos, owner: &HeapOwner) -> Option<OwnerRow> {
         let known = self.owners.get(&owner.id)?;
         let rise =
@@ -108,6 +120,7 @@ impl History {
             collection: owner.collection,
             roomy_for: known.roomy_since.map(|since| now.saturating_sub(since)),
             rise,
+            late_gain: self.late_gain(now, owner, known.first_bytes),
             adder,
             allocator,
             holder,

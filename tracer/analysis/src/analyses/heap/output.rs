@@ -88,6 +88,9 @@ pub struct OwnerRow {
     pub roomy_for: Option<Nanos>,
     #[serde(skip)]
     pub rise: Option<Rise>,
+    /// What it has gained over the later censuses, steadily or not.
+    #[serde(skip)]
+    pub late_gain: Option<Rise>,
     #[serde(skip)]
     pub adder: Option<Culprit>,
     #[serde(skip)]
