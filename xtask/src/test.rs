@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{self, Command};
-use std::{env, iter, thread};
+use std::{env, iter};
 
 use anyhow::Result;
 use clap::Args;
@@ -16,10 +16,6 @@ use crate::cargo;
 const UNIT_TESTS: &[&str] = &["--lib", "--bin", "xtask"];
 const INTEGRATION_TESTS: &[&str] = &["--test", "*"];
 const DOC_TESTS: &[&str] = &["--doc"];
-
-/// A kernel test spends much of its time waiting for a program that sleeps, so a few more run at once
-/// than there are CPUs.
-const SPARE_THREADS: usize = 2;
 
 /// How the options begin with which `cargo test` is told which test binaries to build.
 const SELECTING_OPTIONS: [&str; 7] =
@@ -61,10 +57,6 @@ impl Test {
             }
             cargo.args(&args);
             cargo.env("TRACER_TEST_SKIPS", skips);
-            if env::var_os("RUST_TEST_THREADS").is_none() {
-                let threads = thread::available_parallelism()?.get() + SPARE_THREADS;
-                cargo.env("RUST_TEST_THREADS", threads.to_string());
-            }
             put_python_on_path(&mut cargo)?;
             outcome = outcome.and(cargo::run(&mut cargo));
             if outcome.is_err() && !goes_on_after_failure {

@@ -83,7 +83,7 @@ fn a_deadlock_is_proven_launched_and_from_a_recording() {
 fn so_is_one_that_began_before_the_trace() {
     require!(ebpf);
     let program = Running::start(Command::new(target("deadlock")).arg("300"));
-    until("the deadlock", || process::asleep_on_futexes(program.pid()) == 3);
+    until("the deadlock", || process::asleep_on_futexes(program.pid()) == 4);
     let pid = program.pid().to_string();
     let report = Report::of(light("--duration 1s").run(&["report", "--json"], ["-p", &pid]));
     assert_eq!(blamed(report.finding("deadlock")).len(), 2);

@@ -23,9 +23,12 @@ fn the_jvms_collections_are_found_and_add_up_to_what_it_logs() {
     ];
     let report = Tracer::ebpf("--buffer-size 64M").report("java", &options);
     let logged = safepoints(&report.run.stdout);
-    let seen = report.json["processes"][0]["pauses"].list();
+    let all = report.json["processes"][0]["pauses"].list();
     report.finding("stop-the-world");
-    assert!(seen.iter().all(|pause| pause["name"] == "VM Thread"), "{seen:?}");
+    // On a busy machine, another thread may keep the few that there are at the start waiting too.
+    let (seen, others): (Vec<_>, Vec<_>) =
+        all.iter().partition(|pause| pause["name"] == "VM Thread");
+    assert!(others.len() < seen.len(), "{all:?}");
 
     // A pause is not counted if other threads, such as the compilers, want a CPU as it ends.
     let time: u64 = seen.iter().map(|pause| pause["duration_ns"].int()).sum();

@@ -170,7 +170,7 @@ fn threads_that_were_stuck_before_the_trace_have_their_blocked_time() {
     require!(ebpf);
     // By default it ends itself after 5 s, and under emulation attaching can take that long.
     let program = Running::start(Command::new(target("deadlock")).arg("300"));
-    until("the deadlock", || process::asleep_on_futexes(program.pid()) == 3);
+    until("the deadlock", || process::asleep_on_futexes(program.pid()) == 4);
     let report = Report::of(
         Tracer::ebpf("--duration 500ms")
             .run(&["report", "--json"], ["-p", &program.pid().to_string()]),
