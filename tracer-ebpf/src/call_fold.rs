@@ -6,13 +6,14 @@
 //! ```
 //!
 //! The totals are exact. The runs show what the calls are like, and are scaled up to them. A folded call is
-//! sent after all if it sleeps, is slow, or is drawn for a stack. One that moves bytes through a socket is
-//! sent [whole](crate::wire::WholeCall), since it may begin or end a request.
+//! sent after all if it sleeps, is slow, or is drawn for a stack. One that moves bytes through a socket may
+//! begin or end a request, so it is sent [whole](crate::wire::WholeCall). A read is held back until the thread's
+//! next event, since a write that answers it at once can share its [message](crate::wire::Exchange).
 
 use crate::wire::FoldedCalls;
 
 /// Threads whose tids collide share a fold. While one has it, the others' calls are all sent.
-pub const CALL_FOLDS: u32 = 4096;
+pub const CALL_FOLDS: u32 = 1024;
 /// A call that has taken this long is sent.
 pub const SLOW_CALL: u64 = 200_000;
 /// A thread's first calls are all sent, and then a run in each window.
@@ -31,6 +32,10 @@ pub struct CallFold {
     window_began: u64,
     sent_in_window: u32,
     sent: u32,
+    /// One more than the descriptor of the read that is held back, or zero.
+    pub held: u32,
+    /// A probe is at work on that read, so one that interrupts it must leave it alone.
+    pub is_busy: u32,
     /// Those in use come first.
     pub rows: [FoldedCalls; 4],
 }
@@ -38,12 +43,13 @@ pub struct CallFold {
 impl CallFold {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.entered == 0 && self.rows[0].calls == 0
+        self.entered == 0 && self.held == 0 && self.rows[0].calls == 0
     }
 
     #[inline(always)]
     pub fn take_for(&mut self, owner: u32, trace: u32) {
         (self.owner, self.trace, self.entered, self.sent) = (owner, trace, 0, 0);
+        (self.held, self.is_busy) = (0, 0);
         self.rows.iter_mut().for_each(|row| row.calls = 0);
     }
 

@@ -159,6 +159,8 @@ pub struct Tracker {
     /// The thread-local's id at the last look, and what that stood for.
     raw_id: u64,
     task: u64,
+    /// The highest id that the thread has had.
+    newest: u64,
     /// The blocking tasks that its outer frames point at. One is its own, and others may be leftovers.
     hosts: [Host; 3],
 }
@@ -189,8 +191,13 @@ impl Tracker {
         if scheduler == 0 {
             return;
         }
-        // A thread of the pool may become a worker twice, with its scheduler in the same place.
-        if !is_same_scheduler || !self.hosts.iter().all(|host| host.is_unchanged(memory)) {
+        // A thread of the pool may become a worker twice, with its scheduler in the same place. Its second
+        // host is spawned after the tasks that it has run before, so an old task needs no such check.
+        let may_be_anew = id > self.newest;
+        self.newest = self.newest.max(id);
+        if !is_same_scheduler
+            || (may_be_anew && !self.hosts.iter().all(|host| host.is_unchanged(memory)))
+        {
             self.find_hosts(memory);
         }
         let is_on_own_stack = scheduler.wrapping_sub(sp) < LARGEST_STACK;

@@ -54,6 +54,7 @@ pub enum Kind {
     FoldedCalls,
     WholeCall,
     Arrival,
+    Exchange,
 }
 
 #[repr(C)]
@@ -140,6 +141,10 @@ bodies! {
         took: u64,
         arrival: Arrival,
     }
+    /// A read of a socket that has ended `ago`, in this async task or with zero in the one that was last sent.
+    /// Unless its `ret` is negative, `answer` is the next call, which was on the same socket and ends now.
+    /// The tail is their heads.
+    Exchange { task: u64, ago: u64, read: WholeCall, answer: WholeCall, }
     /// Of the TCP socket that the thread's call has read: how long before the call began the data came, and
     /// how many segments the socket has ever sent again.
     Arrival { micros: u32, retransmissions: u32, }

@@ -43,8 +43,6 @@ struct Slot {
     sent: u64,
     dropped: u64,
     tracker: Tracker,
-    /// To a whole number of cache lines.
-    _padding: u64,
 }
 
 pub struct UserMemory;
@@ -91,10 +89,15 @@ pub fn mark_unsent(tid: u32) {
 /// The running thread must be one whose memory may be shown.
 #[inline(always)]
 pub fn tell(ts: u64) {
+    tell_unless_kept(ts, false);
+}
+
+/// Where the caller `can_keep` it for a message of its own, a task of a runtime's worker is returned and
+/// not sent. Otherwise the result is zero.
+#[inline(always)]
+pub fn tell_unless_kept(ts: u64, can_keep: bool) -> u64 {
     let layouts = control().task_layouts;
-    if layouts != 0 {
-        tell_if_changed(ts, layouts);
-    }
+    if layouts != 0 { tell_if_changed(ts, layouts, can_keep) } else { 0 }
 }
 
 /// For a switch that is folded: its task is kept with it, in case it has to be sent after all.
@@ -118,11 +121,16 @@ fn note_if_in_runtime(fold: &mut Fold, layouts: u32) -> u32 {
 }
 
 #[inline(never)]
-fn tell_if_changed(ts: u64, layouts: u32) -> u32 {
+fn tell_if_changed(ts: u64, layouts: u32, can_keep: bool) -> u64 {
     let task = Task::current();
     let Some((slot, found)) = look(task, layouts) else { return 0 };
     let dropped = state!(dropped);
-    if found.id != slot.sent || found.is_async != slot.was_async || dropped != slot.dropped {
+    let is_news = found.is_async != slot.was_async || dropped != slot.dropped;
+    if can_keep && !is_news && found.id != 0 && found.is_async != 0 {
+        slot.sent = UNSENT;
+        return found.id;
+    }
+    if is_news || found.id != slot.sent {
         let has_just_entered = (found.is_async > slot.was_async || dropped != slot.dropped).into();
         slot.sent = found.id;
         slot.was_async = found.is_async;

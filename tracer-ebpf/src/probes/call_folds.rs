@@ -12,7 +12,7 @@ use crate::kernel::control;
 use crate::notes::{self, Note};
 use crate::ring::{self, Worth};
 use crate::task::Task;
-use crate::{async_tasks, sockets, whole_calls};
+use crate::{async_tasks, exchanges, sockets, whole_calls};
 
 const STDERR: i32 = 2;
 
@@ -47,6 +47,10 @@ pub fn enter(tid: u32, plan: &Plan, args: [u64; 6], now: u64) -> bool {
     let is_wanted = (plan.has(Plan::ON_SOCKET) && args[4] != 0)
         || (plan.has(Plan::TRANSFERS) && args[0] as i32 == STDERR);
     let is_folded = plan.has(Plan::FOLDABLE) && !is_wanted && !fold.is_in_run(now);
+    let may_answer = plan.has(Plan::TRANSFERS) && (args[0] as u32).wrapping_add(1) == fold.held;
+    if !(is_folded && may_answer) {
+        exchanges::release(fold, now);
+    }
     fold.entered = if is_folded { now } else { 0 };
     if !is_folded && fold.rows[0].calls != 0 {
         send_rows(fold, now);
@@ -70,12 +74,30 @@ pub fn exit(fold: &mut CallFold, plan: &Plan, note: &mut Note, now: u64) {
     let entered = core::mem::take(&mut fold.entered);
     let is_new =
         fold.row(number.nr, fd).is_none_or(|row| row.calls == 0 || plan.has(Plan::ON_SOCKET));
-    if is_new && sockets::has_carried_bytes(plan, fd, result) {
-        note.entered = entered;
-        async_tasks::tell(now);
-        whole_calls::send(plan, note, now, false);
-    } else {
+    if !(is_new && sockets::has_carried_bytes(plan, fd, result)) {
         add(fold, u64::from(number.nr) << 32 | u64::from(fd as u32), result, entered, now);
+        return;
+    }
+    note.entered = entered;
+    if plan.has(Plan::RECEIVES) {
+        exchanges::release(fold, now);
+    } else if fold.held != 0 && exchanges::answer(fold, plan, note, now) {
+        return;
+    }
+    let is_held = plan.has(Plan::RECEIVES) && result > 0;
+    let task = async_tasks::tell_unless_kept(now, is_held);
+    if is_held {
+        exchanges::hold(fold, plan, note, now, task);
+    } else {
+        whole_calls::send(plan, note, now, false);
+    }
+}
+
+/// For a probe that interrupts the running task, before it sends anything of it.
+#[inline(always)]
+pub fn interrupt(tid: u32, now: u64) {
+    if let Some(fold) = of(tid) {
+        exchanges::release(fold, now);
     }
 }
 

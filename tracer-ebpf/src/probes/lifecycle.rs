@@ -10,7 +10,7 @@ use tracer_ebpf::wire::{End, Fork, Rename};
 use crate::kernel::{control, count, load, offset};
 use crate::ring::{self, Worth};
 use crate::task::Task;
-use crate::{async_tasks, call_folds, confinement, glimpses, peak, traced};
+use crate::{async_tasks, call_folds, exchanges, confinement, glimpses, peak, traced};
 
 /// The running task has made `child`, which has not run yet.
 ///
@@ -60,6 +60,7 @@ pub fn ending() {
     task.remember_ids();
     let ids = task.ids();
     if let Some(fold) = call_folds::of(task.global_ids().tid) {
+        exchanges::release(fold, ring::now());
         call_folds::send_rows(fold, ring::now());
         fold.entered = 0;
     }

@@ -13,6 +13,7 @@ mod capture;
 mod code;
 mod confinement;
 mod details;
+mod exchanges;
 mod exec;
 mod faults;
 mod glimpses;

@@ -70,6 +70,7 @@ fn sample_timer(context: PerfEventContext) -> u32 {
             Sample::INTERRUPT
         };
         let now = ring::now();
+        call_folds::interrupt(task.global_ids().tid, now);
         if kind == Sample::USER
             && let Some(fold) = call_folds::of(task.global_ids().tid)
         {

@@ -82,6 +82,7 @@ fn sched_switch(context: BtfTracePointContext) -> u32 {
     timers::set_occupied(prev.cpu(), next_traced);
     let now = ring::now();
     if prev_traced && handover.can_see_into_prev() {
+        call_folds::interrupt(prev.global_ids().tid, now);
         async_tasks::tell(now);
         if handover.prev_state != 0 {
             call_folds::catch_up(prev.global_ids().tid, now);

@@ -10,7 +10,7 @@ use crate::kernel::volatile;
 use crate::ring::{self, Worth};
 use crate::scratch::Claim;
 use crate::{
-    async_tasks, call_folds, capture, confinement, misses, notes, peak, pieces, samples, sockets,
+    async_tasks, call_folds, capture, confinement, exchanges, misses, notes, peak, pieces, samples, sockets,
     stack,
 };
 
@@ -128,6 +128,7 @@ pub fn exit() -> Option<()> {
             call_folds::exit(fold, plan, note, now);
             return None;
         }
+        exchanges::release(fold, now);
         async_tasks::tell(now);
         call_folds::send_entry(fold, now);
         (note.in_call, is_getter) = (0, false);

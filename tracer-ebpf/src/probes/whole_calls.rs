@@ -27,12 +27,63 @@ struct WithHead<const N: usize> {
 /// The running task's call, which has begun at the note's time.
 #[inline(never)]
 pub fn send(plan: &Plan, note: &Note, now: u64, has_slept: bool) -> u32 {
+    let is_long = matches!(plan.head, Head::Buffer | Head::Iovec)
+        && Regs::of(Task::current()).result() > SHORT_HEAD as i64;
+    if is_long {
+        send_sized::<MAX_HEAD>(plan, note, now, has_slept);
+    } else {
+        send_sized::<SHORT_HEAD>(plan, note, now, has_slept);
+    }
+    0
+}
+
+#[inline(always)]
+fn send_sized<const N: usize>(plan: &Plan, note: &Note, now: u64, has_slept: bool) {
+    let Some(mut entry) = ring::find_room(Worth::Plain, |ring| ring.reserve::<WithHead<N>>(0))
+    else {
+        return;
+    };
+    let whole = entry.as_mut_ptr();
+    // SAFETY: `whole` points into the reserved entry, and any bytes are a `WholeCall`.
+    unsafe {
+        let header = ring::header(Kind::WholeCall, Task::current().ids(), now);
+        (&raw mut (*whole).message.header).write(header);
+        let body = &mut (*whole).message.body;
+        describe::<N>(plan, note, now, body, (&raw mut (*whole).bytes).cast());
+        body.has_slept = has_slept.into();
+    }
+    entry.submit(QUIETLY);
+}
+
+/// Fills in `call` and `head` for the call that the running task is returning from.
+///
+/// # Safety
+///
+/// `head` must have room for `N` bytes.
+#[inline(always)]
+pub unsafe fn describe<const N: usize>(
+    plan: &Plan,
+    note: &Note,
+    now: u64,
+    call: &mut WholeCall,
+    head: *mut u8,
+) {
     let task = Task::current();
     let regs = Regs::of(task);
-    let (args, moved) = (regs.args(regs.number(task)), regs.result().max(0) as u64);
-    let addr = if plan.head_arg == 0 { args[0] } else { args[1] };
+    let number = regs.number(task);
+    *call = WholeCall {
+        nr: number.nr,
+        len: 0,
+        has_slept: 0,
+        args: regs.args(number),
+        ret: regs.result(),
+        took: now.saturating_sub(note.entered),
+        arrival: if plan.has(Plan::RECEIVES) { note.arrival } else { Arrival::default() },
+    };
+    let moved = call.ret.max(0) as u64;
+    let addr = if plan.head_arg == 0 { call.args[0] } else { call.args[1] };
     let [addr, len] = match plan.head {
-        Head::Nothing => [0, 0],
+        Head::Nothing => return,
         Head::Buffer => [addr, moved],
         Head::Iovec => {
             UserMemory.peek(addr).map_or([0, 0], |[base, len]: [u64; 2]| [base, len.min(moved)])
@@ -40,49 +91,13 @@ pub fn send(plan: &Plan, note: &Note, now: u64, has_slept: bool) -> u32 {
         Head::Path => [addr, SHORT_HEAD as u64],
         Head::Address => [addr, ADDRESS_BYTES],
     };
-    if len <= SHORT_HEAD as u64 {
-        send_sized::<SHORT_HEAD>(plan, note, now, has_slept, [addr, len]);
-    } else {
-        send_sized::<MAX_HEAD>(plan, note, now, has_slept, [addr, len]);
-    }
-    0
-}
-
-#[inline(always)]
-fn send_sized<const N: usize>(
-    plan: &Plan,
-    note: &Note,
-    now: u64,
-    has_slept: bool,
-    [addr, len]: [u64; 2],
-) {
-    let Some(mut entry) = ring::find_room(Worth::Plain, |ring| ring.reserve::<WithHead<N>>(0))
-    else {
-        return;
-    };
-    let (task, whole) = (Task::current(), entry.as_mut_ptr());
-    let regs = Regs::of(task);
-    let number = regs.number(task);
-    // SAFETY: `whole` points into the reserved entry, and no read is longer than `bytes`.
-    unsafe {
-        let (to, from) = ((&raw mut (*whole).bytes).cast::<c_void>(), addr as *const c_void);
-        let copied = match plan.head {
-            Head::Nothing => 0,
-            Head::Path => bpf_probe_read_user_str(to, N as u32, from).max(0) as u64,
-            _ if bpf_probe_read_user(to, at_most::<N>(len) as u32, from) == 0 => len.min(N as u64),
+    let (to, from, len) = (head.cast::<c_void>(), addr as *const c_void, at_most::<N>(len) as u32);
+    // SAFETY: no read is longer than `N`.
+    call.len = unsafe {
+        match plan.head {
+            Head::Path => bpf_probe_read_user_str(to, len, from).max(0) as u16,
+            _ if bpf_probe_read_user(to, len, from) == 0 => len as u16,
             _ => 0,
-        };
-        let body = WholeCall {
-            nr: number.nr,
-            len: copied as u16,
-            has_slept: has_slept.into(),
-            args: regs.args(number),
-            ret: regs.result(),
-            took: now.saturating_sub(note.entered),
-            arrival: if plan.has(Plan::RECEIVES) { note.arrival } else { Arrival::default() },
-        };
-        (&raw mut (*whole).message)
-            .write(Message { header: ring::header(Kind::WholeCall, task.ids(), now), body });
-    }
-    entry.submit(QUIETLY);
+        }
+    };
 }

@@ -144,6 +144,7 @@ schema! {
     80 => Said { protocol, message },
     82 => Heap(census),
     83 => HeapSite { owner, site, stack },
+    85 => QuickTurn { turn, name },
 }
 
 // No recording has these, so their fields may change freely. Tag 60 is retired.
@@ -158,6 +159,7 @@ schema! {
     71 => CodeTouched(area),
     73 => Interrupted { registers, general },
     81 => WholeCall { call, head },
+    84 => Exchange(exchange),
 }
 
 schema! {

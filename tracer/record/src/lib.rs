@@ -34,7 +34,7 @@ mod trigger;
 pub mod units;
 
 pub use buffer::RecordBuf;
-pub use calls::{FoldedCalls, WholeCall};
+pub use calls::{Exchange, FoldedCalls, QuickCall, QuickTurn, WholeCall};
 pub use codec::{Decoder, Entry, Payload, Unreadable};
 pub use heap::{
     Allocator, Collection, CollectionKind, HeapArena, HeapCensus, HeapOwner, HeapRoot, HeapSite,
@@ -151,6 +151,11 @@ pub enum Fact<'a> {
     WholeCall {
         call: WholeCall,
         memory: Snippets<'a>,
+    },
+    /// `name` is the request's, as a [`Message`] has it.
+    QuickTurn {
+        turn: QuickTurn,
+        name: &'a str,
     },
     /// In a light trace: from now on some calls are seen whole, or none are any more.
     Burst {
@@ -385,6 +390,7 @@ impl Fact<'_> {
             self,
             Enter { .. }
                 | WholeCall { .. }
+                | QuickTurn { .. }
                 | Fork { .. }
                 | Exec { .. }
                 | Rename(_)

@@ -5,7 +5,7 @@
 use anyhow::Result;
 
 use super::{
-    Area, FoundThread, OtherRegisters, Record, Registers, Sample, Sink, StackCopy, Stamped, Sysno,
+    Area, Exchange, FoundThread, OtherRegisters, Record, Registers, Sample, Sink, StackCopy, Stamped, Sysno,
     WholeCall,
 };
 
@@ -28,6 +28,8 @@ pub enum Raw<'a> {
     AsleepIn { nr: Sysno, args: [u64; 6], registers: Registers, saved: OtherRegisters },
     /// `head` is the first of the bytes that the call has moved, or its path, or its socket address.
     WholeCall { call: WholeCall, head: &'a [u8] },
+    /// Becomes a `QuickTurn`, or else what it stands for.
+    Exchange(Exchange<'a>),
     /// In a light trace: the thread has touched this area of a file's code.
     CodeTouched(Area<'a>),
     /// The thread has entered an async runtime, whose tasks can be found from these.

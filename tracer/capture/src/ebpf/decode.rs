@@ -8,7 +8,7 @@ use tracer_ebpf::wire::{
     self, Header, Ids, Kind, Number, TASK_DEAD, TASK_NOLOAD, TASK_UNINTERRUPTIBLE,
 };
 use tracer_record::{
-    Access, Area, Arrival, Backing, Clocks, Disposition, Fact, FoldedCalls, Name, Nanos,
+    Access, Area, Arrival, Backing, Clocks, Disposition, Exchange, Fact, FoldedCalls, Name, Nanos,
     NextThread, Pid, Prot, Raw, RawSink, Record, Registers, RingOperation, Sample, SampleKind,
     SigInfo, SnippetBuf, Snippets, StackCopy, Stamped, SwitchReason, Sysno, TaskStep, WholeCall,
 };
@@ -123,23 +123,23 @@ impl Decoder {
             }
             Kind::FoldedCalls => Fact::FoldedCalls(folded_calls(split(body)?.0).into()),
             Kind::WholeCall => {
-                let (whole @ wire::WholeCall { nr, ret, took, len, .. }, head) = split(body)?;
-                let number = Number { nr, compat: 0 };
-                let Some(args) = self.own_args(number, whole.args) else { return Ok(()) };
-                if ret > 0 && whole.arrival.matters() {
-                    sink.record(&at.with(arrived(whole.arrival)))?;
+                let (whole, head) = split(body)?;
+                let Some((call, head)) = self.whole_call(whole, head) else { return Ok(()) };
+                if let Some(arrival) = arrival_of(whole) {
+                    sink.record(&at.with(Fact::Arrived(arrival)))?;
                 }
-                let call = WholeCall {
-                    nr: sysno(number),
-                    args,
-                    ret,
-                    took,
-                    has_slept: whole.has_slept != 0,
-                };
-                let head = head.get(..len.into()).unwrap_or_default();
                 return sink.raw(&at.with(Raw::WholeCall { call, head }));
             }
-            Kind::Arrival => arrived(split(body)?.0),
+            Kind::Exchange => {
+                let (wire::Exchange { task, ago, read, answer }, heads) = split(body)?;
+                let (arrival, later) = (arrival_of(read), heads.get(read.len.into()..));
+                let Some(read) = self.whole_call(read, heads) else { return Ok(()) };
+                let answer =
+                    later.filter(|_| answer.ret >= 0).and_then(|it| self.whole_call(answer, it));
+                let exchange = Exchange { task, arrival, ago, read, answer };
+                return sink.raw(&at.with(Raw::Exchange(exchange)));
+            }
+            Kind::Arrival => Fact::Arrived(arrival(split(body)?.0)),
             Kind::Exit => {
                 let (wire::Exit { number, ret }, memory) = split(body)?;
                 joined = self.pieces.join(header.ids.tid, Snippets(memory));
@@ -270,6 +270,16 @@ impl Decoder {
         sink.record(&at.with(fact))
     }
 
+    /// The call, and its head, with which `tail` begins.
+    #[inline]
+    fn whole_call<'a>(&self, call: wire::WholeCall, tail: &'a [u8]) -> Option<(WholeCall, &'a [u8])> {
+        let wire::WholeCall { nr, ret, took, len, has_slept, .. } = call;
+        let number = Number { nr, compat: 0 };
+        let args = self.own_args(number, call.args)?;
+        let call = WholeCall { nr: sysno(number), args, ret, took, has_slept: has_slept != 0 };
+        Some((call, tail.get(..len.into()).unwrap_or_default()))
+    }
+
     /// Stamps `fact` with its thread and with `ts`, which is in the probes' time.
     pub fn record<T>(&self, ts: u64, Ids { pid, tid }: Ids, fact: T) -> Stamped<T> {
         Stamped { ts: self.clock.since_start(ts), pid, tid, fact }
@@ -331,8 +341,12 @@ fn folded_calls(row: wire::FoldedCalls) -> FoldedCalls {
     }
 }
 
-fn arrived(wire::Arrival { micros, retransmissions }: wire::Arrival) -> Fact<'static> {
-    Fact::Arrived(Arrival { ago: u64::from(micros) * 1000, retransmissions })
+fn arrival(wire::Arrival { micros, retransmissions }: wire::Arrival) -> Arrival {
+    Arrival { ago: u64::from(micros) * 1000, retransmissions }
+}
+
+fn arrival_of(call: wire::WholeCall) -> Option<Arrival> {
+    (call.ret > 0 && call.arrival.matters()).then(|| arrival(call.arrival))
 }
 
 fn switch_out(switch: &wire::Switch) -> Fact<'static> {

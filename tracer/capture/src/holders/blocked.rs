@@ -106,7 +106,7 @@ impl BlockedThreads {
             | Raw::CodeTouched(_)
             | Raw::RuntimeThread { .. }
             | Raw::Interrupted { .. }
-            | Raw::WholeCall { .. }
+            | Raw::WholeCall { .. } | Raw::Exchange(_)
             | Raw::Listed { .. } => {}
         }
     }

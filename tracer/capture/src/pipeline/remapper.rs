@@ -69,7 +69,7 @@ impl Stage for Remapper {
             | Raw::AsleepIn { .. }
             | Raw::RuntimeThread { .. }
             | Raw::Interrupted { .. }
-            | Raw::WholeCall { .. }
+            | Raw::WholeCall { .. } | Raw::Exchange(_)
             | Raw::Listed { .. } => {}
         }
         next.raw(raw)

@@ -41,7 +41,7 @@ impl Stage for SleepingStacks {
             | Raw::CodeTouched(_)
             | Raw::RuntimeThread { .. }
             | Raw::Interrupted { .. }
-            | Raw::WholeCall { .. }
+            | Raw::WholeCall { .. } | Raw::Exchange(_)
             | Raw::Listed { .. } => next.raw(raw),
         }
     }

@@ -7,6 +7,7 @@ mod databases;
 mod http1;
 mod http2;
 mod names;
+mod quick_turns;
 #[cfg(test)]
 mod tests;
 
@@ -30,6 +31,17 @@ struct Chunk<'a> {
     head: &'a [u8],
     len: usize,
     is_read: bool,
+}
+
+impl<'a> Chunk<'a> {
+    /// With its descriptor. `None` if the call has moved nothing.
+    #[inline]
+    fn of(call: WholeCall, head: &'a [u8]) -> Option<(i32, Self)> {
+        let [Some(transfer), _] = descriptors::transfers(call.nr, call.args) else { return None };
+        let len = usize::try_from(call.ret).ok().filter(|&len| len > 0)?;
+        let is_read = transfer.direction == Direction::Read;
+        Some((transfer.fd, Self { head: &head[..len.min(head.len())], len, is_read }))
+    }
 }
 
 type Say<'a> = &'a mut dyn FnMut(Message<&str>);
@@ -64,9 +76,8 @@ impl Speech {
         }
     }
 
-    /// `name` is room to spell one in.
+    /// `name` is room to spell one in. Only a request changes it.
     fn hear(&mut self, chunk: Chunk<'_>, name: &mut String, say: Say<'_>) {
-        name.clear();
         match self {
             Self::Http1 => http1::hear(chunk.head, name, say),
             Self::Http2(connection) => connection.hear(chunk, name, say),
@@ -115,16 +126,10 @@ impl Listener {
         head: &[u8],
         next: &mut impl Next,
     ) -> Result<()> {
-        let [Some(transfer), _] = descriptors::transfers(call.nr, call.args) else { return Ok(()) };
-        let (key, len) = ((at.pid, transfer.fd), usize::try_from(call.ret).unwrap_or(0));
-        let chunk = Chunk {
-            head: &head[..len.min(head.len())],
-            len,
-            is_read: transfer.direction == Direction::Read,
-        };
+        let Some((fd, chunk)) = Chunk::of(call, head) else { return Ok(()) };
+        let key = (at.pid, fd);
         let has_room = self.connections.len() < MAX_CONNECTIONS;
         let speech = match self.connections.get_mut(&key) {
-            _ if len == 0 => return Ok(()),
             Some(speech) => speech,
             None => match Speech::of(chunk).filter(|_| has_room) {
                 Some(speech) => self.connections.entry(key).or_insert(speech),
@@ -132,12 +137,29 @@ impl Listener {
             },
         };
         let (protocol, mut outcome) = (speech.protocol(), Ok(()));
+        self.name.clear();
         speech.hear(chunk, &mut self.name, &mut |message| {
             if outcome.is_ok() {
                 outcome = next.record(&at.with(Fact::Said { protocol, message }));
             }
         });
         outcome
+    }
+
+    fn whole_call(
+        &mut self,
+        at: &Record<'_>,
+        (call, head): (WholeCall, &[u8]),
+        next: &mut impl Next,
+    ) -> Result<()> {
+        let mut memory = SnippetBuf::default();
+        if moves_bytes(call.nr) {
+            self.hear(at, call, head, next)?;
+        } else if !head.is_empty() {
+            memory.push(call.args[usize::from(self.capture.plan(call.nr).head_arg)], head);
+        }
+        self.close(at.pid, call.nr, call.args);
+        next.record(&at.with(Fact::WholeCall { call, memory: memory.view() }))
     }
 
     #[inline]
@@ -231,14 +253,11 @@ impl Stage for Listener {
 
     #[inline]
     fn raw(&mut self, raw: &RawRecord<'_>, next: &mut impl Next) -> Result<()> {
-        let Raw::WholeCall { call, head } = raw.fact else { return next.raw(raw) };
-        let mut memory = SnippetBuf::default();
-        if moves_bytes(call.nr) {
-            self.hear(&raw.with(Fact::Tick), call, head, next)?;
-        } else if !head.is_empty() {
-            memory.push(call.args[usize::from(self.capture.plan(call.nr).head_arg)], head);
+        let at = raw.with(Fact::Tick);
+        match raw.fact {
+            Raw::WholeCall { call, head } => self.whole_call(&at, (call, head), next),
+            Raw::Exchange(ref exchange) => self.exchange(&at, exchange, next),
+            _ => next.raw(raw),
         }
-        self.close(raw.pid, call.nr, call.args);
-        next.record(&raw.with(Fact::WholeCall { call, memory: memory.view() }))
     }
 }

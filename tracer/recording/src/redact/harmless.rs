@@ -34,7 +34,7 @@ macro_rules! field_by_field {
 
 copied!(bool, u8, u16, u32, u64, i32, i64, [u64; 6], Prot, Sysno);
 // These enums hold no more than a number.
-copied!(Allocator, CollectionKind, FoundState, Gap, ReleaseKind, SampleKind, TaskState, WaitKind);
+copied!(Allocator, CollectionKind, FoundState, Gap, Protocol, ReleaseKind, SampleKind, TaskState, WaitKind);
 
 field_by_field! {
     Arrival { ago, retransmissions }
@@ -67,6 +67,8 @@ field_by_field! {
     RegionSummary {
         kind, block, guard, spans, owner, is_in_use, name, inode, tls, reused, is_nested, arena, mmap
     }
+    QuickCall { nr, bytes, took }
+    QuickTurn { fd, task, protocol, status, is_error, unread, handling, read, write }
     Release { kind, addr }
     Resident { areas }
     Runtime { name, hidden_because, no_census_because }

@@ -154,6 +154,7 @@ impl Redactor {
             Burst { is_on } => Burst { is_on },
             Files(ref files) => Files(files.rebuilt()),
             Arrived(arrival) => Arrived(arrival.rebuilt()),
+            QuickTurn { turn, name } => QuickTurn { turn: turn.rebuilt(), name },
             Said { protocol, message } => Said { protocol, message },
             Tampered(tampering) => Tampered(tampering.rebuilt()),
             Fork { child_pid, child_tid } => Fork { child_pid, child_tid },

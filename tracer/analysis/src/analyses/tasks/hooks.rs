@@ -58,6 +58,9 @@ impl Observer for Tasks {
         let (core, thread) = (cx.core, cx.core.threads.get(tid));
         match (fact, thread) {
             (&Fact::InTask { id, is_async }, Some(thread)) => self.enter(ts, thread, id, is_async),
+            (Fact::QuickTurn { turn, .. }, Some(thread)) if turn.task != 0 => {
+                self.enter(ts, thread, turn.task, true)
+            }
             (&Fact::TaskStep { step, id, .. }, Some(thread)) => {
                 let stack = core.stacks.pending().filter(|&(owner, _)| owner == tid);
                 self.step(

@@ -261,7 +261,7 @@ impl Observer for Time {
                     cx.core.threads.get(record.tid).filter(|it| it.pid == record.pid)
                 {
                     self.threads[thread.key].is_in_runtime = is_async;
-                    self.enter_task(cx, thread, id);
+                    self.enter_task(cx.core, cx.ts, thread, id);
                 }
             }
             &Fact::Arrived(arrival) if let Some(thread) = cx.core.threads.get(record.tid) => {
@@ -273,6 +273,9 @@ impl Observer for Time {
                 self.threads[thread.key]
                     .heard
                     .said(protocol, message.map(|name| self.requests.name(name)))
+            }
+            Fact::QuickTurn { turn, name } if let Some(thread) = cx.core.threads.get(record.tid) => {
+                self.quick_turn(cx, thread, turn, name)
             }
             Fact::Future(kind) => member.tasks.define_future(kind.id, Future::of(kind).to_string()),
             Fact::TaskFound(found) => self.task_found(cx, process.key, found),

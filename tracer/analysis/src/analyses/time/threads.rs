@@ -384,25 +384,25 @@ impl Time {
     }
 
     /// With an `id` of zero, the thread is in no task.
-    pub(super) fn enter_task(&mut self, cx: &Context<'_>, thread: &Thread, id: TaskId) {
+    pub(super) fn enter_task(&mut self, core: &Core, ts: Nanos, thread: &Thread, id: TaskId) {
         let key = thread.key;
-        let next = self.task(thread.process.key, id, cx.ts).unwrap_or(self.threads[key].own);
+        let next = self.task(thread.process.key, id, ts).unwrap_or(self.threads[key].own);
         let left = self.threads[key].current;
         if next == left {
             return;
         }
-        self.advance(key, cx.ts);
+        self.advance(key, ts);
         self.actors[left].thread.take_if(|thread| *thread == key);
         // Its last thread has had no event since it left, and so has not said that it has.
         if let Some(other) = self.actors[next].thread.take().filter(|&other| other != key) {
             let other = &mut self.threads[other];
             other.current = other.own;
         }
-        self.end_suspension(cx.core, next, cx.ts, None);
+        self.end_suspension(core, next, ts, None);
         let track = &mut self.threads[key];
         track.last_task = (next == track.own).then_some(left);
         (track.current, self.actors[next].thread) = (next, Some(key));
-        self.select_by_endpoint(cx.core, thread);
+        self.select_by_endpoint(core, thread);
     }
 
     pub(super) fn sample(

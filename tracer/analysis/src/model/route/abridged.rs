@@ -1,18 +1,37 @@
 //! Calls that do not come as an entry and an exit: those that the kernel has added up, and those of bursts.
 
-use tracer_record::{FoldedCalls, Record, Snippets, WholeCall};
+use std::rc::Rc;
+
+use tracer_record::{FoldedCalls, Nanos, QuickTurn, Record, Snippets, WholeCall};
+use tracer_syscall::descriptors::Direction;
 
 use super::lifecycle::thread_of;
 use super::{Router, calls, descriptors};
 use crate::model::about::About;
 use crate::model::calls::{Entry, OpenCall};
+use crate::model::thread::Thread;
 
 pub fn folded_calls(router: &mut Router, record: &Record<'_>, folded: &FoldedCalls) {
     // A fold that is left over from an exec or a release must not introduce a thread.
-    let Some(thread) = router.core.threads.see(record.tid, record.ts) else { return };
-    router.core.calls.add_folded(&thread, folded);
+    if let Some(thread) = router.core.threads.see(record.tid, record.ts) {
+        add_folded(router, record.ts, &thread, folded);
+    }
+}
+
+#[inline]
+fn add_folded(router: &mut Router, ts: Nanos, thread: &Rc<Thread>, folded: &FoldedCalls) {
+    router.core.calls.add_folded(thread, folded);
     router.events.count_unseen(folded.calls);
-    announce!(router, record.ts, calls_folded(&thread, folded));
+    announce!(router, ts, calls_folded(thread, folded));
+}
+
+pub fn quick_turn(router: &mut Router, record: &Record<'_>, turn: &QuickTurn) {
+    let (ts, thread) = (record.ts, thread_of(router, record));
+    announce!(router, ts, recorded(record));
+    for folded in &turn.calls() {
+        add_folded(router, ts, &thread, folded);
+    }
+    router.core.descriptors.used(ts, &thread.process, turn.fd, Some(Direction::Write));
 }
 
 #[inline]

@@ -144,6 +144,7 @@ pub fn apply(router: &mut Router, record: &Record<'_>) {
         }
         Fact::FoldedCalls(folded) => abridged::folded_calls(router, record, folded),
         &Fact::WholeCall { call, memory } => abridged::whole_call(router, record, call, memory),
+        Fact::QuickTurn { turn, .. } => abridged::quick_turn(router, record, turn),
         &Fact::Burst { is_on } => abridged::burst(router, record, is_on),
         Fact::Files(files) => {
             of_process(router, record, |core, it| core.descriptors.found(it, files))

@@ -5,8 +5,8 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use rustc_hash::FxHashMap;
-use tracer_emulator::Memory;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tracer_emulator::{Executable, Image, Memory};
 use tracer_record::code_names::plain_path;
 use tracer_record::source_path::Origin;
 use tracer_record::{FutureId, FutureKind};
@@ -29,6 +29,18 @@ struct Known {
     kinds: Vec<FutureKind>,
 }
 
+/// A trait object's vtable has its drop glue, size and alignment, and then its methods.
+fn first_method(memory: &impl Memory, vtable: u64) -> Option<u64> {
+    let [_, _, alignment, method] = memory.words(vtable)?;
+    alignment.is_power_of_two().then_some(method)
+}
+
+/// The first method of each vtable in a binary, which for a future is its `poll`.
+pub(super) fn polls(executable: &Executable, image: &Image) -> FxHashSet<u64> {
+    let methods = image.placed_words().filter(|&(_, word)| executable.code_at(word).is_some());
+    methods.filter_map(|(addr, _)| first_method(image, addr.wrapping_sub(3 * 8))).collect()
+}
+
 impl Program {
     pub fn future(&self, id: FutureId) -> Option<FutureKind> {
         let Some(index) = (id as usize).checked_sub(self.futures.len()) else {
@@ -45,8 +57,7 @@ impl Program {
         words: impl Iterator<Item = u64>,
     ) -> Option<FutureId> {
         words.filter(|word| word.wrapping_sub(bias) < self.executable.end).find_map(|vtable| {
-            let [_, _, alignment, poll] = memory.words(vtable)?;
-            alignment.is_power_of_two().then(|| self.future_polled_by(poll.wrapping_sub(bias)))?
+            self.future_polled_by(first_method(memory, vtable)?.wrapping_sub(bias))
         })
     }
 

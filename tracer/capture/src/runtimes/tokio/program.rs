@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_ebpf::tokio::{BYTES_AFTER_ID, ContextLayout, NOT_ENTERED, are_task_offsets};
 use tracer_ebpf::wire::TaskStep;
 use tracer_emulator::{Executable, Image, Loaded, Memory, ThreadLocals, first_cheap_probe_site};
@@ -14,7 +14,7 @@ use tracer_record::code_names::{file_name, plain_path};
 use tracer_record::{FutureId, FutureKind};
 use tracer_symbols::{Outlines, ProgramFile, SymbolTable};
 
-use super::boxed::BoxedFutures;
+use super::boxed::{self, BoxedFutures};
 use super::futures::Trial;
 use super::names;
 use super::own_code::OwnCode;
@@ -38,6 +38,8 @@ pub struct Program {
     pub has_local_sets: bool,
     /// The functions that poll only one kind of future, by where they begin.
     pollers: FxHashMap<u64, Option<Vtable>>,
+    /// The functions through which a `Box<dyn Future>` may be polled.
+    box_polls: Arc<FxHashSet<u64>>,
     /// The functions that a new task passes through, with whether it is an argument or the result.
     binders: Vec<(u64, u64)>,
 }
@@ -118,6 +120,7 @@ impl Program {
             name: version.map_or("tokio".into(), |version| format!("tokio {version}")),
             has_local_sets: study.landmarks.has_foreign_file("/src/task/local.rs"),
             binders: binders(study.symbols),
+            box_polls: Arc::new(boxed::polls(&executable, &image)),
             executable: executable.clone(),
             layout,
             vtables: vtables.into_iter().collect(),
@@ -155,7 +158,9 @@ impl Program {
         let (depth, Vtable { future, may_be_boxed, .. }) =
             functions.iter().enumerate().find_map(poller)?;
         if may_be_boxed {
-            return functions[..depth].iter().rev().find_map(|&it| self.future_polled_by(it));
+            // The task may have no box after all, and what it merely awaits is not its name.
+            let mut boxed = functions[..depth].iter().rev().filter(|it| self.box_polls.contains(it));
+            return boxed.find_map(|&it| self.future_polled_by(it));
         }
         // Every poll on a worker lies within that of the worker's own task.
         let is_worker = self.futures[future as usize].name.starts_with("tokio::runtime::scheduler");

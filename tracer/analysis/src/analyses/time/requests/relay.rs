@@ -4,8 +4,9 @@
 //! to a peer is taken to be for the request that the thread has just worked for. That may be chance, and it
 //! counts only if the request's answer in turn follows the peer's.
 
-use super::connection::OpenRequest;
+use super::connection::{Connections, OpenRequest};
 use crate::analyses::prelude::*;
+use crate::analyses::time::actor::ActorKey;
 use crate::analyses::time::path::{Party, Path, Spent};
 use crate::analyses::time::step::{On, Step, Wait};
 use crate::analyses::time::{Doing, Time};
@@ -33,19 +34,18 @@ impl OpenRequest {
     }
 }
 
+impl Connections {
+    fn open_request(&mut self, id: RequestId) -> Option<&mut OpenRequest> {
+        self.by_fd.get_mut(&id.fd)?.open.iter_mut().find(|it| it.id(id.fd) == id)
+    }
+
+    /// Whether a question that `asker` puts to a peer may be a relay for this request.
+    pub(super) fn is_served_by_another(&mut self, id: RequestId, asker: ActorKey) -> bool {
+        self.open_request(id).is_some_and(|request| request.by != asker)
+    }
+}
+
 impl Time {
-    fn open_request(&mut self, thread: &Thread, id: RequestId) -> Option<&mut OpenRequest> {
-        let connection = self.processes[thread.process.key].connections.by_fd.get_mut(&id.fd)?;
-        connection.open.iter_mut().find(|it| it.id(id.fd) == id)
-    }
-
-    /// The request of another task for which the thread now asks a peer.
-    pub(super) fn relayed_request(&mut self, thread: &Thread) -> Option<RequestId> {
-        let track = &mut self.threads[thread.key];
-        let (id, asker) = (track.last_request.take()?, track.current);
-        (self.open_request(thread, id)?.by != asker).then_some(id)
-    }
-
     pub(super) fn relay_answer(
         &mut self,
         thread: &Thread,
@@ -54,7 +54,8 @@ impl Time {
         at: Nanos,
     ) {
         self.threads[thread.key].last_request = asked.asked_for;
-        let request = asked.asked_for.and_then(|id| self.open_request(thread, id));
+        let connections = &mut self.processes[thread.process.key].connections;
+        let request = asked.asked_for.and_then(|id| connections.open_request(id));
         if let Some(request) = request.filter(|it| it.relayed.len() < MAX_TURNS && at > asked.began)
         {
             request.relayed.push(RelayedTurn { peer: peer.clone(), from: asked.began, to: at });

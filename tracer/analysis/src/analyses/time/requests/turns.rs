@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry;
 use std::ops::RangeInclusive;
 
-use tracer_record::Message;
+use tracer_record::{Message, QuickTurn};
 use tracer_syscall::descriptors::{self, Change, Direction};
 use tracer_syscall::nr;
 
@@ -18,6 +18,8 @@ struct Transfer<'a> {
     fd: i32,
     /// When its bytes arrived, or were sent.
     at: Nanos,
+    /// When the call has ended.
+    ended: Nanos,
     stack: Option<&'a Rc<Backtrace>>,
 }
 
@@ -69,7 +71,7 @@ impl Time {
         let user = self.threads[thread.key].current;
         let Some(connection) = self.connection(cx, &thread.process, fd) else { return };
         let stack = call.sample.as_ref().map(|(stack, _)| stack).or(call.backtrace.as_ref());
-        let transfer = Transfer { thread, fd, at, stack };
+        let transfer = Transfer { thread, fd, at, ended: cx.ts, stack };
         let is_read = direction == Direction::Read;
         connection.protocol = heard.protocol.or(connection.protocol);
         connection.last_user = Some(user);
@@ -102,6 +104,33 @@ impl Time {
         }
     }
 
+    /// Its task's path is left as it was, and the moment that it took goes to the worker.
+    pub(crate) fn quick_turn(
+        &mut self,
+        cx: &Context<'_>,
+        thread: &Thread,
+        turn: &QuickTurn,
+        name: &str,
+    ) {
+        let &QuickTurn { fd, protocol, .. } = turn;
+        let answered = cx.ts.saturating_sub(turn.write.took.into());
+        let taken_up = answered.saturating_sub(turn.handling);
+        if turn.task != 0 {
+            self.enter_task(cx.core, taken_up, thread, 0);
+        }
+        let connection = self.connection(cx, &thread.process, fd).filter(|it| it.is_serving);
+        let Some(connection) = connection else { return };
+        connection.protocol = Some(protocol);
+        let at = taken_up.saturating_sub(turn.unread);
+        let read = Transfer { thread, fd, at, ended: taken_up, stack: None };
+        let write = Transfer { at: answered, ended: cx.ts, ..read };
+        let name = self.requests.name(name);
+        self.count_transfer(cx, &read, Some(0));
+        self.ask(cx, &read, 0, Some(name));
+        self.count_transfer(cx, &write, None);
+        self.answer(cx, &write, 0, (turn.status, turn.is_error));
+    }
+
     /// A read comes with the socket's count of `retransmissions`, and a write does not.
     fn count_transfer(
         &mut self,
@@ -109,10 +138,10 @@ impl Time {
         transfer: &Transfer<'_>,
         retransmissions: Option<u32>,
     ) {
-        let (&Transfer { thread, fd, at, stack }, pid) = (transfer, transfer.thread.pid);
+        let (&Transfer { thread, fd, at, ended, stack }, pid) = (transfer, transfer.thread.pid);
         let connections = &mut self.processes[thread.process.key].connections;
         let Some(connection) = connections.by_fd.get_mut(&fd) else { return };
-        let silence = at.saturating_sub(std::mem::replace(&mut connection.last_used, cx.ts));
+        let silence = at.saturating_sub(std::mem::replace(&mut connection.last_used, ended));
         if std::mem::take(&mut connection.is_connecting) {
             self.requests.connected(pid, connection, at);
         }
@@ -148,40 +177,36 @@ impl Time {
         stream: u32,
         name: Option<Rc<str>>,
     ) {
-        let &Transfer { thread, fd, at, stack } = transfer;
-        let by = self.threads[thread.key].current;
+        let &Transfer { thread, fd, at, ended, stack } = transfer;
+        let (by, is_parsed) = (self.threads[thread.key].current, name.is_some());
+        let relayed = self.threads[thread.key].last_request;
         let connections = &mut self.processes[thread.process.key].connections;
-        let Some(connection) =
-            connections.by_fd.get_mut(&fd).filter(|it| it.begins_request(name.is_some()))
+        let asked_for = relayed.filter(|&id| connections.is_served_by_another(id, by));
+        let Some(connection) = connections.by_fd.get_mut(&fd).filter(|it| it.begins_request(is_parsed))
         else {
             return;
         };
-        let is_parsed = name.is_some();
+        let is_serving = connection.is_serving;
         let of_future = || Some(self.requests.name(&thread.task()?.future()?.to_string()));
-        let name = if connection.is_serving { name.or_else(of_future) } else { name };
-        let is_chosen = match connection.is_serving {
+        let name = if is_serving { name.or_else(of_future) } else { name };
+        let is_chosen = match is_serving {
             true => cx.core.wants.threads.matches_endpoint(name.as_deref().unwrap_or_default()),
             false => thread.is_counted(),
         };
-        let (began, stack) = (at.max(self.since), stack.cloned());
-        let is_serving = connection.is_serving;
         let request = OpenRequest {
             stream,
             name,
             is_parsed,
-            began,
-            taken_up: cx.ts,
+            began: at.max(self.since),
+            taken_up: ended,
             by,
-            stack,
+            stack: stack.cloned(),
             is_chosen,
-            asked_for: if is_serving { None } else { self.relayed_request(thread) },
+            asked_for: asked_for.filter(|_| !is_serving),
             relayed: Vec::new(),
         };
         self.threads[thread.key].last_request = is_serving.then(|| request.id(fd));
-        if let Some(connection) = self.processes[thread.process.key].connections.by_fd.get_mut(&fd)
-        {
-            connection.open.push(request);
-        }
+        connection.open.push(request);
         if is_serving {
             self.actors[by].take_up(is_chosen);
             self.select_by_endpoint(cx.core, thread);
