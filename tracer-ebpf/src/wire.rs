@@ -55,6 +55,7 @@ pub enum Kind {
     WholeCall,
     Arrival,
     Exchange,
+    Panic,
 }
 
 #[repr(C)]
@@ -215,6 +216,8 @@ bodies! {
     /// From a uprobe. The end of a poll has no `id` or `vtable`.
     TaskStep { step: u64, id: u64, vtable: u64, }
 
+    /// Under `--light`: the thread is about to run a panic's hook. `location` is likely to point at its `Location`.
+    Panic { ip: u64, location: u64, }
     /// Under `--light`: the sleep that the thread is beginning stands for this many at its place.
     Drawn { weight: u64, }
     /// Under `--light`: the call that has just woken or spawned a thread will not be heard of again.
@@ -260,4 +263,9 @@ impl TaskStep {
     /// The new task is an argument, or the result.
     pub const SPAWN: u64 = 3;
     pub const SPAWNED: u64 = 4;
+}
+
+impl Panic {
+    /// That of its uprobe, which no [`TaskStep`] has.
+    pub const COOKIE: u64 = 5;
 }

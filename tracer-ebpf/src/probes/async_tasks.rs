@@ -97,7 +97,7 @@ pub fn tell(ts: u64) {
 #[inline(always)]
 pub fn tell_unless_kept(ts: u64, can_keep: bool) -> u64 {
     let layouts = control().task_layouts;
-    if layouts != 0 { tell_if_changed(ts, layouts, can_keep) } else { 0 }
+    if layouts != 0 { tell_if_changed(ts, layouts, can_keep.into()) } else { 0 }
 }
 
 /// For a switch that is folded: its task is kept with it, in case it has to be sent after all.
@@ -120,13 +120,15 @@ fn note_if_in_runtime(fold: &mut Fold, layouts: u32) -> u32 {
     0
 }
 
+/// It is exported, so that the verifier walks it once and not at each of its many calls.
 #[inline(never)]
-fn tell_if_changed(ts: u64, layouts: u32, can_keep: bool) -> u64 {
+#[unsafe(no_mangle)]
+extern "C" fn tell_if_changed(ts: u64, layouts: u32, can_keep: u32) -> u64 {
     let task = Task::current();
     let Some((slot, found)) = look(task, layouts) else { return 0 };
     let dropped = state!(dropped);
     let is_news = found.is_async != slot.was_async || dropped != slot.dropped;
-    if can_keep && !is_news && found.id != 0 && found.is_async != 0 {
+    if can_keep != 0 && !is_news && found.id != 0 && found.is_async != 0 {
         slot.sent = UNSENT;
         return found.id;
     }

@@ -1,4 +1,4 @@
-//! The uprobe of `--polls`. It only reads, and the kernel takes it out when the tracer ends or dies.
+//! The uprobe of `--polls`, and of a light trace's panics. It only reads, and the kernel takes it out when the tracer ends or dies.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
@@ -6,7 +6,7 @@ use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
 use tracer_ebpf::capture::WHOLE_STACK;
 use tracer_ebpf::tokio::task_at;
-use tracer_ebpf::wire::TaskStep;
+use tracer_ebpf::wire::{Panic, TaskStep};
 
 use crate::arch::Regs;
 use crate::async_tasks::{self, UserMemory};
@@ -23,7 +23,13 @@ fn task_step(context: ProbeContext) -> u32 {
     // SAFETY: the helper takes the program's own context.
     let step = unsafe { bpf_get_attach_cookie(context.as_ptr()) };
     let regs = Regs::of(task);
-    let [first, second] = regs.function_args();
+    let [first, second, third] = regs.function_args();
+    if step == Panic::COOKIE {
+        let (now, [ip, ..]) = (ring::now(), regs.for_unwinding());
+        stack::send(now, task.ids(), regs, WHOLE_STACK);
+        ring::send_at(now, task.ids(), Worth::Plain, Panic { ip, location: third });
+        return 0;
+    }
     let found = match step {
         TaskStep::POLL_END => Some((0, 0)),
         // An optimiser may drop the argument before it.

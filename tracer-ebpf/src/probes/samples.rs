@@ -77,7 +77,7 @@ fn sample_timer(context: PerfEventContext) -> u32 {
             call_folds::send_rows(fold, now);
         }
         async_tasks::tell(now);
-        send(now, kind, 1, 0);
+        send_sample(now, kind, 1, 0);
     }
     0
 }
@@ -93,7 +93,7 @@ fn sample_fault(context: PerfEventContext) -> u32 {
         let now = ring::now();
         if let Some(weight) = draw(FOR_FAULTS, now / FAULT_SLOWDOWN, 0) {
             async_tasks::tell(now);
-            send(now, Sample::TOUCH, weight, addr);
+            send_sample(now, Sample::TOUCH, weight, addr);
         }
     }
     0
@@ -114,7 +114,7 @@ pub fn leaving_cpu(task: Task, now: u64) {
         && !is_in_traced_call
         && let Some(weight) = draw(FOR_SWITCHES, now, 0)
     {
-        send(now, Sample::OFF_CPU, weight, 0);
+        send_sample(now, Sample::OFF_CPU, weight, 0);
     }
 }
 
@@ -130,7 +130,7 @@ pub fn draw_for_place(place: u64, now: u64) -> Option<u32> {
 #[inline(always)]
 pub fn send_drawn(ts: u64, kind: u32, weight: u32) {
     if control().flags & Control::SAMPLES != 0 {
-        send(ts, kind, weight, 0);
+        send_sample(ts, kind, weight, 0);
     }
 }
 
@@ -143,8 +143,10 @@ fn draw(budget: u32, now: u64, duration: u64) -> Option<u32> {
 }
 
 /// The timer may interrupt another sample, so each claims its space as a `scratch::Claim` does.
+/// It is exported, so that the verifier walks it once.
 #[inline(never)]
-fn send(ts: u64, kind: u32, weight: u32, addr: u64) -> u32 {
+#[unsafe(no_mangle)]
+extern "C" fn send_sample(ts: u64, kind: u32, weight: u32, addr: u64) -> u32 {
     // SAFETY: the helper has no preconditions.
     let first = unsafe { bpf_get_smp_processor_id() } * SAMPLE_SLOTS;
     // The slots of the next CPU serve where this one's are shared, and taken.

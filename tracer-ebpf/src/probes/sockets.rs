@@ -55,14 +55,11 @@ fn is_socket(fd: i32) -> bool {
 /// For a call that is about to read `fd`.
 #[inline(never)]
 pub fn note_arrival(note: &mut Note, fd: i32, now: u64) -> u32 {
-    const STREAM: u16 = 1;
     const TCP: u16 = 6;
     note.arrival = Arrival::default();
     let socket: u64 = read(Task::current().file(fd) + offset!(file_private));
     let sock: u64 = read(socket + offset!(socket_sock));
-    if read::<u16>(sock + offset!(sock_protocol)) != TCP
-        || read::<u16>(sock + offset!(sock_type)) != STREAM
-    {
+    if read::<u16>(sock + offset!(sock_protocol)) != TCP {
         return 0;
     }
     note.arrival.retransmissions = read(sock + offset!(tcp_retransmissions));

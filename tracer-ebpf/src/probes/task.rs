@@ -43,11 +43,11 @@ impl Task {
     /// The open file behind `fd`, or zero.
     #[inline(always)]
     pub fn file(self, fd: i32) -> u64 {
-        let table: u64 = read(read::<u64>(self.0 + offset!(task_files)) + offset!(files_table));
-        if fd as u32 >= read::<u32>(table + offset!(table_len)) {
+        let table: u64 = load(load(self.0, offset!(task_files)), offset!(files_table));
+        if fd as u32 >= load::<u32>(table, offset!(table_len)) {
             return 0;
         }
-        read(read::<u64>(table + offset!(table_files)) + u64::from(fd as u32) * 8)
+        read(load::<u64>(table, offset!(table_files)) + u64::from(fd as u32) * 8)
     }
 
     #[inline(always)]

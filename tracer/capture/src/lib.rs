@@ -19,6 +19,7 @@ pub mod live;
 pub mod members;
 mod open_files;
 mod orders;
+mod pace;
 mod perf_event;
 mod perf_ring;
 mod pipeline;
@@ -70,6 +71,8 @@ pub struct Visibility {
     pub cpu_samples: bool,
     pub kernel_samples: bool,
     pub tasks: bool,
+    /// Some of the uprobes that were ordered before the start are in place.
+    pub uprobes: bool,
 }
 
 /// What a backend is asked to do.

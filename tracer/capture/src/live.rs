@@ -15,9 +15,10 @@ use super::injection::Arbiter;
 use super::interrupt::{Cause, Interrupt, Interrupted, Signals};
 use super::launch::{Child, Command};
 use super::members::{Members, Scope};
-use super::pipeline::Pipeline;
+use super::pace::Pace;
+use super::pipeline::{PanicProbes, Pipeline};
 use super::process::PidFd;
-use super::tasks::{Pace, TaskSource};
+use super::tasks::TaskSource;
 use super::{Clock, Collector, Orders, Request, Tracees};
 
 /// After a stop, Records that are still queued this much later are counted as lost.
@@ -115,7 +116,7 @@ impl Live {
         let debug_files = DebugFiles::new(options.debug_dirs.clone());
         let mut symbolizer = Symbolizer::new(capture.stacks, debug_files);
         let orders = Orders::default();
-        let pace = inspects.then_some(if is_light { Pace::LIGHT } else { Pace::USUAL });
+        let pace = inspects.then_some(Pace::of(capture));
         let mut tasks = TaskSource::new(clock, orders.clone(), pace, polls);
         match &child {
             Some(child) => {
@@ -125,6 +126,13 @@ impl Live {
                 for &pid in tracees.pids() {
                     tasks.prepare_to_attach(pid, &mut symbolizer);
                 }
+            }
+        }
+        let mut panics = (is_light && inspects).then(|| PanicProbes::new(orders.clone()));
+        if let Some(panics) = &mut panics {
+            for &pid in tracees.pids() {
+                let path = child.as_ref().map_or(procfs::executable(pid), |it| it.program.clone());
+                panics.probe(pid, &path, &mut symbolizer);
             }
         }
         let sees_all_calls = capture.calls.has_every_call() && !is_light;
@@ -174,10 +182,16 @@ impl Live {
             has_dumps: !capture.dumps.is_empty(),
             folds_calls: capture.folds_calls && visibility.backend == Backend::Ebpf,
             has_bursts: capture.has_bursts(),
+            probes_panics: is_light && visibility.uprobes,
         };
         let launched = child.as_ref().map(|child| child.pid());
-        let pipeline =
-            Pipeline::new(session, &options, (clock, orders), launched, (tasks, symbolizer));
+        let pipeline = Pipeline::new(
+            session,
+            &options,
+            (clock, orders),
+            launched,
+            (tasks, panics, symbolizer),
+        );
         if let Some((timer, duration)) = timer.zip(options.duration) {
             timer.start(duration);
         }

@@ -106,7 +106,7 @@ struct Listed {
 fn look(pid: Pid) -> Option<Vec<Listed>> {
     let folder = format!("/proc/{pid}/fd");
     fs::read_dir(&folder).ok()?;
-    let sockets = LazyCell::new(|| sockets(pid));
+    let mut sockets = SocketTables::of(pid);
     let mut found = Vec::new();
     let mut path_bytes = 0;
     for fd in procfs::ids_in(&folder) {
@@ -145,21 +145,32 @@ fn look(pid: Pid) -> Option<Vec<Listed>> {
     Some(found)
 }
 
-/// The sockets of the process's network namespace, by inode.
-fn sockets(pid: Pid) -> FxHashMap<String, ListedSocket> {
-    let table = |name: &str| {
-        String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/net/{name}")).unwrap_or_default())
-            .into_owned()
-    };
-    let mut all = FxHashMap::default();
-    for protocol in ["tcp", "udp"] {
-        all.extend(internet_sockets(
-            protocol,
-            &(table(protocol) + &table(&format!("{protocol}6"))),
-        ));
+/// The sockets of a process's network namespace, by inode. A table is read only once it is needed, since
+/// either of TCP's takes milliseconds however few sockets there are.
+struct SocketTables {
+    pid: Pid,
+    unread: std::slice::Iter<'static, &'static str>,
+    known: FxHashMap<String, ListedSocket>,
+}
+
+impl SocketTables {
+    fn of(pid: Pid) -> Self {
+        let unread = ["unix", "udp", "udp6", "tcp", "tcp6"].iter();
+        Self { pid, unread, known: FxHashMap::default() }
     }
-    all.extend(table("unix").lines().filter_map(unix_socket));
-    all
+
+    fn get(&mut self, inode: &str) -> Option<&ListedSocket> {
+        while !self.known.contains_key(inode) {
+            let name = self.unread.next()?;
+            let table = fs::read(format!("/proc/{}/net/{name}", self.pid)).unwrap_or_default();
+            let table = String::from_utf8_lossy(&table);
+            match name.trim_end_matches('6') {
+                "unix" => self.known.extend(table.lines().filter_map(unix_socket)),
+                protocol => self.known.extend(internet_sockets(protocol, &table)),
+            }
+        }
+        self.known.get(inode)
+    }
 }
 
 fn internet_sockets(protocol: &str, table: &str) -> Vec<(String, ListedSocket)> {

@@ -15,6 +15,8 @@ pub enum Order {
     Layout(u64, ContextLayout),
     /// Put uprobes in this process: each is an offset in the file, and the step that it stands for.
     Polls { pid: Pid, path: PathBuf, sites: Vec<(u64, u64)> },
+    /// Put a uprobe in this process at this offset of the file, where panics begin, if the kernel lets us.
+    Panics { pid: Pid, path: PathBuf, offset: u64 },
     /// Trace this process too, unless it is traced already or has gone.
     Adopt(Pid),
     /// Whether to tamper with the call at which the thread is held.

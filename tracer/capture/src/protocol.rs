@@ -81,7 +81,7 @@ impl TaskLayout {
                 ContextLayout { id_below, entered_after, has_tag, tls_module },
             ) => Some(Self { executable, id_below, entered_after, has_tag, tls_module }),
             Order::Adopt(pid) => Some(Self { id_below: pid as i32, ..Self::default() }),
-            Order::Polls { .. } | Order::Verdict { .. } => None,
+            Order::Polls { .. } | Order::Panics { .. } | Order::Verdict { .. } => None,
         }
     }
 

@@ -92,6 +92,7 @@ impl Connection {
             samples,
             cpu_samples: samples,
             kernel_samples: samples,
+            uprobes: false,
             tasks: true,
         };
         Ok(Client { reader, surveyor, name, visibility, socket, orders: orders.clone() })

@@ -134,6 +134,11 @@ pub fn thread_name(tid: Tid) -> Option<Name> {
     read(tid, "comm").strip_suffix(b"\n").map(Name::new)
 }
 
+/// The link that leads to a process's executable, even once that is deleted.
+pub fn executable(pid: Pid) -> std::path::PathBuf {
+    format!("/proc/{pid}/exe").into()
+}
+
 pub fn command_line(pid: Pid) -> Vec<Vec<u8>> {
     let text = read(pid, "cmdline");
     text.strip_suffix(&[0]).unwrap_or(&text).split(|&byte| byte == 0).map(<[u8]>::to_vec).collect()

@@ -145,6 +145,7 @@ schema! {
     82 => Heap(census),
     83 => HeapSite { owner, site, stack },
     85 => QuickTurn { turn, name },
+    87 => Panicked { place },
 }
 
 // No recording has these, so their fields may change freely. Tag 60 is retired.
@@ -160,6 +161,7 @@ schema! {
     73 => Interrupted { registers, general },
     81 => WholeCall { call, head },
     84 => Exchange(exchange),
+    86 => Panic { ip, location },
 }
 
 schema! {

@@ -341,6 +341,11 @@ pub enum Fact<'a> {
         vtable: u64,
     },
 
+    /// In a light trace: the thread has panicked. `place` is a file and a line, or empty.
+    Panicked {
+        place: &'a str,
+    },
+
     /// What was learnt of a thread that has long been in its present call.
     Inspected(Box<Inspection>),
 

@@ -5,8 +5,8 @@
 use anyhow::Result;
 
 use super::{
-    Area, Exchange, FoundThread, OtherRegisters, Record, Registers, Sample, Sink, StackCopy, Stamped, Sysno,
-    WholeCall,
+    Area, Exchange, FoundThread, OtherRegisters, Record, Registers, Sample, Sink, StackCopy,
+    Stamped, Sysno, WholeCall,
 };
 
 pub type RawRecord<'a> = Stamped<Raw<'a>>;
@@ -32,6 +32,8 @@ pub enum Raw<'a> {
     Exchange(Exchange<'a>),
     /// In a light trace: the thread has touched this area of a file's code.
     CodeTouched(Area<'a>),
+    /// In a light trace: the thread begins a panic's hook at `ip`, and `location` may say where it has panicked.
+    Panic { ip: u64, location: u64 },
     /// The thread has entered an async runtime, whose tasks can be found from these.
     RuntimeThread { thread_pointer: u64, sp: u64 },
     /// What a daemon's probes say of a running thread. Its client makes a survey from these.

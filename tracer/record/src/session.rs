@@ -46,6 +46,8 @@ pub struct Session {
     pub folds_calls: bool,
     /// It is a light trace that looks at calls now and then.
     pub has_bursts: bool,
+    /// It is a light trace with a probe on its program's panics.
+    pub probes_panics: bool,
 }
 
 impl Session {

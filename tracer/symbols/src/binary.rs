@@ -13,6 +13,7 @@ use tracer_record::escape::Escaped;
 use tracer_record::{Inferred, ModuleId, SourceFrame, Tid};
 use tracer_syscall::abi::Platform;
 
+use super::ProgramFile;
 use super::cfi::Cfi;
 use super::debug_file::{DebugFile, DebugFileQuery, DebugFiles};
 use super::elf::{Elf, Section};
@@ -353,6 +354,17 @@ struct CodeInFile<'a> {
     tid: Tid,
     file: &'a FileRef,
     opened: OnceCell<Option<Opened>>,
+}
+
+impl ProgramFile {
+    /// The offset in the file of [`Study::panic_hook`].
+    pub fn panic_hook(&self) -> Option<u64> {
+        let Self { binary, file, tid } = self;
+        let code = &CodeInFile { binary, tid: *tid, file, opened: OnceCell::new() };
+        let (landmarks, outlines) = (binary.landmarks.as_deref()?, &binary.outlines);
+        binary
+            .offset_of(Study { landmarks, symbols: &binary.symbols, outlines, code }.panic_hook()?)
+    }
 }
 
 impl Instructions for CodeInFile<'_> {

@@ -109,7 +109,9 @@ impl Symbolizer {
                 let call = thread.call.map(|(nr, args)| (nr, args, Snippets(&thread.memory)));
                 self.answer(record, call, sink)?;
             }
-            Fact::Signal { .. } | Fact::TaskStep { .. } => self.answer(record, None, sink)?,
+            Fact::Signal { .. } | Fact::TaskStep { .. } | Fact::Panicked { .. } => {
+                self.answer(record, None, sink)?
+            }
             _ => {}
         }
         self.code_maps.follow(record);

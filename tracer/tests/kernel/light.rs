@@ -7,7 +7,7 @@ use std::process::Command;
 use crate::holders::{blamed, culprits};
 use crate::support::{
     Build, Folder, Json, Report, Run, Running, Tracer, Value, c_program, fixture, fixture_built,
-    planted, process, target, until,
+    planted, planted_built, process, target, until,
 };
 
 fn light(options: &str) -> Tracer {
@@ -114,6 +114,26 @@ fn a_blocked_worker_and_a_leak_are_found_and_their_twins_are_not() {
 }
 
 #[test]
+fn a_caught_panic_has_its_place_and_its_count_even_stripped() {
+    require!(ebpf);
+    require!(root);
+    for program in [planted(), planted_built(Build::Shipped)] {
+        let report = light("").report(&program, &["panic_in_task"]);
+        let (finding, printed) = (report.finding("panic"), &report.run.stderr);
+        let place = printed.lines().find_map(|line| line.split_once("panicked at ")).unwrap().1;
+        let (file_and_line, _column) = place.trim_end_matches(':').rsplit_once(':').unwrap();
+        assert!(finding["message"].text().contains(file_and_line), "{finding:#}");
+        let count = match printed.matches("panicked at").count() {
+            1 => "once".into(),
+            count => format!(" {count} times"),
+        };
+        assert!(finding["evidence"][0].text().contains(&count), "{finding:#}");
+        let twin = light("--fail-on panic").report(&program, &["panic_in_task", "healthy"]);
+        assert!(twin.run.status.success(), "{}", twin.run.stderr);
+    }
+}
+
+#[test]
 fn every_output_says_what_was_not_seen() {
     require!(ebpf);
     let recording = light("").record(target("hello_thread"), &[]).output;
@@ -132,7 +152,7 @@ fn every_output_says_what_was_not_seen() {
 fn a_check_that_it_cannot_make_fails() {
     require!(ebpf);
     for (check, status) in
-        [("--fail-on panic", 3), ("--budget calls=1000000", 3), ("--fail-on deadlock", 0)]
+        [("--fail-on connection-leak", 3), ("--budget calls=1000000", 3), ("--fail-on deadlock", 0)]
     {
         let run = light(check).run(&["report"], [target("hello_thread")]);
         assert_eq!(run.status.code(), Some(status), "{check}: {}", run.stderr);

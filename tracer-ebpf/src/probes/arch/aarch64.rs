@@ -54,8 +54,8 @@ impl Regs {
 
     /// At the beginning of a function.
     #[inline(always)]
-    pub fn function_args(self) -> [u64; 2] {
-        [self.get(0), self.get(1)]
+    pub fn function_args(self) -> [u64; 3] {
+        [self.get(0), self.get(1), self.get(2)]
     }
 
     /// What a call returns, at its exit.

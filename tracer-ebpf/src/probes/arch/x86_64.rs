@@ -62,8 +62,8 @@ impl Regs {
 
     /// At the beginning of a function.
     #[inline(always)]
-    pub fn function_args(self) -> [u64; 2] {
-        [self.get(DI), self.get(SI)]
+    pub fn function_args(self) -> [u64; 3] {
+        [self.get(DI), self.get(SI), self.get(DX)]
     }
 
     /// What a call returns, at its exit.

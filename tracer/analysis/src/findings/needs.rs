@@ -116,12 +116,12 @@ mod tests {
     #[test]
     fn what_hides_a_kind_from_a_check_is_also_listed_as_unchecked() {
         for (mut story, expected) in
-            [(Story::light(), &["connection-leak", "panic"][..]), (Story::new(), &[])]
+            [(Story::light(), &["connection-leak"][..]), (Story::new(), &[])]
         {
             let run = Diagnosis::of(story.after(2 * SECOND).snapshot()).snapshot;
             let hidden = Kind::ALL.iter().filter(|kind| kind.rule().hidden_because(&run).is_some());
             assert_eq!(hidden.map(|kind| kind.name()).collect::<Vec<_>>(), expected);
-            let line = "connection-leak, panic: --light sees few calls".to_owned();
+            let line = "connection-leak: --light sees few calls".to_owned();
             assert_eq!(run.unchecked.contains(&line), !expected.is_empty(), "{:?}", run.unchecked);
         }
     }

@@ -98,6 +98,7 @@ impl Story {
             has_dumps: false,
             folds_calls: false,
             has_bursts: is_light,
+            probes_panics: is_light,
         };
         story.tell(Fact::Begin(Box::new(session))).name("app").tell(Fact::Exec {
             old_tid: MAIN,

@@ -14,6 +14,8 @@ pub struct Visibility {
     pub every_call: bool,
     /// Calls are not seen in general, but some are in brief bursts.
     pub bursts: bool,
+    /// Calls are not seen in general, but a probe tells of the executable's panics.
+    pub probed_panics: bool,
     /// Memory is seen as it is mapped and unmapped, rather than in a map that is read now and then.
     pub mappings: bool,
     /// Each switch that happens is a Record. Otherwise frequent ones are added up in the kernel.
@@ -40,6 +42,7 @@ impl Visibility {
             call_boundaries: !is_light,
             every_call: has_every_call && !is_light,
             bursts: has_every_call && is_light,
+            probed_panics: is_light,
             mappings: !is_light,
             every_switch: !is_light,
             run_queue: true,
@@ -78,6 +81,7 @@ impl Visibility {
                 && session.machine.arch == "x86_64",
             buffers: !session.is_redacted,
             bursts: session.has_bursts,
+            probed_panics: session.probes_panics,
             ..Self::at_best(session.sees_all_calls, session.is_light)
         }
     }

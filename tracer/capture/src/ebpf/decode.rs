@@ -234,6 +234,10 @@ impl Decoder {
                 }
                 Fact::InTask { id, is_async: is_async != 0 }
             }
+            Kind::Panic => {
+                let (wire::Panic { ip, location }, _) = split(body)?;
+                return sink.raw(&at.with(Raw::Panic { ip, location }));
+            }
             Kind::TaskStep => split(body).map(|(step, _)| task_step(step))?,
             Kind::RingOperation => {
                 let (
@@ -272,7 +276,11 @@ impl Decoder {
 
     /// The call, and its head, with which `tail` begins.
     #[inline]
-    fn whole_call<'a>(&self, call: wire::WholeCall, tail: &'a [u8]) -> Option<(WholeCall, &'a [u8])> {
+    fn whole_call<'a>(
+        &self,
+        call: wire::WholeCall,
+        tail: &'a [u8],
+    ) -> Option<(WholeCall, &'a [u8])> {
         let wire::WholeCall { nr, ret, took, len, has_slept, .. } = call;
         let number = Number { nr, compat: 0 };
         let args = self.own_args(number, call.args)?;

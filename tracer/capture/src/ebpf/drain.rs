@@ -138,6 +138,10 @@ impl Drain {
         self.probes.has_timer()
     }
 
+    pub fn has_uprobes(&self) -> bool {
+        self.probes.has_uprobes()
+    }
+
     pub fn abandon(mut self) -> Probes {
         self.probes.detach();
         self.probes

@@ -150,6 +150,7 @@ impl Ebpf {
             cpu_samples: drain.has_timer(),
             kernel_samples: drain.has_timer(),
             tasks: true,
+            uprobes: drain.has_uprobes(),
         };
         let drain = std::thread::Builder::new().name("tracer-drain".into()).spawn(|| drain.run());
         let drain = drain.context("cannot start a thread");

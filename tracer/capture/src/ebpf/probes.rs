@@ -14,7 +14,7 @@ use tracer_ebpf::config::{
 };
 use tracer_ebpf::fold::Fold;
 use tracer_ebpf::plan::{PLANNED_CALLS, Plan};
-use tracer_ebpf::wire::Found;
+use tracer_ebpf::wire::{Found, Panic};
 use tracer_record::{Nanos, Pid};
 use tracer_syscall::CaptureSpec;
 use tracer_syscall::abi::{HOST, host_page};
@@ -200,17 +200,24 @@ impl Probes {
                 self.control.task_layouts += 1;
                 maps::array(&mut self.ebpf, "CONTROL")?.set(0, Value(self.control), 0)?;
             }
-            Order::Polls { pid, path, sites } => {
-                let uprobes = match &mut self.uprobes {
-                    Some(uprobes) => uprobes,
-                    none => none.insert(Uprobes::load(OBJECT, &self.ebpf)?),
-                };
-                uprobes.attach(pid, &path, &sites)?;
+            Order::Polls { pid, path, sites } => self.uprobes()?.attach(pid, &path, &sites)?,
+            Order::Panics { pid, path, offset } => {
+                let sites = [(offset, Panic::COOKIE)];
+                if let Err(why) = self.uprobes().and_then(|it| it.attach(pid, &path, &sites)) {
+                    log::debug!("the panics of process {pid} are not seen: {why:#}");
+                }
             }
             Order::Adopt(pid) => return Ok(Some(pid)),
             Order::Verdict { .. } => {}
         }
         Ok(None)
+    }
+
+    fn uprobes(&mut self) -> Result<&mut Uprobes> {
+        Ok(match &mut self.uprobes {
+            Some(uprobes) => uprobes,
+            none => none.insert(Uprobes::load(OBJECT, &self.ebpf)?),
+        })
     }
 
     /// Attaches what this trace needs, and detaches what is left from another kind of trace.
@@ -260,6 +267,10 @@ impl Probes {
     pub(super) fn start_sampling(&mut self, rate: u32) -> Result<()> {
         self.samplers = Some(programs::start_sampling(&self.ebpf, rate, &self.timer_slots)?);
         Ok(())
+    }
+
+    pub(super) fn has_uprobes(&self) -> bool {
+        self.uprobes.as_ref().is_some_and(Uprobes::is_attached)
     }
 
     pub(super) fn has_timer(&self) -> bool {

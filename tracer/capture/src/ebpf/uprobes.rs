@@ -1,4 +1,4 @@
-//! The uprobes of `--polls`.
+//! The uprobes of `--polls`, and those on panics in a light trace.
 //!
 //! A program may need hundreds. Through perf each would take a tenth of a second to detach, so they
 //! are attached together, by a kind of link that aya does not have yet. The kernel wants to know of
@@ -56,6 +56,10 @@ impl Uprobes {
             program: program.context("the kernel refused the probe for --polls")?,
             links: VecDeque::new(),
         })
+    }
+
+    pub fn is_attached(&self) -> bool {
+        !self.links.is_empty()
     }
 
     /// Each site is an offset in the file at `path`, and a [`TaskStep`], as [`safe_sites`] gives them.

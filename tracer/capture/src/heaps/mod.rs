@@ -17,6 +17,7 @@ use tracer_record::{Fact, Nanos, Pid, Raw, RawRecord, Record, Registers, StackCo
 use worker::{Known, Seen, Sighting, Watched, Worker};
 
 use crate::Clock;
+use crate::pace::Pace;
 use crate::pipeline::{Next, Resolver, Stage};
 
 /// A smaller process has no heap to speak of.
@@ -26,7 +27,9 @@ const MIN_AGE_OF_CHILD: Nanos = 500_000_000;
 
 pub struct HeapSource {
     clock: Clock,
-    rest_factor: u32,
+    pace: Pace,
+    /// No census is taken before this.
+    earliest: Nanos,
     processes: FxHashMap<Pid, Tracked>,
     /// It is started for the first process that needs it.
     worker: Option<Running>,
@@ -54,10 +57,11 @@ impl Drop for Tracked {
 }
 
 impl HeapSource {
-    pub fn new(clock: Clock, rest_factor: u32) -> Self {
+    pub fn new(clock: Clock, pace: Pace) -> Self {
         Self {
             clock,
-            rest_factor,
+            pace,
+            earliest: clock.now() + pace.head_start(),
             processes: FxHashMap::default(),
             worker: None,
             held: VecDeque::new(),
@@ -77,11 +81,9 @@ impl HeapSource {
         anonymous_bytes: u64,
         resolver: Resolver<'_>,
     ) -> Result<()> {
-        let Some(tracked) =
-            self.processes.get_mut(&at.pid).filter(|it| it.due <= at.ts && !it.threads.is_empty())
-        else {
-            return Ok(());
-        };
+        let is_due =
+            |it: &&mut Tracked| it.due.max(self.earliest) <= at.ts && !it.threads.is_empty();
+        let Some(tracked) = self.processes.get_mut(&at.pid).filter(is_due) else { return Ok(()) };
         let is_new = tracked.watched.is_none();
         if is_new {
             let memory = (anonymous_bytes >= MIN_ANONYMOUS_BYTES)
@@ -130,7 +132,7 @@ impl HeapSource {
                 let ((news, to_worker), (from_worker, sightings)) = (channel(), channel());
                 let worker = Worker {
                     clock: self.clock,
-                    rest_factor: self.rest_factor,
+                    pace: self.pace,
                     news: to_worker,
                     sightings: from_worker,
                 };

@@ -13,6 +13,7 @@ use tracer_record::{HeapCensus, HeapSite, Nanos, Pid, Registers, Tid};
 
 use super::breakpoints::{Breakpoint, Hit};
 use super::reading::{self, ProcessMemory};
+use crate::pace::Pace;
 use crate::{Clock, remote, resident};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
@@ -70,8 +71,8 @@ pub enum Seen {
 
 pub struct Worker {
     pub clock: Clock,
-    /// It takes one part in this many of a CPU, once the first censuses are done.
-    pub rest_factor: u32,
+    /// It holds once the first censuses are done.
+    pub pace: Pace,
     /// It is closed when the trace ends.
     pub news: Receiver<Arc<Watched>>,
     pub sightings: Sender<Sighting>,
@@ -135,8 +136,8 @@ impl Worker {
             }
             // The stream has let go of one that has ended.
             all.retain(|it| !it.process.known().threads.is_empty());
-            let count = all.len() as u32;
-            let due = all.iter_mut().filter(|it| it.is_due(self.rest_factor, count));
+            let (count, factor) = (all.len() as u32, self.pace.rest_factor(self.clock.now()));
+            let due = all.iter_mut().filter(|it| it.is_due(factor, count));
             if let Some(schedule) = due.min_by_key(|it| it.last.map(|it| it.0)) {
                 self.take(schedule, true);
             }

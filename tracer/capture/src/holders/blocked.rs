@@ -106,7 +106,9 @@ impl BlockedThreads {
             | Raw::CodeTouched(_)
             | Raw::RuntimeThread { .. }
             | Raw::Interrupted { .. }
-            | Raw::WholeCall { .. } | Raw::Exchange(_)
+            | Raw::WholeCall { .. }
+            | Raw::Exchange(_)
+            | Raw::Panic { .. }
             | Raw::Listed { .. } => {}
         }
     }

@@ -12,6 +12,7 @@
 mod accesses;
 mod lost_ends;
 mod namer;
+mod panics;
 mod remapper;
 mod resolver;
 mod sampler;
@@ -21,6 +22,7 @@ mod stage;
 use anyhow::Result;
 use lost_ends::LostEnds;
 use namer::Namer;
+pub use panics::PanicProbes;
 use remapper::Remapper;
 pub use resolver::Resolver;
 use sampler::Sampler;
@@ -64,6 +66,7 @@ struct Stages {
     heaps: Option<HeapSource>,
     holders: Option<HolderSource>,
     namer: Option<Namer>,
+    panics: Option<PanicProbes>,
     remapper: Option<Remapper>,
 }
 
@@ -72,9 +75,19 @@ impl Stages {
     /// remapper comes last, since it must tell the resolver of new code just before a stack needs it.
     #[inline]
     fn join<'a>(&'a mut self, resolver: Resolver<'a>) -> impl RawSink {
-        let Self { sleeping_stacks, lost_ends, listener, sampler, heaps, holders, namer, remapper } =
-            self;
-        let rest = sampler.then(heaps.then(holders.then(namer.then(remapper.then(resolver)))));
+        let Self {
+            sleeping_stacks,
+            lost_ends,
+            listener,
+            sampler,
+            heaps,
+            holders,
+            namer,
+            panics,
+            remapper,
+        } = self;
+        let last = namer.then(panics.then(remapper.then(resolver)));
+        let rest = sampler.then(heaps.then(holders.then(last)));
         sleeping_stacks.then(lost_ends.then(listener.then(rest)))
     }
 }
@@ -93,7 +106,7 @@ impl Pipeline {
         options: &Options,
         (clock, orders): (Clock, Orders),
         launched: Option<Pid>,
-        (tasks, symbolizer): (TaskSource, Symbolizer),
+        (tasks, panics, symbolizer): (TaskSource, Option<PanicProbes>, Symbolizer),
     ) -> Self {
         let Options { capture, duration, samples_memory, inspects, .. } = options;
         let end = duration.and_then(|end| end.as_nanos().try_into().ok()).unwrap_or(Nanos::MAX);
@@ -108,9 +121,10 @@ impl Pipeline {
                 lost_ends: LostEnds::new(clock),
                 listener: capture.follows_requests.then(|| Listener::new(capture.clone())),
                 sampler: Sampler::new(clock, *samples_memory, capture, launched),
-                heaps: tasks.pace().map(|pace| HeapSource::new(clock, pace.rest_factor)),
+                heaps: tasks.pace().map(|pace| HeapSource::new(clock, pace)),
                 holders: inspects.then(|| HolderSource::new(clock)),
                 namer: capture.names.then(|| Namer::new(launched)),
+                panics,
                 remapper: capture.is_light.then(|| Remapper::new(clock)),
             },
             tasks,

@@ -69,7 +69,9 @@ impl Stage for Remapper {
             | Raw::AsleepIn { .. }
             | Raw::RuntimeThread { .. }
             | Raw::Interrupted { .. }
-            | Raw::WholeCall { .. } | Raw::Exchange(_)
+            | Raw::WholeCall { .. }
+            | Raw::Exchange(_)
+            | Raw::Panic { .. }
             | Raw::Listed { .. } => {}
         }
         next.raw(raw)
@@ -131,5 +133,5 @@ impl Remapper {
 }
 
 fn executable_of(tid: Tid) -> Option<Vec<u8>> {
-    Some(std::fs::read_link(format!("/proc/{tid}/exe")).ok()?.into_os_string().into_vec())
+    Some(std::fs::read_link(tracer_procfs::executable(tid)).ok()?.into_os_string().into_vec())
 }

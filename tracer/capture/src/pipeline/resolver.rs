@@ -25,7 +25,11 @@ impl Sink for Resolver<'_> {
         // Other Records come in groups that must stay together.
         if matches!(
             record.fact,
-            Fact::Tick | Fact::Exit { .. } | Fact::WholeCall { .. } | Fact::QuickTurn { .. } | Fact::CallOver { .. }
+            Fact::Tick
+                | Fact::Exit { .. }
+                | Fact::WholeCall { .. }
+                | Fact::QuickTurn { .. }
+                | Fact::CallOver { .. }
         ) {
             tasks.release(record.ts, record.ts, symbolizer, *sink)?;
         }
@@ -62,7 +66,12 @@ impl RawSink for Resolver<'_> {
                 )?;
             }
             // The stages, and a daemon's client, have done all that these call for.
-            Raw::Asleep(_) | Raw::AsleepIn { .. } | Raw::WholeCall { .. } | Raw::Exchange(_) | Raw::Listed { .. } => {}
+            Raw::Asleep(_)
+            | Raw::AsleepIn { .. }
+            | Raw::WholeCall { .. }
+            | Raw::Exchange(_)
+            | Raw::Panic { .. }
+            | Raw::Listed { .. } => {}
         }
         Ok(())
     }

@@ -15,10 +15,9 @@ use tracer_syscall::CaptureSpec;
 
 use super::{Next, Stage};
 use crate::clock::thread_cpu_time;
+use crate::pace::Pace;
 use crate::{Clock, open_files, resident};
 
-/// Each kind of sample may take one part in this many of the time.
-const PAUSE_PER_SAMPLE_COST: u64 = 100;
 const MIN_PAUSE: Nanos = 100_000_000;
 const MAX_HELD: usize = 256;
 /// The most bytes of a command line that are kept. A linker's can take megabytes.
@@ -26,6 +25,7 @@ const MAX_ARGUMENT_BYTES: usize = 16 * 1024;
 
 pub struct Sampler {
     clock: Clock,
+    pace: Pace,
     began: Nanos,
     samples_memory: bool,
     lists_sockets: bool,
@@ -127,8 +127,10 @@ impl Sampler {
         // A launched command's limits are read before it runs, since it may not run for long.
         let limits = launched
             .and_then(|pid| Some(about(pid, 0, Fact::Limits(Box::new(procfs::limits(pid)?)))));
+        let head_start = launched.map_or(0, |_| clock.now() + Pace::of(capture).head_start());
         Self {
             clock,
+            pace: Pace::of(capture),
             began: clock.now(),
             samples_memory,
             lists_sockets: capture.follows_requests || capture.is_light,
@@ -137,11 +139,15 @@ impl Sampler {
             held: limits.into_iter().collect(),
             next_sample: 0,
             next_footprint: 0,
-            next_count: 0,
-            next_sockets: 0,
+            next_count: head_start,
+            next_sockets: head_start,
             socket_lists: 0,
             launched,
         }
+    }
+
+    fn pause_after(&self, cost: Nanos) -> Nanos {
+        self.pace.pause_after_sample(cost, self.clock.now().saturating_sub(self.began))
     }
 
     fn watch(&mut self, pid: Pid, live_threads: u32, has_unknown_files: bool) {
@@ -176,7 +182,7 @@ impl Sampler {
                 self.held.push_back(about(pid, self.clock.now(), Fact::Footprint(footprint)));
             }
         }
-        self.next_footprint = began + (self.clock.now() - began) * PAUSE_PER_SAMPLE_COST;
+        self.next_footprint = began + self.pause_after(self.clock.now() - began);
     }
 
     /// Counts each process's descriptors. Telling what they are is dear, so that is done only when
@@ -196,7 +202,7 @@ impl Sampler {
         }
         // A rise shows only if it is counted often for the length of the trace, which early on is worth a tenth of the time.
         let (cost, age) = (self.clock.now() - began, began.saturating_sub(self.began));
-        self.next_count = began + (age / 20).clamp(cost * 10, cost * PAUSE_PER_SAMPLE_COST);
+        self.next_count = began + (age / 20).clamp(cost * 10, self.pause_after(cost));
     }
 
     /// No call tells of a client that is not accepted, or of a socket that is older than the trace.
@@ -206,7 +212,8 @@ impl Sampler {
         for (&pid, watched) in self.processes.iter_mut().filter(|_| self.lists_sockets) {
             let is_first = watched.had_no_sockets.is_none()
                 && watched.has_unknown_files
-                && watched.is_described;
+                && watched.is_described
+                && !(self.is_light && self.launched == Some(pid));
             if is_first || (is_due && watched.is_described) {
                 let sockets = open_files::list_sockets(pid, is_first || self.is_light);
                 if !(watched.had_no_sockets.replace(sockets.is_empty()).unwrap_or(true)
@@ -218,8 +225,7 @@ impl Sampler {
         }
         if is_due {
             // It takes a few lists to see that a wait lasts, so a short trace gets its first ones sooner.
-            let most = PAUSE_PER_SAMPLE_COST * if self.is_light { 4 } else { 1 };
-            let factor = most.min(8 << self.socket_lists.min(8));
+            let factor = u64::from(2 * self.pace.rest_factor(0)).min(8 << self.socket_lists.min(8));
             let cost = (thread_cpu_time() - cpu_before).as_nanos() as Nanos;
             self.socket_lists = self.socket_lists.saturating_add(1);
             self.next_sockets = began + (cost * factor).max(2 * MIN_PAUSE);
@@ -259,7 +265,7 @@ impl Sampler {
         }
         if is_due {
             let ended = self.clock.now();
-            self.next_sample = ended + ((ended - began) * PAUSE_PER_SAMPLE_COST).max(MIN_PAUSE);
+            self.next_sample = ended + self.pause_after(ended - began).max(MIN_PAUSE);
         }
     }
 }

@@ -41,7 +41,9 @@ impl Stage for SleepingStacks {
             | Raw::CodeTouched(_)
             | Raw::RuntimeThread { .. }
             | Raw::Interrupted { .. }
-            | Raw::WholeCall { .. } | Raw::Exchange(_)
+            | Raw::WholeCall { .. }
+            | Raw::Exchange(_)
+            | Raw::Panic { .. }
             | Raw::Listed { .. } => next.raw(raw),
         }
     }

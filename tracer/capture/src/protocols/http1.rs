@@ -19,8 +19,8 @@ pub fn begins(head: &[u8]) -> bool {
     head.starts_with(b"HTTP/1.") || (method(head).is_some() && request.version.is_some())
 }
 
-/// With no room for headers, the parser stops after the first line.
 pub fn hear(head: &[u8], name: &mut String, say: Say<'_>) {
+    let head = &head[..memchr::memchr(b'\n', head).unwrap_or(head.len())];
     if let Some(method) = method(head) {
         let mut request = httparse::Request::new(&mut []);
         let _ = request.parse(head);

@@ -6,7 +6,7 @@ const MAX_WORD_BYTES: usize = 48;
 /// Appends `target` without its host and its query, and with `*` for each segment that may be an id.
 pub fn route(target: &str, name: &mut String) {
     let path = target.split(['?', '#', ';']).next().unwrap_or_default();
-    let path = match path.split_once("://") {
+    let path = match (!path.starts_with('/')).then(|| path.split_once("://")).flatten() {
         Some((_, rest)) => rest.find('/').map_or("/", |at| &rest[at..]),
         None => path,
     };

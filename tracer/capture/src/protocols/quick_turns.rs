@@ -46,7 +46,8 @@ impl Listener {
         let Message::Request { .. } = only_message(speech, request, &mut self.name)? else {
             return None;
         };
-        let Message::Answer { status, is_error, .. } = only_message(speech, answer, &mut self.name)?
+        let Message::Answer { status, is_error, .. } =
+            only_message(speech, answer, &mut self.name)?
         else {
             return None;
         };

@@ -136,6 +136,7 @@ impl EventLoop {
             samples: self.request.capture.sample_rate > 0,
             cpu_samples: self.merger.sees_samples(),
             kernel_samples: false,
+            uprobes: false,
             tasks: true,
         }
     }

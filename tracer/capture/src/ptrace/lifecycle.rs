@@ -79,7 +79,7 @@ impl EventLoop {
         if let Some(name) = procfs::thread_name(pid) {
             self.emit(pid, old_tid, Fact::Rename(name));
         }
-        let path = fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
+        let path = fs::read_link(tracer_procfs::executable(pid)).unwrap_or_default();
         let path = path.as_os_str().as_bytes();
         self.emit(
             pid,

@@ -61,7 +61,7 @@ impl TaskReaders {
         }
         let reader = self.threads.entry(tid).or_default();
         let layouts = *reader.layouts.get_or_insert_with(|| {
-            let file = std::fs::metadata(format!("/proc/{tid}/exe")).ok();
+            let file = std::fs::metadata(tracer_procfs::executable(tid)).ok();
             let key = file.map(|file| executable_key(file.ino(), file.len()));
             let [first, second] = [0, 1].map(|index| self.layouts.get(&library_key(pid, index)));
             let first = key.and_then(|key| self.layouts.get(&key)).or(first);

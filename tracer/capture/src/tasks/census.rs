@@ -16,6 +16,7 @@ use super::block_on::BlockOn;
 use super::timeouts::Timeout;
 use super::watched::{Post, Seen, Watched};
 use crate::clock::thread_cpu_time;
+use crate::pace::Pace;
 use crate::runtimes::tokio::{Cell, Examiner, Holds, Lists, Suspended, Wait};
 
 /// The first censuses fill the emulator's caches, and are all that a short trace has. Until they have had
@@ -86,7 +87,8 @@ pub(super) struct TaskTable {
 }
 
 pub fn run(post: &Post) {
-    let (mut tables, mut rest) = (Vec::<TaskTable>::new(), post.pace.census_period);
+    let (mut tables, mut rest) = (Vec::<TaskTable>::new(), post.pace.shortest_rest(0));
+    rest = rest.max(Duration::from_nanos(post.pace.head_start()));
     // A pause that followed the cost of one census would favour the waits that are dear to examine.
     let (mut usual_cost, mut is_follow_up) = (Duration::ZERO, false);
     for number in 1.. {
@@ -98,7 +100,7 @@ pub fn run(post: &Post) {
                 tables.push(TaskTable::new(process));
             }
         }
-        let is_early = number < EARLY_CENSUSES || (began < EARLY_COST && !post.pace.is_frugal());
+        let is_early = number < EARLY_CENSUSES || (began < EARLY_COST && post.pace == Pace::Usual);
         // The pause follows the cost. So a smaller budget examines as many tasks, and lists them more often.
         // But whether tasks that pile up have leaked is told from those that one census gets to.
         let is_piling_up = tables.iter().any(|it| it.fewest.saturating_add(PILE) <= it.tasks.len());
@@ -120,9 +122,9 @@ pub fn run(post: &Post) {
         rest = if is_early || is_follow_up {
             cost * EARLY_PAUSE_PER_CENSUS_COST
         } else {
-            usual_cost * post.pace.rest_factor
+            usual_cost * post.pace.rest_factor(post.clock.now())
         };
-        rest = rest.clamp(post.pace.census_period, MAX_PAUSE);
+        rest = rest.clamp(post.pace.shortest_rest(post.clock.now()), MAX_PAUSE);
     }
 }
 

@@ -1,22 +1,23 @@
 //! Looks at each worker every few milliseconds, for a poll that has not ended since the last look.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use tracer_record::{Nanos, Tid};
 
 use super::watched::{Post, Seen};
+use crate::clock::thread_cpu_time;
 use crate::runtimes::tokio::Progress;
 
-/// With many workers the looks are rarer than the pace's period.
+const MIN_PAUSE: Duration = Duration::from_millis(5);
 const MAX_PAUSE: Duration = Duration::from_millis(50);
 
 pub fn run(post: &Post) {
     // With when each thread's present poll was first seen.
     let mut known: FxHashMap<(u64, Tid), (Progress, Nanos)> = FxHashMap::default();
-    let mut rest = post.pace.period;
+    let (mut rest, mut spent) = (MIN_PAUSE, thread_cpu_time());
     while post.rest(rest) {
-        let (began, mut before) = (Instant::now(), std::mem::take(&mut known));
+        let mut before = std::mem::take(&mut known);
         for process in post.processes() {
             let threads = process.threads().clone();
             for (tid, thread) in threads {
@@ -34,6 +35,9 @@ pub fn run(post: &Post) {
                 known.insert(key, (progress, since));
             }
         }
-        rest = (began.elapsed() * post.pace.rest_factor).clamp(post.pace.period, MAX_PAUSE);
+        // Waking up costs more than a look at a few workers, so it counts too.
+        let since = std::mem::replace(&mut spent, thread_cpu_time());
+        let factor = post.pace.rest_factor(post.clock.now());
+        rest = (spent.saturating_sub(since) * factor).clamp(MIN_PAUSE, MAX_PAUSE);
     }
 }

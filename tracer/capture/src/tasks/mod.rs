@@ -35,15 +35,17 @@ use process::{AsyncProcess, Tokio};
 use programs::Programs;
 use rustc_hash::FxHashMap;
 use tracer_ebpf::tokio::MAX_TOKIOS;
+use tracer_procfs as procfs;
 use tracer_record::escape::Escaped;
 use tracer_record::{
     Area, Backing, Fact, Nanos, Pid, Raw, RawRecord, Record, SampleKind, Sink, Tid,
 };
 use tracer_symbols::Symbolizer;
-pub use watched::{Pace, Watched};
+pub use watched::Watched;
 use watched::{Sighting, Watchers};
 
 use super::{Clock, Orders};
+use crate::pace::Pace;
 use crate::remote::ThreadMemory;
 use crate::runtimes::tokio::{Hidden, RuntimeThread};
 
@@ -106,8 +108,8 @@ impl TaskSource {
     }
 
     pub fn prepare_to_attach(&mut self, pid: Pid, symbolizer: &mut Symbolizer) {
-        if let Some(file) = symbolizer.program_at_path(pid, &executable_of(pid)) {
-            self.programs.prepare(pid, &file, Some(&executable_of(pid)));
+        if let Some(file) = symbolizer.program_at_path(pid, &procfs::executable(pid)) {
+            self.programs.prepare(pid, &file, Some(&procfs::executable(pid)));
         }
     }
 
@@ -125,7 +127,7 @@ impl TaskSource {
                 self.expected.insert(record.pid, path.to_vec());
             }
             Fact::Survey { .. } if !self.processes.contains_key(&record.pid) => {
-                let path = executable_of(record.pid).read_link().unwrap_or_default();
+                let path = procfs::executable(record.pid).read_link().unwrap_or_default();
                 self.expected.insert(record.pid, path.into_os_string().into_vec());
             }
             Fact::Mapped(area) => {
@@ -247,7 +249,7 @@ impl TaskSource {
         };
         let module = file.binary.id;
         self.libraries.mark_seen(pid, module);
-        match self.programs.prepare(pid, &file, Some(&executable_of(pid))) {
+        match self.programs.prepare(pid, &file, Some(&procfs::executable(pid))) {
             Some(Ok(program)) => {
                 let tokio = Tokio { module, program, bias, watched: None };
                 self.processes.insert(pid, AsyncProcess::new(tokio));
@@ -412,8 +414,4 @@ impl TaskSource {
         self.held.retain(Sighting::is_census);
         self.release(Nanos::MAX, ts, symbolizer, sink)
     }
-}
-
-fn executable_of(pid: Pid) -> PathBuf {
-    format!("/proc/{pid}/exe").into()
 }

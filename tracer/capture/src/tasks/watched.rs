@@ -14,6 +14,7 @@ use tracer_symbols::LiveFrame;
 use super::census::{self, Change};
 use super::long_polls;
 use crate::Clock;
+use crate::pace::Pace;
 use crate::privileges::spawn_without_capabilities;
 use crate::runtimes::tokio::{Program, RuntimeThread};
 
@@ -71,34 +72,6 @@ impl Sighting {
 pub enum Seen {
     Census(Vec<Change>),
     StillPolling { tid: Tid, id: TaskId, length: Nanos },
-}
-
-/// How much the two threads may cost.
-#[derive(Clone, Copy)]
-pub struct Pace {
-    /// Between looks for long polls.
-    pub period: Duration,
-    /// Between censuses, where those are cheap.
-    pub census_period: Duration,
-    /// Each takes one part in this many of a CPU, at most.
-    pub rest_factor: u32,
-}
-
-impl Pace {
-    pub const USUAL: Self = Self {
-        period: Duration::from_millis(5),
-        census_period: Duration::from_millis(10),
-        rest_factor: 50,
-    };
-    pub const LIGHT: Self = Self {
-        period: Duration::from_millis(10),
-        census_period: Duration::from_millis(100),
-        rest_factor: 300,
-    };
-
-    pub(super) fn is_frugal(self) -> bool {
-        self.rest_factor > Self::USUAL.rest_factor
-    }
 }
 
 /// What each of the threads has.

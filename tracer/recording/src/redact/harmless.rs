@@ -34,7 +34,17 @@ macro_rules! field_by_field {
 
 copied!(bool, u8, u16, u32, u64, i32, i64, [u64; 6], Prot, Sysno);
 // These enums hold no more than a number.
-copied!(Allocator, CollectionKind, FoundState, Gap, Protocol, ReleaseKind, SampleKind, TaskState, WaitKind);
+copied!(
+    Allocator,
+    CollectionKind,
+    FoundState,
+    Gap,
+    Protocol,
+    ReleaseKind,
+    SampleKind,
+    TaskState,
+    WaitKind
+);
 
 field_by_field! {
     Arrival { ago, retransmissions }

@@ -203,6 +203,7 @@ impl Redactor {
             TaskGone { id } => TaskGone { id },
             Census(census) => Census(census.rebuilt()),
             StillPolling { id, length } => StillPolling { id, length },
+            Panicked { place } => Panicked { place },
             TaskStep { step, id, vtable } => TaskStep { step, id, vtable },
             Limits(ref limits) => Limits(limits.rebuilt()),
             Resident(ref sample) => Resident(sample.rebuilt()),
@@ -241,7 +242,7 @@ impl Redactor {
             attached, started, utc_offset, kernel, cpus, sees_all_calls, sees_switches, sees_wakes,
             sees_faults, string_limit, machine, sample_rate, sees_cpu_samples, sees_kernel_samples,
             sees_tasks, sees_polls, is_light, has_details, has_callers, is_unabridged, has_dumps,
-            folds_calls, has_bursts
+            folds_calls, has_bursts, probes_panics
         }
     }
 

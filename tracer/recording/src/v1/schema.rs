@@ -63,7 +63,7 @@ macro_rules! same_fields {
     };
 }
 
-same_fields!(Session as Session + machine: machine(), + sample_rate: 0, + sees_cpu_samples: false, + sees_kernel_samples: false, + sees_tasks: false, + sees_polls: false, + is_redacted: false, + is_light: false, + has_details: false, + has_callers: false, + is_unabridged: false, + has_dumps: false, + folds_calls: false, + has_bursts: false => {
+same_fields!(Session as Session + machine: machine(), + sample_rate: 0, + sees_cpu_samples: false, + sees_kernel_samples: false, + sees_tasks: false, + sees_polls: false, + is_redacted: false, + is_light: false, + has_details: false, + has_callers: false, + is_unabridged: false, + has_dumps: false, + folds_calls: false, + has_bursts: false, + probes_panics: false => {
     backend: Backend,
     command: Vec<Vec<u8>>,
     attached: Vec<u32>,

@@ -76,7 +76,7 @@ impl Study<'_> {
     }
 
     /// The functions that call each of `targets`, or take its address.
-    fn referrers(&self, targets: &FxHashSet<u64>) -> FxHashMap<u64, Vec<u64>> {
+    pub(super) fn referrers(&self, targets: &FxHashSet<u64>) -> FxHashMap<u64, Vec<u64>> {
         let indirect = self.landmarks.indirect_references().filter(|(_, to)| targets.contains(to));
         let leads_to: FxHashMap<_, _> =
             indirect.chain(targets.iter().map(|&it| (it, it))).collect();

@@ -165,6 +165,17 @@ impl Landmarks {
         range.contains(&address).then_some(*message)
     }
 
+    /// The addresses by which code may refer to `message`.
+    pub fn places_of(&self, message: Message) -> impl Iterator<Item = u64> {
+        self.messages.iter().filter(move |it| it.1 == message).flat_map(|it| it.0.clone())
+    }
+
+    /// The file and the line that the `Location` at `address` has, if there is one.
+    pub fn place_at(&self, address: u64) -> Option<String> {
+        let location = self.location_at(address)?;
+        Some(format!("{}:{}", self.file(location).path, location.line))
+    }
+
     pub fn function_in_slot(&self, slot: u64) -> Option<u64> {
         lookup(&self.slots, slot).copied()
     }

@@ -31,6 +31,7 @@ pub use landmarks::Landmarks;
 use landmarks::Message;
 use outline::{Outline, Panic};
 use rustc_hash::FxHashMap;
+use tracer_record::code_names::plain_path;
 use tracer_record::source_path::{Origin, SourcePath};
 use tracer_record::{Inferred, InferredFrame, SourceFrame};
 use waits::Waiter;
@@ -110,6 +111,19 @@ impl Study<'_> {
             let file = Some(self.landmarks.file(location)).filter(|it| it.origin == Origin::Own)?;
             let is_it = self.slow_path_called(call.effect)?.mentions(Message::AsyncFnResumed);
             is_it.then_some((&*file.path, location.line))
+        })
+    }
+
+    /// Where the function begins through which every panic runs its hook. Without symbols this reads all the code.
+    pub fn panic_hook(&self) -> Option<u64> {
+        let named = self.symbols.functions_with("panic_with_hook");
+        let named =
+            named.into_iter().find(|(_, name)| plain_path(name).ends_with("panic_with_hook"));
+        named.map(|(start, _)| start).or_else(|| {
+            let messages = self.landmarks.places_of(Message::PanicHook).collect();
+            let is_it =
+                |&it: &u64| self.outline(it).is_some_and(|it| it.mentions(Message::PanicHook));
+            self.referrers(&messages).into_values().flatten().find(is_it)
         })
     }
 

@@ -159,7 +159,7 @@ fn a_trigger_that_could_never_fire_is_refused() {
         ("--dump-on long-pol true", "long-poll"),
         ("--dump-on-stall 0 true", "shortest"),
         ("--dump-on PANIC -e trace=none true", "--dump-on panic: it cannot be found"),
-        ("--dump-on panic --light true", "--light sees few calls"),
+        ("--dump-on connection-leak --light true", "--light sees few calls"),
     ] {
         let line = format!("tracer daemon --socket socket {options}");
         let run = Run::of(&mut Folder::new().command(&line));

@@ -1,7 +1,7 @@
 //! Panics, whether or not they are caught.
 //!
 //! A panic makes no call of its own, but its hook writes a message. The stack of that write tells a
-//! panic from a program that only passes on what another has printed.
+//! panic from a program that only passes on what another has printed. A light trace has a probe on the hook instead.
 
 pub mod panic;
 #[cfg(test)]
@@ -63,6 +63,17 @@ struct InHook {
     has_written: bool,
 }
 
+/// How a panic has shown.
+#[derive(Clone, Copy)]
+enum Sign<'a> {
+    /// The beginning of std's message.
+    Message(&'a [u8]),
+    /// A probe on the hook, with the panic's file and line or an empty text.
+    Probe(&'a str),
+    /// A stack that is somewhere in the hook.
+    InHook,
+}
+
 struct Place {
     site: Option<u64>,
     text: Vec<u8>,
@@ -120,7 +131,7 @@ impl Panics {
         let is_its_own = |tid| namespace.translate(tid) == Some(thread.tid());
         match (Announcement::parse(&text), stack) {
             (Some(said), _) if is_in_hook || said.tid.is_some_and(is_its_own) => {
-                self.began(cx.ts, thread, stack, bytes)
+                self.began(cx.ts, thread, stack, Sign::Message(bytes))
             }
             (_, Some(stack)) if is_in_hook && bytes.is_empty() => {
                 self.seen_in_hook(cx.ts, thread, stack)
@@ -135,9 +146,14 @@ impl Panics {
         }
     }
 
-    /// `text` is the beginning of its message, if that is std's and was captured.
-    fn began(&mut self, ts: Nanos, thread: &Thread, stack: Option<&Rc<Backtrace>>, text: &[u8]) {
-        let before = self.in_hook.insert(thread.key, InHook { ts, has_written: !text.is_empty() });
+    fn began(&mut self, ts: Nanos, thread: &Thread, stack: Option<&Rc<Backtrace>>, sign: Sign<'_>) {
+        let (text, location) = match sign {
+            Sign::Message(text) => (text, None),
+            Sign::Probe(place) => (&[][..], Some(place).filter(|it| !it.is_empty())),
+            Sign::InHook => (&[][..], None),
+        };
+        let has_written = !matches!(sign, Sign::InHook);
+        let before = self.in_hook.insert(thread.key, InHook { ts, has_written });
         let is_counted = before
             .is_some_and(|before| !before.has_written && ts.saturating_sub(before.ts) <= ONE_HOOK);
         self.unfinished.remove(thread.key);
@@ -166,7 +182,8 @@ impl Panics {
         if places.len() == MAX_PLACES {
             return;
         }
-        let task = thread.task();
+        // The probe does not read the task, and the thread may have left the one that was last seen.
+        let task = thread.task().filter(|_| !matches!(sign, Sign::Probe(_)));
         let first = Panic {
             ts,
             tid: thread.tid(),
@@ -176,7 +193,7 @@ impl Panics {
             culprit: stack
                 .filter(|stack| stack.has_own_code())
                 .and_then(|stack| stack.culprit(1, 1)),
-            location: None,
+            location: location.map(|it| Escaped(it.as_bytes()).to_string()),
             message: None,
             ends_a_test,
         };
@@ -188,7 +205,7 @@ impl Panics {
     fn seen_in_hook(&mut self, ts: Nanos, thread: &Thread, stack: &Rc<Backtrace>) {
         match self.in_hook.get_mut(thread.key) {
             Some(last) if ts.saturating_sub(last.ts) <= ONE_HOOK => last.ts = ts,
-            _ => self.began(ts, thread, Some(stack), b""),
+            _ => self.began(ts, thread, Some(stack), Sign::InHook),
         }
     }
 
@@ -237,6 +254,16 @@ impl Observer for Panics {
         }
     }
 
+    fn recorded(&mut self, cx: &mut Context<'_>, record: &Record<'_>) {
+        if let Fact::Panicked { place } = record.fact
+            && let Some(thread) = cx.core.threads.get(record.tid)
+        {
+            let stack = cx.core.stacks.pending().filter(|&(owner, _)| owner == record.tid);
+            let stack = stack.and_then(|(_, id)| cx.core.stacks.get(id));
+            self.began(cx.ts, thread, stack.as_ref(), Sign::Probe(place));
+        }
+    }
+
     fn sampled(
         &mut self,
         cx: &mut Context<'_>,
@@ -266,7 +293,7 @@ impl Analysis for Panics {
                     .filter(|&name| name != "<unnamed>")
                     .map(escaped)
                     .or(first.thread.clone()),
-                location: said.location.map(escaped),
+                location: said.location.map(escaped).or(first.location.clone()),
                 message: said.message.map(escaped),
                 ..first.clone()
             }

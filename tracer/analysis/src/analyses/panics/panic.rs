@@ -9,13 +9,27 @@ pub const RULE: Rule = Rule {
     severity: Severity::Fault,
     impact: Impact::Stops,
     one_for_each: Culprits::Function,
-    needs: &[Need::EVERY_CALL, PROOF, MESSAGES],
+    needs: &[HOOKS, EVERY_HOOK, PROOF, MESSAGES],
     explains: &[(Link::SameThread, &[Kind::Crash])],
     describe: || {
         "A panic's hook runs, even if the panic is caught. Not in a test that is meant to panic"
             .into()
     },
     find,
+};
+
+const HOOKS: Need = Need {
+    if_unmet: Unmet::Hides,
+    why_unmet: |run| (Need::EVERY_CALL.why_unmet)(run).filter(|_| !run.visibility.probed_panics),
+};
+
+const EVERY_HOOK: Need = Need {
+    if_unmet: Unmet::Weakens,
+    why_unmet: |run| {
+        run.visibility
+            .probed_panics
+            .then_some("--light misses those in libraries and brief children")
+    },
 };
 
 const PROOF: Need = Need {

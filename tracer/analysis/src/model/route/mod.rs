@@ -233,7 +233,7 @@ pub fn apply(router: &mut Router, record: &Record<'_>) {
             lifecycle::process_of(router, ts, pid);
             announce!(router, ts, recorded(record));
         }
-        Fact::TaskStep { .. } => {
+        Fact::TaskStep { .. } | Fact::Panicked { .. } => {
             thread_of(router, record);
             announce!(router, ts, recorded(record));
             router.core.stacks.take(tid);

@@ -159,7 +159,8 @@ impl Program {
             functions.iter().enumerate().find_map(poller)?;
         if may_be_boxed {
             // The task may have no box after all, and what it merely awaits is not its name.
-            let mut boxed = functions[..depth].iter().rev().filter(|it| self.box_polls.contains(it));
+            let mut boxed =
+                functions[..depth].iter().rev().filter(|it| self.box_polls.contains(it));
             return boxed.find_map(|&it| self.future_polled_by(it));
         }
         // Every poll on a worker lies within that of the worker's own task.

@@ -149,6 +149,7 @@ impl Script {
             has_dumps: false,
             folds_calls: false,
             has_bursts: false,
+            probes_panics: false,
         };
         self.add(Record::global(0, Fact::Begin(Box::new(session))));
         self.tell(MAIN, Fact::SwitchIn { cpu: 0 });
