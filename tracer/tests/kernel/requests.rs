@@ -98,6 +98,48 @@ fn counts_and_times_are_the_clients_and_the_slow_peer_is_named() {
 }
 
 #[test]
+fn quick_turns_of_mixed_routes_have_exact_counts_and_bytes() {
+    require!(ebpf);
+    for kind in ["async", "threads"] {
+        let path = |index: usize| ["/", "/fail", "/"][index % 3].to_owned();
+        let run = serve(&Tracer::ebpf(""), &["report", "--json"], kind, |address, _| {
+            ask(address, path, 30_000);
+        });
+        let report = Report::of(run);
+        for (name, count, errors) in [("GET /", 20_000, 0), ("GET /fail", 10_000, 10_000)] {
+            let endpoint = row(&report, "endpoints", name);
+            assert_eq!([&endpoint["count"], &endpoint["errors"]], [count, errors], "{kind}");
+        }
+        assert_eq!(row(&report, "syscalls", "sendto")["calls"], 30_000, "{kind}");
+    }
+}
+
+#[test]
+fn a_request_counts_from_its_arrival_though_it_is_read_later() {
+    require!(ebpf);
+    const SERVER: &str = "
+import os, select, socket, time
+listener = socket.create_server(('127.0.0.1', 0))
+if os.fork() == 0:
+    client = socket.create_connection(listener.getsockname())
+    for _ in range(20):
+        client.send(b'GET /late HTTP/1.1\\r\\n\\r\\n')
+        client.recv(100)
+    os._exit(0)
+served, _ = listener.accept()
+while select.select([served], [], []) and not time.sleep(0.002) and served.recv(100):
+    served.send(b'HTTP/1.1 200 OK\\r\\n\\r\\n')
+";
+    let report = Tracer::ebpf("").report("python3", &["-c", SERVER]);
+    let [served, asked] = [row(&report, "endpoints", "GET /late"), &report.json["peers"][0]];
+    let as_client_saw_it = asked["latency"]["max_ns"].int();
+    assert!(
+        (1_900_000..=as_client_saw_it).contains(&served["latency"]["p50_ns"].int()),
+        "{served:#}"
+    );
+}
+
+#[test]
 fn a_recording_has_requests_in_every_view() {
     for tracer in Tracer::each("") {
         let recording = serve(&tracer, &["record"], "async", |address, _| {

@@ -305,7 +305,7 @@ impl Decoder {
         let cpu = switch.cpu;
         if let Some(sleepers) = &mut self.sleepers {
             sleepers.left_cpu(self.clock.since_start(ts), prev, switch.registers);
-            sleepers.woken(switch.next.tid);
+            sleepers.woken(self.clock.since_start(ts), switch.next.tid);
         }
         match switch.prev_part {
             wire::Switch::SENT => sink.record(&self.record(ts, prev, switch_out(switch)))?,

@@ -196,12 +196,20 @@ impl Time {
                 children.min_by_key(|(_, child)| (Some(child.pid) != named, child.began))?;
             self.main_actor(child)
         };
+        let stack =
+            || sleep.wait.backtrace().or_else(|| core.calls.current(thread)?.backtrace.as_ref());
         match sleep.wait.doing() {
             Doing::Child => match &sleep.joined {
                 Some(joined) => Some(Blocker::Joined(self.threads.get(joined.key)?.own)),
                 None => child().map(Blocker::Joined),
             },
             Doing::Pipe if sleep.fd != Some(0) => child().map(Blocker::Sender),
+            // The threads of a scope are the last that its owner has spawned.
+            Doing::Channel if stack().is_some_and(|it| ends_a_scope(it)) => {
+                let spawned = self.threads.values().filter(|it| it.spawner == Some(thread.key));
+                let live = spawned.filter(|it| !it.thread.has_ended());
+                live.max_by_key(|it| it.thread.serial).map(|it| Blocker::Joined(it.own))
+            }
             Doing::Channel => {
                 let waited =
                     core.threads.last_seen(&self.threads.get(member.last_sampled?)?.thread);
@@ -249,6 +257,14 @@ impl Time {
             _ => None,
         }
     }
+}
+
+/// Whether a thread that parks here waits for the threads of a `thread::scope`.
+fn ends_a_scope(stack: &Backtrace) -> bool {
+    stack.library_frames().iter().any(|frame| {
+        frame.path().starts_with("std::thread::scoped::scope")
+            || frame.file.as_ref().is_some_and(|file| file.ends_with("std/src/thread/scoped.rs"))
+    })
 }
 
 impl Wait {

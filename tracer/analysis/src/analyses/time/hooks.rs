@@ -117,6 +117,7 @@ impl Observer for Time {
             return;
         }
         self.actors[self.threads[child.key].own].path = self.path_of_waker(parent, cx.ts);
+        self.threads[child.key].spawner = (child.pid == parent.pid).then_some(parent.key);
         let is_worker = |it: &Track| {
             it.is_in_runtime && it.thread.pid == parent.pid && it.thread.key != parent.key
         };
@@ -274,7 +275,9 @@ impl Observer for Time {
                     .heard
                     .said(protocol, message.map(|name| self.requests.name(name)))
             }
-            Fact::QuickTurn { turn, name } if let Some(thread) = cx.core.threads.get(record.tid) => {
+            Fact::QuickTurn { turn, name }
+                if let Some(thread) = cx.core.threads.get(record.tid) =>
+            {
                 self.quick_turn(cx, thread, turn, name)
             }
             Fact::Future(kind) => member.tasks.define_future(kind.id, Future::of(kind).to_string()),

@@ -150,6 +150,8 @@ pub enum Owed {
     FileLock,
     /// The lock has no holder that could be found.
     Unlock,
+    /// A lock of threads, whose holder is not known.
+    Release,
     /// A task that is ready needs the very thread that waits.
     Thread {
         task: TaskId,

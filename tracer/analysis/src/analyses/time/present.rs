@@ -196,6 +196,17 @@ impl<'a> Scene<'a> {
         })
     }
 
+    /// The main thread waits for a lock whose holder is not known, and nobody is at work who might release it.
+    /// Any other thread may be an idle worker, which queues for the lock on its pool's channel.
+    fn is_locked_out(&self, key: ActorKey, sleep: &Sleep) -> bool {
+        let worked = self.time.processes[self.process.key].cpu - sleep.cpu_before;
+        sleep.wait.doing() == Doing::Lock
+            && self.time.main_actor(self.process.key) == Some(key)
+            && self.holder(key).is_none()
+            && self.core.visibility.cpu_samples
+            && worked < self.now.saturating_sub(sleep.began) / 10
+    }
+
     /// What is owed to an actor in a long wait, and since when.
     fn owed(&self, key: ActorKey, open: &OpenWait<'_>) -> Option<(Owed, Timeout)> {
         let actor = &self.time.actors[key];
@@ -223,6 +234,9 @@ impl<'a> Scene<'a> {
         };
         if let Some(owed) = self.starved_task(actor, open) {
             return Some((owed, Timeout::Unknown));
+        }
+        if self.is_locked_out(key, sleep) {
+            return Some((Owed::Release, Timeout::Unknown));
         }
         let (call, socket) =
             (sleep.call?, sleep.fd.and_then(|fd| self.core.descriptors.of(actor.process, fd)));

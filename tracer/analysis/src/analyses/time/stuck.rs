@@ -21,7 +21,7 @@ pub const RULE: Rule = Rule {
     ],
     describe: || {
         format!(
-            "The main thread or a client waits for a peer's answer, a file lock, or a future that is not polled or has no thread, for the trace's last quarter: from {} to {}",
+            "The main thread or a client waits for a peer's answer, a lock, or a future that is not polled or has no thread, for the trace's last quarter: from {} to {}",
             Span(MIN_WAIT),
             Span(SURE_WAIT)
         )
@@ -33,8 +33,11 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
     let all = case.snapshot.analyses.time.present.stuck.iter();
     let cycles = case.snapshot.analyses.tasks.cycles.iter().filter(|it| it.pid == case.process.pid);
     let deadlocked: Vec<_> = cycles.flat_map(|it| &it.members).map(|it| it.id).collect();
-    let is_deadlock =
-        |it: &StuckWait| matches!(&it.owed, Owed::Permit { task, .. } if deadlocked.contains(task));
+    let is_deadlock = |it: &StuckWait| match &it.owed {
+        Owed::Permit { task, .. } => deadlocked.contains(task),
+        Owed::Release => !(Kind::Deadlock.rule().find)(case).is_empty(),
+        _ => false,
+    };
     all.filter(|stuck| stuck.pid == case.process.pid && !is_deadlock(stuck))
         .map(|stuck| finding(case, stuck))
         .collect()
@@ -95,6 +98,11 @@ fn finding(case: &Case<'_>, stuck: &StuckWait) -> Finding {
             format!("{waited} for {on}{place}"),
             "no suspended task holds it, so its guard is kept in some value, or by a thread".into(),
             "look for a guard that was stored or leaked",
+        ),
+        Owed::Release => (
+            format!("{waited} for {on}{place}"),
+            "its holder could not be learnt, and no thread is at work".into(),
+            "look for a thread that waits, sleeps or reads with the guard in hand, and drop the guard before that",
         ),
         Owed::Thread { task, future } => (
             format!("{waited} on {on}{place}, and blocks its async runtime's thread meanwhile"),

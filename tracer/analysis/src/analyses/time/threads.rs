@@ -18,6 +18,8 @@ const MAX_HANDOFFS: usize = 4096;
 pub struct Track {
     pub thread: Rc<Thread>,
     pub own: ActorKey,
+    /// The thread of the same process that was seen to spawn it.
+    pub spawner: Option<ThreadKey>,
     /// Its own, or that of the task that it is in.
     pub current: ActorKey,
     /// The task that it has left, unless it has slept since.
@@ -96,6 +98,7 @@ impl Track {
         Self {
             thread: thread.clone(),
             own,
+            spawner: None,
             current: own,
             last_task: None,
             spent: Spent::Unseen(None),
