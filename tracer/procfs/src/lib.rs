@@ -169,6 +169,13 @@ pub fn parent(pid: Pid) -> Option<Pid> {
     stat(pid, PARENT)
 }
 
+/// The parent of a process that has ended and has not been waited for.
+pub fn parent_of_zombie(pid: Pid) -> Option<Pid> {
+    const STATE: usize = 3;
+    let text = read(pid, "stat");
+    stat_field(&text, PARENT).filter(|_| stat_field(&text, STATE) == Some('Z'))
+}
+
 /// The child processes that this thread has forked.
 pub fn children(tid: Tid) -> Vec<Pid> {
     words(&read(tid, &format!("task/{tid}/children"))).filter_map(parse).collect()

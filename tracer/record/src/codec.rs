@@ -146,6 +146,7 @@ schema! {
     83 => HeapSite { owner, site, stack },
     85 => QuickTurn { turn, name },
     87 => Panicked { place },
+    88 => Zombies { count },
 }
 
 // No recording has these, so their fields may change freely. Tag 60 is retired.

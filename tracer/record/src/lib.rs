@@ -341,6 +341,10 @@ pub enum Fact<'a> {
         vtable: u64,
     },
 
+    /// The process has this many children that were seen to end a while ago, and that it has not waited for.
+    Zombies {
+        count: u64,
+    },
     /// In a light trace: the thread has panicked. `place` is a file and a line, or empty.
     Panicked {
         place: &'a str,

@@ -33,7 +33,7 @@ fn names_of(cause: &str) -> &'static str {
         }
         "MemoryLeak" => "memory-growth task-leak connection-leak",
         "MemoryBloat" => "memory-retained unused-capacity memory-growth memory",
-        "HandleLeak" => "descriptor-leak thread-leak task-leak connection-leak",
+        "HandleLeak" => "descriptor-leak thread-leak task-leak connection-leak zombie-leak",
         _ => panic!("there is no cause {cause}"),
     }
 }
@@ -87,18 +87,20 @@ fn score() {
     let chosen = |variable, name: &str| {
         std::env::var(variable).map_or(true, |it| it.split(',').any(|it| it == name))
     };
-    for batch in ["first", "second", "third"].into_iter().filter(|it| chosen("FIELD_BATCHES", it)) {
+    for batch in
+        ["first", "second", "third", "fourth"].into_iter().filter(|it| chosen("FIELD_BATCHES", it))
+    {
         for (mode, profile, options) in MODES.into_iter().filter(|it| chosen("FIELD_MODES", it.0)) {
             let (binary, mut tallies) = (build(batch, profile), [(0, 0); 2]);
             for line in Run::of(&mut Command::new(&binary)).stdout.lines() {
                 let [program, cause, functions] = line.split(' ').collect::<Vec<_>>()[..] else {
                     panic!("{line}")
                 };
-                let file = (mode == "plain").then(|| format!("{batch}::{program}::"));
+                let file = [format!("{batch}::{program}::"), format!("{batch}/{program}.rs")];
                 let places: Vec<_> = functions
                     .split(',')
                     .map(String::from)
-                    .chain(file)
+                    .chain(file.into_iter().filter(|_| mode == "plain"))
                     .filter(|_| mode != "shipped")
                     .collect();
                 let verdict = judge(

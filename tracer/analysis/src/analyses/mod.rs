@@ -92,7 +92,7 @@ analyses! {
     time: Time { forked_runtime: ForkedRuntime, pool_exhausted: PoolExhausted, stuck: Stuck, outage: Outage, connection_leak: ConnectionLeak, slow_peer: SlowPeer, delayed_ack: DelayedAck }
     panics: Panics { panic: Panic }
     signals { crash: Crash, periodic_signals: PeriodicSignals }
-    spawns: Spawns { thread_leak: ThreadLeak, thread_churn: ThreadChurn, unnamed_threads: UnnamedThreads }
+    spawns: Spawns { thread_leak: ThreadLeak, zombie_leak: ZombieLeak, thread_churn: ThreadChurn, unnamed_threads: UnnamedThreads }
     io: Io { descriptor_leak: DescriptorLeak, small_io: SmallIo, spinning: Spinning }
     repeats: Repeats { call_flood: CallFlood }
     heap: Heap {}

@@ -18,6 +18,7 @@ mod resolver;
 mod sampler;
 mod sleeping_stacks;
 mod stage;
+mod zombies;
 
 use anyhow::Result;
 use lost_ends::LostEnds;
@@ -33,6 +34,7 @@ use tracer_record::{
 };
 use tracer_symbols::Symbolizer;
 use tracer_syscall::nr;
+use zombies::Zombies;
 
 use crate::heaps::HeapSource;
 use crate::holders::HolderSource;
@@ -63,6 +65,7 @@ struct Stages {
     lost_ends: LostEnds,
     listener: Option<Listener>,
     sampler: Sampler,
+    zombies: Option<Zombies>,
     heaps: Option<HeapSource>,
     holders: Option<HolderSource>,
     namer: Option<Namer>,
@@ -80,6 +83,7 @@ impl Stages {
             lost_ends,
             listener,
             sampler,
+            zombies,
             heaps,
             holders,
             namer,
@@ -87,7 +91,7 @@ impl Stages {
             remapper,
         } = self;
         let last = namer.then(panics.then(remapper.then(resolver)));
-        let rest = sampler.then(heaps.then(holders.then(last)));
+        let rest = sampler.then(zombies.then(heaps.then(holders.then(last))));
         sleeping_stacks.then(lost_ends.then(listener.then(rest)))
     }
 }
@@ -121,6 +125,7 @@ impl Pipeline {
                 lost_ends: LostEnds::new(clock),
                 listener: capture.follows_requests.then(|| Listener::new(capture.clone())),
                 sampler: Sampler::new(clock, *samples_memory, capture, launched),
+                zombies: tasks.pace().map(|pace| Zombies::new(clock, pace)),
                 heaps: tasks.pace().map(|pace| HeapSource::new(clock, pace)),
                 holders: inspects.then(|| HolderSource::new(clock)),
                 namer: capture.names.then(|| Namer::new(launched)),

@@ -203,6 +203,7 @@ impl Redactor {
             TaskGone { id } => TaskGone { id },
             Census(census) => Census(census.rebuilt()),
             StillPolling { id, length } => StillPolling { id, length },
+            Zombies { count } => Zombies { count },
             Panicked { place } => Panicked { place },
             TaskStep { step, id, vtable } => TaskStep { step, id, vtable },
             Limits(ref limits) => Limits(limits.rebuilt()),

@@ -131,3 +131,27 @@ fn an_async_test_that_locks_twice_and_a_ring_of_channels_are_deadlocks() {
         assert!(is_in(report.finding(kind), function), "{args:?}: {:#}", report.finding(kind));
     }
 }
+
+#[test]
+fn a_task_that_blocks_the_only_thread_of_its_runtime_is_stuck_and_is_the_path() {
+    let args = ["blocks-its-timer", "current"];
+    let report = Tracer::new("").report_when(fixture("awaits"), &args, has("stuck"));
+    assert!(is_in(report.finding("stuck"), "wait_for_timer"), "{:#}", report.json["findings"]);
+    assert!(
+        is_in(&report.json["critical_path"][0], "wait_for_timer"),
+        "{:#}",
+        report.json["critical_path"]
+    );
+}
+
+#[test]
+fn a_thread_of_a_scope_is_stuck_only_once_the_others_are_done() {
+    let report = Tracer::new("").report_when(fixture("awaits"), &["scope"], has("stuck"));
+    assert!(
+        is_in(&report.json["critical_path"][0], "ask_peer_on_thread"),
+        "{:#}",
+        report.json["critical_path"]
+    );
+    let report = Tracer::new("").report_when(fixture("awaits"), &["busy-scope"], |_| true);
+    assert_eq!(report.kinds_of_finding(), [""; 0]);
+}

@@ -35,3 +35,17 @@ fn each_process_has_its_parent_its_arguments_and_its_figures() {
         assert!(text.contains("Processes (6)") && text.contains("3    sh -c exit 3"), "{text}");
     }
 }
+
+#[test]
+fn children_that_nobody_waits_for_are_a_leak_unless_they_are_reaped_in_the_end_or_by_the_kernel() {
+    require!(tool "perl");
+    let forks = "for (1..60) { fork or exit; select undef, undef, undef, 0.025 }";
+    for (script, leaks) in [
+        (forks.to_owned(), true),
+        (format!("{forks} 1 while wait > 0"), false),
+        (format!("$SIG{{CHLD}} = 'IGNORE'; {forks}"), false),
+    ] {
+        let report = Tracer::new("").report("perl", &["-e", &script]);
+        assert_eq!(report.kinds_of_finding().contains(&"zombie-leak"), leaks, "{script}");
+    }
+}

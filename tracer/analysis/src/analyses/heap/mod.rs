@@ -95,6 +95,9 @@ impl History {
         let known = self.owners.get(&owner.id)?;
         let rise =
             known.bytes.iter().find_map(|trend| trend.rise(now)).filter(|_| known.sightings >= 3);
+        // A bounded collection is caught with a block or two more in one census than in another.
+        let jitter = if owner.blocks > 64 { 4 * (owner.bytes / owner.blocks) } else { 0 };
+        let rise = rise.filter(|rise| rise.gain() > jitter);
         let clearest = |blame: &Blame| {
             blame.first().filter(|it| it.amount * 100 >= it.total * MIN_PERCENT_OF_SAMPLES)
         };

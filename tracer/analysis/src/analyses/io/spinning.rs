@@ -5,6 +5,7 @@ use tracer_syscall::{self as syscall, Outcome, nr};
 use crate::analyses::tasks::FutureRow;
 use crate::findings::prelude::*;
 use crate::model::is_epoll_wait;
+use crate::model::snapshot::Culprit;
 
 pub const RULE: Rule = Rule {
     name: "spinning",
@@ -84,15 +85,14 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
         evidence.push("an async runtime polls like this while a task is always ready, and those have had most CPU time".into());
         remedy = "await what the task is waiting for, such as a Notify or a channel, rather than yielding in a loop";
         culprit = None;
-    } else if let Some((library, waker)) = library.zip(case.process.analyses.spawns.waker.as_ref())
-    {
+    } else if let Some((library, giver)) = library.zip(giver_of_work(case)) {
         evidence.push(format!(
-            "the threads spin in {}, after {} has woken them",
-            library.name, waker.name
+            "the threads spin in {}, for more work from {}",
+            library.name, giver.name
         ));
         remedy =
             "give the pool fewer and larger pieces of work, or do small ones on the calling thread";
-        culprit = Some(waker);
+        culprit = Some(giver);
     }
     let finding = Finding {
         tids: case.busy_threads(),
@@ -101,6 +101,12 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
         ..case.finding(Kind::Spinning, message, remedy)
     };
     vec![finding.blaming(culprit)]
+}
+
+/// A pool that never gets to sleep is woken by nobody, and then its work shows whose it is.
+fn giver_of_work<'a>(case: &Case<'a>) -> Option<&'a Culprit> {
+    let analyses = &case.process.analyses;
+    analyses.spawns.waker.as_ref().or(analyses.hot_code.hottest_own.as_ref().map(|(it, _)| it))
 }
 
 fn busiest_future<'a>(case: &Case<'a>) -> Option<&'a FutureRow> {

@@ -3,6 +3,8 @@
 //! Faults are too many to time one by one. But the kernel counts them, and says how much CPU time it
 //! has had. What it had outside the calls that we saw is theirs, if there were enough to explain it.
 
+use tracer_record::SMALLEST_PAGE;
+
 use crate::findings::prelude::*;
 
 pub const RULE: Rule = Rule {
@@ -14,7 +16,7 @@ pub const RULE: Rule = Rule {
     explains: &[(Link::SameFunction, &[Kind::LongPoll, Kind::OnCpu])],
     describe: || {
         format!(
-            "{MIN_FAULTS} page faults take {} and {MIN_PERCENT}% of the CPU time",
+            "{MIN_FAULTS} page faults take {} and {MIN_PERCENT}% of the CPU time. Only a note for memory that is kept, in under half of the run",
             Span(MIN_TIME)
         )
     },
@@ -64,8 +66,14 @@ fn finding(case: &Case<'_>) -> Option<Finding> {
         format!("{minor} minor faults, and {major} major ones that read from disk"),
     ];
     let remedy = "touch less fresh memory, by reusing buffers or making them smaller, or ask for huge pages; `tracer --faults` shows which memory it is";
+    // Memory that is kept has to be touched once, so its size is the thing to look at.
+    let is_first_touch = process
+        .peak_resident_bytes
+        .is_some_and(|peak| faults.saturating_mul(SMALLEST_PAGE) / 2 < peak);
+    let is_minor = is_first_touch && in_faults < process.duration_ns / 2;
     Some(
         Finding {
+            severity: if is_minor { Severity::Note } else { Severity::Fault },
             tids: case.busy_threads(),
             evidence,
             cost_ns: Some(in_faults),

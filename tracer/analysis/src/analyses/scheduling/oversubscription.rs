@@ -55,6 +55,7 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
         )
     });
     let delayed = case.threads.iter().filter(|thread| thread.runnable_ns > thread.running_ns);
+    let hottest = &case.process.analyses.profile.hottest;
     let remedy = "run CPU-bound work on a pool of as many threads as CPUs: the same throughput, at a fraction of the latency";
     vec![
         Finding {
@@ -63,6 +64,6 @@ fn find(case: &Case<'_>) -> Vec<Finding> {
             cost_ns: Some(runnable),
             ..case.finding(Kind::Oversubscription, message, remedy)
         }
-        .blaming(case.process.analyses.profile.hottest.first()),
+        .blaming(hottest.iter().find(|it| it.is_own).or(hottest.first())),
     ]
 }

@@ -1,10 +1,12 @@
-//! Which code starts threads, wakes them and signals them, and whether the threads that it starts end.
+//! Which code starts threads, wakes them and signals them, and whether the threads that it starts end and its
+//! children are waited for.
 
 #[cfg(test)]
 mod tests;
 pub mod thread_churn;
 pub mod thread_leak;
 pub mod unnamed_threads;
+pub mod zombie_leak;
 
 use tracer_syscall::{futex, nr};
 
@@ -12,7 +14,8 @@ use crate::analyses::prelude::*;
 use crate::model::blame::Blame;
 use crate::model::memory::is_memory_call;
 use crate::model::resource_usage::{Charge, ResourceUsage};
-use crate::model::snapshot::{Culprit, Leak};
+use crate::model::snapshot::{Culprit, Leak, Rise};
+use crate::model::trend::Trend;
 
 #[derive(Clone, Debug, Default)]
 pub struct ProcessSpawns {
@@ -24,6 +27,9 @@ pub struct ProcessSpawns {
     pub waker: Option<Culprit>,
     pub broadcaster: Option<Culprit>,
     pub signaller: Option<Culprit>,
+    /// How its unreaped children have risen, unless it has waited for most of them since, and who has forked most.
+    pub zombies: Option<Rise>,
+    pub forker: Option<Culprit>,
 }
 
 #[derive(Default)]
@@ -46,6 +52,10 @@ struct Totals {
     wakes: Blame,
     broadcasts: Blame,
     signals: Blame,
+    forks: Blame,
+    zombies: Trend,
+    /// The children that it has waited for since its zombies were last counted.
+    reaped: u64,
 }
 
 impl Spawns {
@@ -63,6 +73,7 @@ impl Spawns {
                     self.charges.insert(spawn.child.thread.key, charge);
                 }
             }
+            About::Spawn(_) => totals.forks.add(stack, *weight),
             About::Wake(_) if wakes_all => totals.broadcasts.add(stack, *weight),
             // An idle worker that wakes the next says nothing of who has brought the work.
             About::Wake(_) if stack.has_own_code() => totals.wakes.add(stack, *weight),
@@ -135,6 +146,16 @@ impl Observer for Spawns {
         }
     }
 
+    fn recorded(&mut self, cx: &mut Context<'_>, record: &Record<'_>) {
+        if let Fact::Zombies { count } = record.fact
+            && let Some(process) = cx.core.processes.get(record.pid)
+        {
+            let totals = &mut self.processes[process.key];
+            totals.zombies.set(cx.ts, count);
+            totals.reaped = 0;
+        }
+    }
+
     fn sampled(
         &mut self,
         _: &mut Context<'_>,
@@ -158,6 +179,9 @@ impl Observer for Spawns {
     ) {
         if result < 0 {
             return;
+        }
+        if call.nr == nr::WAITID || (call.nr == nr::WAIT4 && result > 0) {
+            self.processes[thread.process.key].reaped += 1;
         }
         if !matches!(call.about, About::Wake(_)) || result < 2 {
             return self.blame(cx.ts, thread, call, false);
@@ -193,6 +217,7 @@ impl Analysis for Spawns {
 
     fn describe_process(&self, _: &Core, process: &Process, now: Nanos) -> ProcessSpawns {
         let totals = &self.processes[process.key];
+        let is_kept = |peak: u64| totals.zombies.level().saturating_sub(totals.reaped) > peak / 2;
         ProcessSpawns {
             threads: totals.before_exit.clone().unwrap_or_else(|| totals.threads.describe(now)),
             back_to_back: totals.back_to_back,
@@ -200,6 +225,8 @@ impl Analysis for Spawns {
             waker: totals.wakes.first(),
             broadcaster: totals.broadcasts.first(),
             signaller: totals.signals.first(),
+            zombies: totals.zombies.rise(now).filter(|it| is_kept(it.to)),
+            forker: totals.forks.first(),
         }
     }
 }

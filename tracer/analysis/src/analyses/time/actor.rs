@@ -5,7 +5,7 @@ use tracer_record::WaitKind;
 use super::path::{Party, Path, Spent};
 use super::step::{On, Step, Wait};
 use super::tasks::Status;
-use super::threads::Sleep;
+use super::threads::{Sleep, Track};
 use super::{Doing, Time};
 use crate::analyses::prelude::*;
 
@@ -180,7 +180,9 @@ impl Time {
                 let track = &self.threads[thread];
                 self.blocker_of_sleep(core, &track.thread, track.open_sleep()?)
             }
-            None => self.blocker_of_await(key, actor, waker),
+            None => self
+                .task_in_the_way(actor, core)
+                .or_else(|| self.blocker_of_await(key, actor, waker)),
         };
         blocker.filter(|blocker| self.actors.contains_key(blocker.actor()))
     }
@@ -204,11 +206,8 @@ impl Time {
                 None => child().map(Blocker::Joined),
             },
             Doing::Pipe if sleep.fd != Some(0) => child().map(Blocker::Sender),
-            // The threads of a scope are the last that its owner has spawned.
             Doing::Channel if stack().is_some_and(|it| ends_a_scope(it)) => {
-                let spawned = self.threads.values().filter(|it| it.spawner == Some(thread.key));
-                let live = spawned.filter(|it| !it.thread.has_ended());
-                live.max_by_key(|it| it.thread.serial).map(|it| Blocker::Joined(it.own))
+                self.last_active_in_scope(thread).map(Blocker::Joined)
             }
             Doing::Channel => {
                 let waited =
@@ -220,6 +219,25 @@ impl Time {
             }
             _ => None,
         }
+    }
+
+    /// The threads of a scope are the last that its owner has spawned, and those from the same place. While
+    /// one of them is at work, the owner is not held up by another that waits.
+    fn last_active_in_scope(&self, owner: &Thread) -> Option<ActorKey> {
+        let is_spawned = |it: &&Track| it.spawner.is_some_and(|(by, _)| by == owner.key);
+        let live = || self.threads.values().filter(is_spawned).filter(|it| !it.thread.has_ended());
+        let last = live().max_by_key(|it| it.thread.serial)?;
+        let active =
+            |it: &&Track| (it.open_sleep().map_or(Nanos::MAX, |it| it.began), it.thread.serial);
+        live().filter(|it| it.spawner == last.spawner).max_by_key(active).map(|it| it.own)
+    }
+
+    /// A task that sleeps on the thread of a `block_on` keeps that future from running.
+    fn task_in_the_way(&self, actor: &Actor, core: &Core) -> Option<Blocker> {
+        let Party::Thread(tid) = actor.party else { return None };
+        let track = self.threads.get(core.threads.get(tid)?.key)?;
+        (track.current != track.own && track.open_sleep().is_some())
+            .then_some(Blocker::Sender(track.current))
     }
 
     fn blocker_of_await(

@@ -172,7 +172,10 @@ impl Analysis for Time {
         let Some((pid, mut path)) = self.critical_path(core, now).filter(|_| self.is_on) else {
             return TimeReport::default();
         };
-        path.extend(now, None, path::Spent::Waiting(Wait::exit()));
+        let has_ended = self.ending.as_ref().is_some_and(|(ended, _)| *ended == pid);
+        let rest =
+            if has_ended { path::Spent::Waiting(Wait::exit()) } else { path::Spent::Unseen(None) };
+        path.extend(now, None, rest);
         let sum = path.sum(self.since);
         let (legs, mut present) = (sum.legs(), self.last_waits.clone());
         for process in core.processes.iter().filter(|it| self.processes[it.key].last_path.is_none())

@@ -152,6 +152,8 @@ pub enum Owed {
     Unlock,
     /// A lock of threads, whose holder is not known.
     Release,
+    /// The runtime's only thread is the one that waits, so it polls no timer or socket.
+    Driver,
     /// A task that is ready needs the very thread that waits.
     Thread {
         task: TaskId,

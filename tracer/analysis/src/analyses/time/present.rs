@@ -173,7 +173,8 @@ impl<'a> Scene<'a> {
         })
     }
 
-    /// Async code blocks its thread on a channel, while a task that has been woken gets no thread to run on.
+    /// Async code blocks its thread on a channel, while a task that has been woken gets no thread to run on, or
+    /// no thread is left to wake any.
     fn starved_task(&self, actor: &Actor, open: &OpenWait<'_>) -> Option<Owed> {
         let (track, tasks) =
             (&self.time.threads[actor.thread?], &self.time.processes[actor.process].tasks);
@@ -187,9 +188,10 @@ impl<'a> Scene<'a> {
         }
         let ready = tasks.all().filter(|&it| self.long_wait(it).is_some());
         let ready = ready.filter_map(|it| self.time.actors[it].status.as_ref());
-        let status = ready
-            .filter(|it| it.found.state == TaskState::Scheduled)
-            .min_by_key(|it| it.found.id)?;
+        let scheduled = ready.filter(|it| it.found.state == TaskState::Scheduled);
+        let Some(status) = scheduled.min_by_key(|it| it.found.id) else {
+            return (actor.is_task() && tasks.workers == Some(1)).then_some(Owed::Driver);
+        };
         Some(Owed::Thread {
             task: status.found.id,
             future: status.future.as_deref().map(String::from),
@@ -345,7 +347,10 @@ impl<'a> Scene<'a> {
             .filter(|it| it.serves_clients || it.open_sleep().is_some_and(is_at_client));
         let mut places = FxHashMap::<u64, (Vec<Party>, StepRow)>::default();
         for track in servers {
-            let (sleep, open) = track.open_sleep().zip(self.long_wait(track.own))?;
+            // A thread stays with its client from one request to the next, however brief each silence is.
+            let sleep = track.open_sleep()?;
+            let brief = OpenWait { wait: &sleep.wait, since: sleep.began, at_least: false };
+            let open = self.long_wait(track.own).or(is_at_client(sleep).then_some(brief))?;
             let is_free = matches!(sleep.call, Some(nr::ACCEPT | nr::ACCEPT4))
                 || matches!(open.wait.step.borrow().on, On::Call(call) if descriptors::is_poll(call))
                 || (open.wait.doing() == Doing::Channel

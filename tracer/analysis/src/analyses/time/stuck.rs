@@ -104,6 +104,11 @@ fn finding(case: &Case<'_>, stuck: &StuckWait) -> Finding {
             "its holder could not be learnt, and no thread is at work".into(),
             "look for a thread that waits, sleeps or reads with the guard in hand, and drop the guard before that",
         ),
+        Owed::Driver => (
+            format!("{waited} on {on}{place}, and blocks its async runtime's only thread meanwhile"),
+            "no timer, socket or other task of that runtime can wake it".into(),
+            "await the future or the channel instead, or move the wait into spawn_blocking",
+        ),
         Owed::Thread { task, future } => (
             format!("{waited} on {on}{place}, and blocks its async runtime's thread meanwhile"),
             format!("task {task}{} has been woken, and cannot run", future.as_ref().map_or(String::new(), |it| format!(" ({it})"))),

@@ -18,8 +18,8 @@ const MAX_HANDOFFS: usize = 4096;
 pub struct Track {
     pub thread: Rc<Thread>,
     pub own: ActorKey,
-    /// The thread of the same process that was seen to spawn it.
-    pub spawner: Option<ThreadKey>,
+    /// The thread of the same process that was seen to spawn it, and that one's stack pointer then.
+    pub spawner: Option<(ThreadKey, u64)>,
     /// Its own, or that of the task that it is in.
     pub current: ActorKey,
     /// The task that it has left, unless it has slept since.

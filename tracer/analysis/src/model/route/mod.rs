@@ -251,6 +251,7 @@ pub fn apply(router: &mut Router, record: &Record<'_>) {
         | Fact::Arrived(_)
         | Fact::Said { .. }
         | Fact::SamplesLost { .. }
+        | Fact::Zombies { .. }
         | Fact::OpenFiles(_) => announce!(router, ts, recorded(record)),
         Fact::Inspected(inspection) => router.core.inspected(tid, inspection),
 

@@ -182,7 +182,8 @@ impl Time {
         let relayed = self.threads[thread.key].last_request;
         let connections = &mut self.processes[thread.process.key].connections;
         let asked_for = relayed.filter(|&id| connections.is_served_by_another(id, by));
-        let Some(connection) = connections.by_fd.get_mut(&fd).filter(|it| it.begins_request(is_parsed))
+        let Some(connection) =
+            connections.by_fd.get_mut(&fd).filter(|it| it.begins_request(is_parsed))
         else {
             return;
         };
