@@ -19,25 +19,32 @@ const DAEMON: Tool =
 /// Long enough to hold the work that the daemon does only once or twice a second.
 const SPELL: Duration = Duration::from_millis(950);
 
+/// A light trace looks more often at first, and has slowed down to its lasting pace after this long.
+const SETTLING: Duration = Duration::from_secs(25);
+
 pub fn run(lab: &Lab) -> Result<()> {
     let server = Server::start(lab, &DAEMON).context(DAEMON.name)?;
-    let mut percent = Samples::default();
-    let mut loaded = Duration::ZERO;
-    for _ in 0..lab.few_pairs() {
-        let load = server.load(lab, SPELL)?;
-        percent.push(100.0 * load.tool_cpu.div_duration_f64(load.elapsed));
-        loaded += load.elapsed;
-    }
+    let share = || {
+        let mut percent = Samples::default();
+        for _ in 0..lab.few_pairs() {
+            let load = server.load(lab, SPELL)?;
+            percent.push(100.0 * load.tool_cpu.div_duration_f64(load.elapsed));
+        }
+        anyhow::Ok(percent.to_string())
+    };
+    let at_first = share()?;
+    server.load(lab, SETTLING)?;
+    let settled = share()?;
     let daemon = server.session.process.pid;
     let peak = peak_mib(daemon)?;
     // It outlives its workload, and ends the server as it stops.
     kill(daemon, Signal::SIGTERM)?;
     server.session.wait(lab)?;
 
-    let title = format!("Beside axum under load for {:.0} s", loaded.as_secs_f64());
+    let title = "Beside axum under load";
     table::print(&[
-        table::row([&title, "Share of one CPU, %", "Peak resident, MiB"]),
-        table::row([DAEMON.name, &percent.to_string(), &format!("{peak:.0}")]),
+        table::row([title, "Share of one CPU at first, %", "After 30 s, %", "Peak resident, MiB"]),
+        table::row([DAEMON.name, &at_first, &settled, &format!("{peak:.0}")]),
     ]);
     Ok(())
 }

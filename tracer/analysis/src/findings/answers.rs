@@ -15,6 +15,8 @@ const MIN_PERCENT_OF_RUN: u64 = 10;
 /// Up to the first, a phase is serial. From the second, it is parallel.
 const SERIAL: f64 = 1.2;
 const PARALLEL: f64 = 1.5;
+const MIN_PERCENT_OF_A_CPU: u64 = 30;
+const MIN_PERCENT_BESIDE_A_HEAP: u64 = 70;
 const LARGE_HEAP: u64 = 64 << 20;
 
 #[derive(Clone, Debug, Serialize)]
@@ -84,7 +86,9 @@ pub fn all(run: &Snapshot) -> Vec<Answer> {
         heap.is_some_and(|it| it.resident_bytes.unwrap_or(it.outside_bytes) >= LARGE_HEAP);
     let at = if says_little && is_large { 0 } else { answers.len() };
     answers.splice(at..at, heap.into_iter().flat_map(|it| of_heap(run, it)));
-    answers.splice(..0, of_busy_process(run).filter(|_| says_little));
+    // Filling a large heap takes some CPU time too, which is then the lesser matter.
+    let least = if is_large { MIN_PERCENT_BESIDE_A_HEAP } else { MIN_PERCENT_OF_A_CPU };
+    answers.splice(..0, of_busy_process(run, least).filter(|_| says_little));
     answers
 }
 
@@ -98,9 +102,8 @@ fn is_parked_beside_requests(run: &Snapshot, step: &StepRow) -> bool {
         && total(endpoints.filter(|it| it.latency.is_some()).map(|it| it.count)) >= MIN_REQUESTS
 }
 
-/// The CPU time of the busiest process, if it would keep a CPU busy for much of the run.
-fn of_busy_process(run: &Snapshot) -> Option<Answer> {
-    const MIN_PERCENT_OF_A_CPU: u64 = 30;
+/// The CPU time of the busiest process, if it would keep a CPU busy for this much of the run.
+fn of_busy_process(run: &Snapshot, least_percent: u64) -> Option<Answer> {
     // The kernel's own ticks are right even where events were lost.
     let cpu_of = |it: &ProcessSnapshot| {
         let ticks = total(it.user_ns.into_iter().chain(it.system_ns));
@@ -131,7 +134,7 @@ fn of_busy_process(run: &Snapshot) -> Option<Answer> {
     );
     // A loss leaves samples without their callers, and so lowers every share.
     let stands_out = run.lost > 0 || percent(function.amount, function.total) >= MIN_PERCENT_OF_RUN;
-    (stands_out && percent(cpu, run.duration_ns) >= MIN_PERCENT_OF_A_CPU).then(|| Answer {
+    (stands_out && percent(cpu, run.duration_ns) >= least_percent).then(|| Answer {
         about: Topic::Time,
         pid: process.pid,
         message,

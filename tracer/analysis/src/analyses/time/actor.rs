@@ -5,8 +5,8 @@ use tracer_record::WaitKind;
 use super::path::{Party, Path, Spent};
 use super::step::{On, Step, Wait};
 use super::tasks::Status;
-use super::threads::{Sleep, Track};
-use super::{Doing, Time};
+use super::threads::Sleep;
+use super::{Doing, Time, scopes};
 use crate::analyses::prelude::*;
 
 slotmap::new_key_type! { pub struct ActorKey; }
@@ -206,7 +206,7 @@ impl Time {
                 None => child().map(Blocker::Joined),
             },
             Doing::Pipe if sleep.fd != Some(0) => child().map(Blocker::Sender),
-            Doing::Channel if stack().is_some_and(|it| ends_a_scope(it)) => {
+            Doing::Channel if stack().is_some_and(|it| scopes::is_end_of_scope(it)) => {
                 self.last_active_in_scope(thread).map(Blocker::Joined)
             }
             Doing::Channel => {
@@ -219,17 +219,6 @@ impl Time {
             }
             _ => None,
         }
-    }
-
-    /// The threads of a scope are the last that its owner has spawned, and those from the same place. While
-    /// one of them is at work, the owner is not held up by another that waits.
-    fn last_active_in_scope(&self, owner: &Thread) -> Option<ActorKey> {
-        let is_spawned = |it: &&Track| it.spawner.is_some_and(|(by, _)| by == owner.key);
-        let live = || self.threads.values().filter(is_spawned).filter(|it| !it.thread.has_ended());
-        let last = live().max_by_key(|it| it.thread.serial)?;
-        let active =
-            |it: &&Track| (it.open_sleep().map_or(Nanos::MAX, |it| it.began), it.thread.serial);
-        live().filter(|it| it.spawner == last.spawner).max_by_key(active).map(|it| it.own)
     }
 
     /// A task that sleeps on the thread of a `block_on` keeps that future from running.
@@ -275,14 +264,6 @@ impl Time {
             _ => None,
         }
     }
-}
-
-/// Whether a thread that parks here waits for the threads of a `thread::scope`.
-fn ends_a_scope(stack: &Backtrace) -> bool {
-    stack.library_frames().iter().any(|frame| {
-        frame.path().starts_with("std::thread::scoped::scope")
-            || frame.file.as_ref().is_some_and(|file| file.ends_with("std/src/thread/scoped.rs"))
-    })
 }
 
 impl Wait {

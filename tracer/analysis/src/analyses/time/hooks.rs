@@ -117,8 +117,6 @@ impl Observer for Time {
             return;
         }
         self.actors[self.threads[child.key].own].path = self.path_of_waker(parent, cx.ts);
-        let sp = cx.core.calls.current(parent).map_or(0, |call| call.sp);
-        self.threads[child.key].spawner = (child.pid == parent.pid).then_some((parent.key, sp));
         let is_worker = |it: &Track| {
             it.is_in_runtime && it.thread.pid == parent.pid && it.thread.key != parent.key
         };
@@ -248,6 +246,7 @@ impl Observer for Time {
         sample: Sample,
     ) {
         if self.is_on {
+            self.note_scoped_spawn(cx.core, thread, stack);
             self.sample(cx, thread, stack, sample);
         }
     }

@@ -15,6 +15,7 @@ mod phases;
 pub mod pool_exhausted;
 mod present;
 mod requests;
+mod scopes;
 mod step;
 pub mod stuck;
 mod sum;

@@ -280,7 +280,6 @@ impl<'a> Scene<'a> {
         let mut places = FxHashMap::<u64, StuckWait>::default();
         for &waiter in all.iter().filter(|&&it| self.long_wait(it).is_some()).chain(&of_main) {
             let has_client = self.time.has_waiting_client(self.core, &self.time.actors[waiter]);
-            let stops_main = of_main == Some(waiter) || main_waits_for_any;
             // A lock that is never passed on stops all who come, whoever waits for them.
             let key = if has_client { self.end_of_chain(waiter) } else { waiter };
             let actor = &self.time.actors[key];
@@ -289,6 +288,9 @@ impl<'a> Scene<'a> {
                 continue;
             };
             let Some((owed, timeout)) = self.owed(key, &open) else { continue };
+            // A thread of its own that waits for a file lock is how a standby is written.
+            let stops_main =
+                of_main == Some(waiter) || (main_waits_for_any && !matches!(owed, Owed::FileLock));
             if !(stops_main
                 || has_client
                 || matches!(owed, Owed::Permit { .. } | Owed::Thread { .. }))
@@ -349,7 +351,8 @@ impl<'a> Scene<'a> {
         for track in servers {
             // A thread stays with its client from one request to the next, however brief each silence is.
             let sleep = track.open_sleep()?;
-            let brief = OpenWait { wait: &sleep.wait, since: sleep.began, at_least: false };
+            let wait = track.last_wait_for_client.as_ref().unwrap_or(&sleep.wait);
+            let brief = OpenWait { wait, since: sleep.began, at_least: false };
             let open = self.long_wait(track.own).or(is_at_client(sleep).then_some(brief))?;
             let is_free = matches!(sleep.call, Some(nr::ACCEPT | nr::ACCEPT4))
                 || matches!(open.wait.step.borrow().on, On::Call(call) if descriptors::is_poll(call))

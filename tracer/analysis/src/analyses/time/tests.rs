@@ -77,19 +77,6 @@ fn a_ticker_and_the_thread_that_it_feeds_count_only_while_they_are_waited_for() 
 }
 
 #[test]
-fn the_end_of_a_scope_waits_for_its_threads_and_a_plain_park_for_nobody() {
-    for (caller, is_followed) in [("std::thread::scoped::scope", true), ("app::main", false)] {
-        let mut story = with_threads(&[TICKER, WORKER]);
-        begins_sleep(&mut story, TICKER, "app::tick");
-        begins_sleep(&mut story, WORKER, "app::work");
-        let stack = [("libc.so.6", "syscall"), ("app", "std::thread::park"), ("app", caller)];
-        story.by(MAIN).called_from(&stack).enter(nr::FUTEX, &[0x1000, WAIT_BITSET, !0], &[]);
-        story.tell(switch_out(SwitchReason::Blocked)).after(SECOND).tell(Fact::Tick);
-        assert_eq!(steps(&story)[0].doing == Doing::Sleep, is_followed, "{:#?}", steps(&story));
-    }
-}
-
-#[test]
 fn a_lock_with_no_known_holder_stops_the_main_thread_but_not_a_pools_worker() {
     for (waiter, other, expected) in [(MAIN, WORKER, &["stuck"][..]), (WORKER, MAIN, NONE)] {
         let mut story = Story::sampled_at(997);

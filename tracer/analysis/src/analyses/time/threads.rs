@@ -18,8 +18,10 @@ const MAX_HANDOFFS: usize = 4096;
 pub struct Track {
     pub thread: Rc<Thread>,
     pub own: ActorKey,
-    /// The thread of the same process that was seen to spawn it, and that one's stack pointer then.
-    pub spawner: Option<(ThreadKey, u64)>,
+    /// The thread in whose `thread::scope` it was spawned.
+    pub scope_owner: Option<ThreadKey>,
+    /// Its latest wait for a client that has a stack.
+    pub last_wait_for_client: Option<Rc<Wait>>,
     /// Its own, or that of the task that it is in.
     pub current: ActorKey,
     /// The task that it has left, unless it has slept since.
@@ -98,7 +100,8 @@ impl Track {
         Self {
             thread: thread.clone(),
             own,
-            spawner: None,
+            scope_owner: None,
+            last_wait_for_client: None,
             current: own,
             last_task: None,
             spent: Spent::Unseen(None),
@@ -364,6 +367,9 @@ impl Time {
         }
         let track = &mut self.threads[thread.key];
         let Some(sleep) = track.sleep.take() else { return };
+        if sleep.wait.is_for_clients() && sleep.wait.backtrace().is_some() {
+            track.last_wait_for_client = Some(sleep.wait.clone());
+        }
         let tick = if sleep.is_timed() { Some(sleep.began) } else { sleep.tick };
         let count = track.ticks.count.saturating_add(1);
         track.ticks = tick.map_or_else(Ticks::default, |last| Ticks { count, last });
