@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tracer_record::code_names::is_libc;
+use tracer_record::code_names::{file_name, is_libc};
 use tracer_record::{CodeAddress, Fact, ModuleId, SourceFrame, StackId, Tid};
 
 use super::perf_map::PerfMap;
@@ -70,8 +70,9 @@ impl Catalog {
                 self.symbols.get(&address).is_some_and(|&had_lines| had_lines || !with_lines);
             if !is_named {
                 self.symbols.insert(address, with_lines);
-                // libc's lines say nothing of the program, and take tens of milliseconds to unpack.
-                if with_lines && !is_libc(&String::from_utf8_lossy(&binary.path)) {
+                // The lines of libc and its loader say nothing of the program, and take long to unpack.
+                let path = String::from_utf8_lossy(&binary.path);
+                if with_lines && !is_libc(&path) && !file_name(&path).starts_with("ld-linux") {
                     binary.load_lines(tid, mapping.file());
                 }
                 let frames = binary.frames(address.offset, with_lines);
