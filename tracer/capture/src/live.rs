@@ -41,6 +41,8 @@ pub struct Options {
     pub polls: bool,
     /// Where else to look for debug files.
     pub debug_dirs: Vec<PathBuf>,
+    /// How many distinct stacks are remembered, where that is to be fewer than usual.
+    pub max_stacks: Option<usize>,
     /// Whether signals and `duration` end the trace. A daemon sees to its own signals.
     pub takes_signals: bool,
 }
@@ -115,6 +117,7 @@ impl Live {
         let CaptureSpec { string_limit, sample_rate, is_light, .. } = *capture;
         let debug_files = DebugFiles::new(options.debug_dirs.clone());
         let mut symbolizer = Symbolizer::new(capture.stacks, debug_files);
+        symbolizer.limit_stacks(options.max_stacks);
         let orders = Orders::default();
         let pace = inspects.then_some(Pace::of(capture));
         let mut tasks = TaskSource::new(clock, orders.clone(), pace, polls);

@@ -25,6 +25,11 @@ use super::values::{buffer_size, duration, size};
 use super::{Usage, descriptors, logger};
 use crate::daemon::{self, Config, Plan, Watch};
 
+/// Samples keep finding new stacks for hours, and each takes about this much memory with its names. They get as
+/// much as the flight recorder has.
+const BYTES_PER_STACK: usize = 4096;
+const MIN_STACKS: usize = 1024;
+
 #[derive(Args)]
 pub struct Daemon {
     /// Where to listen [default: $TRACER_SOCKET, or /run/tracer/tracer.sock]
@@ -104,6 +109,7 @@ impl Daemon {
                 inspects: true,
                 polls: self.select.polls,
                 debug_dirs: self.debug_dirs.dirs,
+                max_stacks: Some((self.flight_size as usize / BYTES_PER_STACK).max(MIN_STACKS)),
                 takes_signals: false,
             },
             flight_bytes: self.flight_size as usize,

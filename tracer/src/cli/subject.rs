@@ -287,6 +287,7 @@ impl Subject {
             inspects: needs.sums_up,
             polls: select.polls,
             debug_dirs: self.debug_dirs.dirs.clone(),
+            max_stacks: None,
             takes_signals: true,
         };
         let target = if let Some(running) = self.running.target() {

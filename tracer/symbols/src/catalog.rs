@@ -28,6 +28,8 @@ pub struct Catalog {
     modules: FxHashSet<ModuleId>,
     /// Ids are not used again, so a reader that has missed a definition cannot take an old one for it.
     next_id: StackId,
+    /// A limit below [`MAX_STACKS`].
+    pub max_stacks: Option<usize>,
 }
 
 impl Catalog {
@@ -46,7 +48,7 @@ impl Catalog {
             return Ok(id);
         }
         if self.is_full() {
-            *self = Self { next_id: self.next_id, ..Self::default() };
+            *self = Self { next_id: self.next_id, max_stacks: self.max_stacks, ..Self::default() };
             emit(Fact::ForgetStacks)?;
         }
         for (&address, mapping) in stack.addresses.iter().zip(&stack.mappings) {
@@ -124,7 +126,7 @@ impl Catalog {
     }
 
     fn is_full(&self) -> bool {
-        self.stack_count >= MAX_STACKS
+        self.stack_count >= self.max_stacks.map_or(MAX_STACKS, |it| it.min(MAX_STACKS))
             || self.stale_count >= MAX_STALE_STACKS
             || self.symbols.len() >= MAX_SYMBOLS
             || self.modules.len() >= MAX_MODULES

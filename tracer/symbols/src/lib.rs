@@ -74,6 +74,11 @@ impl Symbolizer {
         symbolizer
     }
 
+    /// After this many distinct stacks it starts over, and so may whoever reads its Records.
+    pub fn limit_stacks(&mut self, most: Option<usize>) {
+        self.catalog.max_stacks = most;
+    }
+
     /// `wall_clock` is when the Records' times begin, since the Unix epoch. Files are dated by it.
     pub fn count_time_from(&mut self, wall_clock: Nanos) {
         self.library.trace_started = wall_clock;

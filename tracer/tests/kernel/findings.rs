@@ -156,9 +156,16 @@ fn attaching_to_a_deadlock_explains_it_and_harms_nothing() {
     let mut running =
         Running::start(std::process::Command::new(target("deadlock")).arg("120").env("TRUTH", "1"));
     let truths = until_hung(&mut running);
-    for tracer in Tracer::each("--duration 500ms") {
-        let report =
-            Report::of(tracer.run(&["report", "--json"], ["-p", &running.pid().to_string()]));
+    for tracer in Tracer::each("") {
+        // An emulated machine takes seconds to read the program's code.
+        let pid = running.pid().to_string();
+        let attach =
+            |time| Report::of(tracer.run(&["report", "--json"], ["--duration", time, "-p", &pid]));
+        let report = ["500ms", "2s", "8s"]
+            .into_iter()
+            .map(attach)
+            .find(crate::holders::has_proven(1))
+            .unwrap();
         names_the_deadlock(&report, &truths);
         let threads = report.json["threads"].list();
         assert!(threads.len() == 4 && threads.iter().all(|thread| thread["wait"]["at_least"] == true && thread["stack"].is_object()));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
-use crate::holders::{blamed, culprits};
+use crate::holders::{blamed, culprits, has_proven};
 use crate::support::{
     Build, Folder, Json, Report, Run, Running, Tracer, Value, c_program, fixture, fixture_built,
     planted, planted_built, process, target, until,
@@ -72,10 +72,8 @@ fn a_deadlock_is_proven_launched_and_from_a_recording() {
     require!(ebpf);
     for scene in ["twice", "join", "ring"] {
         let program = fixture_built("lock_scenes", Build::Plain);
-        let run = light("--duration 1s").record(program, &[scene]);
-        let (report, _) = run.report_and_events();
-        let finding = report.finding("deadlock");
-        assert_eq!((blamed(finding), &finding["proven"]), (culprits(&run), &Value::from(true)));
+        let report = light("").report_when(program, &[scene], has_proven(1));
+        assert_eq!(blamed(report.finding("deadlock")), culprits(&report.run));
     }
 }
 

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use anyhow::Result;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_record::{CodeAddress, Fact, Inferred, ModuleId, SourceFrame, StackId, Tid};
 
 use super::backtrace::Backtrace;
@@ -110,8 +110,14 @@ impl Stacks {
         self.modules.values().filter(is_rust).map(|module| module.names).max().unwrap_or_default()
     }
 
+    /// A stack that something still refers to stays, so that a summary can give it to an old wait.
     pub fn forget_all(&mut self) {
-        *self = Self::default();
+        self.stacks.retain(|_, stack| Rc::strong_count(&stack.backtrace) > 1);
+        let kept: FxHashSet<_> = self.stacks.values().flat_map(|it| &it.addresses).collect();
+        let modules: FxHashSet<_> = kept.iter().map(|address| address.module).collect();
+        self.symbols.retain(|address, _| kept.contains(address));
+        self.modules.retain(|id, _| modules.contains(id));
+        self.next = None;
     }
 
     pub fn set_next(&mut self, tid: Tid, id: StackId) {
@@ -165,5 +171,31 @@ impl Stacks {
             ids.insert(Rc::as_ptr(backtrace), id);
         }
         Ok(ids)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_stack_that_is_still_in_use_outlasts_forgetting() {
+        let mut stacks = Stacks::default();
+        for id in [1, 2] {
+            let address = CodeAddress { module: id, offset: 0 };
+            stacks.define_module(id, b"/app", &[], &[], true);
+            stacks.define_symbol(address, &[SourceFrame::default()], None);
+            stacks.define_stack(id, &[address], false);
+        }
+        let in_use = stacks.get(1).unwrap();
+        stacks.forget_all();
+        let mut definitions = 0;
+        let ids = stacks
+            .summarize(|_| {
+                definitions += 1;
+                Ok(())
+            })
+            .unwrap();
+        assert_eq!((definitions, Vec::from_iter(ids)), (3, vec![(Rc::as_ptr(&in_use), 1)]));
     }
 }

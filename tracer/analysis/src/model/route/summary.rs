@@ -139,7 +139,7 @@ impl SummaryWriter<'_> {
         }
     }
 
-    /// A stack has no id if its definition has since been forgotten.
+    /// A stack has no id if it was put together from another.
     pub fn id_of(&self, backtrace: Option<&Rc<Backtrace>>) -> Option<StackId> {
         self.stack_ids.get(&Rc::as_ptr(backtrace?)).copied()
     }
