@@ -56,7 +56,7 @@ impl Pictures {
         cargo::run(verb("report").arg("--from").arg(&recording))?;
         let page = scratch.join("page.html");
         cargo::run(verb("export").arg("-o").arg(page).arg("--from").arg(&recording))?;
-        photograph(&scratch, "page", "#weight=blocked&only=1.2.3", PAGE_SIZE)?;
+        photograph(&scratch, "page", PAGE_SIZE)?;
 
         let screen = screen_after(
             verb("top").args(["./green_threads", "3", "12", "200"]),
@@ -64,7 +64,7 @@ impl Pictures {
         )?;
         fs::write(scratch.join("top.html"), as_html(&screen))?;
         let size = (u32::from(COLUMNS) * CELL.0 + 20, u32::from(ROWS) * CELL.1 + 20);
-        photograph(&scratch, "top", "", size)
+        photograph(&scratch, "top", size)
     }
 }
 
@@ -80,9 +80,9 @@ fn record_service(record: &mut Command) -> Result<()> {
 }
 
 /// Writes `docs/NAME.png`, of `NAME.html`.
-fn photograph(scratch: &Path, name: &str, hash: &str, size: (u32, u32)) -> Result<()> {
+fn photograph(scratch: &Path, name: &str, size: (u32, u32)) -> Result<()> {
     let picture = cargo::workspace().join(format!("docs/{name}.png"));
-    let mut chromium = chromium::command(scratch, &format!("{name}.html{hash}"), size);
+    let mut chromium = chromium::command(scratch, &format!("{name}.html"), size);
     cargo::run(
         chromium
             .arg("--virtual-time-budget=2000")

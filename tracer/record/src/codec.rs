@@ -432,6 +432,31 @@ mod tests {
         (all, decoder.with_unknown_fields)
     }
 
+    /// No stored recording has these, so their bytes are pinned here.
+    #[test]
+    fn quick_turns_panics_and_zombies_keep_their_bytes() {
+        use crate::{Protocol, QuickCall, QuickTurn};
+        let turn = QuickTurn {
+            fd: 3,
+            task: 7,
+            protocol: Protocol::Redis,
+            status: 4,
+            is_error: true,
+            unread: 5,
+            handling: 9,
+            read: QuickCall { nr: Sysno::Native(45), bytes: 10, took: 11 },
+            write: QuickCall { nr: Sysno::Native(44), bytes: 12, took: 13 },
+        };
+        let fields = [6, 7, 3, 4, 1, 5, 9, 0, 45, 10, 11, 0, 44, 12, 13, 3, b'G', b'E', b'T'];
+        let bytes = [raw(85, &fields), raw(87, b"\x03a:1"), raw(88, &[20])].concat();
+        let expected = vec![
+            Ok((10, Fact::QuickTurn { turn, name: "GET" })),
+            Ok((20, Fact::Panicked { place: "a:1" })),
+            Ok((30, Fact::Zombies { count: 20 })),
+        ];
+        assert_eq!(read(&bytes), (expected, 0));
+    }
+
     #[test]
     fn what_is_unknown_or_bad_costs_only_itself() {
         let bytes =
