@@ -10,7 +10,7 @@ use tracer_ebpf::wire::{End, Fork, Rename};
 use crate::kernel::{control, count, load, offset};
 use crate::ring::{self, Worth};
 use crate::task::Task;
-use crate::{async_tasks, call_folds, exchanges, confinement, glimpses, peak, traced};
+use crate::{async_tasks, call_folds, confinement, exchanges, glimpses, peak, traced};
 
 /// The running task has made `child`, which has not run yet.
 ///

@@ -10,8 +10,8 @@ use crate::kernel::volatile;
 use crate::ring::{self, Worth};
 use crate::scratch::Claim;
 use crate::{
-    async_tasks, call_folds, capture, confinement, exchanges, misses, notes, peak, pieces, samples, sockets,
-    stack,
+    async_tasks, call_folds, capture, confinement, exchanges, misses, notes, peak, pieces, samples,
+    sockets, stack,
 };
 
 /// The last one is for every call that has none of its own.
