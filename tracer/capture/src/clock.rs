@@ -15,7 +15,7 @@ pub struct Clock {
 }
 
 /// What work has cost is measured by this, since the wall clock also runs while a busy machine keeps us waiting.
-pub(crate) fn thread_cpu_time() -> std::time::Duration {
+pub fn thread_cpu_time() -> std::time::Duration {
     std::time::Duration::from_nanos(read(ClockId::CLOCK_THREAD_CPUTIME_ID))
 }
 

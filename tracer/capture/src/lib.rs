@@ -39,7 +39,7 @@ pub mod tasks;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub use clock::Clock;
+pub use clock::{Clock, thread_cpu_time};
 pub use orders::{Order, Orders};
 use tracer_record::{Backend, Flow, Nanos, Pid, RawSink};
 use tracer_syscall::CaptureSpec;

@@ -6,7 +6,7 @@
 #[cfg(test)]
 mod tests;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use tracer_analysis::findings::{Allowance, Diagnosis, Finding, Impact, Kind, Kinds};
@@ -59,6 +59,8 @@ pub struct Monitor {
     slow_requests: Option<SlowRequests>,
     window_start: Nanos,
     next_review: Nanos,
+    /// The clock by which the cost of a review is measured.
+    cpu_time: fn() -> Duration,
     /// Every thread of a process ends by the same signal, and one dump does for all.
     last_killed: Option<Pid>,
 }
@@ -89,6 +91,7 @@ impl Monitor {
             watch,
             window_start: 0,
             next_review: 0,
+            cpu_time: tracer_capture::thread_cpu_time,
             last_killed: None,
         }
     }
@@ -125,7 +128,7 @@ impl Monitor {
     }
 
     fn review(&mut self, occasion: Occasion) {
-        let (began, now) = (Instant::now(), self.model.now());
+        let (began, now) = ((self.cpu_time)(), self.model.now());
         let diagnosis = Diagnosis::allowing(self.model.snapshot(), &self.watch.allowed);
         let sightings = ObservedStall::all(&diagnosis.snapshot);
         self.dumps.follow(now, sightings.iter().map(|sighting| sighting.stall));
@@ -158,7 +161,7 @@ impl Monitor {
 
         let is_up = occasion != Occasion::EndOfTrace;
         self.metrics.update(diagnosis.snapshot, self.findings.counts(), is_up);
-        let took = began.elapsed();
+        let took = (self.cpu_time)().saturating_sub(began);
         let rest = (took * PAUSE_PER_REVIEW_COST)
             .clamp(REVIEW_INTERVAL, LONG_PAUSE)
             .max(took * MIN_PAUSE_PER_REVIEW_COST);

@@ -27,6 +27,8 @@ fn dumps_with(story: &Story, watch: Watch) -> Vec<(String, Diagnosis)> {
     let dir = tempfile::tempdir().unwrap();
     let dump_dir = DumpDir::open(dir.path().into()).unwrap();
     let mut monitor = Monitor::new(watch, 16 << 20, dump_dir, Metrics::new(Seats::new(1, 1)));
+    // Reviews are to come at the same moments of a story, however slow this machine is.
+    monitor.cpu_time = Duration::default;
     story.records.replay(&mut monitor).unwrap();
 
     let mut paths: Vec<_> = dir.path().read_dir().unwrap().map(|it| it.unwrap().path()).collect();
