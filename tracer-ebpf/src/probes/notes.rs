@@ -13,7 +13,7 @@ static NOTES: Array<Note> = Array::with_max_entries(SLOTS, 0);
 
 #[repr(C)]
 pub struct Note {
-    /// The thread that entered its call at `entered`. Only getters and sampled calls are noted.
+    /// The thread that entered its call at `entered`. Only sampled calls are noted.
     pub in_call: u32,
     /// The thread whose arguments were not in memory yet when it entered its call.
     pub must_reread: u32,
@@ -27,8 +27,12 @@ pub struct Note {
     /// The burst in which the call was entered, and how often the thread had slept when its last call ended.
     pub burst: u32,
     pub sleeps: u32,
+    /// The same for a getter, which is lost if its note is. Apart from the rest, only another getter at that
+    /// very moment can take it.
+    pub getter_entered: u64,
+    pub in_getter: u32,
     /// A cache line each, since neighbouring tids run side by side.
-    _padding: [u32; 6],
+    _padding: [u32; 3],
 }
 
 #[inline(always)]

@@ -48,12 +48,12 @@ pub fn enter() -> Option<()> {
         return None;
     }
     async_tasks::tell(now);
-    if plan.has(Plan::GETTER | Plan::SAMPLED) {
-        note.in_call = tid;
-        note.entered = now;
-    }
     if plan.has(Plan::GETTER) {
+        (note.in_getter, note.getter_entered) = (tid, now);
         return None;
+    }
+    if plan.has(Plan::SAMPLED) {
+        (note.in_call, note.entered) = (tid, now);
     }
     if plan.has(Plan::VITAL) {
         misses::note_vital_call();
@@ -117,8 +117,10 @@ pub fn exit() -> Option<()> {
     // The time is read first, so that the call's duration leaves out what is copied at either end.
     let now = ring::now();
     let folded = call_folds::of(tid).filter(|fold| fold.entered != 0);
-    let entered = folded.as_ref().map_or(note.entered, |fold| fold.entered);
-    let is_entry_noted = notes::take(&mut note.in_call, tid) || folded.is_some();
+    let is_noted_getter = notes::take(&mut note.in_getter, tid);
+    let noted = if is_noted_getter { note.getter_entered } else { note.entered };
+    let entered = folded.as_ref().map_or(noted, |fold| fold.entered);
+    let is_entry_noted = is_noted_getter || notes::take(&mut note.in_call, tid) || folded.is_some();
     let weight = (is_entry_noted && plan.has(Plan::SAMPLED))
         .then(|| samples::draw_for_call(plan, entered, now, regs.args(number)[1]))
         .flatten();
