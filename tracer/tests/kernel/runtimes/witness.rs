@@ -58,11 +58,13 @@ impl Witness<'_> {
                 .snapshot
                 .word(range.start + 16)
                 .is_some_and(|size| size % PAGE == 0 && (PAGE..=64 << 20).contains(&size)),
-            // A chunk's header has its size, and a flag for being a mapping.
-            "malloc-block" => self
-                .snapshot
-                .word(range.start + 8)
-                .is_some_and(|size| size & 2 != 0 && size.abs_diff(range.end - range.start) <= 16),
+            // A chunk's header has its size, and a flag for being a mapping. Once `brk` has run into another
+            // mapping, glibc maps room for ordinary chunks too, and the first of those has no chunk before it.
+            "malloc-block" => self.snapshot.word(range.start + 8).is_some_and(|size| {
+                let len = range.end - range.start;
+                let is_first_of_many = size & 15 == 1 && (32..len).contains(&size);
+                (size & 2 != 0 && size.abs_diff(len) <= 16) || is_first_of_many
+            }),
             // musl maps an inaccessible page over the start of the heap.
             "heap" => areas.iter().any(|area| area.name == "[heap]"),
             "code" => self.is_code(&range, &areas),
